@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <gemmet/allocator.hpp>
+#include <gemmet/device.hpp>
+#include <gemmet/export.hpp>
+#include <gemmet/tensor.hpp>
+#include <gemmet/view.hpp>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace gemmet {
+
+namespace detail {
+class ContextState;
+class Marker;
+}  // namespace detail
+
+/// A vendor's stream, such as a cudaStream_t. Null is the vendor's default stream.
+using NativeStream = void*;
+
+struct ContextOptions {
+  /// A stream to borrow, which must live as long as the Context uses it. By default the Context
+  /// makes its own, which is not ordered with the vendor's default stream.
+  std::optional<NativeStream> stream = std::nullopt;
+  std::shared_ptr<Allocator> allocator = nullptr;
+  /// The most scratch memory that one call may use. It is taken only as needed.
+  std::size_t workspace_limit = std::size_t{1} << 30U;
+};
+
+/// A point in a Context's queue that another Context can wait for.
+class Event {
+ public:
+  /// An event that has already passed.
+  Event() = default;
+
+ private:
+  friend class Context;
+  explicit Event(std::shared_ptr<const detail::Marker> marker) : marker_(std::move(marker)) {}
+  std::shared_ptr<const detail::Marker> marker_;
+};
+
+/// One device, one stream, the vendors' handles and a workspace. It serves one thread at a time.
+/// Calls enqueue their work and return, and leave the thread's current device as it was.
+class GEMMET_API Context {
+ public:
+  /// On the best device: the first GPU, or else the CPU.
+  Context();
+  explicit Context(Device device, const ContextOptions& options = {});
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
+
+  Device device() const;
+  NativeStream stream() const;
+  /// Borrows `stream` from now on. Its work is ordered after what the Context has queued so far.
+  void set_stream(NativeStream stream);
+
+  /// Uninitialised memory, row-major.
+  Tensor empty(DType dtype, const Dims& shape);
+  /// Uninitialised memory in any layout.
+  Tensor empty(const Layout& layout);
+  /// A dense copy of `source` with its dimensions in the same order. It returns once `source`
+  /// has been read.
+  Tensor upload(const ConstView& source);
+  /// Copies, and waits for the result.
+  void download(const ConstView& source, const View& destination);
+  /// Copies between views of one dtype and shape, each on the host or on this device, with any
+  /// strides. It waits only when a host view has gaps or the staging exceeds the workspace limit.
+  void copy(const ConstView& source, const View& destination);
+
+  /// Waits until all queued work is done.
+  void synchronize();
+  /// Marks the end of the work queued so far.
+  Event record();
+  /// Makes later work on this Context start after `event`.
+  void wait(const Event& event);
+
+  std::size_t workspace_limit() const;
+  /// Applies to later calls. Plans that exist keep the workspace size that they were made with.
+  void set_workspace_limit(std::size_t bytes);
+  /// The bytes of workspace held now.
+  std::size_t workspace_size() const;
+  /// Returns the workspace to the allocator, but for what a captured graph has seen.
+  void release_workspace();
+
+  /// How many plans the device's cache holds. All Contexts of a device share that cache.
+  std::size_t cached_plan_count() const;
+  /// Bounds the cache, at 4096 plans by default. The plan unused for longest goes first.
+  void set_plan_cache_capacity(std::size_t plans);
+  void clear_plan_cache();
+
+ private:
+  friend class detail::ContextState;
+  detail::ContextState& state() const;
+  std::unique_ptr<detail::ContextState> state_;
+};
+
+/// The calling thread's own Context on `device`, made on first use.
+GEMMET_API Context& default_context(Device device);
+/// The same, on the best device.
+GEMMET_API Context& default_context();
+
+}  // namespace gemmet

@@ -1,0 +1,20 @@
+#pragma once
+
+// The whole portable API. It includes no vendor header and needs no nvcc.
+
+#include <gemmet/activation.hpp>
+#include <gemmet/allocator.hpp>
+#include <gemmet/context.hpp>
+#include <gemmet/conv.hpp>
+#include <gemmet/device.hpp>
+#include <gemmet/dims.hpp>
+#include <gemmet/dtype.hpp>
+#include <gemmet/error.hpp>
+#include <gemmet/float16.hpp>
+#include <gemmet/layout.hpp>
+#include <gemmet/matmul.hpp>
+#include <gemmet/plan.hpp>
+#include <gemmet/precision.hpp>
+#include <gemmet/scalar.hpp>
+#include <gemmet/tensor.hpp>
+#include <gemmet/view.hpp>

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <gemmet/activation.hpp>
+#include <gemmet/context.hpp>
+#include <gemmet/export.hpp>
+#include <gemmet/plan.hpp>
+#include <gemmet/precision.hpp>
+#include <gemmet/scalar.hpp>
+#include <gemmet/view.hpp>
+#include <optional>
+
+namespace gemmet {
+
+struct MatmulOptions {
+  Scalar alpha = 1;
+  /// With beta 0, out is not read.
+  Scalar beta = 0;
+  /// Of out's dtype. It broadcasts against out.
+  std::optional<ConstView> bias = std::nullopt;
+  /// Of out's dtype. It broadcasts against out, and may be out itself.
+  std::optional<ConstView> residual = std::nullopt;
+  Activation activation = Activation::identity();
+  Precision precision = Precision::strict;
+  /// False admits plans that sum with atomics, whose last bits can differ from run to run.
+  bool deterministic = true;
+};
+
+/// out = activation(alpha * a b + beta * out + bias + residual)
+///
+/// a is `[..., m, k]`, b is `[..., k, n]` and out is `[..., m, n]`. Batch dimensions broadcast as
+/// in NumPy. a and b share a dtype, and out has the same, or f32 when theirs is f16 or bf16.
+GEMMET_API void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
+                       const MatmulOptions& options = {});
+
+/// The shape that matmul's out must have.
+GEMMET_API Dims matmul_shape(const Dims& a, const Dims& b);
+
+/// MatmulOptions, with what is known before there is any data.
+struct MatmulPlanOptions {
+  ScalarUse alpha = ScalarUse::host;
+  ScalarUse beta = ScalarUse::none;
+  std::optional<Layout> bias = std::nullopt;
+  std::optional<Layout> residual = std::nullopt;
+  Activation activation = Activation::identity();
+  Precision precision = Precision::strict;
+  bool deterministic = true;
+  /// Whether the views passed to `run` are conjugated, as by `conj` or `h`.
+  bool conjugate_a = false;
+  bool conjugate_b = false;
+};
+
+/// matmul in its plan form.
+class GEMMET_API MatmulPlan : public Plan {
+ public:
+  MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,
+             const MatmulPlanOptions& options = {});
+};
+
+}  // namespace gemmet

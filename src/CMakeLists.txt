@@ -1,0 +1,112 @@
+add_library(gemmet_objects OBJECT
+  core/activation.cpp
+  core/device.cpp
+  core/dlpack.cpp
+  core/dtypes.cpp
+  core/errors.cpp
+  core/layout.cpp
+  core/overlap.cpp
+  core/scalar.cpp
+  core/strides.cpp
+  core/view.cpp
+  vendor/library.cpp
+  vendor/onednn.cpp
+  vendor/openblas.cpp
+  vendor/process.cpp
+  plan/blas_form.cpp
+  plan/cache.cpp
+  plan/loop_nest.cpp
+  plan/normalise.cpp
+  plan/planner.cpp
+  plan/problem.cpp
+  plan/queue.cpp
+  rewrites/conv_as_matmul.cpp
+  rewrites/recipe.cpp
+  rewrites/sequence.cpp
+  rewrites/split.cpp
+  rewrites/stage_conv.cpp
+  rewrites/stage_matmul.cpp
+  rewrites/unfuse.cpp
+  backends/cpu/backend.cpp
+  backends/cpu/blas_matmul.cpp
+  backends/cpu/candidates.cpp
+  backends/cpu/elementwise.cpp
+  backends/cpu/lines.cpp
+  backends/cpu/loops.cpp
+  backends/cpu/onednn_conv.cpp
+  backends/cpu/tiled_conv.cpp
+  backends/cpu/tiled_matmul.cpp
+  backends/cpu/tiles.cpp
+  runtime/backends.cpp
+  runtime/context.cpp
+  runtime/context_state.cpp
+  runtime/memory.cpp
+  runtime/tensor.cpp
+  runtime/workspace.cpp
+  ops/call.cpp
+  ops/conv.cpp
+  ops/copy.cpp
+  ops/matmul.cpp
+  ops/plan_form.cpp)
+set_target_properties(gemmet_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+  CUDA_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(gemmet_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(gemmet_objects
+  PUBLIC fmt::fmt gemmet_openblas OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+# Neither errno nor floating-point traps are looked at, and both keep loops from being vectorised.
+set_source_files_properties(backends/cpu/lines.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
+
+if(GEMMET_HAS_CUDA)
+  target_sources(gemmet_objects PRIVATE
+    vendor/cublas.cpp
+    vendor/cublaslt.cpp
+    vendor/cuda.cpp
+    backends/cuda/backend.cpp
+    backends/cuda/candidates.cpp
+    backends/cuda/conv_rules.cpp
+    backends/cuda/cublaslt_matmul.cpp
+    backends/cuda/depthwise_conv.cpp
+    backends/cuda/elementwise.cpp
+    backends/cuda/folded_conv.cpp
+    backends/cuda/loops.cpp
+    backends/cuda/matmul_rules.cpp
+    backends/cuda/queue.cpp
+    backends/cuda/kernels/depthwise_conv.cu
+    backends/cuda/kernels/elementwise.cu
+    backends/cuda/kernels/folded_conv.cu
+    backends/cuda/kernels/loops.cu
+    backends/cuda/kernels/target.cu)
+  target_link_libraries(gemmet_objects PUBLIC CUDA::cudart_static)
+  target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUBLAS_INCLUDE_DIR})
+  set_source_files_properties(vendor/cuda.cpp PROPERTIES
+    COMPILE_DEFINITIONS GEMMET_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  if(GEMMET_HAS_CUDNN)
+    target_sources(gemmet_objects PRIVATE
+      vendor/cudnn.cpp vendor/cudnn_graph.cpp backends/cuda/cudnn_conv.cpp)
+    target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUDNN_INCLUDE_DIR})
+  else()
+    target_sources(gemmet_objects PRIVATE backends/cuda/without_cudnn.cpp)
+  endif()
+else()
+  target_sources(gemmet_objects PRIVATE backends/cuda/without_toolkit.cpp)
+endif()
+
+# What users link: the public API alone.
+add_library(gemmet SHARED)
+add_library(gemmet::gemmet ALIAS gemmet)
+target_link_libraries(gemmet PRIVATE gemmet_objects)
+target_include_directories(gemmet PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(gemmet PUBLIC cxx_std_20)
+target_link_options(gemmet PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+# Only source compatibility is promised, so each minor release has a soname of its own.
+set_target_properties(gemmet PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# What the command, the tests and the benchmarks link: all of src/, with the reference.
+add_library(gemmet_internal STATIC reference/reference.cpp)
+target_link_libraries(gemmet_internal PUBLIC gemmet_objects)

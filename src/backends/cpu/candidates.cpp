@@ -1,0 +1,60 @@
+#include "backends/cpu/candidates.hpp"
+
+#include <array>
+
+#include "core/dtypes.hpp"
+#include "rewrites/conv_as_matmul.hpp"
+#include "rewrites/unfuse.hpp"
+#include "vendor/onednn.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+bool suits_blas(const Problem& problem, const DeviceTraits& /*device*/) {
+  return blas_takes(problem);
+}
+
+bool suits_blas_and_a_pass(const Problem& problem, const DeviceTraits& /*device*/) {
+  return unfuses_in_place(problem, blas_takes);
+}
+
+Offer blas_matmul_unfused(const Problem& problem, const Planner& planner) {
+  if (!unfuses_in_place(problem, blas_takes)) return refusal("OpenBLAS cannot write to out");
+  return unfuse(problem, planner, blas_takes);
+}
+
+bool suits_onednn(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.a.dtype != DType::f64 && vendor::onednn::is_present();
+}
+
+bool suits_matmul(const Problem& problem, const DeviceTraits& /*device*/) {
+  return is_pointwise(problem) && problem.window.groups == 1;
+}
+
+/// With so few filters in a group, unfolding a window costs more than multiplying it.
+bool has_thin_groups(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.b.size(0) / problem.window.groups <= 2;
+}
+
+constexpr std::array table{
+    Candidate{Kind::copy, "elementwise", always, elementwise},
+    Candidate{Kind::fill, "elementwise", always, elementwise},
+    Candidate{Kind::epilogue, "elementwise", always, elementwise},
+
+    Candidate{Kind::matmul, "openblas", suits_blas, blas_matmul},
+    Candidate{Kind::matmul, "unfuse", suits_blas_and_a_pass, blas_matmul_unfused},
+    Candidate{Kind::matmul, "tiles", always, tiled_matmul},
+    Candidate{Kind::matmul, "loops", way_back, loops},
+
+    Candidate{Kind::conv, "onednn", suits_onednn, onednn_conv},
+    Candidate{Kind::conv, "unfuse", suits_onednn, onednn_conv_unfused},
+    Candidate{Kind::conv, "as_matmul", suits_matmul, conv_as_matmul},
+    Candidate{Kind::conv, "loops", has_thin_groups, loops},
+    Candidate{Kind::conv, "tiles", always, tiled_conv},
+};
+
+}  // namespace
+
+std::span<const Candidate> candidate_table() { return table; }
+
+}  // namespace gemmet::detail::cpu

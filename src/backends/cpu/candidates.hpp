@@ -1,0 +1,34 @@
+#pragma once
+
+// The ways that the CPU runs a problem. Each is in the file of its name.
+
+#include <span>
+
+#include "plan/planner.hpp"
+
+namespace gemmet::detail::cpu {
+
+std::span<const Candidate> candidate_table();
+
+/// Copies, fills and epilogues.
+Offer elementwise(const Problem& problem, const Planner& planner);
+
+/// A product that OpenBLAS takes as it lies.
+Offer blas_matmul(const Problem& problem, const Planner& planner);
+bool blas_takes(const Problem& problem);
+
+/// Any product, by tiles that are packed into the accumulator's dtype.
+Offer tiled_matmul(const Problem& problem, const Planner& planner);
+
+/// Any convolution, by tiles of unfolded windows.
+Offer tiled_conv(const Problem& problem, const Planner& planner);
+
+/// A convolution, with its bias, on a oneDNN kernel.
+Offer onednn_conv(const Problem& problem, const Planner& planner);
+/// The same, and one pass for the rest of the epilogue.
+Offer onednn_conv_unfused(const Problem& problem, const Planner& planner);
+
+/// Any product or convolution, a line of outputs at a time, with no scratch.
+Offer loops(const Problem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,111 @@
+#include <cstring>
+
+#include "backends/cpu/candidates.hpp"
+#include "backends/cpu/lines.hpp"
+#include "backends/cpu/parallel.hpp"
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+class Elementwise final : public Plan {
+ public:
+  explicit Elementwise(const Problem& problem)
+      : Plan("elementwise"), problem_(problem), inner_(problem.out.rank() - 1) {
+    const bool only_moves =
+        problem.kind != Kind::epilogue && problem.a.conjugate == problem.out.conjugate;
+    if (only_moves) {
+      move_ = mover(problem.out.dtype);
+    } else {
+      epilogue_.emplace(problem);
+      if (problem.a) widen_ = widener(problem.a);
+    }
+    // To transpose, short pieces of a line are taken from one row after another, so that each
+    // cache line of the source is used whole.
+    if (problem.a && problem.a.stride(inner_) != 0) {
+      const Dims order = order_of(problem.a.shape, problem.a.strides);
+      const int contiguous = static_cast<int>(order[inner_]);
+      if (contiguous != inner_) {
+        piece_ = 32;
+        std::rotate(loop_dims_.begin() + contiguous, loop_dims_.begin() + contiguous + 1,
+                    loop_dims_.end());
+      }
+    }
+    Dims pieces = problem.out.shape;
+    pieces[inner_] = divide_up(pieces[inner_], piece_);
+    loops_ = permuted(pieces, loop_dims_);
+  }
+
+  void run(Queue& /*queue*/, const Arguments& given) const override {
+    const Arguments arguments = Epilogue::resolve(given);
+    const std::int64_t cost = std::min(piece_, problem_.out.size(inner_));
+    parallel_for(count_of(loops_), cost, [&](std::int64_t begin, std::int64_t end) {
+      Dims counters = index_at(begin, loops_);
+      Dims index = counters;
+      for (std::int64_t position = begin; position < end; ++position, advance(counters, loops_)) {
+        for (int loop = 0; loop <= inner_; ++loop) {
+          index[static_cast<int>(loop_dims_[loop])] = counters[loop];
+        }
+        index[inner_] *= piece_;
+        run_piece(arguments, index);
+      }
+    });
+  }
+
+ private:
+  /// How many elements of the piece the source has. The rest are zeros.
+  std::int64_t source_count(const Dims& index, std::int64_t count) const {
+    if (!problem_.a) return 0;
+    for (int dim = 0; dim < inner_; ++dim) {
+      if (index[dim] >= problem_.a.shape[dim]) return 0;
+    }
+    return std::clamp<std::int64_t>(problem_.a.shape[inner_] - index[inner_], 0, count);
+  }
+
+  void run_piece(const Arguments& arguments, const Dims& index) const {
+    const OutputLine line = output_line(
+        problem_, index, inner_, std::min(piece_, problem_.out.size(inner_) - index[inner_]));
+    const std::int64_t present = source_count(index, line.count);
+    const std::byte* const source =
+        present > 0 ? arguments.data.a + (line.offsets.a * bytes_of(problem_.a.dtype)) : nullptr;
+
+    if (epilogue_) {
+      LineBuffer values;
+      const std::int64_t size = bytes_of(accumulator_of(problem_.out.dtype));
+      if (present > 0) widen_(source, line.strides.a, present, values.data());
+      std::memset(values.data() + (present * size), 0,
+                  static_cast<std::size_t>((line.count - present) * size));
+      epilogue_->finish(arguments, values.data(), line);
+      return;
+    }
+    static constexpr std::array<std::byte, vector_bytes> zero{};
+    const auto out_at = [&](std::int64_t i) {
+      return arguments.data.out +
+             ((line.offsets.out + (i * line.strides.out)) * bytes_of(problem_.out.dtype));
+    };
+    if (present > 0) move_(source, line.strides.a, present, out_at(0), line.strides.out);
+    if (present < line.count) {
+      move_(zero.data(), 0, line.count - present, out_at(present), line.strides.out);
+    }
+  }
+
+  Problem problem_;
+  int inner_;
+  std::int64_t piece_ = line_capacity;
+  /// The dimension that each loop runs through, outermost first, and the loops' sizes.
+  Dims loop_dims_ = row_major_order(inner_ + 1);
+  Dims loops_;
+  Move move_ = nullptr;
+  Widen widen_ = nullptr;
+  std::optional<Epilogue> epilogue_;
+};
+
+}  // namespace
+
+Offer elementwise(const Problem& problem, const Planner& /*planner*/) {
+  return offer<Elementwise>(problem);
+}
+
+}  // namespace gemmet::detail::cpu

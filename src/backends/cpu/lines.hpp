@@ -1,0 +1,79 @@
+#pragma once
+
+// All arithmetic on the CPU that OpenBLAS does not do. It works on lines: evenly spaced elements
+// of an operand, which are widened into a contiguous buffer of the accumulator's dtype.
+// The dtype and the instruction set are chosen once, when a function is looked up.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "plan/plan.hpp"
+
+namespace gemmet::detail::cpu {
+
+/// The most elements that are handled at once where a buffer is on the stack.
+inline constexpr std::int64_t line_capacity = 512;
+
+struct LineBuffer {  // NOLINT(cppcoreguidelines-pro-type-member-init): always written first.
+  std::byte* data() { return bytes.data(); }
+  alignas(64) std::array<std::byte, line_capacity * sizeof(std::complex<double>)> bytes;
+};
+
+/// Strides count elements.
+using Widen = void (*)(const std::byte* first, std::int64_t stride, std::int64_t count,
+                       std::byte* wide);
+Widen widener(const Operand& operand);
+
+/// Copies elements as they are.
+using Move = void (*)(const std::byte* source, std::int64_t source_stride, std::int64_t count,
+                      std::byte* destination, std::int64_t destination_stride);
+Move mover(DType dtype);
+
+/// sum[i] += x[i] * y[i], on wide values.
+using MultiplyAdd = void (*)(const std::byte* x, const std::byte* y, std::int64_t count,
+                             std::byte* sum);
+MultiplyAdd multiply_adder(DType wide);
+
+/// A line of out, and the matching lines of bias and residual: offsets and strides in elements.
+struct OutputLine {
+  PerSlot<std::int64_t> offsets;
+  PerSlot<std::int64_t> strides;
+  std::int64_t count = 0;
+};
+
+/// The line of `count` elements along `dim` that starts at `index`. It covers a as well, in an
+/// element-wise problem.
+OutputLine output_line(const Problem& problem, const Dims& index, int dim, std::int64_t count);
+
+/// Applies a problem's formula to lines of results, and writes them to out.
+class Epilogue {
+ public:
+  explicit Epilogue(const Problem& problem);
+
+  /// The arguments, with scalars that lie in memory read.
+  static Arguments resolve(const Arguments& arguments);
+
+  /// `results` holds wide values, and is overwritten. The arguments are resolved.
+  void finish(const Arguments& arguments, std::byte* results, const OutputLine& line) const;
+
+ private:
+  using Narrow = void (*)(const std::byte* wide, std::int64_t count, std::byte* first,
+                          std::int64_t stride);
+  using Scale = void (*)(std::complex<double> factor, std::int64_t count, std::byte* values);
+  using Add = void (*)(const std::byte* terms, std::int64_t count, std::byte* values);
+  using Activate = void (*)(Activation activation, std::int64_t count, std::byte* values);
+
+  std::int64_t out_bytes_;
+  std::int64_t wide_bytes_;
+  bool has_result_;
+  Activation activation_;
+  /// Null for an absent operand.
+  PerSlot<Widen> widen_;
+  Narrow narrow_ = nullptr;
+  Scale scale_ = nullptr;
+  Add add_ = nullptr;
+  Activate activate_ = nullptr;
+};
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,144 @@
+#include "backends/cpu/candidates.hpp"
+#include "core/strides.hpp"
+#include "rewrites/recipe.hpp"
+#include "rewrites/split.hpp"
+#include "rewrites/unfuse.hpp"
+#include "vendor/onednn.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+using vendor::onednn::Format;
+using vendor::onednn::Primitive;
+
+class PrimitivePlan final : public Plan {
+ public:
+  explicit PrimitivePlan(Primitive primitive)
+      : Plan("onednn", primitive.scratch_bytes()), primitive_(std::move(primitive)) {}
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    primitive_.execute({arguments.data.a, arguments.data.b, arguments.data.bias, arguments.data.out,
+                        arguments.workspace});
+  }
+
+ private:
+  Primitive primitive_;
+};
+
+/// oneDNN's activations turn NaN into 0, so only the bias is left to it.
+bool onednn_fuses(const Problem& problem) {
+  return !problem.residual && !problem.formula.has_scalars() && !problem.formula.has_activation();
+}
+
+/// The order that the operand is dense in, if it is channels-last or row-major.
+std::optional<Dims> dense_order(const Operand& operand) {
+  for (const Dims& order : {channels_last_order(operand.rank()), row_major_order(operand.rank())}) {
+    if (is_dense(operand.shape, operand.strides, order)) return order;
+  }
+  return std::nullopt;
+}
+
+/// A dense operand in oneDNN's terms, and the same with its form left open.
+struct Formats {
+  Formats(const Operand& operand, std::int64_t groups)
+      : Formats(operand.dtype, operand.shape,
+                dense_strides(operand.shape,
+                              dense_order(operand).value_or(row_major_order(operand.rank()))),
+                groups) {}
+
+  Formats(DType dtype, const Dims& shape, const Dims& strides, std::int64_t groups)
+      : given(dtype, grouped({groups, shape[0] / groups}, shape, groups),
+              grouped({shape[0] / groups * strides[0], strides[0]}, strides, groups)),
+        open(dtype, grouped({groups, shape[0] / groups}, shape, groups), std::nullopt) {}
+
+  static Dims grouped(const Dims& front, const Dims& dims, std::int64_t groups) {
+    return groups == 1 ? dims : joined(front, part_of(dims, 1, dims.size()));
+  }
+
+  Format given;
+  Format open;
+};
+
+/// oneDNN's kernels take channels-last images as they are. For others it picks a blocked form.
+Primitive make_primitive(const Problem& problem, const Formats& x, const Formats& w,
+                         const Formats& y) {
+  const auto is_last = [](const Operand& image) {
+    return dense_order(image) == channels_last_order(image.rank());
+  };
+  const bool as_given = is_last(problem.a) && is_last(problem.out);
+  const auto [stride, dilation, before, after] = lists_of(problem);
+  std::optional<Format> bias;
+  if (problem.bias) bias.emplace(problem.bias.dtype, Dims{problem.out.size(1)}, Dims{1});
+  return Primitive::convolution({as_given ? x.given : x.open, w.open, bias,
+                                 as_given ? y.given : y.open, stride, dilation, before, after});
+}
+
+}  // namespace
+
+Offer onednn_conv(const Problem& problem, const Planner& planner) {
+  if (!onednn_fuses(problem)) return refusal("oneDNN does not take this epilogue");
+  if (!dense_order(problem.out)) return refusal("out is not dense");
+  if (exceeds_int32(problem)) return split_huge(problem, planner);
+  for (int dim = 2; dim < problem.out.rank(); ++dim) {
+    const WindowAxis& axis = problem.window.at(dim);
+    // Its kernels are not made for windows that hold only padding, or that step over the image.
+    if (std::max(axis.before, axis.after) > (problem.b.size(dim) - 1) * axis.dilation ||
+        std::max(axis.stride, axis.dilation) > problem.a.size(dim)) {
+      return refusal("a window may hold no input");
+    }
+  }
+
+  Recipe recipe{problem, planner};
+  Refs operands = recipe.operands();
+  const int rank = problem.out.rank();
+  for (Ref* input : {&operands.a, &operands.b}) {
+    if (!dense_order(*input)) {
+      *input = recipe.stage(*input, input->shape, channels_last_order(rank));
+    }
+  }
+  if (operands.bias && operands.bias.stride(1) != 1) {
+    const Dims shape{operands.bias.size(1)};
+    operands.bias = recipe.stage(operands.bias.with(shape, {operands.bias.stride(1)}), shape, {0});
+  }
+
+  Problem dense = problem;
+  dense.a = operands.a;
+  const Formats x{operands.a, 1};
+  const Formats w{operands.b, problem.window.groups};
+  const Formats y{operands.out, 1};
+  Primitive convolution = make_primitive(dense, x, w, y);
+
+  const auto buffer_for = [&](const Format& format, std::optional<Slot> holds) {
+    return recipe.scratch(DType::u8, {format.bytes()}, {0}, holds);
+  };
+  const auto reorder = [&](const Ref& source, const Format& from, const Ref& destination,
+                           const Format& to) {
+    recipe.step(std::make_shared<PrimitivePlan>(Primitive::reorder(from, to)),
+                {.a = source, .out = destination});
+  };
+  const auto bring = [&](Slot slot, const Format& given, const Format& wanted) {
+    if (given == wanted) return;
+    const Ref source = std::exchange(operands[slot], buffer_for(wanted, slot));
+    reorder(source, given, operands[slot], wanted);
+  };
+  bring(Slot::a, x.given, convolution.source());
+  bring(Slot::b, w.given, convolution.weights());
+  const Ref out = operands.out;
+  const Format result = convolution.destination();
+  if (result != y.given) operands.out = buffer_for(result, std::nullopt);
+  recipe.step(std::make_shared<PrimitivePlan>(std::move(convolution)), operands);
+  if (result != y.given) reorder(operands.out, result, out, y.given);
+  return or_tiled(recipe.finish("onednn"), problem, planner);
+}
+
+Offer onednn_conv_unfused(const Problem& problem, const Planner& planner) {
+  if (onednn_fuses(problem)) return refusal("there is nothing to unfuse");
+  // Without a kernel of oneDNN's, tiles do the whole epilogue as they go.
+  Problem bare = problem;
+  bare.residual = {};
+  bare.formula = {};
+  if (Offer kernel = onednn_conv(bare, planner); !kernel) return kernel;
+  return unfuse(problem, planner, onednn_fuses);
+}
+
+}  // namespace gemmet::detail::cpu

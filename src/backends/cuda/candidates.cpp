@@ -1,0 +1,61 @@
+#include "backends/cuda/candidates.hpp"
+
+#include <array>
+
+#include "backends/cuda/rules.hpp"
+#include "rewrites/conv_as_matmul.hpp"
+#include "rewrites/split.hpp"
+#include "rewrites/stage_conv.hpp"
+#include "rewrites/stage_matmul.hpp"
+#include "rewrites/unfuse.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+template <Fuses VendorFuses>
+Offer unfuse_for(const Problem& problem, const Planner& planner) {
+  return unfuse(problem, planner, VendorFuses);
+}
+
+/// folded_conv, with a pass after it for an activation that it lacks.
+Offer folded_conv_unfused(const Problem& problem, const Planner& planner) {
+  if (!unfuses_in_place(problem, folded_conv_fuses)) return refusal("more than a pass is missing");
+  return unfuse(problem, planner, folded_conv_fuses);
+}
+
+bool is_bare(const Problem& problem) { return !problem.has_epilogue(); }
+
+constexpr std::array table{
+    Candidate{Kind::copy, "elementwise", always, elementwise},
+    Candidate{Kind::copy, "contiguous", way_back, contiguous_copy},
+    Candidate{Kind::fill, "elementwise", always, elementwise},
+    Candidate{Kind::epilogue, "elementwise", always, elementwise},
+
+    Candidate{Kind::matmul, "split_batch", splitting_batch_pays, split_batch},
+    Candidate{Kind::matmul, "pad", padding_pays, pad_matmul},
+    Candidate{Kind::matmul, "stage", matmul_needs_staging, stage_matmul},
+    Candidate{Kind::matmul, "cublaslt", always, cublaslt_matmul},
+    Candidate{Kind::matmul, "unfuse", always, unfuse_for<cublaslt_fuses>},
+    Candidate{Kind::matmul, "split_huge", always, split_huge},
+    Candidate{Kind::matmul, "loops", way_back, loops},
+
+    Candidate{Kind::conv, "split_huge", is_huge, split_huge},
+    Candidate{Kind::conv, "depthwise", own_depthwise_pays, depthwise_conv},
+    Candidate{Kind::conv, "unfuse_depthwise", unfusing_pays, unfuse_for<is_bare>},
+    Candidate{Kind::conv, "folded", folding_pays, folded_conv},
+    Candidate{Kind::conv, "unfuse_folded", folding_pays, folded_conv_unfused},
+    Candidate{Kind::conv, "as_matmul", matmul_pays, conv_as_matmul},
+    Candidate{Kind::conv, "pad_channels", padding_channels_pays, pad_channels},
+    Candidate{Kind::conv, "cudnn", always, cudnn_conv},
+    Candidate{Kind::conv, "stage", always, stage_conv},
+    Candidate{Kind::conv, "unfuse", always, unfuse_for<cudnn_fuses>},
+    Candidate{Kind::conv, "pad_image", always, pad_image},
+    Candidate{Kind::conv, "cudnn_compiled", always, cudnn_compiled_conv},
+    Candidate{Kind::conv, "loops", way_back, loops},
+};
+
+}  // namespace
+
+std::span<const Candidate> candidate_table() { return table; }
+
+}  // namespace gemmet::detail::cuda

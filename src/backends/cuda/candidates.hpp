@@ -1,0 +1,43 @@
+#pragma once
+
+// The ways that an NVIDIA GPU runs a problem. Each is in the file of its name.
+
+#include <span>
+
+#include "plan/planner.hpp"
+#include "vendor/library.hpp"
+
+namespace gemmet::detail::cuda {
+
+std::span<const Candidate> candidate_table();
+
+/// Copies, fills and epilogues, by gemmet's kernels.
+Offer elementwise(const Problem& problem, const Planner& planner);
+/// A copy of contiguous elements by the driver, which any card can do.
+Offer contiguous_copy(const Problem& problem, const Planner& planner);
+
+/// A product on the algorithm that cuBLASLt's heuristic puts first.
+Offer cublaslt_matmul(const Problem& problem, const Planner& planner);
+bool cublaslt_fuses(const Problem& problem);
+
+/// A convolution on the first of cuDNN's precompiled engines that keeps gemmet's rules.
+Offer cudnn_conv(const Problem& problem, const Planner& planner);
+/// The same with engines that cuDNN compiles on the spot, which can take a second.
+Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner);
+bool cudnn_fuses(const Problem& problem);
+vendor::LibraryStatus cudnn_status();
+
+/// A 16-bit convolution whose window is folded into its few channels on the way to tensor cores.
+Offer folded_conv(const Problem& problem, const Planner& planner);
+bool folded_conv_fuses(const Problem& problem);
+/// Whether the kernel takes the problem, leaving its epilogue aside.
+bool folded_conv_fits(const Problem& problem);
+
+/// One filter a channel, over channels-last images, with any epilogue.
+Offer depthwise_conv(const Problem& problem, const Planner& planner);
+bool is_depthwise(const Problem& problem);
+
+/// Any product or convolution, a thread an output, with no vendor and no scratch.
+Offer loops(const Problem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cuda

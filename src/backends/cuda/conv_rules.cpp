@@ -1,0 +1,90 @@
+#include "backends/cuda/candidates.hpp"
+#include "backends/cuda/errata.hpp"
+#include "backends/cuda/rules.hpp"
+#include "core/strides.hpp"
+#include "rewrites/conv_as_matmul.hpp"
+#include "rewrites/stage_conv.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+std::int64_t spatial_count(const Operand& operand) {
+  return count_of(part_of(operand.shape, 2, operand.rank()));
+}
+
+bool is_strided(const Problem& problem) {
+  return std::ranges::any_of(problem.window.axes,
+                             [](const WindowAxis& axis) { return axis.stride > 1; });
+}
+
+bool has_channels_last(const Problem& problem) {
+  return (problem.a.size(1) > 1 ? problem.a : problem.out).stride(1) == 1;
+}
+
+bool fills_vectors(const Problem& problem, std::int64_t count) {
+  return count * bytes_of(problem.a.dtype) % vector_bytes == 0;
+}
+
+}  // namespace
+
+bool is_huge(const Problem& problem, const DeviceTraits& /*device*/) {
+  return exceeds_int32(problem);
+}
+
+bool own_depthwise_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  constexpr std::int64_t large = 1 << 20;
+  return problem.has_epilogue() || count_of(problem.out.shape) < large || problem.b.size(-1) > 5 ||
+         !is_16_bit_float(problem.a.dtype) || spatial_count(problem.a) < 64;
+}
+
+bool unfusing_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  return is_depthwise(problem) && !problem.residual && !problem.formula.has_scalars();
+}
+
+bool folding_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  const std::int64_t channels = problem.a.size(1);
+  const bool is_last = has_channels_last(problem);
+  if (channels > 40 || !folded_conv_fits(problem)) return false;
+  if (!is_pointwise(problem)) {
+    return !fills_vectors(problem, channels) || (!is_last && channels <= 32);
+  }
+  // A product does the same work, but for a bias that it cannot fuse along the pixels.
+  return !is_strided(problem) && !is_last && problem.bias && channels <= 32;
+}
+
+bool matmul_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  if (!is_pointwise(problem) || problem.window.groups > 1) return false;
+  if (!uses_tensor_cores(problem)) return true;
+  const std::int64_t channels = problem.a.size(1);
+  const bool is_ragged = !fills_vectors(problem, spatial_count(problem.out));
+  if (is_strided(problem)) return !has_channels_last(problem) && (!is_ragged || channels <= 128);
+  if (!has_channels_last(problem) && is_ragged) return problem.a.size(0) == 1 || channels < 512;
+  // cuDNN picks better tiles for a short sum with many outputs, if nothing is fused.
+  constexpr std::int64_t many = 3 << 20;
+  return problem.has_epilogue() || channels > most_unsplit_channels ||
+         count_of(problem.out.shape) < many || !fills_vectors(problem, channels) ||
+         !fills_vectors(problem, problem.out.size(1));
+}
+
+bool padding_channels_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  if (!uses_tensor_cores(problem)) return false;
+  const std::int64_t window = spatial_count(problem.b);
+  // The copy would move pixels that a strided 1x1 filter never reads.
+  if (window == 1 && is_strided(problem) &&
+      !(problem.has_epilogue() && !has_channels_last(problem))) {
+    return false;
+  }
+  if (!fills_vectors(problem, problem.a.size(1))) return problem.window.groups == 1;
+  if (conv_is_in_order(problem, channels_last_order(problem.out.rank()))) {
+    // Padding only the filters costs a copy of out, which a long sum repays.
+    return !fills_vectors(problem, problem.out.size(1)) && problem.window.groups == 1 &&
+           window * problem.a.size(1) >= 400;
+  }
+  if (!conv_is_in_order(problem, row_major_order(problem.out.rank()))) return true;
+  // With channels first cuDNN makes the same copies, and is slower at them but for large windows.
+  if (problem.has_epilogue() || !fills_vectors(problem, problem.out.size(1))) return true;
+  if (window == 1) return !fills_vectors(problem, spatial_count(problem.out));
+  return problem.window.groups == 1 && window <= 9;
+}
+
+}  // namespace gemmet::detail::cuda

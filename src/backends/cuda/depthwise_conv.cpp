@@ -1,0 +1,118 @@
+#include "backends/cuda/kernels/depthwise_conv.hpp"
+
+#include "backends/cuda/backend.hpp"
+#include "backends/cuda/candidates.hpp"
+#include "backends/cuda/formula.hpp"
+#include "backends/cuda/queue.hpp"
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::depthwise_channels;
+using kernels::DepthwiseConv;
+using kernels::Divisor;
+
+int narrow(std::int64_t value) { return static_cast<int>(value); }
+
+/// Whether a thread's channels are one aligned word at every pixel.
+bool has_whole_words(const Operand& operand) {
+  if (!operand) return true;
+  return operand.stride(1) == 1 &&
+         operand.alignment >= depthwise_channels * bytes_of(operand.dtype) &&
+         std::ranges::all_of(std::array{0, 2, 3}, [&](int dim) {
+           return operand.stride(dim) % depthwise_channels == 0;
+         });
+}
+
+DepthwiseConv work_of(const Problem& problem) {
+  const auto strides = [&](int dim) {
+    return for_each_slot([&](Slot slot) {
+      // A filter's channel is its first dimension.
+      return problem[slot] ? narrow(problem[slot].stride(slot == Slot::b && dim == 1 ? 0 : dim))
+                           : 0;
+    });
+  };
+  const Operand& out = problem.out;
+  const WindowAxis& rows = problem.window.at(2);
+  const std::int64_t words = out.size(1) / depthwise_channels;
+  const auto slices = divide_up<std::int64_t>(words, kernels::depthwise_most_lanes);
+  // A multiple of 4 lanes keeps a block's share of a pixel in whole sectors.
+  const std::int64_t lanes = std::min(words, round_up<std::int64_t>(divide_up(words, slices), 4));
+  return {.formula = kernel_formula(problem),
+          .image_strides = strides(0),
+          .channel_strides = strides(1),
+          .row_strides = strides(2),
+          .column_strides = strides(3),
+          .images = narrow(out.size(0)),
+          .channels = narrow(out.size(1)),
+          .height = narrow(problem.a.size(2)),
+          .width = narrow(problem.a.size(3)),
+          .window_rows = narrow(problem.b.size(2)),
+          .row_stride = narrow(rows.stride),
+          .row_dilation = narrow(rows.dilation),
+          .top = narrow(rows.before),
+          .left = narrow(problem.window.at(3).before),
+          .out_width = narrow(out.size(3)),
+          .out_height = Divisor{out.size(2)},
+          .runs_per_row = Divisor{divide_up<std::int64_t>(out.size(3), kernels::depthwise_pixels)},
+          .lanes = Divisor{lanes}};
+}
+
+class DepthwisePlan final : public Plan {
+ public:
+  DepthwisePlan(kernels::DepthwiseLauncher launcher, const Problem& problem,
+                const kernels::Target& target)
+      : Plan("depthwise"), launcher_(launcher), work_(work_of(problem)), target_(target) {}
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    DepthwiseConv work = work_;
+    bind(work.formula, arguments);
+    vendor::cuda::check(launcher_(work, target_, CudaQueue::of(queue).native()),
+                        "gemmet's depthwise convolution");
+  }
+
+ private:
+  kernels::DepthwiseLauncher launcher_;
+  DepthwiseConv work_;
+  kernels::Target target_;
+};
+
+bool fits_32_bits(const Problem& problem) {
+  constexpr std::int64_t most_channels = 1 << 20;
+  return !exceeds_int32(problem) && problem.out.size(1) <= most_channels &&
+         std::ranges::all_of(std::array{2, 3}, [&](int dim) {
+           const WindowAxis& axis = problem.window.at(dim);
+           return axis.before + problem.a.size(dim) + axis.after < int32_limit / 2;
+         });
+}
+
+}  // namespace
+
+bool is_depthwise(const Problem& problem) {
+  return problem.window.groups > 1 && problem.b.size(1) == 1;
+}
+
+Offer depthwise_conv(const Problem& problem, const Planner& planner) {
+  if (!is_depthwise(problem) || problem.out.rank() != 4 ||
+      problem.out.size(1) != problem.window.groups) {
+    return refusal("there is not one 2-D filter a channel");
+  }
+  if (problem.out.size(1) % depthwise_channels != 0 ||
+      !std::ranges::all_of(std::array{Slot::a, Slot::bias, Slot::residual, Slot::out},
+                           [&](Slot slot) { return has_whole_words(problem[slot]); })) {
+    return refusal("the channels are not last, in whole words");
+  }
+  const WindowAxis& columns = problem.window.at(3);
+  const kernels::DepthwiseLauncher launcher =
+      kernels::depthwise_launcher(problem.a.dtype, problem.b.size(3), columns.stride);
+  if (launcher == nullptr || columns.dilation != 1 || problem.out.dtype != problem.a.dtype ||
+      problem.b.size(2) * problem.b.size(3) > kernels::depthwise_most_taps ||
+      !fits_32_bits(problem)) {
+    return refusal("the kernel does not take this dtype, window or size");
+  }
+  return offer<DepthwisePlan>(launcher, problem, CudaBackend::of(planner).kernel_target());
+}
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,110 @@
+#pragma once
+
+// A chunk is a thread's share of a line: 16 bytes of the output, and as many elements of an input.
+
+#include <cstdint>
+#include <cstring>
+
+#include "backends/cuda/kernels/formula.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+
+template <class T, int Count>
+struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Chunk {
+  T values[Count];
+};
+
+/// The part of a chunk that lies inside a line of `size`, when the chunk starts at `first`.
+template <int Count>
+struct Inside {
+  __device__ Inside(std::int64_t first, std::int64_t size)
+      : begin(static_cast<int>(max(-first, std::int64_t{0}))),
+        end(static_cast<int>(max(min(size - first, std::int64_t{Count}), std::int64_t{0}))) {}
+  __device__ bool is_whole() const { return begin == 0 && end == Count; }
+  __device__ bool has(int index) const { return index >= begin && index < end; }
+  int begin;
+  int end;
+};
+
+/// Elements `first` and on of a line of `size`, with zeros for those outside it. Making one only
+/// starts its loads, so that a thread can have several under way before it waits for any.
+///
+/// A contiguous line is read by the aligned vectors that hold its elements, wherever it starts.
+/// No byte outside the operand's `span` is touched.
+template <class T, int Count>
+class Fetch {
+ public:
+  __device__ __forceinline__ Fetch(const T* line, std::int64_t stride, std::int64_t first,
+                                   std::int64_t size, const Span& span)
+      : inside_(first, size) {
+    if (inside_.begin >= inside_.end) return;
+    const T* const start = line + (first * stride);
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    const int skew = static_cast<int>(address % 16);
+    const int low = (skew + (inside_.begin * element_bytes)) & ~15;
+    const int high = (skew + (inside_.end * element_bytes) + 15) & ~15;
+    if (stride == 1 && address - skew + low >= span.begin && address - skew + high <= span.end) {
+      skew_ = skew;
+      const auto* const vectors =
+          reinterpret_cast<const uint4*>(reinterpret_cast<const char*>(start) - skew);
+#pragma unroll
+      for (int i = 0; i <= words / 4; ++i) {
+        if (16 * i >= low && 16 * i < high) vectors_[i] = vectors[i];
+      }
+    } else {
+      Chunk<T, Count> chunk;
+#pragma unroll
+      for (int i = 0; i < Count; ++i) chunk.values[i] = inside_.has(i) ? start[i * stride] : T{};
+      memcpy(vectors_, &chunk, sizeof chunk);
+    }
+  }
+
+  __device__ __forceinline__ Chunk<T, Count> get() const {
+    std::uint32_t window[words + 4];
+    memcpy(window, vectors_, sizeof window);
+    if (skew_ != 0) {
+      // Selects and shifts by constants, as registers indexed at run time would go to memory.
+#pragma unroll
+      for (int i = 0; i < words + 2; ++i) window[i] = (skew_ & 8) != 0 ? window[i + 2] : window[i];
+#pragma unroll
+      for (int i = 0; i < words + 1; ++i) window[i] = (skew_ & 4) != 0 ? window[i + 1] : window[i];
+#pragma unroll
+      for (int i = 0; i < words; ++i) {
+        window[i] = __funnelshift_r(window[i], window[i + 1], 8 * (skew_ & 3));
+      }
+    }
+    Chunk<T, Count> chunk;
+    memcpy(&chunk, window, sizeof chunk);
+    if (!inside_.is_whole()) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) chunk.values[i] = inside_.has(i) ? chunk.values[i] : T{};
+    }
+    return chunk;
+  }
+
+ private:
+  static constexpr int element_bytes = sizeof(T);
+  static constexpr int words = element_bytes * Count / 4;
+  Inside<Count> inside_;
+  int skew_ = 0;
+  uint4 vectors_[(words / 4) + 1] = {};
+};
+
+/// The counterpart of Fetch. A whole chunk of a contiguous line is aligned.
+template <class T, int Count>
+__device__ __forceinline__ void store_chunk(const Chunk<T, Count>& chunk, T* line,
+                                            std::int64_t stride, std::int64_t first,
+                                            std::int64_t size) {
+  const Inside<Count> inside{first, size};
+  T* const start = line + (first * stride);
+  if (stride == 1 && inside.is_whole()) {
+    *reinterpret_cast<Chunk<T, Count>*>(start) = chunk;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (inside.has(i)) start[i * stride] = chunk.values[i];
+  }
+}
+
+}  // namespace gemmet::detail::cuda::kernels

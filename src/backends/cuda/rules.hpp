@@ -1,0 +1,36 @@
+#pragma once
+
+// When each row of the table is tried in its turn. A rule speaks of alignment, bytes and
+// operations. Its numbers come from bench_candidates, on an H100, over randomly drawn shapes.
+
+#include "core/dtypes.hpp"
+#include "plan/backend.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// Only tensor cores' kernels depend on whole 16-byte vectors.
+inline bool uses_tensor_cores(const Problem& problem) {
+  return is_16_bit_float(problem.a.dtype) ||
+         (problem.a.dtype == DType::f32 && problem.precision == Precision::tf32);
+}
+
+/// The batch has no single stride, and a call for each part costs less than copying it to one.
+bool splitting_batch_pays(const Problem& problem, const DeviceTraits& device);
+/// The product is ragged, and cuBLAS would lose more time to that than the copies take.
+bool padding_pays(const Problem& problem, const DeviceTraits& device);
+/// cuBLAS cannot address some operand.
+bool matmul_needs_staging(const Problem& problem, const DeviceTraits& device);
+
+bool is_huge(const Problem& problem, const DeviceTraits& device);
+/// cuDNN's own depthwise kernels are the faster only on large images with nothing to fuse.
+bool own_depthwise_pays(const Problem& problem, const DeviceTraits& device);
+/// cuDNN's fused depthwise kernels take many times as long as its plain ones and a pass.
+bool unfusing_pays(const Problem& problem, const DeviceTraits& device);
+/// The channels are too few or too odd for cuDNN to fill its tensor cores with.
+bool folding_pays(const Problem& problem, const DeviceTraits& device);
+/// The convolution is a product that cuBLASLt runs at full speed.
+bool matmul_pays(const Problem& problem, const DeviceTraits& device);
+/// Tensor cores could run the convolution, but not on its operands as they lie.
+bool padding_channels_pays(const Problem& problem, const DeviceTraits& device);
+
+}  // namespace gemmet::detail::cuda

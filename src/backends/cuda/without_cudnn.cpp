@@ -1,0 +1,21 @@
+// Stands in for cudnn_conv.cpp in a build with no cuDNN headers.
+
+#include "backends/cuda/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+
+vendor::LibraryStatus cudnn_status() {
+  return {.name = "cudnn", .reason = "gemmet was built without cuDNN's headers"};
+}
+
+bool cudnn_fuses(const Problem& /*problem*/) { return false; }
+
+Offer cudnn_conv(const Problem& /*problem*/, const Planner& /*planner*/) {
+  return refusal(cudnn_status().reason);
+}
+
+Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner) {
+  return cudnn_conv(problem, planner);
+}
+
+}  // namespace gemmet::detail::cuda

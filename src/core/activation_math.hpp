@@ -1,0 +1,78 @@
+#pragma once
+
+// The activations' arithmetic, shared by the CPU's loops and the GPU's kernels. C++17, for nvcc.
+
+#include <cmath>
+#include <gemmet/activation.hpp>
+
+#ifdef __CUDACC__
+#define GEMMET_INLINE __host__ __device__ __forceinline__
+#else
+#define GEMMET_INLINE [[gnu::always_inline]] inline
+#endif
+
+namespace gemmet::detail {
+
+template <class Real>
+GEMMET_INLINE Real logistic(Real x) {
+  return Real{1} / (Real{1} + std::exp(-x));
+}
+
+/// x * gate. A closed gate gives 0 even for an infinite x, which is the function's limit.
+template <class Real>
+GEMMET_INLINE Real gated(Real x, Real gate) {
+  const Real product = x * gate;
+  return gate == Real{0} ? Real{0} : product;
+}
+
+/// Every comparison is written so that NaN takes the branch that keeps it.
+template <ActivationKind Function, class Real>
+GEMMET_INLINE Real activate(Real x, [[maybe_unused]] Real parameter) {
+  if constexpr (Function == ActivationKind::relu) {
+    return x < Real{0} ? Real{0} : x;
+  } else if constexpr (Function == ActivationKind::clipped_relu) {
+    const Real floored = x < Real{0} ? Real{0} : x;
+    return floored > parameter ? parameter : floored;
+  } else if constexpr (Function == ActivationKind::elu) {
+    const Real negative = x > Real{0} ? Real{0} : x;
+    const Real positive = x > Real{0} ? x : Real{0};
+    return positive + (parameter * std::expm1(negative));
+  } else if constexpr (Function == ActivationKind::sigmoid) {
+    return logistic(x);
+  } else if constexpr (Function == ActivationKind::tanh) {
+    return std::tanh(x);
+  } else if constexpr (Function == ActivationKind::swish) {
+    return gated(x, logistic(parameter * x));
+  } else if constexpr (Function == ActivationKind::gelu) {
+    // erfc keeps its accuracy in the negative tail, where 1 + erf cancels.
+    return gated(x, Real{0.5} * std::erfc(x * static_cast<Real>(-0.7071067811865476)));
+  } else {
+    // (1 + tanh(u)) / 2 is logistic(2 u).
+    const Real cubic = x + (static_cast<Real>(0.044715) * x * x * x);
+    return gated(x, logistic(static_cast<Real>(1.5957691216057308) * cubic));
+  }
+}
+
+template <ActivationKind Function, class Real>
+GEMMET_INLINE void activate_each(Real* values, int count, Real parameter) {
+  for (int i = 0; i < count; ++i) values[i] = activate<Function>(values[i], parameter);
+}
+
+/// Chooses the function once, outside the loop, so that the loop can be unrolled or vectorised.
+template <class Real>
+GEMMET_INLINE void activate_all(ActivationKind kind, Real parameter, Real* values, int count) {
+  using Name = ActivationKind;
+  switch (kind) {
+    case Name::identity: return;
+    case Name::relu: return activate_each<Name::relu>(values, count, parameter);
+    case Name::clipped_relu: return activate_each<Name::clipped_relu>(values, count, parameter);
+    case Name::elu: return activate_each<Name::elu>(values, count, parameter);
+    case Name::sigmoid: return activate_each<Name::sigmoid>(values, count, parameter);
+    case Name::tanh: return activate_each<Name::tanh>(values, count, parameter);
+    case Name::swish: return activate_each<Name::swish>(values, count, parameter);
+    case Name::gelu: return activate_each<Name::gelu>(values, count, parameter);
+    case Name::gelu_tanh: return activate_each<Name::gelu_tanh>(values, count, parameter);
+  }
+}
+
+}  // namespace gemmet::detail

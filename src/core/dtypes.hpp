@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <gemmet/dtype.hpp>
+
+namespace gemmet::detail {
+
+constexpr std::int64_t bytes_of(DType dtype) { return size_in_bits(dtype) / 8; }
+constexpr bool is_16_bit_float(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
+
+/// Real or complex: the dtypes that arithmetic takes.
+constexpr bool is_floating(DType dtype) {
+  return is_16_bit_float(dtype) || is_complex(dtype) || dtype == DType::f32 || dtype == DType::f64;
+}
+
+/// The dtype that sums of `dtype` are kept in.
+constexpr DType accumulator_of(DType dtype) { return is_16_bit_float(dtype) ? DType::f32 : dtype; }
+
+}  // namespace gemmet::detail

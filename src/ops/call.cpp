@@ -1,0 +1,187 @@
+#include "ops/call.hpp"
+
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+#include "core/overlap.hpp"
+#include "core/strides.hpp"
+#include "plan/normalise.hpp"
+
+namespace gemmet::detail {
+namespace {
+
+// These two fill their results in place: copying a temporary costs more than all their checks.
+
+void describe(Operand& operand, const Layout& layout, bool conjugate, const DeviceTraits& device) {
+  // Where alignment makes no difference, every operand counts as aligned, and shares its plans.
+  const std::size_t alignment = device.needs_alignment ? layout.alignment() : vector_bytes;
+  operand.present = true;
+  operand.dtype = layout.dtype();
+  operand.conjugate = conjugate;
+  operand.alignment = static_cast<std::uint8_t>(std::min<std::size_t>(alignment, vector_bytes));
+  operand.shape = layout.shape();
+  operand.strides = layout.strides();
+}
+
+void describe(Factor& factor, const Scalar& scalar, std::string_view name, const ConstView& out) {
+  const bool is_number = scalar.address() == nullptr;
+  if (!is_complex(out.dtype()) &&
+      (is_number ? scalar.value().imag() != 0 : is_complex(scalar.dtype()))) {
+    refuse(name, "is complex, but out is {}", to_string(out.dtype()));
+  }
+  factor.value = scalar.value();
+  if (is_number) return;
+  check_device(scalar.device(), out.device(), name);
+  check_apart(scalar.address(), Layout{scalar.dtype(), {}}, name, out, "out");
+  factor.address = scalar.address();
+  factor.dtype = scalar.dtype();
+  factor.conjugate = scalar.is_conjugate();
+}
+
+/// Whether residual, once broadcast, is out itself.
+bool is_out_itself(const ConstView& residual, const ConstView& out) {
+  return residual.data() == out.data() && residual.is_conjugate() == out.is_conjugate() &&
+         same_placement(residual.broadcast_to(out.shape()).layout(), out.layout());
+}
+
+}  // namespace
+
+Problem problem_of(Kind kind, const Layouts& layouts, const DeviceTraits& device) {
+  Problem problem;
+  problem.kind = kind;
+  for (const Slot slot : all_slots) {
+    if (layouts[slot] != nullptr) describe(problem[slot], *layouts[slot], false, device);
+  }
+  return problem;
+}
+
+Problem problem_of(Kind kind, const Views& views, const DeviceTraits& device) {
+  Problem problem;
+  problem.kind = kind;
+  for (const Slot slot : all_slots) {
+    const ConstView* view = views[slot];
+    if (view != nullptr) describe(problem[slot], view->layout(), view->is_conjugate(), device);
+  }
+  return problem;
+}
+
+void check_dtypes(const Problem& problem, const Names& names) {
+  const DType input = problem.a.dtype;
+  const DType output = problem.out.dtype;
+  if (!is_floating(input) || (problem.kind == Kind::conv && is_complex(input))) {
+    throw Unsupported(fmt::format("{}: {} takes no {}", names.a,
+                                  problem.kind == Kind::conv ? "conv" : "matmul",
+                                  to_string(input)));
+  }
+  if (problem.b.dtype != input) {
+    refuse(names.b, "is {}, but {} is {}", to_string(problem.b.dtype), names.a, to_string(input));
+  }
+  if (output != input && output != accumulator_of(input)) {
+    refuse(names.out, "is {}, but {} inputs give {}{}", to_string(output), to_string(input),
+           to_string(input), is_16_bit_float(input) ? " or f32" : "");
+  }
+  for (const Slot slot : {Slot::bias, Slot::residual}) {
+    if (problem[slot] && problem[slot].dtype != output) {
+      refuse(names[slot], "is {}, but out is {}", to_string(problem[slot].dtype),
+             to_string(output));
+    }
+  }
+  if (is_complex(output) && problem.formula.has_activation()) {
+    refuse("activation", "{} is not defined for {}", to_string(problem.formula.activation.kind()),
+           to_string(output));
+  }
+  if (problem.precision > Precision::f32_split) {
+    refuse("precision", "{} is no Precision", static_cast<int>(problem.precision));
+  }
+}
+
+void broadcast_to_out(Problem& problem, Slot slot, const Names& names) {
+  Operand& operand = problem[slot];
+  if (!operand) return;
+  const auto strides = broadcast_strides(operand.shape, operand.strides, problem.out.shape);
+  if (!strides) {
+    refuse(names[slot], "shape {} does not broadcast to out's {}", to_string(operand.shape),
+           to_string(problem.out.shape));
+  }
+  operand.shape = problem.out.shape;
+  operand.strides = *strides;
+}
+
+void finish(Request& request) {
+  Problem& problem = request.problem;
+  request.is_empty = count_of(problem.out.shape) == 0;
+  if (request.is_empty) return;
+  if (count_of(problem.a.shape) == 0) {
+    problem.kind = Kind::epilogue;
+    problem.a = problem.b = {};
+    problem.window = {};
+    request.b_offset = 0;
+  }
+  normalise(problem);
+}
+
+void check_device(Device actual, Device expected, std::string_view name) {
+  if (actual != expected) {
+    refuse(name, "is on {}, but the Context is on {}", to_string(actual), to_string(expected));
+  }
+}
+
+void check_writable(const Layout& out, std::string_view name) {
+  const Overlap overlap = overlap_within(out);
+  if (overlap == Overlap::no) return;
+  refuse(name, "shape {} with strides {} {} an element", to_string(out.shape()),
+         to_string(out.strides()), overlap == Overlap::yes ? "repeats" : "may repeat");
+}
+
+void check_apart(const void* input, const Layout& input_layout, std::string_view input_name,
+                 const ConstView& out, std::string_view out_name) {
+  const Overlap overlap = overlap_between(input, input_layout, out.data(), out.layout());
+  if (overlap == Overlap::no) return;
+  refuse(out_name, "{} {}", overlap == Overlap::yes ? "overlaps" : "may overlap", input_name);
+}
+
+ScalarUse alpha_use(const Scalar& alpha) {
+  if (alpha.address() != nullptr) return ScalarUse::any;
+  if (alpha.value() == 1.0) return ScalarUse::none;
+  // What rounds to 0 in f32 is 0 to a vendor.
+  const std::complex<float> narrow{alpha.value()};
+  return narrow == 0.0F ? ScalarUse::any : ScalarUse::host;
+}
+
+ScalarUse beta_use(const Scalar& beta) {
+  if (beta.address() != nullptr) return ScalarUse::any;
+  return beta.value() == 0.0 ? ScalarUse::none : ScalarUse::host;
+}
+
+Arguments bind(Device device, const Views& views, const Names& names, const Scalar& alpha,
+               const Scalar& beta) {
+  const ConstView& out = *views.out;
+  Arguments arguments;
+  for (const Slot slot : all_slots) {
+    const ConstView* view = views[slot];
+    if (view == nullptr) continue;
+    if (count_of(view->shape()) > 0) check_device(view->device(), device, names[slot]);
+    arguments.data[slot] = bytes_at(*view);
+    if (slot == Slot::out || (slot == Slot::residual && is_out_itself(*view, out))) continue;
+    check_apart(view->data(), view->layout(), names[slot], out, names.out);
+  }
+  describe(arguments.alpha, alpha, "alpha", out);
+  describe(arguments.beta, beta, "beta", out);
+  return arguments;
+}
+
+std::shared_ptr<const PlannedCall> plan_call(ContextState& state, const Layouts& layouts,
+                                             const Names& names, const Problem& given,
+                                             Request request) {
+  for (const auto& [use, name] :
+       {std::pair{given.formula.alpha, "alpha"}, {given.formula.beta, "beta"}}) {
+    if (use > ScalarUse::any) refuse(name, "{} is no ScalarUse", static_cast<int>(use));
+  }
+  PlanPtr plan = request.is_empty ? nullptr : Submission{state}.plan_and_reserve(request.problem);
+  PlannedCall call{state.backend().device(), names, given, {}, request, std::move(plan)};
+  for (const Slot slot : all_slots) {
+    if (layouts[slot] != nullptr) call.layouts[slot] = *layouts[slot];
+  }
+  return std::make_shared<const PlannedCall>(std::move(call));
+}
+
+}  // namespace gemmet::detail

@@ -1,0 +1,176 @@
+#include "ops/conv.hpp"
+
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+constexpr Names names{"x", "w", "bias", "residual", "out"};
+
+/// Far beyond any image, and low enough that no sum or product of a window's terms wraps.
+constexpr std::int64_t size_limit = std::int64_t{1} << 58U;
+
+std::int64_t per_dimension(const Dims& values, int axis, int spatial_rank, std::int64_t least,
+                           std::string_view name) {
+  if (values.size() != 1 && values.size() != spatial_rank) {
+    refuse(name, "needs one number, or one for each of {} spatial dimensions, not {}", spatial_rank,
+           to_string(values));
+  }
+  const std::int64_t value = values[values.size() == 1 ? 0 : axis];
+  if (value < least) refuse(name, "must be {} or more, not {}", least, value);
+  if (value > size_limit) refuse(name, "{} is too large", value);
+  return value;
+}
+
+/// Checks the shapes and the window, and returns the window and out's shape.
+template <class Options>
+std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options& options) {
+  const int spatial_rank = x.size() - 2;
+  if (spatial_rank < 1 || spatial_rank > max_spatial_rank) {
+    refuse(names.a, "needs shape (N, C) and one to three spatial sizes, not {}", to_string(x));
+  }
+  if (w.size() != x.size()) {
+    refuse(names.b, "shape {} does not have the rank of x {}", to_string(w), to_string(x));
+  }
+  for (const auto& [shape, name] : {std::pair{&x, names.a}, {&w, names.b}}) {
+    const auto [least, most] = std::ranges::minmax(*shape);
+    if (least < 0 || most > size_limit) refuse(name, "{} is no shape", to_string(*shape));
+  }
+  Window window;
+  window.groups = options.groups;
+  if (window.groups < 1 || x[1] % window.groups != 0 || w[0] % window.groups != 0) {
+    refuse("groups", "{} must be positive and divide both {} channels and {} filters",
+           window.groups, x[1], w[0]);
+  }
+  if (w[1] != x[1] / window.groups) {
+    refuse(names.b, "shape {} has {} channels, but x {} has {} in each of {} groups", to_string(w),
+           w[1], to_string(x), x[1] / window.groups, window.groups);
+  }
+
+  Dims shape{x[0], w[0]};
+  for (int dim = 2; dim < x.size(); ++dim) {
+    const WindowAxis axis{
+        .stride = per_dimension(options.stride, dim - 2, spatial_rank, 1, "stride"),
+        .dilation = per_dimension(options.dilation, dim - 2, spatial_rank, 1, "dilation"),
+        .before = per_dimension(options.padding.before(), dim - 2, spatial_rank, 0, "padding"),
+        .after = per_dimension(options.padding.after(), dim - 2, spatial_rank, 0, "padding")};
+    if (w[dim] == 0) refuse(names.b, "shape {} has an empty window", to_string(w));
+    const std::int64_t padded = axis.before + x[dim] + axis.after;
+    if (padded == 0 || w[dim] - 1 > (padded - 1) / axis.dilation) {
+      refuse(names.b, "a window of {} with dilation {} does not fit in x's padded size of {}",
+             w[dim], axis.dilation, padded);
+    }
+    shape.push_back(((padded - 1 - ((w[dim] - 1) * axis.dilation)) / axis.stride) + 1);
+    window.at(dim) = axis;
+  }
+  return {window, shape};
+}
+
+void spread_bias(Problem& problem) {
+  Operand& bias = problem.bias;
+  if (!bias) return;
+  const Dims& out = problem.out.shape;
+  if (bias.shape != Dims{out[1]}) {
+    refuse(names.bias, "needs shape ({}), one value a channel, not {}", out[1],
+           to_string(bias.shape));
+  }
+  const std::int64_t stride = bias.strides[0];
+  bias.shape = out;
+  bias.strides = filled(out.size(), 0);
+  bias.strides[1] = stride;
+}
+
+/// A true convolution is a cross-correlation with the filter read backwards.
+void reverse_filter(Request& request) {
+  Operand& filter = request.problem.b;
+  for (int dim = 2; dim < filter.rank(); ++dim) {
+    if (filter.shape[dim] == 1) continue;
+    request.b_offset += (filter.shape[dim] - 1) * filter.strides[dim] * bytes_of(filter.dtype);
+    filter.strides[dim] = -filter.strides[dim];
+  }
+  filter.alignment = static_cast<std::uint8_t>(
+      alignment_of(static_cast<std::uint64_t>(request.b_offset), filter.alignment));
+}
+
+/// Makes a signal an image of one row.
+void add_row_dimension(Problem& problem) {
+  for (const Slot slot : all_slots) {
+    Operand& operand = problem[slot];
+    if (!operand) continue;
+    operand.shape = {operand.shape[0], operand.shape[1], 1, operand.shape[2]};
+    operand.strides = {operand.strides[0], operand.strides[1], 0, operand.strides[2]};
+  }
+  std::swap(problem.window.axes[0], problem.window.axes[1]);
+}
+
+template <class Options>
+void reduce(Request& request, const Layout& out, const Options& options) {
+  Problem& problem = request.problem;
+  problem.precision = options.precision;
+  problem.deterministic = options.deterministic;
+  check_dtypes(problem, names);
+  if (options.mode > ConvMode::convolution) {
+    refuse("mode", "{} is no ConvMode", static_cast<int>(options.mode));
+  }
+  const auto [window, shape] = geometry_of(problem.a.shape, problem.b.shape, options);
+  if (shape != out.shape()) {
+    refuse(names.out, "has shape {}, but x {} with w {} gives {}", to_string(out.shape()),
+           to_string(problem.a.shape), to_string(problem.b.shape), to_string(shape));
+  }
+  problem.window = window;
+  check_writable(out, names.out);
+  spread_bias(problem);
+  broadcast_to_out(problem, Slot::residual, names);
+  if (options.mode == ConvMode::convolution && count_of(problem.b.shape) > 0) {
+    reverse_filter(request);
+  }
+  if (shape.size() == 3) add_row_dimension(problem);
+  finish(request);
+}
+
+std::shared_ptr<const PlannedCall> plan_conv(ContextState& state, const Layouts& layouts,
+                                             const ConvPlanOptions& options) {
+  Problem given = problem_of(Kind::conv, layouts, state.backend().traits());
+  given.formula = {options.alpha, options.beta, options.activation};
+  Request request{given};
+  reduce(request, *layouts.out, options);
+  return plan_call(state, layouts, names, given, request);
+}
+
+}  // namespace
+
+Call check_conv(const ContextState& state, const ConstView& x, const ConstView& w, const View& out,
+                const ConvOptions& options) {
+  const Views views{&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out};
+  Call call{{problem_of(Kind::conv, views, state.backend().traits())}, {}};
+  call.problem.formula = {alpha_use(options.alpha), beta_use(options.beta), options.activation};
+  reduce(call, out.layout(), options);
+  call.arguments = bind(state.backend().device(), views, names, options.alpha, options.beta);
+  call.arguments.data.b += call.b_offset;
+  return call;
+}
+
+}  // namespace detail
+
+Dims conv_shape(const Dims& x, const Dims& w, const ConvOptions& options) {
+  return detail::geometry_of(x, w, options).second;
+}
+
+void conv(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
+          const ConvOptions& options) {
+  detail::ContextState& state = detail::ContextState::of(ctx);
+  detail::submit(state, detail::check_conv(state, x, w, out, options));
+}
+
+ConvPlan::ConvPlan(Context& ctx, const Layout& x, const Layout& w, const Layout& out,
+                   const ConvPlanOptions& options)
+    : Plan(detail::plan_conv(detail::ContextState::of(ctx),
+                             {&x, &w, detail::address_or_null(options.bias),
+                              detail::address_or_null(options.residual), &out},
+                             options)) {}
+
+}  // namespace gemmet

@@ -1,0 +1,155 @@
+// Context's copies: within a device, and between it and the host.
+
+#include "ops/copy.hpp"
+
+#include "core/errors.hpp"
+#include "core/overlap.hpp"
+#include "core/strides.hpp"
+#include "ops/call.hpp"
+#include "plan/normalise.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+Problem copy_problem(const ContextState& state, const ConstView& source, const View& destination) {
+  Problem problem =
+      problem_of(Kind::copy, Views{.a = &source, .out = &destination}, state.backend().traits());
+  normalise(problem);
+  return problem;
+}
+
+/// Both views are on the Context's device.
+void copy_within(Context& ctx, const ConstView& source, const View& destination) {
+  ContextState& state = ContextState::of(ctx);
+  Problem problem = copy_problem(state, source, destination);
+  Arguments arguments{.data = {.a = bytes_at(source), .out = bytes_at(destination)}};
+  Submission{state}.run(problem, arguments);
+}
+
+/// The layout with no gaps, repeats or reversals that is nearest to a view's.
+Layout packed(const ConstView& view) {
+  return {view.dtype(), view.shape(),
+          dense_strides(view.shape(), order_of(view.shape(), view.strides()))};
+}
+
+bool is_packed(const ConstView& view) { return same_placement(view.layout(), packed(view)); }
+
+/// Memory on the device that mirrors a packed host view, byte for byte.
+class Mirror {
+ public:
+  Mirror(Context& ctx, const Submission& submission, const ConstView& host)
+      : view_(place(ctx, submission, host.layout())) {
+    if (host.is_conjugate()) view_ = view_.conj();
+  }
+  const View& view() const { return view_; }
+
+ private:
+  View place(Context& ctx, const Submission& submission, const Layout& layout) {
+    const std::size_t bytes = layout.span_bytes();
+    if (bytes <= ctx.workspace_limit()) {
+      return {ctx.device(), submission.workspace(bytes), bytes, layout};
+    }
+    own_memory_ = ctx.empty(layout.dtype(), {layout.element_count()});
+    return {ctx.device(), own_memory_.data(), bytes, layout};
+  }
+
+  Tensor own_memory_;
+  View view_;
+};
+
+/// One view is on the Context's device, and the other is packed on the host.
+void copy_across(Context& ctx, const ConstView& source, const View& destination) {
+  ContextState& state = ContextState::of(ctx);
+  const Submission submission{state};
+  const auto transfer = [&](const ConstView& from, const View& to) {
+    submission.queue().transfer(to.data(), from.data(), from.layout().span_bytes());
+  };
+  if (same_placement(source.layout(), destination.layout()) &&
+      source.is_conjugate() == destination.is_conjugate()) {
+    transfer(source, destination);
+  } else if (source.device() == ctx.device()) {
+    const Mirror mirror{ctx, submission, destination};
+    copy_within(ctx, source, mirror.view());
+    transfer(mirror.view(), destination);
+  } else {
+    const Mirror mirror{ctx, submission, source};
+    Problem onward = copy_problem(state, mirror.view(), destination);
+    submission.plan(onward);  // So that a refusal comes before the transfer.
+    transfer(source, mirror.view());
+    copy_within(ctx, mirror.view(), destination);
+  }
+}
+
+void check_copy(const Context& ctx, const ConstView& source, const View& destination) {
+  if (source.dtype() != destination.dtype() || source.shape() != destination.shape()) {
+    refuse("destination", "is {} {}, but source is {} {}", to_string(destination.dtype()),
+           to_string(destination.shape()), to_string(source.dtype()), to_string(source.shape()));
+  }
+  if (source.device() != Device::cpu()) check_device(source.device(), ctx.device(), "source");
+  if (destination.device() != Device::cpu()) {
+    check_device(destination.device(), ctx.device(), "destination");
+  }
+  check_writable(destination.layout(), "destination");
+  const bool in_place =
+      source.data() == destination.data() && same_placement(source.layout(), destination.layout());
+  if (source.device() == destination.device() && !in_place) {
+    check_apart(source.data(), source.layout(), "source", destination, "destination");
+  }
+}
+
+}  // namespace
+
+void replicate(ContextState& state, const ConstView& source, std::byte* first) {
+  Problem problem = problem_of(Kind::copy, Views{.a = &source}, state.backend().traits());
+  for (int dim = 0; dim < source.rank(); ++dim) {
+    if (source.strides()[dim] == 0) problem.a.shape[dim] = 1;
+  }
+  problem.a.conjugate = false;
+  problem.out = problem.a;
+  normalise(problem);
+  Arguments arguments{.data = {.a = bytes_at(source), .out = first}};
+  Submission{state}.run(problem, arguments);
+}
+
+}  // namespace detail
+
+void Context::copy(const ConstView& source, const View& destination) {
+  detail::check_copy(*this, source, destination);
+  if (source.layout().element_count() == 0) return;
+  const bool from_device = source.device() == device();
+  const bool to_device = destination.device() == device();
+  if (from_device && to_device) return detail::copy_within(*this, source, destination);
+  if (from_device != to_device && detail::is_packed(from_device ? destination : source)) {
+    return detail::copy_across(*this, source, destination);
+  }
+
+  // The host has work to do, in its turn among what is queued.
+  synchronize();
+  Context host{Device::cpu()};
+  if (!from_device && !to_device) return host.copy(source, destination);
+  Tensor packed = host.empty(detail::packed(from_device ? destination : source));
+  if (to_device) {
+    host.copy(source, packed);
+    detail::copy_across(*this, packed, destination);
+    synchronize();
+  } else {
+    detail::copy_across(*this, source, packed);
+    synchronize();
+    host.copy(packed, destination);
+  }
+}
+
+Tensor Context::upload(const ConstView& source) {
+  Tensor tensor = empty(detail::packed(source));
+  download(source, tensor);
+  return tensor;
+}
+
+void Context::download(const ConstView& source, const View& destination) {
+  detail::Submission{state()}.forbid_capture("wait for a copy");
+  copy(source, destination);
+  synchronize();
+}
+
+}  // namespace gemmet

@@ -1,0 +1,108 @@
+#include "ops/matmul.hpp"
+
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+#include "core/strides.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+constexpr Names names{"a", "b", "bias", "residual", "out"};
+
+void broadcast_batch(Operand& input, const Dims& out) {
+  const Dims shape = joined(part_of(out, 0, out.size() - 2), {input.size(-2), input.size(-1)});
+  if (shape == input.shape) return;
+  // matmul_shape has seen that it broadcasts.
+  input.strides = broadcast_strides(input.shape, input.strides, shape).value_or(Dims{});
+  input.shape = shape;
+}
+
+void reduce(Request& request, const Layout& out) {
+  Problem& problem = request.problem;
+  check_dtypes(problem, names);
+  const Dims shape = matmul_shape(problem.a.shape, problem.b.shape);
+  if (shape != out.shape()) {
+    refuse(names.out, "has shape {}, but a {} by b {} gives {}", to_string(out.shape()),
+           to_string(problem.a.shape), to_string(problem.b.shape), to_string(shape));
+  }
+  check_writable(out, names.out);
+  broadcast_to_out(problem, Slot::bias, names);
+  broadcast_to_out(problem, Slot::residual, names);
+  if (shape.size() > 2) {
+    broadcast_batch(problem.a, shape);
+    broadcast_batch(problem.b, shape);
+  }
+  finish(request);
+}
+
+std::shared_ptr<const PlannedCall> plan_matmul(ContextState& state, const Layouts& layouts,
+                                               const MatmulPlanOptions& options) {
+  Problem given = problem_of(Kind::matmul, layouts, state.backend().traits());
+  given.a.conjugate = options.conjugate_a && is_complex(given.a.dtype);
+  given.b.conjugate = options.conjugate_b && is_complex(given.b.dtype);
+  given.formula = {options.alpha, options.beta, options.activation};
+  given.precision = options.precision;
+  given.deterministic = options.deterministic;
+  Request request{given};
+  reduce(request, *layouts.out);
+  return plan_call(state, layouts, names, given, request);
+}
+
+}  // namespace
+
+Call check_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
+                  const View& out, const MatmulOptions& options) {
+  const Views views{&a, &b, address_or_null(options.bias), address_or_null(options.residual), &out};
+  Call call{{problem_of(Kind::matmul, views, state.backend().traits())}, {}};
+  // Every way to multiply takes a host alpha, so 1 needs no plan of its own.
+  call.problem.formula = {std::max(alpha_use(options.alpha), ScalarUse::host),
+                          beta_use(options.beta), options.activation};
+  call.problem.precision = options.precision;
+  call.problem.deterministic = options.deterministic;
+  reduce(call, out.layout());
+  call.arguments = bind(state.backend().device(), views, names, options.alpha, options.beta);
+  return call;
+}
+
+}  // namespace detail
+
+Dims matmul_shape(const Dims& a, const Dims& b) {
+  using detail::refuse;
+  for (const auto& [shape, name] : {std::pair{&a, "a"}, {&b, "b"}}) {
+    if (shape->size() < 2) refuse(name, "needs two dimensions or more, not {}", to_string(*shape));
+    if (std::ranges::min(*shape) < 0) refuse(name, "{} has a negative size", to_string(*shape));
+  }
+  if (a[a.size() - 1] != b[b.size() - 2]) {
+    refuse("b", "shape {} has {} rows, but a {} has {} columns", to_string(b), b[b.size() - 2],
+           to_string(a), a[a.size() - 1]);
+  }
+  Dims shape;
+  for (int from_end = std::max(a.size(), b.size()); from_end > 2; --from_end) {
+    const std::int64_t of_a = from_end <= a.size() ? a[a.size() - from_end] : 1;
+    const std::int64_t of_b = from_end <= b.size() ? b[b.size() - from_end] : 1;
+    if (of_a != of_b && of_a != 1 && of_b != 1) {
+      refuse("b", "the batch of {} does not broadcast with that of a {}", to_string(b),
+             to_string(a));
+    }
+    shape.push_back(of_a == 1 ? of_b : of_a);
+  }
+  shape.push_back(a[a.size() - 2]);
+  shape.push_back(b[b.size() - 1]);
+  return shape;
+}
+
+void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
+            const MatmulOptions& options) {
+  detail::ContextState& state = detail::ContextState::of(ctx);
+  detail::submit(state, detail::check_matmul(state, a, b, out, options));
+}
+
+MatmulPlan::MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,
+                       const MatmulPlanOptions& options)
+    : Plan(detail::plan_matmul(detail::ContextState::of(ctx),
+                               {&a, &b, detail::address_or_null(options.bias),
+                                detail::address_or_null(options.residual), &out},
+                               options)) {}
+
+}  // namespace gemmet

@@ -1,0 +1,212 @@
+// The public Plan: checks that a run's views are the planned ones, and prepares constant inputs.
+
+#include <gemmet/plan.hpp>
+
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+#include "core/integers.hpp"
+#include "core/overlap.hpp"
+#include "core/strides.hpp"
+#include "ops/call.hpp"
+#include "ops/copy.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+constexpr Slot slot_of(Input input) { return input == Input::first ? Slot::a : Slot::b; }
+
+ContextState& state_for(const PlannedCall& call, Context& ctx) {
+  if (ctx.device() != call.device) {
+    refuse("ctx", "is on {}, but the plan is for {}", to_string(ctx.device()),
+           to_string(call.device));
+  }
+  return ContextState::of(ctx);
+}
+
+void check_view(const PlannedCall& call, Slot slot, const ConstView* view,
+                const DeviceTraits& device) {
+  const std::string_view name = call.names[slot];
+  const std::optional<Layout>& planned = call.layouts[slot];
+  if (view == nullptr && planned) refuse(name, "is missing, but the plan was made with one");
+  if (view == nullptr) return;
+  if (!planned) refuse(name, "is given, but the plan was made without one");
+  if (!same_placement(view->layout(), *planned)) {
+    refuse(name, "is {} {} with strides {}, but the plan is for {} {} with strides {}",
+           to_string(view->dtype()), to_string(view->shape()), to_string(view->strides()),
+           to_string(planned->dtype()), to_string(planned->shape()), to_string(planned->strides()));
+  }
+  const Operand& operand = call.given[slot];
+  if (view->is_conjugate() != operand.conjugate) {
+    refuse(name, "is {}conjugated, unlike the plan's", view->is_conjugate() ? "" : "not ");
+  }
+  if (device.needs_alignment && view->layout().alignment() < operand.alignment &&
+      count_of(view->shape()) > 0) {
+    refuse(name, "is aligned to {} bytes, but the plan is for {}", view->layout().alignment(),
+           operand.alignment);
+  }
+}
+
+void check_scalar(ScalarUse given, ScalarUse planned, std::string_view name) {
+  if (given <= planned) return;
+  refuse(name, "this value needs a plan made with .{} = ScalarUse::{}", name,
+         given == ScalarUse::any ? "any" : "host");
+}
+
+std::size_t padded_workspace_bytes(const PlannedCall& call) {
+  const std::size_t bytes = call.plan ? call.plan->workspace_bytes() : 0;
+  return bytes == 0 ? 0 : bytes + Allocator::alignment - 1;
+}
+
+/// The aligned part of a caller's workspace.
+std::byte* borrow_workspace(const PlannedCall& call, const View& workspace, const Views& views,
+                            const RunOptions& options) {
+  const std::size_t needed = padded_workspace_bytes(call);
+  if (needed == 0) return nullptr;
+  const Layout& layout = workspace.layout();
+  if (layout.span_bytes() < needed) {
+    refuse("workspace", "has {} bytes, but the plan needs {}", layout.span_bytes(), needed);
+  }
+  if (!is_dense(layout.shape(), layout.strides(), order_of(layout.shape(), layout.strides()))) {
+    refuse("workspace", "must be dense, and has strides {}", to_string(layout.strides()));
+  }
+  check_device(workspace.device(), call.device, "workspace");
+  for (const Slot slot : all_slots) {
+    const ConstView* view = views[slot];
+    if (view != nullptr) {
+      check_apart(view->data(), view->layout(), call.names[slot], workspace, "workspace");
+    }
+  }
+  for (const auto& [scalar, name] : {std::pair{&options.alpha, "alpha"}, {&options.beta, "beta"}}) {
+    if (scalar->address() == nullptr) continue;
+    check_apart(scalar->address(), Layout{scalar->dtype(), {}}, name, workspace, "workspace");
+  }
+  const auto address = reinterpret_cast<std::uintptr_t>(workspace.data());
+  return bytes_at(workspace) + (round_up(address, Allocator::alignment) - address);
+}
+
+/// A Prepared's memory: what the plan makes of the operand, then the operand itself if still read.
+struct PreparedLayout {
+  Preparation preparation;
+  std::size_t operand_offset = 0;
+  std::size_t bytes = 0;
+};
+
+PreparedLayout prepared_layout(const PlannedCall& call, Slot slot) {
+  const std::optional<Layout>& layout = call.layouts[slot];
+  if (!call.plan || !layout || layout->element_count() == 0) return {{.reads_operand = false}};
+  PreparedLayout prepared{call.plan->preparation(slot)};
+  prepared.bytes = prepared.preparation.bytes;
+  if (prepared.preparation.reads_operand) {
+    const auto below = static_cast<std::size_t>(
+        -reach_of(layout->shape(), layout->strides()).lowest * bytes_of(layout->dtype()));
+    prepared.operand_offset = round_up(prepared.bytes + below, Allocator::alignment);
+    prepared.bytes = prepared.operand_offset - below + layout->span_bytes();
+  }
+  return prepared;
+}
+
+struct PreparedInput {
+  Slot slot;
+  std::byte* memory;
+};
+
+void run(const PlannedCall& call, Context& ctx, const ConstView* first, const ConstView* second,
+         std::optional<PreparedInput> prepared, const View& out, const RunOptions& options) {
+  ContextState& state = state_for(call, ctx);
+  const Views views{first, second, address_or_null(options.bias), address_or_null(options.residual),
+                    &out};
+  for (const Slot slot : all_slots) {
+    if (!prepared || prepared->slot != slot) {
+      check_view(call, slot, views[slot], state.backend().traits());
+    }
+  }
+  check_scalar(alpha_use(options.alpha), call.given.formula.alpha, "alpha");
+  check_scalar(beta_use(options.beta), call.given.formula.beta, "beta");
+  Arguments arguments = bind(call.device, views, call.names, options.alpha, options.beta);
+  if (!call.plan) return;
+  if (options.workspace) {
+    arguments.workspace = borrow_workspace(call, *options.workspace, views, options);
+  }
+  if (prepared) {
+    arguments.prepared_slot = prepared->slot;
+    arguments.prepared = prepared->memory;
+    arguments.data[prepared->slot] =
+        prepared->memory + prepared_layout(call, prepared->slot).operand_offset;
+  }
+  arguments.data.b += call.request.b_offset;
+  Submission{state}.run(call.plan, arguments);
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::Slot;
+
+Plan::Plan(std::shared_ptr<const detail::PlannedCall> call) : call_(std::move(call)) {}
+
+const std::string& Plan::name() const noexcept {
+  static const std::string nothing = "nothing";
+  return call_->plan ? call_->plan->name() : nothing;
+}
+
+Device Plan::device() const noexcept { return call_->device; }
+std::size_t Plan::workspace_size() const noexcept { return detail::padded_workspace_bytes(*call_); }
+
+void Plan::reserve(Context& ctx) const {
+  const detail::Submission submission{detail::state_for(*call_, ctx)};
+  if (!call_->plan) return;
+  call_->plan->equip(submission.queue());
+  submission.workspace(call_->plan->workspace_bytes());
+}
+
+Prepared Plan::prepare(Context& ctx, const ConstView& constant, Input input) const {
+  detail::ContextState& state = detail::state_for(*call_, ctx);
+  const Slot slot = detail::slot_of(input);
+  detail::check_view(*call_, slot, &constant, state.backend().traits());
+  const detail::PreparedLayout layout = detail::prepared_layout(*call_, slot);
+  Prepared prepared;
+  prepared.call_ = call_;
+  prepared.input_ = input;
+  if (layout.bytes == 0) return prepared;
+
+  detail::check_device(constant.device(), call_->device, call_->names[slot]);
+  prepared.memory_ = ctx.empty(DType::u8, {layout.bytes});
+  std::byte* const memory = detail::bytes_at(prepared.memory_);
+  const detail::Submission submission{state};
+  detail::Arguments arguments{.data = {}, .prepared_slot = slot, .prepared = memory};
+  arguments.data[slot] =
+      detail::bytes_at(constant) + (slot == Slot::b ? call_->request.b_offset : 0);
+  call_->plan->prepare(submission.queue(), arguments);
+  if (layout.preparation.reads_operand) {
+    detail::replicate(state, constant, memory + layout.operand_offset);
+  }
+  return prepared;
+}
+
+const Tensor& Plan::memory_of(const Prepared& prepared, Input input) const {
+  const Slot slot = detail::slot_of(input);
+  if (prepared.call_ != call_ || prepared.input_ != input) {
+    detail::refuse(call_->names[slot], "was not prepared as that input by this plan");
+  }
+  return prepared.memory_;
+}
+
+void Plan::run(Context& ctx, const ConstView& first, const ConstView& second, const View& out,
+               const RunOptions& options) const {
+  detail::run(*call_, ctx, &first, &second, std::nullopt, out, options);
+}
+
+void Plan::run(Context& ctx, const ConstView& first, const Prepared& second, const View& out,
+               const RunOptions& options) const {
+  std::byte* const memory = detail::bytes_at(memory_of(second, Input::second));
+  detail::run(*call_, ctx, &first, nullptr, {{Slot::b, memory}}, out, options);
+}
+
+void Plan::run(Context& ctx, const Prepared& first, const ConstView& second, const View& out,
+               const RunOptions& options) const {
+  std::byte* const memory = detail::bytes_at(memory_of(first, Input::first));
+  detail::run(*call_, ctx, nullptr, &second, {{Slot::a, memory}}, out, options);
+}
+
+}  // namespace gemmet

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <gemmet/allocator.hpp>
+#include <gemmet/device.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "plan/cache.hpp"
+#include "plan/plan.hpp"
+#include "plan/queue.hpp"
+
+namespace gemmet::detail {
+
+class Planner;
+
+/// What rules know of a device. The figures are rough: they only have to rank plans.
+struct DeviceTraits {
+  std::string name;
+  double bytes_per_second = 0;
+  /// Of a large, aligned 16-bit product.
+  double operations_per_second = 0;
+  /// What one more kernel costs, however little it does.
+  double launch_seconds = 0;
+  /// Whether any plan depends on its operands' alignment.
+  bool needs_alignment = false;
+};
+
+/// One row of a back end's table: a way to run one kind of Problem.
+struct Candidate {
+  Kind kind;
+  std::string_view name;
+  /// Whether to try this row in its turn. Rows that say no are tried after all that say yes.
+  bool (*rule)(const Problem&, const DeviceTraits&);
+  Offer (*make)(const Problem&, const Planner&);
+};
+
+constexpr bool always(const Problem& /*problem*/, const DeviceTraits& /*device*/) { return true; }
+constexpr bool way_back(const Problem& /*problem*/, const DeviceTraits& /*device*/) {
+  return false;
+}
+
+/// One device. It is shared by all threads, and lives as long as the process.
+class Backend {
+ public:
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  Device device() const { return device_; }
+  const DeviceTraits& traits() const { return traits_; }
+  std::span<const Candidate> candidates() const { return candidates_; }
+  PlanCache& cache() const { return cache_; }
+
+  virtual std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const = 0;
+  /// Unlike a user's, it waits for the device by itself before it frees a block.
+  virtual std::shared_ptr<Allocator> default_allocator() const = 0;
+
+  /// Makes the device current on this thread, and returns what `leave` needs to undo that.
+  virtual int enter() const { return 0; }
+  virtual void leave(int /*previous*/) const noexcept {}
+
+ protected:
+  Backend(Device device, DeviceTraits traits, std::span<const Candidate> candidates)
+      : device_(device), traits_(std::move(traits)), candidates_(candidates) {}
+
+ private:
+  Device device_;
+  DeviceTraits traits_;
+  std::span<const Candidate> candidates_;
+  mutable PlanCache cache_;
+};
+
+/// Keeps a back end's device current.
+class DeviceScope {
+ public:
+  explicit DeviceScope(const Backend& backend) : backend_(backend), previous_(backend.enter()) {}
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() { backend_.leave(previous_); }
+
+ private:
+  const Backend& backend_;
+  int previous_;
+};
+
+}  // namespace gemmet::detail

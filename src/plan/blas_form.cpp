@@ -1,0 +1,48 @@
+#include "plan/blas_form.hpp"
+
+namespace gemmet::detail {
+namespace {
+
+std::optional<MatrixLines> lines_along(const Operand& operand, int contiguous) {
+  const int outer = -3 - contiguous;
+  const std::int64_t length = operand.size(contiguous);
+  if (length > 1 && operand.stride(contiguous) != 1) return std::nullopt;
+  if (operand.size(outer) == 1) return MatrixLines{contiguous, length};
+  if (operand.stride(outer) < length) return std::nullopt;
+  return MatrixLines{contiguous, operand.stride(outer)};
+}
+
+std::optional<BlasInput> input_of(const Problem& problem, Slot slot, int m_dim) {
+  const Operand& operand = problem[slot];
+  // BLAS conjugates only as it transposes.
+  const auto lines = operand.conjugate ? lines_along(operand, -3 - m_dim) : lines_of(operand);
+  if (!lines) return std::nullopt;
+  if (lines->contiguous == m_dim) return BlasInput{slot, Transpose::no, lines->leading};
+  return BlasInput{slot, operand.conjugate ? Transpose::conjugate : Transpose::yes, lines->leading};
+}
+
+}  // namespace
+
+std::optional<MatrixLines> lines_of(const Operand& operand) {
+  const int longer = operand.size(-2) > operand.size(-1) ? -2 : -1;
+  const auto lines = lines_along(operand, longer);
+  return lines ? lines : lines_along(operand, -3 - longer);
+}
+
+std::optional<BlasForm> blas_form(const Problem& problem) {
+  const auto out = lines_of(problem.out);
+  if (!out || problem.out.conjugate) return std::nullopt;
+  const int m_dim = out->contiguous;
+  const auto a = input_of(problem, m_dim == -2 ? Slot::a : Slot::b, m_dim);
+  const auto b = input_of(problem, m_dim == -2 ? Slot::b : Slot::a, m_dim);
+  if (!a || !b) return std::nullopt;
+  return BlasForm{.m = problem.out.size(m_dim),
+                  .n = problem.out.size(-3 - m_dim),
+                  .k = problem.a.size(-1),
+                  .a = *a,
+                  .b = *b,
+                  .ldc = out->leading,
+                  .m_dim = m_dim};
+}
+
+}  // namespace gemmet::detail

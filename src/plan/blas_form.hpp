@@ -1,0 +1,48 @@
+#pragma once
+
+// The lowering of a product to column-major BLAS, shared by every vendor.
+
+#include <cstdint>
+#include <optional>
+
+#include "plan/problem.hpp"
+
+namespace gemmet::detail {
+
+/// Which dimension of a matrix BLAS would take as contiguous, and the distance between its lines.
+struct MatrixLines {
+  /// -2 when columns are contiguous, and -1 when rows are.
+  int contiguous;
+  std::int64_t leading;
+};
+
+/// Empty if BLAS cannot address the operand's last two dimensions.
+/// A vector is taken along its length where its stride allows.
+std::optional<MatrixLines> lines_of(const Operand& operand);
+
+enum class Transpose : std::uint8_t { no, yes, conjugate };
+
+struct BlasInput {
+  Slot slot;
+  Transpose transpose;
+  std::int64_t leading;
+};
+
+/// C = op(A) op(B). A row-major out is reached as its transpose, with a and b changing places.
+struct BlasForm {
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  BlasInput a;
+  BlasInput b;
+  std::int64_t ldc;
+  /// The dimension of out that m counts, -2 or -1.
+  int m_dim;
+
+  int n_dim() const { return -3 - m_dim; }
+};
+
+/// Empty if a, b or out would have to be copied first. Batch dimensions are the caller's concern.
+std::optional<BlasForm> blas_form(const Problem& problem);
+
+}  // namespace gemmet::detail

@@ -1,0 +1,53 @@
+#include "plan/cache.hpp"
+
+#include <iterator>
+
+namespace gemmet::detail {
+
+PlanPtr PlanCache::find(const Problem& problem) {
+  const Key key{problem};
+  const std::lock_guard lock{mutex_};
+  const auto found = index_.find(key);
+  if (found == index_.end()) return nullptr;
+  newest_first_.splice(newest_first_.begin(), newest_first_, found->second);
+  return found->second->plan;
+}
+
+PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
+  Entries outside;
+  outside.push_back({problem, plan});
+  const Key key{outside.front().problem};
+  const std::lock_guard lock{mutex_};
+  const auto [position, is_new] = index_.emplace(key, outside.begin());
+  if (!is_new) return position->second->plan;
+  newest_first_.splice(newest_first_.begin(), outside);
+  trim(capacity_, outside);
+  return plan;
+}
+
+std::size_t PlanCache::size() const {
+  const std::lock_guard lock{mutex_};
+  return newest_first_.size();
+}
+
+void PlanCache::set_capacity(std::size_t plans) {
+  Entries evicted;
+  const std::lock_guard lock{mutex_};
+  capacity_ = plans;
+  trim(plans, evicted);
+}
+
+void PlanCache::clear() {
+  Entries evicted;
+  const std::lock_guard lock{mutex_};
+  trim(0, evicted);
+}
+
+void PlanCache::trim(std::size_t plans, Entries& evicted) {
+  while (newest_first_.size() > plans) {
+    index_.erase(Key{newest_first_.back().problem});
+    evicted.splice(evicted.end(), newest_first_, std::prev(newest_first_.end()));
+  }
+}
+
+}  // namespace gemmet::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "plan/plan.hpp"
+
+namespace gemmet::detail {
+
+/// A bounded map from Problem to Plan that threads share. The plan unused for longest goes first.
+class PlanCache {
+ public:
+  /// Null on a miss. It does not allocate.
+  PlanPtr find(const Problem& problem);
+  /// Returns the plan that the cache holds afterwards: another thread's, if that came first.
+  PlanPtr insert(const Problem& problem, PlanPtr plan);
+
+  std::size_t size() const;
+  void set_capacity(std::size_t plans);
+  void clear();
+
+ private:
+  struct Entry {
+    Problem problem;
+    PlanPtr plan;
+  };
+  using Entries = std::list<Entry>;
+
+  /// Hashed before the lock is taken.
+  struct Key {
+    explicit Key(const Problem& of) : problem(&of), hash(hash_of(of)) {}
+    bool operator==(const Key& other) const { return *problem == *other.problem; }
+    const Problem* problem;
+    std::size_t hash;
+  };
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const noexcept { return key.hash; }
+  };
+
+  /// Plans are moved to `evicted`, so that vendors' destructors run outside the lock.
+  void trim(std::size_t plans, Entries& evicted);
+
+  mutable std::mutex mutex_;
+  Entries newest_first_;
+  std::unordered_map<Key, Entries::iterator, KeyHash> index_;
+  std::size_t capacity_ = 4096;
+};
+
+}  // namespace gemmet::detail

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <gemmet/activation.hpp>
+#include <gemmet/layout.hpp>
+#include <gemmet/plan.hpp>
+#include <gemmet/precision.hpp>
+#include <string>
+
+namespace gemmet::detail {
+
+/// Every kind computes out = activation(alpha * result + beta * out + bias + residual).
+enum class Kind : std::uint8_t {
+  /// result is a, of out's dtype, and there is nothing else. Where a is shorter than out, it is 0.
+  copy,
+  /// out is cleared, and not read.
+  fill,
+  /// result is a, or 0 when a is absent. a may be out itself, or of out's accumulator dtype.
+  epilogue,
+  /// a is [batch..., m, k] and b is [batch..., k, n], both broadcast to out's batch.
+  matmul,
+  /// a is the image and b the filter, with two or three spatial dimensions. It cross-correlates.
+  conv,
+};
+
+/// The part that an operand plays. bias and residual are broadcast to out's shape, and every plan
+/// must be right when residual is out itself.
+enum class Slot : std::uint8_t { a, b, bias, residual, out };
+inline constexpr std::array all_slots{Slot::a, Slot::b, Slot::bias, Slot::residual, Slot::out};
+
+template <class T>
+struct PerSlot {
+  T a{};
+  T b{};
+  T bias{};
+  T residual{};
+  T out{};
+
+  constexpr T& operator[](Slot slot) { return this->*members[static_cast<std::size_t>(slot)]; }
+  constexpr const T& operator[](Slot slot) const {
+    return this->*members[static_cast<std::size_t>(slot)];
+  }
+  friend bool operator==(const PerSlot&, const PerSlot&) = default;
+
+ private:
+  static constexpr std::array members{&PerSlot::a, &PerSlot::b, &PerSlot::bias, &PerSlot::residual,
+                                      &PerSlot::out};
+};
+
+/// The widest access that any plan makes. More alignment than this changes nothing.
+inline constexpr std::int64_t vector_bytes = 16;
+
+struct Operand {
+  bool present = false;
+  DType dtype = DType::f32;
+  bool conjugate = false;
+  /// Of the first element, in bytes, up to vector_bytes.
+  std::uint8_t alignment = 0;
+  Dims shape;
+  Dims strides;
+
+  explicit operator bool() const { return present; }
+  int rank() const { return shape.size(); }
+  /// The size and the stride of a dimension that may be counted from the end.
+  std::int64_t size(int dim) const { return shape[dim < 0 ? dim + rank() : dim]; }
+  std::int64_t stride(int dim) const { return strides[dim < 0 ? dim + rank() : dim]; }
+  friend bool operator==(const Operand& left, const Operand& right) {
+    return left.present == right.present &&
+           (!left.present || (left.dtype == right.dtype && left.conjugate == right.conjugate &&
+                              left.alignment == right.alignment && left.shape == right.shape &&
+                              left.strides == right.strides));
+  }
+};
+
+struct Formula {
+  ScalarUse alpha = ScalarUse::none;
+  ScalarUse beta = ScalarUse::none;
+  Activation activation;
+
+  bool has_activation() const { return activation.kind() != ActivationKind::identity; }
+  bool has_scalars() const { return alpha != ScalarUse::none || beta != ScalarUse::none; }
+  /// Vendors get only host scalars. An alpha of 0 is none of those, as they skip the product then.
+  bool needs_own_scalars() const { return alpha == ScalarUse::any || beta == ScalarUse::any; }
+  friend bool operator==(const Formula&, const Formula&) = default;
+};
+
+/// How a filter moves along one spatial dimension.
+struct WindowAxis {
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+  friend bool operator==(const WindowAxis&, const WindowAxis&) = default;
+};
+
+inline constexpr int max_spatial_rank = 3;
+
+struct Window {
+  std::array<WindowAxis, max_spatial_rank> axes;
+  std::int64_t groups = 1;
+
+  /// The axis of an image's dimension `dim`, which is 2 or more.
+  WindowAxis& at(int dim) { return axes[static_cast<std::size_t>(dim - 2)]; }
+  const WindowAxis& at(int dim) const { return axes[static_cast<std::size_t>(dim - 2)]; }
+  bool has_padding() const;
+  friend bool operator==(const Window&, const Window&) = default;
+};
+
+/// A checked call with no pointers in it: what plans are made for and cached by.
+/// Its out is never empty, and neither is the sum of a product or a convolution.
+struct Problem : PerSlot<Operand> {
+  Kind kind = Kind::copy;
+  Formula formula;
+  Window window;
+  Precision precision = Precision::strict;
+  bool deterministic = true;
+  std::size_t workspace_limit = 0;
+
+  /// Whether out is anything but the bare result.
+  bool has_epilogue() const {
+    return bias || residual || formula.has_scalars() || formula.has_activation();
+  }
+  friend bool operator==(const Problem&, const Problem&) = default;
+};
+
+/// A convolution's window as vendors take it: lists with one number a spatial dimension.
+struct WindowLists {
+  Dims stride;
+  Dims dilation;
+  Dims before;
+  Dims after;
+};
+WindowLists lists_of(const Problem& problem);
+
+std::size_t hash_of(const Problem& problem);
+/// For error messages.
+std::string to_text(const Problem& problem);
+
+/// The bytes of the elements that an operand really has, not counting repeats.
+double distinct_bytes(const Operand& operand);
+/// Multiplications and additions, for a product or a convolution.
+double operation_count(const Problem& problem);
+/// Whether some operand's elements or offsets do not fit 32 bits.
+bool exceeds_int32(const Problem& problem);
+
+}  // namespace gemmet::detail

@@ -1,0 +1,14 @@
+#include "plan/queue.hpp"
+
+#include "core/errors.hpp"
+
+namespace gemmet::detail {
+
+void throw_under_capture(std::string_view action) {
+  throw Unsupported(fmt::format(
+      "cannot {} while the stream is being captured; the capture is unharmed. To capture a call, "
+      "run it once beforehand on this Context, or make its plan beforehand",
+      action));
+}
+
+}  // namespace gemmet::detail

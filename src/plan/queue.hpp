@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <gemmet/context.hpp>
+#include <memory>
+#include <string_view>
+
+namespace gemmet::detail {
+
+/// A point in some queue.
+class Marker {
+ public:
+  Marker() = default;
+  Marker(const Marker&) = delete;
+  Marker& operator=(const Marker&) = delete;
+  virtual ~Marker() = default;
+
+  /// Blocks the host until the point has passed.
+  virtual void synchronize() const = 0;
+};
+
+/// A back end's side of a Context: its stream and its vendors' handles.
+/// Every call is made with the device current.
+class Queue {
+ public:
+  Queue() = default;
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  virtual ~Queue() = default;
+
+  virtual NativeStream stream() const = 0;
+  virtual void set_stream(NativeStream stream) = 0;
+
+  /// Called before each batch of work. Returns whether that work will be captured.
+  virtual bool begin_work() = 0;
+  /// Enqueues a copy of bytes between the host and the device, either way.
+  virtual void transfer(void* destination, const void* source, std::size_t bytes) = 0;
+  /// Null when all work so far is done.
+  virtual std::shared_ptr<const Marker> record() = 0;
+  virtual void wait(const Marker& marker) = 0;
+
+  // A Tensor may be dropped on any thread, so these two may run beside all but set_stream.
+  virtual bool is_capturing() const = 0;
+  virtual void synchronize() const = 0;
+};
+
+/// Refuses an action, such as "allocate", that would spoil a capture.
+[[noreturn]] void throw_under_capture(std::string_view action);
+
+}  // namespace gemmet::detail

@@ -1,0 +1,153 @@
+#include "rewrites/stage_conv.hpp"
+
+#include <algorithm>
+
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+#include "rewrites/recipe.hpp"
+#include "rewrites/split.hpp"
+
+namespace gemmet::detail {
+namespace {
+
+bool is_packed(const Operand& operand, const Dims& order) {
+  return operand.alignment == vector_bytes && is_dense(operand.shape, operand.strides, order);
+}
+
+bool image_is_usable(const Operand& image, const Dims& order) {
+  if (is_packed(image, order)) return true;
+  if (order != channels_last_order(image.rank()) || image.alignment < vector_bytes) return false;
+  const std::int64_t multiple = vector_bytes / bytes_of(image.dtype);
+  for (int dim = 0; dim < image.rank(); ++dim) {
+    if ((dim == 1 ? image.shape[dim] : image.strides[dim]) % multiple != 0) return false;
+  }
+  return is_nested(image.shape, image.strides, order);
+}
+
+bool bias_is_usable(const Operand& bias) {
+  return !bias || (bias.alignment == vector_bytes && (bias.size(1) == 1 || bias.stride(1) == 1));
+}
+
+bool residual_is_usable(const Operand& residual, const Operand& out) {
+  if (!residual) return true;
+  for (int dim = 0; dim < out.rank(); ++dim) {
+    if (out.shape[dim] > 1 && residual.strides[dim] != out.strides[dim]) return false;
+  }
+  return residual.shape == out.shape && residual.alignment == vector_bytes;
+}
+
+Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
+              std::int64_t multiple, const std::string& name) {
+  Recipe recipe{problem, planner};
+  const Refs given = recipe.operands();
+  Refs staged = given;
+  std::string copied;
+
+  // Channels of zeros would fall inside the groups.
+  if (problem.window.groups > 1) multiple = 1;
+  Dims x_shape = problem.a.shape;
+  Dims w_shape = problem.b.shape;
+  Dims y_shape = problem.out.shape;
+  for (std::int64_t* size : {&x_shape[1], &w_shape[1], &w_shape[0], &y_shape[1]}) {
+    *size = round_up(*size, multiple);
+  }
+
+  if (x_shape != problem.a.shape || !image_is_usable(problem.a, order)) {
+    staged.a = recipe.stage(given.a, x_shape, order);
+    copied += ",x";
+  }
+  if (w_shape != problem.b.shape || !is_packed(problem.b, order)) {
+    staged.b = recipe.stage(given.b, w_shape, order);
+    copied += ",w";
+  }
+  if (problem.bias && (y_shape != problem.out.shape || !bias_is_usable(problem.bias))) {
+    Dims shape = filled(y_shape.size(), 1);
+    shape[1] = problem.out.shape[1];
+    const Ref source = given.bias.with(shape, given.bias.strides);
+    shape[1] = y_shape[1];
+    staged.bias = recipe.stage(source, shape, order).repeated_to(y_shape);
+    copied += ",bias";
+  }
+  const bool copies_out =
+      y_shape != problem.out.shape || !image_is_usable(problem.out, order) ||
+      (!residual_is_usable(problem.residual, problem.out) && !is_packed(problem.out, order));
+  if (copies_out) {
+    if (problem.formula.beta != ScalarUse::none) return refusal("beta needs out where it is");
+    staged.out = recipe.scratch(problem.out.dtype, y_shape, order);
+    copied += ",out";
+  }
+  if (!residual_is_usable(problem.residual, staged.out)) {
+    staged.residual = recipe.stage(given.residual, y_shape, order);
+    copied += ",residual";
+  }
+  if (copied.empty()) return refusal("no operand needs a copy");
+
+  Problem part = problem;
+  if (copies_out) part.formula.activation = {};  // The copy back takes it at no cost.
+  recipe.part(part, staged);
+  if (copies_out) {
+    recipe.epilogue({.a = staged.out.with(problem.out.shape, staged.out.strides), .out = given.out},
+                    {.activation = problem.formula.activation});
+  }
+  return or_tiled(recipe.finish(name + "[" + copied.substr(1) + "]"), problem, planner);
+}
+
+}  // namespace
+
+bool conv_is_in_order(const Problem& problem, const Dims& order) {
+  return image_is_usable(problem.a, order) && is_packed(problem.b, order) &&
+         image_is_usable(problem.out, order) && bias_is_usable(problem.bias) &&
+         residual_is_usable(problem.residual, problem.out);
+}
+
+Offer stage_conv(const Problem& problem, const Planner& planner) {
+  const Dims first = row_major_order(problem.out.rank());
+  const Dims last = channels_last_order(problem.out.rank());
+  const auto bytes_in = [&](const Dims& order) {
+    double bytes = 0;
+    for (const Operand* operand : {&problem.a, &problem.b, &problem.out}) {
+      if (is_nested(operand->shape, operand->strides, order)) bytes += distinct_bytes(*operand);
+    }
+    return bytes;
+  };
+  if (conv_is_in_order(problem, first) || conv_is_in_order(problem, last)) {
+    return refusal("no operand needs a copy");
+  }
+  return restage(problem, planner, bytes_in(first) > bytes_in(last) ? first : last, 1, "stage");
+}
+
+Offer pad_channels(const Problem& problem, const Planner& planner) {
+  return restage(problem, planner, channels_last_order(problem.out.rank()),
+                 vector_bytes / bytes_of(problem.a.dtype), "pad_channels");
+}
+
+Offer pad_image(const Problem& problem, const Planner& planner) {
+  if (!problem.window.has_padding()) return refusal("there is no padding");
+  Recipe recipe{problem, planner};
+  Refs operands = recipe.operands();
+  const Ref image = operands.a;
+  const int rank = image.rank();
+  Dims shape = image.shape;
+  for (int dim = 2; dim < rank; ++dim) {
+    shape[dim] += problem.window.at(dim).before + problem.window.at(dim).after;
+  }
+  const Dims last = channels_last_order(rank);
+  const bool is_last = is_nested(problem.out.shape, problem.out.strides, last) &&
+                       is_nested(problem.b.shape, problem.b.strides, last);
+  operands.a = recipe.scratch(image.dtype, shape, is_last ? last : row_major_order(rank), Slot::a);
+
+  Problem part = problem;
+  Ref interior = operands.a;
+  for (int dim = 2; dim < rank; ++dim) {
+    WindowAxis& axis = part.window.at(dim);
+    interior = interior.slice(dim, axis.before, image.shape[dim]);
+    axis.before = axis.after = 0;
+  }
+  recipe.zero(operands.a);
+  recipe.copy(image, interior);
+  recipe.part(part, operands);
+  return or_tiled(recipe.finish("pad_image"), problem, planner);
+}
+
+}  // namespace gemmet::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "plan/planner.hpp"
+
+namespace gemmet::detail {
+
+/// Whether a back end's vendor takes all of a problem's epilogue, as far as is known beforehand.
+using Fuses = bool (*)(const Problem&);
+
+/// Runs what the vendor cannot fuse as one more pass. A bias and an activation are applied in
+/// out itself. For more than that, the pass reads an unrounded result from scratch.
+Offer unfuse(const Problem& problem, const Planner& planner, Fuses fuses);
+
+/// Whether `unfuse` works in out itself, with no scratch.
+bool unfuses_in_place(const Problem& problem, Fuses fuses);
+
+}  // namespace gemmet::detail
