@@ -25,3 +25,4 @@ add_compile_options(
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${GEMMET_WERROR}>>:--Werror=all-warnings>")
 
 add_subdirectory(src)
+add_subdirectory(tools)

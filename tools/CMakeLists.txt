@@ -1,0 +1,29 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+# The command's parts, which the tests and the benchmarks use too.
+add_library(gemmet_tools STATIC
+  bench/checker.cpp
+  bench/cpu_rig.cpp
+  bench/measure.cpp
+  bench/operands.cpp
+  bench/rig.cpp
+  lists/built_in.cpp
+  lists/csv_list.cpp
+  lists/table_reader.cpp
+  lists/workload.cpp)
+target_include_directories(gemmet_tools PUBLIC .)
+target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json)
+if(GEMMET_HAS_CUDA)
+  target_sources(gemmet_tools PRIVATE bench/cublas_baselines.cpp bench/cuda_rig.cpp)
+  target_compile_definitions(gemmet_tools PRIVATE GEMMET_HAS_CUDA)
+endif()
+if(GEMMET_HAS_CUDNN)
+  target_sources(gemmet_tools PRIVATE bench/cudnn_baselines.cpp)
+  target_compile_definitions(gemmet_tools PRIVATE GEMMET_HAS_CUDNN)
+endif()
+
+add_executable(gemmet_command main.cpp bench_command.cpp info_command.cpp problems_command.cpp)
+set_target_properties(gemmet_command PROPERTIES OUTPUT_NAME gemmet)
+target_compile_definitions(gemmet_command PRIVATE GEMMET_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gemmet_command PRIVATE gemmet_tools CLI11::CLI11)

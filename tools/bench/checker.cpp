@@ -1,0 +1,100 @@
+#include "bench/checker.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <random>
+
+#include "core/strides.hpp"
+
+namespace gemmet::tools {
+namespace {
+
+constexpr std::int64_t most_samples = 512;
+
+std::vector<Dims> every_index(const Dims& shape) {
+  std::vector<Dims> indices;
+  for (std::int64_t position = 0; position < detail::count_of(shape); ++position) {
+    indices.push_back(detail::index_at(position, shape));
+  }
+  return indices;
+}
+
+std::vector<Dims> sample_indices(const Dims& shape, std::int64_t count) {
+  Dims ends = shape;
+  for (std::int64_t& size : ends) size = std::min<std::int64_t>(size, 2);
+  std::vector<Dims> indices = every_index(ends);
+  for (Dims& corner : indices) {
+    for (int dim = 0; dim < shape.size(); ++dim) corner[dim] *= shape[dim] - 1;
+  }
+  std::mt19937_64 generator{
+      1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run checks the same points.
+  const auto below = [&](std::int64_t size) {
+    return std::uniform_int_distribution<std::int64_t>{0, size - 1}(generator);
+  };
+  while (std::ssize(indices) < count) {
+    Dims index = shape;
+    for (std::int64_t& at : index) {
+      // Half the time near an end, where tiles are cut short.
+      const std::int64_t near = below(std::min<std::int64_t>(at, 8));
+      at =
+          std::array{near, at - 1 - near, below(at), below(at)}[static_cast<std::size_t>(below(4))];
+    }
+    indices.push_back(index);
+  }
+  return indices;
+}
+
+}  // namespace
+
+Checker::Checker(Context& ctx, const Trial& trial) : ctx_(ctx), out_(trial.sets.front().out) {
+  const std::int64_t outputs = out_.layout().element_count();
+  // Long sums get fewer samples, so that the reference takes a few hundredths of a second.
+  const double each =
+      1 + (operation_count(trial.workload) / std::max(1.0, static_cast<double>(outputs)));
+  const auto count =
+      std::clamp<std::int64_t>(static_cast<std::int64_t>(4e6 / each), 32, most_samples);
+  indices_ = outputs <= count ? every_index(out_.shape()) : sample_indices(out_.shape(), count);
+  expected_.resize(indices_.size());
+  const Operands& host = trial.on_host;
+#pragma omp parallel for
+  for (std::size_t i = 0; i < indices_.size(); ++i) {
+    expected_[i] = with_options(
+        trial.workload, host,
+        [&](const MatmulOptions& options) {
+          return reference::matmul(host.a, host.b, host.out, options, indices_[i]);
+        },
+        [&](const ConvOptions& options) {
+          return reference::conv(host.a, host.b, host.out, options, indices_[i]);
+        });
+  }
+}
+
+Verdict Checker::check(const std::function<void()>& compute) const {
+  // All ones is a NaN in every floating-point dtype.
+  alignas(16) std::array<std::uint64_t, 2> bits{~std::uint64_t{0}, ~std::uint64_t{0}};
+  const Layout one{out_.dtype(), {1}};
+  const Tensor poison = ctx_.upload(ConstView{Device::cpu(), bits.data(), sizeof bits, one});
+  ctx_.copy(poison.broadcast_to(out_.shape()), out_);
+  compute();
+
+  Verdict verdict;
+  double error = 0;
+  double size = 0;
+  const View result{Device::cpu(), bits.data(), sizeof bits, one};
+  for (std::size_t i = 0; i < indices_.size(); ++i) {
+    View element = out_;
+    for (int dim = 0; dim < out_.rank(); ++dim) {
+      element = element.slice(dim, indices_[i][dim], indices_[i][dim] + 1);
+    }
+    ctx_.download(element.reshape({1}), result);
+    const reference::Value value = reference::read(result, {0});
+    verdict.ok = verdict.ok && expected_[i].accepts(value, out_.dtype());
+    error += std::norm(value - expected_[i].value);
+    size += std::norm(expected_[i].value);
+  }
+  verdict.error = std::sqrt(size > 0 ? error / size : error);
+  return verdict;
+}
+
+}  // namespace gemmet::tools

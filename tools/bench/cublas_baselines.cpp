@@ -1,0 +1,141 @@
+#include <complex>
+
+#include "bench/cuda_baselines.hpp"
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+#include "vendor/cuda.hpp"
+
+namespace gemmet::tools {
+namespace {
+
+namespace lt = vendor::cublaslt;
+
+constexpr std::size_t workspace_bytes = std::size_t{32} << 20U;
+
+/// What a call needs besides its pointers.
+struct Gemm {
+  explicit Gemm(const Workload& workload)
+      : product(std::get<Product>(workload.shape)),
+        type(vendor::cuda::data_type(workload.dtype)),
+        is_double(workload.dtype == DType::f64 || workload.dtype == DType::c128),
+        compute(is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
+        op_a(operation(product.trans_a, workload.dtype)),
+        op_b(operation(product.trans_b, workload.dtype)) {
+    if (std::max({product.n, product.k, product.batch, product.a_leading(), product.b_leading(),
+                  product.c_leading()}) > detail::int32_limit) {
+      throw Unsupported("cublasGemmEx counts in 32 bits");
+    }
+  }
+
+  static cublasOperation_t operation(char trans, DType dtype) {
+    if (trans == 'N') return CUBLAS_OP_N;
+    return trans == 'C' && detail::is_complex(dtype) ? CUBLAS_OP_C : CUBLAS_OP_T;
+  }
+
+  /// 0 or 1 in the compute type, real or complex.
+  const void* scalar(bool is_one) const {
+    alignas(16) static constexpr std::array<std::complex<double>, 2> doubles{0, 1};
+    alignas(16) static constexpr std::array<std::complex<float>, 2> floats{0, 1};
+    return is_double ? static_cast<const void*>(&doubles[is_one ? 1 : 0]) : &floats[is_one ? 1 : 0];
+  }
+
+  Product product;
+  cudaDataType_t type;
+  bool is_double;
+  cublasComputeType_t compute;
+  cublasOperation_t op_a;
+  cublasOperation_t op_b;
+};
+
+cublasLtEpilogue_t lt_epilogue(const Epilogue& epilogue) {
+  if (epilogue.activation == ActivationKind::relu) {
+    return epilogue.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+  }
+  if (epilogue.activation == ActivationKind::gelu_tanh) {
+    return epilogue.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  }
+  return epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+lt::Layouts lt_layouts(const Gemm& gemm) {
+  const Product& product = gemm.product;
+  const auto layout = [&](std::int64_t rows, std::int64_t columns, std::int64_t leading) {
+    return lt::MatrixLayout{{gemm.type, rows, columns, leading,
+                             static_cast<std::int32_t>(product.batch), columns * leading}};
+  };
+  return {
+      layout(product.a_rows(), product.trans_a == 'N' ? product.k : product.m, product.a_leading()),
+      layout(product.b_rows(), product.trans_b == 'N' ? product.n : product.k, product.b_leading()),
+      layout(product.m, product.n, product.c_leading()),
+      layout(product.m, product.n, product.c_leading())};
+}
+
+}  // namespace
+
+CublasBaselines::CublasBaselines(Context& ctx)
+    : stream_(static_cast<cudaStream_t>(ctx.stream())),
+      workspace_(ctx.empty(DType::u8, {workspace_bytes})),
+      handle_(stream_, workspace_.data(), workspace_bytes) {}
+
+Baseline CublasBaselines::gemm_ex(const Workload& workload) {
+  const auto run = [gemm = Gemm{workload}, handle = handle_.native(),
+                    &api = vendor::loaded<vendor::cublas::Api>()](const Operands& operands) {
+    const Product& product = gemm.product;
+    const auto [m, n, k, lda, ldb, ldc, batch] =
+        std::array{static_cast<int>(product.m),           static_cast<int>(product.n),
+                   static_cast<int>(product.k),           static_cast<int>(product.a_leading()),
+                   static_cast<int>(product.b_leading()), static_cast<int>(product.c_leading()),
+                   static_cast<int>(product.batch)};
+    const auto& [a, b, bias, residual, c] = operands;
+    vendor::cublas::check(
+        batch == 1 ? api.gemm_ex(handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(true), a.data(),
+                                 gemm.type, lda, b.data(), gemm.type, ldb, gemm.scalar(false),
+                                 c.data(), gemm.type, ldc, gemm.compute, CUBLAS_GEMM_DEFAULT)
+                   : api.gemm_strided_batched_ex(
+                         handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(true), a.data(),
+                         gemm.type, lda, a.strides()[0], b.data(), gemm.type, ldb, b.strides()[0],
+                         gemm.scalar(false), c.data(), gemm.type, ldc, c.strides()[0], batch,
+                         gemm.compute, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+  };
+  return {"cublasGemmEx", run, workload.epilogue == Epilogue{}};
+}
+
+Baseline CublasBaselines::lt_matmul(const Workload& workload) {
+  struct Prepared {
+    Prepared(const Workload& of)
+        : gemm(of),
+          settings{gemm.compute, vendor::cuda::data_type(detail::accumulator_of(of.dtype)),
+                   gemm.op_a, gemm.op_b, lt_epilogue(of.epilogue)},
+          descriptor(settings),
+          layouts(lt_layouts(gemm)) {}
+    Gemm gemm;
+    lt::MatmulDescriptor::Settings settings;
+    lt::MatmulDescriptor descriptor;
+    lt::Layouts layouts;
+  };
+  const auto prepared = std::make_shared<const Prepared>(workload);
+  const lt::Preference preference{
+      {workspace_bytes, 256, 256, 256, 256, !detail::is_16_bit_float(workload.dtype)}};
+  const auto algorithms =
+      lt::heuristic(lt_handle_, prepared->descriptor, prepared->layouts, preference, 1);
+  if (algorithms.empty()) return gemm_ex(workload);
+
+  const auto run = [this, prepared, algorithm = algorithms.front()](const Operands& operands) {
+    const Gemm& gemm = prepared->gemm;
+    const auto launch = [&](const lt::MatmulDescriptor& descriptor) {
+      lt::matmul(lt_handle_, descriptor, prepared->layouts,
+                 {gemm.scalar(true), operands.a.data(), operands.b.data(),
+                  gemm.scalar(operands.residual.has_value()),
+                  operands.residual ? operands.residual->data() : operands.out.data(),
+                  operands.out.data()},
+                 algorithm, workspace_.data(), stream_);
+    };
+    if (!operands.bias) return launch(prepared->descriptor);
+    launch(lt::MatmulDescriptor{prepared->settings, operands.bias->data()});
+  };
+  const ActivationKind kind = workload.epilogue.activation;
+  return {"cublasLtMatmul", run, kind <= ActivationKind::relu || kind == ActivationKind::gelu_tanh};
+}
+
+}  // namespace gemmet::tools

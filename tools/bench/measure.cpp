@@ -1,0 +1,59 @@
+#include "bench/measure.hpp"
+
+#include <fmt/core.h>
+
+namespace gemmet::tools {
+
+std::optional<double> Measurement::speedup() const {
+  if (!seconds || !baseline_seconds || *seconds <= 0) return std::nullopt;
+  return *baseline_seconds / *seconds;
+}
+
+Measurement Bench::measure(const Workload& workload) {
+  Measurement measurement;
+  try {
+    measure(workload, measurement);
+  } catch (const Error& error) {
+    measurement.failure = error.what();
+    measurement.verdict.ok = false;
+  }
+  return measurement;
+}
+
+void Bench::measure(const Workload& workload, Measurement& measurement) {
+  const Trial trial = pool_.trial_for(workload);
+  const Operands& first = trial.sets.front();
+  const Checker checker{ctx_, trial};
+  std::vector<Contender> contenders{
+      [&](const Operands& operands) { run(ctx_, workload, operands); }};
+  measurement.verdict = checker.check([&] { contenders.front()(first); });
+  detail::Call call = reduce(ctx_, workload, first);
+  if (call.is_empty) {
+    measurement.plan = "nothing";
+    measurement.seconds = 0;
+    measurement.baseline = "there is nothing to compute";
+    return;
+  }
+  measurement.plan = detail::Submission{detail::ContextState::of(ctx_)}.plan(call.problem)->name();
+
+  try {
+    const Baseline baseline = rig_->baseline(trial);
+    // A vendor's default may round more than gemmet does, but it must compute the same thing.
+    constexpr double most_baseline_error = 0.05;
+    const double error = checker.check([&] { baseline.run(first); }).error;
+    if (baseline.is_complete && !(error < most_baseline_error)) {
+      throw Unsupported(
+          fmt::format("{} gave a wrong result, with error {:.1e}", baseline.name, error));
+    }
+    contenders.push_back(baseline.run);
+    measurement.baseline =
+        baseline.name + (baseline.is_complete ? "" : ", without all of the epilogue");
+  } catch (const Error& absence) {
+    measurement.baseline = absence.what();
+  }
+  const std::vector<double> seconds = race(*rig_, trial, contenders);
+  measurement.seconds = seconds.front();
+  if (seconds.size() > 1) measurement.baseline_seconds = seconds.back();
+}
+
+}  // namespace gemmet::tools

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "bench/checker.hpp"
+#include "bench/rig.hpp"
+
+namespace gemmet::tools {
+
+struct Measurement {
+  std::string plan;
+  std::optional<double> seconds;
+  /// The baseline's name, or the reason that there is none.
+  std::string baseline;
+  std::optional<double> baseline_seconds;
+  Verdict verdict{.ok = false};
+  /// Why the problem could not be run, if it could not.
+  std::string failure;
+
+  std::optional<double> speedup() const;
+};
+
+/// Runs workloads on one device, each against the reference and the vendor's default.
+class Bench {
+ public:
+  explicit Bench(Device device)
+      : ctx_(device), rig_(make_rig(ctx_)), pool_(ctx_, rig_->cache_bytes()) {}
+
+  Context& context() { return ctx_; }
+  Rig& rig() { return *rig_; }
+  OperandPool& pool() { return pool_; }
+
+  /// A workload that fails is reported in the result, and the next one can still run.
+  Measurement measure(const Workload& workload);
+
+ private:
+  void measure(const Workload& workload, Measurement& measurement);
+
+  Context ctx_;
+  std::unique_ptr<Rig> rig_;
+  OperandPool pool_;
+};
+
+}  // namespace gemmet::tools

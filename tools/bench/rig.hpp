@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bench/operands.hpp"
+
+namespace gemmet::tools {
+
+/// One way to compute a workload.
+using Contender = std::function<void(const Operands&)>;
+
+/// The vendor's default, called directly and through none of gemmet's planning.
+struct Baseline {
+  std::string name;
+  Contender run;
+  /// False when the vendor's call leaves some of the epilogue out, which is in its favour.
+  bool is_complete = true;
+};
+
+/// What benchmarking needs of a kind of device.
+class Rig {
+ public:
+  Rig() = default;
+  Rig(const Rig&) = delete;
+  Rig& operator=(const Rig&) = delete;
+  virtual ~Rig() = default;
+
+  virtual std::size_t cache_bytes() const = 0;
+  /// Roughly how long each contender is timed for.
+  virtual double budget_seconds() const = 0;
+  /// Returns a function that does `work` again and says how long the device took.
+  virtual std::function<double()> record(std::function<void()> work) = 0;
+  /// Throws Unsupported or Unavailable where the vendor has no such call.
+  virtual Baseline baseline(const Trial& trial) = 0;
+};
+
+std::unique_ptr<Rig> make_rig(Context& ctx);
+std::unique_ptr<Rig> make_cpu_rig(Context& ctx);
+std::unique_ptr<Rig> make_cuda_rig(Context& ctx);
+
+/// Each contender's median seconds for one call. They take turns, after a warm-up.
+std::vector<double> race(Rig& rig, const Trial& trial, std::span<const Contender> contenders);
+
+double median_of(std::vector<double> values);
+
+}  // namespace gemmet::tools

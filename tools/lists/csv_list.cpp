@@ -1,0 +1,237 @@
+#include "lists/csv_list.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <system_error>
+
+#include "core/errors.hpp"
+#include "lists/table_reader.hpp"
+
+namespace gemmet::tools {
+namespace {
+
+using detail::refuse;
+using Cells = std::vector<std::string>;
+using Names = std::initializer_list<std::string_view>;
+
+const Names shared_columns{"set", "name", "dtype", "epilogue", "count"};
+const Names product_columns{"m", "n", "k", "trans_a", "trans_b", "batch", "lda", "ldb", "ldc"};
+const Names conv_columns{"n",        "c",        "h",          "w",          "k",      "r",
+                         "s",        "pad",      "pad_h",      "pad_w",      "stride", "stride_h",
+                         "stride_w", "dilation", "dilation_h", "dilation_w", "groups", "layout"};
+
+/// "Trans A", "transa" and "trans_a" are one column.
+std::string key_of(std::string_view name) {
+  std::string key{name};
+  std::erase_if(key, [](char letter) { return letter == '_' || letter == ' ' || letter == '-'; });
+  return key;
+}
+
+struct Header {
+  char separator;
+  Cells keys;
+
+  bool has(std::string_view name) const {
+    return std::ranges::find(keys, key_of(name)) != keys.end();
+  }
+  bool has_all(Names names) const {
+    return std::ranges::all_of(names, [this](std::string_view name) { return has(name); });
+  }
+  bool is_of_products() const { return has_all({"m", "n", "k"}); }
+};
+
+std::optional<Header> header_in(const std::string& line) {
+  for (const char separator : {',', ';', '\t', '|'}) {
+    Header header{separator, split_cells(line, separator)};
+    for (std::string& key : header.keys) key = key_of(key);
+    if (header.is_of_products() || header.has_all({"n", "c", "h", "w", "k", "r", "s"})) {
+      return header;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Refuses a repeated column, and returns those that mean nothing here.
+Cells unknown_columns(const Header& header) {
+  Cells unknown;
+  for (const std::string& key : header.keys) {
+    if (key.empty()) continue;
+    if (std::ranges::count(header.keys, key) > 1) refuse(key, "the header has this column twice");
+    const auto is_key = [&](std::string_view name) { return key_of(name) == key; };
+    if (std::ranges::none_of(shared_columns, is_key) &&
+        std::ranges::none_of(header.is_of_products() ? product_columns : conv_columns, is_key)) {
+      unknown.push_back(key);
+    }
+  }
+  return unknown;
+}
+
+class Row {
+ public:
+  Row(const Header& header, const Cells& cells) : header_(header), cells_(cells) {
+    const auto used = [](const Cells& all) {
+      return std::ranges::find_if(all.rbegin(), all.rend(),
+                                  [](const auto& cell) { return !cell.empty(); })
+                 .base() -
+             all.begin();
+    };
+    if (used(cells) > std::ssize(header.keys) || std::ssize(cells) < used(header.keys)) {
+      refuse("row", "has {} cells, and the header has {}", cells.size(), header.keys.size());
+    }
+  }
+
+  /// Empty if the column is absent.
+  std::string_view text(std::string_view name) const {
+    const auto column = static_cast<std::size_t>(std::ranges::find(header_.keys, key_of(name)) -
+                                                 header_.keys.begin());
+    return column < std::min(cells_.size(), header_.keys.size()) ? std::string_view{cells_[column]}
+                                                                 : "";
+  }
+
+  std::int64_t number(std::string_view name, std::int64_t least,
+                      std::optional<std::int64_t> fallback = {}) const {
+    std::string_view digits = text(name);
+    if (digits.empty() && fallback) return *fallback;
+    // Data frames write whole numbers as "64.0". "64.000" may mean thousands, so it is refused.
+    if (digits.ends_with(".0")) digits.remove_suffix(2);
+    std::int64_t value = 0;
+    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (error == std::errc::result_out_of_range) refuse(name, "'{}' is too large", text(name));
+    if (error != std::errc{} || stop != digits.data() + digits.size()) {
+      refuse(name, "'{}' is not a whole number in plain digits", text(name));
+    }
+    if (value < least) refuse(name, "must be {} or more, not {}", least, value);
+    return value;
+  }
+
+ private:
+  const Header& header_;
+  const Cells& cells_;
+};
+
+char transpose_in(const Row& row, std::string_view name) {
+  const std::string_view text = row.text(name);
+  if (text.empty() || text == "n" || text == "0" || text == "false") return 'N';
+  if (text == "t" || text == "1" || text == "true") return 'T';
+  if (text == "c") return 'C';
+  refuse(name, "'{}' is not N, T or C", text);
+}
+
+Product product_in(const Row& row) {
+  Product product{.m = row.number("m", 0),
+                  .n = row.number("n", 0),
+                  .k = row.number("k", 0),
+                  .trans_a = transpose_in(row, "trans_a"),
+                  .trans_b = transpose_in(row, "trans_b"),
+                  .batch = row.number("batch", 0, 1)};
+  const auto leading = [&](std::string_view name, std::int64_t packed) {
+    const std::int64_t given = row.number(name, packed, packed);
+    return given == packed ? 0 : given;
+  };
+  product.lda = leading("lda", product.a_leading());
+  product.ldb = leading("ldb", product.b_leading());
+  product.ldc = leading("ldc", product.c_leading());
+  return product;
+}
+
+Convolution convolution_in(const Row& row) {
+  const std::int64_t pad = row.number("pad", 0, 0);
+  const std::int64_t stride = row.number("stride", 1, 1);
+  const std::int64_t dilation = row.number("dilation", 1, 1);
+  const std::string_view layout = row.text("layout");
+  if (!layout.empty() && layout != "nchw" && layout != "nhwc") {
+    refuse("layout", "'{}' is not nchw or nhwc", layout);
+  }
+  return {.n = row.number("n", 0),
+          .c = row.number("c", 1),
+          .h = row.number("h", 1),
+          .w = row.number("w", 1),
+          .k = row.number("k", 1),
+          .r = row.number("r", 1),
+          .s = row.number("s", 1),
+          .pad_h = row.number("pad_h", 0, pad),
+          .pad_w = row.number("pad_w", 0, pad),
+          .stride_h = row.number("stride_h", 1, stride),
+          .stride_w = row.number("stride_w", 1, stride),
+          .dilation_h = row.number("dilation_h", 1, dilation),
+          .dilation_w = row.number("dilation_w", 1, dilation),
+          .groups = row.number("groups", 1, 1),
+          .channels_last = layout != "nchw"};
+}
+
+/// "bias+relu", "bias_relu", "relu bias" and so on.
+Epilogue epilogue_in(const Row& row) {
+  std::string rest{row.text("epilogue")};
+  const auto take = [&](std::string_view word) {
+    const std::size_t at = rest.find(word);
+    if (at != std::string::npos) rest.erase(at, word.size());
+    return at != std::string::npos;
+  };
+  Epilogue epilogue{.bias = take("bias"), .residual = take("residual")};
+  constexpr const char* joiners = "+_ ";
+  rest.erase(0, rest.find_first_not_of(joiners));
+  rest.erase(rest.find_last_not_of(joiners) + 1);
+  if (!rest.empty() && rest != "none") epilogue.activation = Activation::parse(rest).kind();
+  return epilogue;
+}
+
+void add_row(WorkloadList& list, const Header& header, const Cells& cells,
+             const Overrides& overrides) {
+  const Row row{header, cells};
+  Workload workload;
+  if (header.is_of_products()) {
+    workload.shape = product_in(row);
+  } else {
+    workload.shape = convolution_in(row);
+  }
+  if (!row.text("dtype").empty()) workload.dtype = parse_dtype(row.text("dtype"));
+  workload.epilogue = epilogue_in(row);
+  workload = overrides.applied_to(workload);
+  layouts_of(workload);  // So that a row that is no valid call is refused with its line.
+  list.add(workload, row.number("count", 1, 1));
+}
+
+}  // namespace
+
+WorkloadList read_csv_list(std::istream& input, const std::string& name, const Overrides& overrides,
+                           std::ostream& warnings) {
+  LineReader lines{input};
+  std::optional<Header> header;
+  WorkloadList list;
+  try {
+    while (const std::optional<std::string> line = lines.next()) {
+      if (line->starts_with('#')) continue;
+      if (auto found = header_in(*line)) {
+        header = std::move(found);
+        for (const std::string& key : unknown_columns(*header)) {
+          warnings << fmt::format("{}:{}: ignoring the column '{}'\n", name, lines.line_number(),
+                                  key);
+        }
+      } else if (header) {
+        const Cells cells = split_cells(*line, header->separator);
+        if (!std::ranges::all_of(cells, &std::string::empty)) {
+          add_row(list, *header, cells, overrides);
+        }
+      }
+    }
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(fmt::format("{}:{}: {}", name, lines.line_number(), error.what()));
+  }
+  if (!header) refuse(name, "no header names the columns m,n,k or n,c,h,w,k,r,s");
+  if (list.entries().empty()) refuse(name, "there are no problems under the header");
+  return list;
+}
+
+WorkloadList read_list_file(const std::string& path, const Overrides& overrides) {
+  if (path == "-") return read_csv_list(std::cin, "<stdin>", overrides, std::cerr);
+  std::ifstream file{path, std::ios::binary};
+  if (!file) refuse(path, "{}", std::generic_category().message(errno));
+  if (std::filesystem::is_directory(path)) refuse(path, "is a folder");
+  return read_csv_list(file, path, overrides, std::cerr);
+}
+
+}  // namespace gemmet::tools

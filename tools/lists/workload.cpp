@@ -1,0 +1,170 @@
+#include "lists/workload.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+
+namespace gemmet::tools {
+namespace {
+
+using detail::refuse;
+
+WorkloadLayouts layouts_of(const Product& product, DType dtype) {
+  const auto matrices = [&](std::int64_t rows, std::int64_t columns, char trans,
+                            std::int64_t leading) {
+    // Making the stored matrix first checks that its size can be counted.
+    const Layout stored{dtype, {trans == 'N' ? columns : rows, leading}};
+    const Dims strides = trans == 'N' ? Dims{stored.element_count(), 1, leading}
+                                      : Dims{stored.element_count(), leading, 1};
+    return Layout{dtype, {product.batch, rows, columns}, strides};
+  };
+  return {matrices(product.m, product.k, product.trans_a, product.a_leading()),
+          matrices(product.k, product.n, product.trans_b, product.b_leading()),
+          Layout{dtype, {product.m, 1}}, matrices(product.m, product.n, 'N', product.c_leading())};
+}
+
+WorkloadLayouts layouts_of(const Convolution& conv, DType dtype) {
+  if (detail::is_complex(dtype)) refuse("dtype", "a convolution cannot be {}", to_string(dtype));
+  const auto dense = [&](const Dims& shape) {
+    return conv.channels_last ? Layout::channels_last(dtype, shape) : Layout{dtype, shape};
+  };
+  const Dims x{conv.n, conv.c, conv.h, conv.w};
+  const Dims w{conv.k, conv.c / std::max<std::int64_t>(conv.groups, 1), conv.r, conv.s};
+  return {dense(x), dense(w), Layout{dtype, {conv.k}}, dense(conv_shape(x, w, conv.options()))};
+}
+
+std::string to_text(const Epilogue& epilogue) {
+  std::string text =
+      fmt::format("{}{}", epilogue.bias ? "+bias" : "", epilogue.residual ? "+residual" : "");
+  if (epilogue.activation != ActivationKind::identity) {
+    text += fmt::format("+{}", to_string(epilogue.activation));
+  }
+  return text.empty() ? "none" : text.substr(1);
+}
+
+std::string to_text(const Product& product) {
+  std::string text = fmt::format("{}x{}x{} {}{}", product.m, product.n, product.k, product.trans_a,
+                                 product.trans_b);
+  if (product.batch != 1) text += fmt::format(" batch {}", product.batch);
+  if (product.lda != 0 || product.ldb != 0 || product.ldc != 0) {
+    text +=
+        fmt::format(" ld {},{},{}", product.a_leading(), product.b_leading(), product.c_leading());
+  }
+  return text;
+}
+
+std::string to_text(const Convolution& conv) {
+  const auto pair = [](char letter, std::int64_t first, std::int64_t second,
+                       std::int64_t plain) -> std::string {
+    if (first == plain && second == plain) return "";
+    return first == second ? fmt::format(" {}{}", letter, first)
+                           : fmt::format(" {}{},{}", letter, first, second);
+  };
+  return fmt::format("{}x{}x{}x{} k{} {}x{}{}{}{}{} {}", conv.n, conv.c, conv.h, conv.w, conv.k,
+                     conv.r, conv.s, pair('s', conv.stride_h, conv.stride_w, 1),
+                     pair('p', conv.pad_h, conv.pad_w, 0),
+                     pair('d', conv.dilation_h, conv.dilation_w, 1),
+                     pair('g', conv.groups, conv.groups, 1), conv.channels_last ? "nhwc" : "nchw");
+}
+
+nlohmann::ordered_json fields_of(const Product& product) {
+  return {{"m", product.m},
+          {"n", product.n},
+          {"k", product.k},
+          {"batch", product.batch},
+          {"trans_a", std::string{product.trans_a}},
+          {"trans_b", std::string{product.trans_b}},
+          {"lda", product.a_leading()},
+          {"ldb", product.b_leading()},
+          {"ldc", product.c_leading()}};
+}
+
+nlohmann::ordered_json fields_of(const Convolution& conv) {
+  return {{"n", conv.n},
+          {"c", conv.c},
+          {"h", conv.h},
+          {"w", conv.w},
+          {"k", conv.k},
+          {"r", conv.r},
+          {"s", conv.s},
+          {"pad_h", conv.pad_h},
+          {"pad_w", conv.pad_w},
+          {"stride_h", conv.stride_h},
+          {"stride_w", conv.stride_w},
+          {"dilation_h", conv.dilation_h},
+          {"dilation_w", conv.dilation_w},
+          {"groups", conv.groups},
+          {"layout", conv.channels_last ? "nhwc" : "nchw"}};
+}
+
+const char* operation_name(const Workload& workload) {
+  return std::holds_alternative<Product>(workload.shape) ? "matmul" : "conv";
+}
+
+}  // namespace
+
+ConvOptions Convolution::options() const {
+  return {.stride = {stride_h, stride_w},
+          .padding = {pad_h, pad_w},
+          .dilation = {dilation_h, dilation_w},
+          .groups = groups};
+}
+
+WorkloadLayouts layouts_of(const Workload& workload) {
+  if (detail::is_complex(workload.dtype) &&
+      workload.epilogue.activation != ActivationKind::identity) {
+    refuse("epilogue", "{} takes no activation", to_string(workload.dtype));
+  }
+  return std::visit([&](const auto& shape) { return layouts_of(shape, workload.dtype); },
+                    workload.shape);
+}
+
+double operation_count(const Workload& workload) {
+  const auto* const conv = std::get_if<Convolution>(&workload.shape);
+  const std::int64_t terms = conv != nullptr ? conv->c / conv->groups * conv->r * conv->s
+                                             : std::get<Product>(workload.shape).k;
+  return (detail::is_complex(workload.dtype) ? 8 : 2) * static_cast<double>(terms) *
+         static_cast<double>(layouts_of(workload).out.element_count());
+}
+
+std::string to_text(const Workload& workload) {
+  return fmt::format(
+      "{} {} {}{}", operation_name(workload), to_string(workload.dtype),
+      std::visit([](const auto& shape) { return to_text(shape); }, workload.shape),
+      workload.epilogue == Epilogue{} ? "" : fmt::format(" {}", to_text(workload.epilogue)));
+}
+
+nlohmann::ordered_json to_json(const Workload& workload, std::int64_t count) {
+  nlohmann::ordered_json json{{"op", operation_name(workload)},
+                              {"dtype", to_string(workload.dtype)}};
+  json.update(std::visit([](const auto& shape) { return fields_of(shape); }, workload.shape));
+  json["epilogue"] = to_text(workload.epilogue);
+  json["count"] = count;
+  return json;
+}
+
+DType parse_dtype(std::string_view name) {
+  for (const DType dtype :
+       {DType::f16, DType::bf16, DType::f32, DType::f64, DType::c64, DType::c128}) {
+    if (to_string(dtype) == name) return dtype;
+  }
+  refuse("dtype", "'{}' is not one of f16, bf16, f32, f64, c64, c128", name);
+}
+
+void WorkloadList::add(const Workload& workload, std::int64_t count) {
+  const auto [position, is_new] = positions_.emplace(workload, entries_.size());
+  if (is_new) entries_.push_back({workload, 0});
+  std::int64_t& total = entries_[position->second].count;
+  if (__builtin_add_overflow(total, count, &total)) refuse("count", "the total is too large");
+}
+
+Workload Overrides::applied_to(Workload workload) const {
+  workload.dtype = dtype.value_or(workload.dtype);
+  if (auto* const conv = std::get_if<Convolution>(&workload.shape)) {
+    conv->channels_last = channels_last.value_or(conv->channels_last);
+  }
+  return workload;
+}
+
+}  // namespace gemmet::tools

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <gemmet/gemmet.hpp>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace gemmet::tools {
+
+/// A product as BLAS states it: column-major, with a and b perhaps transposed.
+struct Product {
+  std::int64_t m = 1;
+  std::int64_t n = 1;
+  std::int64_t k = 1;
+  /// 'N', 'T' or 'C'.
+  char trans_a = 'N';
+  char trans_b = 'N';
+  std::int64_t batch = 1;
+  /// 0 stands for packed.
+  std::int64_t lda = 0;
+  std::int64_t ldb = 0;
+  std::int64_t ldc = 0;
+
+  std::int64_t a_rows() const { return trans_a == 'N' ? m : k; }
+  std::int64_t b_rows() const { return trans_b == 'N' ? k : n; }
+  std::int64_t a_leading() const { return std::max({lda, a_rows(), std::int64_t{1}}); }
+  std::int64_t b_leading() const { return std::max({ldb, b_rows(), std::int64_t{1}}); }
+  std::int64_t c_leading() const { return std::max({ldc, m, std::int64_t{1}}); }
+  auto operator<=>(const Product&) const = default;
+};
+
+/// A 2-D convolution in DeepBench's letters: k filters of r by s, over n images of c by h by w.
+struct Convolution {
+  std::int64_t n = 1;
+  std::int64_t c = 1;
+  std::int64_t h = 1;
+  std::int64_t w = 1;
+  std::int64_t k = 1;
+  std::int64_t r = 1;
+  std::int64_t s = 1;
+  std::int64_t pad_h = 0;
+  std::int64_t pad_w = 0;
+  std::int64_t stride_h = 1;
+  std::int64_t stride_w = 1;
+  std::int64_t dilation_h = 1;
+  std::int64_t dilation_w = 1;
+  std::int64_t groups = 1;
+  bool channels_last = true;
+
+  /// The window alone.
+  ConvOptions options() const;
+  auto operator<=>(const Convolution&) const = default;
+};
+
+struct Epilogue {
+  bool bias = false;
+  bool residual = false;
+  /// With its default parameter.
+  ActivationKind activation = ActivationKind::identity;
+  auto operator<=>(const Epilogue&) const = default;
+};
+
+/// One problem of a list.
+struct Workload {
+  std::variant<Product, Convolution> shape;
+  DType dtype = DType::f32;
+  Epilogue epilogue{};
+  auto operator<=>(const Workload&) const = default;
+};
+
+/// The operands' logical layouts. Throws gemmet::Error if the workload is no valid call.
+struct WorkloadLayouts {
+  Layout a;
+  Layout b;
+  Layout bias;
+  Layout out;
+};
+WorkloadLayouts layouts_of(const Workload& workload);
+
+/// Real multiplications and additions.
+double operation_count(const Workload& workload);
+std::string to_text(const Workload& workload);
+nlohmann::ordered_json to_json(const Workload& workload, std::int64_t count);
+
+/// Reads a floating-point dtype's name. Throws InvalidArgument.
+DType parse_dtype(std::string_view name);
+
+/// Distinct workloads, in the order that they first came, with how often each did.
+class WorkloadList {
+ public:
+  struct Entry {
+    Workload workload;
+    std::int64_t count;
+  };
+
+  void add(const Workload& workload, std::int64_t count = 1);
+  const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  std::vector<Entry> entries_;
+  std::map<Workload, std::size_t> positions_;
+};
+
+/// What the command line sets for every problem, whatever the list says.
+struct Overrides {
+  std::optional<DType> dtype;
+  std::optional<bool> channels_last;
+
+  Workload applied_to(Workload workload) const;
+};
+
+}  // namespace gemmet::tools

@@ -1,0 +1,26 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+
+namespace gemmet::tools {
+
+int problems_command(const WorkloadList& list, bool as_json) {
+  if (as_json) {
+    nlohmann::ordered_json problems = nlohmann::ordered_json::array();
+    for (const auto& [workload, count] : list.entries()) {
+      problems.push_back(to_json(workload, count));
+    }
+    print_json({{"problems", problems}});
+    return status_fine;
+  }
+  fmt::print("{:>7}  problem\n", "count");
+  for (const auto& [workload, count] : list.entries()) {
+    fmt::print("{:>7}  {}\n", count, to_text(workload));
+  }
+  fmt::print("{} distinct\n", list.entries().size());
+  return status_fine;
+}
+
+}  // namespace gemmet::tools
