@@ -26,3 +26,9 @@ add_compile_options(
 
 add_subdirectory(src)
 add_subdirectory(tools)
+if(GEMMET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
+endif()

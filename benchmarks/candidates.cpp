@@ -1,0 +1,96 @@
+// Times and checks every candidate for each problem of a list: the evidence that rules are set by.
+//
+//     bench_candidates FILE DTYPE [nchw|nhwc]
+//
+// A line a problem, on the best device: the baseline's microseconds, the rules' choice, and then
+// each row of the back end's table that has a plan.
+
+#include <fmt/core.h>
+
+#include <iostream>
+
+#include "bench/measure.hpp"
+#include "lists/csv_list.hpp"
+#include "plan/planner.hpp"
+
+namespace {
+
+using namespace gemmet;
+using tools::Operands;
+
+struct Entrant {
+  std::string label;
+  detail::PlanPtr plan;
+};
+
+std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::Problem& problem) {
+  // These rows are ways back that can take seconds, and are never chosen for their speed.
+  constexpr double most_operations_for_loops = 1e8;
+  const detail::Planner planner{backend};
+  std::vector<Entrant> entrants{{"rule", planner.plan(problem).plan}};
+  for (const detail::Candidate& candidate : backend.candidates()) {
+    if (candidate.kind != problem.kind || candidate.name == "cudnn_compiled") continue;
+    if (candidate.name == "loops" && operation_count(problem) > most_operations_for_loops) continue;
+    entrants.push_back({std::string{candidate.name}, planner.ask(candidate, problem).plan});
+  }
+  std::erase_if(entrants, [](const Entrant& entrant) { return !entrant.plan; });
+  return entrants;
+}
+
+/// Returns whether every candidate was right.
+bool compare(tools::Bench& bench, const tools::Workload& workload) {
+  Context& ctx = bench.context();
+  detail::ContextState& state = detail::ContextState::of(ctx);
+  const tools::Trial trial = bench.pool().trial_for(workload);
+  detail::Call first = reduce(ctx, workload, trial.sets.front());
+  if (first.is_empty) return true;
+  first.problem.workspace_limit = ctx.workspace_limit();
+  const std::vector<Entrant> entrants = entrants_for(state.backend(), first.problem);
+
+  std::vector<tools::Contender> contenders;
+  std::vector<bool> is_right;
+  const tools::Checker checker{ctx, trial};
+  for (const Entrant& entrant : entrants) {
+    contenders.emplace_back([&](const Operands& operands) {
+      detail::Arguments arguments = reduce(ctx, workload, operands).arguments;
+      detail::Submission{state}.run(entrant.plan, arguments);
+    });
+    is_right.push_back(checker.check([&] { contenders.back()(trial.sets.front()); }).ok);
+  }
+  try {
+    contenders.push_back(bench.rig().baseline(trial).run);
+  } catch (const Error& absence) {
+    fmt::print(stderr, "no baseline: {}\n", absence.what());
+  }
+  const std::vector<double> seconds = race(bench.rig(), trial, contenders);
+  fmt::print("{}", to_text(workload));
+  if (seconds.size() > entrants.size()) {
+    fmt::print(" | baseline vendor {:.2f}", seconds.back() * 1e6);
+  }
+  for (std::size_t i = 0; i < entrants.size(); ++i) {
+    fmt::print(" | {} {} {:.2f}{}", entrants[i].label, entrants[i].plan->name(), seconds[i] * 1e6,
+               is_right[i] ? "" : " WRONG");
+  }
+  std::cout << std::endl;  // NOLINT(performance-avoid-endl): a long run is read as it goes.
+  return std::ranges::count(is_right, false) == 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> words{argv + 1, argv + argc};
+  if (words.size() < 2 || words.size() > 3) {
+    std::cerr << "usage: bench_candidates FILE DTYPE [nchw|nhwc]\n";
+    return 2;
+  }
+  tools::Overrides overrides{.dtype = tools::parse_dtype(words[1]), .channels_last = {}};
+  if (words.size() == 3) overrides.channels_last = words[2] == "nhwc";
+  const tools::WorkloadList list = tools::read_list_file(words[0], overrides);
+  tools::Bench bench{devices().front()};
+  bool all_right = true;
+  for (const auto& entry : list.entries()) all_right = compare(bench, entry.workload) && all_right;
+  return all_right ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

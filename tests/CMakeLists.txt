@@ -1,0 +1,44 @@
+find_package(GTest 1.12 REQUIRED CONFIG)
+include(GoogleTest)
+
+add_executable(test_lifetimes programs/lifetimes.cpp)
+target_link_libraries(test_lifetimes PRIVATE gemmet::gemmet Threads::Threads)
+add_library(test_future_onednn MODULE programs/future_onednn.cpp)
+
+add_executable(gemmet_tests
+  command/command_test.cpp
+  conformance/context_test.cpp
+  conformance/conv_test.cpp
+  conformance/copy_test.cpp
+  conformance/huge_test.cpp
+  conformance/known_faults_test.cpp
+  conformance/matmul_test.cpp
+  conformance/process_test.cpp
+  conformance/refusals_test.cpp
+  support/array.cpp
+  support/conformance.cpp
+  support/device_test.cpp
+  support/draw.cpp
+  support/heap_count.cpp
+  support/process.cpp
+  unit/checker_test.cpp
+  unit/csv_list_test.cpp
+  unit/numbers_test.cpp
+  unit/overlap_test.cpp
+  unit/planner_test.cpp
+  unit/view_test.cpp)
+if(GEMMET_HAS_CUDA)
+  target_sources(gemmet_tests PRIVATE cuda/capture_test.cpp cuda/device_test.cpp)
+endif()
+target_include_directories(gemmet_tests PRIVATE .)
+# The tests' own code is not what is slow in them, and it builds in half the time this way.
+target_compile_options(gemmet_tests PRIVATE -O1)
+target_link_libraries(gemmet_tests PRIVATE gemmet_tools GTest::gmock_main)
+add_dependencies(gemmet_tests gemmet_command test_lifetimes test_future_onednn)
+
+# These fill the device's memory, or most of the host's.
+set(greedy_tests "Huge.*:Cuda.AFullDevice*")
+gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  TEST_FILTER "-${greedy_tests}")
+gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  TEST_FILTER "${greedy_tests}" PROPERTIES RUN_SERIAL ON)

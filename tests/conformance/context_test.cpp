@@ -1,0 +1,224 @@
+#include <thread>
+
+#include "support/device_test.hpp"
+#include "support/heap_count.hpp"
+#include "support/test_allocator.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using testing::Each;
+
+class Contexts : public DeviceTest {
+ protected:
+  /// A product that needs scratch on every device, as a has no contiguous dimension.
+  struct Staged {
+    Tensor storage;
+    Tensor b;
+    Tensor out;
+    ConstView a() const { return storage.slice(1, 0, 512, 2); }
+  };
+  Staged staged() { return {full(1, {256, 512}), full(2, {256, 256}), full(0, {256, 256})}; }
+
+  template <class Work>
+  static void on_threads(int count, const Work& work) {
+    std::vector<std::jthread> threads;
+    threads.reserve(count);
+    for (int number = 0; number < count; ++number) threads.emplace_back(work, number);
+  }
+};
+
+TEST_P(Contexts, ATensorOutlivesItsContext) {
+  const Tensor ones = full(1, {64, 64});
+  ctx().synchronize();
+  Tensor out;
+  {
+    Context brief{GetParam()};
+    out = brief.empty(DType::f32, {64, 64});
+    matmul(brief, ones, ones, out);
+    brief.synchronize();
+  }
+  EXPECT_THAT(values(out), Each(64));
+}
+
+TEST_P(Contexts, ATensorMayBeDroppedWhileItsWorkIsQueued) {
+  Tensor out = full(0, {512, 512});
+  for (int time = 0; time < 4; ++time) {
+    const Tensor ones = full(1, {512, 512});
+    matmul(ctx(), ones, ones, out, {.beta = 1});
+  }
+  EXPECT_THAT(values(out), Each(2048));
+}
+
+TEST_P(Contexts, AMovedFromContextSaysSo) {
+  Context first{GetParam()};
+  const Context second = std::move(first);
+  EXPECT_EQ(second.device(), GetParam());
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  EXPECT_THAT([&] { first.synchronize(); }, refuses("ctx", "moved"));
+}
+
+TEST_P(Contexts, AllMemoryComesFromTheAllocatorAndGoesBack) {
+  const auto allocator = std::make_shared<TestAllocator>(GetParam());
+  Staged call = staged();
+  ctx().synchronize();
+  Tensor kept;
+  {
+    Context own{GetParam(), {.allocator = allocator}};
+    EXPECT_EQ(allocator->live_blocks(), 0);
+    kept = own.empty(DType::f32, {3});
+    matmul(own, call.a(), call.b, call.out);
+    EXPECT_EQ(allocator->live_blocks(), 2);
+    EXPECT_GT(own.workspace_size(), 0);
+    own.release_workspace();
+    EXPECT_EQ(own.workspace_size(), 0);
+    EXPECT_EQ(allocator->live_blocks(), 1);
+    matmul(own, call.a(), call.b, call.out);
+  }
+  EXPECT_EQ(allocator->live_blocks(), 1);
+  kept = {};
+  EXPECT_EQ(allocator->live_blocks(), 0);
+  EXPECT_THAT(values(call.out), Each(512));
+}
+
+TEST_P(Contexts, WithNoMemoryForScratchAnotherPlanRuns) {
+  const auto allocator = std::make_shared<TestAllocator>(GetParam());
+  allocator->most_bytes = 0;
+  Staged call = staged();
+  ctx().synchronize();
+  Context own{GetParam(), {.allocator = allocator}};
+  EXPECT_THROW(own.empty(DType::f32, {1}), OutOfMemory);
+  matmul(own, call.a(), call.b, call.out);
+  own.synchronize();
+  EXPECT_THAT(values(call.out), Each(512));
+}
+
+TEST_P(Contexts, AnImpossibleAllocationLeavesItUsable) {
+  EXPECT_THROW(ctx().empty(DType::u8, {std::int64_t{1} << 55U}), OutOfMemory);
+  const Tensor ones = full(1, {2, 2});
+  Tensor out = full(0, {2, 2});
+  matmul(ctx(), ones, ones, out);
+  EXPECT_THAT(values(out), Each(2));
+}
+
+TEST_P(Contexts, ARepeatedCallPlansOnceAndAllocatesNothing) {
+  const auto allocator = std::make_shared<TestAllocator>(GetParam());
+  const Tensor ones = full(1, {16, 16});
+  Tensor out = full(0, {16, 16});
+  Staged call = staged();
+  ctx().synchronize();
+  Context own{GetParam(), {.allocator = allocator}};
+  own.clear_plan_cache();
+  const MatmulPlan plan{own, call.a().layout(), call.b.layout(), call.out.layout()};
+  const auto calls = [&] {
+    matmul(own, ones, ones.t(), out, {.bias = ones.slice(0, 0, 1)});
+    plan.run(own, call.a(), call.b, call.out);
+  };
+  calls();
+  const int blocks = allocator->allocations;
+  const std::size_t before = heap_allocations();
+  for (int time = 1; time < 1000; ++time) calls();
+  EXPECT_EQ(heap_allocations(), before);
+  EXPECT_EQ(allocator->allocations, blocks);
+  EXPECT_EQ(own.cached_plan_count(), 2);
+  own.synchronize();
+  EXPECT_THAT(values(out), Each(17));
+}
+
+TEST_P(Contexts, APlanOutlivesTheCacheAndItsContext) {
+  Staged call = staged();
+  const auto plan = [&] {
+    Context brief{GetParam()};
+    return MatmulPlan{brief, call.a().layout(), call.b.layout(), call.out.layout()};
+  }();
+  ctx().clear_plan_cache();
+  plan.run(ctx(), call.a(), call.b, call.out, {.alpha = 0.5});
+  EXPECT_THAT(values(call.out), Each(256));
+}
+
+TEST_P(Contexts, APreparedInputNeedsItsSourceNoMore) {
+  Staged call = staged();
+  const MatmulPlan plan{ctx(), call.a().layout(), call.b.layout(), call.out.layout()};
+  const Prepared a = plan.prepare(ctx(), call.a(), Input::first);
+  const Prepared b = plan.prepare(ctx(), call.b);
+  const Tensor zeros = full(0, {1});
+  ctx().copy(zeros.broadcast_to(call.storage.shape()), call.storage);
+  plan.run(ctx(), a, call.b, call.out);
+  EXPECT_THAT(values(call.out), Each(512));
+  call.b = {};
+  call.storage = full(3, {256, 512});
+  plan.run(ctx(), call.a(), b, call.out);
+  EXPECT_THAT(values(call.out), Each(1536));
+}
+
+TEST_P(Contexts, ACallersWorkspaceIsChecked) {
+  Staged call = staged();
+  const MatmulPlan plan{ctx(), call.a().layout(), call.b.layout(), call.out.layout()};
+  Tensor memory = ctx().empty(DType::u8, {2 * plan.workspace_size()});
+  const auto running = [&](const View& workspace) {
+    return
+        [&, workspace] { plan.run(ctx(), call.a(), call.b, call.out, {.workspace = workspace}); };
+  };
+  EXPECT_THAT(running(memory.slice(0, 0, 100)), refuses("workspace", "needs"));
+  EXPECT_THAT(running(memory.slice(0, 0, memory.shape()[0], 2)), refuses("workspace", "dense"));
+  EXPECT_THAT(values(call.out), Each(0));
+}
+
+TEST_P(Contexts, AnEventOrdersTwoContexts) {
+  const Tensor ones = full(1, {512, 512});
+  Tensor sum = full(0, {512, 512});
+  Tensor result = full(0, {512, 512});
+  Context other{GetParam()};
+  for (int time = 0; time < 20; ++time) matmul(ctx(), ones, ones, sum, {.beta = 1});
+  other.wait(ctx().record());
+  other.copy(sum, result);
+  ctx().wait(other.record());
+  EXPECT_THAT(values(result), Each(20 * 512));
+}
+
+TEST_P(Contexts, EightThreadsEachGetTheirOwnResults) {
+  const Layout layout{DType::f32, {16, 16}};
+  const MatmulPlan shared{ctx(), layout, layout, layout, {.bias = Layout{DType::f32, {16}}}};
+  on_threads(8, [&](int number) {
+    Context& own = default_context(GetParam());
+    Floats host(256, static_cast<float>(number));
+    const Tensor a = own.upload(ConstView{host, {16, 16}});
+    const ConstView bias = a.reshape({256}).slice(0, 0, 16);
+    Tensor out = own.empty(layout);
+    for (int time = 1; time <= 1000; ++time) {
+      if (time % 2 == 0) {
+        matmul(own, a, a, out, {.alpha = time, .bias = bias});
+      } else {
+        shared.run(own, a, a, out, {.alpha = time, .bias = bias});
+      }
+      own.download(out, View{host, {16, 16}});
+      ASSERT_THAT(host, Each((time * 16 * number * number) + number));
+    }
+  });
+}
+
+TEST_P(Contexts, TheCacheStaysBoundedOverManyShapes) {
+  constexpr int widths = 2000;
+  const Tensor x = full(1, {1, 8, widths + 2});
+  const Tensor w = full(1, {8, 8, 3});
+  ctx().synchronize();
+  ctx().set_plan_cache_capacity(64);
+  on_threads(4, [&](int number) {
+    Context own{GetParam()};
+    Tensor storage = own.empty(DType::f32, {8 * widths});
+    for (std::int64_t width = 1 + number; width <= widths; width += 4) {
+      const View out = storage.slice(0, 0, 8 * width);
+      conv(own, x.slice(2, 0, width + 2), w, out.reshape({1, 8, width}));
+      Floats host(8 * width);
+      own.download(out, View{host});
+      ASSERT_EQ(std::ranges::count(host, 24), std::ssize(host));
+      ASSERT_LE(own.cached_plan_count(), 64);
+    }
+  });
+  ctx().set_plan_cache_capacity(4096);
+}
+
+GEMMET_ON_EVERY_DEVICE(Contexts);
+
+}  // namespace
+}  // namespace gemmet::test

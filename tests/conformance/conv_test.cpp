@@ -1,0 +1,223 @@
+#include "support/device_test.hpp"
+#include "support/draw.hpp"
+
+namespace gemmet::test {
+namespace {
+
+class Conv : public DeviceTest {
+ protected:
+  /// Runs the case with its channels first, and with them last.
+  void in_both_layouts(ConvCase call) {
+    conform(ctx(), call);
+    call.a = call.b = call.out = channels_last(call.a_shape.size());
+    if (call.residual) call.residual->placement = call.out;
+    conform(ctx(), call);
+  }
+
+  void in_both_layouts(DType dtype, const Dims& x, const Dims& w, const ConvOptions& options) {
+    in_both_layouts({.dtype = dtype, .a_shape = x, .b_shape = w, .options = options});
+  }
+};
+
+TEST_P(Conv, EveryDtypeInOneToThreeDimensions) {
+  for (const DType dtype : real_dtypes) {
+    in_both_layouts(dtype, {2, 8, 30}, {16, 8, 3}, {.padding = 1});
+    in_both_layouts(dtype, {2, 8, 9, 10}, {16, 8, 3, 3}, {.padding = 1});
+    in_both_layouts(dtype, {2, 8, 4, 5, 6}, {8, 8, 2, 3, 3}, {.padding = 1});
+  }
+}
+
+TEST_P(Conv, StrideDilationAndUnevenPadding) {
+  for (const DType dtype : real_dtypes) {
+    for (const ConvMode mode : {ConvMode::cross_correlation, ConvMode::convolution}) {
+      in_both_layouts(dtype, {1, 8, 13, 11}, {8, 8, 3, 2},
+                      {.stride = {2, 1},
+                       .padding = Padding::before_after({0, 3}, {2, 1}),
+                       .dilation = {1, 3},
+                       .mode = mode});
+    }
+  }
+}
+
+TEST_P(Conv, PaddingMayExceedTheFilter) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    in_both_layouts(dtype, {1, 8, 3, 3}, {8, 8, 2, 2}, {.padding = 5});
+    in_both_layouts(dtype, {1, 8, 3, 3}, {8, 8, 1, 1}, {.stride = 2, .padding = 3});
+  }
+}
+
+TEST_P(Conv, GroupsAndDepthwise) {
+  for (const DType dtype : real_dtypes) {
+    in_both_layouts(dtype, {2, 16, 7, 7}, {32, 8, 3, 3}, {.padding = 1, .groups = 2});
+    in_both_layouts(dtype, {2, 9, 7, 7}, {6, 3, 1, 1}, {.groups = 3});
+    in_both_layouts(dtype, {2, 5, 7, 7}, {10, 1, 3, 3}, {.stride = 2, .groups = 5});
+    in_both_layouts(
+        {.dtype = dtype,
+         .a_shape = {2, 24, 9, 9},
+         .b_shape = {24, 1, 3, 3},
+         .bias = Term{},
+         .options = {.activation = Activation::clipped_relu(1), .padding = 1, .groups = 24}});
+  }
+}
+
+TEST_P(Conv, DepthwiseWindowsAndEpilogues) {
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
+    for (const auto& [window, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}}) {
+      const int channels = window == 3 ? 140 : 12;
+      ConvCase call{.dtype = dtype,
+                    .a_shape = {2, channels, 9, 13},
+                    .b_shape = {channels, 1, window, window},
+                    .options = {.stride = stride, .padding = window / 2, .groups = channels}};
+      in_both_layouts(call);
+      call.bias = call.residual = Term{};
+      call.options.activation = Activation::swish();
+      call.options.padding = Padding::before_after({4, 0}, {6, 9});
+      call.options.dilation = {2, 1};
+      call.options.mode = ConvMode::convolution;
+      call.options.beta = 0.5;
+      in_both_layouts(call);
+    }
+  }
+}
+
+TEST_P(Conv, EveryActivationWithBiasAndResidual) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    for (const Activation activation : every_activation()) {
+      ConvCase call{.dtype = dtype,
+                    .a_shape = {2, 8, 6, 6},
+                    .b_shape = {16, 8, 3, 3},
+                    .bias = Term{},
+                    .options = {.activation = activation, .padding = 1}};
+      in_both_layouts(call);
+      call.residual = Term{};
+      in_both_layouts(call);
+    }
+  }
+}
+
+TEST_P(Conv, ResidualMayBeOutItself) {
+  for (const DType dtype : real_dtypes) {
+    for (const int window : {1, 3}) {
+      in_both_layouts({.dtype = dtype,
+                       .a_shape = {2, 16, 8, 8},
+                       .b_shape = {16, 16, window, window},
+                       .bias = Term{},
+                       .residual_is_out = true,
+                       .options = {.activation = Activation::relu(), .padding = window / 2}});
+    }
+  }
+}
+
+TEST_P(Conv, FewAndOddChannels) {
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
+    in_both_layouts({.dtype = dtype,
+                     .a_shape = {2, 3, 45, 71},
+                     .b_shape = {64, 3, 7, 7},
+                     .bias = Term{},
+                     .options = {.activation = Activation::relu(), .stride = 2, .padding = 3}});
+    in_both_layouts(dtype, {1, 1, 30, 90}, {33, 1, 5, 20}, {.stride = 2});
+    in_both_layouts(dtype, {2, 13, 9, 9}, {7, 13, 3, 3}, {.padding = 1});
+  }
+}
+
+TEST_P(Conv, ManyPixelsCrossManyTiles) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    in_both_layouts(dtype, {3, 2, 170, 190}, {3, 2, 2, 2}, {});
+    in_both_layouts(dtype, {2, 8, 70, 67}, {8, 8, 3, 3}, {.padding = 1});
+  }
+}
+
+TEST_P(Conv, SixteenBitInputsGiveF32) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    in_both_layouts({.dtype = dtype,
+                     .a_shape = {2, 16, 6, 6},
+                     .b_shape = {8, 16, 3, 3},
+                     .wide_out = true,
+                     .bias = Term{},
+                     .may_compile = true});
+  }
+}
+
+TEST_P(Conv, NanReachesOnlyTheWindowsThatHoldIt) {
+  for (const DType dtype : real_dtypes) {
+    for (const int channels : {3, 32}) {
+      for (const Activation activation : {Activation::identity(), Activation::relu()}) {
+        in_both_layouts({.dtype = dtype,
+                         .a_shape = {2, channels, 12, 12},
+                         .b_shape = {32, channels, 3, 3},
+                         .bias = Term{},
+                         .options = {.activation = activation, .padding = 1},
+                         .edit = [](const View& x, const View& /*w*/) {
+                           write(x, {0, 1, 5, 5}, std::nan(""));
+                           write(x, {1, 0, 11, 0}, INFINITY);
+                         }});
+      }
+    }
+  }
+}
+
+TEST_P(Conv, NanStaysInItsChannelWhenDepthwise) {
+  for (const DType dtype : real_dtypes) {
+    in_both_layouts(
+        {.dtype = dtype,
+         .a_shape = {2, 32, 8, 8},
+         .b_shape = {32, 1, 3, 3},
+         .options = {.padding = 1, .groups = 32},
+         .edit = [](const View& x, const View& /*w*/) { write(x, {0, 9, 5, 5}, std::nan("")); }});
+  }
+}
+
+// cuDNN's tensor cores take several groups at once, so a NaN may reach other groups' windows.
+TEST_P(Conv, NanStaysInItsWindowsWhenGrouped) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    for (const int per_group : {2, 4, 8}) {
+      in_both_layouts({.dtype = dtype,
+                       .a_shape = {2, 32, 8, 8},
+                       .b_shape = {32, per_group, 3, 3},
+                       .options = {.padding = 1, .groups = 32 / per_group},
+                       .edit = [per_group](const View& x, const View& /*w*/) {
+                         for (int channel = 1; channel < 32; channel += per_group) {
+                           write(x, {0, channel, 5, 5}, std::nan(""));
+                         }
+                       }});
+    }
+  }
+}
+
+TEST_P(Conv, LongPointwiseSumsAreNotSplitIntoSixteenBits) {
+  for (const int channels : {256, 1024}) {
+    in_both_layouts(DType::f16, {1, channels, 14, 14}, {256, channels, 1, 1}, {});
+  }
+}
+
+TEST_P(Conv, NoChannelsOrNoPixelsLeaveTheEpilogue) {
+  for (const Dims& x : {Dims{2, 0, 4, 4}, Dims{2, 3, 0, 4}}) {
+    in_both_layouts(
+        {.a_shape = x, .b_shape = {5, x[1], 2, 2}, .bias = Term{}, .options = {.padding = 1}});
+  }
+}
+
+TEST_P(Conv, StaysUnderASmallWorkspaceLimit) {
+  for (const std::size_t limit : {0, 4096, 65536}) {
+    ctx().set_workspace_limit(limit);
+    ctx().release_workspace();
+    for (const DType dtype : {DType::f16, DType::f32}) {
+      in_both_layouts({.dtype = dtype,
+                       .a_shape = {3, 11, 21, 23},
+                       .b_shape = {13, 11, 3, 3},
+                       .bias = Term{},
+                       .options = {.activation = Activation::gelu(), .padding = 1, .beta = 0.5}});
+    }
+    EXPECT_LE(ctx().workspace_size(), limit);
+  }
+}
+
+TEST_P(Conv, RandomCases) {
+  Draw draw{2};
+  for (unsigned done = 0; done < draw_count(); ++done) conform(ctx(), draw.conv());
+}
+
+GEMMET_ON_EVERY_DEVICE(Conv);
+
+}  // namespace
+}  // namespace gemmet::test

@@ -1,0 +1,74 @@
+// Sizes and offsets that do not fit 32 bits.
+
+#include <unistd.h>
+
+#include "support/device_test.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+constexpr std::int64_t two_to_31 = std::int64_t{1} << 31U;
+
+class Huge : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (IsSkipped()) return;
+    constexpr std::int64_t needed = 5 * two_to_31;
+    if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < needed + two_to_31 &&
+        GetParam() == Device::cpu()) {
+      GTEST_SKIP() << "these need 12 GiB of memory";
+    }
+    try {
+      ctx().empty(DType::u8, {needed});
+    } catch (const OutOfMemory& shortage) {
+      GTEST_SKIP() << shortage.what();
+    }
+  }
+};
+
+TEST_P(Huge, ProductWithTwoTo31Outputs) {
+  const Tensor a = full(1, {65536, 1}, DType::f16);
+  const Tensor b = full(1, {1, 32768}, DType::f16);
+  Tensor out = full(0, {65536, 32768}, DType::f16);
+  matmul(ctx(), a, b, out);
+  EXPECT_THAT(values(out.slice(0, 0, 65536, 21845)), Each(1));
+  EXPECT_LE(ctx().workspace_size(), ctx().workspace_limit());
+}
+
+TEST_P(Huge, RowsMoreThanTwoTo31Apart) {
+  Tensor storage = ctx().empty(DType::f32, {two_to_31 + 64});
+  const auto rows = [&](std::int64_t offset) {
+    return View{ctx().device(), storage.data(), storage.layout().span_bytes(),
+                Layout{DType::f32, {2, 2}, {two_to_31 + 8, 1}}, offset};
+  };
+  const Tensor small = tensor({1, 2, 3, 4}, {2, 2});
+  ctx().copy(small, rows(0));
+  matmul(ctx(), rows(0), rows(0), rows(4));
+  EXPECT_THAT(values(rows(4)), ElementsAre(7, 10, 15, 22));
+}
+
+TEST_P(Huge, ConvolutionOfTwoTo31Elements) {
+  const Dims shape{32, 256, 512, 512};
+  const Tensor one = full(1, {1}, DType::f16);
+  const Tensor two = full(2, {1}, DType::f16);
+  for (const Layout& layout :
+       {Layout{DType::f16, shape}, Layout::channels_last(DType::f16, shape)}) {
+    Tensor x = ctx().empty(layout);
+    ctx().copy(one.broadcast_to(shape), x);
+    ctx().copy(two.broadcast_to({1, 256, 512, 512}), x.slice(0, 31, 32));
+    const Tensor w = full(1, {8, 256, 2, 2}, DType::f16);
+    Tensor out = full(0, {32, 8, 52, 52}, DType::f16);
+    conv(ctx(), x, w, out, {.stride = 10});
+    EXPECT_THAT(values(out.slice(0, 0, 31, 15)), Each(1024));
+    EXPECT_THAT(values(out.slice(0, 31, 32)), Each(2048));
+  }
+}
+
+GEMMET_ON_EVERY_DEVICE(Huge);
+
+}  // namespace
+}  // namespace gemmet::test

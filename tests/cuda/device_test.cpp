@@ -1,0 +1,150 @@
+// What only a CUDA device has: streams, its own memory, and cards that gemmet has no kernels for.
+
+#include "support/device_test.hpp"
+
+#include "backends/cuda/backend.hpp"
+#include "ops/conv.hpp"
+#include "ops/matmul.hpp"
+#include "support/conformance.hpp"
+#include "vendor/cuda.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+using testing::IsSupersetOf;
+using testing::ThrowsMessage;
+using Cuda = CudaTest;
+
+TEST_F(Cuda, WorkOnANewStreamFollowsWorkOnTheOld) {
+  const std::array<vendor::cuda::Stream, 2> streams;
+  const Tensor ones = full(1, {1024, 1024});
+  Tensor out = full(0, {1024, 1024});
+  ctx().synchronize();
+  Context own{Device::cuda(), {.stream = streams[0].native()}};
+  for (int time = 0; time < 20; ++time) {
+    own.set_stream(streams[time % 2].native());
+    matmul(own, ones, ones, out, {.beta = 1});
+  }
+  EXPECT_EQ(own.stream(), streams[1].native());
+  own.synchronize();
+  EXPECT_THAT(values(out), Each(20 * 1024));
+}
+
+TEST_F(Cuda, ATensorOutlivesABorrowedStream) {
+  Tensor kept;
+  const Floats host{4, 4};
+  {
+    const vendor::cuda::Stream stream;
+    Context own{Device::cuda(), {.stream = stream.native()}};
+    kept = own.upload(ConstView{host});
+  }
+  EXPECT_EQ(values(kept), host);
+}
+
+TEST_F(Cuda, TwoContextsRunAtOnceWithoutSharingScratch) {
+  const Tensor ones = full(1, {1, 1 << 20});
+  const Tensor twos = full(2, {1 << 20, 1});
+  Tensor first = full(0, {1, 1});
+  Tensor second = full(0, {1, 1});
+  ctx().synchronize();
+  Context other{Device::cuda()};
+  for (int time = 0; time < 50; ++time) {
+    matmul(ctx(), ones, ones.t(), first);
+    matmul(other, ones, twos, second);
+  }
+  other.synchronize();
+  EXPECT_THAT(values(first), Each(1048576));
+  EXPECT_THAT(values(second), Each(2097152));
+}
+
+TEST_F(Cuda, HostViewsAreRefusedByName) {
+  const Floats host(4);
+  Tensor out = full(0, {2, 2});
+  const Tensor b = full(0, {2, 2});
+  EXPECT_THAT([&] { matmul(ctx(), ConstView{host, {2, 2}}, b, out); }, refuses("a", "is on cpu"));
+  EXPECT_THROW(Context{Device::cuda(99)}, Unavailable);
+}
+
+TEST_F(Cuda, APlanRefusesLessAlignmentThanItWasMadeFor) {
+  const Tensor storage = full(1, {65}, DType::f16);
+  Tensor out = full(0, {8, 8}, DType::f16);
+  const auto at = [&](int offset) { return storage.slice(0, offset, offset + 64).reshape({8, 8}); };
+  const MatmulPlan plan{ctx(), out.layout(), out.layout(), out.layout()};
+  EXPECT_THAT([&] { plan.run(ctx(), at(0), at(1), out); }, refuses("b", "aligned to 2 bytes"));
+}
+
+TEST_F(Cuda, AFullDeviceGivesItsFreeBytesAndRecovers) {
+  const Tensor x = full(1, {1, 8, 8, 8});
+  const Tensor w = full(1, {8, 8, 3, 3});
+  Tensor out = full(0, {1, 8, 6, 6});
+  conv(ctx(), x, w, out);
+  ctx().synchronize();
+  Context fresh{Device::cuda()};
+  std::vector<Tensor> ballast;
+  for (std::size_t bytes = vendor::cuda::free_bytes(); bytes >= 1024;) {
+    try {
+      ballast.push_back(ctx().empty(DType::u8, {bytes}));
+    } catch (const OutOfMemory&) {
+      bytes /= 2;
+    }
+  }
+  EXPECT_THAT([&] { fresh.empty(DType::u8, {1 << 30}); },
+              ThrowsMessage<OutOfMemory>(HasSubstr("free")));
+  try {
+    conv(fresh, x, w, out);  // Whether a new handle needs device memory is up to the vendor.
+  } catch (const OutOfMemory& shortage) {
+    EXPECT_THAT(shortage.what(), HasSubstr("free"));
+  }
+  ballast.clear();
+  conv(fresh, x, w, out, {.alpha = 2});
+  fresh.synchronize();
+  EXPECT_THAT(values(out), Each(144));
+}
+
+TEST_F(Cuda, ACardWithNoKernelsStillGetsTheVendors) {
+  const Tensor a = full(1, {1, 1001, 1001}, DType::f16);
+  const Tensor x = full(1, {1, 3, 9, 9}, DType::f16);
+  const Tensor w = full(1, {5, 3, 3, 3}, DType::f16);
+  Tensor product = full(0, a.shape(), DType::f16);
+  Tensor image = full(0, {1, 5, 7, 7}, DType::f16);
+  ctx().synchronize();
+  const detail::cuda::CudaBackend backend{0, {}};
+  detail::ContextState state{backend, {}};
+  submit(state, check_matmul(state, a, a, product, {}));
+  submit(state, check_conv(state, x, w, image, {}));
+  EXPECT_THAT(
+      [&] { submit(state, check_matmul(state, a, a, product, {.activation = Activation::elu()})); },
+      ThrowsMessage<Unsupported>(HasSubstr("not built for this card")));
+  state.queue().synchronize();
+  EXPECT_THAT(values(product), Each(1001));
+  EXPECT_THAT(values(image), Each(27));
+}
+
+TEST_F(Cuda, TheSuiteReachesTheRewritesAndTheKernels) {
+  EXPECT_THAT(conform(ctx(), MatmulCase{DType::f16, {19, 37}, {37, 21}}),
+              IsSupersetOf({"pad", "cublaslt", "loops"}));
+  EXPECT_THAT(conform(ctx(), ConvCase{DType::f16, {2, 3, 20, 20}, {32, 3, 3, 3}}),
+              IsSupersetOf({"folded", "pad_channels", "cudnn", "loops"}));
+  EXPECT_THAT(conform(ctx(), ConvCase{.dtype = DType::f16,
+                                      .a_shape = {1, 8, 9, 9},
+                                      .b_shape = {8, 1, 3, 3},
+                                      .a = channels_last(),
+                                      .out = channels_last(),
+                                      .options = {.groups = 8}}),
+              IsSupersetOf({"depthwise", "loops"}));
+}
+
+TEST_F(Cuda, RulesPadALargeRaggedProductAndLeaveOthersAlone) {
+  const auto plan_for = [&](int m, int n, int k) {
+    return MatmulPlan{ctx(), {DType::f16, {m, k}}, {DType::f16, {k, n}}, {DType::f16, {m, n}}}
+        .name();
+  };
+  EXPECT_THAT(plan_for(3000, 9001, 2000), testing::StartsWith("pad"));
+  EXPECT_EQ(plan_for(3000, 9000, 2000), "cublaslt");
+  EXPECT_EQ(plan_for(9, 9, 9), "cublaslt");
+}
+
+}  // namespace
+}  // namespace gemmet::test

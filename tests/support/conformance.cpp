@@ -1,0 +1,266 @@
+#include "support/conformance.hpp"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include "core/dtypes.hpp"
+#include "core/strides.hpp"
+#include "ops/conv.hpp"
+#include "ops/matmul.hpp"
+#include "plan/planner.hpp"
+#include "reference/reference.hpp"
+
+namespace gemmet::test {
+namespace {
+
+std::optional<Layout> layout_of(const std::optional<ConstView>& view) {
+  return view ? std::optional{view->layout()} : std::nullopt;
+}
+
+struct Matmul {
+  using Options = MatmulOptions;
+  static constexpr auto run = matmul;
+  static constexpr auto check = detail::check_matmul;
+  static constexpr auto expect = reference::matmul;
+  static constexpr int bias_dim = -1;
+
+  static Dims shape(const MatmulCase& call) { return matmul_shape(call.a_shape, call.b_shape); }
+  static std::string text(const Options& /*options*/) { return "matmul"; }
+  static Plan plan(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
+                   const Options& options) {
+    return Plan{
+        MatmulPlan{ctx,
+                   a.layout(),
+                   b.layout(),
+                   out.layout(),
+                   {detail::alpha_use(options.alpha), detail::beta_use(options.beta),
+                    layout_of(options.bias), layout_of(options.residual), options.activation,
+                    options.precision, options.deterministic, a.is_conjugate(), b.is_conjugate()}}};
+  }
+};
+
+struct Conv {
+  using Options = ConvOptions;
+  static constexpr auto run = conv;
+  static constexpr auto check = detail::check_conv;
+  static constexpr auto expect = reference::conv;
+  static constexpr int bias_dim = 1;
+
+  static Dims shape(const ConvCase& call) {
+    return conv_shape(call.a_shape, call.b_shape, call.options);
+  }
+  static std::string text(const Options& options) {
+    return fmt::format("conv mode {} stride {} padding {} {} dilation {} groups {}",
+                       static_cast<int>(options.mode), to_string(options.stride),
+                       to_string(options.padding.before()), to_string(options.padding.after()),
+                       to_string(options.dilation), options.groups);
+  }
+  static Plan plan(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
+                   const Options& options) {
+    return Plan{
+        ConvPlan{ctx,
+                 x.layout(),
+                 w.layout(),
+                 out.layout(),
+                 {layout_of(options.bias), layout_of(options.residual), options.activation,
+                  options.stride, options.padding, options.dilation, options.groups, options.mode,
+                  detail::alpha_use(options.alpha), detail::beta_use(options.beta),
+                  options.precision, options.deterministic}}};
+  }
+};
+
+/// A workspace of exactly the size asked for, full of NaN, with a guard on each side.
+class GuardedWorkspace {
+ public:
+  GuardedWorkspace(Context& ctx, std::size_t bytes, std::int64_t offset)
+      : ctx_(ctx), begin_(guard + offset), end_(begin_ + static_cast<std::int64_t>(bytes)) {
+    const std::vector all(static_cast<std::size_t>(end_ + guard), poison);
+    memory_ = ctx.upload(ConstView{all});
+  }
+  View view() { return memory_.slice(0, begin_, end_); }
+
+  bool guards_are_intact() const {
+    std::vector<std::byte> guards(2 * guard);
+    ctx_.download(memory_.slice(0, begin_ - guard, begin_), View{guards}.slice(0, 0, guard));
+    ctx_.download(memory_.slice(0, end_, end_ + guard), View{guards}.slice(0, guard, 2 * guard));
+    return std::ranges::count(guards, poison) == 2 * guard;
+  }
+
+ private:
+  static constexpr std::int64_t guard = 1024;
+  static constexpr std::byte poison{0xff};
+  Context& ctx_;
+  std::int64_t begin_;
+  std::int64_t end_;
+  Tensor memory_;
+};
+
+template <class Operation>
+class Examination {
+ public:
+  using Options = typename Operation::Options;
+
+  Examination(Context& ctx, const Case<Options>& call)
+      : ctx_(ctx),
+        call_(call),
+        shape_(Operation::shape(call)),
+        out_dtype_(call.wide_out ? detail::accumulator_of(call.dtype) : call.dtype),
+        a_(ctx, call.dtype, call.a_shape, call.a, 1),
+        b_(ctx, call.dtype, call.b_shape, call.b, 2),
+        out_(ctx, out_dtype_, shape_, call.out, 3),
+        bias_(term(call.bias, {shape_[(Operation::bias_dim + shape_.size()) % shape_.size()]}, 4)),
+        residual_(term(call.residual, shape_, 5)),
+        scalars_(ctx, detail::accumulator_of(call.dtype), {2}, {}, 6) {
+    if (call.edit) call.edit(a_.initial(), b_.initial());
+    write(scalars_.initial(), {0}, call.options.alpha.value());
+    write(scalars_.initial(), {1}, call.options.beta.value());
+    const std::int64_t count = detail::count_of(shape_);
+    if (call.options.beta.value() == 0.0 && !call.residual_is_out) {
+      for (std::int64_t at = 0; at < count; ++at) {
+        write(out_.initial(), detail::index_at(at, shape_), std::nan(""));
+      }
+    }
+    for (Array* array : {&a_, &b_, &scalars_}) array->reset();
+    const Options on_host = options(&Array::initial);
+    for (std::int64_t at = 0; at < count; ++at) {
+      expected_.push_back(Operation::expect(a_.initial(), b_.initial(), out_.initial(), on_host,
+                                            detail::index_at(at, shape_)));
+    }
+  }
+
+  std::set<std::string> run() {
+    SCOPED_TRACE(text());
+    const ConstView a = a_.on_device();
+    const ConstView b = b_.on_device();
+    const View out = out_.on_device();
+    const Options given = options(&Array::on_device);
+    verify("one-shot", [&] { Operation::run(ctx_, a, b, out, given); });
+    std::set<std::string> ran =
+        run_candidates(Operation::check(detail::ContextState::of(ctx_), a, b, out, given));
+    if (!out.is_conjugate()) run_plan_form(Operation::plan(ctx_, a, b, out, given), given);
+    for (Array* input : {&a_, &b_, bias_.get(), residual_.get()}) {
+      if (input == nullptr) continue;
+      input->fetch();
+      EXPECT_TRUE(input->is_unchanged()) << "an input was written: " << input->text();
+    }
+    return ran;
+  }
+
+ private:
+  std::unique_ptr<Array> term(const std::optional<Term>& given, const Dims& usual, unsigned seed) {
+    if (!given) return nullptr;
+    return std::make_unique<Array>(ctx_, out_dtype_, given->shape.empty() ? usual : given->shape,
+                                   given->placement, seed);
+  }
+
+  Options options(View (Array::*side)()) {
+    Options result = call_.options;
+    if (bias_) result.bias = ((*bias_).*side)();
+    if (residual_) result.residual = ((*residual_).*side)();
+    if (call_.residual_is_out) result.residual = (out_.*side)();
+    if (call_.device_scalars) {
+      result.alpha = (scalars_.*side)().slice(0, 0, 1);
+      result.beta = (scalars_.*side)().slice(0, 1, 2);
+    }
+    return result;
+  }
+
+  std::string text() const {
+    const Options& given = call_.options;
+    return fmt::format(
+        "{}\n  a {}\n  b {}\n  out {}\n  bias {}\n  residual {}\n  {} alpha {} beta {}{} precision "
+        "{}",
+        Operation::text(given), a_.text(), b_.text(), out_.text(), bias_ ? bias_->text() : "-",
+        call_.residual_is_out ? "out" : (residual_ ? residual_->text() : "-"),
+        to_string(given.activation.kind()), given.alpha.value().real(), given.beta.value().real(),
+        call_.device_scalars ? " on the device" : "", static_cast<int>(given.precision));
+  }
+
+  void verify(const std::string& way, const std::function<void()>& compute) {
+    out_.reset();
+    try {
+      compute();
+    } catch (const Error& error) {
+      FAIL() << way << " threw: " << error.what();
+    }
+    const View result = out_.fetch();
+    EXPECT_TRUE(out_.guards_are_intact()) << way << " wrote outside out";
+    Dims index = detail::filled(shape_.size(), 0);
+    for (const reference::Expected& expected : expected_) {
+      const reference::Value value = reference::read(result, index);
+      ASSERT_TRUE(expected.accepts(value, out_dtype_))
+          << way << " gave " << value << " at " << to_string(index) << ", not " << expected.value
+          << " within " << expected.tolerance;
+      detail::advance(index, shape_);
+    }
+  }
+
+  std::set<std::string> run_candidates(detail::Call call) {
+    std::set<std::string> ran;
+    if (call.is_empty) return ran;
+    detail::ContextState& state = detail::ContextState::of(ctx_);
+    const detail::DeviceScope scope{state.backend()};
+    call.problem.workspace_limit = ctx_.workspace_limit();
+    for (const detail::Candidate& candidate : state.backend().candidates()) {
+      if (candidate.kind != call.problem.kind) continue;
+      if (candidate.name.ends_with("compiled") && !call_.may_compile) continue;
+      const detail::PlanPtr plan =
+          detail::Planner{state.backend()}.ask(candidate, call.problem).plan;
+      if (!plan) continue;
+      GuardedWorkspace workspace{ctx_, plan->workspace_bytes(), 0};
+      detail::Arguments arguments = call.arguments;
+      arguments.workspace = static_cast<std::byte*>(workspace.view().data());
+      verify(plan->name(), [&] { detail::Submission{state}.run(plan, arguments); });
+      EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
+      ran.emplace(candidate.name);
+    }
+    return ran;
+  }
+
+  void run_plan_form(const Plan& plan, const Options& given) {
+    const ConstView a = a_.on_device();
+    const ConstView b = b_.on_device();
+    const View out = out_.on_device();
+    RunOptions values{given.alpha, given.beta, given.bias, given.residual};
+    if (values.residual && values.residual->is_conjugate()) return;
+    if (values.bias && values.bias->is_conjugate()) return;
+    verify(plan.name() + " with a prepared",
+           [&] { plan.run(ctx_, plan.prepare(ctx_, a, Input::first), b, out, values); });
+    verify(plan.name() + " with b prepared",
+           [&] { plan.run(ctx_, a, plan.prepare(ctx_, b), out, values); });
+    GuardedWorkspace workspace{ctx_, plan.workspace_size(), 16};
+    values.workspace = workspace.view();
+    verify(plan.name() + " in plan form", [&] { plan.run(ctx_, a, b, out, values); });
+    EXPECT_TRUE(workspace.guards_are_intact()) << plan.name() << " overran the caller's workspace";
+  }
+
+  Context& ctx_;
+  const Case<Options>& call_;
+  Dims shape_;
+  DType out_dtype_;
+  Array a_;
+  Array b_;
+  Array out_;
+  std::unique_ptr<Array> bias_;
+  std::unique_ptr<Array> residual_;
+  Array scalars_;
+  std::vector<reference::Expected> expected_;
+};
+
+}  // namespace
+
+std::set<std::string> conform(Context& ctx, const MatmulCase& call) {
+  return Examination<Matmul>{ctx, call}.run();
+}
+
+std::set<std::string> conform(Context& ctx, const ConvCase& call) {
+  return Examination<Conv>{ctx, call}.run();
+}
+
+std::vector<Activation> every_activation() {
+  return {Activation::identity(), Activation::relu(),    Activation::clipped_relu(0.75),
+          Activation::elu(1.5),   Activation::sigmoid(), Activation::tanh(),
+          Activation::swish(1.7), Activation::gelu(),    Activation::gelu_tanh()};
+}
+
+}  // namespace gemmet::test

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <initializer_list>
+#include <random>
+
+#include "support/conformance.hpp"
+
+namespace gemmet::test {
+
+/// How many random cases a test draws: GEMMET_TEST_DRAWS, or 400.
+unsigned draw_count();
+
+/// Random choices from a seed.
+class Draw {
+ public:
+  explicit Draw(unsigned seed) : generator_(seed) {}
+
+  std::int64_t between(std::int64_t least, std::int64_t most);
+  bool one_in(int times) { return between(1, times) == 1; }
+  template <class T>
+  T among(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+  /// Often `usual`; otherwise with gaps, offsets, steps, reversals or another order.
+  Placement placement(int rank, const Placement& usual, bool is_input);
+  MatmulCase matmul();
+  ConvCase conv();
+
+ private:
+  template <class Options>
+  void epilogue(Case<Options>& call, const Dims& out);
+
+  std::mt19937 generator_;
+};
+
+}  // namespace gemmet::test

@@ -1,0 +1,90 @@
+#include "lists/csv_list.hpp"
+
+#include <sstream>
+
+#include "support/device_test.hpp"
+
+namespace gemmet::tools {
+namespace {
+
+using test::refuses;
+
+class CsvList : public testing::Test {
+ protected:
+  std::vector<WorkloadList::Entry> read(const std::string& text, const Overrides& overrides = {}) {
+    std::istringstream input{text};
+    return read_csv_list(input, "list", overrides, warnings).entries();
+  }
+  Workload only(const std::string& text, const Overrides& overrides = {}) {
+    const auto entries = read(text, overrides);
+    EXPECT_EQ(entries.size(), 1) << text;
+    return entries.at(0).workload;
+  }
+  std::ostringstream warnings;
+};
+
+TEST_F(CsvList, TakesTheSameRowHoweverItWasSaved) {
+  using namespace std::string_literals;
+  for (const std::string& text :
+       {"m,n,k\n1,2,3\n"s, "m,n,k\r\n1,2,3"s, "m,n,k\r1,2,3\r"s, "\xef\xbb\xbfm,n,k\n1,2,3\n"s,
+        "K;M;N\n3;1;2\n;;\n"s, "m\tn\tk\n1\t2\t3\n"s, "# note\n\n\"m\", \"n\" ,k\n 1,\"2\",3.0\n"s,
+        "\xff\xfem\0,\0n\0,\0k\0\n\0001\0,\0002\0,\0003\0"s}) {
+    EXPECT_EQ(only(text), (Workload{Product{1, 2, 3}})) << text;
+  }
+  EXPECT_EQ(warnings.str(), "");
+}
+
+TEST_F(CsvList, ReadsEveryColumnOfAProduct) {
+  EXPECT_EQ(only("set,m,n,k,trans_a,trans_b,batch,lda,ldb,ldc,dtype,epilogue\n"
+                 "train,4,5,6,T,N,7,8,9,10,bf16,bias+gelu_tanh\n"),
+            (Workload{Product{4, 5, 6, 'T', 'N', 7, 8, 9, 10},
+                      DType::bf16,
+                      {.bias = true, .activation = ActivationKind::gelu_tanh}}));
+}
+
+TEST_F(CsvList, ReadsEveryColumnOfAConvolution) {
+  const std::string text =
+      "w,h,c,n,k,s,r,pad_w,pad_h,stride_w,stride_h,dilation,groups,layout\n"
+      "20,30,4,2,6,3,5,1,2,3,4,2,2,nchw\n";
+  Convolution right{2, 4, 30, 20, 6, 5, 3, 2, 1, 4, 3, 2, 2, 2, false};
+  EXPECT_EQ(only(text), Workload{right});
+  right.channels_last = true;
+  EXPECT_EQ(only(text, {DType::f16, true}), (Workload{right, DType::f16}));
+}
+
+TEST_F(CsvList, CountsRepeatsAndKeepsTheOrder) {
+  const auto entries = read("m,n,k,lda\n9,9,9,\n1,1,1,\n9,9,9,9\nn,c,h,w,k,r,s\n1,1,1,1,1,1,1\n");
+  ASSERT_EQ(entries.size(), 3);
+  EXPECT_EQ(entries[0].workload, (Workload{Product{9, 9, 9}}));
+  EXPECT_EQ(entries[0].count, 2);
+  EXPECT_EQ(entries[2].workload, Workload{Convolution{}});
+}
+
+TEST_F(CsvList, WarnsOfAColumnThatItIgnores) {
+  read("m,n,k,colour\n1,2,3,red\n");
+  EXPECT_EQ(warnings.str(), "list:1: ignoring the column 'colour'\n");
+}
+
+TEST_F(CsvList, RefusesABadRowByLineAndColumn) {
+  for (const auto& [row, saying] : {std::pair{"1,x,3,,", "n: 'x'"},
+                                    {"1,,3,,", "n: ''"},
+                                    {"-1,2,3,,", "m: must be 0 or more"},
+                                    {"1,2,3.5,,", "k: '3.5'"},
+                                    {"1,2,99999999999999999999,,", "too large"},
+                                    {"9999999999,9999999999,1,,", "shape"},
+                                    {"4,2,3,3,", "lda: must be 4 or more"},
+                                    {"1,2,3,,f8", "dtype"},
+                                    {"1,2", "has 2 cells"},
+                                    {"1,2,3,,,7", "has 6 cells"}}) {
+    EXPECT_THAT([&] { read("m,n,k,lda,dtype\n1,1,1,,\n" + std::string{row}); },
+                refuses("list:3", saying));
+  }
+  EXPECT_THAT([&] { read("n,c,h,w,k,r,s\n1,1,2,2,1,3,3"); }, refuses("list:2", "does not fit"));
+  EXPECT_THAT([&] { read("m,n,k,m\n"); }, refuses("list:1", "twice"));
+  EXPECT_THAT([&] { read("1,2,3\n"); }, refuses("list", "no header"));
+  EXPECT_THAT([&] { read("m,n,k\n"); }, refuses("list", "no problems"));
+  EXPECT_THROW(read(std::string(100000, 'm')), InvalidArgument);
+}
+
+}  // namespace
+}  // namespace gemmet::tools
