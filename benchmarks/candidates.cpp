@@ -71,7 +71,7 @@ bool compare(tools::Bench& bench, const tools::Workload& workload) {
     fmt::print(" | {} {} {:.2f}{}", entrants[i].label, entrants[i].plan->name(), seconds[i] * 1e6,
                is_right[i] ? "" : " WRONG");
   }
-  std::cout << std::endl;  // NOLINT(performance-avoid-endl): a long run is read as it goes.
+  std::cout << std::endl;  // A long run is read as it goes.
   return std::ranges::count(is_right, false) == 0;
 }
 

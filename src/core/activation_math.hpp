@@ -15,7 +15,11 @@ namespace gemmet::detail {
 
 template <class Real>
 GEMMET_INLINE Real logistic(Real x) {
-  return Real{1} / (Real{1} + std::exp(-x));
+  // Beyond the limit the result is 0 or 1, and vector forms of exp fall back on scalar code.
+  // With plain selects, the compiler would drop the clamp where exp's value is not used.
+  constexpr Real limit = sizeof(Real) == 4 ? 87 : 708;
+  const Real clamped = std::abs(x) > limit ? std::copysign(limit, x) : x;
+  return (x < -limit ? Real{0} : Real{1}) / (Real{1} + std::exp(-clamped));
 }
 
 /// x * gate. A closed gate gives 0 even for an infinite x, which is the function's limit.

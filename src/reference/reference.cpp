@@ -153,9 +153,10 @@ Expected finish(const Sum& product, DType input, const ConstView& out, const Opt
   if (is_single && options.precision == Precision::tf32) error += 0x1p-9 * product_size;
 
   const Format stored = format_of(out.dtype());
-  // With a bias, some of cuBLASLt's kernels store a sum of some terms, and add the rest to that.
-  const double terms_size = total.size - product_size + result_size;
-  if (options.bias) error += stored.roundoff * (terms_size + stored.least_normal);
+  // Some of cuBLASLt's kernels store a sum of some of the terms, and then add the rest to it.
+  if (options.bias || options.residual || beta != 0.0) {
+    error += stored.roundoff * (total.size - product_size + result_size + stored.least_normal);
+  }
   Expected expected{total.value, error};
   if (options.activation.kind() != ActivationKind::identity) {
     // An activation may be a pass of its own over rounded values. Only ELU's slope can pass 1.2.

@@ -62,7 +62,7 @@ void MemorySource::detach() noexcept {
     kept_for_graphs_.clear();
   }
   queue_ = nullptr;
-  const auto kept = std::move(kept_for_graphs_);
+  const auto kept = std::exchange(kept_for_graphs_, {});
   lock.unlock();
   for (const auto& [block, bytes] : kept) release(block, bytes);
 }

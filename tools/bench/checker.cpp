@@ -27,8 +27,7 @@ std::vector<Dims> sample_indices(const Dims& shape, std::int64_t count) {
   for (Dims& corner : indices) {
     for (int dim = 0; dim < shape.size(); ++dim) corner[dim] *= shape[dim] - 1;
   }
-  std::mt19937_64 generator{
-      1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run checks the same points.
+  std::mt19937_64 generator{1};  // Every run checks the same points.
   const auto below = [&](std::int64_t size) {
     return std::uniform_int_distribution<std::int64_t>{0, size - 1}(generator);
   };

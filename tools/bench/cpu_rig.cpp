@@ -142,7 +142,7 @@ class CpuRig final : public Rig {
     if (const auto* const product = std::get_if<Product>(&workload.shape)) {
       return openblas_baseline(workload, *product);
     }
-    // Neither way of using oneDNN is always the faster, so the baseline is whichever wins here.
+    // Neither way of using oneDNN is always the faster.
     std::vector<Contender> ways;
     for (const bool reorders_images : {true, false}) {
       try {
@@ -153,11 +153,8 @@ class CpuRig final : public Rig {
         if (!reorders_images && ways.empty()) throw;
       }
     }
-    const Trial brief{workload, {trial.sets.front()}, trial.on_host};
-    const std::vector<double> seconds = race(*this, brief, ways);
-    return {"oneDNN",
-            ways[static_cast<std::size_t>(std::ranges::min_element(seconds) - seconds.begin())],
-            workload.epilogue == Epilogue{.bias = workload.epilogue.bias}};
+    return {"oneDNN", ways.front(), workload.epilogue == Epilogue{.bias = workload.epilogue.bias},
+            ways.size() > 1 ? ways.back() : nullptr};
   }
 
  private:

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace gemmet::tools {
 
 std::optional<double> Measurement::speedup() const {
@@ -46,6 +48,7 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
           fmt::format("{} gave a wrong result, with error {:.1e}", baseline.name, error));
     }
     contenders.push_back(baseline.run);
+    if (baseline.alternative) contenders.push_back(baseline.alternative);
     measurement.baseline =
         baseline.name + (baseline.is_complete ? "" : ", without all of the epilogue");
   } catch (const Error& absence) {
@@ -53,7 +56,8 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
   }
   const std::vector<double> seconds = race(*rig_, trial, contenders);
   measurement.seconds = seconds.front();
-  if (seconds.size() > 1) measurement.baseline_seconds = seconds.back();
+  if (seconds.size() > 1)
+    measurement.baseline_seconds = *std::min_element(seconds.begin() + 1, seconds.end());
 }
 
 }  // namespace gemmet::tools

@@ -24,7 +24,7 @@ template <class Real>
 void fill_randomly(void* data, std::size_t bytes) {
   constexpr std::size_t period = 1'000'003;
   const std::span values{static_cast<Real*>(data), bytes / sizeof(Real)};
-  std::mt19937 generator{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run times the same data.
+  std::mt19937 generator{1};  // Every run times the same data.
   std::uniform_real_distribution<float> uniform{-1, 1};
   for (Real& value : values.first(std::min(period, values.size()))) {
     value = Real{uniform(generator)};

@@ -20,6 +20,8 @@ struct Baseline {
   Contender run;
   /// False when the vendor's call leaves some of the epilogue out, which is in its favour.
   bool is_complete = true;
+  /// Another ordinary way to make the call. Both are timed, and the faster counts.
+  Contender alternative = nullptr;
 };
 
 /// What benchmarking needs of a kind of device.

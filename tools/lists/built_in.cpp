@@ -45,7 +45,8 @@ WorkloadList built_in_list(Device device, const Overrides& overrides) {
   // Complex numbers have no convolutions and no activations.
   const bool is_real = !detail::is_complex(dtype);
   WorkloadList list;
-  for (const std::int64_t batch : {1, is_gpu ? 64 : 4}) {
+  for (const std::int64_t batch : {1, 64}) {
+    if (batch > 1 && !is_gpu) break;
     for (const auto& [channels, size, filters, window, stride] : resnet50) {
       const Convolution conv{batch,  channels,   size,       size,   filters, window,
                              window, window / 2, window / 2, stride, stride};

@@ -21,6 +21,9 @@ class Elementwise final : public Plan {
     } else {
       epilogue_.emplace(problem);
       if (problem.a) widen_ = widener(problem.a);
+      may_work_in_place_ = problem.a == problem.out && problem.out.stride(inner_) == 1 &&
+                           !is_16_bit_float(problem.out.dtype) && !problem.out.conjugate &&
+                           !problem.residual && problem.formula.beta == ScalarUse::none;
     }
     // To transpose, short pieces of a line are taken from one row after another, so that each
     // cache line of the source is used whole.
@@ -72,6 +75,8 @@ class Elementwise final : public Plan {
         present > 0 ? arguments.data.a + (line.offsets.a * bytes_of(problem_.a.dtype)) : nullptr;
 
     if (epilogue_) {
+      std::byte* const out = arguments.data.out + (line.offsets.out * bytes_of(problem_.out.dtype));
+      if (may_work_in_place_ && source == out) return epilogue_->finish(arguments, out, line);
       LineBuffer values;
       const std::int64_t size = bytes_of(accumulator_of(problem_.out.dtype));
       if (present > 0) widen_(source, line.strides.a, present, values.data());
@@ -97,6 +102,8 @@ class Elementwise final : public Plan {
   /// The dimension that each loop runs through, outermost first, and the loops' sizes.
   Dims loop_dims_ = row_major_order(inner_ + 1);
   Dims loops_;
+  /// Whether out, when it is the source too, can hold the values as they are worked on.
+  bool may_work_in_place_ = false;
   Move move_ = nullptr;
   Widen widen_ = nullptr;
   std::optional<Epilogue> epilogue_;

@@ -15,7 +15,7 @@ namespace gemmet::detail::cpu {
 /// The most elements that are handled at once where a buffer is on the stack.
 inline constexpr std::int64_t line_capacity = 512;
 
-struct LineBuffer {  // NOLINT(cppcoreguidelines-pro-type-member-init): always written first.
+struct LineBuffer {  // Left uninitialised: it is always written first.
   std::byte* data() { return bytes.data(); }
   alignas(64) std::array<std::byte, line_capacity * sizeof(std::complex<double>)> bytes;
 };

@@ -59,13 +59,16 @@ struct Formats {
   Format open;
 };
 
-/// oneDNN's kernels take channels-last images as they are. For others it picks a blocked form.
+/// oneDNN takes channels-last images as they are, but a window over many channels repays copying
+/// them to the form that it likes best.
 Primitive make_primitive(const Problem& problem, const Formats& x, const Formats& w,
                          const Formats& y) {
   const auto is_last = [](const Operand& image) {
     return dense_order(image) == channels_last_order(image.rank());
   };
-  const bool as_given = is_last(problem.a) && is_last(problem.out);
+  const bool has_long_sums =
+      problem.a.size(1) >= 64 && count_of(problem.b.shape) > problem.b.size(0) * problem.b.size(1);
+  const bool as_given = is_last(problem.a) && is_last(problem.out) && !has_long_sums;
   const auto [stride, dilation, before, after] = lists_of(problem);
   std::optional<Format> bias;
   if (problem.bias) bias.emplace(problem.bias.dtype, Dims{problem.out.size(1)}, Dims{1});

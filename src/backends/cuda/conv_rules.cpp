@@ -8,6 +8,8 @@
 namespace gemmet::detail::cuda {
 namespace {
 
+constexpr std::int64_t few_channels = 40;
+
 std::int64_t spatial_count(const Operand& operand) {
   return count_of(part_of(operand.shape, 2, operand.rank()));
 }
@@ -44,12 +46,15 @@ bool unfusing_pays(const Problem& problem, const DeviceTraits& /*device*/) {
 bool folding_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   const std::int64_t channels = problem.a.size(1);
   const bool is_last = has_channels_last(problem);
-  if (channels > 40 || !folded_conv_fits(problem)) return false;
+  if (channels > few_channels || !folded_conv_fits(problem)) return false;
   if (!is_pointwise(problem)) {
     return !fills_vectors(problem, channels) || (!is_last && channels <= 32);
   }
-  // A product does the same work, but for a bias that it cannot fuse along the pixels.
-  return !is_strided(problem) && !is_last && problem.bias && channels <= 32;
+  // A product does the same work, but for a ragged one's ReLU and a bias along the pixels.
+  if (is_strided(problem)) return false;
+  if (!is_last) return problem.bias && channels <= 32;
+  return problem.formula.has_activation() && !fills_vectors(problem, channels) &&
+         fills_vectors(problem, problem.out.size(1));
 }
 
 bool matmul_pays(const Problem& problem, const DeviceTraits& /*device*/) {
@@ -58,21 +63,28 @@ bool matmul_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   const std::int64_t channels = problem.a.size(1);
   const bool is_ragged = !fills_vectors(problem, spatial_count(problem.out));
   if (is_strided(problem)) return !has_channels_last(problem) && (!is_ragged || channels <= 128);
-  if (!has_channels_last(problem) && is_ragged) return problem.a.size(0) == 1 || channels < 512;
+  if (!has_channels_last(problem) && is_ragged) {
+    // Many ragged products are better off as one, with the channels copied last.
+    return problem.a.size(0) == 1 || channels < 512 || problem.a.size(0) * channels < 1536;
+  }
+  if (!fills_vectors(problem, channels) || !fills_vectors(problem, problem.out.size(1))) {
+    // cuDNN fuses the ReLU that a ragged product cannot, and a short sum repays no padding.
+    return !has_channels_last(problem) || !problem.formula.has_activation() ||
+           channels > few_channels;
+  }
   // cuDNN picks better tiles for a short sum with many outputs, if nothing is fused.
   constexpr std::int64_t many = 3 << 20;
   return problem.has_epilogue() || channels > most_unsplit_channels ||
-         count_of(problem.out.shape) < many || !fills_vectors(problem, channels) ||
-         !fills_vectors(problem, problem.out.size(1));
+         count_of(problem.out.shape) < many;
 }
 
 bool padding_channels_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   if (!uses_tensor_cores(problem)) return false;
   const std::int64_t window = spatial_count(problem.b);
-  // The copy would move pixels that a strided 1x1 filter never reads.
-  if (window == 1 && is_strided(problem) &&
-      !(problem.has_epilogue() && !has_channels_last(problem))) {
-    return false;
+  if (window == 1) {
+    // So little arithmetic repays only a change of layout, and no copy of pixels that are skipped.
+    if (has_channels_last(problem)) return false;
+    if (is_strided(problem) && !problem.has_epilogue()) return false;
   }
   if (!fills_vectors(problem, problem.a.size(1))) return problem.window.groups == 1;
   if (conv_is_in_order(problem, channels_last_order(problem.out.rank()))) {

@@ -19,9 +19,14 @@ struct KernelModel {
   double most_stepping_seconds;
 };
 
-constexpr KernelModel in_vectors{3e-6, 1.35, 1, 1e-9, 3e-6};
-constexpr KernelModel in_words{2e-6, 5, 1.6, 8e-9, 4.5e-6};
-constexpr KernelModel in_halves{2e-6, 8, 2.5, 20e-9, 5.5e-6};
+KernelModel model_for(std::uint64_t access_bytes) {
+  switch (access_bytes) {
+    case 2: return {2e-6, 8, 2.5, 20e-9, 5.5e-6};
+    case 4: return {2e-6, 5, 1.6, 8e-9, 4.5e-6};
+    case 8: return {2e-6, 4.2, 1.6, 6e-9, 4e-6};
+    default: return {3e-6, 1.35, 1, 1e-9, 3e-6};
+  }
+}
 
 double seconds_for(const Problem& problem, const KernelModel& model, const DeviceTraits& device) {
   const auto waste = [&](int dim) {
@@ -72,9 +77,9 @@ bool padding_pays(const Problem& problem, const DeviceTraits& device) {
   const std::uint64_t access = access_bytes(problem);
   if (access == vector_bytes) return false;
   const double padded =
-      seconds_for(problem, in_vectors, device) +
+      seconds_for(problem, model_for(vector_bytes), device) +
       cheapest_staging(problem, vector_bytes / bytes_of(problem.a.dtype), device).seconds;
-  double ragged = seconds_for(problem, access == 2 ? in_halves : in_words, device) +
+  double ragged = seconds_for(problem, model_for(access), device) +
                   cheapest_staging(problem, 1, device).seconds;
   // No ragged kernel's ReLU is trusted, so that takes a pass.
   if (problem.formula.activation.kind() == ActivationKind::relu) {
