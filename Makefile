@@ -1,0 +1,22 @@
+# A thin front for CMakePresets.json. PRESET=cpu-only leaves CUDA out.
+PRESET ?= release
+BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
+
+.PHONY: all run test lint clean
+
+all:
+	@scripts/install-packages.sh
+	cmake --preset $(PRESET) $(CMAKE_FLAGS)
+	cmake --build --preset $(PRESET)
+
+run: all
+	$(BUILD)/bin/gemmet bench
+
+test: all
+	ctest --preset $(PRESET)
+
+lint: all
+	scripts/lint.sh $(BUILD)
+
+clean:
+	rm -rf $(BUILD)

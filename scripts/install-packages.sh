@@ -1,0 +1,34 @@
+#!/bin/sh
+# Installs those of the named Debian or Ubuntu packages that are missing: by default, the build's.
+# If it cannot, it says so and goes on. Some are optional, and CMake names any that is not.
+set -eu
+
+if [ $# -eq 0 ]; then
+  set -- g++ cmake ninja-build libopenblas-openmp-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
+    libgtest-dev libgmock-dev libdnnl-dev libdlpack-dev
+fi
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian or Ubuntu. Install your system's equivalents of: $*"
+  exit 0
+fi
+
+missing=""
+for package; do
+  if ! dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed; then
+    missing="$missing $package"
+  fi
+done
+[ -n "$missing" ] || exit 0
+
+apt() {
+  [ "$(id -u)" -eq 0 ] && sudo="" || sudo="sudo"
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=1 \
+    -o Acquire::http::Timeout=15 -o DPkg::Lock::Timeout=120 "$@"
+}
+
+echo "Installing:$missing"
+apt update || true
+# shellcheck disable=SC2086 # One word a package.
+apt install -y --no-install-recommends $missing >/dev/null ||
+  echo "Could not install:$missing. Going on without them." >&2

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Runs every linter, with warnings as errors. The argument is a configured build folder.
+set -eu
+cd "$(dirname "$0")/.."
+build=${1:-build}
+
+scripts/install-packages.sh clang-format-19 clang-tidy-19 libomp-19-dev python3-venv git
+tools=$build/linters
+if [ ! -x "$tools/bin/mypy" ]; then
+  python3 -m venv "$tools"
+  "$tools/bin/pip" install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
+fi
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+files '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
+"$tools/bin/ruff" check --quiet
+"$tools/bin/ruff" format --quiet --check
+"$tools/bin/mypy"
+python3 scripts/check_layers.py
+# Clang cannot read CUDA 13's headers, so kernels get nvcc's warnings instead.
+run-clang-tidy-19 -quiet -p "$build" -j "$(nproc)" '\.cpp$' >"$build/clang-tidy.log" 2>&1 ||
+  { grep -A3 -E 'error|warning:' "$build/clang-tidy.log"; exit 1; }
+echo "The linters found nothing."
