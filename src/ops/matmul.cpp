@@ -49,15 +49,46 @@ std::shared_ptr<const PlannedCall> plan_matmul(ContextState& state, const Layout
   return plan_call(state, layouts, names, given, request);
 }
 
+Views views_of(const ConstView& a, const ConstView& b, const View& out,
+               const MatmulOptions& options) {
+  return {&a, &b, address_or_null(options.bias), address_or_null(options.residual), &out};
+}
+
+Formula formula_of(const MatmulOptions& options) {
+  // Every way to multiply takes a host alpha, so 1 needs no plan of its own.
+  return {std::max(alpha_use(options.alpha), ScalarUse::host), beta_use(options.beta),
+          options.activation};
+}
+
+void sign(Signature& signature, const Views& views, const MatmulOptions& options) {
+  for (const Slot slot : all_slots) signature.add_view(views[slot]);
+  const Formula formula = formula_of(options);
+  signature.add(std::bit_cast<std::uint64_t>(std::array<std::uint8_t, 8>{
+      static_cast<std::uint8_t>(formula.alpha), static_cast<std::uint8_t>(formula.beta),
+      static_cast<std::uint8_t>(formula.activation.kind()),
+      static_cast<std::uint8_t>(options.precision),
+      static_cast<std::uint8_t>(options.deterministic)}));
+  signature.add(std::bit_cast<std::uint64_t>(formula.activation.parameter()));
+}
+
+[[gnu::noinline]] void run_anew(ContextState& state, Call&& call, const Signature& signature) {
+  if (call.is_empty) return;
+  const Submission submission{state};
+  PlanPtr plan = submission.plan_and_reserve(call.problem);
+  // A plan that was taken for want of memory is not kept: the better one may fit next time.
+  if (call.problem.workspace_limit == state.workspace_limit()) {
+    state.recent_plans().insert(signature, state.backend().cache().revision(), plan);
+  }
+  submission.run(plan, call.arguments);
+}
+
 }  // namespace
 
 Call check_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
                   const View& out, const MatmulOptions& options) {
-  const Views views{&a, &b, address_or_null(options.bias), address_or_null(options.residual), &out};
+  const Views views = views_of(a, b, out, options);
   Call call{{problem_of(Kind::matmul, views, state.backend().traits())}, {}};
-  // Every way to multiply takes a host alpha, so 1 needs no plan of its own.
-  call.problem.formula = {std::max(alpha_use(options.alpha), ScalarUse::host),
-                          beta_use(options.beta), options.activation};
+  call.problem.formula = formula_of(options);
   call.problem.precision = options.precision;
   call.problem.deterministic = options.deterministic;
   reduce(call, out.layout());
@@ -95,7 +126,18 @@ Dims matmul_shape(const Dims& a, const Dims& b) {
 void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
             const MatmulOptions& options) {
   detail::ContextState& state = detail::ContextState::of(ctx);
-  detail::submit(state, detail::check_matmul(state, a, b, out, options));
+  const detail::Views views = detail::views_of(a, b, out, options);
+  detail::Signature signature;
+  detail::sign(signature, views, options);
+  signature.add(state.workspace_limit());
+  const detail::PlanPtr* const plan =
+      state.recent_plans().find(signature, state.backend().cache().revision());
+  if (plan == nullptr || (*plan)->workspace_bytes() > state.workspace().size_in_use()) {
+    return detail::run_anew(state, check_matmul(state, a, b, out, options), signature);
+  }
+  detail::Arguments arguments =
+      detail::bind(state.backend().device(), views, detail::names, options.alpha, options.beta);
+  detail::Submission{state}.run(*plan, arguments);
 }
 
 MatmulPlan::MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,

@@ -44,6 +44,7 @@ void PlanCache::clear() {
 }
 
 void PlanCache::trim(std::size_t plans, Entries& evicted) {
+  ++revision_;
   while (newest_first_.size() > plans) {
     index_.erase(Key{newest_first_.back().problem});
     evicted.splice(evicted.end(), newest_first_, std::prev(newest_first_.end()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <list>
 #include <mutex>
@@ -17,6 +18,8 @@ class PlanCache {
   /// Returns the plan that the cache holds afterwards: another thread's, if that came first.
   PlanPtr insert(const Problem& problem, PlanPtr plan);
 
+  /// Changes whenever a plan comes or goes.
+  std::uint64_t revision() const { return revision_.load(std::memory_order_relaxed); }
   std::size_t size() const;
   void set_capacity(std::size_t plans);
   void clear();
@@ -46,6 +49,7 @@ class PlanCache {
   Entries newest_first_;
   std::unordered_map<Key, Entries::iterator, KeyHash> index_;
   std::size_t capacity_ = 4096;
+  std::atomic<std::uint64_t> revision_ = 0;
 };
 
 }  // namespace gemmet::detail

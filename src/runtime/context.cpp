@@ -89,7 +89,10 @@ void Context::set_plan_cache_capacity(std::size_t plans) {
   state().backend().cache().set_capacity(plans);
 }
 
-void Context::clear_plan_cache() { state().backend().cache().clear(); }
+void Context::clear_plan_cache() {
+  state().recent_plans().clear();
+  state().backend().cache().clear();
+}
 
 Context& default_context(Device device) {
   thread_local std::list<std::pair<Device, Context>> contexts;

@@ -6,6 +6,7 @@
 
 #include "plan/backend.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/recent_plans.hpp"
 #include "runtime/workspace.hpp"
 
 namespace gemmet::detail {
@@ -24,6 +25,7 @@ class ContextState {
   Queue& queue() const { return *queue_; }
   const std::shared_ptr<MemorySource>& memory() const { return memory_; }
   Workspace& workspace() { return workspace_; }
+  RecentPlans& recent_plans() { return recent_plans_; }
   std::size_t workspace_limit() const { return workspace_limit_; }
   void set_workspace_limit(std::size_t bytes) { workspace_limit_ = bytes; }
 
@@ -34,6 +36,7 @@ class ContextState {
   std::unique_ptr<Queue> queue_;
   std::shared_ptr<MemorySource> memory_;
   Workspace workspace_;
+  RecentPlans recent_plans_;
   /// A graph may hold kernels that belong to a plan, so the cache must not free those.
   std::unordered_set<PlanPtr> seen_by_graphs_;
 };

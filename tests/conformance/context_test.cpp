@@ -125,6 +125,26 @@ TEST_P(Contexts, ARepeatedCallPlansOnceAndAllocatesNothing) {
   EXPECT_THAT(values(out), Each(17));
 }
 
+TEST_P(Contexts, CallsThatDifferInOneThingDoNotShareAPlan) {
+  const Tensor a = tensor({1, 2, 3, -4}, {2, 2});
+  const Tensor eye = tensor({1, 0, 0, 1}, {2, 2});
+  const auto result = [&](const ConstView& first, const MatmulOptions& options) {
+    Tensor out = full(10, {2, 2});
+    matmul(ctx(), first, eye, out, options);
+    return values(out);
+  };
+  for (int time = 0; time < 3; ++time) {
+    EXPECT_EQ(result(a, {}), (Floats{1, 2, 3, -4}));
+    EXPECT_EQ(result(a.t(), {}), (Floats{1, 3, 2, -4}));
+    EXPECT_EQ(result(a, {.beta = 1}), (Floats{11, 12, 13, 6}));
+    EXPECT_EQ(result(a, {.bias = eye}), (Floats{2, 2, 3, -3}));
+    EXPECT_EQ(result(a, {.residual = a}), (Floats{2, 4, 6, -8}));
+    EXPECT_EQ(result(a, {.activation = Activation::relu()}), (Floats{1, 2, 3, 0}));
+    EXPECT_EQ(result(a, {.activation = Activation::clipped_relu(1)}), (Floats{1, 1, 1, 0}));
+    EXPECT_EQ(result(a, {.activation = Activation::clipped_relu(2)}), (Floats{1, 2, 2, 0}));
+  }
+}
+
 TEST_P(Contexts, APlanOutlivesTheCacheAndItsContext) {
   Staged call = staged();
   const auto plan = [&] {

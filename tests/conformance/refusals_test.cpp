@@ -86,6 +86,15 @@ TEST_P(Refusals, AnOutputThatRepeatsOrOverlaps) {
   EXPECT_THAT([&] { ctx().copy(out.t(), out); }, refuses("destination", "overlaps source"));
 }
 
+TEST_P(Refusals, EvenOfACallLikeOneThatRan) {
+  Tensor other = full(0, {4, 4});
+  const ConstView foreign{Device::rocm(), square.data(), 64, square.layout()};
+  for (int time = 0; time < 2; ++time) multiplying(square, square, other)();
+  EXPECT_THAT(multiplying(square, out, out), refuses("out", "overlaps b"));
+  EXPECT_THAT(multiplying(foreign, square, out), refuses("a", "rocm"));
+  EXPECT_THAT(multiplying({.alpha = std::complex{1.0, 1.0}}), refuses("alpha"));
+}
+
 TEST_P(Refusals, ButNotInterleavedBlocksOfOneMatrix) {
   Tensor matrix = tensor({1, 2, 0, 0, 3, 4, 0, 0}, {2, 4});
   const View left = matrix.slice(1, 0, 2);

@@ -1,5 +1,6 @@
 #include "backends/cpu/candidates.hpp"
 #include "core/strides.hpp"
+#include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/unfuse.hpp"
@@ -59,8 +60,8 @@ struct Formats {
   Format open;
 };
 
-/// oneDNN takes channels-last images as they are, but a window over many channels repays copying
-/// them to the form that it likes best.
+/// oneDNN takes channels-last images, and any under a 1x1 filter, as they are. But a window over
+/// many channels repays copying them to the form that it likes best.
 Primitive make_primitive(const Problem& problem, const Formats& x, const Formats& w,
                          const Formats& y) {
   const auto is_last = [](const Operand& image) {
@@ -68,7 +69,11 @@ Primitive make_primitive(const Problem& problem, const Formats& x, const Formats
   };
   const bool has_long_sums =
       problem.a.size(1) >= 64 && count_of(problem.b.shape) > problem.b.size(0) * problem.b.size(1);
-  const bool as_given = is_last(problem.a) && is_last(problem.out) && !has_long_sums;
+  const bool is_product = is_pointwise(problem) && problem.window.groups == 1 &&
+                          problem.a.dtype == DType::f32 &&
+                          problem.a.size(-1) == problem.out.size(-1);
+  const bool as_given = is_last(problem.a) == is_last(problem.out) &&
+                        (is_product || (is_last(problem.a) && !has_long_sums));
   const auto [stride, dilation, before, after] = lists_of(problem);
   std::optional<Format> bias;
   if (problem.bias) bias.emplace(problem.bias.dtype, Dims{problem.out.size(1)}, Dims{1});
