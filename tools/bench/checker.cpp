@@ -14,6 +14,7 @@ constexpr std::int64_t most_samples = 512;
 
 std::vector<Dims> every_index(const Dims& shape) {
   std::vector<Dims> indices;
+  indices.reserve(static_cast<std::size_t>(detail::count_of(shape)));
   for (std::int64_t position = 0; position < detail::count_of(shape); ++position) {
     indices.push_back(detail::index_at(position, shape));
   }

@@ -56,8 +56,9 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
   }
   const std::vector<double> seconds = race(*rig_, trial, contenders);
   measurement.seconds = seconds.front();
-  if (seconds.size() > 1)
+  if (seconds.size() > 1) {
     measurement.baseline_seconds = *std::min_element(seconds.begin() + 1, seconds.end());
+  }
 }
 
 }  // namespace gemmet::tools

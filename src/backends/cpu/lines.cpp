@@ -222,8 +222,9 @@ void Epilogue::finish(const Arguments& arguments, std::byte* results,
     if (widen_.bias != nullptr) add_term(Slot::bias, 1);
     if (widen_.residual != nullptr) add_term(Slot::residual, 1);
     activate_(activation_, count, values);
-    if (values != first_of(Slot::out))
+    if (values != first_of(Slot::out)) {
       narrow_(values, count, first_of(Slot::out), line.strides.out);
+    }
   }
 }
 
