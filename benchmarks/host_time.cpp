@@ -82,7 +82,7 @@ class Attention {
       const auto ldb = static_cast<int>(b.shape()[2]);
       const auto ldc = static_cast<int>(c.shape()[2]);
       vendor::cublas::check(
-          vendor::loaded<vendor::cublas::Api>().gemm_strided_batched_ex(
+          vendor::loaded<tools::UsualGemm>().gemm_strided_batched_ex(
               handle, op_a, CUBLAS_OP_N, m, 1, k, &one, a.data(), CUDA_R_16F, width, a.strides()[0],
               b.data(), CUDA_R_16F, ldb, ldb, &zero, c.data(), CUDA_R_16F, ldc, ldc, heads,
               CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
@@ -105,14 +105,10 @@ class Attention {
 /// Every shape is new to both sides. They share cuBLASLt's cache of heuristics, so it is emptied
 /// before each pass. The first pass only loads the kernels.
 void growing_shapes(Context& ctx, cublasHandle_t handle) {
-  const auto set_capacity = vendor::loaded<vendor::cublaslt::Api>()
-                                .library.symbol<decltype(cublasLtHeuristicsCacheSetCapacity)>(
-                                    "cublasLtHeuristicsCacheSetCapacity");
   const auto pass = [&](const auto& step) {
-    constexpr std::size_t default_capacity = 8192;
-    for (const std::size_t capacity : {std::size_t{0}, default_capacity}) {
-      vendor::cublas::check(set_capacity(capacity), "cublasLtHeuristicsCacheSetCapacity");
-    }
+    const std::size_t capacity = vendor::cublaslt::heuristics_cache_capacity();
+    vendor::cublaslt::set_heuristics_cache_capacity(0);
+    vendor::cublaslt::set_heuristics_cache_capacity(capacity);
     ctx.clear_plan_cache();
     double total = 0;
     for (int length = 1; length <= Attention::capacity; ++length) {

@@ -1,6 +1,12 @@
 # Each checks its own result, and uses only the public API.
-foreach(name linear conv_plan)
+set(examples linear conv_plan cholesky)
+if(GEMMET_HAS_CUDA)
+  list(APPEND examples vendor_layer)
+endif()
+
+foreach(name IN LISTS examples)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE gemmet::gemmet)
   add_test(NAME example.${name} COMMAND example_${name})
+  set_tests_properties(example.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

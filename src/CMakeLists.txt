@@ -9,6 +9,8 @@ add_library(gemmet_objects OBJECT
   core/scalar.cpp
   core/strides.cpp
   core/view.cpp
+  vendor/checks.cpp
+  vendor/left_out.cpp
   vendor/library.cpp
   vendor/onednn.cpp
   vendor/openblas.cpp
@@ -26,6 +28,7 @@ add_library(gemmet_objects OBJECT
   rewrites/split.cpp
   rewrites/stage_conv.cpp
   rewrites/stage_matmul.cpp
+  rewrites/stage_triangular.cpp
   rewrites/unfuse.cpp
   backends/cpu/backend.cpp
   backends/cpu/blas_matmul.cpp
@@ -34,15 +37,20 @@ add_library(gemmet_objects OBJECT
   backends/cpu/lines.cpp
   backends/cpu/loops.cpp
   backends/cpu/onednn_conv.cpp
+  backends/cpu/reduction.cpp
   backends/cpu/tiled_conv.cpp
   backends/cpu/tiled_matmul.cpp
   backends/cpu/tiles.cpp
+  backends/cpu/triangular.cpp
+  backends/cpu/vector_update.cpp
   runtime/backends.cpp
   runtime/context.cpp
   runtime/context_state.cpp
   runtime/memory.cpp
   runtime/tensor.cpp
   runtime/workspace.cpp
+  ops/blas_matrices.cpp
+  ops/blas_vectors.cpp
   ops/call.cpp
   ops/conv.cpp
   ops/copy.cpp
@@ -57,28 +65,42 @@ target_include_directories(gemmet_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .
 target_link_libraries(gemmet_objects
   PUBLIC fmt::fmt gemmet_openblas OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 # Neither errno nor floating-point traps are looked at, and both keep loops from being vectorised.
-set_source_files_properties(backends/cpu/lines.cpp PROPERTIES
+set_source_files_properties(
+  backends/cpu/lines.cpp backends/cpu/reduction.cpp backends/cpu/vector_update.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
 
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_objects PRIVATE
     vendor/cublas.cpp
+    vendor/cublas_routines.cpp
+    vendor/cublas_terms.cpp
     vendor/cublaslt.cpp
+    vendor/cublaslt_descriptors.cpp
+    vendor/cublaslt_logger.cpp
     vendor/cuda.cpp
+    vendor/cuda_memory.cpp
+    runtime/context_handles.cpp
     backends/cuda/backend.cpp
     backends/cuda/candidates.cpp
     backends/cuda/conv_rules.cpp
+    backends/cuda/cublas_routines.cpp
     backends/cuda/cublaslt_matmul.cpp
     backends/cuda/depthwise_conv.cpp
     backends/cuda/elementwise.cpp
     backends/cuda/folded_conv.cpp
     backends/cuda/loops.cpp
     backends/cuda/matmul_rules.cpp
+    backends/cuda/outer_product.cpp
     backends/cuda/queue.cpp
+    backends/cuda/vectors.cpp
     backends/cuda/kernels/depthwise_conv.cu
     backends/cuda/kernels/elementwise.cu
     backends/cuda/kernels/folded_conv.cu
     backends/cuda/kernels/loops.cu
+    backends/cuda/kernels/outer_product.cu
+    backends/cuda/kernels/triangular.cu
+    backends/cuda/kernels/vector_reductions.cu
+    backends/cuda/kernels/vector_updates.cu
     backends/cuda/kernels/target.cu)
   target_link_libraries(gemmet_objects PUBLIC CUDA::cudart_static)
   target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUBLAS_INCLUDE_DIR})
@@ -86,7 +108,13 @@ if(GEMMET_HAS_CUDA)
     COMPILE_DEFINITIONS GEMMET_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
   if(GEMMET_HAS_CUDNN)
     target_sources(gemmet_objects PRIVATE
-      vendor/cudnn.cpp vendor/cudnn_graph.cpp backends/cuda/cudnn_conv.cpp)
+      vendor/cudnn.cpp
+      vendor/cudnn_arrays.cpp
+      vendor/cudnn_graph.cpp
+      vendor/cudnn_operations.cpp
+      vendor/cudnn_plans.cpp
+      vendor/cudnn_windows.cpp
+      backends/cuda/cudnn_conv.cpp)
     target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUDNN_INCLUDE_DIR})
   else()
     target_sources(gemmet_objects PRIVATE backends/cuda/without_cudnn.cpp)
@@ -107,6 +135,14 @@ set_target_properties(gemmet PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+# These tell users, too, which of include/gemmet/vendor/ they can link.
+foreach(feature GEMMET_HAS_CUDA GEMMET_HAS_CUDNN)
+  if(${feature})
+    target_compile_definitions(gemmet_objects PUBLIC ${feature})
+    target_compile_definitions(gemmet INTERFACE ${feature})
+  endif()
+endforeach()
+
 # What the command, the tests and the benchmarks link: all of src/, with the reference.
-add_library(gemmet_internal STATIC reference/reference.cpp)
+add_library(gemmet_internal STATIC reference/blas.cpp reference/reference.cpp)
 target_link_libraries(gemmet_internal PUBLIC gemmet_objects)

@@ -7,6 +7,7 @@ add_library(test_future_onednn MODULE programs/future_onednn.cpp)
 
 add_executable(gemmet_tests
   command/command_test.cpp
+  conformance/blas_test.cpp
   conformance/context_test.cpp
   conformance/conv_test.cpp
   conformance/copy_test.cpp
@@ -42,3 +43,8 @@ gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCO
   TEST_FILTER "-${greedy_tests}")
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   TEST_FILTER "${greedy_tests}" PROPERTIES RUN_SERIAL ON)
+
+add_subdirectory(netlib)
+if(GEMMET_HAS_CUDA)
+  add_subdirectory(vendor)
+endif()

@@ -6,21 +6,23 @@ add_library(gemmet_tools STATIC
   bench/checker.cpp
   bench/cpu_rig.cpp
   bench/measure.cpp
+  bench/openblas_routines.cpp
   bench/operands.cpp
   bench/rig.cpp
+  bench/routines.cpp
   lists/built_in.cpp
   lists/csv_list.cpp
+  lists/routine.cpp
   lists/table_reader.cpp
   lists/workload.cpp)
 target_include_directories(gemmet_tools PUBLIC .)
 target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json)
 if(GEMMET_HAS_CUDA)
-  target_sources(gemmet_tools PRIVATE bench/cublas_baselines.cpp bench/cuda_rig.cpp)
-  target_compile_definitions(gemmet_tools PRIVATE GEMMET_HAS_CUDA)
+  target_sources(gemmet_tools PRIVATE
+    bench/cublas_baselines.cpp bench/cublas_routines.cpp bench/cuda_rig.cpp)
 endif()
 if(GEMMET_HAS_CUDNN)
   target_sources(gemmet_tools PRIVATE bench/cudnn_baselines.cpp)
-  target_compile_definitions(gemmet_tools PRIVATE GEMMET_HAS_CUDNN)
 endif()
 
 add_executable(gemmet_command main.cpp bench_command.cpp info_command.cpp problems_command.cpp)

@@ -39,6 +39,14 @@ std::optional<double> gigaflops(const Workload& workload, const Measurement& mea
   return seconds > 0 ? std::optional{operation_count(workload) / seconds * 1e-9} : std::nullopt;
 }
 
+/// For a BLAS routine.
+std::optional<double> gigabytes(const Workload& workload, const Measurement& measurement) {
+  const auto* const routine = std::get_if<Routine>(&workload.shape);
+  const double seconds = measurement.seconds.value_or(0);
+  if (routine == nullptr || seconds <= 0) return std::nullopt;
+  return bytes_moved(*routine, workload.dtype) / seconds * 1e-9;
+}
+
 Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(nullptr); }
 
 Json json_row(const WorkloadList::Entry& entry, const Measurement& measurement) {
@@ -50,6 +58,7 @@ Json json_row(const WorkloadList::Entry& entry, const Measurement& measurement) 
            {"baseline_us", or_null(scaled(measurement.baseline_seconds, 1e6))},
            {"speedup", or_null(measurement.speedup())},
            {"gflops", or_null(gigaflops(entry.workload, measurement))},
+           {"gbps", or_null(gigabytes(entry.workload, measurement))},
            {"error", measurement.failure.empty() ? Json(measurement.verdict.error) : Json(nullptr)},
            {"ok", measurement.verdict.ok}};
   if (!measurement.failure.empty()) row["failure"] = measurement.failure;
@@ -64,7 +73,7 @@ class Table {
     }
     fmt::print("{}: {}\n", to_string(device), detail::backend_for(device).traits().name);
     fmt::print(fmt::runtime(columns), "problem", width_, "gemmet us", "vendor us", "speedup",
-               "GFLOP/s", "error", "plan");
+               "GFLOP/s", "GB/s", "error", "plan");
   }
 
   void add(const Workload& workload, const Measurement& measurement) {
@@ -75,27 +84,29 @@ class Table {
     const auto cell = [](const char* format, std::optional<double> value) {
       return value ? fmt::format(fmt::runtime(format), *value) : "-";
     };
-    fmt::print(fmt::runtime(columns), to_text(workload), width_,
-               cell("{:.1f}", scaled(measurement.seconds, 1e6)),
-               cell("{:.1f}", scaled(measurement.baseline_seconds, 1e6)),
-               cell("{:.2f}x", measurement.speedup()),
-               cell("{:.0f}", gigaflops(workload, measurement)),
-               cell("{:.1e}", measurement.verdict.error),
-               measurement.plan + (measurement.verdict.ok ? "" : "  WRONG"));
+    fmt::print(
+        fmt::runtime(columns), to_text(workload), width_,
+        cell("{:.1f}", scaled(measurement.seconds, 1e6)),
+        cell("{:.1f}", scaled(measurement.baseline_seconds, 1e6)),
+        cell("{:.2f}x", measurement.speedup()), cell("{:.0f}", gigaflops(workload, measurement)),
+        cell("{:.0f}", gigabytes(workload, measurement)), cell("{:.1e}", measurement.verdict.error),
+        measurement.plan + (measurement.verdict.ok ? "" : "  WRONG"));
     static_cast<void>(std::fflush(stdout));
     notes_.insert((measurement.baseline_seconds ? "Baseline: " : "No baseline: ") +
                   measurement.baseline);
   }
 
-  void finish(std::optional<double> geomean, int compared, int wrong) const {
+  void finish(std::optional<double> copy_rate, std::optional<double> geomean, int compared,
+              int wrong) const {
     fmt::print("\n");
     for (const std::string& note : notes_) fmt::print("{}\n", note);
+    if (copy_rate) fmt::print("The device's copy rate: {:.0f} GB/s\n", *copy_rate);
     if (geomean) fmt::print("Geomean speedup: {:.2f}x over {} problems\n", *geomean, compared);
     if (wrong > 0) fmt::print("Wrong or failed: {}\n", wrong);
   }
 
  private:
-  static constexpr const char* columns = "{:<{}} {:>10} {:>10} {:>8} {:>8} {:>8}  {}\n";
+  static constexpr const char* columns = "{:<{}} {:>10} {:>10} {:>8} {:>8} {:>6} {:>8}  {}\n";
   std::size_t width_ = 0;
   std::set<std::string> notes_;
 };
@@ -124,12 +135,17 @@ int bench_command(const WorkloadList& list, Device device, bool as_json) {
     }
   }
   const auto geomean = compared > 0 ? std::optional{std::exp(log_sum / compared)} : std::nullopt;
+  std::optional<double> copy_rate;
+  if (std::ranges::any_of(rows, [](const Json& row) { return !row["gbps"].is_null(); })) {
+    copy_rate = bench.copy_rate() * 1e-9;
+  }
   if (table) {
-    table->finish(geomean, compared, wrong);
+    table->finish(copy_rate, geomean, compared, wrong);
   } else {
     print_json({{"device", to_string(device)},
                 {"device_name", detail::backend_for(device).traits().name},
                 {"rows", rows},
+                {"copy_gbps", or_null(copy_rate)},
                 {"geomean_speedup", or_null(geomean)}});
   }
   return wrong > 0 ? status_failure : status_fine;

@@ -4,6 +4,7 @@
 
 #include <gemmet/activation.hpp>
 #include <gemmet/allocator.hpp>
+#include <gemmet/blas.hpp>
 #include <gemmet/context.hpp>
 #include <gemmet/conv.hpp>
 #include <gemmet/device.hpp>

@@ -5,11 +5,7 @@
 #include <cmath>
 #include <gemmet/activation.hpp>
 
-#ifdef __CUDACC__
-#define GEMMET_INLINE __host__ __device__ __forceinline__
-#else
-#define GEMMET_INLINE [[gnu::always_inline]] inline
-#endif
+#include "core/inline.hpp"
 
 namespace gemmet::detail {
 

@@ -14,6 +14,12 @@ constexpr bool is_floating(DType dtype) {
   return is_16_bit_float(dtype) || is_complex(dtype) || dtype == DType::f32 || dtype == DType::f64;
 }
 
+/// The dtype of a number's real part.
+constexpr DType real_part_of(DType dtype) {
+  if (dtype == DType::c64) return DType::f32;
+  return dtype == DType::c128 ? DType::f64 : dtype;
+}
+
 /// The dtype that sums of `dtype` are kept in.
 constexpr DType accumulator_of(DType dtype) { return is_16_bit_float(dtype) ? DType::f32 : dtype; }
 

@@ -92,6 +92,16 @@ Dims dense_strides(const Dims& shape, const Dims& order) {
   return strides;
 }
 
+Dims strides_in(const Dims& shape, Dims strides, const Dims& order) {
+  std::int64_t next = 1;
+  for (int at = order.size() - 1; at >= 0; --at) {
+    const int dim = static_cast<int>(order[at]);
+    if (shape[dim] == 1) strides[dim] = next;
+    next = strides[dim] * shape[dim];
+  }
+  return strides;
+}
+
 bool is_dense(const Dims& shape, const Dims& strides, const Dims& order) {
   return is_nested(shape, strides, order) &&
          reach_of(shape, strides).highest + 1 == count_of(shape);

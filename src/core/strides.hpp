@@ -52,6 +52,8 @@ Dims order_of(const Dims& shape, const Dims& strides);
 
 /// Strides with no gaps. Throws if the elements are too many to count.
 Dims dense_strides(const Dims& shape, const Dims& order);
+/// The same strides, with those of dimensions of size 1 set to fit `order`.
+Dims strides_in(const Dims& shape, Dims strides, const Dims& order);
 /// Whether the elements fill a block of memory, in `order`.
 bool is_dense(const Dims& shape, const Dims& strides, const Dims& order);
 /// Like is_dense, but each dimension outside the contiguous one may leave a gap.

@@ -22,16 +22,17 @@ void describe(Operand& operand, const Layout& layout, bool conjugate, const Devi
   operand.strides = layout.strides();
 }
 
-void describe(Factor& factor, const Scalar& scalar, std::string_view name, const ConstView& out) {
+void describe(Factor& factor, const Scalar& scalar, std::string_view name, const ConstView& out,
+              std::string_view out_name) {
   const bool is_number = scalar.address() == nullptr;
   if (!is_complex(out.dtype()) &&
       (is_number ? scalar.value().imag() != 0 : is_complex(scalar.dtype()))) {
-    refuse(name, "is complex, but out is {}", to_string(out.dtype()));
+    refuse(name, "is complex, but {} is {}", out_name, to_string(out.dtype()));
   }
   factor.value = scalar.value();
   if (is_number) return;
   check_device(scalar.device(), out.device(), name);
-  check_apart(scalar.address(), Layout{scalar.dtype(), {}}, name, out, "out");
+  check_apart(scalar.address(), Layout{scalar.dtype(), {}}, name, out, out_name);
   factor.address = scalar.address();
   factor.dtype = scalar.dtype();
   factor.conjugate = scalar.is_conjugate();
@@ -164,8 +165,8 @@ Arguments bind(Device device, const Views& views, const Names& names, const Scal
     if (slot == Slot::out || (slot == Slot::residual && is_out_itself(*view, out))) continue;
     check_apart(view->data(), view->layout(), names[slot], out, names.out);
   }
-  describe(arguments.alpha, alpha, "alpha", out);
-  describe(arguments.beta, beta, "beta", out);
+  describe(arguments.alpha, alpha, "alpha", out, names.out);
+  describe(arguments.beta, beta, "beta", out, names.out);
   return arguments;
 }
 

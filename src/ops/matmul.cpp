@@ -8,7 +8,7 @@ namespace gemmet {
 namespace detail {
 namespace {
 
-constexpr Names names{"a", "b", "bias", "residual", "out"};
+constexpr Names own_names{"a", "b", "bias", "residual", "out"};
 
 void broadcast_batch(Operand& input, const Dims& out) {
   const Dims shape = joined(part_of(out, 0, out.size() - 2), {input.size(-2), input.size(-1)});
@@ -18,7 +18,7 @@ void broadcast_batch(Operand& input, const Dims& out) {
   input.shape = shape;
 }
 
-void reduce(Request& request, const Layout& out) {
+void reduce(Request& request, const Layout& out, const Names& names) {
   Problem& problem = request.problem;
   check_dtypes(problem, names);
   const Dims shape = matmul_shape(problem.a.shape, problem.b.shape);
@@ -45,8 +45,8 @@ std::shared_ptr<const PlannedCall> plan_matmul(ContextState& state, const Layout
   given.precision = options.precision;
   given.deterministic = options.deterministic;
   Request request{given};
-  reduce(request, *layouts.out);
-  return plan_call(state, layouts, names, given, request);
+  reduce(request, *layouts.out, own_names);
+  return plan_call(state, layouts, own_names, given, request);
 }
 
 Views views_of(const ConstView& a, const ConstView& b, const View& out,
@@ -86,12 +86,17 @@ void sign(Signature& signature, const Views& views, const MatmulOptions& options
 
 Call check_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
                   const View& out, const MatmulOptions& options) {
+  return check_matmul_as(own_names, state, a, b, out, options);
+}
+
+Call check_matmul_as(const Names& names, const ContextState& state, const ConstView& a,
+                     const ConstView& b, const View& out, const MatmulOptions& options) {
   const Views views = views_of(a, b, out, options);
   Call call{{problem_of(Kind::matmul, views, state.backend().traits())}, {}};
   call.problem.formula = formula_of(options);
   call.problem.precision = options.precision;
   call.problem.deterministic = options.deterministic;
-  reduce(call, out.layout());
+  reduce(call, out.layout(), names);
   call.arguments = bind(state.backend().device(), views, names, options.alpha, options.beta);
   return call;
 }
@@ -136,7 +141,7 @@ void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& ou
     return detail::run_anew(state, check_matmul(state, a, b, out, options), signature);
   }
   detail::Arguments arguments =
-      detail::bind(state.backend().device(), views, detail::names, options.alpha, options.beta);
+      detail::bind(state.backend().device(), views, detail::own_names, options.alpha, options.beta);
   detail::Submission{state}.run(*plan, arguments);
 }
 

@@ -45,4 +45,27 @@ std::optional<BlasForm> blas_form(const Problem& problem) {
                   .m_dim = m_dim};
 }
 
+std::optional<TriangularForm> triangular_form(const Problem& problem) {
+  const auto out = lines_of(problem.out);
+  if (!out || problem.out.conjugate) return std::nullopt;
+  // BLAS sees a row-major out as its transpose.
+  const bool is_turned = out->contiguous == -1;
+  if (problem.kind == Kind::syrk) {
+    const std::int64_t n = problem.a.size(0);
+    const std::int64_t k = problem.a.size(1);
+    const auto a = k == 0 ? BlasInput{Slot::a, Transpose::no, n} : input_of(problem, Slot::a, -2);
+    if (!a || (problem.a.conjugate && k > 0)) return std::nullopt;
+    return TriangularForm{n, k, *a, out->leading, problem.triangle.is_upper != is_turned, false};
+  }
+  const auto a = input_of(problem, Slot::a, out->contiguous);
+  if (!a) return std::nullopt;
+  const bool a_is_turned = is_turned == (a->transpose == Transpose::no);
+  return TriangularForm{problem.out.size(out->contiguous),
+                        problem.out.size(-3 - out->contiguous),
+                        *a,
+                        out->leading,
+                        problem.triangle.is_upper != a_is_turned,
+                        is_turned};
+}
+
 }  // namespace gemmet::detail

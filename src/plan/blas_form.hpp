@@ -45,4 +45,19 @@ struct BlasForm {
 /// Empty if a, b or out would have to be copied first. Batch dimensions are the caller's concern.
 std::optional<BlasForm> blas_form(const Problem& problem);
 
+/// syrk, where op(A) is m by n; or trsm, where B is m by n.
+struct TriangularForm {
+  std::int64_t m;
+  std::int64_t n;
+  BlasInput a;
+  std::int64_t out_leading;
+  /// Of the triangular matrix as it is stored.
+  bool is_upper;
+  /// For trsm, whether A stands to the right of X.
+  bool is_right;
+};
+
+/// Empty if a or out would have to be copied first.
+std::optional<TriangularForm> triangular_form(const Problem& problem);
+
 }  // namespace gemmet::detail

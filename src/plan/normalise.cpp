@@ -107,6 +107,7 @@ void normalise(Problem& problem) {
   if (problem.a.dtype != DType::f32 && problem.a.dtype != DType::c64) {
     problem.precision = Precision::strict;
   }
+  if (problem.kind > Kind::conv) return;
   if (problem.kind == Kind::matmul) {
     normalise_matmul(problem);
   } else if (problem.kind == Kind::conv) {

@@ -23,12 +23,14 @@ struct Factor {
 
 /// What a Problem leaves out.
 struct Arguments {
-  /// Each operand's first element. Plans write only through `out`.
+  /// Each operand's first element. Plans write only through `out`, but for swap.
   PerSlot<std::byte*> data;
   Factor alpha{.value = 1};
   Factor beta{.value = 0};
   /// Plan::workspace_bytes() of scratch, aligned as an Allocator's block is.
   std::byte* workspace = nullptr;
+  /// A 32-bit word on the device that is 0 between runs, if the plan asks for it.
+  std::byte* counter = nullptr;
   /// What Plan::prepare made of one operand, if anything.
   std::optional<Slot> prepared_slot = std::nullopt;
   std::byte* prepared = nullptr;
@@ -53,6 +55,8 @@ class Plan {
   const std::string& name() const { return name_; }
   std::size_t workspace_bytes() const { return workspace_bytes_; }
 
+  bool uses_counter() const { return uses_counter_; }
+
   /// Has the queue make the handles that `run` uses. Under capture it throws if any is missing.
   virtual void equip(Queue& /*queue*/) const {}
   /// Enqueues the work. The queue is equipped, and its device is current.
@@ -63,12 +67,13 @@ class Plan {
   virtual void prepare(Queue& /*queue*/, const Arguments& /*arguments*/) const {}
 
  protected:
-  explicit Plan(std::string name, std::size_t workspace_bytes = 0)
-      : name_(std::move(name)), workspace_bytes_(workspace_bytes) {}
+  explicit Plan(std::string name, std::size_t workspace_bytes = 0, bool uses_counter = false)
+      : name_(std::move(name)), workspace_bytes_(workspace_bytes), uses_counter_(uses_counter) {}
 
  private:
   std::string name_;
   std::size_t workspace_bytes_;
+  bool uses_counter_;
 };
 
 using PlanPtr = std::shared_ptr<const Plan>;

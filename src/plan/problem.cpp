@@ -29,7 +29,9 @@ WindowLists lists_of(const Problem& problem) {
 }
 
 std::size_t hash_of(const Problem& problem) {
-  std::uint64_t hash = static_cast<std::uint64_t>(problem.kind) + problem.workspace_limit;
+  std::uint64_t hash = static_cast<std::uint64_t>(problem.kind) +
+                       (static_cast<std::uint64_t>(problem.routine) << 8U) +
+                       problem.workspace_limit;
   const auto mix = [&hash](std::int64_t high, std::int64_t low) {
     const std::uint64_t word =
         std::rotl(static_cast<std::uint64_t>(high), 32) ^ static_cast<std::uint64_t>(low);
@@ -52,7 +54,8 @@ std::size_t hash_of(const Problem& problem) {
 }
 
 std::string to_text(const Problem& problem) {
-  constexpr std::array kinds{"copy", "fill", "epilogue", "matmul", "conv"};
+  constexpr std::array kinds{"copy",   "fill", "epilogue", "matmul",       "conv",
+                             "vector", "syrk", "trsm",     "copy_triangle"};
   constexpr PerSlot<const char*> names{"a", "b", "bias", "residual", "out"};
   std::string text = kinds[static_cast<std::size_t>(problem.kind)];
   for (const Slot slot : all_slots) {

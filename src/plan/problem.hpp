@@ -9,9 +9,11 @@
 #include <gemmet/precision.hpp>
 #include <string>
 
+#include "core/reductions.hpp"
+
 namespace gemmet::detail {
 
-/// Every kind computes out = activation(alpha * result + beta * out + bias + residual).
+/// Up to conv, each computes out = activation(alpha * result + beta * out + bias + residual).
 enum class Kind : std::uint8_t {
   /// result is a, of out's dtype, and there is nothing else. Where a is shorter than out, it is 0.
   copy,
@@ -23,6 +25,15 @@ enum class Kind : std::uint8_t {
   matmul,
   /// a is the image and b the filter, with two or three spatial dimensions. It cross-correlates.
   conv,
+  /// A routine of level 1. A reduction reads a, and b for dot, which may be empty; out has one
+  /// element. For the others a is x and out is y, and scal has only out. swap writes a too.
+  vector,
+  /// One triangle of out = alpha * a a^T + beta * out. a may have no columns.
+  syrk,
+  /// out = alpha * inverse(one triangle of a) * out
+  trsm,
+  /// One triangle of out = a.
+  copy_triangle,
 };
 
 /// The part that an operand plays. bias and residual are broadcast to out's shape, and every plan
@@ -108,12 +119,21 @@ struct Window {
   friend bool operator==(const Window&, const Window&) = default;
 };
 
+struct Triangle {
+  bool is_upper = false;
+  /// Whether the diagonal counts as ones, and is not touched.
+  bool is_unit = false;
+  friend bool operator==(const Triangle&, const Triangle&) = default;
+};
+
 /// A checked call with no pointers in it: what plans are made for and cached by.
 /// Its out is never empty, and neither is the sum of a product or a convolution.
 struct Problem : PerSlot<Operand> {
   Kind kind = Kind::copy;
   Formula formula;
   Window window;
+  Routine routine = Routine::asum;
+  Triangle triangle;
   Precision precision = Precision::strict;
   bool deterministic = true;
   std::size_t workspace_limit = 0;

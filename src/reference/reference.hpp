@@ -4,6 +4,7 @@
 // and share no code with any back end: not even the decoding of a 16-bit number.
 
 #include <complex>
+#include <gemmet/blas.hpp>
 #include <gemmet/conv.hpp>
 #include <gemmet/matmul.hpp>
 
@@ -29,5 +30,19 @@ Expected matmul(const ConstView& a, const ConstView& b, const ConstView& out,
                 const MatmulOptions& options, const Dims& index);
 Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,
               const ConvOptions& options, const Dims& index);
+
+/// `result` is the dtype that it is stored in.
+Expected asum(const ConstView& x, DType result);
+Expected nrm2(const ConstView& x, DType result);
+Expected dot(const ConstView& x, const ConstView& y, DType result);
+Expected iamax(const ConstView& x);
+/// alpha * x + y, or without y, alpha * x.
+Expected axpy(const Scalar& alpha, const ConstView& x, const ConstView* y, std::int64_t index);
+/// Outside the triangle, c as it was.
+Expected syrk(const ConstView& a, const ConstView& c, const blas::SyrkOptions& options,
+              const Dims& index);
+/// The tolerance holds for an a whose diagonal dominates.
+Expected trsm(const ConstView& a, const ConstView& b, const blas::TrsmOptions& options,
+              const Dims& index);
 
 }  // namespace gemmet::reference

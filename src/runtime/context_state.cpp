@@ -68,10 +68,23 @@ std::byte* Submission::workspace(std::size_t bytes) const {
   return state_.workspace_.reserve(bytes, state_.workspace_limit_, capturing_);
 }
 
+std::byte* Submission::cells() const {
+  if (!state_.cells_) {
+    forbid_capture("allocate a counter");
+    static constexpr std::array<std::byte, 2 * vector_bytes> zeros{};
+    auto block = std::make_unique<Block>(state_.memory_, zeros.size());
+    queue().transfer(block->data(), zeros.data(), zeros.size());
+    state_.cells_ = std::move(block);
+  }
+  return state_.cells_->data();
+}
+
 void Submission::run(const PlanPtr& plan, Arguments& arguments) const {
   plan->equip(queue());
+  if (plan->uses_counter()) arguments.counter = cells();
   if (arguments.workspace == nullptr) arguments.workspace = workspace(plan->workspace_bytes());
   if (capturing_) state_.seen_by_graphs_.insert(plan);
+  if (state_.on_run_) state_.on_run_(*plan);
   plan->run(queue(), arguments);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <gemmet/context.hpp>
 #include <memory>
 #include <unordered_set>
@@ -30,15 +31,33 @@ class ContextState {
   void set_workspace_limit(std::size_t bytes) { workspace_limit_ = bytes; }
 
  private:
+  friend class PlanWatch;
   friend class Submission;
   const Backend& backend_;
   std::size_t workspace_limit_;
   std::unique_ptr<Queue> queue_;
   std::shared_ptr<MemorySource> memory_;
   Workspace workspace_;
+  /// A counter for plans, and room for a result on its way to the host.
+  std::unique_ptr<Block> cells_;
   RecentPlans recent_plans_;
   /// A graph may hold kernels that belong to a plan, so the cache must not free those.
   std::unordered_set<PlanPtr> seen_by_graphs_;
+  std::function<void(const Plan&)> on_run_;
+};
+
+/// While it lives, `on_run` is told of each plan that the Context runs.
+class PlanWatch {
+ public:
+  PlanWatch(ContextState& state, std::function<void(const Plan&)> on_run) : state_(state) {
+    state.on_run_ = std::move(on_run);
+  }
+  PlanWatch(const PlanWatch&) = delete;
+  PlanWatch& operator=(const PlanWatch&) = delete;
+  ~PlanWatch() { state_.on_run_ = nullptr; }
+
+ private:
+  ContextState& state_;
 };
 
 /// One public call's use of a Context. While it lives, the device is current.
@@ -58,6 +77,9 @@ class Submission {
   PlanPtr plan_and_reserve(Problem& problem) const;
   std::byte* workspace(std::size_t bytes) const;
 
+  /// Room on the device for one number of any dtype.
+  std::byte* result_cell() const { return cells() + vector_bytes; }
+
   /// Runs with `arguments.workspace`, or with the Context's if that is null.
   void run(const PlanPtr& plan, Arguments& arguments) const;
   void run(Problem& problem, Arguments& arguments) const {
@@ -66,6 +88,7 @@ class Submission {
 
  private:
   PlanPtr find(const Problem& problem) const;
+  std::byte* cells() const;
 
   ContextState& state_;
   DeviceScope scope_;

@@ -132,6 +132,22 @@ TEST_P(Bench, ChecksAndTimesEachProblem) {
   }
 }
 
+TEST_P(Bench, CoversEveryBlasRoutine) {
+  std::string list = "routine,n,m,inc,offset,dtype\n";
+  for (const char* name : {"asum", "nrm2", "iamax", "dot", "dotc", "axpy", "scal", "swap", "copy",
+                           "gemv", "ger", "syrk", "trsm"}) {
+    list.append(name).append(",70,50,2,1,c64\n").append(name).append(",70,,,,f64\n");
+  }
+  const Json bench =
+      json_of(command({"bench", "-", "--device", to_string(GetParam()), "--json"}, list));
+  ASSERT_EQ(bench.at("rows").size(), 26);
+  EXPECT_GT(bench.at("copy_gbps"), 0);
+  for (const Json& row : bench.at("rows")) {
+    EXPECT_EQ(row.at("ok"), true) << row;
+    EXPECT_TRUE(row.at("baseline_us").is_number()) << row;
+  }
+}
+
 TEST_P(Bench, PrintsATableAndNoProgressOffATerminal) {
   const Outcome outcome = command({"bench", "-", "--device", to_string(GetParam())}, small_list);
   EXPECT_EQ(outcome.status, 0);

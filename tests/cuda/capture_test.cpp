@@ -1,6 +1,7 @@
+#include <gemmet/vendor/context_handles.hpp>
+
 #include "support/device_test.hpp"
 #include "support/test_allocator.hpp"
-#include "vendor/cuda.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -12,10 +13,7 @@ using vendor::cuda::Graph;
 
 class Capture : public CudaTest {
  protected:
-  static cudaStream_t stream_of(const Context& context) {
-    return static_cast<cudaStream_t>(context.stream());
-  }
-  cudaStream_t stream() { return stream_of(ctx()); }
+  vendor::cuda::Stream stream() { return vendor::cuda_stream(ctx()); }
   static auto is_refused() { return ThrowsMessage<Unsupported>(HasSubstr("captur")); }
 
   /// Every other column, which must be staged through the workspace.
@@ -67,9 +65,9 @@ TEST_F(Capture, AnotherContextIsReadyOnceReserved) {
   ctx().synchronize();
   Context other{Device::cuda()};
   const auto run = [&] { plan.run(other, strided(a), strided(a), out); };
-  EXPECT_THAT([&] { return Graph(stream_of(other), run); }, is_refused());
+  EXPECT_THAT([&] { return Graph(vendor::cuda_stream(other), run); }, is_refused());
   plan.reserve(other);
-  const Graph graph{stream_of(other), run};
+  const Graph graph{vendor::cuda_stream(other), run};
   graph.launch(stream());
   EXPECT_THAT(values(out), Each(64));
 }
@@ -84,15 +82,15 @@ TEST_F(Capture, WorkspaceThatAGraphHasSeenStays) {
   Context own{Device::cuda(), {.allocator = allocator}};
   const auto run = [&] { matmul(own, strided(a), strided(a), out, {.beta = 1}); };
   run();
-  const Graph kept{stream_of(own), run};
+  const Graph kept{vendor::cuda_stream(own), run};
   {
-    const Graph dropped{stream_of(own), run};
+    const Graph dropped{vendor::cuda_stream(own), run};
   }
   matmul(own, strided(large), strided(large), large_out);
   own.release_workspace();
   own.clear_plan_cache();
   EXPECT_EQ(allocator->live_blocks(), 1);
-  kept.launch(stream_of(own));
+  kept.launch(vendor::cuda_stream(own));
   own.synchronize();
   EXPECT_THAT(values(out), Each(128));
 }
@@ -108,6 +106,30 @@ TEST_F(Capture, AScalarOnTheDeviceIsReadAtEachReplay) {
   ctx().copy(three, alpha);
   graph.launch(stream());
   EXPECT_THAT(values(out), Each(24));
+}
+
+TEST_F(Capture, TakesBlasWithResultsOnTheDevice) {
+  Tensor x = full(2, {1 << 18});
+  Tensor sum = full(0, {1});
+  Tensor norm = full(0, {1});
+  Tensor square = full(1, {8, 8});
+  Tensor gram = full(0, {8, 8});
+  const auto run = [&] {
+    blas::nrm2(ctx(), x, norm);
+    blas::scal(ctx(), norm, x);
+    blas::asum(ctx(), x, sum);
+    blas::syrk(ctx(), square, gram, {.alpha = norm});
+    blas::trsm(ctx(), square, gram);
+  };
+  run();
+  const Graph graph{stream(), [&] {
+                      EXPECT_THAT([&] { blas::asum(ctx(), x); }, is_refused());
+                      run();
+                    }};
+  graph.launch(stream());
+  EXPECT_THAT(values(norm), Each(0x1p20F));
+  EXPECT_THAT(values(sum), Each(0x1p49F));
+  EXPECT_EQ(values(gram).front(), 0x1p23F);
 }
 
 TEST_F(Capture, ATensorDroppedUnderItLastsForTheGraph) {

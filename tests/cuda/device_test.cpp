@@ -2,11 +2,12 @@
 
 #include "support/device_test.hpp"
 
+#include <gemmet/vendor/cuda.hpp>
+
 #include "backends/cuda/backend.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
 #include "support/conformance.hpp"
-#include "vendor/cuda.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -53,6 +54,8 @@ TEST_F(Cuda, TwoContextsRunAtOnceWithoutSharingScratch) {
   for (int time = 0; time < 50; ++time) {
     matmul(ctx(), ones, ones.t(), first);
     matmul(other, ones, twos, second);
+    blas::dot(ctx(), ones.reshape({-1}), ones.reshape({-1}), first);
+    blas::dot(other, ones.reshape({-1}), twos.reshape({-1}), second);
   }
   other.synchronize();
   EXPECT_THAT(values(first), Each(1048576));
@@ -120,6 +123,32 @@ TEST_F(Cuda, ACardWithNoKernelsStillGetsTheVendors) {
   state.queue().synchronize();
   EXPECT_THAT(values(product), Each(1001));
   EXPECT_THAT(values(image), Each(27));
+}
+
+TEST_F(Cuda, ACardWithNoKernelsStillGetsLevelOne) {
+  Tensor x = tensor({3, -4}, {2});
+  Tensor y = tensor({1, 1}, {2});
+  Tensor result = full(0, {1});
+  ctx().synchronize();
+  const detail::cuda::CudaBackend backend{0, {}};
+  detail::ContextState state{backend, {}};
+  const auto run = [&](detail::Routine routine, const detail::Views& views) {
+    detail::Problem problem = problem_of(detail::Kind::vector, views, backend.traits());
+    problem.routine = routine;
+    detail::Arguments arguments = detail::bind(Device::cuda(), views, {}, 2, 0);
+    detail::Submission{state}.run(problem, arguments);
+    state.queue().synchronize();
+    return values(*views.out);
+  };
+  using enum detail::Routine;
+  const auto [xs, ys, cell] = std::array<ConstView, 3>{x, y, result};
+  EXPECT_EQ(run(asum, {.a = &xs, .out = &cell}), Floats{7});
+  EXPECT_EQ(run(nrm2, {.a = &xs, .out = &cell}), Floats{5});
+  EXPECT_EQ(run(dot, {.a = &xs, .b = &ys, .out = &cell}), Floats{-1});
+  EXPECT_EQ(run(axpy, {.a = &xs, .out = &ys}), (Floats{7, -7}));
+  EXPECT_EQ(run(scal, {.out = &ys}), (Floats{14, -14}));
+  EXPECT_EQ(run(swap, {.a = &xs, .out = &ys}), (Floats{3, -4}));
+  EXPECT_EQ(run(copy, {.a = &xs, .out = &ys}), (Floats{14, -14}));
 }
 
 TEST_F(Cuda, TheSuiteReachesTheRewritesAndTheKernels) {

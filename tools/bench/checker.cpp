@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "bench/routines.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::tools {
@@ -49,24 +50,33 @@ std::vector<Dims> sample_indices(const Dims& shape, std::int64_t count) {
 
 Checker::Checker(Context& ctx, const Trial& trial) : ctx_(ctx), out_(trial.sets.front().out) {
   const std::int64_t outputs = out_.layout().element_count();
+  const auto* const routine = std::get_if<Routine>(&trial.workload.shape);
+  // One unknown takes all those before it.
+  const double solving = routine != nullptr && routine->name == Routine::Name::trsm
+                             ? static_cast<double>(routine->m)
+                             : 1;
   // Long sums get fewer samples, so that the reference takes a few hundredths of a second.
   const double each =
       1 + (operation_count(trial.workload) / std::max(1.0, static_cast<double>(outputs)));
   const auto count =
-      std::clamp<std::int64_t>(static_cast<std::int64_t>(4e6 / each), 32, most_samples);
+      std::clamp<std::int64_t>(static_cast<std::int64_t>(4e6 / (each * solving)), 32, most_samples);
   indices_ = outputs <= count ? every_index(out_.shape()) : sample_indices(out_.shape(), count);
   expected_.resize(indices_.size());
   const Operands& host = trial.on_host;
+  if (routine != nullptr) initial_ = trial.sets.front().residual;
 #pragma omp parallel for
   for (std::size_t i = 0; i < indices_.size(); ++i) {
-    expected_[i] = with_options(
-        trial.workload, host,
-        [&](const MatmulOptions& options) {
-          return reference::matmul(host.a, host.b, host.out, options, indices_[i]);
-        },
-        [&](const ConvOptions& options) {
-          return reference::conv(host.a, host.b, host.out, options, indices_[i]);
-        });
+    expected_[i] =
+        routine != nullptr
+            ? expect(*routine, host, indices_[i])
+            : with_options(
+                  trial.workload, host,
+                  [&](const MatmulOptions& options) {
+                    return reference::matmul(host.a, host.b, host.out, options, indices_[i]);
+                  },
+                  [&](const ConvOptions& options) {
+                    return reference::conv(host.a, host.b, host.out, options, indices_[i]);
+                  });
   }
 }
 
@@ -75,7 +85,7 @@ Verdict Checker::check(const std::function<void()>& compute) const {
   alignas(16) std::array<std::uint64_t, 2> bits{~std::uint64_t{0}, ~std::uint64_t{0}};
   const Layout one{out_.dtype(), {1}};
   const Tensor poison = ctx_.upload(ConstView{Device::cpu(), bits.data(), sizeof bits, one});
-  ctx_.copy(poison.broadcast_to(out_.shape()), out_);
+  ctx_.copy(initial_.value_or(poison.broadcast_to(out_.shape())), out_);
   compute();
 
   Verdict verdict;

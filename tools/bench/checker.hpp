@@ -21,12 +21,14 @@ class Checker {
  public:
   Checker(Context& ctx, const Trial& trial);
 
-  /// Fills the output with NaN, has `compute` write it, and judges the result.
+  /// Fills the output with NaN or its first values, has `compute` write it, and judges the result.
   Verdict check(const std::function<void()>& compute) const;
 
  private:
   Context& ctx_;
   View out_;
+  /// What out holds beforehand, for a routine that reads it.
+  std::optional<ConstView> initial_;
   std::vector<Dims> indices_;
   std::vector<reference::Expected> expected_;
 };

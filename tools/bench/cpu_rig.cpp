@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "bench/rig.hpp"
+#include "bench/routines.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "vendor/onednn.hpp"
@@ -139,6 +140,7 @@ class CpuRig final : public Rig {
 
   Baseline baseline(const Trial& trial) override {
     const Workload& workload = trial.workload;
+    if (std::holds_alternative<Routine>(workload.shape)) return openblas_routine(workload);
     if (const auto* const product = std::get_if<Product>(&workload.shape)) {
       return openblas_baseline(workload, *product);
     }

@@ -3,7 +3,6 @@
 #include "bench/cuda_baselines.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
-#include "vendor/cuda.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -16,7 +15,7 @@ constexpr std::size_t workspace_bytes = std::size_t{32} << 20U;
 struct Gemm {
   explicit Gemm(const Workload& workload)
       : product(std::get<Product>(workload.shape)),
-        type(vendor::cuda::data_type(workload.dtype)),
+        type(native(vendor::cublas::data_type(workload.dtype))),
         is_double(workload.dtype == DType::f64 || workload.dtype == DType::c128),
         compute(is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
         op_a(operation(product.trans_a, workload.dtype)),
@@ -47,20 +46,20 @@ struct Gemm {
   cublasOperation_t op_b;
 };
 
-cublasLtEpilogue_t lt_epilogue(const Epilogue& epilogue) {
+lt::Epilogue lt_epilogue(const Epilogue& epilogue) {
   if (epilogue.activation == ActivationKind::relu) {
-    return epilogue.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    return epilogue.bias ? lt::Epilogue::relu_bias : lt::Epilogue::relu;
   }
   if (epilogue.activation == ActivationKind::gelu_tanh) {
-    return epilogue.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    return epilogue.bias ? lt::Epilogue::gelu_bias : lt::Epilogue::gelu;
   }
-  return epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  return epilogue.bias ? lt::Epilogue::bias : lt::Epilogue::none;
 }
 
 lt::Layouts lt_layouts(const Gemm& gemm) {
   const Product& product = gemm.product;
   const auto layout = [&](std::int64_t rows, std::int64_t columns, std::int64_t leading) {
-    return lt::MatrixLayout{{gemm.type, rows, columns, leading,
+    return lt::MatrixLayout{{static_cast<lt::DataType>(gemm.type), rows, columns, leading,
                              static_cast<std::int32_t>(product.batch), columns * leading}};
   };
   return {
@@ -75,11 +74,13 @@ lt::Layouts lt_layouts(const Gemm& gemm) {
 CublasBaselines::CublasBaselines(Context& ctx)
     : stream_(static_cast<cudaStream_t>(ctx.stream())),
       workspace_(ctx.empty(DType::u8, {workspace_bytes})),
-      handle_(stream_, workspace_.data(), workspace_bytes) {}
+      handle_(vendor::cuda::Stream{vendor::borrow, stream_}) {
+  handle_.set_workspace(workspace_);
+}
 
 Baseline CublasBaselines::gemm_ex(const Workload& workload) {
   const auto run = [gemm = Gemm{workload}, handle = handle_.native(),
-                    &api = vendor::loaded<vendor::cublas::Api>()](const Operands& operands) {
+                    &api = vendor::loaded<UsualGemm>()](const Operands& operands) {
     const Product& product = gemm.product;
     const auto [m, n, k, lda, ldb, ldc, batch] =
         std::array{static_cast<int>(product.m),           static_cast<int>(product.n),
@@ -103,36 +104,47 @@ Baseline CublasBaselines::gemm_ex(const Workload& workload) {
 
 Baseline CublasBaselines::lt_matmul(const Workload& workload) {
   struct Prepared {
-    Prepared(const Workload& of)
+    explicit Prepared(const Workload& of)
         : gemm(of),
-          settings{gemm.compute, vendor::cuda::data_type(detail::accumulator_of(of.dtype)),
-                   gemm.op_a, gemm.op_b, lt_epilogue(of.epilogue)},
-          descriptor(settings),
+          descriptor({static_cast<lt::ComputeType>(gemm.compute),
+                      vendor::cublas::data_type(detail::accumulator_of(of.dtype)),
+                      static_cast<lt::Operation>(gemm.op_a), static_cast<lt::Operation>(gemm.op_b),
+                      lt_epilogue(of.epilogue)}),
           layouts(lt_layouts(gemm)) {}
     Gemm gemm;
-    lt::MatmulDescriptor::Settings settings;
     lt::MatmulDescriptor descriptor;
     lt::Layouts layouts;
   };
   const auto prepared = std::make_shared<const Prepared>(workload);
+  using enum lt::Reduction;
   const lt::Preference preference{
-      {workspace_bytes, 256, 256, 256, 256, !detail::is_16_bit_float(workload.dtype)}};
+      {workspace_bytes,
+       {256, 256, 256, 256},
+       detail::is_16_bit_float(workload.dtype)
+           ? vendor::Flags{compute_type}
+           : vendor::Flags<lt::Reduction>{in_place, compute_type, output_type}}};
   const auto algorithms =
       lt::heuristic(lt_handle_, prepared->descriptor, prepared->layouts, preference, 1);
   if (algorithms.empty()) return gemm_ex(workload);
 
-  const auto run = [this, prepared, algorithm = algorithms.front()](const Operands& operands) {
-    const Gemm& gemm = prepared->gemm;
-    const auto launch = [&](const lt::MatmulDescriptor& descriptor) {
-      lt::matmul(lt_handle_, descriptor, prepared->layouts,
-                 {gemm.scalar(true), operands.a.data(), operands.b.data(),
+  const auto run = [this, prepared, &api = lt::api(), algorithm = native_of(algorithms.front()),
+                    bytes = algorithms.front().workspace_bytes](const Operands& operands) {
+    const auto& [gemm, descriptor, layouts] = *prepared;
+    if (operands.bias) {
+      const void* const bias = operands.bias->data();
+      lt::check(api.cublasLtMatmulDescSetAttribute(native_of(descriptor),
+                                                   CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                                   static_cast<const void*>(&bias), sizeof(void*)),
+                "cublasLtMatmulDescSetAttribute");
+    }
+    lt::check(api.cublasLtMatmul(
+                  lt_handle_.native(), native_of(descriptor), gemm.scalar(true), operands.a.data(),
+                  native_of(layouts.a, "a"), operands.b.data(), native_of(layouts.b, "b"),
                   gemm.scalar(operands.residual.has_value()),
                   operands.residual ? operands.residual->data() : operands.out.data(),
-                  operands.out.data()},
-                 algorithm, workspace_.data(), stream_);
-    };
-    if (!operands.bias) return launch(prepared->descriptor);
-    launch(lt::MatmulDescriptor{prepared->settings, operands.bias->data()});
+                  native_of(layouts.c, "c"), operands.out.data(), native_of(layouts.d, "d"),
+                  &algorithm, workspace_.data(), bytes, stream_),
+              "cublasLtMatmul");
   };
   const ActivationKind kind = workload.epilogue.activation;
   return {"cublasLtMatmul", run, kind <= ActivationKind::relu || kind == ActivationKind::gelu_tanh};

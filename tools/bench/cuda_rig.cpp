@@ -1,7 +1,8 @@
 // NVIDIA: replays of a CUDA graph, timed with events.
 
+#include <gemmet/vendor/context_handles.hpp>
+
 #include "bench/cuda_baselines.hpp"
-#include "vendor/cuda.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -13,26 +14,27 @@ class CudaRig final : public Rig {
   explicit CudaRig(Context& ctx) : ctx_(ctx), scope_(detail::ContextState::of(ctx).backend()) {}
 
   std::size_t cache_bytes() const override {
-    return static_cast<std::size_t>(
-        runtime::attribute(cudaDevAttrL2CacheSize, ctx_.device().index()));
+    return runtime::properties(ctx_.device().index()).l2_cache_bytes;
   }
 
   double budget_seconds() const override { return 0.03; }
 
   std::function<double()> record(std::function<void()> work) override {
-    auto* const stream = static_cast<cudaStream_t>(ctx_.stream());
-    return [this, stream, graph = std::make_shared<runtime::Graph>(stream, work)] {
-      start_.record(stream);
-      graph->launch(stream);
-      stop_.record(stream);
+    return [this, graph = std::make_shared<runtime::Graph>(stream_, work)] {
+      start_.record(stream_);
+      graph->launch(stream_);
+      stop_.record(stream_);
       stop_.synchronize();
       return stop_.seconds_since(start_);
     };
   }
 
   Baseline baseline(const Trial& trial) override {
-    if (std::holds_alternative<Product>(trial.workload.shape)) {
+    if (!std::holds_alternative<Convolution>(trial.workload.shape)) {
       CublasBaselines& cublas = cublas_ ? *cublas_ : cublas_.emplace(ctx_);
+      if (std::holds_alternative<Routine>(trial.workload.shape)) {
+        return cublas.routine(trial.workload);
+      }
       return trial.workload.epilogue == Epilogue{} ? cublas.gemm_ex(trial.workload)
                                                    : cublas.lt_matmul(trial.workload);
     }
@@ -46,8 +48,9 @@ class CudaRig final : public Rig {
  private:
   Context& ctx_;
   detail::DeviceScope scope_;
-  runtime::Event start_{true};
-  runtime::Event stop_{true};
+  runtime::Stream stream_ = vendor::cuda_stream(ctx_);
+  runtime::Event start_;
+  runtime::Event stop_;
   std::optional<CublasBaselines> cublas_;
   std::function<Baseline(const Trial&)> cudnn_;
 };

@@ -1,16 +1,14 @@
 #include "bench/cuda_baselines.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
-#include "vendor/cudnn.hpp"
-
-// These are the calls that most programs make, though cuDNN 9 deprecates them.
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include "vendor/cudnn_api.hpp"
 
 namespace gemmet::tools {
 namespace {
 
 namespace dnn = vendor::cudnn;
 
+/// These are the calls that most programs make, though cuDNN 9 deprecates them.
 struct LegacyApi {
   const vendor::Library& library = vendor::loaded<dnn::Api>().library;
   GEMMET_SYMBOL(cudnnCreateTensorDescriptor);
@@ -53,7 +51,7 @@ class LegacyConvolution {
     const Workload& workload = trial.workload;
     const auto& conv = std::get<Convolution>(workload.shape);
     const Operands& operands = trial.sets.front();
-    const cudnnDataType_t type = dnn::data_type(workload.dtype);
+    const auto type = static_cast<cudnnDataType_t>(dnn::data_type(workload.dtype));
     const cudnnTensorFormat_t format = conv.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
     const auto describe = [&](cudnnTensorDescriptor_t tensor, const Dims& shape) {
       dnn::check(
@@ -162,7 +160,7 @@ class LegacyConvolution {
 
 std::function<Baseline(const Trial&)> cudnn_baselines(Context& ctx) {
   const auto handle = std::make_shared<dnn::Handle>();
-  handle->set_stream(static_cast<cudaStream_t>(ctx.stream()));
+  handle->set_stream({vendor::borrow, static_cast<cudaStream_t>(ctx.stream())});
   return [&ctx, handle](const Trial& trial) {
     const auto convolution = std::make_shared<LegacyConvolution>(ctx, handle, trial);
     const Epilogue& epilogue = trial.workload.epilogue;

@@ -22,28 +22,47 @@ Measurement Bench::measure(const Workload& workload) {
   return measurement;
 }
 
+double Bench::copy_rate() {
+  // Far larger than any cache.
+  const Trial trial = pool_.trial_for(
+      {Routine{Routine::Name::copy, ctx_.device() == Device::cpu() ? 1 << 26 : 1 << 28}});
+  const std::size_t bytes = trial.on_host.a.layout().span_bytes();
+  const std::array<Contender, 2> copying{
+      [&](const Operands& operands) {
+        detail::ContextState::of(ctx_).queue().transfer(operands.out.data(), operands.a.data(),
+                                                        bytes);
+      },
+      [&](const Operands& operands) { run(ctx_, trial.workload, operands); }};
+  return 2 * static_cast<double>(bytes) / std::ranges::min(race(*rig_, trial, copying));
+}
+
 void Bench::measure(const Workload& workload, Measurement& measurement) {
   const Trial trial = pool_.trial_for(workload);
   const Operands& first = trial.sets.front();
   const Checker checker{ctx_, trial};
   std::vector<Contender> contenders{
       [&](const Operands& operands) { run(ctx_, workload, operands); }};
-  measurement.verdict = checker.check([&] { contenders.front()(first); });
-  detail::Call call = reduce(ctx_, workload, first);
-  if (call.is_empty) {
+  measurement.verdict = checker.check([&] {
+    detail::ContextState& state = detail::ContextState::of(ctx_);
+    const detail::PlanWatch watch{
+        state, [&](const detail::Plan& plan) { measurement.plan = plan.name(); }};
+    contenders.front()(first);
+  });
+  if (first.out.layout().element_count() == 0) {
     measurement.plan = "nothing";
     measurement.seconds = 0;
     measurement.baseline = "there is nothing to compute";
     return;
   }
-  measurement.plan = detail::Submission{detail::ContextState::of(ctx_)}.plan(call.problem)->name();
 
   try {
     const Baseline baseline = rig_->baseline(trial);
     // A vendor's default may round more than gemmet does, but it must compute the same thing.
     constexpr double most_baseline_error = 0.05;
     const double error = checker.check([&] { baseline.run(first); }).error;
-    if (baseline.is_complete && !(error < most_baseline_error)) {
+    // cuBLAS counts its index from 1.
+    const bool is_comparable = baseline.is_complete && first.out.dtype() != DType::i64;
+    if (is_comparable && !(error < most_baseline_error)) {
       throw Unsupported(
           fmt::format("{} gave a wrong result, with error {:.1e}", baseline.name, error));
     }

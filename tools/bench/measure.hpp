@@ -33,6 +33,9 @@ class Bench {
 
   /// A workload that fails is reported in the result, and the next one can still run.
   Measurement measure(const Workload& workload);
+  /// The bytes a second that a copy reads and writes: the device's memcpy or gemmet's, if that is
+  /// faster.
+  double copy_rate();
 
  private:
   void measure(const Workload& workload, Measurement& measurement);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <random>
 
+#include "bench/routines.hpp"
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
 #include "core/integers.hpp"
@@ -42,31 +43,40 @@ void require_host_memory(std::size_t bytes) {
   throw OutOfMemory(fmt::format("the operands take {} bytes of the host's {}", bytes, installed));
 }
 
-std::size_t bytes_for(const Layout& layout) {
-  return round_up(layout.span_bytes(), Allocator::alignment);
+std::size_t bytes_for(const Layout& layout, std::int64_t offset) {
+  // With room for a routine's offset.
+  return round_up(layout.span_bytes(), Allocator::alignment) +
+         (offset > 0 ? Allocator::alignment : 0);
 }
 
 /// Hands out the parts of a tensor's memory one after another.
 class Carver {
  public:
-  explicit Carver(Tensor& memory) : memory_(memory) {}
+  Carver(Tensor& memory, std::int64_t shift) : memory_(memory), shift_(shift) {}
   View take(const Layout& layout) {
-    const std::size_t offset = std::exchange(used_, used_ + bytes_for(layout));
+    const std::size_t offset = std::exchange(used_, used_ + bytes_for(layout, shift_));
     return {memory_.device(), static_cast<std::byte*>(memory_.data()) + offset,
-            memory_.layout().span_bytes() - offset, layout};
+            memory_.layout().span_bytes() - offset, layout,
+            layout.element_count() > 0 ? shift_ : 0};
   }
 
  private:
   Tensor& memory_;
+  std::int64_t shift_;
   std::size_t used_ = 0;
 };
+
+bool has_residual(const Workload& workload) {
+  const auto* const routine = std::get_if<Routine>(&workload.shape);
+  return routine != nullptr ? routine->reads_out() : workload.epilogue.residual;
+}
 
 Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver& inputs,
                const View& out) {
   Operands operands{inputs.take(layouts.a), inputs.take(layouts.b), std::nullopt, std::nullopt,
                     out};
   if (workload.epilogue.bias) operands.bias = inputs.take(layouts.bias);
-  if (workload.epilogue.residual) operands.residual = inputs.take(layouts.out);
+  if (has_residual(workload)) operands.residual = inputs.take(layouts.out);
   if (const auto* const product = std::get_if<Product>(&workload.shape)) {
     if (product->trans_a == 'C') operands.a = operands.a.conj();
     if (product->trans_b == 'C') operands.b = operands.b.conj();
@@ -77,6 +87,9 @@ Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver&
 }  // namespace
 
 void run(Context& ctx, const Workload& workload, const Operands& operands) {
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
+    return run(ctx, *routine, operands);
+  }
   with_options(
       workload, operands,
       [&](const MatmulOptions& options) {
@@ -120,10 +133,12 @@ void OperandPool::grow_inputs(DType dtype, std::size_t bytes) {
 
 Trial OperandPool::trial_for(const Workload& workload) {
   const WorkloadLayouts layouts = layouts_of(workload);
-  const std::size_t out_bytes = bytes_for(layouts.out);
-  const std::size_t input_bytes =
-      bytes_for(layouts.a) + bytes_for(layouts.b) + bytes_for(layouts.bias) +
-      (workload.epilogue.residual ? out_bytes : 0) + Allocator::alignment;
+  const auto* const routine = std::get_if<Routine>(&workload.shape);
+  const std::int64_t offset = routine != nullptr ? routine->offset : 0;
+  const std::size_t out_bytes = bytes_for(layouts.out, offset);
+  const std::size_t input_bytes = bytes_for(layouts.a, offset) + bytes_for(layouts.b, offset) +
+                                  bytes_for(layouts.bias, offset) +
+                                  (has_residual(workload) ? out_bytes : 0) + Allocator::alignment;
   const std::size_t count = std::min(most_sets, 1 + (2 * cache_bytes_ / (input_bytes + out_bytes)));
   const bool is_on_host = ctx_.device() == Device::cpu();
   require_host_memory(count * (input_bytes + (is_on_host ? out_bytes : 0)));
@@ -133,15 +148,26 @@ Trial OperandPool::trial_for(const Workload& workload) {
   }
   grow_inputs(workload.dtype, count * input_bytes);
 
-  Carver inputs{is_on_host ? host_inputs_ : device_inputs_};
-  Carver outputs{outputs_};
+  Carver inputs{is_on_host ? host_inputs_ : device_inputs_, offset};
+  Carver outputs{outputs_, offset};
   std::vector<Operands> sets;
   sets.reserve(count);
   while (sets.size() < count) {
     sets.push_back(carve(workload, layouts, inputs, outputs.take(layouts.out)));
   }
-  Carver host_inputs{host_inputs_};
+  Carver host_inputs{host_inputs_, offset};
   Operands on_host = carve(workload, layouts, host_inputs, sets.front().out);
+  if (routine != nullptr && routine->name == Routine::Name::trsm) {
+    // A random triangle is too ill-conditioned to check, so the unit diagonal is made to dominate.
+    host_triangle_ = host_.upload(on_host.a);
+    blas::scal(host_, 1 / static_cast<double>(routine->m), host_triangle_.t().reshape({-1}));
+    device_triangle_ = ctx_.upload(host_triangle_);
+    on_host.a = host_triangle_;
+    for (Operands& set : sets) set.a = device_triangle_;
+  }
+  for (const Operands& set : sets) {
+    if (routine != nullptr && set.residual) ctx_.copy(*set.residual, set.out);
+  }
   return {workload, std::move(sets), on_host};
 }
 

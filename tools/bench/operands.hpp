@@ -46,7 +46,7 @@ auto with_options(const Workload& workload, const Operands& operands, const OnPr
 
 /// The user's one-shot call.
 void run(Context& ctx, const Workload& workload, const Operands& operands);
-/// The same call, checked and reduced but not run.
+/// The same call, checked and reduced but not run. It is a product or a convolution.
 detail::Call reduce(Context& ctx, const Workload& workload, const Operands& operands);
 
 /// Random inputs and room for outputs, made once and shared by all the workloads of a list.
@@ -66,6 +66,8 @@ class OperandPool {
   Tensor host_inputs_;
   Tensor device_inputs_;
   Tensor outputs_;
+  Tensor host_triangle_;
+  Tensor device_triangle_;
 };
 
 }  // namespace gemmet::tools

@@ -66,6 +66,10 @@ WorkloadList built_in_list(Device device, const Overrides& overrides) {
   add_linear(gpt2, is_gpu ? 1024 : 128);
   add_linear(llama, 1);
   add_linear(llama, is_gpu ? 2048 : 16);
+  for (const Routine::Name name : {Routine::Name::nrm2, Routine::Name::dot, Routine::Name::axpy}) {
+    list.add(
+        {Routine{name, 1 << 20}, dtype == DType::f16 && !overrides.dtype ? DType::f32 : dtype});
+  }
   return list;
 }
 

@@ -20,6 +20,7 @@ using Names = std::initializer_list<std::string_view>;
 
 const Names shared_columns{"set", "name", "dtype", "epilogue", "count"};
 const Names product_columns{"m", "n", "k", "trans_a", "trans_b", "batch", "lda", "ldb", "ldc"};
+const Names routine_columns{"routine", "n", "m", "inc", "offset"};
 const Names conv_columns{"n",        "c",        "h",          "w",          "k",      "r",
                          "s",        "pad",      "pad_h",      "pad_w",      "stride", "stride_h",
                          "stride_w", "dilation", "dilation_h", "dilation_w", "groups", "layout"};
@@ -41,14 +42,20 @@ struct Header {
   bool has_all(Names names) const {
     return std::ranges::all_of(names, [this](std::string_view name) { return has(name); });
   }
+  bool is_of_routines() const { return has_all({"routine", "n"}); }
   bool is_of_products() const { return has_all({"m", "n", "k"}); }
+  Names own_columns() const {
+    if (is_of_routines()) return routine_columns;
+    return is_of_products() ? product_columns : conv_columns;
+  }
 };
 
 std::optional<Header> header_in(const std::string& line) {
   for (const char separator : {',', ';', '\t', '|'}) {
     Header header{separator, split_cells(line, separator)};
     for (std::string& key : header.keys) key = key_of(key);
-    if (header.is_of_products() || header.has_all({"n", "c", "h", "w", "k", "r", "s"})) {
+    if (header.is_of_routines() || header.is_of_products() ||
+        header.has_all({"n", "c", "h", "w", "k", "r", "s"})) {
       return header;
     }
   }
@@ -63,7 +70,7 @@ Cells unknown_columns(const Header& header) {
     if (std::ranges::count(header.keys, key) > 1) refuse(key, "the header has this column twice");
     const auto is_key = [&](std::string_view name) { return key_of(name) == key; };
     if (std::ranges::none_of(shared_columns, is_key) &&
-        std::ranges::none_of(header.is_of_products() ? product_columns : conv_columns, is_key)) {
+        std::ranges::none_of(header.own_columns(), is_key)) {
       unknown.push_back(key);
     }
   }
@@ -163,6 +170,15 @@ Convolution convolution_in(const Row& row) {
           .channels_last = layout != "nchw"};
 }
 
+Routine routine_in(const Row& row) {
+  Routine routine{.name = parse_routine(row.text("routine")), .n = row.number("n", 1)};
+  if (!routine.is_level_1()) routine.m = row.number("m", 1, routine.n);
+  routine.increment = row.number("inc", 1, 1);
+  routine.offset = row.number("offset", 0, 0);
+  if (routine.offset > 15) refuse("offset", "must be 15 or less, not {}", routine.offset);
+  return routine;
+}
+
 /// "bias+relu", "bias_relu", "relu bias" and so on.
 Epilogue epilogue_in(const Row& row) {
   std::string rest{row.text("epilogue")};
@@ -183,7 +199,9 @@ void add_row(WorkloadList& list, const Header& header, const Cells& cells,
              const Overrides& overrides) {
   const Row row{header, cells};
   Workload workload;
-  if (header.is_of_products()) {
+  if (header.is_of_routines()) {
+    workload.shape = routine_in(row);
+  } else if (header.is_of_products()) {
     workload.shape = product_in(row);
   } else {
     workload.shape = convolution_in(row);
@@ -221,7 +239,7 @@ WorkloadList read_csv_list(std::istream& input, const std::string& name, const O
   } catch (const InvalidArgument& error) {
     throw InvalidArgument(fmt::format("{}:{}: {}", name, lines.line_number(), error.what()));
   }
-  if (!header) refuse(name, "no header names the columns m,n,k or n,c,h,w,k,r,s");
+  if (!header) refuse(name, "no header names the columns m,n,k; n,c,h,w,k,r,s; or routine,n");
   if (list.entries().empty()) refuse(name, "there are no problems under the header");
   return list;
 }

@@ -68,6 +68,21 @@ std::string to_text(const Convolution& conv) {
                      pair('g', conv.groups, conv.groups, 1), conv.channels_last ? "nhwc" : "nchw");
 }
 
+std::string to_text(const Routine& routine) {
+  std::string text = routine.is_level_1() ? fmt::format("{}", routine.n)
+                                          : fmt::format("m{} n{}", routine.m, routine.n);
+  if (routine.increment != 1) text += fmt::format(" inc {}", routine.increment);
+  if (routine.offset != 0) text += fmt::format(" offset {}", routine.offset);
+  return text;
+}
+
+nlohmann::ordered_json fields_of(const Routine& routine) {
+  nlohmann::ordered_json json{
+      {"n", routine.n}, {"inc", routine.increment}, {"offset", routine.offset}};
+  if (!routine.is_level_1()) json["m"] = routine.m;
+  return json;
+}
+
 nlohmann::ordered_json fields_of(const Product& product) {
   return {{"m", product.m},
           {"n", product.n},
@@ -98,7 +113,10 @@ nlohmann::ordered_json fields_of(const Convolution& conv) {
           {"layout", conv.channels_last ? "nhwc" : "nchw"}};
 }
 
-const char* operation_name(const Workload& workload) {
+std::string_view operation_name(const Workload& workload) {
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
+    return to_string(routine->name);
+  }
   return std::holds_alternative<Product>(workload.shape) ? "matmul" : "conv";
 }
 
@@ -112,6 +130,9 @@ ConvOptions Convolution::options() const {
 }
 
 WorkloadLayouts layouts_of(const Workload& workload) {
+  if (std::holds_alternative<Routine>(workload.shape) && workload.epilogue != Epilogue{}) {
+    refuse("epilogue", "a BLAS routine has none");
+  }
   if (detail::is_complex(workload.dtype) &&
       workload.epilogue.activation != ActivationKind::identity) {
     refuse("epilogue", "{} takes no activation", to_string(workload.dtype));
@@ -121,6 +142,9 @@ WorkloadLayouts layouts_of(const Workload& workload) {
 }
 
 double operation_count(const Workload& workload) {
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
+    return operation_count(*routine, workload.dtype);
+  }
   const auto* const conv = std::get_if<Convolution>(&workload.shape);
   const std::int64_t terms = conv != nullptr ? conv->c / conv->groups * conv->r * conv->s
                                              : std::get<Product>(workload.shape).k;

@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "lists/routine.hpp"
+
 namespace gemmet::tools {
 
 /// A product as BLAS states it: column-major, with a and b perhaps transposed.
@@ -67,19 +69,13 @@ struct Epilogue {
 
 /// One problem of a list.
 struct Workload {
-  std::variant<Product, Convolution> shape;
+  std::variant<Product, Convolution, Routine> shape;
   DType dtype = DType::f32;
   Epilogue epilogue{};
   auto operator<=>(const Workload&) const = default;
 };
 
-/// The operands' logical layouts. Throws gemmet::Error if the workload is no valid call.
-struct WorkloadLayouts {
-  Layout a;
-  Layout b;
-  Layout bias;
-  Layout out;
-};
+/// Throws gemmet::Error if the workload is no valid call.
 WorkloadLayouts layouts_of(const Workload& workload);
 
 /// Real multiplications and additions.

@@ -4,6 +4,7 @@
 
 #include "core/dtypes.hpp"
 #include "rewrites/conv_as_matmul.hpp"
+#include "rewrites/stage_triangular.hpp"
 #include "rewrites/unfuse.hpp"
 #include "vendor/onednn.hpp"
 
@@ -51,6 +52,14 @@ constexpr std::array table{
     Candidate{Kind::conv, "as_matmul", suits_matmul, conv_as_matmul},
     Candidate{Kind::conv, "loops", has_thin_groups, loops},
     Candidate{Kind::conv, "tiles", always, tiled_conv},
+
+    Candidate{Kind::vector, "reduction", always, reduction},
+    Candidate{Kind::vector, "update", always, vector_update},
+    Candidate{Kind::syrk, "openblas", always, blas_triangular},
+    Candidate{Kind::syrk, "stage", always, stage_triangular},
+    Candidate{Kind::trsm, "openblas", always, blas_triangular},
+    Candidate{Kind::trsm, "stage", always, stage_triangular},
+    Candidate{Kind::copy_triangle, "loops", always, copy_triangle},
 };
 
 }  // namespace

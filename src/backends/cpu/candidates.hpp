@@ -28,6 +28,14 @@ Offer onednn_conv(const Problem& problem, const Planner& planner);
 /// The same, and one pass for the rest of the epilogue.
 Offer onednn_conv_unfused(const Problem& problem, const Planner& planner);
 
+/// Level 1.
+Offer reduction(const Problem& problem, const Planner& planner);
+Offer vector_update(const Problem& problem, const Planner& planner);
+
+/// syrk and trsm, on OpenBLAS.
+Offer blas_triangular(const Problem& problem, const Planner& planner);
+Offer copy_triangle(const Problem& problem, const Planner& planner);
+
 /// Any product or convolution, a line of outputs at a time, with no scratch.
 Offer loops(const Problem& problem, const Planner& planner);
 

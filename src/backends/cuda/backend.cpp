@@ -1,10 +1,12 @@
 #include "backends/cuda/backend.hpp"
 
+#include <gemmet/vendor/cuda_memory.hpp>
+
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
-#include "vendor/cublas.hpp"
-#include "vendor/cublaslt.hpp"
+#include "vendor/cublas_api.hpp"
+#include "vendor/cublaslt_api.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -13,25 +15,24 @@ namespace runtime = vendor::cuda;
 
 class DeviceAllocator final : public Allocator {
  public:
-  void* allocate(std::size_t bytes) override { return runtime::allocate(bytes); }
-  void deallocate(void* block, std::size_t /*bytes*/) noexcept override { runtime::release(block); }
+  void* allocate(std::size_t bytes) override {
+    return runtime::Allocation{runtime::MemoryKind::device, bytes}.release();
+  }
+  void deallocate(void* block, std::size_t /*bytes*/) noexcept override {
+    const runtime::Allocation freed{vendor::adopt, runtime::MemoryKind::device, block};
+  }
 };
 
 DeviceTraits traits_of(int index) {
-  const auto attribute = [index](cudaDeviceAttr name) {
-    return static_cast<double>(runtime::attribute(name, index));
-  };
+  const runtime::DeviceProperties card = runtime::properties(index);
   // Dense 16-bit operations of one multiprocessor in one cycle. The x.0 parts are for data centres.
-  const bool is_data_centre = attribute(cudaDevAttrComputeCapabilityMinor) == 0;
-  const double major = attribute(cudaDevAttrComputeCapabilityMajor);
+  const auto [major, minor, patch] = card.compute_capability;
   double per_cycle = 1024;
-  if (is_data_centre && major >= 8 && major <= 10) per_cycle = major == 8 ? 2048 : 4096;
-  const double bus_bytes = attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  if (minor == 0 && major >= 8 && major <= 10) per_cycle = major == 8 ? 2048 : 4096;
   // Real kernels reach about 80% of the memory's peak and 70% of the tensor cores'.
-  return {.name = runtime::device_name(index),
-          .bytes_per_second = 0.8 * 2e3 * attribute(cudaDevAttrMemoryClockRate) * bus_bytes,
-          .operations_per_second = 0.7 * 1e3 * attribute(cudaDevAttrClockRate) * per_cycle *
-                                   attribute(cudaDevAttrMultiProcessorCount),
+  return {.name = card.name,
+          .bytes_per_second = 0.8 * card.bytes_per_second,
+          .operations_per_second = 0.7 * card.clock_hertz * per_cycle * card.multiprocessors,
           .launch_seconds = 2e-6,
           .needs_alignment = true};
 }
@@ -52,24 +53,16 @@ std::unique_ptr<Queue> CudaBackend::make_queue(std::optional<NativeStream> borro
   return std::make_unique<CudaQueue>(borrowed);
 }
 
-int CudaBackend::enter() const {
-  const int previous = runtime::current_device();
-  if (previous != device().index()) runtime::set_device(device().index());
-  return previous;
-}
-
+int CudaBackend::enter() const { return runtime::enter_device(device().index()); }
 void CudaBackend::leave(int previous) const noexcept {
-  if (previous != device().index()) runtime::restore_device(previous);
+  runtime::leave_device(device().index(), previous);
 }
 
 int device_count() { return runtime::device_count(); }
 
 std::unique_ptr<Backend> make_backend(int index) {
-  const int previous = runtime::current_device();
-  runtime::set_device(index);
-  const kernels::Target target = kernels::probe(index);
-  if (previous != index) runtime::restore_device(previous);
-  return std::make_unique<CudaBackend>(index, target);
+  const runtime::DeviceScope scope{index};
+  return std::make_unique<CudaBackend>(index, kernels::probe(index));
 }
 
 std::vector<vendor::LibraryStatus> libraries() {

@@ -7,6 +7,7 @@
 #include "rewrites/split.hpp"
 #include "rewrites/stage_conv.hpp"
 #include "rewrites/stage_matmul.hpp"
+#include "rewrites/stage_triangular.hpp"
 #include "rewrites/unfuse.hpp"
 
 namespace gemmet::detail::cuda {
@@ -31,6 +32,7 @@ constexpr std::array table{
     Candidate{Kind::fill, "elementwise", always, elementwise},
     Candidate{Kind::epilogue, "elementwise", always, elementwise},
 
+    Candidate{Kind::matmul, "outer_product", outer_product_pays, outer_product},
     Candidate{Kind::matmul, "split_batch", splitting_batch_pays, split_batch},
     Candidate{Kind::matmul, "pad", padding_pays, pad_matmul},
     Candidate{Kind::matmul, "stage", matmul_needs_staging, stage_matmul},
@@ -52,6 +54,14 @@ constexpr std::array table{
     Candidate{Kind::conv, "pad_image", always, pad_image},
     Candidate{Kind::conv, "cudnn_compiled", always, cudnn_compiled_conv},
     Candidate{Kind::conv, "loops", way_back, loops},
+
+    Candidate{Kind::vector, "vectors", always, vectors},
+    Candidate{Kind::vector, "cublas", way_back, cublas_vectors},
+    Candidate{Kind::syrk, "cublas", always, cublas_triangular},
+    Candidate{Kind::syrk, "stage", always, stage_triangular},
+    Candidate{Kind::trsm, "cublas", always, cublas_triangular},
+    Candidate{Kind::trsm, "stage", always, stage_triangular},
+    Candidate{Kind::copy_triangle, "loops", always, copy_triangle},
 };
 
 }  // namespace

@@ -2,8 +2,10 @@
 
 // The ways that an NVIDIA GPU runs a problem. Each is in the file of its name.
 
+#include <gemmet/vendor/cublas_terms.hpp>
 #include <span>
 
+#include "plan/blas_form.hpp"
 #include "plan/planner.hpp"
 #include "vendor/library.hpp"
 
@@ -19,6 +21,9 @@ Offer contiguous_copy(const Problem& problem, const Planner& planner);
 /// A product on the algorithm that cuBLASLt's heuristic puts first.
 Offer cublaslt_matmul(const Problem& problem, const Planner& planner);
 bool cublaslt_fuses(const Problem& problem);
+
+/// A product with one term in each sum, such as ger's, and any epilogue.
+Offer outer_product(const Problem& problem, const Planner& planner);
 
 /// A convolution on the first of cuDNN's precompiled engines that keeps gemmet's rules.
 Offer cudnn_conv(const Problem& problem, const Planner& planner);
@@ -36,6 +41,19 @@ bool folded_conv_fits(const Problem& problem);
 /// One filter a channel, over channels-last images, with any epilogue.
 Offer depthwise_conv(const Problem& problem, const Planner& planner);
 bool is_depthwise(const Problem& problem);
+
+/// Level 1, by gemmet's kernels.
+Offer vectors(const Problem& problem, const Planner& planner);
+/// Level 1 but for iamax, for a card that has none of those kernels.
+Offer cublas_vectors(const Problem& problem, const Planner& planner);
+/// syrk and trsm.
+Offer cublas_triangular(const Problem& problem, const Planner& planner);
+Offer copy_triangle(const Problem& problem, const Planner& planner);
+
+inline vendor::cublas::Operation operation_of(Transpose given) {
+  using enum vendor::cublas::Operation;
+  return std::array{none, transpose, conjugate_transpose}[static_cast<std::size_t>(given)];
+}
 
 /// Any product or convolution, a thread an output, with no vendor and no scratch.
 Offer loops(const Problem& problem, const Planner& planner);

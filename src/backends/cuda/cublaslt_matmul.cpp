@@ -1,5 +1,4 @@
-#include <array>
-#include <cstring>
+#include <gemmet/vendor/cublaslt.hpp>
 
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
@@ -8,13 +7,12 @@
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "plan/blas_form.hpp"
-#include "vendor/cublaslt.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
 namespace lt = vendor::cublaslt;
-using vendor::cuda::data_type;
+using vendor::cublas::data_type;
 
 /// What NVIDIA advises for Hopper. No algorithm gains from more.
 constexpr std::size_t most_workspace_bytes = std::size_t{32} << 20U;
@@ -26,7 +24,7 @@ struct Lowering {
   Slot addend = Slot::out;
   std::int64_t addend_leading = 0;
   bool has_bias_vector = false;
-  cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  lt::Epilogue epilogue = lt::Epilogue::none;
 };
 
 std::int64_t batch_stride(const Operand& operand) {
@@ -38,17 +36,17 @@ bool is_bias_vector(const Operand& bias, const BlasForm& form) {
          bias.stride(form.n_dim()) == 0 && (form.m == 1 || bias.stride(form.m_dim) == 1);
 }
 
-std::optional<cublasLtEpilogue_t> epilogue_for(const Problem& problem, bool has_bias) {
+std::optional<lt::Epilogue> epilogue_for(const Problem& problem, bool has_bias) {
   const ActivationKind kind = problem.formula.activation.kind();
   if (kind == ActivationKind::identity) {
-    return has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    return has_bias ? lt::Epilogue::bias : lt::Epilogue::none;
   }
   if (kind == ActivationKind::relu) {
-    return has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    return has_bias ? lt::Epilogue::relu_bias : lt::Epilogue::relu;
   }
   // Its GELU uses the hardware's tanh, which is good for 11 bits.
   if (kind == ActivationKind::gelu_tanh && is_16_bit_float(problem.out.dtype)) {
-    return has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    return has_bias ? lt::Epilogue::gelu_bias : lt::Epilogue::gelu;
   }
   return std::nullopt;
 }
@@ -82,15 +80,11 @@ std::optional<Lowering> lower(const Problem& problem) {
 
 lt::MatmulDescriptor::Settings settings_for(const Problem& problem, const Lowering& lowering) {
   const DType wide = accumulator_of(problem.a.dtype);
-  cublasComputeType_t compute =
-      problem.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-  if (wide == DType::f64 || wide == DType::c128) compute = CUBLAS_COMPUTE_64F;
-  const auto operation = [](const BlasInput& input) {
-    constexpr std::array operations{CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_OP_C};
-    return operations[static_cast<std::size_t>(input.transpose)];
-  };
-  return {compute, data_type(wide), operation(lowering.form.a), operation(lowering.form.b),
-          lowering.epilogue};
+  lt::ComputeType compute =
+      problem.precision == Precision::tf32 ? lt::ComputeType::f32_fast_tf32 : lt::ComputeType::f32;
+  if (wide == DType::f64 || wide == DType::c128) compute = lt::ComputeType::f64;
+  return {compute, data_type(wide), operation_of(lowering.form.a.transpose),
+          operation_of(lowering.form.b.transpose), lowering.epilogue};
 }
 
 lt::Layouts layouts_for(const Problem& problem, const Lowering& lowering) {
@@ -107,19 +101,6 @@ lt::Layouts layouts_for(const Problem& problem, const Lowering& lowering) {
           layout(lowering.addend, form.m, form.n, lowering.addend_leading),
           layout(Slot::out, form.m, form.n, form.ldc)};
 }
-
-/// A scalar in the accumulator's dtype. A real one is the start of a complex one.
-class HostScalar {
- public:
-  explicit HostScalar(std::complex<double> value) : wide_(value), narrow_(value) {}
-  const void* as(cudaDataType_t type) const {
-    return type == CUDA_R_64F || type == CUDA_C_64F ? static_cast<const void*>(&wide_) : &narrow_;
-  }
-
- private:
-  alignas(16) std::complex<double> wide_;
-  alignas(16) std::complex<float> narrow_;
-};
 
 /// All that the heuristic and the call share.
 struct Descriptors {
@@ -138,7 +119,7 @@ class CublasltMatmul final : public Plan {
  public:
   CublasltMatmul(const lt::Handle& handle, std::unique_ptr<const Descriptors> descriptors,
                  const lt::Algorithm& algorithm)
-      : Plan("cublaslt", algorithm.workspaceSize),
+      : Plan("cublaslt", algorithm.workspace_bytes),
         handle_(handle),
         descriptors_(std::move(descriptors)),
         algorithm_(algorithm) {}
@@ -146,7 +127,10 @@ class CublasltMatmul final : public Plan {
   void run(Queue& queue, const Arguments& arguments) const override {
     // The bias's address is part of the descriptor, so threads cannot share one that has it.
     if (descriptors_->lowering.has_bias_vector) {
-      launch(queue, arguments, lt::MatmulDescriptor{descriptors_->settings, arguments.data.bias});
+      lt::MatmulDescriptor::Storage storage;
+      lt::MatmulDescriptor descriptor{descriptors_->settings, storage};
+      descriptor.set_bias({arguments.data.bias, descriptors_->layouts.d.bytes()});
+      launch(queue, arguments, descriptor);
     } else {
       launch(queue, arguments, descriptors_->plain);
     }
@@ -156,14 +140,15 @@ class CublasltMatmul final : public Plan {
   void launch(Queue& queue, const Arguments& arguments,
               const lt::MatmulDescriptor& descriptor) const {
     const Lowering& lowering = descriptors_->lowering;
-    const cudaDataType_t type = descriptors_->settings.scale;
-    const HostScalar alpha{arguments.alpha.value};
-    const HostScalar beta{lowering.addend == Slot::out ? arguments.beta.value : 1};
-    lt::matmul(
-        handle_, descriptor, descriptors_->layouts,
-        {alpha.as(type), arguments.data[lowering.form.a.slot], arguments.data[lowering.form.b.slot],
-         beta.as(type), arguments.data[lowering.addend], arguments.data.out},
-        algorithm_, arguments.workspace, CudaQueue::of(queue).native());
+    const lt::Layouts& layouts = descriptors_->layouts;
+    lt::matmul(handle_, descriptor, layouts, algorithm_,
+               {arguments.alpha.value, lowering.addend == Slot::out ? arguments.beta.value : 1},
+               {.a = {arguments.data[lowering.form.a.slot], layouts.a.bytes()},
+                .b = {arguments.data[lowering.form.b.slot], layouts.b.bytes()},
+                .c = {arguments.data[lowering.addend], layouts.c.bytes()},
+                .d = {arguments.data.out, layouts.d.bytes()},
+                .workspace = {arguments.workspace, workspace_bytes()}},
+               CudaQueue::of(queue).current());
   }
 
   const lt::Handle& handle_;
@@ -186,19 +171,20 @@ Offer cublaslt_matmul(const Problem& problem, const Planner& planner) {
   if (!lowering) return refusal("cuBLASLt does not take this layout or epilogue");
   const lt::Handle& handle = CudaBackend::of(planner).shared<lt::Handle>();
   auto descriptors = std::make_unique<const Descriptors>(problem, *lowering);
-  const lt::Preference preference{{
-      .workspace_bytes = std::min(problem.workspace_limit, most_workspace_bytes),
-      .alignment_a = batch_alignment(problem[lowering->form.a.slot]),
-      .alignment_b = batch_alignment(problem[lowering->form.b.slot]),
-      .alignment_c = batch_alignment(problem[lowering->addend]),
-      .alignment_d = batch_alignment(problem.out),
-      .sums_in_output_type = !is_16_bit_float(problem.out.dtype),
-  }};
+  using enum lt::Reduction;
+  const lt::Preference preference{
+      {std::min(problem.workspace_limit, most_workspace_bytes),
+       {batch_alignment(problem[lowering->form.a.slot]),
+        batch_alignment(problem[lowering->form.b.slot]), batch_alignment(problem[lowering->addend]),
+        batch_alignment(problem.out)},
+       is_16_bit_float(problem.out.dtype)
+           ? vendor::Flags{compute_type}
+           : vendor::Flags<lt::Reduction>{in_place, compute_type, output_type}}};
   const auto algorithms =
       lt::heuristic(handle, descriptors->plain, descriptors->layouts, preference, 1);
   if (algorithms.empty()) return refusal("cuBLASLt has no algorithm");
   if (problem.formula.activation.kind() == ActivationKind::relu &&
-      !relu_keeps_nan(lt::algorithm_id(algorithms.front()))) {
+      !relu_keeps_nan(algorithms.front().id())) {
     return refusal("the algorithm's ReLU may turn NaN into 0");
   }
   return offer<CublasltMatmul>(handle, std::move(descriptors), algorithms.front());

@@ -61,6 +61,10 @@ std::uint64_t access_bytes(const Problem& problem) {
 
 }  // namespace
 
+bool outer_product_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.a.size(-1) == 1 && count_of(problem.out.shape) <= 1 << 22;
+}
+
 bool splitting_batch_pays(const Problem& problem, const DeviceTraits& device) {
   const int rank = problem.out.rank();
   if (rank <= 3) return false;

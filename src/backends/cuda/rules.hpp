@@ -14,6 +14,8 @@ inline bool uses_tensor_cores(const Problem& problem) {
          (problem.a.dtype == DType::f32 && problem.precision == Precision::tf32);
 }
 
+/// Each sum has one term. For many outputs cuBLAS is at the memory's speed already.
+bool outer_product_pays(const Problem& problem, const DeviceTraits& device);
 /// The batch has no single stride, and a call for each part costs less than copying it to one.
 bool splitting_batch_pays(const Problem& problem, const DeviceTraits& device);
 /// The product is ragged, and cuBLAS would lose more time to that than the copies take.

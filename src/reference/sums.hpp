@@ -1,0 +1,181 @@
+#pragma once
+
+// The reference's elements, its sums, and how far rounding may take them.
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <gemmet/error.hpp>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "reference/reference.hpp"
+
+namespace gemmet::reference {
+
+template <class T>
+T load(const void* data, std::int64_t offset) {
+  T value{};
+  std::memcpy(&value,
+              static_cast<const char*>(data) + (offset * static_cast<std::int64_t>(sizeof value)),
+              sizeof value);
+  return value;
+}
+
+/// The value of every bit pattern of a 16-bit format.
+inline std::vector<double> values_of_format(int exponent_bits) {
+  const int fraction_bits = 15 - exponent_bits;
+  const int top = (1 << exponent_bits) - 1;
+  std::vector<double> values;
+  for (int bits = 0; bits < 65536; ++bits) {
+    const int exponent = (bits >> fraction_bits) & top;
+    const int fraction = bits & ((1 << fraction_bits) - 1);
+    const int significand = exponent == 0 ? fraction : fraction + (1 << fraction_bits);
+    double value = std::ldexp(significand, std::max(exponent, 1) - (top / 2) - fraction_bits);
+    if (exponent == top) {
+      value = fraction == 0 ? std::numeric_limits<double>::infinity()
+                            : std::numeric_limits<double>::quiet_NaN();
+    }
+    values.push_back(bits < 32768 ? value : -value);
+  }
+  return values;
+}
+
+inline Value element(DType dtype, const void* data, std::int64_t offset, bool conjugate) {
+  static const std::vector<double> f16 = values_of_format(5);
+  static const std::vector<double> bf16 = values_of_format(8);
+  const auto oriented = [&](Value value) { return conjugate ? std::conj(value) : value; };
+  switch (dtype) {
+    case DType::f16: return f16[load<std::uint16_t>(data, offset)];
+    case DType::bf16: return bf16[load<std::uint16_t>(data, offset)];
+    case DType::f32: return load<float>(data, offset);
+    case DType::f64: return load<double>(data, offset);
+    case DType::c64: return oriented(load<std::complex<float>>(data, offset));
+    case DType::c128: return oriented(load<std::complex<double>>(data, offset));
+    case DType::i64: return static_cast<double>(load<std::int64_t>(data, offset));
+    default: throw Unsupported("the reference reads no such dtype");
+  }
+}
+
+inline Value element(const ConstView& view, std::int64_t offset) {
+  return element(view.dtype(), view.data(), offset, view.is_conjugate());
+}
+
+inline Value value_of(const Scalar& scalar) {
+  if (scalar.address() == nullptr) return scalar.value();
+  return element(scalar.dtype(), scalar.address(), 0, scalar.is_conjugate());
+}
+
+/// Indices are matched from the end, and a size of 1 takes any index.
+inline std::int64_t offset_in(const ConstView& view, const Dims& index) {
+  std::int64_t offset = 0;
+  for (int dim = 0; dim < view.rank(); ++dim) {
+    if (view.shape()[dim] != 1) {
+      offset += index[index.size() - view.rank() + dim] * view.strides()[dim];
+    }
+  }
+  return offset;
+}
+
+struct Format {
+  /// Half the gap between 1 and the next number.
+  double roundoff;
+  double least_normal;
+  double most;
+};
+
+inline Format format_of(DType dtype) {
+  if (dtype == DType::f16) return {0x1p-11, 0x1p-14, 65504};
+  if (dtype == DType::bf16) return {0x1p-8, 0x1p-126, 0x1.fep127};
+  if (dtype == DType::f32 || dtype == DType::c64) {
+    return {0x1p-24, 0x1p-126, std::numeric_limits<float>::max()};
+  }
+  return {0x1p-53, 0x1p-1022, std::numeric_limits<double>::max()};
+}
+
+/// A real factor leaves the other's imaginary part alone, even beside an infinity.
+inline Value times(Value x, Value y) {
+  if (x.imag() == 0 && y.imag() == 0) return x.real() * y.real();
+  return {(x.real() * y.real()) - (x.imag() * y.imag()),
+          (x.real() * y.imag()) + (x.imag() * y.real())};
+}
+
+inline double size_of(Value value) { return std::abs(value.real()) + std::abs(value.imag()); }
+
+struct Sum {
+  Value value;
+  /// The sum of the terms' sizes, which rounding errors are relative to.
+  double size = 0;
+  double terms = 0;
+
+  void add(Value x, Value y) {
+    value += times(x, y);
+    size += size_of(x) * size_of(y);
+    terms += 1;
+  }
+};
+
+inline double activate(Activation activation, double x) {
+  if (std::isnan(x)) return x;
+  const double parameter = activation.parameter();
+  const auto gated = [x](double gate) { return gate == 0 ? 0 : x * gate; };
+  switch (activation.kind()) {
+    case ActivationKind::identity: return x;
+    case ActivationKind::relu: return std::max(x, 0.0);
+    case ActivationKind::clipped_relu: return std::min(std::max(x, 0.0), parameter);
+    case ActivationKind::elu: return x > 0 ? x : parameter * (std::exp(x) - 1);
+    case ActivationKind::sigmoid: return (1 + std::tanh(x / 2)) / 2;
+    case ActivationKind::tanh: return std::tanh(x);
+    case ActivationKind::swish: return gated((1 + std::tanh(parameter * x / 2)) / 2);
+    case ActivationKind::gelu: return gated((1 + std::erf(x / std::numbers::sqrt2)) / 2);
+    case ActivationKind::gelu_tanh:
+      return gated((1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)))) /
+                   2);
+  }
+  return x;
+}
+
+template <class Options>
+Expected finish(const Sum& product, DType input, const ConstView& out, const Options& options,
+                const Dims& index, const Dims& bias_index) {
+  Sum total;
+  const Value alpha = value_of(options.alpha);
+  if (product.terms > 0) total.add(alpha, product.value);
+  const double product_size = size_of(alpha) * product.size;
+  const double result_size = size_of(total.value);
+  total.size = product_size;
+  const Value beta = value_of(options.beta);
+  if (beta != 0.0) total.add(beta, read(out, index));
+  if (options.residual) total.add(1, read(*options.residual, index));
+  if (options.bias) total.add(1, read(*options.bias, bias_index));
+
+  // Sums are kept in f32 or better, and their errors grow like a random walk.
+  const double summing = std::min(format_of(input).roundoff, 0x1p-24);
+  double error = (8 + (2 * std::sqrt(product.terms))) * summing * total.size;
+  const bool is_single = input == DType::f32 || input == DType::c64;
+  if (is_single && options.precision == Precision::tf32) error += 0x1p-9 * product_size;
+
+  const Format stored = format_of(out.dtype());
+  // Some of cuBLASLt's kernels store a sum of some of the terms, and then add the rest to it.
+  if (options.bias || options.residual || beta != 0.0) {
+    error += stored.roundoff * (total.size - product_size + result_size + stored.least_normal);
+  }
+  Expected expected{total.value, error};
+  if (options.activation.kind() != ActivationKind::identity) {
+    // An activation may be a pass of its own over rounded values. Only ELU's slope can pass 1.2.
+    const double slope = options.activation.kind() == ActivationKind::elu
+                             ? std::max(1.0, std::abs(options.activation.parameter()))
+                             : 1.2;
+    expected.value = activate(options.activation, total.value.real());
+    // x * gate is infinity times 0 here. gemmet gives the limit, and cuBLASLt's GELU gives NaN.
+    expected.may_be_nan = options.activation.kind() == ActivationKind::gelu_tanh &&
+                          total.value.real() == -std::numeric_limits<double>::infinity();
+    expected.tolerance = slope * (error + (stored.roundoff * size_of(total.value)) + (8 * summing));
+  }
+  expected.tolerance +=
+      stored.roundoff * (size_of(expected.value) + expected.tolerance + stored.least_normal);
+  return expected;
+}
+
+}  // namespace gemmet::reference

@@ -1,0 +1,48 @@
+#include "bench/cuda_baselines.hpp"
+#include "bench/routines.hpp"
+#include "core/dtypes.hpp"
+
+namespace gemmet::tools {
+
+Baseline CublasBaselines::routine(const Workload& workload) {
+  namespace cublas = vendor::cublas;
+  using enum Routine::Name;
+  const auto& routine = std::get<Routine>(workload.shape);
+  const cublas::DataType type = cublas::data_type(workload.dtype);
+  const auto enqueue = [routine, &api = cublas::api().routines(type), handle = handle_.native(),
+                        factor = cublas::NativeScalar{routine_alpha, type, "alpha"},
+                        zero = cublas::NativeScalar{0, type, "beta"}](const Operands& operands) {
+    const auto [name, n, m, step, offset] = routine;
+    const void* const alpha = factor.address();
+    const void* const a = operands.a.data();
+    const void* const b = operands.b.data();
+    void* const out = operands.out.data();
+    switch (name) {
+      case asum: return api.asum(handle, n, a, step, out);
+      case nrm2: return api.nrm2(handle, n, a, step, out);
+      case iamax: return api.iamax(handle, n, a, step, static_cast<std::int64_t*>(out));
+      case dot: return api.dot(handle, n, a, step, b, step, out);
+      case dotc: return api.dotc(handle, n, a, step, b, step, out);
+      case axpy: return api.axpy(handle, n, alpha, a, step, out, step);
+      case scal: return api.scal(handle, n, alpha, out, step);
+      case swap: return api.swap(handle, n, out, step, operands.out.slice(0, 1, 2).data(), step);
+      case copy: return api.copy(handle, n, a, step, out, step);
+      case gemv:
+        return api.gemv(handle, CUBLAS_OP_N, m, n, alpha, a, m, b, step, zero.address(), out, step);
+      case ger: return api.ger(handle, m, n, alpha, a, step, b, step, out, m);
+      case syrk:
+        return api.syrk(handle, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N, n, m, alpha, a, n,
+                        zero.address(), out, n);
+      default:
+        return api.trsm(handle, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N,
+                        CUBLAS_DIAG_UNIT, m, n, alpha, a, m, out, m);
+    }
+  };
+  const auto mode = routine.name <= dotc ? cublas::PointerMode::device : cublas::PointerMode::host;
+  return {"cuBLAS", [this, enqueue, mode](const Operands& operands) {
+            const cublas::PointerModeScope scope{handle_, mode};
+            cublas::check(enqueue(operands), "a routine of cuBLAS");
+          }};
+}
+
+}  // namespace gemmet::tools
