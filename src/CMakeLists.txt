@@ -37,6 +37,7 @@ add_library(gemmet_objects OBJECT
   backends/cpu/lines.cpp
   backends/cpu/loops.cpp
   backends/cpu/onednn_conv.cpp
+  backends/cpu/outer_product.cpp
   backends/cpu/reduction.cpp
   backends/cpu/tiled_conv.cpp
   backends/cpu/tiled_matmul.cpp

@@ -155,6 +155,7 @@ void copy(Context& ctx, const ConstView& x, const View& y) {
   run(ctx, Routine::copy, {.a = &x, .out = &y}, pair_names, 1);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): this is BLAS's swap, not the standard's.
 void swap(Context& ctx, const View& x, const View& y) {
   check_pair(x, y);
   check_writable(x.layout(), "x");

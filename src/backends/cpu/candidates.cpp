@@ -42,6 +42,7 @@ constexpr std::array table{
     Candidate{Kind::fill, "elementwise", always, elementwise},
     Candidate{Kind::epilogue, "elementwise", always, elementwise},
 
+    Candidate{Kind::matmul, "outer_product", always, outer_product},
     Candidate{Kind::matmul, "openblas", suits_blas, blas_matmul},
     Candidate{Kind::matmul, "unfuse", suits_blas_and_a_pass, blas_matmul_unfused},
     Candidate{Kind::matmul, "tiles", always, tiled_matmul},

@@ -17,6 +17,9 @@ Offer elementwise(const Problem& problem, const Planner& planner);
 Offer blas_matmul(const Problem& problem, const Planner& planner);
 bool blas_takes(const Problem& problem);
 
+/// The same with one term in each sum, such as ger's.
+Offer outer_product(const Problem& problem, const Planner& planner);
+
 /// Any product, by tiles that are packed into the accumulator's dtype.
 Offer tiled_matmul(const Problem& problem, const Planner& planner);
 

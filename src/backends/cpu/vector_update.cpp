@@ -19,8 +19,11 @@ struct Update {
 /// `Conjugate` says that x and y differ in that. y's own conjugation is folded into alpha.
 template <Routine Which, class T, bool Conjugate>
 GEMMET_INLINE void update_range(const Update<T>* work, std::int64_t begin, std::int64_t end) {
-  const auto [x, y, x_stride, y_stride, alpha] = *work;
-  const auto update = [alpha = alpha](T& from, T& to) {
+  T* const x = work->x;
+  T* const y = work->y;
+  const std::int64_t x_stride = work->x_stride;
+  const std::int64_t y_stride = work->y_stride;
+  const auto update = [alpha = work->alpha](T& from, T& to) {
     const T source = conjugated_if<Conjugate>(from);
     if constexpr (Which == Routine::axpy) {
       to = static_cast<T>(static_cast<Wide<T>>(to) + times(alpha, static_cast<Wide<T>>(source)));

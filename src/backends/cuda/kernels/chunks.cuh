@@ -14,6 +14,28 @@ struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Chunk {
   T values[Count];
 };
 
+/// The chunk that starts `skew` bytes into aligned vectors.
+template <class T, int Count, int Vectors>
+__device__ __forceinline__ Chunk<T, Count> unskewed(const uint4 (&vectors)[Vectors], int skew) {
+  constexpr int words = 4 * (Vectors - 1);
+  std::uint32_t window[words + 4];
+  memcpy(window, vectors, sizeof window);
+  if (skew != 0) {
+    // Selects and shifts by constants, as registers indexed at run time would go to memory.
+#pragma unroll
+    for (int i = 0; i < words + 2; ++i) window[i] = (skew & 8) != 0 ? window[i + 2] : window[i];
+#pragma unroll
+    for (int i = 0; i < words + 1; ++i) window[i] = (skew & 4) != 0 ? window[i + 1] : window[i];
+#pragma unroll
+    for (int i = 0; i < words; ++i) {
+      window[i] = __funnelshift_r(window[i], window[i + 1], 8 * (skew & 3));
+    }
+  }
+  Chunk<T, Count> chunk;
+  memcpy(&chunk, window, sizeof chunk);
+  return chunk;
+}
+
 /// The part of a chunk that lies inside a line of `size`, when the chunk starts at `first`.
 template <int Count>
 struct Inside {
@@ -60,21 +82,7 @@ class Fetch {
   }
 
   __device__ __forceinline__ Chunk<T, Count> get() const {
-    std::uint32_t window[words + 4];
-    memcpy(window, vectors_, sizeof window);
-    if (skew_ != 0) {
-      // Selects and shifts by constants, as registers indexed at run time would go to memory.
-#pragma unroll
-      for (int i = 0; i < words + 2; ++i) window[i] = (skew_ & 8) != 0 ? window[i + 2] : window[i];
-#pragma unroll
-      for (int i = 0; i < words + 1; ++i) window[i] = (skew_ & 4) != 0 ? window[i + 1] : window[i];
-#pragma unroll
-      for (int i = 0; i < words; ++i) {
-        window[i] = __funnelshift_r(window[i], window[i + 1], 8 * (skew_ & 3));
-      }
-    }
-    Chunk<T, Count> chunk;
-    memcpy(&chunk, window, sizeof chunk);
+    Chunk<T, Count> chunk = unskewed<T, Count>(vectors_, skew_);
     if (!inside_.is_whole()) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) chunk.values[i] = inside_.has(i) ? chunk.values[i] : T{};

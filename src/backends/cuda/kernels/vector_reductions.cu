@@ -68,9 +68,44 @@ __device__ __forceinline__ void store(Parts<double> result, const Vectors& work)
   }
 }
 
+template <class T, Access How>
+using Reading = Walk<T, How, How == Access::elements>;
+
+/// A packet on its way. One that is not aligned comes in the two aligned vectors that hold it.
+template <class T, Access How>
+class Incoming {
+  using Path = Reading<T, How>;
+
+ public:
+  __device__ __forceinline__ void load(void* data, std::int64_t stride, std::int64_t packet) {
+    if constexpr (How == Access::elements) {
+      const auto* const aligned =
+          reinterpret_cast<const uint4*>(static_cast<const char*>(data) - skew_of(data));
+      held_[0] = aligned[packet];
+      held_[1] = aligned[packet + 1];
+    } else {
+      held_ = *Path::at(data, stride, packet);
+    }
+  }
+
+  __device__ __forceinline__ typename Path::Packet get(const void* data) const {
+    if constexpr (How == Access::elements) {
+      return unskewed<T, Path::width>(held_, skew_of(data));
+    } else {
+      return held_;
+    }
+  }
+
+ private:
+  __device__ static int skew_of(const void* data) {
+    return static_cast<int>(reinterpret_cast<std::uintptr_t>(data) & (16 - sizeof(T)));
+  }
+  std::conditional_t<How == Access::elements, uint4[2], typename Path::Packet> held_;
+};
+
 template <Routine Which, class T, Access How>
 __global__ void __launch_bounds__(block_threads, 4) reduce(const __grid_constant__ Vectors work) {
-  using Path = Walk<T, How>;
+  using Path = Reading<T, How>;
   using State = Reduction<Which, decltype(parts_of(T{}, false).real), !is_real<T>>;
   static_assert(sizeof(State) <= most_state_bytes);
   constexpr bool has_y = Which == Routine::dot;
@@ -81,18 +116,20 @@ __global__ void __launch_bounds__(block_threads, 4) reduce(const __grid_constant
   };
 
   wait_for_earlier_kernels();
-  typename Path::Packet xs[Path::depth];
-  typename Path::Packet ys[Path::depth];
+  Incoming<T, How> xs[Path::depth];
+  Incoming<T, How> ys[Path::depth];
   Path::run(
       work,
       [&](int slot, std::int64_t packet) {
-        xs[slot] = *Path::at(formula.data.a, work.strides.a, packet);
-        if constexpr (has_y) ys[slot] = *Path::at(formula.data.b, work.strides.b, packet);
+        xs[slot].load(formula.data.a, work.strides.a, packet);
+        if constexpr (has_y) ys[slot].load(formula.data.b, work.strides.b, packet);
       },
       [&](int slot, std::int64_t packet) {
+        const auto x = xs[slot].get(formula.data.a);
+        const auto y = has_y ? ys[slot].get(formula.data.b) : x;
 #pragma unroll
         for (int i = 0; i < Path::width; ++i) {
-          add(xs[slot].values[i], (has_y ? ys : xs)[slot].values[i], (packet * Path::width) + i);
+          add(x.values[i], y.values[i], (packet * Path::width) + i);
         }
       });
   if (const std::int64_t index = Path::leftover(work); index != Path::none) {
@@ -125,6 +162,7 @@ __global__ void __launch_bounds__(block_threads, 4) reduce(const __grid_constant
 
 template <Routine Which, class T, Access How>
 struct Reductions {
+  using Path = Reading<T, How>;
   static constexpr auto kernel = reduce<Which, T, How>;
 };
 

@@ -59,6 +59,7 @@ __global__ void __launch_bounds__(block_threads) update(const __grid_constant__ 
 
 template <Routine Which, class T, Access How>
 struct Updates {
+  using Path = Walk<T, How>;
   static constexpr auto kernel = update<Which, T, How>;
 };
 

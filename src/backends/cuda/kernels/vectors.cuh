@@ -10,23 +10,29 @@
 
 namespace gemmet::detail::cuda::kernels {
 
-template <class T, Access How>
+/// A `Skewed` walk takes whole vectors wherever they start. It only reads, and leaves the last
+/// packet among the leftovers, as the aligned vector after that may not be the caller's.
+template <class T, Access How, bool Skewed = false>
 struct Walk {
-  static constexpr int width = How == Access::vectors ? 16 / sizeof(T) : 1;
+  static constexpr int width = How == Access::vectors || Skewed ? 16 / sizeof(T) : 1;
   using Packet = Chunk<T, width>;
-  static constexpr int depth =
-      How == Access::strided ? 4 : (sizeof(Packet) <= 4 ? 16 : 64 / sizeof(Packet));
+  static constexpr int depth = Skewed ? 2 : (width == 1 && How == Access::elements ? 8 : 4);
   static constexpr std::int64_t tile_packets = depth * block_threads;
 
   __device__ static Packet* at(void* data, std::int64_t stride, std::int64_t packet) {
     return static_cast<Packet*>(data) + (How == Access::strided ? packet * stride : packet);
   }
 
+  __device__ static std::int64_t packets_of(const Vectors& work) {
+    const auto whole = static_cast<std::int64_t>(static_cast<std::uint64_t>(work.size) / width);
+    return Skewed && whole > 0 ? whole - 1 : whole;
+  }
+
   /// Calls `load(slot, packet)` for a thread's packets of each tile, and then `use(slot, packet)`.
   template <class Load, class Use>
   __device__ __forceinline__ static void run(const Vectors& work, const Load& load,
                                              const Use& use) {
-    const auto packets = static_cast<std::int64_t>(static_cast<std::uint64_t>(work.size) / width);
+    const std::int64_t packets = packets_of(work);
     if (work.is_shallow) {
       const std::int64_t packet = (blockIdx.x * block_threads) + threadIdx.x;
       if (packet >= packets) return;
@@ -57,7 +63,7 @@ struct Walk {
   /// This thread's element among the head and those after the last whole packet, or `none`.
   __device__ static std::int64_t leftover(const Vectors& work) {
     const int index = static_cast<int>(threadIdx.x) - work.head;
-    const int tail = static_cast<int>(work.size & (width - 1));
+    const int tail = static_cast<int>(work.size - (packets_of(work) * width));
     if (blockIdx.x != 0 || index >= tail) return none;
     return index < 0 ? index : work.size - tail + index;
   }
@@ -65,7 +71,7 @@ struct Walk {
 
 template <template <Routine, class, Access> class Family, Routine Which, class T, Access How>
 VectorKernel member_of() {
-  using Path = Walk<T, How>;
+  using Path = typename Family<Which, T, How>::Path;
   return {Family<Which, T, How>::kernel, Path::tile_packets * Path::width,
           block_threads * Path::width};
 }
