@@ -96,10 +96,6 @@ int smallest_batch_dim(const Problem& problem) {
 
 }  // namespace
 
-std::int64_t batch_split_count(const Problem& problem) {
-  return problem.out.shape[smallest_batch_dim(problem)];
-}
-
 Offer split_batch(const Problem& problem, const Planner& planner) {
   if (problem.out.rank() == 2) return refusal("there is no batch");
   return split(problem, planner, smallest_batch_dim(problem), 1);

@@ -4,9 +4,6 @@
 
 namespace gemmet::detail {
 
-/// How many products `split_batch` makes of a problem with batch dimensions.
-std::int64_t batch_split_count(const Problem& problem);
-
 /// Runs a product once for each index of its smallest batch dimension.
 Offer split_batch(const Problem& problem, const Planner& planner);
 

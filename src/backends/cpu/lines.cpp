@@ -72,12 +72,7 @@ GEMMET_INLINE void multiply_add(const std::byte* x, const std::byte* y, std::int
 
 template <class T>
 GEMMET_INLINE void scale(std::complex<double> factor, std::int64_t count, std::byte* values) {
-  T own{};
-  if constexpr (is_real<T>) {
-    own = static_cast<T>(factor.real());
-  } else {
-    own = static_cast<T>(factor);
-  }
+  const T own = scalar_as<T>(factor);
   T* const typed = reinterpret_cast<T*>(values);
   for (std::int64_t i = 0; i < count; ++i) typed[i] = times(own, typed[i]);
 }

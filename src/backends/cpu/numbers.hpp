@@ -32,6 +32,16 @@ auto with_type(DType dtype, Visit visit) {
   }
 }
 
+/// alpha or beta as an accumulator's type. A real one takes the real part.
+template <class T>
+GEMMET_INLINE T scalar_as(std::complex<double> value) {
+  if constexpr (is_real<T>) {
+    return static_cast<T>(value.real());
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
 template <bool Conjugate, class T>
 GEMMET_INLINE T conjugated_if(T value) {
   if constexpr (Conjugate && !is_real<T>) value = std::conj(value);

@@ -30,8 +30,8 @@ class OuterProduct final : public Plan {
     const auto* const x = reinterpret_cast<const T*>(arguments.data[form_.a.slot]);
     const auto* const y = reinterpret_cast<const T*>(arguments.data[form_.b.slot]);
     auto* const out = reinterpret_cast<T*>(arguments.data.out);
-    const T alpha = narrowed(arguments.alpha.value);
-    const T beta = narrowed(arguments.beta.value);
+    const T alpha = scalar_as<T>(arguments.alpha.value);
+    const T beta = scalar_as<T>(arguments.beta.value);
     parallel_for(form_.n, form_.m, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t line = begin; line < end; ++line) {
         update_line_(x, times(alpha, y[line * y_stride_]), beta, form_.m, out + (line * form_.ldc));
@@ -40,14 +40,6 @@ class OuterProduct final : public Plan {
   }
 
  private:
-  static T narrowed(std::complex<double> value) {
-    if constexpr (is_real<T>) {
-      return static_cast<T>(value.real());
-    } else {
-      return static_cast<T>(value);
-    }
-  }
-
   BlasForm form_;
   std::int64_t y_stride_;
   decltype(&update_line<T>) update_line_ = fastest<update_line<T>>();

@@ -60,11 +60,7 @@ class VectorUpdate final : public Plan {
         x_.stride(0),
         y_.stride(0),
         {}};
-    if constexpr (is_real<T>) {
-      work.alpha = static_cast<Wide<T>>(alpha.real());
-    } else {
-      work.alpha = static_cast<T>(y_.conjugate ? std::conj(alpha) : alpha);
-    }
+    work.alpha = scalar_as<Wide<T>>(y_.conjugate ? std::conj(alpha) : alpha);
     parallel_for(y_.size(0), 1,
                  [&](std::int64_t begin, std::int64_t end) { loop_(&work, begin, end); });
   }
