@@ -18,6 +18,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;-Wno-sign-conversion>"

@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 build=${1:-build}
 
-scripts/install-packages.sh clang-format-19 clang-tidy-19 libomp-19-dev python3-venv git
+scripts/install-packages.sh clang-format-19 clang-tidy-22 libomp-22-dev python3-venv git
 tools=$build/linters
 if [ ! -x "$tools/bin/mypy" ]; then
   python3 -m venv "$tools"
@@ -18,7 +18,5 @@ files '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werr
 "$tools/bin/ruff" format --quiet --check
 "$tools/bin/mypy"
 python3 scripts/check_layers.py
-# Clang cannot read CUDA 13's headers, so kernels get nvcc's warnings instead.
-run-clang-tidy-19 -quiet -p "$build" -j "$(nproc)" '\.cpp$' >"$build/clang-tidy.log" 2>&1 ||
-  { grep -A3 -E 'error|warning:' "$build/clang-tidy.log"; exit 1; }
+python3 scripts/tidy.py "$build"
 echo "The linters found nothing."

@@ -66,9 +66,9 @@ target_include_directories(gemmet_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .
 target_link_libraries(gemmet_objects
   PUBLIC fmt::fmt gemmet_openblas OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 # Neither errno nor floating-point traps are looked at, and both keep loops from being vectorised.
-set_source_files_properties(
-  backends/cpu/lines.cpp backends/cpu/reduction.cpp backends/cpu/vector_update.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
+target_compile_options(gemmet_objects PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>")
+gemmet_precompile(gemmet_objects fmt/core.h)
 
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_objects PRIVATE

@@ -35,6 +35,7 @@ target_include_directories(gemmet_tests PRIVATE .)
 # The tests' own code is not what is slow in them, and it builds in half the time this way.
 target_compile_options(gemmet_tests PRIVATE -O1)
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools GTest::gmock_main)
+gemmet_precompile(gemmet_tests fmt/core.h gmock/gmock.h)
 add_dependencies(gemmet_tests gemmet_command test_lifetimes test_future_onednn)
 
 # These fill the device's memory, or most of the host's.

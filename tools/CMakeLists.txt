@@ -17,6 +17,7 @@ add_library(gemmet_tools STATIC
   lists/workload.cpp)
 target_include_directories(gemmet_tools PUBLIC .)
 target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json)
+gemmet_precompile(gemmet_tools fmt/core.h nlohmann/json.hpp)
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_tools PRIVATE
     bench/cublas_baselines.cpp bench/cublas_routines.cpp bench/cuda_rig.cpp)
