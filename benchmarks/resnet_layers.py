@@ -13,10 +13,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from racing import CACHE_BYTES, race
 
-CACHE_BYTES = 100 << 20
 MOST_SETS = 256
-ROUNDS = 20
 MOST_ERROR = 1e-3
 
 
@@ -90,26 +89,6 @@ def relative_error(convolve: Convolve, layer: Layer, operands: Operands) -> floa
     x, w, bias = (tensor.double() for tensor in operands)
     right = torch.conv2d(x, w, bias, layer.stride, layer.window // 2).relu()
     return float((convolve(operands).double() - right).norm() / right.norm())
-
-
-def race(sides: list[Convolve], sets: list[Operands]) -> list[float]:
-    """Each side's median microseconds for one call."""
-    graphs = [torch.cuda.CUDAGraph() for _ in sides]
-    outputs = []  # Kept, so that the outputs rotate through memory as the inputs do.
-    for graph, convolve in zip(graphs, sides, strict=True):
-        with torch.cuda.graph(graph):
-            outputs.append([convolve(operands) for operands in sets])
-        graph.replay()
-    times: list[list[float]] = [[] for _ in sides]
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    for _ in range(ROUNDS):
-        for graph, own_times in zip(graphs, times, strict=True):
-            start.record()
-            graph.replay()
-            stop.record()
-            stop.synchronize()
-            own_times.append(start.elapsed_time(stop) * 1e3 / len(sets))
-    return [statistics.median(own_times) for own_times in times]
 
 
 def main(bridge_path: str) -> None:

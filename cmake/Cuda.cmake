@@ -19,6 +19,7 @@ if(GEMMET_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND GEMMET_
   # nvcc is unreliable on C++20's library headers, so kernels stay in C++17.
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
   set(GEMMET_HAS_CUDA ON)
 
   find_path(GEMMET_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})

@@ -31,17 +31,22 @@ add_library(gemmet_objects OBJECT
   rewrites/stage_triangular.cpp
   rewrites/unfuse.cpp
   backends/cpu/backend.cpp
+  backends/cpu/batch_norm.cpp
   backends/cpu/blas_matmul.cpp
   backends/cpu/candidates.cpp
+  backends/cpu/convert.cpp
   backends/cpu/elementwise.cpp
   backends/cpu/lines.cpp
   backends/cpu/loops.cpp
   backends/cpu/onednn_conv.cpp
   backends/cpu/outer_product.cpp
+  backends/cpu/pooling.cpp
   backends/cpu/reduction.cpp
+  backends/cpu/rows.cpp
   backends/cpu/tiled_conv.cpp
   backends/cpu/tiled_matmul.cpp
   backends/cpu/tiles.cpp
+  backends/cpu/transpose.cpp
   backends/cpu/triangular.cpp
   backends/cpu/vector_update.cpp
   runtime/backends.cpp
@@ -50,13 +55,19 @@ add_library(gemmet_objects OBJECT
   runtime/memory.cpp
   runtime/tensor.cpp
   runtime/workspace.cpp
+  ops/activate.cpp
   ops/blas_matrices.cpp
   ops/blas_vectors.cpp
   ops/call.cpp
   ops/conv.cpp
   ops/copy.cpp
+  ops/fill.cpp
   ops/matmul.cpp
-  ops/plan_form.cpp)
+  ops/norm.cpp
+  ops/pack_channels.cpp
+  ops/plan_form.cpp
+  ops/pool.cpp
+  ops/softmax.cpp)
 set_target_properties(gemmet_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden
@@ -81,9 +92,12 @@ if(GEMMET_HAS_CUDA)
     vendor/cuda.cpp
     vendor/cuda_memory.cpp
     runtime/context_handles.cpp
+    backends/cuda/aligned.cpp
     backends/cuda/backend.cpp
+    backends/cuda/batch_norm.cpp
     backends/cuda/candidates.cpp
     backends/cuda/conv_rules.cpp
+    backends/cuda/conversion.cpp
     backends/cuda/cublas_routines.cpp
     backends/cuda/cublaslt_matmul.cpp
     backends/cuda/depthwise_conv.cpp
@@ -92,17 +106,27 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/loops.cpp
     backends/cuda/matmul_rules.cpp
     backends/cuda/outer_product.cpp
+    backends/cuda/pooling.cpp
     backends/cuda/queue.cpp
+    backends/cuda/rows.cpp
     backends/cuda/vectors.cpp
+    backends/cuda/kernels/aligned.cu
+    backends/cuda/kernels/any_rows.cu
+    backends/cuda/kernels/batch_norm.cu
+    backends/cuda/kernels/contiguous_rows.cu
+    backends/cuda/kernels/conversion.cu
     backends/cuda/kernels/depthwise_conv.cu
     backends/cuda/kernels/elementwise.cu
     backends/cuda/kernels/folded_conv.cu
+    backends/cuda/kernels/global_pooling.cu
     backends/cuda/kernels/loops.cu
     backends/cuda/kernels/outer_product.cu
+    backends/cuda/kernels/pooling.cu
+    backends/cuda/kernels/staged_rows.cu
+    backends/cuda/kernels/target.cu
     backends/cuda/kernels/triangular.cu
     backends/cuda/kernels/vector_reductions.cu
-    backends/cuda/kernels/vector_updates.cu
-    backends/cuda/kernels/target.cu)
+    backends/cuda/kernels/vector_updates.cu)
   target_link_libraries(gemmet_objects PUBLIC CUDA::cudart_static)
   target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUBLAS_INCLUDE_DIR})
   set_source_files_properties(vendor/cuda.cpp PROPERTIES
@@ -145,5 +169,7 @@ foreach(feature GEMMET_HAS_CUDA GEMMET_HAS_CUDNN)
 endforeach()
 
 # What the command, the tests and the benchmarks link: all of src/, with the reference.
-add_library(gemmet_internal STATIC reference/blas.cpp reference/reference.cpp)
+add_library(gemmet_internal STATIC
+  reference/blas.cpp reference/layers.cpp reference/reference.cpp)
+target_compile_options(gemmet_internal PRIVATE -O2)
 target_link_libraries(gemmet_internal PUBLIC gemmet_objects)

@@ -11,12 +11,17 @@ add_executable(gemmet_tests
   conformance/context_test.cpp
   conformance/conv_test.cpp
   conformance/copy_test.cpp
+  conformance/elementwise_test.cpp
   conformance/huge_test.cpp
   conformance/known_faults_test.cpp
   conformance/matmul_test.cpp
+  conformance/norm_test.cpp
+  conformance/pool_test.cpp
   conformance/process_test.cpp
   conformance/refusals_test.cpp
+  conformance/softmax_test.cpp
   support/array.cpp
+  support/candidates.cpp
   support/conformance.cpp
   support/device_test.cpp
   support/draw.cpp
@@ -41,11 +46,14 @@ add_dependencies(gemmet_tests gemmet_command test_lifetimes test_future_onednn)
 # These fill the device's memory, or most of the host's.
 set(greedy_tests "Huge.*:Cuda.AFullDevice*")
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-  TEST_FILTER "-${greedy_tests}")
+  TEST_FILTER "-${greedy_tests}:Onnx.*")
+gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  TEST_FILTER "Onnx.*" PROPERTIES LABELS onnx)
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   TEST_FILTER "${greedy_tests}" PROPERTIES RUN_SERIAL ON)
 
 add_subdirectory(netlib)
+add_subdirectory(onnx)
 if(GEMMET_HAS_CUDA)
   add_subdirectory(vendor)
 endif()

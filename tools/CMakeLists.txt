@@ -5,13 +5,16 @@ find_package(nlohmann_json 3.11 REQUIRED)
 add_library(gemmet_tools STATIC
   bench/checker.cpp
   bench/cpu_rig.cpp
+  bench/layers.cpp
   bench/measure.cpp
+  bench/onednn_layers.cpp
   bench/openblas_routines.cpp
   bench/operands.cpp
   bench/rig.cpp
   bench/routines.cpp
   lists/built_in.cpp
   lists/csv_list.cpp
+  lists/layer.cpp
   lists/routine.cpp
   lists/table_reader.cpp
   lists/workload.cpp)
@@ -23,7 +26,7 @@ if(GEMMET_HAS_CUDA)
     bench/cublas_baselines.cpp bench/cublas_routines.cpp bench/cuda_rig.cpp)
 endif()
 if(GEMMET_HAS_CUDNN)
-  target_sources(gemmet_tools PRIVATE bench/cudnn_baselines.cpp)
+  target_sources(gemmet_tools PRIVATE bench/cudnn_baselines.cpp bench/cudnn_layers.cpp)
 endif()
 
 add_executable(gemmet_command main.cpp bench_command.cpp info_command.cpp problems_command.cpp)

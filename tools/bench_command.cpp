@@ -34,17 +34,19 @@ std::optional<double> scaled(std::optional<double> value, double factor) {
   return value ? std::optional{*value * factor} : std::nullopt;
 }
 
-std::optional<double> gigaflops(const Workload& workload, const Measurement& measurement) {
+/// Billions a second.
+std::optional<double> rate(std::optional<double> amount, const Measurement& measurement) {
   const double seconds = measurement.seconds.value_or(0);
-  return seconds > 0 ? std::optional{operation_count(workload) / seconds * 1e-9} : std::nullopt;
+  return seconds > 0 ? scaled(amount, 1e-9 / seconds) : std::nullopt;
 }
 
-/// For a BLAS routine.
+std::optional<double> gigaflops(const Workload& workload, const Measurement& measurement) {
+  if (std::holds_alternative<Layer>(workload.shape)) return std::nullopt;
+  return rate(operation_count(workload), measurement);
+}
+
 std::optional<double> gigabytes(const Workload& workload, const Measurement& measurement) {
-  const auto* const routine = std::get_if<Routine>(&workload.shape);
-  const double seconds = measurement.seconds.value_or(0);
-  if (routine == nullptr || seconds <= 0) return std::nullopt;
-  return bytes_moved(*routine, workload.dtype) / seconds * 1e-9;
+  return rate(bytes_moved(workload), measurement);
 }
 
 Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(nullptr); }

@@ -52,7 +52,7 @@ int run(int argc, char** argv) {
   timing->add_option("--device", line.device, "cpu, cuda[:N] or rocm[:N]; by default, the best");
   timing->add_option("--dtype", line.dtype,
                      "Run every problem as f16, bf16, f32, f64, c64 or c128");
-  timing->add_option("--layout", line.layout, "Run every convolution in this layout")
+  timing->add_option("--layout", line.layout, "Run every convolution and layer in this layout")
       ->check(CLI::IsMember({"nchw", "nhwc"}));
 
   try {

@@ -9,8 +9,13 @@
 
 namespace gemmet::detail {
 
-template <class Real>
+// `IsRough` asks only for what a 16-bit result can show, where a GPU gains by that.
+
+template <bool IsRough, class Real>
 GEMMET_INLINE Real logistic(Real x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (IsRough) return __fdividef(1, 1 + __expf(-x));
+#endif
   // Beyond the limit the result is 0 or 1, and vector forms of exp fall back on scalar code.
   // With plain selects, the compiler would drop the clamp where exp's value is not used.
   constexpr Real limit = sizeof(Real) == 4 ? 87 : 708;
@@ -26,7 +31,7 @@ GEMMET_INLINE Real gated(Real x, Real gate) {
 }
 
 /// Every comparison is written so that NaN takes the branch that keeps it.
-template <ActivationKind Function, class Real>
+template <ActivationKind Function, bool IsRough, class Real>
 GEMMET_INLINE Real activate(Real x, [[maybe_unused]] Real parameter) {
   if constexpr (Function == ActivationKind::relu) {
     return x < Real{0} ? Real{0} : x;
@@ -38,40 +43,47 @@ GEMMET_INLINE Real activate(Real x, [[maybe_unused]] Real parameter) {
     const Real positive = x > Real{0} ? x : Real{0};
     return positive + (parameter * std::expm1(negative));
   } else if constexpr (Function == ActivationKind::sigmoid) {
-    return logistic(x);
+    return logistic<IsRough>(x);
   } else if constexpr (Function == ActivationKind::tanh) {
     return std::tanh(x);
   } else if constexpr (Function == ActivationKind::swish) {
-    return gated(x, logistic(parameter * x));
+    return gated(x, logistic<IsRough>(parameter * x));
+  } else if constexpr (Function == ActivationKind::gelu && IsRough) {
+    return gated(x, Real{0.5} + (Real{0.5} * std::erf(x * static_cast<Real>(0.7071067811865476))));
   } else if constexpr (Function == ActivationKind::gelu) {
     // erfc keeps its accuracy in the negative tail, where 1 + erf cancels.
     return gated(x, Real{0.5} * std::erfc(x * static_cast<Real>(-0.7071067811865476)));
   } else {
     // (1 + tanh(u)) / 2 is logistic(2 u).
     const Real cubic = x + (static_cast<Real>(0.044715) * x * x * x);
-    return gated(x, logistic(static_cast<Real>(1.5957691216057308) * cubic));
+    return gated(x, logistic<IsRough>(static_cast<Real>(1.5957691216057308) * cubic));
   }
 }
 
-template <ActivationKind Function, class Real>
-GEMMET_INLINE void activate_each(Real* values, int count, Real parameter) {
-  for (int i = 0; i < count; ++i) values[i] = activate<Function>(values[i], parameter);
+template <ActivationKind Function, bool IsRough, class Real>
+GEMMET_INLINE void activate_each(const Real* values, int count, Real parameter, Real* results) {
+  for (int i = 0; i < count; ++i) results[i] = activate<Function, IsRough>(values[i], parameter);
 }
 
 /// Chooses the function once, outside the loop, so that the loop can be unrolled or vectorised.
-template <class Real>
-GEMMET_INLINE void activate_all(ActivationKind kind, Real parameter, Real* values, int count) {
+/// `results` may be `values`, and for the identity must be.
+template <bool IsRough = false, class Real>
+GEMMET_INLINE void activate_all(ActivationKind kind, Real parameter, const Real* values, int count,
+                                Real* results) {
   using Name = ActivationKind;
   switch (kind) {
     case Name::identity: return;
-    case Name::relu: return activate_each<Name::relu>(values, count, parameter);
-    case Name::clipped_relu: return activate_each<Name::clipped_relu>(values, count, parameter);
-    case Name::elu: return activate_each<Name::elu>(values, count, parameter);
-    case Name::sigmoid: return activate_each<Name::sigmoid>(values, count, parameter);
-    case Name::tanh: return activate_each<Name::tanh>(values, count, parameter);
-    case Name::swish: return activate_each<Name::swish>(values, count, parameter);
-    case Name::gelu: return activate_each<Name::gelu>(values, count, parameter);
-    case Name::gelu_tanh: return activate_each<Name::gelu_tanh>(values, count, parameter);
+    case Name::relu: return activate_each<Name::relu, IsRough>(values, count, parameter, results);
+    case Name::clipped_relu:
+      return activate_each<Name::clipped_relu, IsRough>(values, count, parameter, results);
+    case Name::elu: return activate_each<Name::elu, IsRough>(values, count, parameter, results);
+    case Name::sigmoid:
+      return activate_each<Name::sigmoid, IsRough>(values, count, parameter, results);
+    case Name::tanh: return activate_each<Name::tanh, IsRough>(values, count, parameter, results);
+    case Name::swish: return activate_each<Name::swish, IsRough>(values, count, parameter, results);
+    case Name::gelu: return activate_each<Name::gelu, IsRough>(values, count, parameter, results);
+    case Name::gelu_tanh:
+      return activate_each<Name::gelu_tanh, IsRough>(values, count, parameter, results);
   }
 }
 

@@ -33,6 +33,10 @@ Dims part_of(const Dims& dims, int begin, int end) {
   return part;
 }
 
+Dims without(const Dims& dims, int index) {
+  return joined(part_of(dims, 0, index), part_of(dims, index + 1, dims.size()));
+}
+
 Dims joined(Dims front, const Dims& back) {
   for (const std::int64_t value : back) front.push_back(value);
   return front;

@@ -11,6 +11,7 @@ namespace gemmet::detail {
 Dims filled(int rank, std::int64_t value);
 /// `dims` from index `begin` up to but not including `end`.
 Dims part_of(const Dims& dims, int begin, int end);
+Dims without(const Dims& dims, int index);
 Dims joined(Dims front, const Dims& back);
 Dims permuted(const Dims& dims, const Dims& order);
 

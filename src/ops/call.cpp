@@ -4,7 +4,6 @@
 #include "core/errors.hpp"
 #include "core/overlap.hpp"
 #include "core/strides.hpp"
-#include "plan/normalise.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -107,6 +106,20 @@ void broadcast_to_out(Problem& problem, Slot slot, const Names& names) {
   operand.strides = *strides;
 }
 
+void spread_over_channels(Problem& problem, Slot slot, const Names& names) {
+  Operand& operand = problem[slot];
+  if (!operand) return;
+  const Dims& out = problem.out.shape;
+  if (operand.shape != Dims{out[1]}) {
+    refuse(names[slot], "needs shape ({}), one value a channel, not {}", out[1],
+           to_string(operand.shape));
+  }
+  const std::int64_t stride = operand.strides[0];
+  operand.shape = out;
+  operand.strides = filled(out.size(), 0);
+  operand.strides[1] = stride;
+}
+
 void finish(Request& request) {
   Problem& problem = request.problem;
   request.is_empty = count_of(problem.out.shape) == 0;
@@ -118,6 +131,43 @@ void finish(Request& request) {
     request.b_offset = 0;
   }
   normalise(problem);
+}
+
+void check_real(const ConstView& x, Kind kind) {
+  if (!is_floating(x.dtype()) || is_complex(x.dtype())) {
+    throw Unsupported(fmt::format("x: {} takes no {}", to_string(kind), to_string(x.dtype())));
+  }
+}
+
+void check_dtype_of_out(const ConstView& x, const ConstView& out) {
+  if (out.dtype() != x.dtype()) {
+    refuse("out", "is {}, but x is {}", to_string(out.dtype()), to_string(x.dtype()));
+  }
+}
+
+void check_shape_of_out(const ConstView& x, const ConstView& out) {
+  if (out.shape() != x.shape()) {
+    refuse("out", "has shape {}, but x has {}", to_string(out.shape()), to_string(x.shape()));
+  }
+}
+
+void check_like_x(Kind kind, const ConstView& x, const ConstView& out) {
+  check_real(x, kind);
+  check_dtype_of_out(x, out);
+  check_shape_of_out(x, out);
+}
+
+void check_index_dtype(const ConstView& view, std::string_view name) {
+  if (view.dtype() != DType::i32 && view.dtype() != DType::i64) {
+    refuse(name, "must be i32 or i64, not {}", to_string(view.dtype()));
+  }
+}
+
+int checked_axis(int axis, const Dims& shape) {
+  if (axis < -shape.size() || axis >= shape.size()) {
+    refuse("axis", "{} is no dimension of x {}", axis, to_string(shape));
+  }
+  return axis < 0 ? axis + shape.size() : axis;
 }
 
 void check_device(Device actual, Device expected, std::string_view name) {
@@ -168,6 +218,35 @@ Arguments bind(Device device, const Views& views, const Names& names, const Scal
   describe(arguments.alpha, alpha, "alpha", out, names.out);
   describe(arguments.beta, beta, "beta", out, names.out);
   return arguments;
+}
+
+Factor factor_of(const Scalar& scalar, std::string_view name, const ConstView& out,
+                 std::string_view out_name) {
+  Factor factor;
+  describe(factor, scalar, name, out, out_name);
+  return factor;
+}
+
+Call call_of(const ContextState& state, Kind kind, const Views& views, const Names& names,
+             const Sharing& sharing) {
+  Call call{{problem_of(kind, views, state.backend().traits()), count_of(views.out->shape()) == 0},
+            {}};
+  for (const Slot slot : all_slots) {
+    const ConstView* const view = views[slot];
+    if (view == nullptr) continue;
+    if (count_of(view->shape()) > 0)
+      check_device(view->device(), state.backend().device(), names[slot]);
+    call.arguments.data[slot] = bytes_at(*view);
+    if (slot < Slot::out || (slot > Slot::out && !sharing.writes_c_and_d)) continue;
+    check_writable(view->layout(), names[slot]);
+    for (const Slot other : all_slots) {
+      const ConstView* const input = views[other];
+      if (input == nullptr || other == slot || (other > slot && sharing.writes_c_and_d)) continue;
+      if (slot == Slot::out && other == sharing.in_place && is_out_itself(*input, *view)) continue;
+      check_apart(input->data(), input->layout(), names[other], *view, names[slot]);
+    }
+  }
+  return call;
 }
 
 std::shared_ptr<const PlannedCall> plan_call(ContextState& state, const Layouts& layouts,

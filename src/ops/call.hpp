@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "plan/normalise.hpp"
 #include "runtime/context_state.hpp"
 
 namespace gemmet::detail {
@@ -39,8 +40,20 @@ Problem problem_of(Kind kind, const Views& views, const DeviceTraits& device);
 void check_dtypes(const Problem& problem, const Names& names);
 /// Gives bias or residual the shape of out.
 void broadcast_to_out(Problem& problem, Slot slot, const Names& names);
+/// Gives an operand with one value a channel the shape of out.
+void spread_over_channels(Problem& problem, Slot slot, const Names& names);
 /// Normalises. An operation whose sums have no terms becomes its epilogue alone.
 void finish(Request& request);
+
+/// Throws Unsupported unless x is f16, bf16, f32 or f64.
+void check_real(const ConstView& x, Kind kind);
+void check_dtype_of_out(const ConstView& x, const ConstView& out);
+void check_shape_of_out(const ConstView& x, const ConstView& out);
+/// All three.
+void check_like_x(Kind kind, const ConstView& x, const ConstView& out);
+void check_index_dtype(const ConstView& view, std::string_view name);
+/// An axis that may count from the end, counted from the start.
+int checked_axis(int axis, const Dims& shape);
 
 void check_device(Device actual, Device expected, std::string_view name);
 /// Refuses an output that repeats an element.
@@ -57,6 +70,10 @@ ScalarUse beta_use(const Scalar& beta);
 Arguments bind(Device device, const Views& views, const Names& names, const Scalar& alpha,
                const Scalar& beta);
 
+/// The same for one more scalar.
+Factor factor_of(const Scalar& scalar, std::string_view name, const ConstView& out,
+                 std::string_view out_name);
+
 /// A one-shot call, ready to run.
 struct Call : Request {
   Arguments arguments;
@@ -65,6 +82,24 @@ struct Call : Request {
 /// Finds the plan and runs it.
 inline void submit(ContextState& state, Call&& call) {
   if (!call.is_empty) Submission{state}.run(call.problem, call.arguments);
+}
+
+/// How an operation's operands may share memory.
+struct Sharing {
+  /// The input that may be out itself.
+  std::optional<Slot> in_place = std::nullopt;
+  bool writes_c_and_d = false;
+};
+
+/// The start of a one-shot call that has no plan form: its operands as they were passed, with their
+/// devices and their overlap checked.
+Call call_of(const ContextState& state, Kind kind, const Views& views, const Names& names,
+             const Sharing& sharing = {});
+
+inline void normalise_and_submit(ContextState& state, Call& call) {
+  if (call.is_empty) return;
+  normalise(call.problem);
+  Submission{state}.run(call.problem, call.arguments);
 }
 
 /// The plan form's state.

@@ -4,6 +4,7 @@
 #include "core/errors.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
+#include "ops/windows.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -11,35 +12,14 @@ namespace {
 
 constexpr Names names{"x", "w", "bias", "residual", "out"};
 
-/// Far beyond any image, and low enough that no sum or product of a window's terms wraps.
-constexpr std::int64_t size_limit = std::int64_t{1} << 58U;
-
-std::int64_t per_dimension(const Dims& values, int axis, int spatial_rank, std::int64_t least,
-                           std::string_view name) {
-  if (values.size() != 1 && values.size() != spatial_rank) {
-    refuse(name, "needs one number, or one for each of {} spatial dimensions, not {}", spatial_rank,
-           to_string(values));
-  }
-  const std::int64_t value = values[values.size() == 1 ? 0 : axis];
-  if (value < least) refuse(name, "must be {} or more, not {}", least, value);
-  if (value > size_limit) refuse(name, "{} is too large", value);
-  return value;
-}
-
 /// Checks the shapes and the window, and returns the window and out's shape.
 template <class Options>
 std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options& options) {
-  const int spatial_rank = x.size() - 2;
-  if (spatial_rank < 1 || spatial_rank > max_spatial_rank) {
-    refuse(names.a, "needs shape (N, C) and one to three spatial sizes, not {}", to_string(x));
-  }
+  check_image(x, names.a);
   if (w.size() != x.size()) {
     refuse(names.b, "shape {} does not have the rank of x {}", to_string(w), to_string(x));
   }
-  for (const auto& [shape, name] : {std::pair{&x, names.a}, {&w, names.b}}) {
-    const auto [least, most] = std::ranges::minmax(*shape);
-    if (least < 0 || most > size_limit) refuse(name, "{} is no shape", to_string(*shape));
-  }
+  check_sizes(w, names.b);
   Window window;
   window.groups = options.groups;
   if (window.groups < 1 || x[1] % window.groups != 0 || w[0] % window.groups != 0) {
@@ -53,11 +33,7 @@ std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options&
 
   Dims shape{x[0], w[0]};
   for (int dim = 2; dim < x.size(); ++dim) {
-    const WindowAxis axis{
-        .stride = per_dimension(options.stride, dim - 2, spatial_rank, 1, "stride"),
-        .dilation = per_dimension(options.dilation, dim - 2, spatial_rank, 1, "dilation"),
-        .before = per_dimension(options.padding.before(), dim - 2, spatial_rank, 0, "padding"),
-        .after = per_dimension(options.padding.after(), dim - 2, spatial_rank, 0, "padding")};
+    const WindowAxis axis = window_axis(x, dim, options.stride, options.dilation, options.padding);
     if (w[dim] == 0) refuse(names.b, "shape {} has an empty window", to_string(w));
     const std::int64_t padded = axis.before + x[dim] + axis.after;
     if (padded == 0 || w[dim] - 1 > (padded - 1) / axis.dilation) {
@@ -68,20 +44,6 @@ std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options&
     window.at(dim) = axis;
   }
   return {window, shape};
-}
-
-void spread_bias(Problem& problem) {
-  Operand& bias = problem.bias;
-  if (!bias) return;
-  const Dims& out = problem.out.shape;
-  if (bias.shape != Dims{out[1]}) {
-    refuse(names.bias, "needs shape ({}), one value a channel, not {}", out[1],
-           to_string(bias.shape));
-  }
-  const std::int64_t stride = bias.strides[0];
-  bias.shape = out;
-  bias.strides = filled(out.size(), 0);
-  bias.strides[1] = stride;
 }
 
 /// A true convolution is a cross-correlation with the filter read backwards.
@@ -123,7 +85,7 @@ void reduce(Request& request, const Layout& out, const Options& options) {
   }
   problem.window = window;
   check_writable(out, names.out);
-  spread_bias(problem);
+  spread_over_channels(problem, Slot::bias, names);
   broadcast_to_out(problem, Slot::residual, names);
   if (options.mode == ConvMode::convolution && count_of(problem.b.shape) > 0) {
     reverse_filter(request);

@@ -1,12 +1,13 @@
-// Context's copies: within a device, and between it and the host.
+// Copies: within a device, and between it and the host.
 
 #include "ops/copy.hpp"
+
+#include <gemmet/elementwise.hpp>
 
 #include "core/errors.hpp"
 #include "core/overlap.hpp"
 #include "core/strides.hpp"
 #include "ops/call.hpp"
-#include "plan/normalise.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -81,20 +82,39 @@ void copy_across(Context& ctx, const ConstView& source, const View& destination)
   }
 }
 
-void check_copy(const Context& ctx, const ConstView& source, const View& destination) {
-  if (source.dtype() != destination.dtype() || source.shape() != destination.shape()) {
-    refuse("destination", "is {} {}, but source is {} {}", to_string(destination.dtype()),
-           to_string(destination.shape()), to_string(source.dtype()), to_string(source.shape()));
-  }
-  if (source.device() != Device::cpu()) check_device(source.device(), ctx.device(), "source");
-  if (destination.device() != Device::cpu()) {
-    check_device(destination.device(), ctx.device(), "destination");
-  }
-  check_writable(destination.layout(), "destination");
+/// The two have one shape.
+void copy_anywhere(Context& ctx, const ConstView& source, const View& destination,
+                   const Names& names) {
+  const Device device = ctx.device();
+  if (source.device() != Device::cpu()) check_device(source.device(), device, names.a);
+  if (destination.device() != Device::cpu()) check_device(destination.device(), device, names.out);
+  check_writable(destination.layout(), names.out);
   const bool in_place =
       source.data() == destination.data() && same_placement(source.layout(), destination.layout());
   if (source.device() == destination.device() && !in_place) {
-    check_apart(source.data(), source.layout(), "source", destination, "destination");
+    check_apart(source.data(), source.layout(), names.a, destination, names.out);
+  }
+  if (source.layout().element_count() == 0) return;
+  const bool from_device = source.device() == device;
+  const bool to_device = destination.device() == device;
+  if (from_device && to_device) return copy_within(ctx, source, destination);
+  if (from_device != to_device && is_packed(from_device ? destination : source)) {
+    return copy_across(ctx, source, destination);
+  }
+
+  // The host has work to do, in its turn among what is queued.
+  ctx.synchronize();
+  Context host{Device::cpu()};
+  if (!from_device && !to_device) return copy_within(host, source, destination);
+  Tensor staged = host.empty(packed(from_device ? destination : source));
+  if (to_device) {
+    copy_within(host, source, staged);
+    copy_across(ctx, staged, destination);
+    ctx.synchronize();
+  } else {
+    copy_across(ctx, source, staged);
+    ctx.synchronize();
+    copy_within(host, staged, destination);
   }
 }
 
@@ -114,30 +134,18 @@ void replicate(ContextState& state, const ConstView& source, std::byte* first) {
 
 }  // namespace detail
 
-void Context::copy(const ConstView& source, const View& destination) {
-  detail::check_copy(*this, source, destination);
-  if (source.layout().element_count() == 0) return;
-  const bool from_device = source.device() == device();
-  const bool to_device = destination.device() == device();
-  if (from_device && to_device) return detail::copy_within(*this, source, destination);
-  if (from_device != to_device && detail::is_packed(from_device ? destination : source)) {
-    return detail::copy_across(*this, source, destination);
-  }
+void copy(Context& ctx, const ConstView& x, const View& out) {
+  detail::check_shape_of_out(x, out);
+  detail::copy_anywhere(ctx, x, out, {.a = "x", .out = "out"});
+}
 
-  // The host has work to do, in its turn among what is queued.
-  synchronize();
-  Context host{Device::cpu()};
-  if (!from_device && !to_device) return host.copy(source, destination);
-  Tensor packed = host.empty(detail::packed(from_device ? destination : source));
-  if (to_device) {
-    host.copy(source, packed);
-    detail::copy_across(*this, packed, destination);
-    synchronize();
-  } else {
-    detail::copy_across(*this, source, packed);
-    synchronize();
-    host.copy(packed, destination);
+void Context::copy(const ConstView& source, const View& destination) {
+  if (source.dtype() != destination.dtype() || source.shape() != destination.shape()) {
+    detail::refuse("destination", "is {} {}, but source is {} {}", to_string(destination.dtype()),
+                   to_string(destination.shape()), to_string(source.dtype()),
+                   to_string(source.shape()));
   }
+  detail::copy_anywhere(*this, source, destination, {.a = "source", .out = "destination"});
 }
 
 Tensor Context::upload(const ConstView& source) {

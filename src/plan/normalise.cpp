@@ -15,9 +15,7 @@ void for_each_operand(Problem& problem, Visit visit) {
 }
 
 void erase(Operand& operand, int dim) {
-  for (Dims* dims : {&operand.shape, &operand.strides}) {
-    *dims = joined(part_of(*dims, 0, dim), part_of(*dims, dim + 1, dims->size()));
-  }
+  for (Dims* dims : {&operand.shape, &operand.strides}) *dims = without(*dims, dim);
 }
 
 bool can_merge(const Operand& operand, int outer, int inner) {
@@ -36,10 +34,7 @@ int merge_leading_dimensions(Problem& problem, int count) {
   const Operand& out = problem.out;
   const Dims order = joined(order_of(part_of(out.shape, 0, count), part_of(out.strides, 0, count)),
                             part_of(row_major_order(out.rank()), count, out.rank()));
-  for_each_operand(problem, [&](Operand& operand) {
-    operand.shape = permuted(operand.shape, order);
-    operand.strides = permuted(operand.strides, order);
-  });
+  permute(problem, order);
   for (int inner = count - 1; inner > 0; --inner) {
     const int outer = inner - 1;
     const bool merges = out.shape[outer] == 1 || std::ranges::all_of(all_slots, [&](Slot slot) {
@@ -96,6 +91,30 @@ void normalise_conv(Problem& problem) {
   }
 }
 
+void normalise_elementwise(Problem& problem) {
+  if (problem.out.rank() > 0) {
+    merge_leading_dimensions(problem, problem.out.rank());
+    return;
+  }
+  for_each_operand(problem, [](Operand& operand) {
+    operand.shape = {1};
+    operand.strides = {0};
+  });
+}
+
+void normalise_rows(Problem& problem) {
+  const auto rotate = [&](int leading) {
+    Dims order = row_major_order(problem.out.rank());
+    std::rotate(order.begin(), order.begin() + leading, order.end());
+    permute(problem, order);
+  };
+  const int outer = merge_leading_dimensions(problem, problem.out.rank() - problem.rows.rank);
+  if (problem.rows.rank == 1) return;
+  rotate(outer);
+  problem.rows.rank = merge_leading_dimensions(problem, problem.rows.rank);
+  rotate(problem.rows.rank);
+}
+
 }  // namespace
 
 void normalise(Problem& problem) {
@@ -107,18 +126,19 @@ void normalise(Problem& problem) {
   if (problem.a.dtype != DType::f32 && problem.a.dtype != DType::c64) {
     problem.precision = Precision::strict;
   }
-  if (problem.kind > Kind::conv) return;
-  if (problem.kind == Kind::matmul) {
-    normalise_matmul(problem);
-  } else if (problem.kind == Kind::conv) {
-    normalise_conv(problem);
-  } else if (problem.out.rank() > 0) {
-    merge_leading_dimensions(problem, problem.out.rank());
-  } else {
-    for_each_operand(problem, [](Operand& operand) {
-      operand.shape = {1};
-      operand.strides = {0};
-    });
+  switch (problem.kind) {
+    case Kind::copy:
+    case Kind::fill:
+    case Kind::epilogue:
+    case Kind::activate:
+    case Kind::batch_norm: return normalise_elementwise(problem);
+    case Kind::matmul: return normalise_matmul(problem);
+    case Kind::conv: return normalise_conv(problem);
+    case Kind::softmax:
+    case Kind::log_softmax:
+    case Kind::layer_norm:
+    case Kind::rms_norm: return normalise_rows(problem);
+    default: return;
   }
 }
 

@@ -9,7 +9,9 @@ namespace gemmet::detail {
 ///
 /// - Element-wise dimensions follow out's order and are merged where they can be; one remains.
 /// - So are a product's batch dimensions, and those that only add rows or columns become them.
-/// - A window's stride, dilation and trailing padding are made plain where they have no effect.
+/// - So are the dimensions that count rows, and apart from them those that make a row.
+/// - A convolution's stride, dilation and trailing padding are made plain where they have no
+/// effect.
 void normalise(Problem& problem);
 
 }  // namespace gemmet::detail

@@ -21,12 +21,17 @@ struct Factor {
   bool conjugate = false;
 };
 
+/// One element's bytes, repeated.
+using Pattern = std::array<std::byte, vector_bytes>;
+
 /// What a Problem leaves out.
 struct Arguments {
-  /// Each operand's first element. Plans write only through `out`, but for swap.
+  /// Each operand's first element. Plans write only through `out`, unless their Kind says more.
   PerSlot<std::byte*> data;
   Factor alpha{.value = 1};
   Factor beta{.value = 0};
+  double epsilon = 0;
+  Pattern pattern{};
   /// Plan::workspace_bytes() of scratch, aligned as an Allocator's block is.
   std::byte* workspace = nullptr;
   /// A 32-bit word on the device that is 0 between runs, if the plan asks for it.

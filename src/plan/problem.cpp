@@ -28,6 +28,30 @@ WindowLists lists_of(const Problem& problem) {
   return lists;
 }
 
+PerSlot<std::int64_t> strides_along(const Problem& problem, int dim) {
+  PerSlot<std::int64_t> strides;
+  for (const Slot slot : all_slots) strides[slot] = problem[slot] ? problem[slot].stride(dim) : 0;
+  return strides;
+}
+
+void permute(Problem& problem, const Dims& order) {
+  for (const Slot slot : all_slots) {
+    Operand& operand = problem[slot];
+    if (!operand) continue;
+    operand.shape = permuted(operand.shape, order);
+    operand.strides = permuted(operand.strides, order);
+  }
+}
+
+std::optional<int> transposed_dimension(const Problem& problem) {
+  const Operand& source = problem.a;
+  if (!source || source.stride(-1) == 1) return std::nullopt;
+  for (int dim = 0; dim + 1 < source.rank(); ++dim) {
+    if (source.strides[dim] == 1) return dim;
+  }
+  return std::nullopt;
+}
+
 std::size_t hash_of(const Problem& problem) {
   std::uint64_t hash = static_cast<std::uint64_t>(problem.kind) +
                        (static_cast<std::uint64_t>(problem.routine) << 8U) +
@@ -53,11 +77,17 @@ std::size_t hash_of(const Problem& problem) {
   return hash ^ (hash >> 32U);
 }
 
+std::string_view to_string(Kind kind) {
+  constexpr std::array names{"copy",     "fill",      "epilogue", "matmul",        "conv",
+                             "vector",   "syrk",      "trsm",     "copy_triangle", "activate",
+                             "max_pool", "avg_pool",  "softmax",  "log_softmax",   "layer_norm",
+                             "rms_norm", "batch_norm"};
+  return names[static_cast<std::size_t>(kind)];
+}
+
 std::string to_text(const Problem& problem) {
-  constexpr std::array kinds{"copy",   "fill", "epilogue", "matmul",       "conv",
-                             "vector", "syrk", "trsm",     "copy_triangle"};
-  constexpr PerSlot<const char*> names{"a", "b", "bias", "residual", "out"};
-  std::string text = kinds[static_cast<std::size_t>(problem.kind)];
+  constexpr PerSlot<const char*> names{"a", "b", "bias", "residual", "out", "c", "d"};
+  std::string text{to_string(problem.kind)};
   for (const Slot slot : all_slots) {
     const Operand& operand = problem[slot];
     if (!operand) continue;

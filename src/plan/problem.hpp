@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <gemmet/activation.hpp>
+#include <gemmet/causal.hpp>
 #include <gemmet/layout.hpp>
 #include <gemmet/plan.hpp>
 #include <gemmet/precision.hpp>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "core/reductions.hpp"
 
@@ -15,9 +18,9 @@ namespace gemmet::detail {
 
 /// Up to conv, each computes out = activation(alpha * result + beta * out + bias + residual).
 enum class Kind : std::uint8_t {
-  /// result is a, of out's dtype, and there is nothing else. Where a is shorter than out, it is 0.
+  /// result is a, converted to out's dtype, and no more. Where a is shorter than out, it is 0.
   copy,
-  /// out is cleared, and not read.
+  /// out is set to the arguments' pattern, and not read.
   fill,
   /// result is a, or 0 when a is absent. a may be out itself, or of out's accumulator dtype.
   epilogue,
@@ -34,12 +37,34 @@ enum class Kind : std::uint8_t {
   trsm,
   /// One triangle of out = a.
   copy_triangle,
+
+  // In the rest a may be out itself, but for pooling.
+
+  /// out = alpha * activation(a) + beta * out
+  activate,
+  /// Of the image a, with two or three spatial dimensions. c is written with the indices.
+  max_pool,
+  avg_pool,
+  /// Over the last dimension, scaled by alpha. c has each row's length. Under a causal mask d has
+  /// strides but no memory: its offset is the row's place among the queries.
+  softmax,
+  log_softmax,
+  /// Over the last dimensions. b is the scale, and c and d are written with the mean and the
+  /// inverse deviation.
+  layer_norm,
+  rms_norm,
+  /// b is the scale, c the mean and d the variance.
+  batch_norm,
 };
 
+using gemmet::to_string;
+std::string_view to_string(Kind kind);
+
 /// The part that an operand plays. bias and residual are broadcast to out's shape, and every plan
-/// must be right when residual is out itself.
-enum class Slot : std::uint8_t { a, b, bias, residual, out };
-inline constexpr std::array all_slots{Slot::a, Slot::b, Slot::bias, Slot::residual, Slot::out};
+/// must be right when residual is out itself. So are c and d, whose parts each Kind states.
+enum class Slot : std::uint8_t { a, b, bias, residual, out, c, d };
+inline constexpr std::array all_slots{Slot::a,   Slot::b, Slot::bias, Slot::residual,
+                                      Slot::out, Slot::c, Slot::d};
 
 template <class T>
 struct PerSlot {
@@ -48,6 +73,8 @@ struct PerSlot {
   T bias{};
   T residual{};
   T out{};
+  T c{};
+  T d{};
 
   constexpr T& operator[](Slot slot) { return this->*members[static_cast<std::size_t>(slot)]; }
   constexpr const T& operator[](Slot slot) const {
@@ -56,8 +83,9 @@ struct PerSlot {
   friend bool operator==(const PerSlot&, const PerSlot&) = default;
 
  private:
-  static constexpr std::array members{&PerSlot::a, &PerSlot::b, &PerSlot::bias, &PerSlot::residual,
-                                      &PerSlot::out};
+  static constexpr std::array members{&PerSlot::a,        &PerSlot::b,   &PerSlot::bias,
+                                      &PerSlot::residual, &PerSlot::out, &PerSlot::c,
+                                      &PerSlot::d};
 };
 
 /// The widest access that any plan makes. More alignment than this changes nothing.
@@ -97,12 +125,14 @@ struct Formula {
   friend bool operator==(const Formula&, const Formula&) = default;
 };
 
-/// How a filter moves along one spatial dimension.
+/// How a window moves along one spatial dimension.
 struct WindowAxis {
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
   std::int64_t before = 0;
   std::int64_t after = 0;
+  /// For pooling. A convolution's window is its filter.
+  std::int64_t taps = 1;
   friend bool operator==(const WindowAxis&, const WindowAxis&) = default;
 };
 
@@ -111,6 +141,8 @@ inline constexpr int max_spatial_rank = 3;
 struct Window {
   std::array<WindowAxis, max_spatial_rank> axes;
   std::int64_t groups = 1;
+  /// Whether padding counts in an average's divisor.
+  bool counts_padding = false;
 
   /// The axis of an image's dimension `dim`, which is 2 or more.
   WindowAxis& at(int dim) { return axes[static_cast<std::size_t>(dim - 2)]; }
@@ -126,6 +158,15 @@ struct Triangle {
   friend bool operator==(const Triangle&, const Triangle&) = default;
 };
 
+/// The rows of softmax or a norm.
+struct RowForm {
+  /// How many of the last dimensions make a row.
+  int rank = 0;
+  Causal causal = Causal::none;
+  std::int64_t queries = 0;
+  friend bool operator==(const RowForm&, const RowForm&) = default;
+};
+
 /// A checked call with no pointers in it: what plans are made for and cached by.
 /// Its out is never empty, and neither is the sum of a product or a convolution.
 struct Problem : PerSlot<Operand> {
@@ -134,6 +175,7 @@ struct Problem : PerSlot<Operand> {
   Window window;
   Routine routine = Routine::asum;
   Triangle triangle;
+  RowForm rows;
   Precision precision = Precision::strict;
   bool deterministic = true;
   std::size_t workspace_limit = 0;
@@ -153,6 +195,13 @@ struct WindowLists {
   Dims after;
 };
 WindowLists lists_of(const Problem& problem);
+
+/// Each operand's stride in one dimension, or 0 where it is absent.
+PerSlot<std::int64_t> strides_along(const Problem& problem, int dim);
+/// Reorders every operand's dimensions.
+void permute(Problem& problem, const Dims& order);
+/// In an element-wise problem, the dimension in which a is contiguous, if that is not out's last.
+std::optional<int> transposed_dimension(const Problem& problem);
 
 std::size_t hash_of(const Problem& problem);
 /// For error messages.

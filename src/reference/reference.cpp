@@ -3,13 +3,6 @@
 #include "reference/sums.hpp"
 
 namespace gemmet::reference {
-namespace {
-
-std::int64_t per_axis(const Dims& values, int axis) {
-  return values[values.size() == 1 ? 0 : axis];
-}
-
-}  // namespace
 
 Value read(const ConstView& view, const Dims& index) {
   return element(view, offset_in(view, index));

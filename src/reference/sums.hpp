@@ -54,8 +54,11 @@ inline Value element(DType dtype, const void* data, std::int64_t offset, bool co
     case DType::c64: return oriented(load<std::complex<float>>(data, offset));
     case DType::c128: return oriented(load<std::complex<double>>(data, offset));
     case DType::i64: return static_cast<double>(load<std::int64_t>(data, offset));
-    default: throw Unsupported("the reference reads no such dtype");
+    case DType::i32: return load<std::int32_t>(data, offset);
+    case DType::i8: return load<std::int8_t>(data, offset);
+    case DType::u8: return load<std::uint8_t>(data, offset);
   }
+  throw Unsupported("the reference reads no such dtype");
 }
 
 inline Value element(const ConstView& view, std::int64_t offset) {
@@ -65,6 +68,10 @@ inline Value element(const ConstView& view, std::int64_t offset) {
 inline Value value_of(const Scalar& scalar) {
   if (scalar.address() == nullptr) return scalar.value();
   return element(scalar.dtype(), scalar.address(), 0, scalar.is_conjugate());
+}
+
+inline std::int64_t per_axis(const Dims& values, int axis) {
+  return values[values.size() == 1 ? 0 : axis];
 }
 
 /// Indices are matched from the end, and a size of 1 takes any index.

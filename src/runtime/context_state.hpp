@@ -32,6 +32,7 @@ class ContextState {
 
  private:
   friend class PlanWatch;
+  friend class ProblemWatch;
   friend class Submission;
   const Backend& backend_;
   std::size_t workspace_limit_;
@@ -44,6 +45,7 @@ class ContextState {
   /// A graph may hold kernels that belong to a plan, so the cache must not free those.
   std::unordered_set<PlanPtr> seen_by_graphs_;
   std::function<void(const Plan&)> on_run_;
+  std::function<void(const Problem&, const Arguments&)> on_problem_;
 };
 
 /// While it lives, `on_run` is told of each plan that the Context runs.
@@ -55,6 +57,22 @@ class PlanWatch {
   PlanWatch(const PlanWatch&) = delete;
   PlanWatch& operator=(const PlanWatch&) = delete;
   ~PlanWatch() { state_.on_run_ = nullptr; }
+
+ private:
+  ContextState& state_;
+};
+
+/// While it lives, `on_problem` is told of each problem that the Context plans and runs at once.
+class ProblemWatch {
+ public:
+  ProblemWatch(ContextState& state,
+               std::function<void(const Problem&, const Arguments&)> on_problem)
+      : state_(state) {
+    state.on_problem_ = std::move(on_problem);
+  }
+  ProblemWatch(const ProblemWatch&) = delete;
+  ProblemWatch& operator=(const ProblemWatch&) = delete;
+  ~ProblemWatch() { state_.on_problem_ = nullptr; }
 
  private:
   ContextState& state_;
@@ -83,6 +101,7 @@ class Submission {
   /// Runs with `arguments.workspace`, or with the Context's if that is null.
   void run(const PlanPtr& plan, Arguments& arguments) const;
   void run(Problem& problem, Arguments& arguments) const {
+    if (state_.on_problem_) state_.on_problem_(problem, arguments);
     run(plan_and_reserve(problem), arguments);
   }
 

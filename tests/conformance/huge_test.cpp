@@ -68,6 +68,38 @@ TEST_P(Huge, ConvolutionOfTwoTo31Elements) {
   }
 }
 
+TEST_P(Huge, PoolingOfTwoTo31Elements) {
+  const Dims shape{32, 256, 512, 512};
+  for (const Layout& layout :
+       {Layout{DType::f16, shape}, Layout::channels_last(DType::f16, shape)}) {
+    Tensor x = ctx().empty(layout);
+    fill(ctx(), 1, x);
+    fill(ctx(), 2, x.slice(0, 31, 32));
+    Tensor out = full(0, {32, 256, 52, 52}, DType::f16);
+    max_pool(ctx(), x, 2, out, {.stride = 10});
+    EXPECT_THAT(values(out.slice(0, 0, 31, 15)), Each(1));
+    EXPECT_THAT(values(out.slice(0, 31, 32)), Each(2));
+    Tensor means = full(0, {32, 256}, DType::f16);
+    global_avg_pool(ctx(), x, means);
+    EXPECT_THAT(values(means.slice(0, 0, 31)), Each(1));
+    EXPECT_THAT(values(means.slice(0, 31, 32)), Each(2));
+  }
+}
+
+TEST_P(Huge, RowsAndElementsBeyondTwoTo31) {
+  Tensor x = ctx().empty(DType::f16, {(two_to_31 / 4096) + 1, 4096});
+  const View last = x.slice(0, two_to_31 / 4096, x.shape()[0]);
+  fill(ctx(), -3, x);
+  activate(ctx(), x, Activation::relu(), x);
+  EXPECT_THAT(values(last), Each(0));
+  softmax(ctx(), x, x);
+  EXPECT_THAT(values(last), Each(0x1p-12));
+  rms_norm(ctx(), x, x, {.epsilon = 0});
+  Tensor bytes = ctx().empty(DType::u8, x.shape());
+  copy(ctx(), x, bytes);
+  EXPECT_THAT(values(bytes.slice(0, 0, x.shape()[0], 1 << 16)), Each(1));
+}
+
 GEMMET_ON_EVERY_DEVICE(Huge);
 
 }  // namespace

@@ -41,6 +41,18 @@ TEST_F(Capture, APlanMadeBeforehandRunsForTheFirstTimeUnderCapture) {
   EXPECT_THAT(values(image), Each(288));
 }
 
+TEST_F(Capture, ReplaysSeeTheLengthsOfTheirOwnTime) {
+  const Tensor x = full(1, {2, 4});
+  Tensor out = full(0, {2, 4});
+  Tensor lengths = ctx().empty(DType::i32, {2});
+  fill(ctx(), 4, lengths);
+  softmax(ctx(), x, out, {.lengths = lengths});
+  const Graph graph{stream(), [&] { softmax(ctx(), x, out, {.lengths = lengths}); }};
+  fill(ctx(), 2, lengths);
+  graph.launch(stream());
+  EXPECT_EQ(values(out), (Floats{0.5, 0.5, 0, 0, 0.5, 0.5, 0, 0}));
+}
+
 TEST_F(Capture, WhatWouldSpoilItIsRefusedAndItGoesOn) {
   const Tensor ones = full(1, {32, 32});
   Tensor out = full(0, {32, 32});

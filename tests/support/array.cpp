@@ -7,6 +7,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "reference/layers.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -45,7 +46,16 @@ void write(const View& view, const Dims& index, std::complex<double> value) {
     case DType::f64: return store(value.real());
     case DType::c64: return store(narrow);
     case DType::c128: return store(value);
-    default: throw std::logic_error("tests write only floating-point dtypes");
+    default: break;
+  }
+  // The largest double that i64 holds.
+  const double whole =
+      std::min(reference::converted(value, view.dtype()).value.real(), 0x1p63 - 1024);
+  switch (view.dtype()) {
+    case DType::i8: return store(static_cast<std::int8_t>(whole));
+    case DType::u8: return store(static_cast<std::uint8_t>(whole));
+    case DType::i32: return store(static_cast<std::int32_t>(whole));
+    default: return store(static_cast<std::int64_t>(whole));
   }
 }
 
@@ -64,7 +74,8 @@ Array::Array(Context& ctx, DType dtype, const Dims& shape, const Placement& plac
   fetched_ = initial_;
 
   std::mt19937 generator{seed};
-  std::uniform_real_distribution<double> uniform{-1, 1};
+  const double most = detail::is_floating(dtype) ? 1 : 100;
+  std::uniform_real_distribution<double> uniform{-most, most};
   const View view = initial();
   Dims index = detail::filled(shape.size(), 0);
   for (std::int64_t done = 0; done < count; ++done, detail::advance(index, shape)) {
@@ -77,6 +88,18 @@ Array::Array(Context& ctx, DType dtype, const Dims& shape, const Placement& plac
 View Array::view_of(Device device, void* storage) const {
   const View view{device, storage, initial_.size(), layout_, first_};
   return conjugate_ ? view.conj() : view;
+}
+
+void Array::edit(const std::function<std::complex<double>(std::complex<double>)>& change) {
+  const View view = initial();
+  std::vector<bool> is_done(is_element_.size());
+  Dims index = detail::filled(view.rank(), 0);
+  for (std::int64_t left = layout_.element_count(); left > 0;
+       --left, detail::advance(index, view.shape())) {
+    auto done = is_done[first_ + detail::offset_of(index, view.strides())];
+    if (!done) write(view, index, change(reference::read(view, index)));
+    done = true;
+  }
 }
 
 void Array::reset() { ctx_.download(ConstView{initial_}, memory_); }

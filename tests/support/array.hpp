@@ -2,6 +2,7 @@
 
 #include <complex>
 #include <cstddef>
+#include <functional>
 #include <gemmet/gemmet.hpp>
 #include <string>
 #include <vector>
@@ -30,8 +31,9 @@ struct Placement {
 Placement column_major(int rank = 2);
 Placement channels_last(int rank = 4);
 
-/// Seeded values in -1 to 1, on the host and on a device. The storage round and between the
-/// elements holds NaN, so a stray read spoils the result and a stray write can be seen.
+/// Seeded values in -1 to 1, or for integers -100 to 100, on the host and on a device. The storage
+/// round and between the elements holds NaN, so a stray read spoils the result and a stray write
+/// can be seen.
 class Array {
  public:
   Array(Context& ctx, DType dtype, const Dims& shape, const Placement& placement, unsigned seed);
@@ -39,6 +41,8 @@ class Array {
   /// What the device's copy holds after `reset`.
   View initial() { return view_of(Device::cpu(), initial_.data()); }
   View on_device() { return view_of(ctx_.device(), memory_.data()); }
+  /// Replaces each initial value by a function of it.
+  void edit(const std::function<std::complex<double>(std::complex<double>)>& change);
   void reset();
 
   /// Downloads the device's copy, for the next two to look at.

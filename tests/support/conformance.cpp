@@ -4,11 +4,9 @@
 #include <gtest/gtest.h>
 
 #include "core/dtypes.hpp"
-#include "core/strides.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
-#include "plan/planner.hpp"
-#include "reference/reference.hpp"
+#include "support/candidates.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -69,32 +67,6 @@ struct Conv {
   }
 };
 
-/// A workspace of exactly the size asked for, full of NaN, with a guard on each side.
-class GuardedWorkspace {
- public:
-  GuardedWorkspace(Context& ctx, std::size_t bytes, std::int64_t offset)
-      : ctx_(ctx), begin_(guard + offset), end_(begin_ + static_cast<std::int64_t>(bytes)) {
-    const std::vector all(static_cast<std::size_t>(end_ + guard), poison);
-    memory_ = ctx.upload(ConstView{all});
-  }
-  View view() { return memory_.slice(0, begin_, end_); }
-
-  bool guards_are_intact() const {
-    std::vector<std::byte> guards(2 * guard);
-    ctx_.download(memory_.slice(0, begin_ - guard, begin_), View{guards}.slice(0, 0, guard));
-    ctx_.download(memory_.slice(0, end_, end_ + guard), View{guards}.slice(0, guard, 2 * guard));
-    return std::ranges::count(guards, poison) == 2 * guard;
-  }
-
- private:
-  static constexpr std::int64_t guard = 1024;
-  static constexpr std::byte poison{0xff};
-  Context& ctx_;
-  std::int64_t begin_;
-  std::int64_t end_;
-  Tensor memory_;
-};
-
 template <class Operation>
 class Examination {
  public:
@@ -114,18 +86,14 @@ class Examination {
     if (call.edit) call.edit(a_.initial(), b_.initial());
     write(scalars_.initial(), {0}, call.options.alpha.value());
     write(scalars_.initial(), {1}, call.options.beta.value());
-    const std::int64_t count = detail::count_of(shape_);
     if (call.options.beta.value() == 0.0 && !call.residual_is_out) {
-      for (std::int64_t at = 0; at < count; ++at) {
-        write(out_.initial(), detail::index_at(at, shape_), std::nan(""));
-      }
+      out_.edit([](auto) { return std::nan(""); });
     }
     for (Array* array : {&a_, &b_, &scalars_}) array->reset();
     const Options on_host = options(&Array::initial);
-    for (std::int64_t at = 0; at < count; ++at) {
-      expected_.push_back(Operation::expect(a_.initial(), b_.initial(), out_.initial(), on_host,
-                                            detail::index_at(at, shape_)));
-    }
+    outputs_.push_back(expecting(out_, [&](const Dims& index) {
+      return Operation::expect(a_.initial(), b_.initial(), out_.initial(), on_host, index);
+    }));
   }
 
   std::set<std::string> run() {
@@ -134,15 +102,12 @@ class Examination {
     const ConstView b = b_.on_device();
     const View out = out_.on_device();
     const Options given = options(&Array::on_device);
-    verify("one-shot", [&] { Operation::run(ctx_, a, b, out, given); });
+    verify(outputs_, "one-shot", [&] { Operation::run(ctx_, a, b, out, given); });
     std::set<std::string> ran =
-        run_candidates(Operation::check(detail::ContextState::of(ctx_), a, b, out, given));
+        verify_candidates(ctx_, Operation::check(detail::ContextState::of(ctx_), a, b, out, given),
+                          outputs_, call_.may_compile);
     if (!out.is_conjugate()) run_plan_form(Operation::plan(ctx_, a, b, out, given), given);
-    for (Array* input : {&a_, &b_, bias_.get(), residual_.get()}) {
-      if (input == nullptr) continue;
-      input->fetch();
-      EXPECT_TRUE(input->is_unchanged()) << "an input was written: " << input->text();
-    }
+    expect_unchanged({&a_, &b_, bias_.get(), residual_.get()});
     return ran;
   }
 
@@ -176,47 +141,6 @@ class Examination {
         call_.device_scalars ? " on the device" : "", static_cast<int>(given.precision));
   }
 
-  void verify(const std::string& way, const std::function<void()>& compute) {
-    out_.reset();
-    try {
-      compute();
-    } catch (const Error& error) {
-      FAIL() << way << " threw: " << error.what();
-    }
-    const View result = out_.fetch();
-    EXPECT_TRUE(out_.guards_are_intact()) << way << " wrote outside out";
-    Dims index = detail::filled(shape_.size(), 0);
-    for (const reference::Expected& expected : expected_) {
-      const reference::Value value = reference::read(result, index);
-      ASSERT_TRUE(expected.accepts(value, out_dtype_))
-          << way << " gave " << value << " at " << to_string(index) << ", not " << expected.value
-          << " within " << expected.tolerance;
-      detail::advance(index, shape_);
-    }
-  }
-
-  std::set<std::string> run_candidates(detail::Call call) {
-    std::set<std::string> ran;
-    if (call.is_empty) return ran;
-    detail::ContextState& state = detail::ContextState::of(ctx_);
-    const detail::DeviceScope scope{state.backend()};
-    call.problem.workspace_limit = ctx_.workspace_limit();
-    for (const detail::Candidate& candidate : state.backend().candidates()) {
-      if (candidate.kind != call.problem.kind) continue;
-      if (candidate.name.ends_with("compiled") && !call_.may_compile) continue;
-      const detail::PlanPtr plan =
-          detail::Planner{state.backend()}.ask(candidate, call.problem).plan;
-      if (!plan) continue;
-      GuardedWorkspace workspace{ctx_, plan->workspace_bytes(), 0};
-      detail::Arguments arguments = call.arguments;
-      arguments.workspace = static_cast<std::byte*>(workspace.view().data());
-      verify(plan->name(), [&] { detail::Submission{state}.run(plan, arguments); });
-      EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
-      ran.emplace(candidate.name);
-    }
-    return ran;
-  }
-
   void run_plan_form(const Plan& plan, const Options& given) {
     const ConstView a = a_.on_device();
     const ConstView b = b_.on_device();
@@ -224,13 +148,13 @@ class Examination {
     RunOptions values{given.alpha, given.beta, given.bias, given.residual};
     if (values.residual && values.residual->is_conjugate()) return;
     if (values.bias && values.bias->is_conjugate()) return;
-    verify(plan.name() + " with a prepared",
+    verify(outputs_, plan.name() + " with a prepared",
            [&] { plan.run(ctx_, plan.prepare(ctx_, a, Input::first), b, out, values); });
-    verify(plan.name() + " with b prepared",
+    verify(outputs_, plan.name() + " with b prepared",
            [&] { plan.run(ctx_, a, plan.prepare(ctx_, b), out, values); });
     GuardedWorkspace workspace{ctx_, plan.workspace_size(), 16};
     values.workspace = workspace.view();
-    verify(plan.name() + " in plan form", [&] { plan.run(ctx_, a, b, out, values); });
+    verify(outputs_, plan.name() + " in plan form", [&] { plan.run(ctx_, a, b, out, values); });
     EXPECT_TRUE(workspace.guards_are_intact()) << plan.name() << " overran the caller's workspace";
   }
 
@@ -244,7 +168,7 @@ class Examination {
   std::unique_ptr<Array> bias_;
   std::unique_ptr<Array> residual_;
   Array scalars_;
-  std::vector<reference::Expected> expected_;
+  std::vector<Output> outputs_;
 };
 
 }  // namespace

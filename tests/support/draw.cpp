@@ -17,6 +17,19 @@ std::int64_t Draw::between(std::int64_t least, std::int64_t most) {
   return std::uniform_int_distribution<std::int64_t>{least, most}(generator_);
 }
 
+Dims Draw::shape(int rank) {
+  Dims sizes;
+  std::int64_t room = 6000;
+  for (int dim = 0; dim < rank; ++dim) {
+    const std::int64_t size = among({between(1, 5), between(1, 70), 8 * between(1, 20)});
+    sizes.push_back(std::min(size, room));
+    room /= sizes[dim];
+  }
+  std::shuffle(sizes.begin(), sizes.end(), generator_);
+  if (rank > 1 && one_in(50)) sizes[0] = 0;
+  return sizes;
+}
+
 Placement Draw::placement(int rank, const Placement& usual, bool is_input) {
   Placement result = usual;
   if (one_in(2)) return result;

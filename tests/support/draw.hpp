@@ -22,6 +22,8 @@ class Draw {
     return choices.begin()[between(0, std::ssize(choices) - 1)];
   }
 
+  /// Up to a few thousand elements, and now and then none.
+  Dims shape(int rank);
   /// Often `usual`; otherwise with gaps, offsets, steps, reversals or another order.
   Placement placement(int rank, const Placement& usual, bool is_input);
   MatmulCase matmul();

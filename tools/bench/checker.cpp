@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "bench/layers.hpp"
 #include "bench/routines.hpp"
 #include "core/strides.hpp"
 
@@ -46,37 +47,50 @@ std::vector<Dims> sample_indices(const Dims& shape, std::int64_t count) {
   return indices;
 }
 
-}  // namespace
-
-Checker::Checker(Context& ctx, const Trial& trial) : ctx_(ctx), out_(trial.sets.front().out) {
-  const std::int64_t outputs = out_.layout().element_count();
-  const auto* const routine = std::get_if<Routine>(&trial.workload.shape);
+/// Roughly the reference's operations for one output.
+double cost_of_an_output(const Workload& workload, std::int64_t outputs) {
+  if (const auto* const layer = std::get_if<Layer>(&workload.shape)) {
+    const std::int64_t inputs =
+        layer->is_of_rows() ? layer->c : detail::count_of(layer->window_sizes());
+    return 4 * static_cast<double>(inputs);
+  }
+  const auto* const routine = std::get_if<Routine>(&workload.shape);
   // One unknown takes all those before it.
   const double solving = routine != nullptr && routine->name == Routine::Name::trsm
                              ? static_cast<double>(routine->m)
                              : 1;
+  return solving * (1 + (operation_count(workload) / std::max(1.0, static_cast<double>(outputs))));
+}
+
+reference::Expected expect(const Workload& workload, const Operands& host, const Dims& index) {
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape))
+    return expect(*routine, host, index);
+  if (const auto* const layer = std::get_if<Layer>(&workload.shape))
+    return expect(*layer, host, index);
+  return with_options(
+      workload, host,
+      [&](const MatmulOptions& options) {
+        return reference::matmul(host.a, host.b, host.out, options, index);
+      },
+      [&](const ConvOptions& options) {
+        return reference::conv(host.a, host.b, host.out, options, index);
+      });
+}
+
+}  // namespace
+
+Checker::Checker(Context& ctx, const Trial& trial) : ctx_(ctx), out_(trial.sets.front().out) {
+  const std::int64_t outputs = out_.layout().element_count();
   // Long sums get fewer samples, so that the reference takes a few hundredths of a second.
-  const double each =
-      1 + (operation_count(trial.workload) / std::max(1.0, static_cast<double>(outputs)));
-  const auto count =
-      std::clamp<std::int64_t>(static_cast<std::int64_t>(4e6 / (each * solving)), 32, most_samples);
+  const auto count = std::clamp<std::int64_t>(
+      static_cast<std::int64_t>(4e6 / cost_of_an_output(trial.workload, outputs)), 32,
+      most_samples);
   indices_ = outputs <= count ? every_index(out_.shape()) : sample_indices(out_.shape(), count);
   expected_.resize(indices_.size());
-  const Operands& host = trial.on_host;
-  if (routine != nullptr) initial_ = trial.sets.front().residual;
+  if (std::holds_alternative<Routine>(trial.workload.shape)) initial_ = trial.sets.front().residual;
 #pragma omp parallel for
   for (std::size_t i = 0; i < indices_.size(); ++i) {
-    expected_[i] =
-        routine != nullptr
-            ? expect(*routine, host, indices_[i])
-            : with_options(
-                  trial.workload, host,
-                  [&](const MatmulOptions& options) {
-                    return reference::matmul(host.a, host.b, host.out, options, indices_[i]);
-                  },
-                  [&](const ConvOptions& options) {
-                    return reference::conv(host.a, host.b, host.out, options, indices_[i]);
-                  });
+    expected_[i] = expect(trial.workload, trial.on_host, indices_[i]);
   }
 }
 

@@ -1,9 +1,10 @@
-// The CPU: a wall clock, OpenBLAS for products and oneDNN for convolutions.
+// The CPU: a wall clock, OpenBLAS for products and oneDNN for convolutions and layers.
 
 #include <unistd.h>
 
 #include <chrono>
 
+#include "bench/layers.hpp"
 #include "bench/rig.hpp"
 #include "bench/routines.hpp"
 #include "core/dtypes.hpp"
@@ -141,6 +142,7 @@ class CpuRig final : public Rig {
   Baseline baseline(const Trial& trial) override {
     const Workload& workload = trial.workload;
     if (std::holds_alternative<Routine>(workload.shape)) return openblas_routine(workload);
+    if (std::holds_alternative<Layer>(workload.shape)) return onednn_layer(ctx_, trial);
     if (const auto* const product = std::get_if<Product>(&workload.shape)) {
       return openblas_baseline(workload, *product);
     }

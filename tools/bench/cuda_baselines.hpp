@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gemmet/vendor/cudnn.hpp>
+
 #include "bench/rig.hpp"
 #include "vendor/cublas_api.hpp"
 #include "vendor/cublaslt_api.hpp"
@@ -48,5 +50,9 @@ class CublasBaselines {
 /// cudnnConvolutionForward on its heuristic's first choice, or with a bias its fused form.
 /// The function that it returns holds a handle for all the baselines that it makes.
 std::function<Baseline(const Trial&)> cudnn_baselines(Context& ctx);
+/// cuDNN's own call for a layer.
+Baseline cudnn_layer(const std::shared_ptr<vendor::cudnn::Handle>& handle, const Trial& trial);
+/// 1 or 0, as cuDNN takes alpha and beta for this dtype.
+const void* cudnn_scalar(DType dtype, bool is_one);
 
 }  // namespace gemmet::tools

@@ -30,7 +30,8 @@ class CudaRig final : public Rig {
   }
 
   Baseline baseline(const Trial& trial) override {
-    if (!std::holds_alternative<Convolution>(trial.workload.shape)) {
+    if (std::holds_alternative<Product>(trial.workload.shape) ||
+        std::holds_alternative<Routine>(trial.workload.shape)) {
       CublasBaselines& cublas = cublas_ ? *cublas_ : cublas_.emplace(ctx_);
       if (std::holds_alternative<Routine>(trial.workload.shape)) {
         return cublas.routine(trial.workload);

@@ -47,7 +47,7 @@ int narrow(std::int64_t value) {
 class LegacyConvolution {
  public:
   LegacyConvolution(Context& ctx, std::shared_ptr<dnn::Handle> handle, const Trial& trial)
-      : handle_(std::move(handle)), is_double_(trial.workload.dtype == DType::f64) {
+      : handle_(std::move(handle)), dtype_(trial.workload.dtype) {
     const Workload& workload = trial.workload;
     const auto& conv = std::get<Convolution>(workload.shape);
     const Operands& operands = trial.sets.front();
@@ -66,11 +66,12 @@ class LegacyConvolution {
                                                narrow(conv.c / conv.groups), narrow(conv.r),
                                                narrow(conv.s)),
                "cudnnSetFilter4dDescriptor");
-    dnn::check(api_.cudnnSetConvolution2dDescriptor(
-                   window_.get(), narrow(conv.pad_h), narrow(conv.pad_w), narrow(conv.stride_h),
-                   narrow(conv.stride_w), narrow(conv.dilation_h), narrow(conv.dilation_w),
-                   CUDNN_CROSS_CORRELATION, is_double_ ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT),
-               "cudnnSetConvolution2dDescriptor");
+    dnn::check(
+        api_.cudnnSetConvolution2dDescriptor(
+            window_.get(), narrow(conv.pad_h), narrow(conv.pad_w), narrow(conv.stride_h),
+            narrow(conv.stride_w), narrow(conv.dilation_h), narrow(conv.dilation_w),
+            CUDNN_CROSS_CORRELATION, dtype_ == DType::f64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT),
+        "cudnnSetConvolution2dDescriptor");
     dnn::check(api_.cudnnSetConvolutionGroupCount(window_.get(), narrow(conv.groups)),
                "cudnnSetConvolutionGroupCount");
     // The default would give f32 to TF32.
@@ -114,12 +115,7 @@ class LegacyConvolution {
   }
 
  private:
-  const void* scalar(bool is_one) const {
-    static constexpr std::array<double, 2> doubles{0, 1};
-    static constexpr std::array<float, 2> floats{0, 1};
-    return is_double_ ? static_cast<const void*>(&doubles[is_one ? 1 : 0])
-                      : &floats[is_one ? 1 : 0];
-  }
+  const void* scalar(bool is_one) const { return cudnn_scalar(dtype_, is_one); }
 
   cudnnConvolutionFwdAlgo_t first_choice() const {
     std::array<cudnnConvolutionFwdAlgoPerf_t, CUDNN_CONVOLUTION_FWD_ALGO_COUNT> choices{};
@@ -142,7 +138,7 @@ class LegacyConvolution {
 
   const LegacyApi& api_ = vendor::loaded<LegacyApi>();
   std::shared_ptr<dnn::Handle> handle_;
-  bool is_double_;
+  DType dtype_;
   Owned<cudnnTensorDescriptor_t> x_ = tensor();
   Owned<cudnnTensorDescriptor_t> y_ = tensor();
   Owned<cudnnTensorDescriptor_t> bias_ = tensor();
@@ -162,6 +158,7 @@ std::function<Baseline(const Trial&)> cudnn_baselines(Context& ctx) {
   const auto handle = std::make_shared<dnn::Handle>();
   handle->set_stream({vendor::borrow, static_cast<cudaStream_t>(ctx.stream())});
   return [&ctx, handle](const Trial& trial) {
+    if (std::holds_alternative<Layer>(trial.workload.shape)) return cudnn_layer(handle, trial);
     const auto convolution = std::make_shared<LegacyConvolution>(ctx, handle, trial);
     const Epilogue& epilogue = trial.workload.epilogue;
     return Baseline{

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <random>
 
+#include "bench/layers.hpp"
 #include "bench/routines.hpp"
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
@@ -90,6 +91,8 @@ void run(Context& ctx, const Workload& workload, const Operands& operands) {
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return run(ctx, *routine, operands);
   }
+  if (const auto* const layer = std::get_if<Layer>(&workload.shape))
+    return run(ctx, *layer, operands);
   with_options(
       workload, operands,
       [&](const MatmulOptions& options) {
@@ -159,11 +162,21 @@ Trial OperandPool::trial_for(const Workload& workload) {
   Operands on_host = carve(workload, layouts, host_inputs, sets.front().out);
   if (routine != nullptr && routine->name == Routine::Name::trsm) {
     // A random triangle is too ill-conditioned to check, so the unit diagonal is made to dominate.
-    host_triangle_ = host_.upload(on_host.a);
-    blas::scal(host_, 1 / static_cast<double>(routine->m), host_triangle_.t().reshape({-1}));
-    device_triangle_ = ctx_.upload(host_triangle_);
-    on_host.a = host_triangle_;
-    for (Operands& set : sets) set.a = device_triangle_;
+    host_special_ = host_.upload(on_host.a);
+    blas::scal(host_, 1 / static_cast<double>(routine->m), host_special_.t().reshape({-1}));
+    device_special_ = ctx_.upload(host_special_);
+    on_host.a = host_special_;
+    for (Operands& set : sets) set.a = device_special_;
+  }
+  const auto* const layer = std::get_if<Layer>(&workload.shape);
+  if (layer != nullptr && layer->name == Layer::Name::batch_norm) {
+    // A variance is positive, and cuDNN takes these in the accumulator's dtype.
+    host_special_ = host_.empty(detail::accumulator_of(workload.dtype), on_host.b.shape());
+    copy(host_, on_host.b, host_special_);
+    activate(host_, host_special_, Activation::sigmoid(), host_special_);
+    device_special_ = ctx_.upload(host_special_);
+    on_host.b = host_special_;
+    for (Operands& set : sets) set.b = device_special_;
   }
   for (const Operands& set : sets) {
     if (routine != nullptr && set.residual) ctx_.copy(*set.residual, set.out);

@@ -30,9 +30,7 @@ struct Trial {
 template <class OnProduct, class OnConvolution>
 auto with_options(const Workload& workload, const Operands& operands, const OnProduct& product,
                   const OnConvolution& convolution) {
-  const Activation activation = workload.epilogue.activation == ActivationKind::identity
-                                    ? Activation{}
-                                    : Activation::parse(to_string(workload.epilogue.activation));
+  const Activation activation = with_default_parameter(workload.epilogue.activation);
   if (const auto* const conv = std::get_if<Convolution>(&workload.shape)) {
     ConvOptions options = conv->options();
     options.bias = operands.bias;
@@ -66,8 +64,9 @@ class OperandPool {
   Tensor host_inputs_;
   Tensor device_inputs_;
   Tensor outputs_;
-  Tensor host_triangle_;
-  Tensor device_triangle_;
+  /// An operand that random values would not do for.
+  Tensor host_special_;
+  Tensor device_special_;
 };
 
 }  // namespace gemmet::tools

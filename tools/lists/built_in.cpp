@@ -66,6 +66,13 @@ WorkloadList built_in_list(Device device, const Overrides& overrides) {
   add_linear(gpt2, is_gpu ? 1024 : 128);
   add_linear(llama, 1);
   add_linear(llama, is_gpu ? 2048 : 16);
+  const std::int64_t images = is_gpu ? 64 : 4;
+  for (const Layer& layer : {Layer{Layer::Name::max_pool, images, 64, 112, 112, 3, 2, 1},
+                             Layer{Layer::Name::global_avg_pool, images, 2048, 7, 7},
+                             Layer{Layer::Name::transpose, images, 64, 56, 56},
+                             Layer{Layer::Name::softmax, 16 * images, 50257}}) {
+    if (is_real) list.add(overrides.applied_to({layer, dtype}));
+  }
   for (const Routine::Name name : {Routine::Name::nrm2, Routine::Name::dot, Routine::Name::axpy}) {
     list.add(
         {Routine{name, 1 << 20}, dtype == DType::f16 && !overrides.dtype ? DType::f32 : dtype});

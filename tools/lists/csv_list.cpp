@@ -21,6 +21,7 @@ using Names = std::initializer_list<std::string_view>;
 const Names shared_columns{"set", "name", "dtype", "epilogue", "count"};
 const Names product_columns{"m", "n", "k", "trans_a", "trans_b", "batch", "lda", "ldb", "ldc"};
 const Names routine_columns{"routine", "n", "m", "inc", "offset"};
+const Names layer_columns{"op", "n", "c", "h", "w", "window", "stride", "pad", "to", "layout"};
 const Names conv_columns{"n",        "c",        "h",          "w",          "k",      "r",
                          "s",        "pad",      "pad_h",      "pad_w",      "stride", "stride_h",
                          "stride_w", "dilation", "dilation_h", "dilation_w", "groups", "layout"};
@@ -44,7 +45,10 @@ struct Header {
   }
   bool is_of_routines() const { return has_all({"routine", "n"}); }
   bool is_of_products() const { return has_all({"m", "n", "k"}); }
+  bool is_of_convolutions() const { return has_all({"n", "c", "h", "w", "k", "r", "s"}); }
+  bool is_of_layers() const { return has_all({"op", "n", "c"}) && !has("k"); }
   Names own_columns() const {
+    if (is_of_layers()) return layer_columns;
     if (is_of_routines()) return routine_columns;
     return is_of_products() ? product_columns : conv_columns;
   }
@@ -54,8 +58,8 @@ std::optional<Header> header_in(const std::string& line) {
   for (const char separator : {',', ';', '\t', '|'}) {
     Header header{separator, split_cells(line, separator)};
     for (std::string& key : header.keys) key = key_of(key);
-    if (header.is_of_routines() || header.is_of_products() ||
-        header.has_all({"n", "c", "h", "w", "k", "r", "s"})) {
+    if (header.is_of_routines() || header.is_of_products() || header.is_of_convolutions() ||
+        header.is_of_layers()) {
       return header;
     }
   }
@@ -145,14 +149,36 @@ Product product_in(const Row& row) {
   return product;
 }
 
-Convolution convolution_in(const Row& row) {
-  const std::int64_t pad = row.number("pad", 0, 0);
-  const std::int64_t stride = row.number("stride", 1, 1);
-  const std::int64_t dilation = row.number("dilation", 1, 1);
+bool has_channels_last(const Row& row) {
   const std::string_view layout = row.text("layout");
   if (!layout.empty() && layout != "nchw" && layout != "nhwc") {
     refuse("layout", "'{}' is not nchw or nhwc", layout);
   }
+  return layout != "nchw";
+}
+
+Layer layer_in(const Row& row) {
+  Layer layer = parse_layer(row.text("op"));
+  layer.n = row.number("n", 0);
+  layer.c = row.number("c", 1);
+  layer.h = row.number("h", 1, 1);
+  layer.w = row.number("w", 1, 1);
+  layer.channels_last = has_channels_last(row);
+  if (layer.has_window()) {
+    layer.window = row.number("window", 1);
+    layer.stride = row.number("stride", 1, layer.window);
+    layer.pad = row.number("pad", 0, 0);
+  }
+  if (row.text("to").empty()) return layer;
+  if (!layer.is_copy()) refuse("to", "only copy and transpose convert");
+  layer.to = parse_dtype(row.text("to"));
+  return layer;
+}
+
+Convolution convolution_in(const Row& row) {
+  const std::int64_t pad = row.number("pad", 0, 0);
+  const std::int64_t stride = row.number("stride", 1, 1);
+  const std::int64_t dilation = row.number("dilation", 1, 1);
   return {.n = row.number("n", 0),
           .c = row.number("c", 1),
           .h = row.number("h", 1),
@@ -167,7 +193,7 @@ Convolution convolution_in(const Row& row) {
           .dilation_h = row.number("dilation_h", 1, dilation),
           .dilation_w = row.number("dilation_w", 1, dilation),
           .groups = row.number("groups", 1, 1),
-          .channels_last = layout != "nchw"};
+          .channels_last = has_channels_last(row)};
 }
 
 Routine routine_in(const Row& row) {
@@ -199,7 +225,9 @@ void add_row(WorkloadList& list, const Header& header, const Cells& cells,
              const Overrides& overrides) {
   const Row row{header, cells};
   Workload workload;
-  if (header.is_of_routines()) {
+  if (header.is_of_layers()) {
+    workload.shape = layer_in(row);
+  } else if (header.is_of_routines()) {
     workload.shape = routine_in(row);
   } else if (header.is_of_products()) {
     workload.shape = product_in(row);
@@ -239,7 +267,8 @@ WorkloadList read_csv_list(std::istream& input, const std::string& name, const O
   } catch (const InvalidArgument& error) {
     throw InvalidArgument(fmt::format("{}:{}: {}", name, lines.line_number(), error.what()));
   }
-  if (!header) refuse(name, "no header names the columns m,n,k; n,c,h,w,k,r,s; or routine,n");
+  if (!header)
+    refuse(name, "no header names the columns m,n,k; n,c,h,w,k,r,s; op,n,c; or routine,n");
   if (list.entries().empty()) refuse(name, "there are no problems under the header");
   return list;
 }

@@ -76,6 +76,28 @@ std::string to_text(const Routine& routine) {
   return text;
 }
 
+std::string to_text(const Layer& layer) {
+  std::string text = fmt::format("{}x{}", layer.n, layer.c);
+  const bool is_image = layer.h != 1 || layer.w != 1;
+  if (is_image) text += fmt::format("x{}x{}", layer.h, layer.w);
+  if (layer.has_window())
+    text += fmt::format(" {0}x{0} s{1} p{2}", layer.window, layer.stride, layer.pad);
+  if (is_image) text += layer.channels_last ? " nhwc" : " nchw";
+  return layer.to ? fmt::format("{} to {}", text, to_string(*layer.to)) : text;
+}
+
+nlohmann::ordered_json fields_of(const Layer& layer) {
+  nlohmann::ordered_json json{{"n", layer.n},
+                              {"c", layer.c},
+                              {"h", layer.h},
+                              {"w", layer.w},
+                              {"layout", layer.channels_last ? "nhwc" : "nchw"}};
+  if (layer.has_window())
+    json.update({{"window", layer.window}, {"stride", layer.stride}, {"pad", layer.pad}});
+  if (layer.to) json["to"] = to_string(*layer.to);
+  return json;
+}
+
 nlohmann::ordered_json fields_of(const Routine& routine) {
   nlohmann::ordered_json json{
       {"n", routine.n}, {"inc", routine.increment}, {"offset", routine.offset}};
@@ -117,6 +139,7 @@ std::string_view operation_name(const Workload& workload) {
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return to_string(routine->name);
   }
+  if (const auto* const layer = std::get_if<Layer>(&workload.shape)) return name_of(*layer);
   return std::holds_alternative<Product>(workload.shape) ? "matmul" : "conv";
 }
 
@@ -130,8 +153,10 @@ ConvOptions Convolution::options() const {
 }
 
 WorkloadLayouts layouts_of(const Workload& workload) {
-  if (std::holds_alternative<Routine>(workload.shape) && workload.epilogue != Epilogue{}) {
-    refuse("epilogue", "a BLAS routine has none");
+  if ((std::holds_alternative<Routine>(workload.shape) ||
+       std::holds_alternative<Layer>(workload.shape)) &&
+      workload.epilogue != Epilogue{}) {
+    refuse("epilogue", "{} has none", operation_name(workload));
   }
   if (detail::is_complex(workload.dtype) &&
       workload.epilogue.activation != ActivationKind::identity) {
@@ -141,7 +166,16 @@ WorkloadLayouts layouts_of(const Workload& workload) {
                     workload.shape);
 }
 
+std::optional<double> bytes_moved(const Workload& workload) {
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
+    return bytes_moved(*routine, workload.dtype);
+  }
+  const auto* const layer = std::get_if<Layer>(&workload.shape);
+  return layer != nullptr ? std::optional{bytes_moved(*layer, workload.dtype)} : std::nullopt;
+}
+
 double operation_count(const Workload& workload) {
+  if (std::holds_alternative<Layer>(workload.shape)) return 0;
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return operation_count(*routine, workload.dtype);
   }
@@ -187,6 +221,9 @@ Workload Overrides::applied_to(Workload workload) const {
   workload.dtype = dtype.value_or(workload.dtype);
   if (auto* const conv = std::get_if<Convolution>(&workload.shape)) {
     conv->channels_last = channels_last.value_or(conv->channels_last);
+  }
+  if (auto* const layer = std::get_if<Layer>(&workload.shape)) {
+    layer->channels_last = channels_last.value_or(layer->channels_last);
   }
   return workload;
 }

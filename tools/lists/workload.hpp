@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "lists/layer.hpp"
 #include "lists/routine.hpp"
 
 namespace gemmet::tools {
@@ -67,9 +68,13 @@ struct Epilogue {
   auto operator<=>(const Epilogue&) const = default;
 };
 
+inline Activation with_default_parameter(ActivationKind kind) {
+  return kind == ActivationKind::identity ? Activation{} : Activation::parse(to_string(kind));
+}
+
 /// One problem of a list.
 struct Workload {
-  std::variant<Product, Convolution, Routine> shape;
+  std::variant<Product, Convolution, Routine, Layer> shape;
   DType dtype = DType::f32;
   Epilogue epilogue{};
   auto operator<=>(const Workload&) const = default;
@@ -78,7 +83,9 @@ struct Workload {
 /// Throws gemmet::Error if the workload is no valid call.
 WorkloadLayouts layouts_of(const Workload& workload);
 
-/// Real multiplications and additions.
+/// The least that a routine or a layer must read and write.
+std::optional<double> bytes_moved(const Workload& workload);
+/// Real multiplications and additions. A layer counts none.
 double operation_count(const Workload& workload);
 std::string to_text(const Workload& workload);
 nlohmann::ordered_json to_json(const Workload& workload, std::int64_t count);

@@ -37,7 +37,12 @@ bool has_thin_groups(const Problem& problem, const DeviceTraits& /*device*/) {
   return problem.b.size(0) / problem.window.groups <= 2;
 }
 
+bool has_channels_last(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.a.stride(1) == 1 && problem.a.size(1) >= 4;
+}
+
 constexpr std::array table{
+    Candidate{Kind::copy, "transposing", always, transposing_copy},
     Candidate{Kind::copy, "elementwise", always, elementwise},
     Candidate{Kind::fill, "elementwise", always, elementwise},
     Candidate{Kind::epilogue, "elementwise", always, elementwise},
@@ -61,6 +66,18 @@ constexpr std::array table{
     Candidate{Kind::trsm, "openblas", always, blas_triangular},
     Candidate{Kind::trsm, "stage", always, stage_triangular},
     Candidate{Kind::copy_triangle, "loops", always, copy_triangle},
+
+    Candidate{Kind::activate, "contiguous", always, contiguous_activation},
+    Candidate{Kind::activate, "elementwise", always, elementwise},
+    Candidate{Kind::max_pool, "along_channels", has_channels_last, pool_along_channels},
+    Candidate{Kind::max_pool, "along_rows", always, pool_along_rows},
+    Candidate{Kind::avg_pool, "along_channels", has_channels_last, pool_along_channels},
+    Candidate{Kind::avg_pool, "along_rows", always, pool_along_rows},
+    Candidate{Kind::softmax, "rows", always, rows},
+    Candidate{Kind::log_softmax, "rows", always, rows},
+    Candidate{Kind::layer_norm, "rows", always, rows},
+    Candidate{Kind::rms_norm, "rows", always, rows},
+    Candidate{Kind::batch_norm, "lines", always, batch_norm},
 };
 
 }  // namespace

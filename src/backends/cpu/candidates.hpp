@@ -10,8 +10,16 @@ namespace gemmet::detail::cpu {
 
 std::span<const Candidate> candidate_table();
 
-/// Copies, fills and epilogues.
+/// Copies, fills, activations and epilogues.
 Offer elementwise(const Problem& problem, const Planner& planner);
+Offer contiguous_activation(const Problem& problem, const Planner& planner);
+Offer transposing_copy(const Problem& problem, const Planner& planner);
+
+Offer pool_along_channels(const Problem& problem, const Planner& planner);
+Offer pool_along_rows(const Problem& problem, const Planner& planner);
+/// Softmax and the row norms.
+Offer rows(const Problem& problem, const Planner& planner);
+Offer batch_norm(const Problem& problem, const Planner& planner);
 
 /// A product that OpenBLAS takes as it lies.
 Offer blas_matmul(const Problem& problem, const Planner& planner);

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "backends/cpu/candidates.hpp"
-#include "backends/cpu/lines.hpp"
+#include "backends/cpu/convert.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -14,10 +14,14 @@ class Elementwise final : public Plan {
  public:
   explicit Elementwise(const Problem& problem)
       : Plan("elementwise"), problem_(problem), inner_(problem.out.rank() - 1) {
-    const bool only_moves =
-        problem.kind != Kind::epilogue && problem.a.conjugate == problem.out.conjugate;
-    if (only_moves) {
+    if (problem.kind == Kind::fill ||
+        (problem.kind == Kind::copy && problem.a.dtype == problem.out.dtype &&
+         problem.a.conjugate == problem.out.conjugate)) {
       move_ = mover(problem.out.dtype);
+    } else if (problem.kind == Kind::copy) {
+      move_ = mover(problem.out.dtype);
+      widen_ = carrier_reader(problem.a);
+      narrow_ = carrier_writer(carrier_of(problem.a.dtype), problem.out);
     } else {
       epilogue_.emplace(problem);
       if (problem.a) widen_ = widener(problem.a);
@@ -85,14 +89,19 @@ class Elementwise final : public Plan {
       epilogue_->finish(arguments, values.data(), line);
       return;
     }
-    static constexpr std::array<std::byte, vector_bytes> zero{};
     const auto out_at = [&](std::int64_t i) {
       return arguments.data.out +
              ((line.offsets.out + (i * line.strides.out)) * bytes_of(problem_.out.dtype));
     };
-    if (present > 0) move_(source, line.strides.a, present, out_at(0), line.strides.out);
+    if (present > 0 && narrow_ != nullptr) {
+      LineBuffer values;
+      widen_(source, line.strides.a, present, values.data());
+      narrow_(values.data(), present, out_at(0), line.strides.out);
+    } else if (present > 0) {
+      move_(source, line.strides.a, present, out_at(0), line.strides.out);
+    }
     if (present < line.count) {
-      move_(zero.data(), 0, line.count - present, out_at(present), line.strides.out);
+      move_(arguments.pattern.data(), 0, line.count - present, out_at(present), line.strides.out);
     }
   }
 
@@ -106,10 +115,47 @@ class Elementwise final : public Plan {
   bool may_work_in_place_ = false;
   Move move_ = nullptr;
   Widen widen_ = nullptr;
+  /// For a copy that converts.
+  Narrow narrow_ = nullptr;
   std::optional<Epilogue> epilogue_;
 };
 
+class ContiguousActivation final : public Plan {
+ public:
+  explicit ContiguousActivation(const Problem& problem)
+      : Plan("contiguous"),
+        activate_(activator(problem.out.dtype)),
+        activation_(problem.formula.activation),
+        size_(problem.out.size(0)),
+        bytes_(bytes_of(problem.out.dtype)) {}
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    constexpr std::int64_t piece = 1 << 13;
+    parallel_for(divide_up(size_, piece), piece, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t at = begin * piece; at < end * piece; at += piece) {
+        activate_(activation_, arguments.data.a + (at * bytes_), std::min(piece, size_ - at),
+                  arguments.data.out + (at * bytes_));
+      }
+    });
+  }
+
+ private:
+  Activate activate_;
+  Activation activation_;
+  std::int64_t size_;
+  std::int64_t bytes_;
+};
+
 }  // namespace
+
+Offer contiguous_activation(const Problem& problem, const Planner& /*planner*/) {
+  if (problem.out.rank() != 1 || problem.a.stride(0) != 1 || problem.out.stride(0) != 1 ||
+      is_16_bit_float(problem.out.dtype) || problem.formula.has_scalars() ||
+      !problem.formula.has_activation()) {
+    return refusal("it is more than an activation of contiguous f32 or f64");
+  }
+  return offer<ContiguousActivation>(problem);
+}
 
 Offer elementwise(const Problem& problem, const Planner& /*planner*/) {
   return offer<Elementwise>(problem);

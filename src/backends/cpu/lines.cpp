@@ -55,6 +55,13 @@ void move(const std::byte* source, std::int64_t source_stride, std::int64_t coun
     std::memmove(destination, source, static_cast<std::size_t>(count * Bytes));
     return;
   }
+  if (source_stride == 0 && destination_stride == 1) {
+    std::array<std::byte, Bytes> element;
+    std::memcpy(element.data(), source, Bytes);
+    for (std::int64_t i = 0; i < count; ++i)
+      std::memcpy(destination + (i * Bytes), element.data(), Bytes);
+    return;
+  }
   for (std::int64_t i = 0; i < count; ++i) {
     std::memmove(destination + (i * destination_stride * Bytes),
                  source + (i * source_stride * Bytes), Bytes);
@@ -85,10 +92,12 @@ GEMMET_INLINE void add(const std::byte* terms, std::int64_t count, std::byte* va
 }
 
 template <class T>
-GEMMET_INLINE void apply(Activation activation, std::int64_t count, std::byte* values) {
+GEMMET_INLINE void apply(Activation activation, const std::byte* values, std::int64_t count,
+                         std::byte* results) {
   if constexpr (is_real<T>) {
     activate_all(activation.kind(), static_cast<T>(activation.parameter()),
-                 reinterpret_cast<T*>(values), static_cast<int>(count));
+                 reinterpret_cast<const T*>(values), static_cast<int>(count),
+                 reinterpret_cast<T*>(results));
   }
 }
 
@@ -108,6 +117,16 @@ Widen widener(const Operand& operand) {
   });
 }
 
+Narrow narrower(const Operand& operand) {
+  return with_type(operand.dtype, [&]<class T>() {
+    return operand.conjugate ? fastest<narrow<T, !is_real<T>>>() : fastest<narrow<T, false>>();
+  });
+}
+
+Activate activator(DType wide) {
+  return with_type(wide, []<class T>() { return fastest<apply<Wide<T>>>(); });
+}
+
 Move mover(DType dtype) {
   switch (bytes_of(dtype)) {
     case 1: return move<1>;
@@ -125,8 +144,9 @@ MultiplyAdd multiply_adder(DType wide) {
 OutputLine output_line(const Problem& problem, const Dims& index, int dim, std::int64_t count) {
   OutputLine line;
   line.count = count;
+  const bool has_sums = problem.kind == Kind::matmul || problem.kind == Kind::conv;
   for (const Slot slot : all_slots) {
-    if (!problem[slot] || (problem.b && slot < Slot::bias)) continue;
+    if (!problem[slot] || (has_sums && slot < Slot::bias)) continue;
     line.offsets[slot] = offset_of(index, problem[slot].strides);
     line.strides[slot] = problem[slot].stride(dim);
   }
@@ -137,16 +157,16 @@ Epilogue::Epilogue(const Problem& problem)
     : out_bytes_(bytes_of(problem.out.dtype)),
       wide_bytes_(bytes_of(accumulator_of(problem.out.dtype))),
       has_result_(problem.a.present),
-      activation_(problem.formula.activation) {
+      activates_first_(problem.kind == Kind::activate),
+      activation_(problem.formula.activation),
+      narrow_(narrower(problem.out)),
+      activate_(activator(problem.out.dtype)) {
   for (const Slot slot : {Slot::bias, Slot::residual, Slot::out}) {
     if (problem[slot]) widen_[slot] = widener(problem[slot]);
   }
   with_type(problem.out.dtype, [&]<class T>() {
-    narrow_ =
-        problem.out.conjugate ? fastest<narrow<T, !is_real<T>>>() : fastest<narrow<T, false>>();
     scale_ = fastest<scale<Wide<T>>>();
     add_ = fastest<add<Wide<T>>>();
-    activate_ = fastest<apply<Wide<T>>>();
   });
 }
 
@@ -172,11 +192,12 @@ void Epilogue::finish(const Arguments& arguments, std::byte* results,
       if (factor != 1.0) scale_(factor, count, terms.data());
       add_(terms.data(), count, values);
     };
+    if (activates_first_) activate_(activation_, values, count, values);
     if (has_result_ && arguments.alpha.value != 1.0) scale_(arguments.alpha.value, count, values);
     if (arguments.beta.value != 0.0) add_term(Slot::out, arguments.beta.value);
     if (widen_.bias != nullptr) add_term(Slot::bias, 1);
     if (widen_.residual != nullptr) add_term(Slot::residual, 1);
-    activate_(activation_, count, values);
+    if (!activates_first_) activate_(activation_, values, count, values);
     if (values != first_of(Slot::out)) {
       narrow_(values, count, first_of(Slot::out), line.strides.out);
     }

@@ -25,6 +25,10 @@ using Widen = void (*)(const std::byte* first, std::int64_t stride, std::int64_t
                        std::byte* wide);
 Widen widener(const Operand& operand);
 
+using Narrow = void (*)(const std::byte* wide, std::int64_t count, std::byte* first,
+                        std::int64_t stride);
+Narrow narrower(const Operand& operand);
+
 /// Copies elements as they are.
 using Move = void (*)(const std::byte* source, std::int64_t source_stride, std::int64_t count,
                       std::byte* destination, std::int64_t destination_stride);
@@ -34,6 +38,11 @@ Move mover(DType dtype);
 using MultiplyAdd = void (*)(const std::byte* x, const std::byte* y, std::int64_t count,
                              std::byte* sum);
 MultiplyAdd multiply_adder(DType wide);
+
+/// On wide values. `results` may be `values`.
+using Activate = void (*)(Activation activation, const std::byte* values, std::int64_t count,
+                          std::byte* results);
+Activate activator(DType wide);
 
 /// A line of out, and the matching lines of bias and residual: offsets and strides in elements.
 struct OutputLine {
@@ -58,22 +67,20 @@ class Epilogue {
   void finish(const Arguments& arguments, std::byte* results, const OutputLine& line) const;
 
  private:
-  using Narrow = void (*)(const std::byte* wide, std::int64_t count, std::byte* first,
-                          std::int64_t stride);
   using Scale = void (*)(std::complex<double> factor, std::int64_t count, std::byte* values);
   using Add = void (*)(const std::byte* terms, std::int64_t count, std::byte* values);
-  using Activate = void (*)(Activation activation, std::int64_t count, std::byte* values);
 
   std::int64_t out_bytes_;
   std::int64_t wide_bytes_;
   bool has_result_;
+  bool activates_first_;
   Activation activation_;
   /// Null for an absent operand.
   PerSlot<Widen> widen_;
-  Narrow narrow_ = nullptr;
+  Narrow narrow_;
+  Activate activate_;
   Scale scale_ = nullptr;
   Add add_ = nullptr;
-  Activate activate_ = nullptr;
 };
 
 }  // namespace gemmet::detail::cpu

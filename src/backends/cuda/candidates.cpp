@@ -27,8 +27,14 @@ Offer folded_conv_unfused(const Problem& problem, const Planner& planner) {
 bool is_bare(const Problem& problem) { return !problem.has_epilogue(); }
 
 constexpr std::array table{
+    Candidate{Kind::copy, "flat", always, flat_move},
+    Candidate{Kind::copy, "squares", squares_pay, transpose_squares},
+    Candidate{Kind::copy, "convert_tiles", shaped_tiles_pay, convert_tiles},
     Candidate{Kind::copy, "elementwise", always, elementwise},
+    Candidate{Kind::copy, "convert_lines", always, convert_lines},
+    Candidate{Kind::copy, "convert_elements", always, convert_elements},
     Candidate{Kind::copy, "contiguous", way_back, contiguous_copy},
+    Candidate{Kind::fill, "flat", always, flat_move},
     Candidate{Kind::fill, "elementwise", always, elementwise},
     Candidate{Kind::epilogue, "elementwise", always, elementwise},
 
@@ -62,6 +68,30 @@ constexpr std::array table{
     Candidate{Kind::trsm, "cublas", always, cublas_triangular},
     Candidate{Kind::trsm, "stage", always, stage_triangular},
     Candidate{Kind::copy_triangle, "loops", always, copy_triangle},
+
+    Candidate{Kind::activate, "flat", always, flat_activation},
+    Candidate{Kind::activate, "elementwise", always, elementwise},
+    Candidate{Kind::max_pool, "global", sharing_windows_pays, global_pooling},
+    Candidate{Kind::max_pool, "channel_vectors", always, channel_pooling},
+    Candidate{Kind::max_pool, "planes", always, plane_pooling},
+    Candidate{Kind::max_pool, "any_windows", always, any_pooling},
+    Candidate{Kind::avg_pool, "global", sharing_windows_pays, global_pooling},
+    Candidate{Kind::avg_pool, "channel_vectors", always, channel_pooling},
+    Candidate{Kind::avg_pool, "planes", always, plane_pooling},
+    Candidate{Kind::avg_pool, "any_windows", always, any_pooling},
+    Candidate{Kind::softmax, "staged_rows", staging_rows_pays, staged_rows},
+    Candidate{Kind::softmax, "contiguous_rows", always, contiguous_rows},
+    Candidate{Kind::softmax, "any_rows", always, any_rows},
+    Candidate{Kind::log_softmax, "staged_rows", staging_rows_pays, staged_rows},
+    Candidate{Kind::log_softmax, "contiguous_rows", always, contiguous_rows},
+    Candidate{Kind::log_softmax, "any_rows", always, any_rows},
+    Candidate{Kind::layer_norm, "staged_rows", staging_rows_pays, staged_rows},
+    Candidate{Kind::layer_norm, "contiguous_rows", always, contiguous_rows},
+    Candidate{Kind::layer_norm, "any_rows", always, any_rows},
+    Candidate{Kind::rms_norm, "staged_rows", staging_rows_pays, staged_rows},
+    Candidate{Kind::rms_norm, "contiguous_rows", always, contiguous_rows},
+    Candidate{Kind::rms_norm, "any_rows", always, any_rows},
+    Candidate{Kind::batch_norm, "channels", always, batch_norm},
 };
 
 }  // namespace

@@ -13,10 +13,39 @@ namespace gemmet::detail::cuda {
 
 std::span<const Candidate> candidate_table();
 
-/// Copies, fills and epilogues, by gemmet's kernels.
+/// Copies within a dtype, fills, activations and epilogues, by gemmet's kernels.
 Offer elementwise(const Problem& problem, const Planner& planner);
 /// A copy of contiguous elements by the driver, which any card can do.
 Offer contiguous_copy(const Problem& problem, const Planner& planner);
+
+/// The commonest element-wise work, when it is aligned.
+Offer flat_move(const Problem& problem, const Planner& planner);
+Offer flat_activation(const Problem& problem, const Planner& planner);
+Offer transpose_squares(const Problem& problem, const Planner& planner);
+bool squares_pay(const Problem& problem, const DeviceTraits& device);
+
+/// Copies between dtypes: transposing, along out's lines, or one element of any dtype at a time.
+Offer convert_tiles(const Problem& problem, const Planner& planner);
+Offer convert_lines(const Problem& problem, const Planner& planner);
+Offer convert_elements(const Problem& problem, const Planner& planner);
+/// The transposition converts, or is one that the element-wise kernel's square tiles do not suit.
+bool shaped_tiles_pay(const Problem& problem, const DeviceTraits& device);
+
+/// Pooling: of whole images, of channels-last images, of dense planes, and of anything.
+Offer global_pooling(const Problem& problem, const Planner& planner);
+Offer channel_pooling(const Problem& problem, const Planner& planner);
+Offer plane_pooling(const Problem& problem, const Planner& planner);
+Offer any_pooling(const Problem& problem, const Planner& planner);
+/// A window is too much for one thread, or for shared memory to hand out.
+bool sharing_windows_pays(const Problem& problem, const DeviceTraits& device);
+
+/// Softmax and the row norms.
+Offer contiguous_rows(const Problem& problem, const Planner& planner);
+Offer staged_rows(const Problem& problem, const Planner& planner);
+/// The rows are not contiguous, or are too short to be mostly whole vectors.
+bool staging_rows_pays(const Problem& problem, const DeviceTraits& device);
+Offer any_rows(const Problem& problem, const Planner& planner);
+Offer batch_norm(const Problem& problem, const Planner& planner);
 
 /// A product on the algorithm that cuBLASLt's heuristic puts first.
 Offer cublaslt_matmul(const Problem& problem, const Planner& planner);

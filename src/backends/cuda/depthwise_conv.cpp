@@ -1,9 +1,7 @@
 #include "backends/cuda/kernels/depthwise_conv.hpp"
 
-#include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
-#include "backends/cuda/formula.hpp"
-#include "backends/cuda/queue.hpp"
+#include "backends/cuda/kernel_plan.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 
@@ -60,25 +58,6 @@ DepthwiseConv work_of(const Problem& problem) {
           .lanes = Divisor{lanes}};
 }
 
-class DepthwisePlan final : public Plan {
- public:
-  DepthwisePlan(kernels::DepthwiseLauncher launcher, const Problem& problem,
-                const kernels::Target& target)
-      : Plan("depthwise"), launcher_(launcher), work_(work_of(problem)), target_(target) {}
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    DepthwiseConv work = work_;
-    bind(work.formula, arguments);
-    vendor::cuda::check(launcher_(work, target_, CudaQueue::of(queue).native()),
-                        "gemmet's depthwise convolution");
-  }
-
- private:
-  kernels::DepthwiseLauncher launcher_;
-  DepthwiseConv work_;
-  kernels::Target target_;
-};
-
 bool fits_32_bits(const Problem& problem) {
   constexpr std::int64_t most_channels = 1 << 20;
   return !exceeds_int32(problem) && problem.out.size(1) <= most_channels &&
@@ -105,14 +84,14 @@ Offer depthwise_conv(const Problem& problem, const Planner& planner) {
     return refusal("the channels are not last, in whole words");
   }
   const WindowAxis& columns = problem.window.at(3);
-  const kernels::DepthwiseLauncher launcher =
+  const kernels::Launcher<kernels::DepthwiseConv> launcher =
       kernels::depthwise_launcher(problem.a.dtype, problem.b.size(3), columns.stride);
   if (launcher == nullptr || columns.dilation != 1 || problem.out.dtype != problem.a.dtype ||
       problem.b.size(2) * problem.b.size(3) > kernels::depthwise_most_taps ||
       !fits_32_bits(problem)) {
     return refusal("the kernel does not take this dtype, window or size");
   }
-  return offer<DepthwisePlan>(launcher, problem, CudaBackend::of(planner).kernel_target());
+  return offer_kernel("depthwise", launcher, work_of(problem), planner);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -1,9 +1,7 @@
 #include "backends/cuda/kernels/elementwise.hpp"
 
-#include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
-#include "backends/cuda/formula.hpp"
-#include "backends/cuda/queue.hpp"
+#include "backends/cuda/kernel_plan.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -21,7 +19,7 @@ kernels::Span span_of(const Operand& operand) {
 
 class Elementwise final : public Plan {
  public:
-  Elementwise(kernels::ElementwiseLauncher launcher, const kernels::Elementwise& work,
+  Elementwise(kernels::Launcher<kernels::Elementwise> launcher, const kernels::Elementwise& work,
               const kernels::Target& target)
       : Plan("elementwise"), launcher_(launcher), work_(work), target_(target) {}
 
@@ -36,13 +34,17 @@ class Elementwise final : public Plan {
     place(work.spans.bias, arguments.data.bias);
     place(work.spans.residual, arguments.data.residual);
     place(work.spans.out, arguments.data.out);
+    if (work.blends) {
+      work.blend_alpha = std::exchange(work.formula.alpha, {.real = 1});
+      work.blend_beta = std::exchange(work.formula.beta, {});
+    }
     work.is_independent = arguments.is_independent;
     vendor::cuda::check(launcher_(work, target_, CudaQueue::of(queue).native()),
                         "gemmet's element-wise kernel");
   }
 
  private:
-  kernels::ElementwiseLauncher launcher_;
+  kernels::Launcher<kernels::Elementwise> launcher_;
   kernels::Elementwise work_;
   kernels::Target target_;
 };
@@ -62,37 +64,24 @@ class ContiguousCopy final : public Plan {
 
 kernels::ElementwiseDim dim_of(const Problem& problem, int dim) {
   return {kernels::Divisor{problem.out.shape[dim]}, problem.a ? problem.a.shape[dim] : 0,
-          for_each_slot([&](Slot slot) { return problem[slot] ? problem[slot].strides[dim] : 0; })};
-}
-
-/// Whether some line of out starts inside a 16-byte vector.
-bool has_ragged_lines(const Operand& out) {
-  if (out.stride(-1) != 1) return false;
-  std::uint64_t alignment = out.alignment;
-  for (int dim = 0; dim + 1 < out.rank(); ++dim) {
-    alignment =
-        alignment_of(static_cast<std::uint64_t>(out.strides[dim] * bytes_of(out.dtype)), alignment);
-  }
-  return alignment < vector_bytes;
+          kernel_strides(strides_along(problem, dim))};
 }
 
 /// The source's contiguous dimension, if it is worth transposing through shared memory.
 std::optional<int> dim_to_transpose(const Problem& problem) {
   constexpr std::int64_t least = 16;
-  const Operand& source = problem.a;
-  if (!source || source.size(-1) < least || source.stride(-1) == 1) return std::nullopt;
-  for (int dim = 0; dim + 1 < source.rank(); ++dim) {
-    if (source.strides[dim] == 1 && source.shape[dim] >= least) return dim;
-  }
-  return std::nullopt;
+  const std::optional<int> dim = transposed_dimension(problem);
+  return dim && std::min(problem.a.size(*dim), problem.a.size(-1)) >= least ? dim : std::nullopt;
 }
 
 }  // namespace
 
 Offer elementwise(const Problem& problem, const Planner& planner) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  const bool is_copy = problem.kind == Kind::copy;
+  if (is_copy && problem.a.dtype != problem.out.dtype) return refusal("it does not convert");
   const bool only_moves =
-      problem.kind != Kind::epilogue && problem.a.conjugate == problem.out.conjugate;
+      problem.kind == Kind::fill || (is_copy && problem.a.conjugate == problem.out.conjugate);
   const kernels::ElementwiseLaunchers launchers =
       only_moves ? kernels::copy_launchers(static_cast<int>(bytes_of(problem.out.dtype)))
                  : kernels::epilogue_launchers(problem.a ? problem.a.dtype : problem.out.dtype,
@@ -103,10 +92,11 @@ Offer elementwise(const Problem& problem, const Planner& planner) {
 
   kernels::Elementwise work;
   work.formula = kernel_formula(problem);
+  work.blends = problem.kind == Kind::activate && problem.formula.has_scalars();
   work.spans = for_each_slot([&](Slot slot) { return span_of(problem[slot]); });
   const int inner = problem.out.rank() - 1;
   work.inner = dim_of(problem, inner);
-  work.is_ragged = has_ragged_lines(problem.out);
+  work.is_ragged = problem.out.stride(-1) == 1 && !lines_are_aligned(problem.out, inner);
   for (int dim = inner - 1; dim >= 0; --dim) {
     (dim == across ? work.across : work.outer[work.outer_rank++]) = dim_of(problem, dim);
   }
@@ -116,7 +106,8 @@ Offer elementwise(const Problem& problem, const Planner& planner) {
 Offer contiguous_copy(const Problem& problem, const Planner& /*planner*/) {
   const Operand& out = problem.out;
   if (out.rank() != 1 || !is_dense(out.shape, out.strides, {0}) || problem.a.shape != out.shape ||
-      problem.a.strides != out.strides || problem.a.conjugate != out.conjugate) {
+      problem.a.strides != out.strides || problem.a.dtype != out.dtype ||
+      problem.a.conjugate != out.conjugate) {
     return refusal("the elements are not contiguous");
   }
   return offer<ContiguousCopy>(static_cast<std::size_t>(out.size(0) * bytes_of(out.dtype)));

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <bit>
+#include <cmath>
+
 #include "backends/cuda/kernels/formula.hpp"
 #include "plan/plan.hpp"
 
@@ -24,13 +27,17 @@ inline void bind(kernels::Formula& formula, const Arguments& arguments) {
   formula.alpha = factor(arguments.alpha);
   formula.beta = factor(arguments.beta);
   const PerSlot<std::byte*>& data = arguments.data;
-  formula.data = {data.a, data.b, data.bias, data.residual, data.out};
+  formula.data = {data.a, data.b, data.bias, data.residual, data.out, data.c, data.d};
+  formula.epsilon = arguments.epsilon;
+  formula.root_of_epsilon = std::sqrt(arguments.epsilon);
+  formula.pattern = std::bit_cast<uint4>(arguments.pattern);
+  formula.workspace = arguments.workspace;
 }
 
 template <class ValueOf>
 auto for_each_slot(const ValueOf& value_of) -> kernels::Each<decltype(value_of(Slot::a))> {
-  return {value_of(Slot::a), value_of(Slot::b), value_of(Slot::bias), value_of(Slot::residual),
-          value_of(Slot::out)};
+  return {value_of(Slot::a),   value_of(Slot::b), value_of(Slot::bias), value_of(Slot::residual),
+          value_of(Slot::out), value_of(Slot::c), value_of(Slot::d)};
 }
 
 }  // namespace gemmet::detail::cuda

@@ -1,9 +1,7 @@
 #include "backends/cuda/kernels/loops.hpp"
 
-#include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
-#include "backends/cuda/formula.hpp"
-#include "backends/cuda/queue.hpp"
+#include "backends/cuda/kernel_plan.hpp"
 #include "core/strides.hpp"
 #include "plan/loop_nest.hpp"
 
@@ -34,31 +32,11 @@ kernels::Loops work_of(const Problem& problem) {
   return work;
 }
 
-class Loops final : public Plan {
- public:
-  Loops(const Problem& problem, const kernels::Target& target)
-      : Plan("loops"),
-        launcher_(kernels::loops_launcher(problem.a.dtype, problem.out.dtype)),
-        work_(work_of(problem)),
-        target_(target) {}
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    kernels::Loops work = work_;
-    bind(work.formula, arguments);
-    vendor::cuda::check(launcher_(work, target_, CudaQueue::of(queue).native()),
-                        "gemmet's loops kernel");
-  }
-
- private:
-  kernels::LoopsLauncher launcher_;
-  kernels::Loops work_;
-  kernels::Target target_;
-};
-
 }  // namespace
 
 Offer loops(const Problem& problem, const Planner& planner) {
-  return offer<Loops>(problem, CudaBackend::of(planner).kernel_target());
+  return offer_kernel("loops", kernels::loops_launcher(problem.a.dtype, problem.out.dtype),
+                      work_of(problem), planner);
 }
 
 }  // namespace gemmet::detail::cuda

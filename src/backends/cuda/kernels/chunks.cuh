@@ -14,6 +14,52 @@ struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Chunk {
   T values[Count];
 };
 
+template <class T>
+constexpr int per_vector = 16 / sizeof(T);
+
+/// By value: copying from global memory itself would load byte by byte.
+template <class T, class Bits>
+__device__ __forceinline__ auto as_chunk(const Bits bits) {
+  Chunk<T, sizeof(Bits) / sizeof(T)> chunk;
+  memcpy(&chunk, &bits, sizeof chunk);
+  return chunk;
+}
+
+template <class T, class Real, int Count>
+__device__ __forceinline__ Chunk<T, Count> narrowed(const Real (&values)[Count]) {
+  Chunk<T, Count> chunk;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) chunk.values[i] = static_cast<T>(values[i]);
+  return chunk;
+}
+
+/// A contiguous line as single elements up to `head`, aligned vectors, and single elements from
+/// `tail` on. At least `margin` elements stay at each end.
+template <class T>
+struct Cut {
+  __device__ __forceinline__ Cut(const T* line, int size, int margin)
+      : head(min(size, margin + static_cast<int>(-reinterpret_cast<std::uintptr_t>(line) % 16 /
+                                                 sizeof(T)))),
+        vectors(static_cast<unsigned>(max(size - head - margin, 0)) / per_vector<T>),
+        tail(head + (vectors * per_vector<T>)) {}
+  int head;
+  int vectors;
+  int tail;
+};
+
+/// Starts to copy one aligned vector, without passing it through registers.
+__device__ __forceinline__ void copy_to_shared(void* shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global)
+               : "memory");
+}
+
+/// For this thread's own.
+__device__ __forceinline__ void wait_for_copies_to_shared() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
 /// The chunk that starts `skew` bytes into aligned vectors.
 template <class T, int Count, int Vectors>
 __device__ __forceinline__ Chunk<T, Count> unskewed(const uint4 (&vectors)[Vectors], int skew) {
@@ -34,6 +80,20 @@ __device__ __forceinline__ Chunk<T, Count> unskewed(const uint4 (&vectors)[Vecto
   Chunk<T, Count> chunk;
   memcpy(&chunk, window, sizeof chunk);
   return chunk;
+}
+
+/// The elements from `first` on, by the aligned vectors that hold them, which must all be readable.
+template <int Count, class T>
+__device__ __forceinline__ Chunk<T, Count> load_anywhere(const T* first) {
+  constexpr int whole = Count / per_vector<T>;
+  const int skew = static_cast<int>(reinterpret_cast<std::uintptr_t>(first) % 16);
+  const auto* const aligned =
+      reinterpret_cast<const uint4*>(reinterpret_cast<const char*>(first) - skew);
+  uint4 vectors[whole + 1];
+#pragma unroll
+  for (int i = 0; i < whole; ++i) vectors[i] = aligned[i];
+  vectors[whole] = skew != 0 ? aligned[whole] : uint4{};
+  return unskewed<T, Count>(vectors, skew);
 }
 
 /// The part of a chunk that lies inside a line of `size`, when the chunk starts at `first`.

@@ -125,7 +125,7 @@ cudaError_t launch_depthwise(const DepthwiseConv& work, const Target& target, cu
 }
 
 template <class T>
-DepthwiseLauncher launcher_for(std::int64_t window, std::int64_t stride) {
+Launcher<DepthwiseConv> launcher_for(std::int64_t window, std::int64_t stride) {
   if (stride == 1 && window == 3) return launch_depthwise<T, 3, 1>;
   if (stride == 1 && window == 5) return launch_depthwise<T, 5, 1>;
   if (stride == 1 && window == 7) return launch_depthwise<T, 7, 1>;
@@ -136,7 +136,7 @@ DepthwiseLauncher launcher_for(std::int64_t window, std::int64_t stride) {
 
 }  // namespace
 
-DepthwiseLauncher depthwise_launcher(DType dtype, std::int64_t window, std::int64_t stride) {
+Launcher<DepthwiseConv> depthwise_launcher(DType dtype, std::int64_t window, std::int64_t stride) {
   switch (dtype) {
     case DType::f16: return launcher_for<__half>(window, stride);
     case DType::bf16: return launcher_for<__nv_bfloat16>(window, stride);

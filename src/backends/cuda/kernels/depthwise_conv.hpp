@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include "backends/cuda/kernels/divisor.hpp"
 #include "backends/cuda/kernels/formula.hpp"
 #include "backends/cuda/kernels/target.hpp"
@@ -37,9 +35,7 @@ struct DepthwiseConv {
   Divisor lanes;
 };
 
-using DepthwiseLauncher = cudaError_t (*)(const DepthwiseConv&, const Target&, cudaStream_t);
-
 /// Null where there is no kernel for this width of window and stride along a row.
-DepthwiseLauncher depthwise_launcher(DType dtype, std::int64_t window, std::int64_t stride);
+Launcher<DepthwiseConv> depthwise_launcher(DType dtype, std::int64_t window, std::int64_t stride);
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -9,9 +9,6 @@
 namespace gemmet::detail::cuda::kernels {
 namespace {
 
-template <class T>
-constexpr int per_vector = 16 / sizeof(T);
-
 /// Where one line starts in each operand.
 struct Line {
   Each<std::int64_t> offsets;
@@ -54,15 +51,29 @@ __device__ __forceinline__ void finish(const Elementwise& work, const Line& line
     Wide<Out> values[Count];
 #pragma unroll
     for (int i = 0; i < Count; ++i) values[i] = widened(source.values[i], formula.conjugate.a);
-    apply_formula(formula, values, [&](auto pick) {
+    const auto load = [&](auto pick) {
       return Fetch<Out, Count>{static_cast<const Out*>(pick(formula.data)) + pick(line.offsets),
                                pick(work.inner.strides), first, size, pick(work.spans)}
           .get();
-    });
+    };
+    apply_formula<sizeof(Out) == 2>(formula, values, load);
+    if constexpr (is_real<Out> && std::is_same_v<Source, Out>) {
+      if (work.blends) {
+        const auto alpha = value_of<Wide<Out>>(work.blend_alpha);
+        const auto beta = value_of<Wide<Out>>(work.blend_beta);
+#pragma unroll
+        for (Wide<Out>& value : values) value *= alpha;
+        if (beta != 0) {
+          const Chunk<Out, Count> before = load([](const auto& each) { return each.out; });
+#pragma unroll
+          for (int i = 0; i < Count; ++i) values[i] += beta * widened(before.values[i], false);
+        }
+      }
+    }
 #pragma unroll
     for (int i = 0; i < Count; ++i) result.values[i] = static_cast<Out>(values[i]);
   } else {
-    result = source;
+    result = formula.data.a != nullptr ? source : as_chunk<Out>(formula.pattern);
   }
   store_chunk(result, static_cast<Out*>(formula.data.out) + line.offsets.out,
               work.inner.strides.out, first, size);
@@ -74,8 +85,7 @@ __global__ void __launch_bounds__(block_threads)
              const std::int64_t chunks) {
   constexpr int count = per_vector<Out>;
   const Turn turn{work.is_independent};
-  for (std::int64_t chunk = (std::int64_t{blockIdx.x} * block_threads) + threadIdx.x;
-       chunk < chunks; chunk += std::int64_t{gridDim.x} * block_threads) {
+  for (std::int64_t chunk = first_of_grid(); chunk < chunks; chunk += grid_threads()) {
     std::int64_t position = chunk;
     const std::int64_t along = chunks_per_line.take(position);
     const Line line = line_at(work, position);
@@ -189,8 +199,7 @@ template <bool Computes, class Source, class Out>
 cudaError_t launch_by_lines(const Elementwise& work, const Target& target, cudaStream_t stream) {
   const Divisor chunks_per_line{pieces_per_line<Out>(work, per_vector<Out>)};
   const std::int64_t chunks = chunks_per_line.value * outer_count(work);
-  return launch(by_lines<Computes, Source, Out>,
-                grid_for((chunks + block_threads - 1) / block_threads), 0, target, stream, work,
+  return launch(by_lines<Computes, Source, Out>, grid_for_threads(chunks), 0, target, stream, work,
                 chunks_per_line, chunks);
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 
 #include "backends/cuda/kernels/divisor.hpp"
@@ -19,6 +17,10 @@ struct ElementwiseDim {
 
 struct Elementwise {
   Formula formula;
+  /// Whether the formula's result goes on to out = blend_alpha * result + blend_beta * out.
+  bool blends = false;
+  Factor blend_alpha;
+  Factor blend_beta;
   Each<Span> spans;
   /// The dimension along which out is written.
   ElementwiseDim inner;
@@ -33,12 +35,10 @@ struct Elementwise {
   bool is_independent = false;
 };
 
-using ElementwiseLauncher = cudaError_t (*)(const Elementwise&, const Target&, cudaStream_t);
-
 /// Null where there is no such kernel.
 struct ElementwiseLaunchers {
-  ElementwiseLauncher by_lines = nullptr;
-  ElementwiseLauncher transposing = nullptr;
+  Launcher<Elementwise> by_lines = nullptr;
+  Launcher<Elementwise> transposing = nullptr;
 };
 
 /// Kernels that move elements of this size untouched, and ignore the formula.

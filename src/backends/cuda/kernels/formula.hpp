@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector_types.h>
+
 #include <cstdint>
 #include <gemmet/activation.hpp>
 #include <gemmet/dtype.hpp>
@@ -14,6 +16,8 @@ struct Each {
   T bias{};
   T residual{};
   T out{};
+  T c{};
+  T d{};
 };
 
 /// The address of an operand's lowest byte, and of the byte after its highest.
@@ -37,6 +41,11 @@ struct Formula {
   Factor alpha;
   Factor beta;
   double parameter = 0;
+  double epsilon = 0;
+  double root_of_epsilon = 0;
+  void* workspace = nullptr;
+  /// What a move takes when it has no a.
+  uint4 pattern{};
   ActivationKind activation = ActivationKind::identity;
   Each<bool> conjugate;
 };

@@ -67,13 +67,13 @@ cudaError_t launch_loops(const Loops& work, const Target& target, cudaStream_t s
 
 struct PickLoops {
   template <class Input, class Out>
-  static LoopsLauncher of() {
+  static Launcher<Loops> of() {
     return launch_loops<Input, Out>;
   }
 };
 
 }  // namespace
 
-LoopsLauncher loops_launcher(DType input, DType out) { return with_types<PickLoops>(input, out); }
+Launcher<Loops> loops_launcher(DType input, DType out) { return with_types<PickLoops>(input, out); }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 
 #include "backends/cuda/kernels/divisor.hpp"
@@ -39,7 +37,6 @@ struct Loops {
   std::int64_t b_depth_stride = 0;
 };
 
-using LoopsLauncher = cudaError_t (*)(const Loops&, const Target&, cudaStream_t);
-LoopsLauncher loops_launcher(DType input, DType out);
+Launcher<Loops> loops_launcher(DType input, DType out);
 
 }  // namespace gemmet::detail::cuda::kernels

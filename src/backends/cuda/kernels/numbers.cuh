@@ -85,7 +85,7 @@ __device__ __forceinline__ T value_of(const Factor& factor) {
 
 /// Completes the formula for `Count` results. `load(pick)` gives the matching elements of the
 /// operand that `pick` takes from an Each. An operand that does not count is not loaded.
-template <int Count, class T, class Load>
+template <bool IsRough = false, int Count, class T, class Load>
 __device__ __forceinline__ void apply_formula(const Formula& formula, T (&values)[Count],
                                               Load load) {
   const T alpha = value_of<T>(formula.alpha);
@@ -111,10 +111,30 @@ __device__ __forceinline__ void apply_formula(const Formula& formula, T (&values
     add(load([](const auto& each) { return each.residual; }), formula.conjugate.residual, nullptr);
   }
   if constexpr (is_real<T>) {
-    activate_all(formula.activation, static_cast<T>(formula.parameter), values, Count);
+    activate_all<IsRough>(formula.activation, static_cast<T>(formula.parameter), values, Count,
+                          values);
   } else {
 #pragma unroll
     for (T& value : values) value = conjugated_if(formula.conjugate.out, value);
+  }
+}
+
+/// An element of an operand that has x's dtype T, or its accumulator's.
+template <class T>
+__device__ __forceinline__ Wide<T> load_real(const void* data, std::int64_t at, bool is_wide) {
+  if (sizeof(T) == 2 && is_wide) return static_cast<const Wide<T>*>(data)[at];
+  return static_cast<Wide<T>>(static_cast<const T*>(data)[at]);
+}
+
+/// `pick(T{})`, for a real dtype.
+template <class Pick>
+auto with_real_type(DType dtype, const Pick& pick) -> decltype(pick(float{})) {
+  switch (dtype) {
+    case DType::f16: return pick(__half{});
+    case DType::bf16: return pick(__nv_bfloat16{});
+    case DType::f32: return pick(float{});
+    case DType::f64: return pick(double{});
+    default: return {};
   }
 }
 

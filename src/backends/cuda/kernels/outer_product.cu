@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(block_threads)
 
 struct PickOuterProduct {
   template <class Input, class Out>
-  static OuterProductLauncher of() {
+  static Launcher<OuterProduct> of() {
     return [](const OuterProduct& work, const Target& target, cudaStream_t stream) {
       const std::int64_t threads = work.length.value * ((work.lines + lines_each - 1) / lines_each);
       return launch(outer_product<Input, Out>,
@@ -68,7 +68,7 @@ struct PickOuterProduct {
 
 }  // namespace
 
-OuterProductLauncher outer_product_launcher(DType input, DType out) {
+Launcher<OuterProduct> outer_product_launcher(DType input, DType out) {
   return with_types<PickOuterProduct>(input, out);
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include "backends/cuda/kernels/divisor.hpp"
 #include "backends/cuda/kernels/formula.hpp"
 #include "backends/cuda/kernels/target.hpp"
@@ -17,7 +15,6 @@ struct OuterProduct {
   int lines = 0;
 };
 
-using OuterProductLauncher = cudaError_t (*)(const OuterProduct&, const Target&, cudaStream_t);
-OuterProductLauncher outer_product_launcher(DType input, DType out);
+Launcher<OuterProduct> outer_product_launcher(DType input, DType out);
 
 }  // namespace gemmet::detail::cuda::kernels

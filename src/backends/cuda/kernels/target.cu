@@ -16,6 +16,9 @@ Target probe(int device) {
       cudaDeviceGetAttribute(&target.multiprocessors, cudaDevAttrMultiProcessorCount, device) ==
           cudaSuccess;
   target.starts_early = target.has_kernels && attributes.ptxVersion >= 90;
+  int has_clusters = 0;
+  cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, device);
+  target.has_clusters = target.starts_early && has_clusters != 0;
   cudaGetLastError();
   return target;
 }

@@ -2,7 +2,12 @@
 
 // This folder is C++17, and holds only kernels, their launchers and their plain arguments.
 
+#include <cuda_runtime_api.h>
+
 namespace gemmet::detail::cuda::kernels {
+
+inline constexpr int block_threads_log = 8;
+inline constexpr int block_threads = 1 << block_threads_log;
 
 /// What launchers know of the device.
 struct Target {
@@ -10,8 +15,13 @@ struct Target {
   bool has_kernels = false;
   /// Whether a kernel may be set up while the one before it still runs. It then waits by itself.
   bool starts_early = false;
+  /// Whether blocks can be grouped to share their shared memory.
+  bool has_clusters = false;
   int multiprocessors = 0;
 };
+
+template <class Work>
+using Launcher = cudaError_t (*)(const Work&, const Target&, cudaStream_t);
 
 /// The device is current.
 Target probe(int device);

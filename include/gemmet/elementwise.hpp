@@ -1,0 +1,41 @@
+#pragma once
+
+// Operations that make each element of out from one element of x. out has x's shape, and may be x
+// itself: the same memory, dtype and strides.
+
+#include <gemmet/activation.hpp>
+#include <gemmet/context.hpp>
+#include <gemmet/export.hpp>
+#include <gemmet/scalar.hpp>
+#include <gemmet/view.hpp>
+
+namespace gemmet {
+
+struct ActivateOptions {
+  Scalar alpha = 1;
+  /// With beta 0, out is not read.
+  Scalar beta = 0;
+};
+
+/// out = alpha * activation(x) + beta * out, for f16, bf16, f32 or f64.
+GEMMET_API void activate(Context& ctx, const ConstView& x, Activation activation, const View& out,
+                         const ActivateOptions& options = {});
+
+/// out = x, between any two layouts and dtypes. Either may be on the host, as in Context::copy.
+///
+/// Each value is rounded once, to nearest even. An integer dtype saturates, and takes NaN as 0.
+/// A real dtype takes a complex number's real part.
+GEMMET_API void copy(Context& ctx, const ConstView& x, const View& out);
+
+/// Sets each element of out, of any dtype, to `value` as `copy` would convert it. out is not read.
+GEMMET_API void fill(Context& ctx, const Scalar& value, const View& out);
+
+/// The shape `[N, ceil(C / width), spatial..., width]` of images whose channels are in packs.
+/// Row-major, with a width of 4 or 32, that is cuDNN's vectorised NCHW.
+GEMMET_API Dims packed_channels_shape(const Dims& x, std::int64_t width);
+/// A `copy` from `[N, C, spatial...]` into that shape. Zeros complete the last pack.
+GEMMET_API void pack_channels(Context& ctx, const ConstView& x, const View& out);
+/// The way back.
+GEMMET_API void unpack_channels(Context& ctx, const ConstView& x, const View& out);
+
+}  // namespace gemmet

@@ -1,0 +1,54 @@
+#pragma once
+
+// x is f16, bf16, f32 or f64. out has its shape and dtype, and may be x itself. Every other operand
+// has x's dtype, or f32 when that is f16 or bf16.
+
+#include <gemmet/context.hpp>
+#include <gemmet/export.hpp>
+#include <gemmet/view.hpp>
+#include <optional>
+
+namespace gemmet {
+
+struct LayerNormOptions {
+  /// These two broadcast against x.
+  std::optional<ConstView> scale = std::nullopt;
+  std::optional<ConstView> bias = std::nullopt;
+  /// A row is this dimension and all after it. A negative axis counts from the end.
+  int axis = -1;
+  double epsilon = 1e-5;
+  /// Outputs with one value a row, of statistics_shape, with or without the ones that end it.
+  std::optional<View> mean = std::nullopt;
+  /// 1 / sqrt(variance + epsilon)
+  std::optional<View> inverse_deviation = std::nullopt;
+};
+
+/// out = (x - mean) / sqrt(variance + epsilon) * scale + bias, by each row's own mean and variance.
+GEMMET_API void layer_norm(Context& ctx, const ConstView& x, const View& out,
+                           const LayerNormOptions& options = {});
+/// x's shape with 1 for each dimension of a row.
+GEMMET_API Dims statistics_shape(const Dims& x, int axis = -1);
+
+struct RmsNormOptions {
+  std::optional<ConstView> scale = std::nullopt;
+  int axis = -1;
+  double epsilon = 1e-5;
+};
+
+/// out = x / sqrt(mean(x^2) + epsilon) * scale, over rows as in layer_norm.
+GEMMET_API void rms_norm(Context& ctx, const ConstView& x, const View& out,
+                         const RmsNormOptions& options = {});
+
+struct BatchNormOptions {
+  std::optional<ConstView> scale = std::nullopt;
+  std::optional<ConstView> bias = std::nullopt;
+  double epsilon = 1e-5;
+};
+
+/// out = (x - mean) / sqrt(variance + epsilon) * scale + bias, for inference.
+/// x is `[N, C, ...]`, and the other inputs have one value a channel, of shape (C).
+GEMMET_API void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean,
+                           const ConstView& variance, const View& out,
+                           const BatchNormOptions& options = {});
+
+}  // namespace gemmet

@@ -1,0 +1,176 @@
+// Copies whose two sides are contiguous along different dimensions, by tiles that stay in cache.
+
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/candidates.hpp"
+#include "backends/cpu/convert.hpp"
+#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/simd.hpp"
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+/// Element (row, column) of `from` becomes (column, row) of `to`. Pitches count elements.
+struct Tile {
+  const std::byte* from;
+  std::int64_t from_pitch;
+  std::byte* to;
+  std::int64_t to_pitch;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+template <class T>
+constexpr std::int64_t side = 16 / sizeof(T);
+
+/// Interleaving the first half of the rows with the second, once for each bit of an index.
+template <class T, std::size_t... Lane>
+GEMMET_INLINE void transpose_square(const T* from, std::int64_t from_pitch, T* to,
+                                    std::int64_t to_pitch, std::index_sequence<Lane...> /*lanes*/) {
+  using Row [[gnu::vector_size(16)]] = T;
+  constexpr std::size_t count = sizeof...(Lane);
+  Row rows[count];
+  (std::memcpy(&rows[Lane], from + (std::int64_t{Lane} * from_pitch), 16), ...);
+#pragma GCC unroll 4
+  for (std::size_t bit = 1; bit < count; bit *= 2) {
+    const Row before[count] = {rows[Lane]...};
+#pragma GCC unroll 8
+    for (std::size_t row = 0; row < count / 2; ++row) {
+      const Row upper = before[row];
+      const Row lower = before[row + (count / 2)];
+      rows[2 * row] = __builtin_shufflevector(upper, lower, ((Lane / 2) + (Lane % 2 * count))...);
+      rows[(2 * row) + 1] =
+          __builtin_shufflevector(upper, lower, (((Lane + count) / 2) + (Lane % 2 * count))...);
+    }
+  }
+  (std::memcpy(to + (std::int64_t{Lane} * to_pitch), &rows[Lane], 16), ...);
+}
+
+template <class T>
+GEMMET_INLINE void transpose_tile(Tile tile) {
+  const T* const from = reinterpret_cast<const T*>(tile.from);
+  T* const to = reinterpret_cast<T*>(tile.to);
+  const auto one_by_one = [&](std::int64_t first_row, std::int64_t first_column,
+                              std::int64_t end_column) {
+    for (std::int64_t row = first_row; row < tile.rows; ++row) {
+      for (std::int64_t column = first_column; column < end_column; ++column) {
+        std::memcpy(to + (column * tile.to_pitch) + row, from + (row * tile.from_pitch) + column,
+                    sizeof(T));
+      }
+    }
+  };
+  const std::int64_t rows = tile.rows - (tile.rows % side<T>);
+  const std::int64_t columns = tile.columns - (tile.columns % side<T>);
+  for (std::int64_t column = 0; column < columns; column += side<T>) {
+    for (std::int64_t row = 0; row < rows; row += side<T>) {
+      transpose_square(from + (row * tile.from_pitch) + column, tile.from_pitch,
+                       to + (column * tile.to_pitch) + row, tile.to_pitch,
+                       std::make_index_sequence<side<T>>{});
+    }
+  }
+  one_by_one(rows, 0, columns);
+  one_by_one(0, columns, tile.columns);
+}
+
+auto tile_transposer(DType dtype) {
+  switch (bytes_of(dtype)) {
+    case 1: return fastest<transpose_tile<std::uint8_t>>();
+    case 2: return fastest<transpose_tile<std::uint16_t>>();
+    case 4: return fastest<transpose_tile<std::uint32_t>>();
+    default: return fastest<transpose_tile<std::uint64_t>>();
+  }
+}
+
+class Transposing final : public Plan {
+ public:
+  Transposing(const Problem& problem, int across)
+      : Plan("transposing"),
+        a_(problem.a),
+        out_(problem.out),
+        across_(across),
+        inner_(out_.rank() - 1),
+        transpose_(tile_transposer(a_.dtype)),
+        tiles_(out_.shape) {
+    // A short side leaves room for a long one.
+    const std::int64_t elements = tile_bytes / bytes_of(a_.dtype);
+    tile_rows_ = std::min<std::int64_t>(out_.size(inner_), 64);
+    tile_columns_ = std::min(out_.size(across_), elements / round_up<std::int64_t>(tile_rows_, 16));
+    if (tile_columns_ < 64) tile_rows_ = std::min(out_.size(inner_), line_capacity / 2);
+    while (tile_rows_ * tile_columns_ > elements) tile_rows_ /= 2;
+    tiles_[inner_] = divide_up(out_.size(inner_), tile_rows_);
+    tiles_[across_] = divide_up(out_.size(across_), tile_columns_);
+    if (a_.dtype != out_.dtype) {
+      read_ = carrier_reader(a_);
+      write_ = carrier_writer(carrier_of(a_.dtype), out_);
+    }
+  }
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
+      Dims counters = index_at(begin, tiles_);
+      for (std::int64_t at = begin; at < end; ++at, advance(counters, tiles_)) {
+        Dims index = counters;
+        index[inner_] *= tile_rows_;
+        index[across_] *= tile_columns_;
+        run_tile({arguments.data.a + (offset_of(index, a_.strides) * bytes_of(a_.dtype)),
+                  a_.stride(inner_),
+                  arguments.data.out + (offset_of(index, out_.strides) * bytes_of(out_.dtype)),
+                  out_.stride(across_), std::min(tile_rows_, out_.size(inner_) - index[inner_]),
+                  std::min(tile_columns_, out_.size(across_) - index[across_])});
+      }
+    };
+    parallel_for(count_of(tiles_), tile_rows_ * tile_columns_, run_tiles);
+  }
+
+ private:
+  static constexpr std::int64_t tile_bytes = 16 << 10;
+
+  void run_tile(const Tile& tile) const {
+    if (read_ == nullptr) return transpose_(tile);
+    alignas(64) std::array<std::byte, tile_bytes> turned;
+    transpose_({tile.from, tile.from_pitch, turned.data(), tile.rows, tile.rows, tile.columns});
+    // Lines that follow one another in out are converted as one.
+    const bool is_dense = tile.to_pitch == tile.rows;
+    const std::int64_t length = is_dense ? tile.rows * tile.columns : tile.rows;
+    LineBuffer carried;
+    for (std::int64_t line = 0; line < (is_dense ? 1 : tile.columns); ++line) {
+      for (std::int64_t done = 0; done < length; done += line_capacity) {
+        const std::int64_t count = std::min(line_capacity, length - done);
+        read_(turned.data() + (((line * length) + done) * bytes_of(a_.dtype)), 1, count,
+              carried.data());
+        write_(carried.data(), count,
+               tile.to + (((line * tile.to_pitch) + done) * bytes_of(out_.dtype)), 1);
+      }
+    }
+  }
+
+  Operand a_;
+  Operand out_;
+  int across_;
+  int inner_;
+  void (*transpose_)(Tile);
+  Dims tiles_;
+  std::int64_t tile_rows_ = 0;
+  std::int64_t tile_columns_ = 0;
+  Widen read_ = nullptr;
+  Narrow write_ = nullptr;
+};
+
+}  // namespace
+
+Offer transposing_copy(const Problem& problem, const Planner& /*planner*/) {
+  const std::optional<int> across = transposed_dimension(problem);
+  if (!across || problem.out.stride(-1) != 1 || problem.a.shape != problem.out.shape) {
+    return refusal("it is no transposition of contiguous lines");
+  }
+  if (bytes_of(problem.a.dtype) > 8 || problem.a.conjugate != problem.out.conjugate) {
+    return refusal("the elements are c128, or are conjugated");
+  }
+  return offer<Transposing>(problem, *across);
+}
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,40 @@
+#include <cstring>
+#include <gemmet/elementwise.hpp>
+
+#include "core/conversion.hpp"
+#include "core/dtypes.hpp"
+#include "core/element_types.hpp"
+#include "ops/call.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+Pattern pattern_of(std::complex<double> value, const View& out) {
+  if (out.is_conjugate()) value = std::conj(value);
+  return with_any_type(out.dtype(), [&]<class T>() {
+    std::array<T, sizeof(Pattern) / sizeof(T)> elements;
+    elements.fill(converted_on_host<T>(value));
+    return std::bit_cast<Pattern>(elements);
+  });
+}
+
+}  // namespace
+}  // namespace detail
+
+void fill(Context& ctx, const Scalar& value, const View& out) {
+  using namespace detail;
+  ContextState& state = ContextState::of(ctx);
+  Call call = call_of(state, Kind::fill, {.out = &out}, {.out = "out"});
+  const Factor factor = factor_of(value, "value", out, "out");
+  if (factor.address == nullptr) {
+    call.arguments.pattern = pattern_of(factor.value, out);
+    return normalise_and_submit(state, call);
+  }
+  const ConstView element{value.device(), factor.address,
+                          static_cast<std::size_t>(bytes_of(factor.dtype)),
+                          Layout{factor.dtype, {}}};
+  copy(ctx, (factor.conjugate ? element.conj() : element).broadcast_to(out.shape()), out);
+}
+
+}  // namespace gemmet

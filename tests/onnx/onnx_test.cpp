@@ -1,0 +1,212 @@
+// ONNX's operator tests, as convert.py leaves them beside this program.
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/strides.hpp"
+#include "reference/reference.hpp"
+#include "support/device_test.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using Json = nlohmann::json;
+
+/// One test, with its operands on the device.
+struct Node {
+  Context& ctx;
+  std::string op;
+  int opset;
+  Json attributes;
+  std::vector<Tensor> in;
+  std::vector<Tensor> out;
+
+  Dims list(const char* name, std::int64_t otherwise) const {
+    const auto axes = static_cast<std::size_t>(in[0].rank() - 2);
+    return attributes.value(name, std::vector(axes, otherwise));
+  }
+  std::optional<ConstView> input(std::size_t index) const {
+    return index < in.size() ? std::optional<ConstView>{in[index]} : std::nullopt;
+  }
+  std::optional<View> output(std::size_t index) {
+    return index < out.size() ? std::optional<View>{out[index]} : std::nullopt;
+  }
+
+  Padding padding(const Dims& window) const {
+    const int axes = window.size();
+    const std::string automatic = attributes.value("auto_pad", "NOTSET");
+    if (!automatic.starts_with("SAME")) {
+      const Dims pads =
+          attributes.value("pads", std::vector<std::int64_t>(2 * std::size_t{1} * axes));
+      return Padding::before_after(detail::part_of(pads, 0, axes),
+                                   detail::part_of(pads, axes, 2 * axes));
+    }
+    Dims less;
+    Dims more;
+    for (int axis = 0; axis < axes; ++axis) {
+      const std::int64_t size = in[0].shape()[axis + 2];
+      const std::int64_t stride = list("strides", 1)[axis];
+      const std::int64_t total = ((size - 1) / stride * stride) + window[axis] - size;
+      less.push_back(total / 2);
+      more.push_back(total - (total / 2));
+    }
+    return automatic == "SAME_UPPER" ? Padding::before_after(less, more)
+                                     : Padding::before_after(more, less);
+  }
+};
+
+void run_conv(Node& node) {
+  conv(node.ctx, node.in[0], node.in[1], node.out[0],
+       {.bias = node.input(2),
+        .stride = node.list("strides", 1),
+        .padding = node.padding(detail::part_of(node.in[1].shape(), 2, node.in[1].rank())),
+        .dilation = node.list("dilations", 1),
+        .groups = node.attributes.value("group", 1)});
+}
+
+void run_gemm(Node& node) {
+  const auto operand = [&](std::size_t index, const char* flag) {
+    return node.attributes.value(flag, 0) != 0 ? node.in[index].t() : View{node.in[index]};
+  };
+  const bool has_c = node.in.size() > 2;
+  if (has_c) copy(node.ctx, node.in[2].broadcast_to(node.out[0].shape()), node.out[0]);
+  matmul(node.ctx, operand(0, "transA"), operand(1, "transB"), node.out[0],
+         {.alpha = node.attributes.value("alpha", 1.0),
+          .beta = has_c ? node.attributes.value("beta", 1.0) : 0});
+}
+
+void run_pool(Node& node) {
+  const Dims window = node.list("kernel_shape", 1);
+  const Dims stride = node.list("strides", 1);
+  const bool ceil_mode = node.attributes.value("ceil_mode", 0) != 0;
+  if (node.op == "AveragePool") {
+    return avg_pool(node.ctx, node.in[0], window, node.out[0],
+                    {stride, node.padding(window), ceil_mode,
+                     node.attributes.value("count_include_pad", 0) != 0});
+  }
+  MaxPoolOptions options{stride, node.padding(window), node.list("dilations", 1), ceil_mode,
+                         node.output(1)};
+  if (node.attributes.value("storage_order", 0) == 0) {
+    return max_pool(node.ctx, node.in[0], window, node.out[0], options);
+  }
+  // Column-major indices are those of the transposed image. The one such test's window is square.
+  options.indices = node.out[1].t();
+  max_pool(node.ctx, node.in[0].t(), window, node.out[0].t(), options);
+}
+
+void run_softmax(Node& node) {
+  const auto function = node.op == "Softmax" ? softmax : log_softmax;
+  const int axis = node.attributes.value("axis", node.opset < 13 ? 1 : -1);
+  if (node.opset >= 13) return function(node.ctx, node.in[0], node.out[0], {.axis = axis});
+  // Older versions join the axis and all after it.
+  const Dims flat{detail::count_of(statistics_shape(node.in[0].shape(), axis)), -1};
+  function(node.ctx, node.in[0].reshape(flat), node.out[0].reshape(flat), {});
+}
+
+void run(Node& node) {
+  Context& ctx = node.ctx;
+  const std::string& op = node.op;
+  const std::vector<Tensor>& in = node.in;
+  const View out = node.out[0];
+  const double epsilon = node.attributes.value("epsilon", 1e-5);
+  if (op == "Conv") return run_conv(node);
+  if (op == "Gemm" || op == "MatMul") return run_gemm(node);
+  if (op == "MaxPool" || op == "AveragePool") return run_pool(node);
+  if (op.ends_with("Softmax")) return run_softmax(node);
+  if (op == "GlobalAveragePool") return global_avg_pool(ctx, in[0], out);
+  if (op == "GlobalMaxPool") return global_max_pool(ctx, in[0], out);
+  if (op == "BatchNormalization")
+    return batch_norm(ctx, in[0], in[3], in[4], out, {in[1], in[2], epsilon});
+  if (op == "LayerNormalization") {
+    return layer_norm(ctx, in[0], out,
+                      {in[1], node.input(2), node.attributes.value("axis", -1), epsilon,
+                       node.output(1), node.output(2)});
+  }
+  const std::map<std::string, Activation> activations{
+      {"Relu", Activation::relu()},
+      {"Sigmoid", Activation::sigmoid()},
+      {"Tanh", Activation::tanh()},
+      {"Elu", Activation::elu(node.attributes.value("alpha", 1.0))}};
+  activate(ctx, in[0], activations.at(op), out);
+}
+
+class Onnx : public DeviceTest {
+ protected:
+  ConstView stored(const Json& array) {
+    const std::map<std::string, DType> dtypes{{"float32", DType::f32},
+                                              {"float64", DType::f64},
+                                              {"int64", DType::i64},
+                                              {"uint8", DType::u8}};
+    const std::size_t offset = array["offset"];
+    return {Device::cpu(), elements.data() + offset, elements.size() - offset,
+            Layout{dtypes.at(array["dtype"]), array["shape"].get<std::vector<std::int64_t>>()}};
+  }
+
+  void check(const Json& test) {
+    SCOPED_TRACE(test["name"].get<std::string>());
+    Node node{ctx(), test["operator"], test["opset"], test["attributes"], {}, {}};
+    for (const Json& array : test["inputs"]) node.in.push_back(ctx().upload(stored(array)));
+    for (const Json& array : test["outputs"]) {
+      node.out.push_back(ctx().empty(stored(array).dtype(), stored(array).shape()));
+      fill(ctx(), -12345, node.out.back());
+    }
+    run(node);
+    for (std::size_t which = 0; which < node.out.size(); ++which) {
+      const ConstView right = stored(test["outputs"][which]).reshape({-1});
+      const Floats result = values(node.out[which]);
+      for (std::size_t at = 0; at < result.size(); ++at) {
+        const double expected = reference::read(right, {at}).real();
+        const double tolerance =
+            right.dtype() == DType::i64 ? 0 : 1e-7 + (1e-3 * std::abs(expected));
+        ASSERT_NEAR(result[at], expected, tolerance) << "output " << which << " at " << at;
+      }
+    }
+  }
+
+  std::vector<char> elements;
+};
+
+TEST_P(Onnx, Operators) {
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "onnx";
+  std::ifstream index{folder / "cases.json"};
+  if (!index) GTEST_SKIP() << "the build found no libonnx-testdata and python3-onnx";
+  elements.resize(std::filesystem::file_size(folder / "cases.bin"));
+  std::ifstream{folder / "cases.bin", std::ios::binary}.read(elements.data(), std::ssize(elements));
+
+  std::map<std::string, int> ran;
+  std::vector<std::string> left_out;
+  for (const Json& test : Json::parse(index)) {
+    if (test["attributes"].value("training_mode", 0) != 0) {
+      left_out.push_back(test["name"]);
+      continue;
+    }
+    check(test);
+    ++ran[test["operator"]];
+  }
+  EXPECT_THAT(left_out, testing::ElementsAre("test_batchnorm_epsilon_training_mode",
+                                             "test_batchnorm_example_training_mode"));
+  // ONNX 1.12 has these 150. Later versions have more.
+  const std::map<std::string, int> least{{"Conv", 32},
+                                         {"MaxPool", 23},
+                                         {"AveragePool", 18},
+                                         {"GlobalAveragePool", 2},
+                                         {"GlobalMaxPool", 2},
+                                         {"Gemm", 12},
+                                         {"MatMul", 3},
+                                         {"Relu", 2},
+                                         {"Sigmoid", 3},
+                                         {"Tanh", 3},
+                                         {"Elu", 4},
+                                         {"Softmax", 10},
+                                         {"LogSoftmax", 10},
+                                         {"BatchNormalization", 7},
+                                         {"LayerNormalization", 19}};
+  for (const auto& [op, count] : least) EXPECT_GE(ran[op], count) << op;
+}
+
+GEMMET_ON_EVERY_DEVICE(Onnx);
+
+}  // namespace
+}  // namespace gemmet::test

@@ -1,0 +1,118 @@
+#include "support/candidates.hpp"
+
+#include <gtest/gtest.h>
+
+#include "core/strides.hpp"
+#include "plan/planner.hpp"
+
+namespace gemmet::test {
+namespace {
+
+constexpr std::int64_t guard = 1024;
+constexpr std::byte poison{0xff};
+
+}  // namespace
+
+GuardedWorkspace::GuardedWorkspace(Context& ctx, std::size_t bytes, std::int64_t offset)
+    : ctx_(ctx), begin_(guard + offset), end_(begin_ + static_cast<std::int64_t>(bytes)) {
+  const std::vector all(static_cast<std::size_t>(end_ + guard), poison);
+  memory_ = ctx.upload(ConstView{all});
+}
+
+bool GuardedWorkspace::guards_are_intact() const {
+  std::vector<std::byte> guards(2 * guard);
+  ctx_.download(memory_.slice(0, begin_ - guard, begin_), View{guards}.slice(0, 0, guard));
+  ctx_.download(memory_.slice(0, end_, end_ + guard), View{guards}.slice(0, guard, 2 * guard));
+  return std::ranges::count(guards, poison) == 2 * guard;
+}
+
+Output expecting(Array& array, const std::function<reference::Expected(const Dims&)>& expect) {
+  Output output{&array, {}};
+  const Dims shape = array.initial().shape();
+  Dims index = detail::filled(shape.size(), 0);
+  for (std::int64_t left = detail::count_of(shape); left > 0; --left) {
+    output.expected.push_back(expect(index));
+    detail::advance(index, shape);
+  }
+  return output;
+}
+
+void verify(const std::vector<Output>& outputs, const std::string& way,
+            const std::function<void()>& compute) {
+  for (const Output& output : outputs) output.array->reset();
+  try {
+    compute();
+  } catch (const Error& error) {
+    FAIL() << way << " threw: " << error.what();
+  }
+  for (const auto& [array, all_expected] : outputs) {
+    const View result = array->fetch();
+    EXPECT_TRUE(array->guards_are_intact()) << way << " wrote outside " << array->text();
+    Dims index = detail::filled(result.rank(), 0);
+    for (const reference::Expected& expected : all_expected) {
+      const reference::Value value = reference::read(result, index);
+      ASSERT_TRUE(expected.accepts(value, result.dtype()))
+          << way << " gave " << value << " at " << to_string(index) << " of " << array->text()
+          << ", not " << expected.value << " within " << expected.tolerance;
+      detail::advance(index, result.shape());
+    }
+  }
+}
+
+std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
+                                        const std::vector<Output>& outputs, bool may_compile) {
+  std::set<std::string> ran;
+  if (call.is_empty) return ran;
+  detail::ContextState& state = detail::ContextState::of(ctx);
+  const detail::DeviceScope scope{state.backend()};
+  call.problem.workspace_limit = ctx.workspace_limit();
+  for (const detail::Candidate& candidate : state.backend().candidates()) {
+    if (candidate.kind != call.problem.kind) continue;
+    if (candidate.name.ends_with("compiled") && !may_compile) continue;
+    const detail::PlanPtr plan = detail::Planner{state.backend()}.ask(candidate, call.problem).plan;
+    if (!plan) continue;
+    GuardedWorkspace workspace{ctx, plan->workspace_bytes(), 0};
+    detail::Arguments arguments = call.arguments;
+    arguments.workspace = static_cast<std::byte*>(workspace.view().data());
+    verify(outputs, plan->name(), [&] { detail::Submission{state}.run(plan, arguments); });
+    EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
+    ran.emplace(candidate.name);
+  }
+  return ran;
+}
+
+std::set<std::string> verify_every_way(Context& ctx, const std::vector<Array*>& inputs,
+                                       const std::vector<Output>& outputs,
+                                       const std::function<void()>& one_shot) {
+  std::string text;
+  for (Array* const input : inputs) {
+    if (input == nullptr) continue;
+    input->reset();
+    text += "\n  " + input->text();
+  }
+  SCOPED_TRACE(text);
+  detail::Call call{{.problem = {}, .is_empty = true}, {}};
+  verify(outputs, "one-shot", [&] {
+    const detail::ProblemWatch watch{
+        detail::ContextState::of(ctx),
+        [&](const detail::Problem& problem, const detail::Arguments& arguments) {
+          call = {{problem}, arguments};
+        }};
+    one_shot();
+  });
+  std::set<std::string> ran = verify_candidates(ctx, call, outputs, false);
+  std::vector<Array*> only_read = inputs;
+  for (const Output& output : outputs) std::erase(only_read, output.array);
+  expect_unchanged(only_read);
+  return ran;
+}
+
+void expect_unchanged(const std::vector<Array*>& inputs) {
+  for (Array* const input : inputs) {
+    if (input == nullptr) continue;
+    input->fetch();
+    EXPECT_TRUE(input->is_unchanged()) << "an input was written: " << input->text();
+  }
+}
+
+}  // namespace gemmet::test
