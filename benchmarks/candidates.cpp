@@ -10,7 +10,8 @@
 #include <iostream>
 
 #include "bench/measure.hpp"
-#include "lists/csv_list.hpp"
+#include "bench/vendor_form.hpp"
+#include "lists/list_reader.hpp"
 #include "plan/planner.hpp"
 
 namespace {
@@ -24,13 +25,11 @@ struct Entrant {
 };
 
 std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::Problem& problem) {
-  // These rows are ways back that can take seconds, and are never chosen for their speed.
-  constexpr double most_operations_for_loops = 1e8;
   const detail::Planner planner{backend};
   std::vector<Entrant> entrants{{"rule", planner.plan(problem).plan}};
   for (const detail::Candidate& candidate : backend.candidates()) {
-    if (candidate.kind != problem.kind || candidate.name == "cudnn_compiled") continue;
-    if (candidate.name == "loops" && operation_count(problem) > most_operations_for_loops) continue;
+    if (candidate.kind != problem.kind) continue;
+    if (candidate.least_seconds != nullptr && candidate.least_seconds(problem) > 0.1) continue;
     entrants.push_back({std::string{candidate.name}, planner.ask(candidate, problem).plan});
   }
   std::erase_if(entrants, [](const Entrant& entrant) { return !entrant.plan; });
@@ -39,7 +38,9 @@ std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::
 
 /// Returns whether every candidate was right.
 bool compare(tools::Bench& bench, const tools::Workload& workload) {
-  if (std::holds_alternative<tools::Routine>(workload.shape)) return true;
+  if (std::holds_alternative<tools::Routine>(workload.shape) ||
+      std::holds_alternative<tools::Layer>(workload.shape))
+    return true;
   Context& ctx = bench.context();
   detail::ContextState& state = detail::ContextState::of(ctx);
   const tools::Trial trial = bench.pool().trial_for(workload);
@@ -54,16 +55,16 @@ bool compare(tools::Bench& bench, const tools::Workload& workload) {
   for (const Entrant& entrant : entrants) {
     contenders.emplace_back([&](const Operands& operands) {
       detail::Arguments arguments = reduce(ctx, workload, operands).arguments;
-      detail::Submission{state}.run(entrant.plan, arguments);
+      detail::Submission{state}.run(first.problem, entrant.plan, arguments);
     });
     is_right.push_back(checker.check([&] { contenders.back()(trial.sets.front()); }).ok);
   }
   try {
-    contenders.push_back(bench.rig().baseline(trial).run);
+    contenders.push_back(baseline_for(bench.rig(), ctx, trial).run);
   } catch (const Error& absence) {
     fmt::print(stderr, "no baseline: {}\n", absence.what());
   }
-  const std::vector<double> seconds = race(bench.rig(), trial, contenders);
+  const std::vector<double> seconds = race(ctx, bench.rig(), trial, contenders);
   fmt::print("{}", to_text(workload));
   if (seconds.size() > entrants.size()) {
     fmt::print(" | baseline vendor {:.2f}", seconds.back() * 1e6);

@@ -25,7 +25,7 @@ void repeated_call(Context& ctx, tools::CublasBaselines& cublas, const tools::Ep
   constexpr int rounds = 300;
   constexpr std::int64_t size = 128;
   const tools::Workload workload{tools::Product{size, size, size, 'T'}, DType::f16, epilogue};
-  tools::OperandPool pool{ctx, 0};
+  tools::OperandPool pool{ctx};
   const tools::Operands operands = pool.trial_for(workload).sets.front();
   const tools::Contender prepared = cublas.lt_matmul(workload).run;
   // As a user has them: row-major matrices with no batch.

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["ops", "runtime", "backends", "rewrites", "plan", "vendor", "reference", "core"]
+LAYERS = ["ops", "runtime", "backends", "rewrites", "tune", "plan", "vendor", "reference", "core"]
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 VENDOR_HEADER = re.compile(r"cuda|cublas|cudnn|cblas|openblas|dnnl|hip/|rocblas")
 
@@ -19,7 +19,9 @@ def source_fault(path: Path, included: Path) -> str | None:
         return "which is a layer above it"
     if own == other == "backends" and path.parts[1] != included.parts[1]:
         return "which is another back end"
-    if own != other and "reference" in (own, other):
+    if other == "reference" and own not in {"reference", "tune"}:
+        return "but only the tuner may check results by the reference"
+    if own == "reference" and other != own:
         return "but the reference shares no code with the library"
     return None
 

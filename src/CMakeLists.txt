@@ -4,24 +4,33 @@ add_library(gemmet_objects OBJECT
   core/dlpack.cpp
   core/dtypes.cpp
   core/errors.cpp
+  core/journal.cpp
   core/layout.cpp
   core/overlap.cpp
   core/scalar.cpp
   core/strides.cpp
   core/view.cpp
+  reference/reference.cpp
   vendor/checks.cpp
   vendor/left_out.cpp
   vendor/library.cpp
   vendor/onednn.cpp
   vendor/openblas.cpp
   vendor/process.cpp
+  vendor/trace_range.cpp
   plan/blas_form.cpp
   plan/cache.cpp
   plan/loop_nest.cpp
   plan/normalise.cpp
   plan/planner.cpp
   plan/problem.cpp
+  plan/problem_text.cpp
   plan/queue.cpp
+  tune/locked_file.cpp
+  tune/oracle.cpp
+  tune/store.cpp
+  tune/trial.cpp
+  tune/tuner.cpp
   rewrites/conv_as_matmul.cpp
   rewrites/recipe.cpp
   rewrites/sequence.cpp
@@ -50,8 +59,10 @@ add_library(gemmet_objects OBJECT
   backends/cpu/triangular.cpp
   backends/cpu/vector_update.cpp
   runtime/backends.cpp
+  runtime/chooser.cpp
   runtime/context.cpp
   runtime/context_state.cpp
+  runtime/explain.cpp
   runtime/memory.cpp
   runtime/tensor.cpp
   runtime/workspace.cpp
@@ -168,8 +179,7 @@ foreach(feature GEMMET_HAS_CUDA GEMMET_HAS_CUDNN)
   endif()
 endforeach()
 
-# What the command, the tests and the benchmarks link: all of src/, with the reference.
-add_library(gemmet_internal STATIC
-  reference/blas.cpp reference/layers.cpp reference/reference.cpp)
+# What the command, the tests and the benchmarks link: all of src/, with all of the reference.
+add_library(gemmet_internal STATIC reference/blas.cpp reference/layers.cpp)
 target_compile_options(gemmet_internal PRIVATE -O2)
 target_link_libraries(gemmet_internal PUBLIC gemmet_objects)

@@ -3,10 +3,20 @@ include(GoogleTest)
 
 add_executable(test_lifetimes programs/lifetimes.cpp)
 target_link_libraries(test_lifetimes PRIVATE gemmet::gemmet Threads::Threads)
+add_executable(test_layers programs/layers.cpp)
+target_link_libraries(test_layers PRIVATE gemmet::gemmet)
+if(GEMMET_HAS_CUDA)
+  find_path(GEMMET_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(GEMMET_NVTX_INCLUDE_DIR)
+  add_library(test_nvtx_listener MODULE programs/nvtx_listener.cpp)
+  target_include_directories(test_nvtx_listener SYSTEM PRIVATE ${GEMMET_NVTX_INCLUDE_DIR})
+endif()
 add_library(test_future_onednn MODULE programs/future_onednn.cpp)
 
 add_executable(gemmet_tests
   command/command_test.cpp
+  command/tune_command_test.cpp
   conformance/blas_test.cpp
   conformance/context_test.cpp
   conformance/conv_test.cpp
@@ -27,8 +37,12 @@ add_executable(gemmet_tests
   support/draw.cpp
   support/heap_count.cpp
   support/process.cpp
+  tuning/search_test.cpp
+  tuning/store_test.cpp
+  tuning/tuning_test.cpp
   unit/checker_test.cpp
   unit/csv_list_test.cpp
+  unit/logs_test.cpp
   unit/numbers_test.cpp
   unit/overlap_test.cpp
   unit/planner_test.cpp
@@ -41,7 +55,7 @@ target_include_directories(gemmet_tests PRIVATE .)
 target_compile_options(gemmet_tests PRIVATE -O1)
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools GTest::gmock_main)
 gemmet_precompile(gemmet_tests fmt/core.h gmock/gmock.h)
-add_dependencies(gemmet_tests gemmet_command test_lifetimes test_future_onednn)
+add_dependencies(gemmet_tests gemmet_command test_layers test_lifetimes test_future_onednn)
 
 # These fill the device's memory, or most of the host's.
 set(greedy_tests "Huge.*:Cuda.AFullDevice*")

@@ -1,5 +1,6 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(yaml-cpp 0.7 REQUIRED)
 
 # The command's parts, which the tests and the benchmarks use too.
 add_library(gemmet_tools STATIC
@@ -12,14 +13,22 @@ add_library(gemmet_tools STATIC
   bench/operands.cpp
   bench/rig.cpp
   bench/routines.cpp
+  bench/vendor_form.cpp
   lists/built_in.cpp
   lists/csv_list.cpp
+  lists/cublaslt_log.cpp
   lists/layer.cpp
+  lists/list_reader.cpp
+  lists/product.cpp
+  lists/recorded.cpp
+  lists/rocblas_log.cpp
   lists/routine.cpp
   lists/table_reader.cpp
+  lists/tunable_op.cpp
   lists/workload.cpp)
 target_include_directories(gemmet_tools PUBLIC .)
-target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json)
+target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 gemmet_precompile(gemmet_tools fmt/core.h nlohmann/json.hpp)
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_tools PRIVATE
@@ -29,7 +38,11 @@ if(GEMMET_HAS_CUDNN)
   target_sources(gemmet_tools PRIVATE bench/cudnn_baselines.cpp bench/cudnn_layers.cpp)
 endif()
 
-add_executable(gemmet_command main.cpp bench_command.cpp info_command.cpp problems_command.cpp)
+add_executable(gemmet_command
+  bench_command.cpp info_command.cpp main.cpp problems_command.cpp report.cpp tune_command.cpp)
 set_target_properties(gemmet_command PROPERTIES OUTPUT_NAME gemmet)
 target_compile_definitions(gemmet_command PRIVATE GEMMET_VERSION="${PROJECT_VERSION}")
+# Nothing that is timed is in these files, and they build in half the time this way.
+target_compile_options(gemmet_command PRIVATE -O1)
+gemmet_precompile(gemmet_command fmt/core.h nlohmann/json.hpp)
 target_link_libraries(gemmet_command PRIVATE gemmet_tools CLI11::CLI11)

@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -7,28 +6,11 @@
 
 #include "bench/measure.hpp"
 #include "commands.hpp"
+#include "report.hpp"
 #include "runtime/backends.hpp"
 
 namespace gemmet::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-/// A line on standard error that says what is running, when that is a terminal.
-class Progress {
- public:
-  Progress(std::size_t number, std::size_t total, const Workload& workload) {
-    if (is_shown_) fmt::print(stderr, "[{}/{}] {:.64}", number, total, to_text(workload));
-  }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (is_shown_) static_cast<void>(std::fputs("\r\033[K", stderr));
-  }
-
- private:
-  bool is_shown_ = isatty(STDERR_FILENO) != 0;
-};
 
 std::optional<double> scaled(std::optional<double> value, double factor) {
   return value ? std::optional{*value * factor} : std::nullopt;
@@ -49,23 +31,50 @@ std::optional<double> gigabytes(const Workload& workload, const Measurement& mea
   return rate(bytes_moved(workload), measurement);
 }
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(nullptr); }
-
-Json json_row(const WorkloadList::Entry& entry, const Measurement& measurement) {
+Json json_row(const WorkloadList::Entry& entry, const Measurement& measurement, bool explains) {
   Json row{{"problem", to_json(entry.workload, entry.count)},
            {"plan", measurement.plan},
-           {"source", "rule"},
-           {"us", or_null(scaled(measurement.seconds, 1e6))},
+           {"source", to_string(measurement.explanation.source)},
+           {"us", or_null(measurement.seconds, 1e6)},
            {"baseline", measurement.baseline},
-           {"baseline_us", or_null(scaled(measurement.baseline_seconds, 1e6))},
+           {"baseline_us", or_null(measurement.baseline_seconds, 1e6)},
            {"speedup", or_null(measurement.speedup())},
            {"gflops", or_null(gigaflops(entry.workload, measurement))},
            {"gbps", or_null(gigabytes(entry.workload, measurement))},
            {"error", measurement.failure.empty() ? Json(measurement.verdict.error) : Json(nullptr)},
            {"ok", measurement.verdict.ok}};
   if (!measurement.failure.empty()) row["failure"] = measurement.failure;
+  if (explains) row["candidates"] = candidates_json(measurement.explanation);
   return row;
 }
+
+/// Over the rows that are right and have a baseline.
+struct Totals {
+  void add(const Measurement& measurement, std::int64_t count) {
+    const std::optional<double> speedup = measurement.speedup();
+    if (!measurement.verdict.ok) ++wrong;
+    if (!speedup || !measurement.verdict.ok) return;
+    ++compared;
+    log_sum += std::log(*speedup);
+    calls += static_cast<double>(count);
+    seconds += static_cast<double>(count) * measurement.seconds.value_or(0);
+    baseline_seconds += static_cast<double>(count) * measurement.baseline_seconds.value_or(0);
+  }
+  std::optional<double> geomean() const {
+    return compared > 0 ? std::optional{std::exp(log_sum / compared)} : std::nullopt;
+  }
+  std::optional<double> weighted() const {
+    return compared > 0 ? std::optional{baseline_seconds / seconds} : std::nullopt;
+  }
+
+  int wrong = 0;
+  int compared = 0;
+  double log_sum = 0;
+  /// Each row counts as often as its call was made.
+  double calls = 0;
+  double seconds = 0;
+  double baseline_seconds = 0;
+};
 
 class Table {
  public:
@@ -78,7 +87,8 @@ class Table {
                "GFLOP/s", "GB/s", "error", "plan");
   }
 
-  void add(const Workload& workload, const Measurement& measurement) {
+  void add(const Workload& workload, const Measurement& measurement, bool explains) {
+    const PlanSource source = measurement.explanation.source;
     if (!measurement.failure.empty()) {
       fmt::print("{:<{}} FAILED: {}\n", to_text(workload), width_, measurement.failure);
       return;
@@ -92,19 +102,27 @@ class Table {
         cell("{:.1f}", scaled(measurement.baseline_seconds, 1e6)),
         cell("{:.2f}x", measurement.speedup()), cell("{:.0f}", gigaflops(workload, measurement)),
         cell("{:.0f}", gigabytes(workload, measurement)), cell("{:.1e}", measurement.verdict.error),
-        measurement.plan + (measurement.verdict.ok ? "" : "  WRONG"));
+        measurement.plan +
+            (source == PlanSource::rule ? "" : fmt::format(" ({})", to_string(source))) +
+            (measurement.verdict.ok ? "" : "  WRONG"));
+    if (explains) fmt::print("{}\n", to_string(measurement.explanation));
     static_cast<void>(std::fflush(stdout));
     notes_.insert((measurement.baseline_seconds ? "Baseline: " : "No baseline: ") +
                   measurement.baseline);
   }
 
-  void finish(std::optional<double> copy_rate, std::optional<double> geomean, int compared,
-              int wrong) const {
+  void finish(std::optional<double> copy_rate, const Totals& totals) const {
     fmt::print("\n");
     for (const std::string& note : notes_) fmt::print("{}\n", note);
     if (copy_rate) fmt::print("The device's copy rate: {:.0f} GB/s\n", *copy_rate);
-    if (geomean) fmt::print("Geomean speedup: {:.2f}x over {} problems\n", *geomean, compared);
-    if (wrong > 0) fmt::print("Wrong or failed: {}\n", wrong);
+    if (totals.compared > 0) {
+      fmt::print("Geomean speedup: {:.2f}x over {} problems\n", totals.geomean().value_or(0),
+                 totals.compared);
+      fmt::print("Their {:.0f} calls: {:.1f} us against the vendor's {:.1f} us, {:.2f}x\n",
+                 totals.calls, totals.seconds * 1e6, totals.baseline_seconds * 1e6,
+                 totals.weighted().value_or(0));
+    }
+    if (totals.wrong > 0) fmt::print("Wrong or failed: {}\n", totals.wrong);
   }
 
  private:
@@ -115,42 +133,41 @@ class Table {
 
 }  // namespace
 
-int bench_command(const WorkloadList& list, Device device, bool as_json) {
-  Bench bench{device};
+int bench_command(const WorkloadList& list, const RunSettings& settings) {
+  Bench bench{settings.device, settings.tuning, settings.explains};
   std::optional<Table> table;
-  if (!as_json) table.emplace(list, device);
+  if (!settings.as_json) table.emplace(list, settings.device);
   Json rows = Json::array();
-  double log_sum = 0;
-  int compared = 0;
-  int wrong = 0;
+  Totals totals;
   for (const WorkloadList::Entry& entry : list.entries()) {
     const Measurement measurement = [&] {
       const Progress progress{rows.size() + 1, list.entries().size(), entry.workload};
       return bench.measure(entry.workload);
     }();
-    rows.push_back(json_row(entry, measurement));
-    if (table) table->add(entry.workload, measurement);
-    if (!measurement.verdict.ok) ++wrong;
-    if (const auto speedup = measurement.speedup(); speedup && measurement.verdict.ok) {
-      log_sum += std::log(*speedup);
-      ++compared;
-    }
+    warn_of_faults(entry.workload, measurement.explanation);
+    rows.push_back(json_row(entry, measurement, settings.explains));
+    if (table) table->add(entry.workload, measurement, settings.explains);
+    totals.add(measurement, entry.count);
   }
-  const auto geomean = compared > 0 ? std::optional{std::exp(log_sum / compared)} : std::nullopt;
   std::optional<double> copy_rate;
   if (std::ranges::any_of(rows, [](const Json& row) { return !row["gbps"].is_null(); })) {
     copy_rate = bench.copy_rate() * 1e-9;
   }
   if (table) {
-    table->finish(copy_rate, geomean, compared, wrong);
+    table->finish(copy_rate, totals);
+    print_skipped(list);
   } else {
-    print_json({{"device", to_string(device)},
-                {"device_name", detail::backend_for(device).traits().name},
+    print_json({{"device", to_string(settings.device)},
+                {"device_name", detail::backend_for(settings.device).traits().name},
                 {"rows", rows},
+                {"skipped", skipped_json(list)},
                 {"copy_gbps", or_null(copy_rate)},
-                {"geomean_speedup", or_null(geomean)}});
+                {"geomean_speedup", or_null(totals.geomean())},
+                {"total_us", totals.seconds * 1e6},
+                {"baseline_total_us", totals.baseline_seconds * 1e6},
+                {"weighted_speedup", or_null(totals.weighted())}});
   }
-  return wrong > 0 ? status_failure : status_fine;
+  return totals.wrong > 0 ? status_failure : status_fine;
 }
 
 }  // namespace gemmet::tools

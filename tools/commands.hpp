@@ -2,8 +2,6 @@
 
 // Each command prints to standard output and returns the exit status.
 
-#include <nlohmann/json_fwd.hpp>
-
 #include "lists/workload.hpp"
 
 namespace gemmet::tools {
@@ -12,11 +10,17 @@ inline constexpr int status_fine = 0;
 inline constexpr int status_failure = 1;
 inline constexpr int status_bad_usage = 2;
 
+/// What bench and tune share.
+struct RunSettings {
+  Device device;
+  TuningOptions tuning;
+  bool as_json = false;
+  bool explains = false;
+};
+
 int info_command(bool as_json);
 int problems_command(const WorkloadList& list, bool as_json);
-int bench_command(const WorkloadList& list, Device device, bool as_json);
-
-/// Bytes that are not UTF-8, as a path may hold, are replaced.
-void print_json(const nlohmann::ordered_json& json);
+int bench_command(const WorkloadList& list, const RunSettings& settings);
+int tune_command(const WorkloadList& list, const RunSettings& settings);
 
 }  // namespace gemmet::tools

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "report.hpp"
 #include "runtime/backends.hpp"
 
 namespace gemmet::tools {

@@ -2,11 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "core/journal.hpp"
 #include "lists/built_in.hpp"
-#include "lists/csv_list.hpp"
+#include "lists/list_reader.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -16,21 +16,36 @@ struct CommandLine {
   std::optional<std::string> device;
   std::optional<std::string> dtype;
   std::optional<std::string> layout;
+  std::optional<std::string> store;
+  std::optional<double> budget;
+  bool tune = false;
+  bool read_only = false;
+  bool explain = false;
   bool json = false;
 };
 
-int bench(const CommandLine& line) {
+int bench_or_tune(const CommandLine& line, bool only_tunes) {
   Overrides overrides;
   if (line.dtype) overrides.dtype = parse_dtype(*line.dtype);
   if (line.layout) overrides.channels_last = *line.layout == "nhwc";
-  const Device device = line.device ? Device::parse(*line.device) : devices().front();
-  return bench_command(
-      line.file ? read_list_file(*line.file, overrides) : built_in_list(device, overrides), device,
-      line.json);
+  RunSettings settings{line.device ? Device::parse(*line.device) : devices().front(),
+                       {.store = line.store},
+                       line.json,
+                       line.explain};
+  if (line.tune || only_tunes) settings.tuning.enabled = true;
+  if (line.budget) settings.tuning.budget = std::chrono::duration<double>{*line.budget};
+  if (line.read_only || only_tunes) settings.tuning.read_only = line.read_only;
+  if (line.store == "") throw InvalidArgument("--store: needs a path");
+  // A store that is only read is expected to be there.
+  if (!only_tunes && !line.tune && !detail::environment_flag("GEMMET_TUNE").value_or(false))
+    settings.tuning.read_only = true;
+  const WorkloadList list =
+      line.file ? read_list_file(*line.file, overrides) : built_in_list(settings.device, overrides);
+  return only_tunes ? tune_command(list, settings) : bench_command(list, settings);
 }
 
 int run(int argc, char** argv) {
-  CLI::App app{"Matrix products and convolutions in one call, on NVIDIA GPUs and the CPU",
+  CLI::App app{"Matrix products and neural-network primitives, on NVIDIA GPUs and the CPU",
                "gemmet"};
   app.set_version_flag("--version", GEMMET_VERSION);
   app.require_subcommand(1);
@@ -40,39 +55,54 @@ int run(int argc, char** argv) {
     command->add_flag("--json", line.json, "Print JSON alone");
     return command;
   };
-  constexpr const char* file_help = "A CSV list of problems, or - for standard input";
+  const std::string file_help = "A CSV list or a program's log, or - for standard input";
   CLI::App* const info =
       add_command("info", "Show the devices and libraries, and why any is missing");
-  CLI::App* const problems = add_command("problems", "Show the distinct problems in a list");
+  CLI::App* const problems =
+      add_command("problems", "Show the distinct problems in a list or a log");
   problems->add_option("FILE", line.file, file_help)->required();
-  CLI::App* const timing =
+  CLI::App* const bench =
       add_command("bench", "Check each problem, and time it against the vendor's default");
-  timing->add_option("FILE", line.file,
-                     file_help + std::string{"; by default, layers of ResNet-50, GPT-2 and Llama"});
-  timing->add_option("--device", line.device, "cpu, cuda[:N] or rocm[:N]; by default, the best");
-  timing->add_option("--dtype", line.dtype,
-                     "Run every problem as f16, bf16, f32, f64, c64 or c128");
-  timing->add_option("--layout", line.layout, "Run every convolution and layer in this layout")
-      ->check(CLI::IsMember({"nchw", "nhwc"}));
+  bench->add_option("FILE", line.file,
+                    file_help + "; by default, layers of ResNet-50, GPT-2 and Llama");
+  bench->add_flag("--tune", line.tune,
+                  "Measure the candidates for each problem that the store lacks");
+  bench->add_option("--store", line.store, "Take plans from this file, and with --tune add to it");
+  bench->add_flag("--read-only", line.read_only, "Leave the store as it is");
+  CLI::App* const tune =
+      add_command("tune", "Measure the candidates for each problem, and store the best");
+  tune->add_option("FILE", line.file, file_help)->required();
+  tune->add_option("--store", line.store, "The file to add to")
+      ->envname("GEMMET_STORE")
+      ->required();
+  for (CLI::App* const command : {bench, tune}) {
+    command->add_option("--device", line.device, "cpu, cuda[:N] or rocm[:N]; by default, the best");
+    command->add_option("--dtype", line.dtype,
+                        "Run every problem as f16, bf16, f32, f64, c64 or c128");
+    command
+        ->add_option("--layout", line.layout,
+                     "Run every listed convolution and layer in this layout")
+        ->check(CLI::IsMember({"nchw", "nhwc"}));
+    command->add_option("--budget", line.budget, "Seconds of tuning a problem; by default, 1");
+    command->add_flag("--explain", line.explain,
+                      "Show every candidate, with its time or its refusal");
+  }
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? status_fine : status_bad_usage;
   }
+  // The command's own calls must not land in the record that it is reading.
+  unsetenv("GEMMET_RECORD");  // NOLINT(concurrency-mt-unsafe): nothing else reads it yet.
   if (info->parsed()) return info_command(line.json);
   if (problems->parsed()) {
     return problems_command(read_list_file(line.file.value_or("-"), {}), line.json);
   }
-  return bench(line);
+  return bench_or_tune(line, tune->parsed());
 }
 
 }  // namespace
-
-void print_json(const nlohmann::ordered_json& json) {
-  fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
-}
-
 }  // namespace gemmet::tools
 
 int main(int argc, char** argv) {

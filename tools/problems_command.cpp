@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "report.hpp"
 
 namespace gemmet::tools {
 
@@ -12,7 +13,7 @@ int problems_command(const WorkloadList& list, bool as_json) {
     for (const auto& [workload, count] : list.entries()) {
       problems.push_back(to_json(workload, count));
     }
-    print_json({{"problems", problems}});
+    print_json({{"problems", problems}, {"skipped", skipped_json(list)}});
     return status_fine;
   }
   fmt::print("{:>7}  problem\n", "count");
@@ -20,6 +21,7 @@ int problems_command(const WorkloadList& list, bool as_json) {
     fmt::print("{:>7}  {}\n", count, to_text(workload));
   }
   fmt::print("{} distinct\n", list.entries().size());
+  print_skipped(list);
   return status_fine;
 }
 

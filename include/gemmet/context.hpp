@@ -5,6 +5,7 @@
 #include <gemmet/device.hpp>
 #include <gemmet/export.hpp>
 #include <gemmet/tensor.hpp>
+#include <gemmet/tuning.hpp>
 #include <gemmet/view.hpp>
 #include <memory>
 #include <optional>
@@ -27,6 +28,7 @@ struct ContextOptions {
   std::shared_ptr<Allocator> allocator = nullptr;
   /// The most scratch memory that one call may use. It is taken only as needed.
   std::size_t workspace_limit = std::size_t{1} << 30U;
+  TuningOptions tuning{};
 };
 
 /// A point in a Context's queue that another Context can wait for.
@@ -84,6 +86,10 @@ class GEMMET_API Context {
   std::size_t workspace_size() const;
   /// Returns the workspace to the allocator, but for what a captured graph has seen.
   void release_workspace();
+
+  bool is_tuning() const;
+  /// Whether to measure new products and convolutions. What was measured stays in use either way.
+  void set_tuning(bool enabled);
 
   /// How many plans the device's cache holds. All Contexts of a device share that cache.
   std::size_t cached_plan_count() const;

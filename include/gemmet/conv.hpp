@@ -38,6 +38,8 @@ struct ConvOptions {
   Precision precision = Precision::strict;
   /// False admits plans that sum with atomics, whose last bits can differ from run to run.
   bool deterministic = true;
+  /// False keeps a Context that tunes from measuring this call, as when its shape keeps changing.
+  bool tune = true;
 };
 
 /// out = activation(alpha * (x conv w) + beta * out + bias + residual)
@@ -65,6 +67,7 @@ struct ConvPlanOptions {
   ScalarUse beta = ScalarUse::none;
   Precision precision = Precision::strict;
   bool deterministic = true;
+  bool tune = true;
 };
 
 /// conv in its plan form.

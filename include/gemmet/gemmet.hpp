@@ -24,4 +24,5 @@
 #include <gemmet/scalar.hpp>
 #include <gemmet/softmax.hpp>
 #include <gemmet/tensor.hpp>
+#include <gemmet/tuning.hpp>
 #include <gemmet/view.hpp>

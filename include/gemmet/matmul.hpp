@@ -23,6 +23,8 @@ struct MatmulOptions {
   Precision precision = Precision::strict;
   /// False admits plans that sum with atomics, whose last bits can differ from run to run.
   bool deterministic = true;
+  /// False keeps a Context that tunes from measuring this call, as when its shape keeps changing.
+  bool tune = true;
 };
 
 /// out = activation(alpha * a b + beta * out + bias + residual)
@@ -47,6 +49,7 @@ struct MatmulPlanOptions {
   /// Whether the views passed to `run` are conjugated, as by `conj` or `h`.
   bool conjugate_a = false;
   bool conjugate_b = false;
+  bool tune = true;
 };
 
 /// matmul in its plan form.

@@ -68,6 +68,9 @@ class GEMMET_API Plan {
   /// The bytes that RunOptions::workspace needs, with room to align them.
   std::size_t workspace_size() const noexcept;
 
+  /// How it was chosen, and what else there was. Not under capture.
+  Explanation explain() const;
+
   /// Makes the handles and takes the workspace that `run` needs on `ctx`, ahead of a capture.
   /// The Context that the plan was made with is ready already; any other gets ready at its first
   /// run.

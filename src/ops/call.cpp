@@ -68,9 +68,8 @@ void check_dtypes(const Problem& problem, const Names& names) {
   const DType input = problem.a.dtype;
   const DType output = problem.out.dtype;
   if (!is_floating(input) || (problem.kind == Kind::conv && is_complex(input))) {
-    throw Unsupported(fmt::format("{}: {} takes no {}", names.a,
-                                  problem.kind == Kind::conv ? "conv" : "matmul",
-                                  to_string(input)));
+    throw Unsupported(
+        fmt::format("{}: {} takes no {}", names.a, name_of(problem.kind), to_string(input)));
   }
   if (problem.b.dtype != input) {
     refuse(names.b, "is {}, but {} is {}", to_string(problem.b.dtype), names.a, to_string(input));
@@ -135,7 +134,7 @@ void finish(Request& request) {
 
 void check_real(const ConstView& x, Kind kind) {
   if (!is_floating(x.dtype()) || is_complex(x.dtype())) {
-    throw Unsupported(fmt::format("x: {} takes no {}", to_string(kind), to_string(x.dtype())));
+    throw Unsupported(fmt::format("x: {} takes no {}", name_of(kind), to_string(x.dtype())));
   }
 }
 
@@ -256,7 +255,9 @@ std::shared_ptr<const PlannedCall> plan_call(ContextState& state, const Layouts&
        {std::pair{given.formula.alpha, "alpha"}, {given.formula.beta, "beta"}}) {
     if (use > ScalarUse::any) refuse(name, "{} is no ScalarUse", static_cast<int>(use));
   }
-  PlanPtr plan = request.is_empty ? nullptr : Submission{state}.plan_and_reserve(request.problem);
+  PlanPtr plan = request.is_empty
+                     ? nullptr
+                     : Submission{state}.plan_and_reserve(request.problem, request.may_tune);
   PlannedCall call{state.backend().device(), names, given, {}, request, std::move(plan)};
   for (const Slot slot : all_slots) {
     if (layouts[slot] != nullptr) call.layouts[slot] = *layouts[slot];

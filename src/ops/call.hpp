@@ -29,6 +29,7 @@ struct Request {
   bool is_empty = false;
   /// The bytes from the first element of the caller's b to the first of the problem's.
   std::int64_t b_offset = 0;
+  bool may_tune = true;
 };
 
 /// The operands as they were passed, with their layouts' own shapes.
@@ -81,7 +82,7 @@ struct Call : Request {
 
 /// Finds the plan and runs it.
 inline void submit(ContextState& state, Call&& call) {
-  if (!call.is_empty) Submission{state}.run(call.problem, call.arguments);
+  if (!call.is_empty) Submission{state}.run(call.problem, call.arguments, call.may_tune);
 }
 
 /// How an operation's operands may share memory.

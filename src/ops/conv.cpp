@@ -47,13 +47,14 @@ std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options&
 }
 
 /// A true convolution is a cross-correlation with the filter read backwards.
-void reverse_filter(Request& request) {
+void reverse_filter(Request& request, const DeviceTraits& device) {
   Operand& filter = request.problem.b;
   for (int dim = 2; dim < filter.rank(); ++dim) {
     if (filter.shape[dim] == 1) continue;
     request.b_offset += (filter.shape[dim] - 1) * filter.strides[dim] * bytes_of(filter.dtype);
     filter.strides[dim] = -filter.strides[dim];
   }
+  if (!device.needs_alignment) return;
   filter.alignment = static_cast<std::uint8_t>(
       alignment_of(static_cast<std::uint64_t>(request.b_offset), filter.alignment));
 }
@@ -70,10 +71,12 @@ void add_row_dimension(Problem& problem) {
 }
 
 template <class Options>
-void reduce(Request& request, const Layout& out, const Options& options) {
+void reduce(Request& request, const Layout& out, const Options& options,
+            const DeviceTraits& device) {
   Problem& problem = request.problem;
   problem.precision = options.precision;
   problem.deterministic = options.deterministic;
+  request.may_tune = options.tune;
   check_dtypes(problem, names);
   if (options.mode > ConvMode::convolution) {
     refuse("mode", "{} is no ConvMode", static_cast<int>(options.mode));
@@ -88,7 +91,7 @@ void reduce(Request& request, const Layout& out, const Options& options) {
   spread_over_channels(problem, Slot::bias, names);
   broadcast_to_out(problem, Slot::residual, names);
   if (options.mode == ConvMode::convolution && count_of(problem.b.shape) > 0) {
-    reverse_filter(request);
+    reverse_filter(request, device);
   }
   if (shape.size() == 3) add_row_dimension(problem);
   finish(request);
@@ -99,7 +102,7 @@ std::shared_ptr<const PlannedCall> plan_conv(ContextState& state, const Layouts&
   Problem given = problem_of(Kind::conv, layouts, state.backend().traits());
   given.formula = {options.alpha, options.beta, options.activation};
   Request request{given};
-  reduce(request, *layouts.out, options);
+  reduce(request, *layouts.out, options, state.backend().traits());
   return plan_call(state, layouts, names, given, request);
 }
 
@@ -110,7 +113,7 @@ Call check_conv(const ContextState& state, const ConstView& x, const ConstView& 
   const Views views{&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out};
   Call call{{problem_of(Kind::conv, views, state.backend().traits())}, {}};
   call.problem.formula = {alpha_use(options.alpha), beta_use(options.beta), options.activation};
-  reduce(call, out.layout(), options);
+  reduce(call, out.layout(), options, state.backend().traits());
   call.arguments = bind(state.backend().device(), views, names, options.alpha, options.beta);
   call.arguments.data.b += call.b_offset;
   return call;

@@ -44,7 +44,7 @@ std::shared_ptr<const PlannedCall> plan_matmul(ContextState& state, const Layout
   given.formula = {options.alpha, options.beta, options.activation};
   given.precision = options.precision;
   given.deterministic = options.deterministic;
-  Request request{given};
+  Request request{.problem = given, .may_tune = options.tune};
   reduce(request, *layouts.out, own_names);
   return plan_call(state, layouts, own_names, given, request);
 }
@@ -67,19 +67,22 @@ void sign(Signature& signature, const Views& views, const MatmulOptions& options
       static_cast<std::uint8_t>(formula.alpha), static_cast<std::uint8_t>(formula.beta),
       static_cast<std::uint8_t>(formula.activation.kind()),
       static_cast<std::uint8_t>(options.precision),
-      static_cast<std::uint8_t>(options.deterministic)}));
+      static_cast<std::uint8_t>(options.deterministic), static_cast<std::uint8_t>(options.tune)}));
   signature.add(std::bit_cast<std::uint64_t>(formula.activation.parameter()));
 }
 
 [[gnu::noinline]] void run_anew(ContextState& state, Call&& call, const Signature& signature) {
   if (call.is_empty) return;
   const Submission submission{state};
-  PlanPtr plan = submission.plan_and_reserve(call.problem);
-  // A plan that was taken for want of memory is not kept: the better one may fit next time.
-  if (call.problem.workspace_limit == state.workspace_limit()) {
+  PlanPtr plan = submission.plan_and_reserve(call.problem, call.may_tune);
+  // A plan that was taken for want of memory is not kept: the better one may fit next time. Nor is
+  // one that a capture kept from being tuned.
+  const bool awaits_tuning =
+      call.may_tune && state.chooser().is_tuning() && plan->explanation() == nullptr;
+  if (call.problem.workspace_limit == state.workspace_limit() && !awaits_tuning) {
     state.recent_plans().insert(signature, state.backend().cache().revision(), plan);
   }
-  submission.run(plan, call.arguments);
+  submission.run(call.problem, plan, call.arguments);
 }
 
 }  // namespace
@@ -96,6 +99,7 @@ Call check_matmul_as(const Names& names, const ContextState& state, const ConstV
   call.problem.formula = formula_of(options);
   call.problem.precision = options.precision;
   call.problem.deterministic = options.deterministic;
+  call.may_tune = options.tune;
   reduce(call, out.layout(), names);
   call.arguments = bind(state.backend().device(), views, names, options.alpha, options.beta);
   return call;
@@ -137,12 +141,13 @@ void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& ou
   signature.add(state.workspace_limit());
   const detail::PlanPtr* const plan =
       state.recent_plans().find(signature, state.backend().cache().revision());
-  if (plan == nullptr || (*plan)->workspace_bytes() > state.workspace().size_in_use()) {
+  if (plan == nullptr || state.is_observed() ||
+      (*plan)->workspace_bytes() > state.workspace().size_in_use()) {
     return detail::run_anew(state, check_matmul(state, a, b, out, options), signature);
   }
   detail::Arguments arguments =
       detail::bind(state.backend().device(), views, detail::own_names, options.alpha, options.beta);
-  detail::Submission{state}.run(*plan, arguments);
+  detail::Submission{state}.run_unobserved(detail::Kind::matmul, *plan, arguments);
 }
 
 MatmulPlan::MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,

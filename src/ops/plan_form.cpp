@@ -9,6 +9,7 @@
 #include "core/strides.hpp"
 #include "ops/call.hpp"
 #include "ops/copy.hpp"
+#include "runtime/backends.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -135,7 +136,7 @@ void run(const PlannedCall& call, Context& ctx, const ConstView* first, const Co
         prepared->memory + prepared_layout(call, prepared->slot).operand_offset;
   }
   arguments.data.b += call.request.b_offset;
-  Submission{state}.run(call.plan, arguments);
+  Submission{state}.run(call.request.problem, call.plan, arguments);
 }
 
 }  // namespace
@@ -152,6 +153,11 @@ const std::string& Plan::name() const noexcept {
 
 Device Plan::device() const noexcept { return call_->device; }
 std::size_t Plan::workspace_size() const noexcept { return detail::padded_workspace_bytes(*call_); }
+
+Explanation Plan::explain() const {
+  if (!call_->plan) return {.problem = "an empty out", .plan = name()};
+  return detail::explain(detail::backend_for(call_->device), call_->request.problem, *call_->plan);
+}
 
 void Plan::reserve(Context& ctx) const {
   const detail::Submission submission{detail::state_for(*call_, ctx)};

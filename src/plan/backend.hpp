@@ -3,11 +3,13 @@
 #include <gemmet/allocator.hpp>
 #include <gemmet/device.hpp>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "plan/cache.hpp"
 #include "plan/plan.hpp"
@@ -27,6 +29,8 @@ struct DeviceTraits {
   double launch_seconds = 0;
   /// Whether any plan depends on its operands' alignment.
   bool needs_alignment = false;
+  /// Of the last level.
+  std::size_t cache_bytes = 0;
 };
 
 /// One row of a back end's table: a way to run one kind of Problem.
@@ -36,6 +40,10 @@ struct Candidate {
   /// Whether to try this row in its turn. Rows that say no are tried after all that say yes.
   bool (*rule)(const Problem&, const DeviceTraits&);
   Offer (*make)(const Problem&, const Planner&);
+  /// For a row with several plans: the names by which `make` gives those after its first.
+  std::vector<std::string> (*variants)(const Problem&, const Planner&) = nullptr;
+  /// For a row that can be slow to plan or to run: roughly how long the tuner needs to try it.
+  double (*least_seconds)(const Problem&) = nullptr;
 };
 
 constexpr bool always(const Problem& /*problem*/, const DeviceTraits& /*device*/) { return true; }
@@ -59,6 +67,14 @@ class Backend {
   /// Unlike a user's, it waits for the device by itself before it frees a block.
   virtual std::shared_ptr<Allocator> default_allocator() const = 0;
 
+  /// What tuned choices hold for: the hardware, and the libraries that a kind of plan may call.
+  virtual std::string model() const { return traits_.name; }
+  virtual std::string libraries_for(Kind /*kind*/) const { return ""; }
+  /// The most that the tuner should ask for, where asking for too much is not simply refused.
+  virtual std::size_t spare_bytes() const { return SIZE_MAX; }
+  /// Two tuners on one device would disturb each other's timings.
+  std::unique_lock<std::mutex> lock_for_timing() const { return std::unique_lock{timing_}; }
+
   /// Makes the device current on this thread, and returns what `leave` needs to undo that.
   virtual int enter() const { return 0; }
   virtual void leave(int /*previous*/) const noexcept {}
@@ -72,6 +88,7 @@ class Backend {
   DeviceTraits traits_;
   std::span<const Candidate> candidates_;
   mutable PlanCache cache_;
+  mutable std::mutex timing_;
 };
 
 /// Keeps a back end's device current.

@@ -19,7 +19,14 @@ PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
   const Key key{outside.front().problem};
   const std::lock_guard lock{mutex_};
   const auto [position, is_new] = index_.emplace(key, outside.begin());
-  if (!is_new) return position->second->plan;
+  if (!is_new) {
+    PlanPtr& held = position->second->plan;
+    if (plan->explanation() != nullptr && held->explanation() == nullptr) {
+      held.swap(outside.front().plan);
+      ++revision_;
+    }
+    return held;
+  }
   newest_first_.splice(newest_first_.begin(), outside);
   trim(capacity_, outside);
   return plan;

@@ -15,7 +15,8 @@ class PlanCache {
  public:
   /// Null on a miss. It does not allocate.
   PlanPtr find(const Problem& problem);
-  /// Returns the plan that the cache holds afterwards: another thread's, if that came first.
+  /// Returns the plan that the cache holds afterwards: another thread's, if that came first. A plan
+  /// with an explanation takes the place of one without.
   PlanPtr insert(const Problem& problem, PlanPtr plan);
 
   /// Changes whenever a plan comes or goes.

@@ -2,6 +2,7 @@
 
 #include <complex>
 #include <cstddef>
+#include <gemmet/tuning.hpp>
 #include <memory>
 #include <optional>
 #include <string>
@@ -61,6 +62,8 @@ class Plan {
   std::size_t workspace_bytes() const { return workspace_bytes_; }
 
   bool uses_counter() const { return uses_counter_; }
+  /// Null for a plan that the rules chose, and that no tuner has been asked about.
+  virtual const Explanation* explanation() const { return nullptr; }
 
   /// Has the queue make the handles that `run` uses. Under capture it throws if any is missing.
   virtual void equip(Queue& /*queue*/) const {}

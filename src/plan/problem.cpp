@@ -77,7 +77,7 @@ std::size_t hash_of(const Problem& problem) {
   return hash ^ (hash >> 32U);
 }
 
-std::string_view to_string(Kind kind) {
+const char* name_of(Kind kind) {
   constexpr std::array names{"copy",     "fill",      "epilogue", "matmul",        "conv",
                              "vector",   "syrk",      "trsm",     "copy_triangle", "activate",
                              "max_pool", "avg_pool",  "softmax",  "log_softmax",   "layer_norm",
@@ -87,7 +87,7 @@ std::string_view to_string(Kind kind) {
 
 std::string to_text(const Problem& problem) {
   constexpr PerSlot<const char*> names{"a", "b", "bias", "residual", "out", "c", "d"};
-  std::string text{to_string(problem.kind)};
+  std::string text{name_of(problem.kind)};
   for (const Slot slot : all_slots) {
     const Operand& operand = problem[slot];
     if (!operand) continue;

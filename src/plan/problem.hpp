@@ -10,7 +10,6 @@
 #include <gemmet/precision.hpp>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "core/reductions.hpp"
 
@@ -57,8 +56,7 @@ enum class Kind : std::uint8_t {
   batch_norm,
 };
 
-using gemmet::to_string;
-std::string_view to_string(Kind kind);
+const char* name_of(Kind kind);
 
 /// The part that an operand plays. bias and residual are broadcast to out's shape, and every plan
 /// must be right when residual is out itself. So are c and d, whose parts each Kind states.
@@ -179,7 +177,10 @@ struct Problem : PerSlot<Operand> {
   Precision precision = Precision::strict;
   bool deterministic = true;
   std::size_t workspace_limit = 0;
+  /// Which tuning store has a say in the plan, or 0 for none.
+  std::uint32_t store = 0;
 
+  bool is_tunable() const { return kind == Kind::matmul || kind == Kind::conv; }
   /// Whether out is anything but the bare result.
   bool has_epilogue() const {
     return bias || residual || formula.has_scalars() || formula.has_activation();

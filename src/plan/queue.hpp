@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <gemmet/context.hpp>
 #include <memory>
 #include <string_view>
@@ -33,11 +34,13 @@ class Queue {
 
   /// Called before each batch of work. Returns whether that work will be captured.
   virtual bool begin_work() = 0;
-  /// Enqueues a copy of bytes between the host and the device, either way.
+  /// Enqueues a copy of bytes to, from or within the device.
   virtual void transfer(void* destination, const void* source, std::size_t bytes) = 0;
   /// Null when all work so far is done.
   virtual std::shared_ptr<const Marker> record() = 0;
   virtual void wait(const Marker& marker) = 0;
+  /// Returns a function that does what `work` enqueues, waits, and gives the device's seconds.
+  virtual std::function<double()> timed(std::function<void()> work) = 0;
 
   // A Tensor may be dropped on any thread, so these two may run beside all but set_stream.
   virtual bool is_capturing() const = 0;

@@ -83,6 +83,13 @@ void Context::release_workspace() {
   state().workspace().release();
 }
 
+bool Context::is_tuning() const { return state().chooser().is_tuning(); }
+
+void Context::set_tuning(bool enabled) {
+  state().recent_plans().clear();
+  state().chooser().set_tuning(enabled);
+}
+
 std::size_t Context::cached_plan_count() const { return state().backend().cache().size(); }
 
 void Context::set_plan_cache_capacity(std::size_t plans) {

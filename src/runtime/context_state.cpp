@@ -1,7 +1,8 @@
 #include "runtime/context_state.hpp"
 
 #include "core/errors.hpp"
-#include "plan/planner.hpp"
+#include "plan/problem_text.hpp"
+#include "vendor/trace_range.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -18,7 +19,8 @@ ContextState::ContextState(const Backend& backend, const ContextOptions& options
       workspace_limit_(options.workspace_limit),
       queue_(make_queue(backend, options)),
       memory_(std::make_shared<MemorySource>(backend, *queue_, options.allocator)),
-      workspace_(memory_) {}
+      workspace_(memory_),
+      chooser_(backend, *queue_, memory_, options.tuning) {}
 
 ContextState::~ContextState() { memory_->detach(); }
 
@@ -31,19 +33,30 @@ void Submission::forbid_capture(std::string_view action) const {
   if (capturing_) throw_under_capture(action);
 }
 
-PlanPtr Submission::find(const Problem& problem) const {
-  if (PlanPtr cached = state_.backend_.cache().find(problem)) return cached;
+PlanPtr Submission::find(const Problem& problem, bool tunes) const {
+  PlanCache& cache = state_.backend_.cache();
+  PlanPtr cached = cache.find(problem);
+  if (cached && (!tunes || capturing_ || cached->explanation() != nullptr)) return cached;
+  if (capturing_ && problem.store != 0) {
+    // The call may have been warmed up before tuning was first turned on.
+    Problem untuned = problem;
+    untuned.store = 0;
+    if ((cached = cache.find(untuned))) return cached;
+  }
   forbid_capture("plan a new problem");
-  return plan_and_cache(state_.backend_, problem);
+  const vendor::TraceRange range{"plan"};
+  return cache.insert(problem, state_.chooser_.choose(problem, tunes));
 }
 
-PlanPtr Submission::plan(Problem& problem) const {
+PlanPtr Submission::plan(Problem& problem, bool may_tune) const {
   problem.workspace_limit = state_.workspace_limit_;
-  return find(problem);
+  if (!problem.is_tunable()) return find(problem, false);
+  problem.store = state_.chooser_.store_id();
+  return find(problem, may_tune && state_.chooser_.is_tuning());
 }
 
-PlanPtr Submission::plan_and_reserve(Problem& problem) const {
-  PlanPtr chosen = plan(problem);
+PlanPtr Submission::plan_and_reserve(Problem& problem, bool may_tune) const {
+  PlanPtr chosen = plan(problem, may_tune);
   while (true) {
     chosen->equip(queue());
     try {
@@ -52,7 +65,7 @@ PlanPtr Submission::plan_and_reserve(Problem& problem) const {
     } catch (const OutOfMemory& shortage) {
       problem.workspace_limit = chosen->workspace_bytes() / 2;
       try {
-        chosen = find(problem);
+        chosen = find(problem, false);
       } catch (const Unsupported&) {
         throw OutOfMemory(shortage);
       }
@@ -79,12 +92,20 @@ std::byte* Submission::cells() const {
   return state_.cells_->data();
 }
 
-void Submission::run(const PlanPtr& plan, Arguments& arguments) const {
+void Submission::run(const Problem& problem, const PlanPtr& plan, Arguments& arguments) const {
+  if (state_.on_call_) state_.on_call_(problem, plan, arguments);
+  if (state_.record_.is_on() && problem.is_tunable()) {
+    state_.record_.write(fmt::format("{}{} {}", record_marker, record_format, exact_text(problem)));
+  }
+  run_unobserved(problem.kind, plan, arguments);
+}
+
+void Submission::run_unobserved(Kind kind, const PlanPtr& plan, Arguments& arguments) const {
+  const vendor::TraceRange range{name_of(kind)};
   plan->equip(queue());
   if (plan->uses_counter()) arguments.counter = cells();
   if (arguments.workspace == nullptr) arguments.workspace = workspace(plan->workspace_bytes());
   if (capturing_) state_.seen_by_graphs_.insert(plan);
-  if (state_.on_run_) state_.on_run_(*plan);
   plan->run(queue(), arguments);
 }
 

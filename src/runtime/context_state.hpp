@@ -5,12 +5,16 @@
 #include <memory>
 #include <unordered_set>
 
+#include "core/journal.hpp"
 #include "plan/backend.hpp"
+#include "runtime/chooser.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/recent_plans.hpp"
 #include "runtime/workspace.hpp"
 
 namespace gemmet::detail {
+
+using OnCall = std::function<void(const Problem&, const PlanPtr&, const Arguments&)>;
 
 /// What a Context holds.
 class ContextState {
@@ -27,55 +31,42 @@ class ContextState {
   const std::shared_ptr<MemorySource>& memory() const { return memory_; }
   Workspace& workspace() { return workspace_; }
   RecentPlans& recent_plans() { return recent_plans_; }
+  Chooser& chooser() { return chooser_; }
+  /// Whether anyone must be told of each call's problem.
+  bool is_observed() const { return on_call_ || record_.is_on(); }
   std::size_t workspace_limit() const { return workspace_limit_; }
   void set_workspace_limit(std::size_t bytes) { workspace_limit_ = bytes; }
 
  private:
-  friend class PlanWatch;
-  friend class ProblemWatch;
+  friend class CallWatch;
   friend class Submission;
   const Backend& backend_;
   std::size_t workspace_limit_;
   std::unique_ptr<Queue> queue_;
   std::shared_ptr<MemorySource> memory_;
   Workspace workspace_;
+  Chooser chooser_;
+  const Journal& record_ = call_record();
   /// A counter for plans, and room for a result on its way to the host.
   std::unique_ptr<Block> cells_;
   RecentPlans recent_plans_;
   /// A graph may hold kernels that belong to a plan, so the cache must not free those.
   std::unordered_set<PlanPtr> seen_by_graphs_;
-  std::function<void(const Plan&)> on_run_;
-  std::function<void(const Problem&, const Arguments&)> on_problem_;
+  OnCall on_call_;
 };
 
-/// While it lives, `on_run` is told of each plan that the Context runs.
-class PlanWatch {
+/// While it lives, `on_call` is told of each plan that the Context is about to run.
+class CallWatch {
  public:
-  PlanWatch(ContextState& state, std::function<void(const Plan&)> on_run) : state_(state) {
-    state.on_run_ = std::move(on_run);
-  }
-  PlanWatch(const PlanWatch&) = delete;
-  PlanWatch& operator=(const PlanWatch&) = delete;
-  ~PlanWatch() { state_.on_run_ = nullptr; }
+  CallWatch(ContextState& state, OnCall on_call)
+      : state_(state), outer_(std::exchange(state.on_call_, std::move(on_call))) {}
+  CallWatch(const CallWatch&) = delete;
+  CallWatch& operator=(const CallWatch&) = delete;
+  ~CallWatch() { state_.on_call_ = std::move(outer_); }
 
  private:
   ContextState& state_;
-};
-
-/// While it lives, `on_problem` is told of each problem that the Context plans and runs at once.
-class ProblemWatch {
- public:
-  ProblemWatch(ContextState& state,
-               std::function<void(const Problem&, const Arguments&)> on_problem)
-      : state_(state) {
-    state.on_problem_ = std::move(on_problem);
-  }
-  ProblemWatch(const ProblemWatch&) = delete;
-  ProblemWatch& operator=(const ProblemWatch&) = delete;
-  ~ProblemWatch() { state_.on_problem_ = nullptr; }
-
- private:
-  ContextState& state_;
+  OnCall outer_;
 };
 
 /// One public call's use of a Context. While it lives, the device is current.
@@ -89,24 +80,25 @@ class Submission {
   void forbid_capture(std::string_view action) const;
 
   /// The plan for a normalised problem, under the Context's limit.
-  PlanPtr plan(Problem& problem) const;
+  PlanPtr plan(Problem& problem, bool may_tune = true) const;
   /// The same, with its handles made and its workspace taken. If that workspace cannot be had,
   /// it is a plan that needs less.
-  PlanPtr plan_and_reserve(Problem& problem) const;
+  PlanPtr plan_and_reserve(Problem& problem, bool may_tune = true) const;
   std::byte* workspace(std::size_t bytes) const;
 
   /// Room on the device for one number of any dtype.
   std::byte* result_cell() const { return cells() + vector_bytes; }
 
   /// Runs with `arguments.workspace`, or with the Context's if that is null.
-  void run(const PlanPtr& plan, Arguments& arguments) const;
-  void run(Problem& problem, Arguments& arguments) const {
-    if (state_.on_problem_) state_.on_problem_(problem, arguments);
-    run(plan_and_reserve(problem), arguments);
+  void run(const Problem& problem, const PlanPtr& plan, Arguments& arguments) const;
+  void run(Problem& problem, Arguments& arguments, bool may_tune = true) const {
+    run(problem, plan_and_reserve(problem, may_tune), arguments);
   }
+  /// For a call that has not been reduced to a problem, which needs a Context that is not observed.
+  void run_unobserved(Kind kind, const PlanPtr& plan, Arguments& arguments) const;
 
  private:
-  PlanPtr find(const Problem& problem) const;
+  PlanPtr find(const Problem& problem, bool tunes) const;
   std::byte* cells() const;
 
   ContextState& state_;

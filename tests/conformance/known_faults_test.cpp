@@ -52,7 +52,7 @@ class KnownFaults : public DeviceTest {
       call.problem.workspace_limit = ctx().workspace_limit();
       const detail::Offer offer = detail::Planner{state.backend()}.ask(candidate, call.problem);
       if (!offer) continue;
-      detail::Submission{state}.run(offer.plan, call.arguments);
+      detail::Submission{state}.run(call.problem, offer.plan, call.arguments);
       EXPECT_THAT(values(out), Each(right)) << offer.plan->name();
     }
   }

@@ -53,6 +53,22 @@ TEST_F(Capture, ReplaysSeeTheLengthsOfTheirOwnTime) {
   EXPECT_EQ(values(out), (Floats{0.5, 0.5, 0, 0, 0.5, 0.5, 0, 0}));
 }
 
+TEST_F(Capture, NothingIsTunedUnderIt) {
+  const Tensor ones = full(1, {40, 40});
+  Tensor out = full(0, {40, 40});
+  const auto multiply = [&] { matmul(ctx(), ones, ones, out, {.beta = 1}); };
+  const auto capture = [&] { return Graph{stream(), multiply}; };
+  multiply();
+  ctx().set_tuning(true);
+  EXPECT_THAT([&] { Graph(stream(), [&] { matmul(ctx(), ones.t(), ones, out); }); }, is_refused());
+  const Graph untuned = capture();
+  EXPECT_EQ(explain(ctx(), multiply).at(0).source, PlanSource::measured);
+  const Graph tuned = capture();
+  untuned.launch(stream());
+  tuned.launch(stream());
+  EXPECT_THAT(values(out), Each(160));
+}
+
 TEST_F(Capture, WhatWouldSpoilItIsRefusedAndItGoesOn) {
   const Tensor ones = full(1, {32, 32});
   Tensor out = full(0, {32, 32});

@@ -74,7 +74,8 @@ std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
     GuardedWorkspace workspace{ctx, plan->workspace_bytes(), 0};
     detail::Arguments arguments = call.arguments;
     arguments.workspace = static_cast<std::byte*>(workspace.view().data());
-    verify(outputs, plan->name(), [&] { detail::Submission{state}.run(plan, arguments); });
+    verify(outputs, plan->name(),
+           [&] { detail::Submission{state}.run(call.problem, plan, arguments); });
     EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
     ran.emplace(candidate.name);
   }
@@ -93,11 +94,10 @@ std::set<std::string> verify_every_way(Context& ctx, const std::vector<Array*>& 
   SCOPED_TRACE(text);
   detail::Call call{{.problem = {}, .is_empty = true}, {}};
   verify(outputs, "one-shot", [&] {
-    const detail::ProblemWatch watch{
+    const detail::CallWatch watch{
         detail::ContextState::of(ctx),
-        [&](const detail::Problem& problem, const detail::Arguments& arguments) {
-          call = {{problem}, arguments};
-        }};
+        [&](const detail::Problem& problem, const detail::PlanPtr&,
+            const detail::Arguments& arguments) { call = {{problem}, arguments}; }};
     one_shot();
   });
   std::set<std::string> ran = verify_candidates(ctx, call, outputs, false);

@@ -7,7 +7,7 @@ namespace {
 
 TEST(Checker, SeesAWrongCornerAndAnOutputThatWasNotWritten) {
   Context ctx{Device::cpu()};
-  OperandPool pool{ctx, 0};
+  OperandPool pool{ctx};
   const Trial trial = pool.trial_for({Product{300, 200, 16}});
   const Operands& operands = trial.sets.front();
   const Checker checker{ctx, trial};

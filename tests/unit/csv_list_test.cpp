@@ -1,7 +1,6 @@
-#include "lists/csv_list.hpp"
-
 #include <sstream>
 
+#include "lists/list_reader.hpp"
 #include "support/device_test.hpp"
 
 namespace gemmet::tools {
@@ -13,7 +12,7 @@ class CsvList : public testing::Test {
  protected:
   std::vector<WorkloadList::Entry> read(const std::string& text, const Overrides& overrides = {}) {
     std::istringstream input{text};
-    return read_csv_list(input, "list", overrides, warnings).entries();
+    return read_list(input, "list", overrides, warnings).entries();
   }
   Workload only(const std::string& text, const Overrides& overrides = {}) {
     const auto entries = read(text, overrides);

@@ -73,7 +73,9 @@ TEST(Planner, TakesTheFirstPlanThatFitsAndCanBeHad) {
 
 TEST(Planner, GivesEveryReasonWhenThereIsNoPlan) {
   const IdleBackend backend;
-  EXPECT_THAT([&] { plan_and_cache(backend, problem_with(Kind::conv)); },
+  ContextState state{backend, {}};
+  Problem problem = problem_with(Kind::conv);
+  EXPECT_THAT([&] { Submission{state}.plan(problem); },
               testing::ThrowsMessage<Unsupported>(
                   testing::AllOf(HasSubstr("missing: no such library"), HasSubstr("too deep"))));
   EXPECT_EQ(backend.cache().size(), 0);

@@ -3,49 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <random>
 
 #include "bench/layers.hpp"
 #include "bench/routines.hpp"
-#include "core/strides.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::tools {
 namespace {
 
 constexpr std::int64_t most_samples = 512;
-
-std::vector<Dims> every_index(const Dims& shape) {
-  std::vector<Dims> indices;
-  indices.reserve(static_cast<std::size_t>(detail::count_of(shape)));
-  for (std::int64_t position = 0; position < detail::count_of(shape); ++position) {
-    indices.push_back(detail::index_at(position, shape));
-  }
-  return indices;
-}
-
-std::vector<Dims> sample_indices(const Dims& shape, std::int64_t count) {
-  Dims ends = shape;
-  for (std::int64_t& size : ends) size = std::min<std::int64_t>(size, 2);
-  std::vector<Dims> indices = every_index(ends);
-  for (Dims& corner : indices) {
-    for (int dim = 0; dim < shape.size(); ++dim) corner[dim] *= shape[dim] - 1;
-  }
-  std::mt19937_64 generator{1};  // Every run checks the same points.
-  const auto below = [&](std::int64_t size) {
-    return std::uniform_int_distribution<std::int64_t>{0, size - 1}(generator);
-  };
-  while (std::ssize(indices) < count) {
-    Dims index = shape;
-    for (std::int64_t& at : index) {
-      // Half the time near an end, where tiles are cut short.
-      const std::int64_t near = below(std::min<std::int64_t>(at, 8));
-      at =
-          std::array{near, at - 1 - near, below(at), below(at)}[static_cast<std::size_t>(below(4))];
-    }
-    indices.push_back(index);
-  }
-  return indices;
-}
 
 /// Roughly the reference's operations for one output.
 double cost_of_an_output(const Workload& workload, std::int64_t outputs) {
@@ -67,27 +33,24 @@ reference::Expected expect(const Workload& workload, const Operands& host, const
     return expect(*routine, host, index);
   if (const auto* const layer = std::get_if<Layer>(&workload.shape))
     return expect(*layer, host, index);
-  return with_options(
-      workload, host,
-      [&](const MatmulOptions& options) {
-        return reference::matmul(host.a, host.b, host.out, options, index);
-      },
-      [&](const ConvOptions& options) {
-        return reference::conv(host.a, host.b, host.out, options, index);
-      });
+  const auto options = options_of(workload, host);
+  const ConstView before = host.initial.value_or(host.out);
+  if (const auto* const own = std::get_if<ConvOptions>(&options))
+    return reference::conv(host.a, host.b, before, *own, index);
+  return reference::matmul(host.a, host.b, before, std::get<MatmulOptions>(options), index);
 }
 
 }  // namespace
 
-Checker::Checker(Context& ctx, const Trial& trial) : ctx_(ctx), out_(trial.sets.front().out) {
+Checker::Checker(Context& ctx, const Trial& trial)
+    : ctx_(ctx), out_(trial.sets.front().out), initial_(trial.sets.front().initial) {
   const std::int64_t outputs = out_.layout().element_count();
   // Long sums get fewer samples, so that the reference takes a few hundredths of a second.
   const auto count = std::clamp<std::int64_t>(
       static_cast<std::int64_t>(4e6 / cost_of_an_output(trial.workload, outputs)), 32,
       most_samples);
-  indices_ = outputs <= count ? every_index(out_.shape()) : sample_indices(out_.shape(), count);
+  indices_ = detail::sample_indices(out_.shape(), count);
   expected_.resize(indices_.size());
-  if (std::holds_alternative<Routine>(trial.workload.shape)) initial_ = trial.sets.front().residual;
 #pragma omp parallel for
   for (std::size_t i = 0; i < indices_.size(); ++i) {
     expected_[i] = expect(trial.workload, trial.on_host, indices_[i]);

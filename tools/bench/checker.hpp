@@ -27,7 +27,7 @@ class Checker {
  private:
   Context& ctx_;
   View out_;
-  /// What out holds beforehand, for a routine that reads it.
+  /// What out holds beforehand, for a call that reads it.
   std::optional<ConstView> initial_;
   std::vector<Dims> indices_;
   std::vector<reference::Expected> expected_;

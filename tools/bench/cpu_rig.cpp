@@ -1,8 +1,4 @@
-// The CPU: a wall clock, OpenBLAS for products and oneDNN for convolutions and layers.
-
-#include <unistd.h>
-
-#include <chrono>
+// The CPU: OpenBLAS for products and oneDNN for convolutions and layers.
 
 #include "bench/layers.hpp"
 #include "bench/rig.hpp"
@@ -24,6 +20,7 @@ Baseline openblas_baseline(const Workload& workload, const Product& product) {
                 product.c_leading()}) > detail::int32_limit) {
     throw Unsupported("OpenBLAS counts in 32 bits");
   }
+  if (product.has_wide_out) throw Unsupported("OpenBLAS has no 16-bit products");
   const blas::Multiply multiply = blas::multiplier(workload.dtype);
   const auto operation = [is_complex = detail::is_complex(workload.dtype)](char trans) {
     if (trans == 'N') return blas::Operation::none;
@@ -42,7 +39,7 @@ Baseline openblas_baseline(const Workload& workload, const Product& product) {
                 1,
                 {matrix(operands.a), operation(product.trans_a), product.a_leading()},
                 {matrix(operands.b), operation(product.trans_b), product.b_leading()},
-                0,
+                product.adds_out ? listed_beta : 0,
                 matrix(operands.out),
                 product.c_leading()});
     }
@@ -122,22 +119,7 @@ class CpuRig final : public Rig {
  public:
   explicit CpuRig(Context& ctx) : ctx_(ctx) {}
 
-  std::size_t cache_bytes() const override {
-    // Servers report the sum over all their dies, of which a thread reaches one.
-    constexpr long most = 32L << 20U;
-    const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-    return static_cast<std::size_t>(reported > 0 ? std::min(reported, most) : most);
-  }
-
   double budget_seconds() const override { return 0.25; }
-
-  std::function<double()> record(std::function<void()> work) override {
-    return [work = std::move(work)] {
-      const auto start = std::chrono::steady_clock::now();
-      work();
-      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    };
-  }
 
   Baseline baseline(const Trial& trial) override {
     const Workload& workload = trial.workload;

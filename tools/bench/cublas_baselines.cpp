@@ -16,8 +16,11 @@ struct Gemm {
   explicit Gemm(const Workload& workload)
       : product(std::get<Product>(workload.shape)),
         type(native(vendor::cublas::data_type(workload.dtype))),
+        out_type(
+            native(vendor::cublas::data_type(product.has_wide_out ? DType::f32 : workload.dtype))),
         is_double(workload.dtype == DType::f64 || workload.dtype == DType::c128),
-        compute(is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
+        compute(is_double ? CUBLAS_COMPUTE_64F
+                          : (product.is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F)),
         op_a(operation(product.trans_a, workload.dtype)),
         op_b(operation(product.trans_b, workload.dtype)) {
     if (std::max({product.n, product.k, product.batch, product.a_leading(), product.b_leading(),
@@ -31,15 +34,18 @@ struct Gemm {
     return trans == 'C' && detail::is_complex(dtype) ? CUBLAS_OP_C : CUBLAS_OP_T;
   }
 
-  /// 0 or 1 in the compute type, real or complex.
-  const void* scalar(bool is_one) const {
-    alignas(16) static constexpr std::array<std::complex<double>, 2> doubles{0, 1};
-    alignas(16) static constexpr std::array<std::complex<float>, 2> floats{0, 1};
-    return is_double ? static_cast<const void*>(&doubles[is_one ? 1 : 0]) : &floats[is_one ? 1 : 0];
+  /// -1, 0 or 1 in the compute type, real or complex.
+  const void* scalar(double value) const {
+    alignas(16) static constexpr std::array<std::complex<double>, 3> doubles{-1, 0, 1};
+    alignas(16) static constexpr std::array<std::complex<float>, 3> floats{-1, 0, 1};
+    const auto index = static_cast<std::size_t>(value + 1);
+    return is_double ? static_cast<const void*>(&doubles[index]) : &floats[index];
   }
+  const void* beta() const { return scalar(product.adds_out ? listed_beta : 0); }
 
   Product product;
   cudaDataType_t type;
+  cudaDataType_t out_type;
   bool is_double;
   cublasComputeType_t compute;
   cublasOperation_t op_a;
@@ -58,15 +64,18 @@ lt::Epilogue lt_epilogue(const Epilogue& epilogue) {
 
 lt::Layouts lt_layouts(const Gemm& gemm) {
   const Product& product = gemm.product;
-  const auto layout = [&](std::int64_t rows, std::int64_t columns, std::int64_t leading) {
-    return lt::MatrixLayout{{static_cast<lt::DataType>(gemm.type), rows, columns, leading,
-                             static_cast<std::int32_t>(product.batch), columns * leading}};
+  const WorkloadLayouts strided = layouts_of(product, DType::f16);
+  const auto layout = [&](cudaDataType_t type, std::int64_t rows, std::int64_t columns,
+                          std::int64_t leading, const Layout& batch) {
+    return lt::MatrixLayout{{static_cast<lt::DataType>(type), rows, columns, leading,
+                             static_cast<std::int32_t>(product.batch), batch.strides()[0]}};
   };
-  return {
-      layout(product.a_rows(), product.trans_a == 'N' ? product.k : product.m, product.a_leading()),
-      layout(product.b_rows(), product.trans_b == 'N' ? product.n : product.k, product.b_leading()),
-      layout(product.m, product.n, product.c_leading()),
-      layout(product.m, product.n, product.c_leading())};
+  return {layout(gemm.type, product.a_rows(), product.trans_a == 'N' ? product.k : product.m,
+                 product.a_leading(), strided.a),
+          layout(gemm.type, product.b_rows(), product.trans_b == 'N' ? product.n : product.k,
+                 product.b_leading(), strided.b),
+          layout(gemm.out_type, product.m, product.n, product.c_leading(), strided.out),
+          layout(gemm.out_type, product.m, product.n, product.c_leading(), strided.out)};
 }
 
 }  // namespace
@@ -87,16 +96,16 @@ Baseline CublasBaselines::gemm_ex(const Workload& workload) {
                    static_cast<int>(product.k),           static_cast<int>(product.a_leading()),
                    static_cast<int>(product.b_leading()), static_cast<int>(product.c_leading()),
                    static_cast<int>(product.batch)};
-    const auto& [a, b, bias, residual, c] = operands;
+    const auto& [a, b, bias, residual, c, initial] = operands;
     vendor::cublas::check(
-        batch == 1 ? api.gemm_ex(handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(true), a.data(),
-                                 gemm.type, lda, b.data(), gemm.type, ldb, gemm.scalar(false),
-                                 c.data(), gemm.type, ldc, gemm.compute, CUBLAS_GEMM_DEFAULT)
-                   : api.gemm_strided_batched_ex(
-                         handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(true), a.data(),
-                         gemm.type, lda, a.strides()[0], b.data(), gemm.type, ldb, b.strides()[0],
-                         gemm.scalar(false), c.data(), gemm.type, ldc, c.strides()[0], batch,
-                         gemm.compute, CUBLAS_GEMM_DEFAULT),
+        batch == 1
+            ? api.gemm_ex(handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(1), a.data(),
+                          gemm.type, lda, b.data(), gemm.type, ldb, gemm.beta(), c.data(),
+                          gemm.out_type, ldc, gemm.compute, CUBLAS_GEMM_DEFAULT)
+            : api.gemm_strided_batched_ex(
+                  handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(1), a.data(), gemm.type, lda,
+                  a.strides()[0], b.data(), gemm.type, ldb, b.strides()[0], gemm.beta(), c.data(),
+                  gemm.out_type, ldc, c.strides()[0], batch, gemm.compute, CUBLAS_GEMM_DEFAULT),
         "cublasGemmEx");
   };
   return {"cublasGemmEx", run, workload.epilogue == Epilogue{}};
@@ -138,9 +147,9 @@ Baseline CublasBaselines::lt_matmul(const Workload& workload) {
                 "cublasLtMatmulDescSetAttribute");
     }
     lt::check(api.cublasLtMatmul(
-                  lt_handle_.native(), native_of(descriptor), gemm.scalar(true), operands.a.data(),
+                  lt_handle_.native(), native_of(descriptor), gemm.scalar(1), operands.a.data(),
                   native_of(layouts.a, "a"), operands.b.data(), native_of(layouts.b, "b"),
-                  gemm.scalar(operands.residual.has_value()),
+                  operands.residual ? gemm.scalar(1) : gemm.beta(),
                   operands.residual ? operands.residual->data() : operands.out.data(),
                   native_of(layouts.c, "c"), operands.out.data(), native_of(layouts.d, "d"),
                   &algorithm, workspace_.data(), bytes, stream_),

@@ -1,33 +1,15 @@
-// NVIDIA: replays of a CUDA graph, timed with events.
-
-#include <gemmet/vendor/context_handles.hpp>
+// NVIDIA: cuBLAS for products and routines, and cuDNN for the rest.
 
 #include "bench/cuda_baselines.hpp"
 
 namespace gemmet::tools {
 namespace {
 
-namespace runtime = vendor::cuda;
-
 class CudaRig final : public Rig {
  public:
   explicit CudaRig(Context& ctx) : ctx_(ctx), scope_(detail::ContextState::of(ctx).backend()) {}
 
-  std::size_t cache_bytes() const override {
-    return runtime::properties(ctx_.device().index()).l2_cache_bytes;
-  }
-
   double budget_seconds() const override { return 0.03; }
-
-  std::function<double()> record(std::function<void()> work) override {
-    return [this, graph = std::make_shared<runtime::Graph>(stream_, work)] {
-      start_.record(stream_);
-      graph->launch(stream_);
-      stop_.record(stream_);
-      stop_.synchronize();
-      return stop_.seconds_since(start_);
-    };
-  }
 
   Baseline baseline(const Trial& trial) override {
     if (std::holds_alternative<Product>(trial.workload.shape) ||
@@ -49,9 +31,6 @@ class CudaRig final : public Rig {
  private:
   Context& ctx_;
   detail::DeviceScope scope_;
-  runtime::Stream stream_ = vendor::cuda_stream(ctx_);
-  runtime::Event start_;
-  runtime::Event stop_;
   std::optional<CublasBaselines> cublas_;
   std::function<Baseline(const Trial&)> cudnn_;
 };

@@ -96,7 +96,7 @@ class LegacyConvolution {
   }
 
   void run(const Operands& operands) {
-    const auto& [x, w, bias, residual, y] = operands;
+    const auto& [x, w, bias, residual, y, initial] = operands;
     const std::size_t bytes = workspace_.layout().span_bytes();
     if (!bias) {
       dnn::check(

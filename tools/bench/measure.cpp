@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "bench/vendor_form.hpp"
+
 namespace gemmet::tools {
 
 std::optional<double> Measurement::speedup() const {
@@ -33,10 +35,11 @@ double Bench::copy_rate() {
                                                         bytes);
       },
       [&](const Operands& operands) { run(ctx_, trial.workload, operands); }};
-  return 2 * static_cast<double>(bytes) / std::ranges::min(race(*rig_, trial, copying));
+  return 2 * static_cast<double>(bytes) / std::ranges::min(race(ctx_, *rig_, trial, copying));
 }
 
 void Bench::measure(const Workload& workload, Measurement& measurement) {
+  ctx_.set_workspace_limit(workspace_limit_of(workload));
   const Trial trial = pool_.trial_for(workload);
   const Operands& first = trial.sets.front();
   const Checker checker{ctx_, trial};
@@ -44,8 +47,13 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
       [&](const Operands& operands) { run(ctx_, workload, operands); }};
   measurement.verdict = checker.check([&] {
     detail::ContextState& state = detail::ContextState::of(ctx_);
-    const detail::PlanWatch watch{
-        state, [&](const detail::Plan& plan) { measurement.plan = plan.name(); }};
+    const detail::CallWatch watch{
+        state, [&](const detail::Problem& problem, const detail::PlanPtr& plan,
+                   const detail::Arguments& /*arguments*/) {
+          measurement.plan = plan->name();
+          if (explains_ || plan->explanation() != nullptr)
+            measurement.explanation = explain(state.backend(), problem, *plan);
+        }};
     contenders.front()(first);
   });
   if (first.out.layout().element_count() == 0) {
@@ -56,7 +64,7 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
   }
 
   try {
-    const Baseline baseline = rig_->baseline(trial);
+    const Baseline baseline = baseline_for(*rig_, ctx_, trial);
     // A vendor's default may round more than gemmet does, but it must compute the same thing.
     constexpr double most_baseline_error = 0.05;
     const double error = checker.check([&] { baseline.run(first); }).error;
@@ -73,7 +81,7 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
   } catch (const Error& absence) {
     measurement.baseline = absence.what();
   }
-  const std::vector<double> seconds = race(*rig_, trial, contenders);
+  const std::vector<double> seconds = race(ctx_, *rig_, trial, contenders);
   measurement.seconds = seconds.front();
   if (seconds.size() > 1) {
     measurement.baseline_seconds = *std::min_element(seconds.begin() + 1, seconds.end());

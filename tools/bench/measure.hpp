@@ -10,6 +10,8 @@ namespace gemmet::tools {
 
 struct Measurement {
   std::string plan;
+  /// Of the last plan that the call ran.
+  Explanation explanation;
   std::optional<double> seconds;
   /// The baseline's name, or the reason that there is none.
   std::string baseline;
@@ -24,8 +26,8 @@ struct Measurement {
 /// Runs workloads on one device, each against the reference and the vendor's default.
 class Bench {
  public:
-  explicit Bench(Device device)
-      : ctx_(device), rig_(make_rig(ctx_)), pool_(ctx_, rig_->cache_bytes()) {}
+  explicit Bench(Device device, const TuningOptions& tuning = {}, bool explains = false)
+      : ctx_(device, {.tuning = tuning}), rig_(make_rig(ctx_)), pool_(ctx_), explains_(explains) {}
 
   Context& context() { return ctx_; }
   Rig& rig() { return *rig_; }
@@ -43,6 +45,8 @@ class Bench {
   Context ctx_;
   std::unique_ptr<Rig> rig_;
   OperandPool pool_;
+  /// Whether to ask every candidate for a plan, even where none was measured.
+  bool explains_;
 };
 
 }  // namespace gemmet::tools

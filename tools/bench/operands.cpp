@@ -1,7 +1,5 @@
 #include "bench/operands.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <random>
@@ -11,8 +9,10 @@
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
 #include "core/integers.hpp"
+#include "core/strides.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
+#include "runtime/backends.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -37,39 +37,55 @@ void fill_randomly(void* data, std::size_t bytes) {
   }
 }
 
-/// The system would promise more memory than it has, and end the process when that is touched.
-void require_host_memory(std::size_t bytes) {
-  const auto installed = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (bytes < installed / 4 * 3) return;
-  throw OutOfMemory(fmt::format("the operands take {} bytes of the host's {}", bytes, installed));
+void require_host_memory(std::size_t bytes, std::size_t held) {
+  const std::size_t spare = detail::backend_for(Device::cpu()).spare_bytes();
+  if (bytes <= held || bytes - held <= spare) return;
+  throw OutOfMemory(
+      fmt::format("the operands take {} bytes, and the host can spare {}", bytes, spare + held));
+}
+
+/// The bytes from an aligned address to an operand's first element.
+std::size_t lead_of(const Layout& layout, std::int64_t offset) {
+  if (layout.element_count() == 0) return 0;
+  const std::int64_t size = detail::bytes_of(layout.dtype());
+  const auto below =
+      static_cast<std::size_t>(-detail::reach_of(layout.shape(), layout.strides()).lowest * size);
+  return round_up(below, Allocator::alignment) + (layout.alignment() % Layout::default_alignment) +
+         static_cast<std::size_t>(offset * size);
 }
 
 std::size_t bytes_for(const Layout& layout, std::int64_t offset) {
-  // With room for a routine's offset.
-  return round_up(layout.span_bytes(), Allocator::alignment) +
-         (offset > 0 ? Allocator::alignment : 0);
+  // So that the sum over a call's operands cannot wrap.
+  if (layout.span_bytes() > std::size_t{1} << 58U)
+    throw OutOfMemory("no device holds these operands");
+  return round_up(lead_of(layout, offset) + layout.span_bytes(), Allocator::alignment);
 }
 
-/// Hands out the parts of a tensor's memory one after another.
+/// Hands out the parts of some memory one after another.
 class Carver {
  public:
-  Carver(Tensor& memory, std::int64_t shift) : memory_(memory), shift_(shift) {}
+  Carver(Device device, void* memory, std::int64_t shift)
+      : device_(device), memory_(static_cast<std::byte*>(memory)), shift_(shift) {}
+  Carver(Tensor& memory, std::int64_t shift) : Carver(memory.device(), memory.data(), shift) {}
+
   View take(const Layout& layout) {
-    const std::size_t offset = std::exchange(used_, used_ + bytes_for(layout, shift_));
-    return {memory_.device(), static_cast<std::byte*>(memory_.data()) + offset,
-            memory_.layout().span_bytes() - offset, layout,
-            layout.element_count() > 0 ? shift_ : 0};
+    const std::size_t bytes = bytes_for(layout, shift_);
+    return {device_, std::exchange(memory_, memory_ + bytes), bytes, layout,
+            static_cast<std::int64_t>(lead_of(layout, shift_)) / detail::bytes_of(layout.dtype())};
   }
 
  private:
-  Tensor& memory_;
+  Device device_;
+  std::byte* memory_;
   std::int64_t shift_;
-  std::size_t used_ = 0;
 };
 
-bool has_residual(const Workload& workload) {
-  const auto* const routine = std::get_if<Routine>(&workload.shape);
-  return routine != nullptr ? routine->reads_out() : workload.epilogue.residual;
+bool reads_out(const Workload& workload) {
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape))
+    return routine->reads_out();
+  if (const auto* const product = std::get_if<Product>(&workload.shape)) return product->adds_out;
+  const auto* const call = std::get_if<Recorded>(&workload.shape);
+  return call != nullptr && call->problem().formula.beta != ScalarUse::none;
 }
 
 Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver& inputs,
@@ -77,15 +93,62 @@ Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver&
   Operands operands{inputs.take(layouts.a), inputs.take(layouts.b), std::nullopt, std::nullopt,
                     out};
   if (workload.epilogue.bias) operands.bias = inputs.take(layouts.bias);
-  if (has_residual(workload)) operands.residual = inputs.take(layouts.out);
+  if (workload.epilogue.residual)
+    operands.residual = inputs.take(layouts.residual.value_or(layouts.out));
+  if (reads_out(workload)) operands.initial = inputs.take(layouts.out);
   if (const auto* const product = std::get_if<Product>(&workload.shape)) {
     if (product->trans_a == 'C') operands.a = operands.a.conj();
     if (product->trans_b == 'C') operands.b = operands.b.conj();
+  }
+  if (const auto* const call = std::get_if<Recorded>(&workload.shape)) {
+    const detail::Problem problem = call->problem();
+    if (problem.a.conjugate) operands.a = operands.a.conj();
+    if (problem.b.conjugate) operands.b = operands.b.conj();
+    if (problem.bias.conjugate && operands.bias) operands.bias = operands.bias->conj();
+    if (problem.residual.conjugate && operands.residual)
+      operands.residual = operands.residual->conj();
+    if (problem.out.conjugate != out.is_conjugate()) operands.out = out.conj();
   }
   return operands;
 }
 
 }  // namespace
+
+std::variant<MatmulOptions, ConvOptions> options_of(const Workload& workload,
+                                                    const Operands& operands) {
+  std::variant<MatmulOptions, ConvOptions> options;
+  Activation activation = with_default_parameter(workload.epilogue.activation);
+  Precision precision = Precision::strict;
+  bool deterministic = true;
+  if (const auto* const conv = std::get_if<Convolution>(&workload.shape)) {
+    options = conv->options();
+  } else if (const auto* const call = std::get_if<Recorded>(&workload.shape)) {
+    const detail::Problem problem = call->problem();
+    if (problem.kind == detail::Kind::conv) {
+      const auto [stride, dilation, before, after] = lists_of(problem);
+      options = ConvOptions{.stride = stride,
+                            .padding = Padding::before_after(before, after),
+                            .dilation = dilation,
+                            .groups = problem.window.groups};
+    }
+    activation = problem.formula.activation;
+    precision = problem.precision;
+    deterministic = problem.deterministic;
+  } else if (std::get<Product>(workload.shape).is_tf32) {
+    precision = Precision::tf32;
+  }
+  std::visit(
+      [&](auto& own) {
+        own.beta = operands.initial ? listed_beta : 0;
+        own.bias = operands.bias;
+        own.residual = operands.residual;
+        own.activation = activation;
+        own.precision = precision;
+        own.deterministic = deterministic;
+      },
+      options);
+  return options;
+}
 
 void run(Context& ctx, const Workload& workload, const Operands& operands) {
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
@@ -93,26 +156,33 @@ void run(Context& ctx, const Workload& workload, const Operands& operands) {
   }
   if (const auto* const layer = std::get_if<Layer>(&workload.shape))
     return run(ctx, *layer, operands);
-  with_options(
-      workload, operands,
-      [&](const MatmulOptions& options) {
-        matmul(ctx, operands.a, operands.b, operands.out, options);
-      },
-      [&](const ConvOptions& options) {
-        conv(ctx, operands.a, operands.b, operands.out, options);
-      });
+  if (std::holds_alternative<Recorded>(workload.shape)) {
+    return submit(detail::ContextState::of(ctx), reduce(ctx, workload, operands));
+  }
+  const auto options = options_of(workload, operands);
+  if (const auto* const own = std::get_if<ConvOptions>(&options))
+    return conv(ctx, operands.a, operands.b, operands.out, *own);
+  matmul(ctx, operands.a, operands.b, operands.out, std::get<MatmulOptions>(options));
 }
 
 detail::Call reduce(Context& ctx, const Workload& workload, const Operands& operands) {
   const detail::ContextState& state = detail::ContextState::of(ctx);
-  return with_options(
-      workload, operands,
-      [&](const MatmulOptions& options) {
-        return check_matmul(state, operands.a, operands.b, operands.out, options);
-      },
-      [&](const ConvOptions& options) {
-        return check_conv(state, operands.a, operands.b, operands.out, options);
-      });
+  const auto options = options_of(workload, operands);
+  const auto* const own = std::get_if<ConvOptions>(&options);
+  detail::Call call = own != nullptr ? check_conv(state, operands.a, operands.b, operands.out, *own)
+                                     : check_matmul(state, operands.a, operands.b, operands.out,
+                                                    std::get<MatmulOptions>(options));
+  // A plan for any scalars takes these too.
+  if (const auto* const recorded = std::get_if<Recorded>(&workload.shape))
+    call.problem.formula = recorded->problem().formula;
+  return call;
+}
+
+detail::Call reduce_without_data(Context& ctx, const Workload& workload) {
+  const WorkloadLayouts layouts = layouts_of(workload);
+  Carver nowhere{ctx.device(), reinterpret_cast<void*>(Allocator::alignment), 0};
+  const View out = nowhere.take(layouts.out);
+  return reduce(ctx, workload, carve(workload, layouts, nowhere, out));
 }
 
 void OperandPool::grow_inputs(DType dtype, std::size_t bytes) {
@@ -139,12 +209,17 @@ Trial OperandPool::trial_for(const Workload& workload) {
   const auto* const routine = std::get_if<Routine>(&workload.shape);
   const std::int64_t offset = routine != nullptr ? routine->offset : 0;
   const std::size_t out_bytes = bytes_for(layouts.out, offset);
-  const std::size_t input_bytes = bytes_for(layouts.a, offset) + bytes_for(layouts.b, offset) +
-                                  bytes_for(layouts.bias, offset) +
-                                  (has_residual(workload) ? out_bytes : 0) + Allocator::alignment;
-  const std::size_t count = std::min(most_sets, 1 + (2 * cache_bytes_ / (input_bytes + out_bytes)));
+  const std::size_t input_bytes =
+      bytes_for(layouts.a, offset) + bytes_for(layouts.b, offset) +
+      bytes_for(layouts.bias, offset) +
+      (workload.epilogue.residual ? bytes_for(layouts.residual.value_or(layouts.out), offset) : 0) +
+      (reads_out(workload) ? out_bytes : 0) + Allocator::alignment;
+  const std::size_t cache_bytes = detail::ContextState::of(ctx_).backend().traits().cache_bytes;
+  const std::size_t count = std::min(most_sets, 1 + (2 * cache_bytes / (input_bytes + out_bytes)));
   const bool is_on_host = ctx_.device() == Device::cpu();
-  require_host_memory(count * (input_bytes + (is_on_host ? out_bytes : 0)));
+  require_host_memory(
+      count * (input_bytes + (is_on_host ? out_bytes : 0)),
+      host_inputs_.layout().span_bytes() + (is_on_host ? outputs_.layout().span_bytes() : 0));
   if (outputs_.layout().span_bytes() < count * out_bytes || outputs_.device() != ctx_.device()) {
     outputs_ = {};
     outputs_ = ctx_.empty(DType::u8, {count * out_bytes});
@@ -179,7 +254,7 @@ Trial OperandPool::trial_for(const Workload& workload) {
     for (Operands& set : sets) set.b = device_special_;
   }
   for (const Operands& set : sets) {
-    if (routine != nullptr && set.residual) ctx_.copy(*set.residual, set.out);
+    if (set.initial) ctx_.copy(*set.initial, set.out);
   }
   return {workload, std::move(sets), on_host};
 }

@@ -15,7 +15,12 @@ struct Operands {
   std::optional<ConstView> bias;
   std::optional<ConstView> residual;
   View out;
+  /// What out holds beforehand, for a call that reads it.
+  std::optional<ConstView> initial = std::nullopt;
 };
+
+/// The beta of every call that has one. Values keep their size when the call is repeated.
+inline constexpr double listed_beta = -1;
 
 /// A workload with its data.
 struct Trial {
@@ -26,31 +31,22 @@ struct Trial {
   Operands on_host;
 };
 
-/// Calls `product(options)` or `convolution(options)` with the options that a workload stands for.
-template <class OnProduct, class OnConvolution>
-auto with_options(const Workload& workload, const Operands& operands, const OnProduct& product,
-                  const OnConvolution& convolution) {
-  const Activation activation = with_default_parameter(workload.epilogue.activation);
-  if (const auto* const conv = std::get_if<Convolution>(&workload.shape)) {
-    ConvOptions options = conv->options();
-    options.bias = operands.bias;
-    options.residual = operands.residual;
-    options.activation = activation;
-    return convolution(options);
-  }
-  return product(MatmulOptions{
-      .bias = operands.bias, .residual = operands.residual, .activation = activation});
-}
+/// The options that a product or a convolution stands for.
+std::variant<MatmulOptions, ConvOptions> options_of(const Workload& workload,
+                                                    const Operands& operands);
 
 /// The user's one-shot call.
 void run(Context& ctx, const Workload& workload, const Operands& operands);
 /// The same call, checked and reduced but not run. It is a product or a convolution.
 detail::Call reduce(Context& ctx, const Workload& workload, const Operands& operands);
 
+/// The same on operands that have no memory, so that it can be planned but not run.
+detail::Call reduce_without_data(Context& ctx, const Workload& workload);
+
 /// Random inputs and room for outputs, made once and shared by all the workloads of a list.
 class OperandPool {
  public:
-  OperandPool(Context& ctx, std::size_t cache_bytes) : ctx_(ctx), cache_bytes_(cache_bytes) {}
+  explicit OperandPool(Context& ctx) : ctx_(ctx) {}
 
   /// The views last until the next call.
   Trial trial_for(const Workload& workload);
@@ -60,7 +56,6 @@ class OperandPool {
 
   Context& ctx_;
   Context host_{Device::cpu()};
-  std::size_t cache_bytes_;
   Tensor host_inputs_;
   Tensor device_inputs_;
   Tensor outputs_;

@@ -17,9 +17,10 @@ double median_of(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-std::vector<double> race(Rig& rig, const Trial& trial, std::span<const Contender> contenders) {
+std::vector<double> race(Context& ctx, Rig& rig, const Trial& trial,
+                         std::span<const Contender> contenders) {
   const auto lap = [&](const Contender& contender, std::size_t calls) {
-    return rig.record([&trial, &contender, calls] {
+    return detail::ContextState::of(ctx).queue().timed([&trial, &contender, calls] {
       for (std::size_t call = 0; call < calls; ++call) {
         contender(trial.sets[call % trial.sets.size()]);
       }

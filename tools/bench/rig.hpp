@@ -32,11 +32,8 @@ class Rig {
   Rig& operator=(const Rig&) = delete;
   virtual ~Rig() = default;
 
-  virtual std::size_t cache_bytes() const = 0;
   /// Roughly how long each contender is timed for.
   virtual double budget_seconds() const = 0;
-  /// Returns a function that does `work` again and says how long the device took.
-  virtual std::function<double()> record(std::function<void()> work) = 0;
   /// Throws Unsupported or Unavailable where the vendor has no such call.
   virtual Baseline baseline(const Trial& trial) = 0;
 };
@@ -46,7 +43,8 @@ std::unique_ptr<Rig> make_cpu_rig(Context& ctx);
 std::unique_ptr<Rig> make_cuda_rig(Context& ctx);
 
 /// Each contender's median seconds for one call. They take turns, after a warm-up.
-std::vector<double> race(Rig& rig, const Trial& trial, std::span<const Contender> contenders);
+std::vector<double> race(Context& ctx, Rig& rig, const Trial& trial,
+                         std::span<const Contender> contenders);
 
 double median_of(std::vector<double> values);
 

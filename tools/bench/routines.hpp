@@ -1,6 +1,6 @@
 #pragma once
 
-// Running and checking a list's BLAS routines. Where one reads out, `residual` is what that held.
+// Running and checking a list's BLAS routines.
 
 #include "bench/rig.hpp"
 #include "reference/reference.hpp"

@@ -1,14 +1,9 @@
 #include "lists/csv_list.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <charconv>
-#include <filesystem>
-#include <fstream>
-#include <iostream>
-#include <system_error>
 
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "lists/table_reader.hpp"
 
 namespace gemmet::tools {
@@ -19,7 +14,8 @@ using Cells = std::vector<std::string>;
 using Names = std::initializer_list<std::string_view>;
 
 const Names shared_columns{"set", "name", "dtype", "epilogue", "count"};
-const Names product_columns{"m", "n", "k", "trans_a", "trans_b", "batch", "lda", "ldb", "ldc"};
+const Names product_columns{"m",   "n",   "k",        "trans_a",  "trans_b",  "batch", "lda",
+                            "ldb", "ldc", "stride_a", "stride_b", "stride_c", "beta"};
 const Names routine_columns{"routine", "n", "m", "inc", "offset"};
 const Names layer_columns{"op", "n", "c", "h", "w", "window", "stride", "pad", "to", "layout"};
 const Names conv_columns{"n",        "c",        "h",          "w",          "k",      "r",
@@ -33,7 +29,9 @@ std::string key_of(std::string_view name) {
   return key;
 }
 
-struct Header {
+}  // namespace
+
+struct CsvHeader {
   char separator;
   Cells keys;
 
@@ -53,6 +51,10 @@ struct Header {
     return is_of_products() ? product_columns : conv_columns;
   }
 };
+
+namespace {
+
+using Header = CsvHeader;
 
 std::optional<Header> header_in(const std::string& line) {
   for (const char separator : {',', ';', '\t', '|'}) {
@@ -105,18 +107,7 @@ class Row {
 
   std::int64_t number(std::string_view name, std::int64_t least,
                       std::optional<std::int64_t> fallback = {}) const {
-    std::string_view digits = text(name);
-    if (digits.empty() && fallback) return *fallback;
-    // Data frames write whole numbers as "64.0". "64.000" may mean thousands, so it is refused.
-    if (digits.ends_with(".0")) digits.remove_suffix(2);
-    std::int64_t value = 0;
-    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error == std::errc::result_out_of_range) refuse(name, "'{}' is too large", text(name));
-    if (error != std::errc{} || stop != digits.data() + digits.size()) {
-      refuse(name, "'{}' is not a whole number in plain digits", text(name));
-    }
-    if (value < least) refuse(name, "must be {} or more, not {}", least, value);
-    return value;
+    return whole_number(text(name), name, least, fallback);
   }
 
  private:
@@ -124,29 +115,26 @@ class Row {
   const Cells& cells_;
 };
 
-char transpose_in(const Row& row, std::string_view name) {
-  const std::string_view text = row.text(name);
-  if (text.empty() || text == "n" || text == "0" || text == "false") return 'N';
-  if (text == "t" || text == "1" || text == "true") return 'T';
-  if (text == "c") return 'C';
-  refuse(name, "'{}' is not N, T or C", text);
-}
-
 Product product_in(const Row& row) {
   Product product{.m = row.number("m", 0),
                   .n = row.number("n", 0),
                   .k = row.number("k", 0),
-                  .trans_a = transpose_in(row, "trans_a"),
-                  .trans_b = transpose_in(row, "trans_b"),
+                  .trans_a = parse_transpose(row.text("trans_a"), "trans_a"),
+                  .trans_b = parse_transpose(row.text("trans_b"), "trans_b"),
                   .batch = row.number("batch", 0, 1)};
-  const auto leading = [&](std::string_view name, std::int64_t packed) {
-    const std::int64_t given = row.number(name, packed, packed);
-    return given == packed ? 0 : given;
-  };
-  product.lda = leading("lda", product.a_leading());
-  product.ldb = leading("ldb", product.b_leading());
-  product.ldc = leading("ldc", product.c_leading());
-  return product;
+  product.lda = row.number("lda", product.a_leading(), 0);
+  product.ldb = row.number("ldb", product.b_leading(), 0);
+  product.ldc = row.number("ldc", product.c_leading(), 0);
+  for (const auto& [name, stride] : {std::pair{"stride_a", &product.stride_a},
+                                     {"stride_b", &product.stride_b},
+                                     {"stride_c", &product.stride_c}}) {
+    if (!row.text(name).empty()) *stride = row.number(name, 0);
+  }
+  const std::string_view beta = row.text("beta");
+  if (!beta.empty() && !detail::number_in<double>(beta))
+    refuse("beta", "'{}' is not a number", beta);
+  product.adds_out = !beta.empty() && !is_zero(beta);
+  return product.checked();
 }
 
 bool has_channels_last(const Row& row) {
@@ -221,9 +209,7 @@ Epilogue epilogue_in(const Row& row) {
   return epilogue;
 }
 
-void add_row(WorkloadList& list, const Header& header, const Cells& cells,
-             const Overrides& overrides) {
-  const Row row{header, cells};
+Workload workload_in(const Header& header, const Row& row) {
   Workload workload;
   if (header.is_of_layers()) {
     workload.shape = layer_in(row);
@@ -236,49 +222,25 @@ void add_row(WorkloadList& list, const Header& header, const Cells& cells,
   }
   if (!row.text("dtype").empty()) workload.dtype = parse_dtype(row.text("dtype"));
   workload.epilogue = epilogue_in(row);
-  workload = overrides.applied_to(workload);
-  layouts_of(workload);  // So that a row that is no valid call is refused with its line.
-  list.add(workload, row.number("count", 1, 1));
+  return workload;
 }
 
 }  // namespace
 
-WorkloadList read_csv_list(std::istream& input, const std::string& name, const Overrides& overrides,
-                           std::ostream& warnings) {
-  LineReader lines{input};
-  std::optional<Header> header;
-  WorkloadList list;
-  try {
-    while (const std::optional<std::string> line = lines.next()) {
-      if (line->starts_with('#')) continue;
-      if (auto found = header_in(*line)) {
-        header = std::move(found);
-        for (const std::string& key : unknown_columns(*header)) {
-          warnings << fmt::format("{}:{}: ignoring the column '{}'\n", name, lines.line_number(),
-                                  key);
-        }
-      } else if (header) {
-        const Cells cells = split_cells(*line, header->separator);
-        if (!std::ranges::all_of(cells, &std::string::empty)) {
-          add_row(list, *header, cells, overrides);
-        }
-      }
-    }
-  } catch (const InvalidArgument& error) {
-    throw InvalidArgument(fmt::format("{}:{}: {}", name, lines.line_number(), error.what()));
-  }
-  if (!header)
-    refuse(name, "no header names the columns m,n,k; n,c,h,w,k,r,s; op,n,c; or routine,n");
-  if (list.entries().empty()) refuse(name, "there are no problems under the header");
-  return list;
+std::optional<std::vector<std::string>> CsvTable::read_header(const std::string& line) {
+  std::optional<Header> found = header_in(line);
+  if (!found) return std::nullopt;
+  header_ = std::make_shared<const Header>(std::move(*found));
+  return unknown_columns(*header_);
 }
 
-WorkloadList read_list_file(const std::string& path, const Overrides& overrides) {
-  if (path == "-") return read_csv_list(std::cin, "<stdin>", overrides, std::cerr);
-  std::ifstream file{path, std::ios::binary};
-  if (!file) refuse(path, "{}", std::generic_category().message(errno));
-  if (std::filesystem::is_directory(path)) refuse(path, "is a folder");
-  return read_csv_list(file, path, overrides, std::cerr);
+bool CsvTable::read_row(const std::string& line, WorkloadList::Entry& row) const {
+  if (!header_) return false;
+  const Cells cells = split_cells(line, header_->separator);
+  if (std::ranges::all_of(cells, &std::string::empty)) return false;
+  const Row fields{*header_, cells};
+  row = {workload_in(*header_, fields), fields.number("count", 1, 1)};
+  return true;
 }
 
 }  // namespace gemmet::tools

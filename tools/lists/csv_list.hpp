@@ -1,19 +1,27 @@
 #pragma once
 
-#include <istream>
-#include <ostream>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "lists/workload.hpp"
 
 namespace gemmet::tools {
 
-/// Reads a list of products or convolutions, in the format of docs/command.md.
-/// Throws InvalidArgument with "name:line: cause". Columns that it ignores are named on `warnings`.
-WorkloadList read_csv_list(std::istream& input, const std::string& name, const Overrides& overrides,
-                           std::ostream& warnings);
+struct CsvHeader;
 
-/// The same for a path, or standard input for "-", with warnings on standard error.
-WorkloadList read_list_file(const std::string& path, const Overrides& overrides);
+/// The lines of a table of problems, whose header may change on the way. Both readers throw
+/// InvalidArgument for a bad line.
+class CsvTable {
+ public:
+  bool has_header() const { return header_ != nullptr; }
+  /// If the line is a header, the columns of it that mean nothing here.
+  std::optional<std::vector<std::string>> read_header(const std::string& line);
+  /// False for an empty row, and for any line above the first header.
+  bool read_row(const std::string& line, WorkloadList::Entry& row) const;
+
+ private:
+  std::shared_ptr<const CsvHeader> header_;
+};
 
 }  // namespace gemmet::tools

@@ -79,7 +79,7 @@ double operation_count(const Routine& routine, DType dtype) {
 }
 
 double bytes_moved(const Routine& routine, DType dtype) {
-  const auto [a, b, bias, out] = layouts_of(routine, dtype);
+  const auto [a, b, bias, out, residual] = layouts_of(routine, dtype);
   const auto bytes = [](const Layout& layout) {
     return static_cast<double>(layout.element_count() * detail::bytes_of(layout.dtype()));
   };

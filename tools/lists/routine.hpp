@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstdint>
 #include <gemmet/layout.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -51,6 +52,8 @@ struct WorkloadLayouts {
   Layout b;
   Layout bias;
   Layout out;
+  /// Where it is not like out.
+  std::optional<Layout> residual = std::nullopt;
 };
 
 /// swap's two vectors are the rows of out.

@@ -3,17 +3,15 @@
 #include <cctype>
 
 #include "core/errors.hpp"
+#include "core/text.hpp"
 
 namespace gemmet::tools {
 namespace {
 
 constexpr int end_of_file = std::char_traits<char>::eof();
-constexpr std::size_t most_line_bytes = std::size_t{64} << 10U;
 
-std::string trimmed(const std::string& text) {
-  const std::size_t first = text.find_first_not_of(' ');
-  return first == std::string::npos ? ""
-                                    : text.substr(first, text.find_last_not_of(' ') - first + 1);
+bool ends_line(int character) {
+  return character == end_of_file || character == '\n' || character == '\r';
 }
 
 }  // namespace
@@ -37,15 +35,18 @@ int LineReader::next_character() {
 
 std::optional<std::string> LineReader::next() {
   int character = next_character();
+  if (std::exchange(is_cut_, false)) {
+    while (!ends_line(character)) character = next_character();
+    after_carriage_return_ = character == '\r';
+    character = next_character();
+  }
   if (after_carriage_return_ && character == '\n') character = next_character();
   if (character == end_of_file) return std::nullopt;
   ++line_number_;
   std::string line;
-  for (; character != end_of_file && character != '\n' && character != '\r';
-       character = next_character()) {
-    if (line.size() == most_line_bytes) {
-      detail::refuse("line", "is longer than {} bytes", most_line_bytes);
-    }
+  for (; !ends_line(character); character = next_character()) {
+    is_cut_ = line.size() == most_line_bytes;
+    if (is_cut_) break;
     line.push_back(static_cast<char>(character));
   }
   after_carriage_return_ = character == '\r';
@@ -58,23 +59,54 @@ std::optional<std::string> LineReader::next() {
   return line;
 }
 
+std::string printable(std::string_view text) {
+  std::string shown{text};
+  for (char& letter : shown) {
+    if (letter < ' ' || letter > '~') letter = letter == '\t' ? ' ' : '?';
+  }
+  return shown;
+}
+
+std::string plain_text(std::string_view text) {
+  std::string plain = printable(text);
+  plain.erase(plain.find_last_not_of(' ') + 1);
+  plain.erase(0, plain.find_first_not_of(' '));
+  for (char& letter : plain) letter = static_cast<char>(std::tolower(letter));
+  return plain;
+}
+
 std::vector<std::string> split_cells(const std::string& line, char separator) {
   std::vector<std::string> cells{1};
   bool is_quoted = false;
   for (const char character : line) {
-    const auto byte = static_cast<unsigned char>(character);
     if (character == '"') {
       is_quoted = !is_quoted;
     } else if (character == separator && !is_quoted) {
       cells.emplace_back();
-    } else if (character == '\t') {
-      cells.back() += ' ';
     } else {
-      cells.back() += byte < 0x20 || byte >= 0x7f ? '?' : static_cast<char>(std::tolower(byte));
+      cells.back() += character;
     }
   }
-  for (std::string& cell : cells) cell = trimmed(cell);
+  for (std::string& cell : cells) cell = plain_text(cell);
   return cells;
 }
+
+std::int64_t whole_number(std::string_view text, std::string_view name, std::int64_t least,
+                          std::optional<std::int64_t> fallback) {
+  using detail::refuse;
+  if (text.empty() && fallback) return *fallback;
+  // Data frames write whole numbers as "64.0". "64.000" may mean thousands, so it is refused.
+  const std::string_view digits = text.substr(0, text.size() - (text.ends_with(".0") ? 2 : 0));
+  std::int64_t value = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error == std::errc::result_out_of_range) refuse(name, "'{}' is too large", text);
+  if (error != std::errc{} || stop != digits.data() + digits.size()) {
+    refuse(name, "'{}' is not a whole number in plain digits", text);
+  }
+  if (value < least) refuse(name, "must be {} or more, not {}", least, value);
+  return value;
+}
+
+bool is_zero(std::string_view number) { return detail::number_in<double>(number) == 0; }
 
 }  // namespace gemmet::tools

@@ -4,25 +4,13 @@
 
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
+#include "core/strides.hpp"
+#include "plan/blas_form.hpp"
 
 namespace gemmet::tools {
 namespace {
 
 using detail::refuse;
-
-WorkloadLayouts layouts_of(const Product& product, DType dtype) {
-  const auto matrices = [&](std::int64_t rows, std::int64_t columns, char trans,
-                            std::int64_t leading) {
-    // Making the stored matrix first checks that its size can be counted.
-    const Layout stored{dtype, {trans == 'N' ? columns : rows, leading}};
-    const Dims strides = trans == 'N' ? Dims{stored.element_count(), 1, leading}
-                                      : Dims{stored.element_count(), leading, 1};
-    return Layout{dtype, {product.batch, rows, columns}, strides};
-  };
-  return {matrices(product.m, product.k, product.trans_a, product.a_leading()),
-          matrices(product.k, product.n, product.trans_b, product.b_leading()),
-          Layout{dtype, {product.m, 1}}, matrices(product.m, product.n, 'N', product.c_leading())};
-}
 
 WorkloadLayouts layouts_of(const Convolution& conv, DType dtype) {
   if (detail::is_complex(dtype)) refuse("dtype", "a convolution cannot be {}", to_string(dtype));
@@ -41,17 +29,6 @@ std::string to_text(const Epilogue& epilogue) {
     text += fmt::format("+{}", to_string(epilogue.activation));
   }
   return text.empty() ? "none" : text.substr(1);
-}
-
-std::string to_text(const Product& product) {
-  std::string text = fmt::format("{}x{}x{} {}{}", product.m, product.n, product.k, product.trans_a,
-                                 product.trans_b);
-  if (product.batch != 1) text += fmt::format(" batch {}", product.batch);
-  if (product.lda != 0 || product.ldb != 0 || product.ldc != 0) {
-    text +=
-        fmt::format(" ld {},{},{}", product.a_leading(), product.b_leading(), product.c_leading());
-  }
-  return text;
 }
 
 std::string to_text(const Convolution& conv) {
@@ -106,6 +83,7 @@ nlohmann::ordered_json fields_of(const Routine& routine) {
 }
 
 nlohmann::ordered_json fields_of(const Product& product) {
+  const WorkloadLayouts layouts = layouts_of(product, DType::f16);
   return {{"m", product.m},
           {"n", product.n},
           {"k", product.k},
@@ -114,7 +92,44 @@ nlohmann::ordered_json fields_of(const Product& product) {
           {"trans_b", std::string{product.trans_b}},
           {"lda", product.a_leading()},
           {"ldb", product.b_leading()},
-          {"ldc", product.c_leading()}};
+          {"ldc", product.c_leading()},
+          {"stride_a", layouts.a.strides()[0]},
+          {"stride_b", layouts.b.strides()[0]},
+          {"stride_c", layouts.out.strides()[0]},
+          {"row_major_out", product.trans_c != 'N'},
+          {"beta", product.adds_out ? 1 : 0},
+          {"wide_out", product.has_wide_out},
+          {"precision", product.is_tf32 ? "tf32" : "strict"}};
+}
+
+/// A product's m, n, k and batch, with m along out's contiguous dimension as BLAS has it.
+std::array<std::int64_t, 4> sizes_of(const detail::Problem& product) {
+  const detail::Operand& out = product.out;
+  const auto lines = detail::lines_of(out);
+  const int m_dim = lines ? lines->contiguous : -1;
+  return {out.size(m_dim), out.size(-3 - m_dim), product.a.size(-1),
+          detail::count_of(out.shape) / out.size(-1) / out.size(-2)};
+}
+
+std::string to_text(const Recorded& call) {
+  const detail::Problem problem = call.problem();
+  if (problem.kind == detail::Kind::conv) {
+    return fmt::format("{} by {} recorded", to_string(problem.a.shape), to_string(problem.b.shape));
+  }
+  const auto [m, n, k, batch] = sizes_of(problem);
+  return fmt::format("{}x{}x{}{} recorded", m, n, k,
+                     batch > 1 ? fmt::format(" batch {}", batch) : "");
+}
+
+nlohmann::ordered_json fields_of(const Recorded& call) {
+  const detail::Problem problem = call.problem();
+  if (problem.kind == detail::Kind::conv) return {{"call", call.text}};
+  const auto [m, n, k, batch] = sizes_of(problem);
+  return {{"m", m}, {"n", n}, {"k", k}, {"batch", batch}, {"call", call.text}};
+}
+
+void add_to(std::int64_t& total, std::int64_t count) {
+  if (__builtin_add_overflow(total, count, &total)) refuse("count", "the total is too large");
 }
 
 nlohmann::ordered_json fields_of(const Convolution& conv) {
@@ -140,6 +155,8 @@ std::string_view operation_name(const Workload& workload) {
     return to_string(routine->name);
   }
   if (const auto* const layer = std::get_if<Layer>(&workload.shape)) return name_of(*layer);
+  if (const auto* const call = std::get_if<Recorded>(&workload.shape))
+    return name_of(call->problem().kind);
   return std::holds_alternative<Product>(workload.shape) ? "matmul" : "conv";
 }
 
@@ -166,6 +183,11 @@ WorkloadLayouts layouts_of(const Workload& workload) {
                     workload.shape);
 }
 
+std::size_t workspace_limit_of(const Workload& workload) {
+  const auto* const call = std::get_if<Recorded>(&workload.shape);
+  return call != nullptr ? call->problem().workspace_limit : ContextOptions{}.workspace_limit;
+}
+
 std::optional<double> bytes_moved(const Workload& workload) {
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return bytes_moved(*routine, workload.dtype);
@@ -178,6 +200,9 @@ double operation_count(const Workload& workload) {
   if (std::holds_alternative<Layer>(workload.shape)) return 0;
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return operation_count(*routine, workload.dtype);
+  }
+  if (const auto* const call = std::get_if<Recorded>(&workload.shape)) {
+    return (detail::is_complex(workload.dtype) ? 4 : 1) * detail::operation_count(call->problem());
   }
   const auto* const conv = std::get_if<Convolution>(&workload.shape);
   const std::int64_t terms = conv != nullptr ? conv->c / conv->groups * conv->r * conv->s
@@ -211,10 +236,17 @@ DType parse_dtype(std::string_view name) {
 }
 
 void WorkloadList::add(const Workload& workload, std::int64_t count) {
-  const auto [position, is_new] = positions_.emplace(workload, entries_.size());
+  const auto [position, is_new] = positions_.try_emplace(workload, entries_.size());
   if (is_new) entries_.push_back({workload, 0});
-  std::int64_t& total = entries_[position->second].count;
-  if (__builtin_add_overflow(total, count, &total)) refuse("count", "the total is too large");
+  add_to(entries_[position->second].count, count);
+}
+
+void WorkloadList::skip(const std::string& reason, std::int64_t count) {
+  constexpr std::size_t most_reasons = 1000;
+  add_to(
+      skipped_[skipped_.size() < most_reasons || skipped_.contains(reason) ? reason
+                                                                           : "yet other reasons"],
+      count);
 }
 
 Workload Overrides::applied_to(Workload workload) const {
@@ -222,6 +254,12 @@ Workload Overrides::applied_to(Workload workload) const {
   if (auto* const conv = std::get_if<Convolution>(&workload.shape)) {
     conv->channels_last = channels_last.value_or(conv->channels_last);
   }
+  if (auto* const product = std::get_if<Product>(&workload.shape)) {
+    product->has_wide_out = product->has_wide_out && detail::is_16_bit_float(workload.dtype);
+    product->is_tf32 = product->is_tf32 && workload.dtype == DType::f32;
+  }
+  if (auto* const call = std::get_if<Recorded>(&workload.shape); call != nullptr && dtype)
+    *call = call->as(*dtype);
   if (auto* const layer = std::get_if<Layer>(&workload.shape)) {
     layer->channels_last = channels_last.value_or(layer->channels_last);
   }

@@ -11,31 +11,11 @@
 #include <vector>
 
 #include "lists/layer.hpp"
+#include "lists/product.hpp"
+#include "lists/recorded.hpp"
 #include "lists/routine.hpp"
 
 namespace gemmet::tools {
-
-/// A product as BLAS states it: column-major, with a and b perhaps transposed.
-struct Product {
-  std::int64_t m = 1;
-  std::int64_t n = 1;
-  std::int64_t k = 1;
-  /// 'N', 'T' or 'C'.
-  char trans_a = 'N';
-  char trans_b = 'N';
-  std::int64_t batch = 1;
-  /// 0 stands for packed.
-  std::int64_t lda = 0;
-  std::int64_t ldb = 0;
-  std::int64_t ldc = 0;
-
-  std::int64_t a_rows() const { return trans_a == 'N' ? m : k; }
-  std::int64_t b_rows() const { return trans_b == 'N' ? k : n; }
-  std::int64_t a_leading() const { return std::max({lda, a_rows(), std::int64_t{1}}); }
-  std::int64_t b_leading() const { return std::max({ldb, b_rows(), std::int64_t{1}}); }
-  std::int64_t c_leading() const { return std::max({ldc, m, std::int64_t{1}}); }
-  auto operator<=>(const Product&) const = default;
-};
 
 /// A 2-D convolution in DeepBench's letters: k filters of r by s, over n images of c by h by w.
 struct Convolution {
@@ -74,7 +54,7 @@ inline Activation with_default_parameter(ActivationKind kind) {
 
 /// One problem of a list.
 struct Workload {
-  std::variant<Product, Convolution, Routine, Layer> shape;
+  std::variant<Product, Convolution, Routine, Layer, Recorded> shape;
   DType dtype = DType::f32;
   Epilogue epilogue{};
   auto operator<=>(const Workload&) const = default;
@@ -83,6 +63,8 @@ struct Workload {
 /// Throws gemmet::Error if the workload is no valid call.
 WorkloadLayouts layouts_of(const Workload& workload);
 
+/// A recorded call has its own.
+std::size_t workspace_limit_of(const Workload& workload);
 /// The least that a routine or a layer must read and write.
 std::optional<double> bytes_moved(const Workload& workload);
 /// Real multiplications and additions. A layer counts none.
@@ -102,11 +84,17 @@ class WorkloadList {
   };
 
   void add(const Workload& workload, std::int64_t count = 1);
+  bool contains(const Workload& workload) const { return positions_.contains(workload); }
   const std::vector<Entry>& entries() const { return entries_; }
+
+  /// Counts calls that gemmet cannot express, by the reason.
+  void skip(const std::string& reason, std::int64_t count);
+  const std::map<std::string, std::int64_t>& skipped() const { return skipped_; }
 
  private:
   std::vector<Entry> entries_;
   std::map<Workload, std::size_t> positions_;
+  std::map<std::string, std::int64_t> skipped_;
 };
 
 /// What the command line sets for every problem, whatever the list says.

@@ -2,7 +2,9 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <fstream>
 #include <new>
@@ -26,6 +28,13 @@ class CpuQueue final : public Queue {
   }
   std::shared_ptr<const Marker> record() override { return nullptr; }
   void wait(const Marker& marker) override { marker.synchronize(); }
+  std::function<double()> timed(std::function<void()> work) override {
+    return [work = std::move(work)] {
+      const auto start = std::chrono::steady_clock::now();
+      work();
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+  }
   bool is_capturing() const override { return false; }
   void synchronize() const override {}
 };
@@ -49,9 +58,18 @@ std::string processor_name() {
   return "CPU";
 }
 
+std::size_t cache_bytes() {
+  // Servers report the sum over all their dies, of which a thread reaches one.
+  constexpr long most = 32L << 20U;
+  const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  return static_cast<std::size_t>(reported > 0 ? std::min(reported, most) : most);
+}
+
 class CpuBackend final : public Backend {
  public:
-  CpuBackend() : Backend(Device::cpu(), {.name = processor_name()}, candidate_table()) {
+  CpuBackend()
+      : Backend(Device::cpu(), {.name = processor_name(), .cache_bytes = cache_bytes()},
+                candidate_table()) {
     // A forked child would wait for ever on OpenMP threads that it does not have.
     pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
   }
@@ -63,6 +81,25 @@ class CpuBackend final : public Backend {
   }
 
   std::shared_ptr<Allocator> default_allocator() const override { return allocator_; }
+
+  std::string model() const override {
+    return fmt::format("{}, {} threads", traits().name, omp_get_max_threads());
+  }
+
+  std::string libraries_for(Kind kind) const override {
+    const std::string blas = name_and_version(vendor::openblas::status());
+    return kind == Kind::conv ? blas + ", " + name_and_version(vendor::onednn::status()) : blas;
+  }
+
+  /// The system would promise more memory than it has, and end the process when that is touched.
+  std::size_t spare_bytes() const override {
+    std::ifstream info{"/proc/meminfo"};
+    std::size_t kibibytes = 0;
+    for (std::string word; info >> word;) {
+      if (word == "MemAvailable:" && info >> kibibytes) return kibibytes / 4 * 3 * 1024;
+    }
+    return SIZE_MAX;
+  }
 
  private:
   std::shared_ptr<Allocator> allocator_ = std::make_shared<HostAllocator>();

@@ -41,6 +41,8 @@ bool has_channels_last(const Problem& problem, const DeviceTraits& /*device*/) {
   return problem.a.stride(1) == 1 && problem.a.size(1) >= 4;
 }
 
+double seconds_for_loops(const Problem& problem) { return operation_count(problem) / 1e9; }
+
 constexpr std::array table{
     Candidate{Kind::copy, "transposing", always, transposing_copy},
     Candidate{Kind::copy, "elementwise", always, elementwise},
@@ -51,12 +53,12 @@ constexpr std::array table{
     Candidate{Kind::matmul, "openblas", suits_blas, blas_matmul},
     Candidate{Kind::matmul, "unfuse", suits_blas_and_a_pass, blas_matmul_unfused},
     Candidate{Kind::matmul, "tiles", always, tiled_matmul},
-    Candidate{Kind::matmul, "loops", way_back, loops},
+    Candidate{Kind::matmul, "loops", way_back, loops, nullptr, seconds_for_loops},
 
     Candidate{Kind::conv, "onednn", suits_onednn, onednn_conv},
     Candidate{Kind::conv, "unfuse", suits_onednn, onednn_conv_unfused},
     Candidate{Kind::conv, "as_matmul", suits_matmul, conv_as_matmul},
-    Candidate{Kind::conv, "loops", has_thin_groups, loops},
+    Candidate{Kind::conv, "loops", has_thin_groups, loops, nullptr, seconds_for_loops},
     Candidate{Kind::conv, "tiles", always, tiled_conv},
 
     Candidate{Kind::vector, "reduction", always, reduction},

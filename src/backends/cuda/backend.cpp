@@ -34,7 +34,8 @@ DeviceTraits traits_of(int index) {
           .bytes_per_second = 0.8 * card.bytes_per_second,
           .operations_per_second = 0.7 * card.clock_hertz * per_cycle * card.multiprocessors,
           .launch_seconds = 2e-6,
-          .needs_alignment = true};
+          .needs_alignment = true,
+          .cache_bytes = card.l2_cache_bytes};
 }
 
 }  // namespace
@@ -51,6 +52,16 @@ const kernels::Target& CudaBackend::kernel_target() const {
 
 std::unique_ptr<Queue> CudaBackend::make_queue(std::optional<NativeStream> borrowed) const {
   return std::make_unique<CudaQueue>(borrowed);
+}
+
+std::string CudaBackend::model() const {
+  // A partition of a card has its name, and fewer multiprocessors.
+  return fmt::format("{}, {} SMs", traits().name, target_.multiprocessors);
+}
+
+std::string CudaBackend::libraries_for(Kind kind) const {
+  const std::string blas = name_and_version(vendor::status_of<vendor::cublaslt::Api>("cublaslt"));
+  return kind == Kind::conv ? blas + ", " + name_and_version(cudnn_status()) : blas;
 }
 
 int CudaBackend::enter() const { return runtime::enter_device(device().index()); }

@@ -26,6 +26,9 @@ Offer folded_conv_unfused(const Problem& problem, const Planner& planner) {
 
 bool is_bare(const Problem& problem) { return !problem.has_epilogue(); }
 
+double seconds_for_loops(const Problem& problem) { return operation_count(problem) / 1e10; }
+double seconds_to_compile(const Problem& /*problem*/) { return 2; }
+
 constexpr std::array table{
     Candidate{Kind::copy, "flat", always, flat_move},
     Candidate{Kind::copy, "squares", squares_pay, transpose_squares},
@@ -42,10 +45,10 @@ constexpr std::array table{
     Candidate{Kind::matmul, "split_batch", splitting_batch_pays, split_batch},
     Candidate{Kind::matmul, "pad", padding_pays, pad_matmul},
     Candidate{Kind::matmul, "stage", matmul_needs_staging, stage_matmul},
-    Candidate{Kind::matmul, "cublaslt", always, cublaslt_matmul},
+    Candidate{Kind::matmul, "cublaslt", always, cublaslt_matmul, cublaslt_variants},
     Candidate{Kind::matmul, "unfuse", always, unfuse_for<cublaslt_fuses>},
     Candidate{Kind::matmul, "split_huge", always, split_huge},
-    Candidate{Kind::matmul, "loops", way_back, loops},
+    Candidate{Kind::matmul, "loops", way_back, loops, nullptr, seconds_for_loops},
 
     Candidate{Kind::conv, "split_huge", is_huge, split_huge},
     Candidate{Kind::conv, "depthwise", own_depthwise_pays, depthwise_conv},
@@ -54,12 +57,13 @@ constexpr std::array table{
     Candidate{Kind::conv, "unfuse_folded", folding_pays, folded_conv_unfused},
     Candidate{Kind::conv, "as_matmul", matmul_pays, conv_as_matmul},
     Candidate{Kind::conv, "pad_channels", padding_channels_pays, pad_channels},
-    Candidate{Kind::conv, "cudnn", always, cudnn_conv},
+    Candidate{Kind::conv, "cudnn", always, cudnn_conv, cudnn_variants},
     Candidate{Kind::conv, "stage", always, stage_conv},
     Candidate{Kind::conv, "unfuse", always, unfuse_for<cudnn_fuses>},
     Candidate{Kind::conv, "pad_image", always, pad_image},
-    Candidate{Kind::conv, "cudnn_compiled", always, cudnn_compiled_conv},
-    Candidate{Kind::conv, "loops", way_back, loops},
+    Candidate{Kind::conv, "cudnn_compiled", always, cudnn_compiled_conv, cudnn_compiled_variants,
+              seconds_to_compile},
+    Candidate{Kind::conv, "loops", way_back, loops, nullptr, seconds_for_loops},
 
     Candidate{Kind::vector, "vectors", always, vectors},
     Candidate{Kind::vector, "cublas", way_back, cublas_vectors},

@@ -47,17 +47,20 @@ bool staging_rows_pays(const Problem& problem, const DeviceTraits& device);
 Offer any_rows(const Problem& problem, const Planner& planner);
 Offer batch_norm(const Problem& problem, const Planner& planner);
 
-/// A product on the algorithm that cuBLASLt's heuristic puts first.
+/// A product on one of the algorithms that cuBLASLt's heuristic offers: by default, the first.
 Offer cublaslt_matmul(const Problem& problem, const Planner& planner);
+std::vector<std::string> cublaslt_variants(const Problem& problem, const Planner& planner);
 bool cublaslt_fuses(const Problem& problem);
 
 /// A product with one term in each sum, such as ger's, and any epilogue.
 Offer outer_product(const Problem& problem, const Planner& planner);
 
-/// A convolution on the first of cuDNN's precompiled engines that keeps gemmet's rules.
+/// A convolution on one of cuDNN's precompiled engines that keep gemmet's rules.
 Offer cudnn_conv(const Problem& problem, const Planner& planner);
+std::vector<std::string> cudnn_variants(const Problem& problem, const Planner& planner);
 /// The same with engines that cuDNN compiles on the spot, which can take a second.
 Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner);
+std::vector<std::string> cudnn_compiled_variants(const Problem& problem, const Planner& planner);
 bool cudnn_fuses(const Problem& problem);
 vendor::LibraryStatus cudnn_status();
 

@@ -7,6 +7,7 @@
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "plan/blas_form.hpp"
+#include "vendor/cublaslt_api.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -117,9 +118,9 @@ struct Descriptors {
 
 class CublasltMatmul final : public Plan {
  public:
-  CublasltMatmul(const lt::Handle& handle, std::unique_ptr<const Descriptors> descriptors,
-                 const lt::Algorithm& algorithm)
-      : Plan("cublaslt", algorithm.workspace_bytes),
+  CublasltMatmul(std::string name, const lt::Handle& handle,
+                 std::unique_ptr<const Descriptors> descriptors, const lt::Algorithm& algorithm)
+      : Plan(std::move(name), algorithm.workspace_bytes),
         handle_(handle),
         descriptors_(std::move(descriptors)),
         algorithm_(algorithm) {}
@@ -162,6 +163,24 @@ std::uint32_t batch_alignment(const Operand& operand) {
   return static_cast<std::uint32_t>(alignment_of(step, operand.alignment));
 }
 
+/// More than the heuristic has for most problems.
+constexpr int most_variants = 32;
+
+std::vector<lt::Algorithm> algorithms_for(const Problem& problem, const Descriptors& descriptors,
+                                          const lt::Handle& handle, int count) {
+  const Lowering& lowering = descriptors.lowering;
+  using enum lt::Reduction;
+  const lt::Preference preference{
+      {std::min(problem.workspace_limit, most_workspace_bytes),
+       {batch_alignment(problem[lowering.form.a.slot]),
+        batch_alignment(problem[lowering.form.b.slot]), batch_alignment(problem[lowering.addend]),
+        batch_alignment(problem.out)},
+       is_16_bit_float(problem.out.dtype)
+           ? vendor::Flags{compute_type}
+           : vendor::Flags<lt::Reduction>{in_place, compute_type, output_type}}};
+  return lt::heuristic(handle, descriptors.plain, descriptors.layouts, preference, count);
+}
+
 }  // namespace
 
 bool cublaslt_fuses(const Problem& problem) { return lower(problem).has_value(); }
@@ -171,23 +190,35 @@ Offer cublaslt_matmul(const Problem& problem, const Planner& planner) {
   if (!lowering) return refusal("cuBLASLt does not take this layout or epilogue");
   const lt::Handle& handle = CudaBackend::of(planner).shared<lt::Handle>();
   auto descriptors = std::make_unique<const Descriptors>(problem, *lowering);
-  using enum lt::Reduction;
-  const lt::Preference preference{
-      {std::min(problem.workspace_limit, most_workspace_bytes),
-       {batch_alignment(problem[lowering->form.a.slot]),
-        batch_alignment(problem[lowering->form.b.slot]), batch_alignment(problem[lowering->addend]),
-        batch_alignment(problem.out)},
-       is_16_bit_float(problem.out.dtype)
-           ? vendor::Flags{compute_type}
-           : vendor::Flags<lt::Reduction>{in_place, compute_type, output_type}}};
-  const auto algorithms =
-      lt::heuristic(handle, descriptors->plain, descriptors->layouts, preference, 1);
-  if (algorithms.empty()) return refusal("cuBLASLt has no algorithm");
+  const std::string_view variant = planner.variant();
+  auto algorithms =
+      algorithms_for(problem, *descriptors, handle, variant.empty() ? 1 : most_variants);
+  if (!variant.empty()) {
+    std::erase_if(algorithms, [&](const lt::Algorithm& one) { return name_of(one) != variant; });
+  }
+  if (algorithms.empty()) return refusal("cuBLASLt offers no such algorithm");
   if (problem.formula.activation.kind() == ActivationKind::relu &&
       !relu_keeps_nan(algorithms.front().id())) {
     return refusal("the algorithm's ReLU may turn NaN into 0");
   }
-  return offer<CublasltMatmul>(handle, std::move(descriptors), algorithms.front());
+  return offer<CublasltMatmul>(variant.empty() ? "cublaslt" : fmt::format("cublaslt:{}", variant),
+                               handle, std::move(descriptors), algorithms.front());
+}
+
+std::vector<std::string> cublaslt_variants(const Problem& problem, const Planner& planner) {
+  const auto lowering = lower(problem);
+  if (!lowering) return {};
+  const Descriptors descriptors{problem, *lowering};
+  const lt::Handle& handle = CudaBackend::of(planner).shared<lt::Handle>();
+  std::vector<std::string> names;
+  for (const int count : {1, most_variants}) {
+    for (const lt::Algorithm& algorithm : algorithms_for(problem, descriptors, handle, count)) {
+      std::string name = name_of(algorithm);
+      if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+    }
+  }
+  if (!names.empty()) names.erase(names.begin());
+  return names;
 }
 
 }  // namespace gemmet::detail::cuda

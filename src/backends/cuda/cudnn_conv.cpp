@@ -2,6 +2,7 @@
 
 #include <array>
 #include <gemmet/vendor/cudnn_graph.hpp>
+#include <map>
 #include <mutex>
 
 #include "backends/cuda/backend.hpp"
@@ -29,8 +30,10 @@ constexpr std::int64_t id_of(Slot slot) { return static_cast<std::int64_t>(slot)
 
 class CudnnConv final : public Plan {
  public:
-  CudnnConv(dnn::ExecutionPlan plan, const Problem& problem)
-      : Plan(fmt::format("cudnn:{}", plan.engine().index()), plan.workspace_bytes()),
+  CudnnConv(dnn::ExecutionPlan plan, const Problem& problem, std::string_view variant)
+      : Plan("cudnn:" +
+                 (variant.empty() ? std::to_string(plan.engine().index()) : std::string{variant}),
+             plan.workspace_bytes()),
         plan_(std::move(plan)) {
     for (const Slot slot : all_slots) {
       const Operand& operand = problem[slot];
@@ -113,28 +116,51 @@ bool keeps_the_rules(const dnn::Engine& engine, const Problem& problem) {
   return (engine.numerical_notes() & barred).bits() == 0 && !is_faulty(engine.index(), problem);
 }
 
-Offer plan_on_cudnn(const Problem& problem, const Planner& planner, bool may_compile) {
+/// Plans on the first engine that keeps the rules and that `takes`. That is passed the engine's
+/// index and which of its configurations this is in cuDNN's lists, as in "56.2".
+template <class Takes>
+Offer plan_on_cudnn(const Problem& problem, const Planner& planner, bool is_compiled,
+                    const Takes& takes) {
   if (!cudnn_fuses(problem)) return refusal("cuDNN does not take this epilogue");
   Dims order = channels_last_order(problem.out.rank());
   if (!conv_is_in_order(problem, order)) order = row_major_order(problem.out.rank());
   if (!conv_is_in_order(problem, order)) return refusal("cuDNN does not take this layout");
   auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();
   const std::lock_guard lock{planning.mutex};
+  std::map<std::int64_t, int> configurations;
+  const auto accepts = [&](const dnn::Engine& engine) {
+    return engine.behavior_notes().has(dnn::BehaviorNote::runtime_compilation) == is_compiled &&
+           keeps_the_rules(engine, problem) &&
+           takes(fmt::format("{}.{}", engine.index(), configurations[engine.index()]++));
+  };
   try {
     auto plan = first_plan(planning.handle, graph_of(problem, order, planning.handle),
-                           problem.workspace_limit, [&](const dnn::Engine& engine) {
-                             return keeps_the_rules(engine, problem) &&
-                                    (may_compile || !engine.behavior_notes().has(
-                                                        dnn::BehaviorNote::runtime_compilation));
-                           });
+                           problem.workspace_limit, accepts);
     if (!plan) {
       return refusal("cuDNN has no engine that keeps gemmet's rules and the workspace limit");
     }
-    return offer<CudnnConv>(std::move(*plan), problem);
+    return offer<CudnnConv>(std::move(*plan), problem, planner.variant());
   } catch (const VendorError& error) {
     if (!dnn::is_refusal(error)) throw;
     return refusal(error.what());
   }
+}
+
+Offer plan_variant(const Problem& problem, const Planner& planner, bool is_compiled) {
+  return plan_on_cudnn(problem, planner, is_compiled, [&](const std::string& name) {
+    return planner.variant().empty() || planner.variant() == name;
+  });
+}
+
+std::vector<std::string> variants_of(const Problem& problem, const Planner& planner,
+                                     bool is_compiled) {
+  std::vector<std::string> names;
+  plan_on_cudnn(problem, planner, is_compiled, [&](const std::string& name) {
+    names.push_back(name);
+    return false;
+  });
+  if (!names.empty()) names.erase(names.begin());
+  return names;
 }
 
 }  // namespace
@@ -148,11 +174,19 @@ bool cudnn_fuses(const Problem& problem) {
 }
 
 Offer cudnn_conv(const Problem& problem, const Planner& planner) {
-  return plan_on_cudnn(problem, planner, false);
+  return plan_variant(problem, planner, false);
+}
+
+std::vector<std::string> cudnn_variants(const Problem& problem, const Planner& planner) {
+  return variants_of(problem, planner, false);
 }
 
 Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner) {
-  return plan_on_cudnn(problem, planner, true);
+  return plan_variant(problem, planner, true);
+}
+
+std::vector<std::string> cudnn_compiled_variants(const Problem& problem, const Planner& planner) {
+  return variants_of(problem, planner, true);
 }
 
 }  // namespace gemmet::detail::cuda

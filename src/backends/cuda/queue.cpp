@@ -54,6 +54,22 @@ void CudaQueue::wait(const Marker& marker) {
   marker.synchronize();
 }
 
+std::function<double()> CudaQueue::timed(std::function<void()> work) {
+  // A graph's replay leaves out the host's time, which would hide a short kernel's.
+  struct Replay {
+    runtime::Graph graph;
+    runtime::Event start{};
+    runtime::Event stop{};
+  };
+  return [this, replay = std::make_shared<Replay>(runtime::Graph{stream_, work})] {
+    replay->start.record(stream_);
+    replay->graph.launch(stream_);
+    replay->stop.record(stream_);
+    replay->stop.synchronize();
+    return replay->stop.seconds_since(replay->start);
+  };
+}
+
 bool CudaQueue::is_capturing() const { return stream_.is_capturing(); }
 
 void CudaQueue::synchronize() const {

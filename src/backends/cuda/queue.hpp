@@ -40,6 +40,7 @@ class CudaQueue final : public Queue {
   void transfer(void* destination, const void* source, std::size_t bytes) override;
   std::shared_ptr<const Marker> record() override;
   void wait(const Marker& marker) override;
+  std::function<double()> timed(std::function<void()> work) override;
   bool is_capturing() const override;
   void synchronize() const override;
 

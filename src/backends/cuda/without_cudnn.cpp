@@ -8,6 +8,14 @@ vendor::LibraryStatus cudnn_status() {
   return {.name = "cudnn", .reason = "gemmet was built without cuDNN's headers"};
 }
 
+std::vector<std::string> cudnn_variants(const Problem& /*problem*/, const Planner& /*planner*/) {
+  return {};
+}
+std::vector<std::string> cudnn_compiled_variants(const Problem& /*problem*/,
+                                                 const Planner& /*planner*/) {
+  return {};
+}
+
 bool cudnn_fuses(const Problem& /*problem*/) { return false; }
 
 Offer cudnn_conv(const Problem& /*problem*/, const Planner& /*planner*/) {

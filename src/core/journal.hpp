@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace gemmet::detail {
+
+/// Empty if the variable is not set, or is set to nothing.
+std::optional<std::string> environment_text(const char* name);
+/// Throws InvalidArgument unless it is a word such as 1, 0, on or false.
+std::optional<bool> environment_flag(const char* name);
+
+/// Lines for a file that an environment variable names. Threads and processes may share the file.
+class Journal {
+ public:
+  /// A flag that is on stands for standard error. Throws InvalidArgument if it cannot be opened.
+  explicit Journal(const char* variable);
+
+  bool is_on() const { return descriptor_ >= 0; }
+  /// Adds the line's end. A line that a full disk cuts short is taken back, and the call goes on.
+  void write(std::string line) const;
+
+ private:
+  /// Never closed, so that static objects can use it as the process ends.
+  int descriptor_ = -1;
+};
+
+/// GEMMET_LOG: each planning decision.
+const Journal& planning_log();
+/// GEMMET_RECORD: each product and convolution.
+const Journal& call_record();
+
+}  // namespace gemmet::detail

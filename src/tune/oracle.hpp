@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/plan.hpp"
+#include "reference/reference.hpp"
+
+namespace gemmet::detail {
+
+/// One element of a, set to NaN or an infinity, and the one output that is then checked.
+struct Probe {
+  std::int64_t offset;
+  Pattern value;
+  Dims index;
+  reference::Expected expected;
+};
+
+/// The data of a trial, and the right results for it. Each operand's memory repeats a short run of
+/// random values, so the host needs no copy of it, however large it is.
+class Oracle {
+ public:
+  explicit Oracle(const Problem& problem);
+
+  /// What fills an operand's memory, from its lowest element on, over and over.
+  std::span<const std::byte> period(Slot slot) const { return periods_[slot]; }
+  /// With the scalars set, and no data.
+  const Arguments& arguments() const { return arguments_; }
+
+  struct Sample {
+    Dims index;
+    reference::Expected expected;
+  };
+  const std::vector<Sample>& samples() const { return samples_; }
+  /// Vendors' fused epilogues are where NaN and infinities get lost.
+  const std::vector<Probe>& probes() const { return probes_; }
+
+ private:
+  struct Term {
+    std::int64_t a;
+    std::int64_t b;
+  };
+
+  std::vector<Term> terms_of(const Dims& index) const;
+  const std::byte* element(Slot slot, std::int64_t offset) const;
+  reference::Expected expect(const Dims& index, const Probe* probe) const;
+  void add_probes();
+
+  const Problem& problem_;
+  Arguments arguments_;
+  PerSlot<std::vector<std::byte>> periods_;
+  PerSlot<std::int64_t> lowest_;
+  std::vector<Sample> samples_;
+  std::vector<Probe> probes_;
+};
+
+/// The value of one element of an operand, on the host.
+reference::Value value_at(const std::byte* element, const Operand& operand);
+
+}  // namespace gemmet::detail

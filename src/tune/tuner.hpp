@@ -1,0 +1,24 @@
+#pragma once
+
+#include <gemmet/tuning.hpp>
+
+#include "plan/choice.hpp"
+#include "tune/trial.hpp"
+
+namespace gemmet::detail {
+
+struct Tuned {
+  PlanPtr plan;
+  /// Empty when the rule's choice stays.
+  Choice choice;
+  double seconds = 0;
+  /// Empty if the rule's choice was dropped.
+  std::optional<double> rule_seconds;
+  std::vector<Explanation::Candidate> candidates;
+};
+
+/// Checks and times the plans for a product or a convolution, likeliest first, within a budget.
+/// Throws Unsupported if none is right, and OutOfMemory if there is no room to try them.
+Tuned tune(const Problem& problem, const Testbed& testbed, double budget_seconds);
+
+}  // namespace gemmet::detail

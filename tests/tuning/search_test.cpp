@@ -1,0 +1,240 @@
+// The tuner, on a back end whose plans have set times and set faults.
+
+#include <cstring>
+
+#include "ops/matmul.hpp"
+#include "plan/planner.hpp"
+#include "runtime/backends.hpp"
+#include "support/device_test.hpp"
+#include "support/scratch_folder.hpp"
+#include "support/test_allocator.hpp"
+
+namespace gemmet::detail {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+using testing::Not;
+
+/// What plans have claimed to take so far.
+double pretend_microseconds = 0;
+
+enum class Fault : std::uint8_t {
+  none,
+  wrong,
+  wrong_corner,
+  lazy,
+  past_out,
+  between_rows,
+  past_workspace,
+  spoils_input,
+  reads_out,
+  loses_nan,
+  throws
+};
+
+class PretendPlan final : public Plan {
+ public:
+  PretendPlan(const std::string& name, const Problem& problem, double microseconds, Fault fault)
+      : Plan(name, 1 << 16),
+        real_(Planner{backend_for(Device::cpu())}.plan(problem).plan),
+        last_(((problem.out.size(0) - 1) * problem.out.stride(0)) + problem.out.size(1) - 1),
+        columns_(problem.out.size(1)),
+        microseconds_(microseconds),
+        fault_(fault) {}
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    pretend_microseconds += microseconds_;
+    auto* const out = reinterpret_cast<float*>(arguments.data.out);
+    const float before = out[0];
+    const float skipped = out[last_ - 20];
+    if (fault_ == Fault::throws) throw VendorError("pretendGemm", 13, "it failed");
+    real_->run(queue, arguments);
+    if (fault_ == Fault::wrong) std::fill_n(out, columns_, 0.5F);
+    if (fault_ == Fault::wrong_corner) out[last_] += 1e-3F;
+    if (fault_ == Fault::lazy) out[last_ - 20] = skipped;
+    if (fault_ == Fault::past_out) out[last_ + 9] = 0;
+    if (fault_ == Fault::between_rows) out[columns_] = 0;
+    if (fault_ == Fault::past_workspace) arguments.workspace[workspace_bytes()] = {};
+    if (fault_ == Fault::spoils_input) std::memset(arguments.data.b, 0, 8);
+    if (fault_ == Fault::reads_out) out[0] += 0 * before;
+    if (fault_ == Fault::loses_nan && std::isnan(out[0])) out[0] = 0;
+  }
+
+ private:
+  PlanPtr real_;
+  std::int64_t last_;
+  std::int64_t columns_;
+  double microseconds_;
+  Fault fault_;
+};
+
+template <int Microseconds, Fault Which = Fault::none>
+Offer taking(const Problem& problem, const Planner& /*planner*/) {
+  return offer<PretendPlan>(std::to_string(Microseconds), problem, Microseconds, Which);
+}
+
+Offer by_variant(const Problem& problem, const Planner& planner) {
+  const std::string name{planner.variant().empty() ? "900" : planner.variant()};
+  return offer<PretendPlan>(name, problem, std::stod(name), Fault::none);
+}
+
+/// A rewrite that changes nothing.
+Offer wrapping(const Problem& problem, const Planner& planner) {
+  if (!problem.deterministic) return refusal("it is wrapped already");
+  Problem part = problem;
+  part.deterministic = false;
+  return planner.plan(part);
+}
+
+class PretendQueue final : public Queue {
+ public:
+  NativeStream stream() const override { return nullptr; }
+  void set_stream(NativeStream /*stream*/) override {}
+  bool begin_work() override { return false; }
+  void transfer(void* to, const void* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  std::shared_ptr<const Marker> record() override { return nullptr; }
+  void wait(const Marker& /*marker*/) override {}
+  bool is_capturing() const override { return false; }
+  void synchronize() const override {}
+  std::function<double()> timed(std::function<void()> work) override {
+    return [work] {
+      const double start = pretend_microseconds;
+      work();
+      return (pretend_microseconds - start) * 1e-6;
+    };
+  }
+};
+
+class PretendBackend final : public Backend {
+ public:
+  explicit PretendBackend(std::span<const Candidate> table)
+      : Backend(Device::cpu(), {"pretend"}, table) {}
+  std::unique_ptr<Queue> make_queue(std::optional<NativeStream> /*borrowed*/) const override {
+    return std::make_unique<PretendQueue>();
+  }
+  std::shared_ptr<Allocator> default_allocator() const override {
+    return backend_for(Device::cpu()).default_allocator();
+  }
+};
+
+class Search : public testing::Test {
+ protected:
+  static Candidate row(std::string_view name, Offer (*make)(const Problem&, const Planner&)) {
+    return {Kind::matmul, name, always, make};
+  }
+
+  /// Multiplies ones with ReLU, into rows that have gaps between them.
+  Explanation multiply(const std::vector<Candidate>& table) {
+    const PretendBackend backend{table};
+    ContextState state{backend, options};
+    const std::vector<float> ones(std::size_t{40} * 30, 1);
+    std::vector<float> out(std::size_t{40} * 42, 30);
+    Explanation explanation;
+    const CallWatch watch{state,
+                          [&](const Problem& problem, const PlanPtr& plan, const Arguments&) {
+                            explanation = explain(backend, problem, *plan);
+                          }};
+    submit(state, check_matmul(state, ConstView{ones, {40, 30}}, ConstView{ones, {30, 40}},
+                               View{out, {40, 40}, {42, 1}}, {.activation = Activation::relu()}));
+    EXPECT_THAT(out, Each(30));
+    return explanation;
+  }
+
+  test::ScratchFolder folder;
+  std::string store = folder / "store";
+  ContextOptions options{
+      .tuning = {.enabled = true, .store = store, .budget = std::chrono::minutes{1}}};
+};
+
+TEST_F(Search, AFaultyCandidateIsDroppedHoweverFastItIs) {
+  for (const auto& [make, saying] : {std::pair{&taking<1, Fault::wrong>, "wrong"},
+                                     {taking<1, Fault::wrong_corner>, "wrong"},
+                                     {taking<1, Fault::lazy>, "unwritten"},
+                                     {taking<1, Fault::past_out>, "outside its operands"},
+                                     {taking<1, Fault::between_rows>, "between"},
+                                     {taking<1, Fault::past_workspace>, "outside its workspace"},
+                                     {taking<1, Fault::spoils_input>, "an input"},
+                                     {taking<1, Fault::reads_out>, "wrong"},
+                                     {taking<1, Fault::loses_nan>, "not nan"},
+                                     {taking<1, Fault::throws>, "pretendGemm"}}) {
+    std::filesystem::remove(store);
+    const Explanation chosen =
+        multiply({row("slow", taking<900>), row("faulty", make), row("quick", taking<500>)});
+    EXPECT_EQ(chosen.plan, "500") << saying;
+    ASSERT_EQ(chosen.candidates.size(), 3);
+    EXPECT_TRUE(chosen.candidates[1].is_faulty) << saying;
+    EXPECT_THAT(chosen.candidates[1].refusal, HasSubstr(saying));
+    EXPECT_THAT(test::contents_of(store),
+                testing::AllOf(HasSubstr("\tquick\t500.00\t900.00"), Not(HasSubstr("faulty"))));
+  }
+}
+
+TEST_F(Search, EvenTheRulesChoiceMustBeRight) {
+  EXPECT_THAT([&] { multiply({row("faulty", taking<1, Fault::wrong>)}); },
+              testing::ThrowsMessage<Unsupported>(HasSubstr("passed its check")));
+  EXPECT_FALSE(std::filesystem::exists(store));
+  const Explanation chosen =
+      multiply({row("faulty", taking<1, Fault::wrong>), row("slow", taking<900>)});
+  EXPECT_EQ(chosen.plan, "900");
+  EXPECT_FALSE(chosen.rule_seconds);
+}
+
+TEST_F(Search, TheRulesChoiceStaysUnlessClearlyBeatenAndIsStoredEitherWay) {
+  for (const auto& table : {std::vector{row("first", taking<900>), row("close", taking<895>)},
+                            std::vector{row("first", taking<900>)}}) {
+    std::filesystem::remove(store);
+    EXPECT_EQ(multiply(table).source, PlanSource::measured);
+    const double before = pretend_microseconds;
+    const Explanation again = multiply(table);
+    EXPECT_EQ(again.plan, "900");
+    EXPECT_EQ(again.source, PlanSource::store);
+    EXPECT_EQ(pretend_microseconds - before, 900) << "only the call itself runs";
+  }
+}
+
+TEST_F(Search, ReachesTheVariantsOfARewritesPart) {
+  Candidate vendor = row("vendor", by_variant);
+  vendor.variants = [](const Problem& problem, const Planner&) {
+    return problem.deterministic ? std::vector<std::string>{"800"}
+                                 : std::vector<std::string>{"950", "400"};
+  };
+  const std::vector table{vendor, row("wrap", wrapping)};
+  EXPECT_EQ(multiply(table).plan, "400");
+  EXPECT_THAT(test::contents_of(store), HasSubstr("\twrap>vendor:400\t"));
+  options.tuning.enabled = false;
+  EXPECT_EQ(multiply(table).plan, "400");
+}
+
+TEST_F(Search, WhatDoesNotFitTheBudgetOrTheLimitIsNamed) {
+  Candidate slow_to_try = row("compiled", taking<1>);
+  slow_to_try.least_seconds = [](const Problem&) { return 1e3; };
+  const auto vast = [](const Problem&, const Planner&) {
+    return over_limit(std::size_t{48} << 30U);
+  };
+  const Explanation chosen = multiply({row("first", taking<900>), slow_to_try, row("vast", vast)});
+  EXPECT_EQ(chosen.plan, "900");
+  EXPECT_THAT(to_string(chosen),
+              testing::AllOf(HasSubstr("compiled: it did not fit the time budget"),
+                             HasSubstr("vast: needs 51539607552 bytes")));
+
+  std::filesystem::remove(store);
+  options.tuning.budget = std::chrono::nanoseconds{1};
+  EXPECT_EQ(multiply({row("first", taking<900>), row("quick", taking<1>)}).plan, "900");
+}
+
+TEST_F(Search, WithNoRoomToMeasureTheRuleServesAndNothingIsStored) {
+  const auto allocator = std::make_shared<test::TestAllocator>(Device::cpu());
+  allocator->most_bytes = 1 << 16;
+  options.allocator = allocator;
+  const Explanation chosen = multiply({row("first", taking<900>), row("quick", taking<1>)});
+  EXPECT_EQ(chosen.source, PlanSource::rule);
+  EXPECT_THAT(chosen.note, HasSubstr("could not be measured"));
+  EXPECT_FALSE(std::filesystem::exists(store));
+  EXPECT_EQ(allocator->live_blocks(), 0);
+}
+
+}  // namespace
+}  // namespace gemmet::detail

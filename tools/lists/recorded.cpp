@@ -1,0 +1,64 @@
+#include "lists/recorded.hpp"
+
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+#include "core/text.hpp"
+#include "lists/logs.hpp"
+#include "lists/table_reader.hpp"
+#include "plan/problem_text.hpp"
+
+namespace gemmet::tools {
+
+using detail::Operand;
+using detail::Problem;
+
+Problem Recorded::problem() const { return detail::parse_problem(text); }
+
+Recorded Recorded::as(DType dtype) const {
+  Problem retyped = problem();
+  const DType input = retyped.a.dtype;
+  for (const detail::Slot slot : detail::all_slots) {
+    Operand& operand = retyped[slot];
+    operand.dtype = operand.dtype == input ? dtype : detail::accumulator_of(dtype);
+    operand.alignment =
+        std::max(operand.alignment, static_cast<std::uint8_t>(detail::bytes_of(operand.dtype)));
+    operand.conjugate = operand.conjugate && detail::is_complex(dtype);
+  }
+  return {exact_text(retyped)};
+}
+
+WorkloadLayouts layouts_of(const Recorded& call, DType dtype) {
+  const Problem problem = call.problem();
+  const auto layout = [&](const Operand& operand) {
+    return operand ? Layout{operand.dtype, operand.shape, operand.strides, operand.alignment}
+                   : Layout{dtype, {0}};
+  };
+  Operand bias = problem.bias;
+  if (bias && problem.kind == detail::Kind::conv) {
+    bias.shape = {problem.bias.size(1)};
+    bias.strides = {problem.bias.stride(1)};
+  }
+  return {layout(problem.a), layout(problem.b), layout(bias), layout(problem.out),
+          layout(problem.residual)};
+}
+
+bool read_recorded_call(std::string_view line, WorkloadList::Entry& call) {
+  const std::size_t start = line.find(detail::record_marker);
+  if (start == std::string_view::npos) return false;
+  const std::string before = plain_text(line.substr(0, start));
+  // What `uniq -c` puts in front.
+  if (detail::number_in<double>(before)) call.count = whole_number(before, "count", 1);
+  line.remove_prefix(start + detail::record_marker.size());
+  const std::int64_t format = whole_number(detail::take_until(line, ' '), "format", 1);
+  if (format > detail::record_format) {
+    detail::refuse("format", "is {}, and this gemmet knows only {}", format, detail::record_format);
+  }
+  const Problem problem = detail::parse_problem(plain_text(line));
+  call.workload = {
+      Recorded{exact_text(problem)},
+      problem.a.dtype,
+      {problem.bias.present, problem.residual.present, problem.formula.activation.kind()}};
+  return true;
+}
+
+}  // namespace gemmet::tools
