@@ -1,6 +1,6 @@
 """Time softmax and the row norms against PyTorch's, in one process.
 
-    python3 benchmarks/rows.py build/lib/libbench_torch_bridge.so
+python3 benchmarks/rows.py build/lib/libbench_torch_bridge.so
 """
 
 import ctypes

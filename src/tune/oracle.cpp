@@ -65,8 +65,7 @@ Oracle::Oracle(const Problem& problem) : problem_(problem) {
   for (const Dims& index : sample_indices(problem.out.shape, count)) {
     samples_.push_back({index, expect(index, nullptr)});
   }
-  const bool fuses = problem.bias || problem.residual || problem.formula.has_activation();
-  if (fuses && !is_complex(problem.a.dtype)) add_probes();
+  if (!is_complex(problem.a.dtype)) add_probes();
 }
 
 std::vector<Oracle::Term> Oracle::terms_of(const Dims& index) const {

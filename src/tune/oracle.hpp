@@ -32,7 +32,7 @@ class Oracle {
     reference::Expected expected;
   };
   const std::vector<Sample>& samples() const { return samples_; }
-  /// Vendors' fused epilogues are where NaN and infinities get lost.
+  /// Vendors' kernels lose NaN and infinities in clamps, even when no activation was asked for.
   const std::vector<Probe>& probes() const { return probes_; }
 
  private:

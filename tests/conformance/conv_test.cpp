@@ -156,6 +156,22 @@ TEST_P(Conv, NanReachesOnlyTheWindowsThatHoldIt) {
   }
 }
 
+TEST_P(Conv, MinusInfinitySurvivesWithNoActivation) {
+  const auto edit = [](const View& x, const View& /*w*/) { write(x, {1, 0, 0, 2, 0}, -INFINITY); };
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
+    in_both_layouts({.dtype = dtype,
+                     .a_shape = {2, 1, 1, 6, 2},
+                     .b_shape = {6, 1, 3, 2, 1},
+                     .options = {.stride = {3, 1, 1}, .padding = {4, 0, 2}},
+                     .edit = edit});
+    in_both_layouts({.dtype = dtype,
+                     .a_shape = {2, 32, 4, 8, 8},
+                     .b_shape = {32, 32, 3, 3, 3},
+                     .options = {.padding = 1},
+                     .edit = edit});
+  }
+}
+
 TEST_P(Conv, NanStaysInItsChannelWhenDepthwise) {
   for (const DType dtype : real_dtypes) {
     in_both_layouts(

@@ -31,7 +31,9 @@ def convert(folder, elements):
         return None
     node = graph.node[0]
     arrays = {tensor.name: tensor for tensor in graph.initializer}
-    arrays |= arrays_in(folder, "input", [one.name for one in graph.input if one.name not in arrays])
+    arrays |= arrays_in(
+        folder, "input", [one.name for one in graph.input if one.name not in arrays]
+    )
     arrays |= arrays_in(folder, "output", [one.name for one in graph.output])
 
     def describe(name):

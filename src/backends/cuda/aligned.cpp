@@ -63,7 +63,7 @@ bool squares_pay(const Problem& problem, const DeviceTraits& device) {
   // A thread moves 128 bytes, so a small copy would leave most of the device idle.
   const std::optional<int> across = transposed_dimension(problem);
   return across && std::min(problem.out.size(*across), problem.out.size(-1)) >= 16 &&
-         distinct_bytes(problem.out) > device.bytes_per_second * device.launch_seconds;
+         outlasts_a_launch(problem.out, device);
 }
 
 }  // namespace gemmet::detail::cuda

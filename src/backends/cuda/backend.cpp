@@ -73,7 +73,9 @@ int device_count() { return runtime::device_count(); }
 
 std::unique_ptr<Backend> make_backend(int index) {
   const runtime::DeviceScope scope{index};
-  return std::make_unique<CudaBackend>(index, kernels::probe(index));
+  kernels::Target target;
+  runtime::check(kernels::probe(index, target), "cudaFuncGetAttributes");
+  return std::make_unique<CudaBackend>(index, target);
 }
 
 std::vector<vendor::LibraryStatus> libraries() {

@@ -48,6 +48,11 @@ bool folding_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   const bool is_last = has_channels_last(problem);
   if (channels > few_channels || !folded_conv_fits(problem)) return false;
   if (!is_pointwise(problem)) {
+    // cuDNN's engine for one vector of channels is right only with a ReLU: see errata.hpp.
+    if (channels * bytes_of(problem.a.dtype) == vector_bytes &&
+        problem.formula.activation.kind() != ActivationKind::relu) {
+      return true;
+    }
     return !fills_vectors(problem, channels) || (!is_last && channels <= 32);
   }
   // A product does the same work, but for a ragged one's ReLU and a bias along the pixels.

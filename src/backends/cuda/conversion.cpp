@@ -41,13 +41,16 @@ Offer convert_elements(const Problem& problem, const Planner& planner) {
                       work_of(problem, problem.out.rank()), planner);
 }
 
-bool shaped_tiles_pay(const Problem& problem, const DeviceTraits& /*device*/) {
+bool shaped_tiles_pay(const Problem& problem, const DeviceTraits& device) {
   const std::optional<int> across = transposed_dimension(problem);
   if (!across) return false;
   const auto [least, most] = std::minmax({problem.out.size(*across), problem.out.size(-1)});
   // A block takes one tile, so tiny matrices would leave most of it idle.
   if (least * most < 256) return false;
-  return problem.a.dtype != problem.out.dtype || bytes_of(problem.a.dtype) == 1 || least < 32;
+  if (problem.a.dtype != problem.out.dtype || bytes_of(problem.a.dtype) == 1) return true;
+  // The element-wise kernel can run beside a rewrite's other copies, which is worth more to a small
+  // one.
+  return least < 32 && outlasts_a_launch(problem.out, device);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -23,8 +23,10 @@ inline constexpr std::int64_t most_unsplit_channels = 256;
 
 inline bool is_faulty(std::int64_t cudnn_engine, const Problem& problem) {
   switch (cudnn_engine) {
-    // It stands in for the identity with a clamp that turns minus infinity into 0.
+    // One engine, numbered apart for fused and plain graphs. It stands in for the identity with a
+    // clamp that turns minus infinity into 0.
     case 32: return problem.has_epilogue() && !problem.formula.has_activation();
+    case 47: return !problem.has_epilogue();
     // It hands a 1x1 filter to cuBLAS, which keeps the parts of a long sum in 16 bits.
     case 58: return is_16_bit_float(problem.out.dtype) && problem.b.size(1) > most_unsplit_channels;
     default: return false;

@@ -76,6 +76,11 @@ inline bool lines_are_aligned(const Operand& operand, int dim) {
   return !operand || operand.alignment >= vector_bytes;
 }
 
+/// Whether moving the operand takes longer than starting a kernel does.
+inline bool outlasts_a_launch(const Operand& operand, const DeviceTraits& device) {
+  return distinct_bytes(operand) > device.bytes_per_second * device.launch_seconds;
+}
+
 /// Whether each operand has the accumulator's dtype, or i64.
 inline kernels::Each<bool> wide_operands(const Problem& problem) {
   return for_each_slot([&](Slot slot) {

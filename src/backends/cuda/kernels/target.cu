@@ -8,19 +8,19 @@ __global__ void witness() {}
 
 }  // namespace
 
-Target probe(int device) {
-  Target target;
+cudaError_t probe(int device, Target& target) {
   cudaFuncAttributes attributes{};
-  target.has_kernels =
-      cudaFuncGetAttributes(&attributes, witness) == cudaSuccess && attributes.ptxVersion >= 80 &&
-      cudaDeviceGetAttribute(&target.multiprocessors, cudaDevAttrMultiProcessorCount, device) ==
-          cudaSuccess;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, witness);
+  cudaGetLastError();
+  // Loading code takes memory, and a card that is full now may have room later.
+  if (status == cudaErrorMemoryAllocation) return status;
+  target.has_kernels = status == cudaSuccess && attributes.ptxVersion >= 80;
   target.starts_early = target.has_kernels && attributes.ptxVersion >= 90;
   int has_clusters = 0;
   cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, device);
-  target.has_clusters = target.starts_early && has_clusters != 0;
   cudaGetLastError();
-  return target;
+  target.has_clusters = target.starts_early && has_clusters != 0;
+  return cudaDeviceGetAttribute(&target.multiprocessors, cudaDevAttrMultiProcessorCount, device);
 }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -24,6 +24,6 @@ template <class Work>
 using Launcher = cudaError_t (*)(const Work&, const Target&, cudaStream_t);
 
 /// The device is current.
-Target probe(int device);
+cudaError_t probe(int device, Target& target);
 
 }  // namespace gemmet::detail::cuda::kernels
