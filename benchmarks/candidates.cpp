@@ -39,8 +39,9 @@ std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::
 /// Returns whether every candidate was right.
 bool compare(tools::Bench& bench, const tools::Workload& workload) {
   if (std::holds_alternative<tools::Routine>(workload.shape) ||
-      std::holds_alternative<tools::Layer>(workload.shape))
+      std::holds_alternative<tools::Layer>(workload.shape)) {
     return true;
+  }
   Context& ctx = bench.context();
   detail::ContextState& state = detail::ContextState::of(ctx);
   const tools::Trial trial = bench.pool().trial_for(workload);

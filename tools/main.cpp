@@ -37,8 +37,9 @@ int bench_or_tune(const CommandLine& line, bool only_tunes) {
   if (line.read_only || only_tunes) settings.tuning.read_only = line.read_only;
   if (line.store == "") throw InvalidArgument("--store: needs a path");
   // A store that is only read is expected to be there.
-  if (!only_tunes && !line.tune && !detail::environment_flag("GEMMET_TUNE").value_or(false))
+  if (!only_tunes && !line.tune && !detail::environment_flag("GEMMET_TUNE").value_or(false)) {
     settings.tuning.read_only = true;
+  }
   const WorkloadList list =
       line.file ? read_list_file(*line.file, overrides) : built_in_list(settings.device, overrides);
   return only_tunes ? tune_command(list, settings) : bench_command(list, settings);

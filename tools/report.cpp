@@ -17,8 +17,9 @@ Json or_null(std::optional<double> value, double factor) {
 
 Json skipped_json(const WorkloadList& list) {
   Json skipped = Json::array();
-  for (const auto& [reason, count] : list.skipped())
+  for (const auto& [reason, count] : list.skipped()) {
     skipped.push_back({{"reason", reason}, {"count", count}});
+  }
   return skipped;
 }
 
@@ -46,8 +47,9 @@ void warn_of_faults(const Workload& workload, const Explanation& explanation) {
   };
   if (!explanation.note.empty()) warn(explanation.note);
   for (const Explanation::Candidate& candidate : explanation.candidates) {
-    if (candidate.is_faulty)
+    if (candidate.is_faulty) {
       warn(fmt::format("{} was dropped: {}", candidate.name, candidate.refusal));
+    }
   }
 }
 

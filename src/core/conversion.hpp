@@ -48,7 +48,7 @@ GEMMET_INLINE To converted(From value) {
   } else {
     constexpr auto least = static_cast<From>(least_of<To>);
     constexpr auto most = static_cast<From>(most_of<To>);
-    if constexpr (std::is_floating_point_v<From>) value = value == value ? std::rint(value) : 0;
+    if constexpr (std::is_floating_point_v<From>) value = std::isnan(value) ? 0 : std::rint(value);
     if (value >= most) return static_cast<To>(most_of<To>);
     return static_cast<To>(value < least ? least : value);
   }

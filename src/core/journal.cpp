@@ -15,8 +15,9 @@ namespace gemmet::detail {
 namespace {
 
 std::optional<bool> flag_in(std::string text) {
-  for (char& letter : text)
+  for (char& letter : text) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
   if (text == "1" || text == "on" || text == "true" || text == "yes") return true;
   if (text == "0" || text == "off" || text == "false" || text == "no") return false;
   return std::nullopt;

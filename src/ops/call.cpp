@@ -233,8 +233,9 @@ Call call_of(const ContextState& state, Kind kind, const Views& views, const Nam
   for (const Slot slot : all_slots) {
     const ConstView* const view = views[slot];
     if (view == nullptr) continue;
-    if (count_of(view->shape()) > 0)
+    if (count_of(view->shape()) > 0) {
       check_device(view->device(), state.backend().device(), names[slot]);
+    }
     call.arguments.data[slot] = bytes_at(*view);
     if (slot < Slot::out || (slot > Slot::out && !sharing.writes_c_and_d)) continue;
     check_writable(view->layout(), names[slot]);

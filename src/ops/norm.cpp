@@ -18,8 +18,9 @@ Call norm_call(const ContextState& state, Kind kind, const Views& views, const N
   check_like_x(kind, *views.a, *views.out);
   for (const Slot slot : all_slots) {
     const ConstView* const view = views[slot];
-    if (view == nullptr || view->dtype() == dtype || view->dtype() == accumulator_of(dtype))
+    if (view == nullptr || view->dtype() == dtype || view->dtype() == accumulator_of(dtype)) {
       continue;
+    }
     refuse(names[slot], "is {}, but x of {} takes {}{}", to_string(view->dtype()), to_string(dtype),
            to_string(dtype), is_16_bit_float(dtype) ? " or f32" : "");
   }

@@ -67,8 +67,9 @@ void repack(Context& ctx, const ConstView& x, const View& out, bool packs) {
     normalise(call.problem);
     plans.push_back(submission.plan_and_reserve(call.problem));
   }
-  for (std::size_t i = 0; i < calls.size(); ++i)
+  for (std::size_t i = 0; i < calls.size(); ++i) {
     submission.run(calls[i].problem, plans[i], calls[i].arguments);
+  }
 }
 
 }  // namespace

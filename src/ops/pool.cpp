@@ -46,8 +46,9 @@ Geometry geometry_of(const Dims& x, const Dims& window, const MaxPoolOptions& op
              axis.dilation, padded);
     }
     std::int64_t count = ((room - 1 - ((taps - 1) * axis.dilation)) / axis.stride) + 1;
-    if (options.ceil_mode && count > 1 && (count - 1) * axis.stride >= axis.before + x[dim])
+    if (options.ceil_mode && count > 1 && (count - 1) * axis.stride >= axis.before + x[dim]) {
       --count;
+    }
     if (!every_window_has_input(axis, x[dim], count)) {
       refuse("padding",
              "({}, {}) round a size of {} leaves a window of {} with dilation {} and no input",

@@ -116,8 +116,9 @@ Maximum max_pool(const ConstView& x, const Dims& window, const MaxPoolOptions& o
     const double value = real_at(x, pixel);
     if (best.index >= 0 && value <= best.value.value.real()) return;
     best = {{value}, 0};
-    for (int dim = 2; dim < x.rank(); ++dim)
+    for (int dim = 2; dim < x.rank(); ++dim) {
       best.index = (best.index * x.shape()[dim]) + pixel[dim];
+    }
   });
   return best;
 }

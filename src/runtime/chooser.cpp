@@ -131,8 +131,9 @@ PlanPtr Chooser::measure(const Problem& problem, const StoreKey& key, const Plan
   try {
     if (!trial_queue_) trial_queue_ = backend_.make_queue(std::nullopt);
     const auto allocate = [this](std::size_t bytes) {
-      if (bytes > backend_.spare_bytes())
+      if (bytes > backend_.spare_bytes()) {
         throw OutOfMemory(fmt::format("there are no {} bytes to spare", bytes));
+      }
       const auto block = std::make_shared<Block>(memory_, bytes);
       // Earlier work would disturb the timings, and may still be using a pooled block.
       queue_.synchronize();

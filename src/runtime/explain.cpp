@@ -39,15 +39,17 @@ std::vector<Explanation> explain(Context& ctx, const std::function<void()>& call
   {
     const CallWatch watch{
         state, [&](const Problem& problem, const PlanPtr& plan, const Arguments& /*arguments*/) {
-          if (std::ranges::find(seen, plan, &std::pair<Problem, PlanPtr>::second) == seen.end())
+          if (std::ranges::find(seen, plan, &std::pair<Problem, PlanPtr>::second) == seen.end()) {
             seen.emplace_back(problem, plan);
+          }
         }};
     calls();
   }
   std::vector<Explanation> explanations;
   explanations.reserve(seen.size());
-  for (const auto& [problem, plan] : seen)
+  for (const auto& [problem, plan] : seen) {
     explanations.push_back(explain(state.backend(), problem, *plan));
+  }
   return explanations;
 }
 

@@ -115,8 +115,9 @@ std::string LockedFile::set_aside_and_replace(std::string_view contents) {
          ++number) {
       aside = fmt::format("{}.damaged.{}", target, number);
     }
-    if (link(target.c_str(), aside.c_str()) != 0)
+    if (link(target.c_str(), aside.c_str()) != 0) {
       write_new_file(aside, read(0, size()), status_.st_mode);
+    }
     std::filesystem::rename(draft, target);
     return aside;
   } catch (...) {

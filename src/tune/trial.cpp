@@ -67,7 +67,8 @@ Trial::Trial(const Problem& problem, const Testbed& testbed)
     if (place.bytes > std::size_t{1} << 60U) throw OutOfMemory("no device holds these operands");
     set_bytes_ = round_up(place.lowest + place.bytes + guard_bytes, Allocator::alignment);
   }
-  set_count_ = std::min(most_sets, 1 + (2 * testbed.backend.traits().cache_bytes / set_bytes_));
+  set_count_ = std::min(most_sets, 1 + (2 * testbed.backend.traits().cache_bytes /
+                                        std::max(set_bytes_, guard_bytes)));
   try {
     sets_ = testbed.allocate(set_count_ * set_bytes_);
   } catch (const OutOfMemory&) {
@@ -142,8 +143,9 @@ void Trial::make_ready(const Plan& plan) {
 Arguments Trial::arguments_for(std::size_t set) const {
   Arguments arguments = oracle_->arguments();
   for (const Slot slot : all_slots) {
-    if (problem_[slot])
+    if (problem_[slot]) {
       arguments.data[slot] = sets_.get() + (set * set_bytes_) + places_[slot].first;
+    }
   }
   arguments.workspace = workspace_.get() + guard_bytes;
   return arguments;

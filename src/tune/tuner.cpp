@@ -164,8 +164,9 @@ class Search {
         if (row.name != step.pick.row && (stem.empty() || least == 0)) add(stem.size(), "");
         if (elapsed() + least > share_for_heats * budget_ && !entrants_.empty()) continue;
         std::size_t rank = stem.size();
-        for (const std::string& variant : Planner{backend_}.variants(row, step.problem))
+        for (const std::string& variant : Planner{backend_}.variants(row, step.problem)) {
           add(++rank, variant);
+        }
       }
       stem.push_back(step.pick);
     }
@@ -185,8 +186,9 @@ class Search {
     if (count == 1) return finalists.front();
 
     double round_seconds = 0;
-    for (const Entrant& one : finalists)
+    for (const Entrant& one : finalists) {
       round_seconds += one.timing.median * static_cast<double>(one.calls_a_lap);
+    }
     const double rounds =
         std::min<double>(most_rounds, ((budget_ - elapsed()) / round_seconds) - 1);
     if (rounds >= 3) race(finalists, static_cast<int>(rounds));
@@ -198,8 +200,9 @@ class Search {
 
   void race(std::span<Entrant> finalists, int rounds) {
     std::vector<std::function<double()>> laps;
-    for (const Entrant& one : finalists)
+    for (const Entrant& one : finalists) {
       laps.emplace_back(trial_.lap(*one.plan, one.calls_a_lap))();
+    }
     std::vector<std::vector<double>> times(laps.size());
     for (int round = 0; round < rounds; ++round) {
       for (std::size_t turn = 0; turn < laps.size(); ++turn) {

@@ -75,8 +75,9 @@ class Pool : public DeviceTest {
          {DType::f16, DType::bf16, DType::f32, DType::f64, DType::i8, DType::u8}) {
       for (const Placement& layout : {Placement{}, channels_last(shape.size())}) {
         ran.merge(conform({dtype, true, shape, window, options, layout, layout}));
-        if (size_in_bits(dtype) > 8)
+        if (size_in_bits(dtype) > 8) {
           ran.merge(conform({dtype, false, shape, window, options, layout, layout}));
+        }
       }
     }
     return ran;

@@ -75,8 +75,9 @@ TEST_P(Softmax, RandomAxesMasksAndLayouts) {
     const int axis = draw.one_in(2) ? rank - 1 : static_cast<int>(draw.between(0, rank - 1));
     call.options.axis = draw.one_in(2) ? axis : axis - rank;
     call.options.scale = draw.among({1.0, 1.0, 0.125, 12.0, -0.5, 0.0});
-    if (axis > 0)
+    if (axis > 0) {
       call.options.causal = draw.among({Causal::none, Causal::top_left, Causal::bottom_right});
+    }
     if (draw.one_in(2)) {
       Dims lengths = call.shape;
       for (std::int64_t& size : lengths) size = draw.one_in(3) ? 1 : size;

@@ -117,8 +117,9 @@ void run(Node& node) {
   if (op.ends_with("Softmax")) return run_softmax(node);
   if (op == "GlobalAveragePool") return global_avg_pool(ctx, in[0], out);
   if (op == "GlobalMaxPool") return global_max_pool(ctx, in[0], out);
-  if (op == "BatchNormalization")
+  if (op == "BatchNormalization") {
     return batch_norm(ctx, in[0], in[3], in[4], out, {in[1], in[2], epsilon});
+  }
   if (op == "LayerNormalization") {
     return layer_norm(ctx, in[0], out,
                       {in[1], node.input(2), node.attributes.value("axis", -1), epsilon,

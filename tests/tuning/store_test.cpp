@@ -1,5 +1,6 @@
 #include "tune/store.hpp"
 
+#include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -59,9 +60,10 @@ class StoreFile : public testing::Test {
 
 TEST_F(StoreFile, FormatOneIsReadAsItWasReleased) {
   for (const std::string end : {"\n", "\r\n"}) {
-    write_file(path, "gemmet tuning store, format 1" + end + "# note" + end +
-                         "card\tblas 1.0\tp\told\t9.00\t-" + end + "   " + end +
-                         "card\tblas 1.0\tp\tpad>cublaslt:66.1\t1.50\t3.00");
+    write_file(path, fmt::format("gemmet tuning store, format 1{0}# note{0}"
+                                 "card\tblas 1.0\tp\told\t9.00\t-{0}   {0}"
+                                 "card\tblas 1.0\tp\tpad>cublaslt:66.1\t1.50\t3.00",
+                                 end));
     ASSERT_TRUE(add(0));
     Store store{path, true};
     store.refresh(warnings);
@@ -83,8 +85,9 @@ TEST_F(StoreFile, ManyProcessesLoseNothingEvenWhileOneRepairsIt) {
     children[writer] = in_child([&] {
       Store store{path, false};
       bool is_fine = true;
-      for (int turn = 0; turn < each; ++turn)
+      for (int turn = 0; turn < each; ++turn) {
         is_fine = add(store, (writer * each) + turn) && is_fine;
+      }
       return is_fine;
     });
   }

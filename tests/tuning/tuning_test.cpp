@@ -138,8 +138,9 @@ TEST_P(Tuning, RandomCallsConformAndCanBeRecorded) {
            done % 2 == 0 ? conform(own, draw.matmul()) : conform(own, draw.conv());
          })) {
       if (tuned.source != PlanSource::measured) continue;
-      for (const auto& candidate : tuned.candidates)
+      for (const auto& candidate : tuned.candidates) {
         EXPECT_FALSE(candidate.is_faulty) << to_string(tuned);
+      }
       const detail::Problem problem = detail::parse_problem(tuned.problem);
       const tools::Workload recorded{tools::Recorded{tuned.problem},
                                      problem.a.dtype,

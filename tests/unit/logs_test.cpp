@@ -25,8 +25,9 @@ WorkloadList read(const std::string& text, const Overrides& overrides = {}) {
 std::vector<std::string> problems_in(const std::string& text) {
   const WorkloadList list = read(text);
   std::vector<std::string> problems;
-  for (const auto& [workload, count] : list.entries())
+  for (const auto& [workload, count] : list.entries()) {
     problems.push_back(fmt::format("{} {}", count, to_text(workload)));
+  }
   return problems;
 }
 
@@ -153,7 +154,7 @@ TEST(Logs, ABadCallIsRefusedByLineAndCause) {
            {replaced(recorded, "4,1:16 alpha", "0,1:16 alpha"), "repeats"},
            {recorded + " colour=red", "colour"},
            {command + std::string(100000, ' '), "longer"}}) {
-    EXPECT_THAT([&] { read(command + "\n\n" + line); }, refuses("log:3", saying))
+    EXPECT_THAT([&] { read(fmt::format("{}\n\n{}", command, line)); }, refuses("log:3", saying))
         << line.substr(0, 200);
   }
 }

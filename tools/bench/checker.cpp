@@ -29,14 +29,17 @@ double cost_of_an_output(const Workload& workload, std::int64_t outputs) {
 }
 
 reference::Expected expect(const Workload& workload, const Operands& host, const Dims& index) {
-  if (const auto* const routine = std::get_if<Routine>(&workload.shape))
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return expect(*routine, host, index);
-  if (const auto* const layer = std::get_if<Layer>(&workload.shape))
+  }
+  if (const auto* const layer = std::get_if<Layer>(&workload.shape)) {
     return expect(*layer, host, index);
+  }
   const auto options = options_of(workload, host);
   const ConstView before = host.initial.value_or(host.out);
-  if (const auto* const own = std::get_if<ConvOptions>(&options))
+  if (const auto* const own = std::get_if<ConvOptions>(&options)) {
     return reference::conv(host.a, host.b, before, *own, index);
+  }
   return reference::matmul(host.a, host.b, before, std::get<MatmulOptions>(options), index);
 }
 

@@ -51,8 +51,9 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
         state, [&](const detail::Problem& problem, const detail::PlanPtr& plan,
                    const detail::Arguments& /*arguments*/) {
           measurement.plan = plan->name();
-          if (explains_ || plan->explanation() != nullptr)
+          if (explains_ || plan->explanation() != nullptr) {
             measurement.explanation = explain(state.backend(), problem, *plan);
+          }
         }};
     contenders.front()(first);
   });

@@ -56,8 +56,9 @@ std::size_t lead_of(const Layout& layout, std::int64_t offset) {
 
 std::size_t bytes_for(const Layout& layout, std::int64_t offset) {
   // So that the sum over a call's operands cannot wrap.
-  if (layout.span_bytes() > std::size_t{1} << 58U)
+  if (layout.span_bytes() > std::size_t{1} << 58U) {
     throw OutOfMemory("no device holds these operands");
+  }
   return round_up(lead_of(layout, offset) + layout.span_bytes(), Allocator::alignment);
 }
 
@@ -81,8 +82,9 @@ class Carver {
 };
 
 bool reads_out(const Workload& workload) {
-  if (const auto* const routine = std::get_if<Routine>(&workload.shape))
+  if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return routine->reads_out();
+  }
   if (const auto* const product = std::get_if<Product>(&workload.shape)) return product->adds_out;
   const auto* const call = std::get_if<Recorded>(&workload.shape);
   return call != nullptr && call->problem().formula.beta != ScalarUse::none;
@@ -93,8 +95,9 @@ Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver&
   Operands operands{inputs.take(layouts.a), inputs.take(layouts.b), std::nullopt, std::nullopt,
                     out};
   if (workload.epilogue.bias) operands.bias = inputs.take(layouts.bias);
-  if (workload.epilogue.residual)
+  if (workload.epilogue.residual) {
     operands.residual = inputs.take(layouts.residual.value_or(layouts.out));
+  }
   if (reads_out(workload)) operands.initial = inputs.take(layouts.out);
   if (const auto* const product = std::get_if<Product>(&workload.shape)) {
     if (product->trans_a == 'C') operands.a = operands.a.conj();
@@ -105,8 +108,9 @@ Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver&
     if (problem.a.conjugate) operands.a = operands.a.conj();
     if (problem.b.conjugate) operands.b = operands.b.conj();
     if (problem.bias.conjugate && operands.bias) operands.bias = operands.bias->conj();
-    if (problem.residual.conjugate && operands.residual)
+    if (problem.residual.conjugate && operands.residual) {
       operands.residual = operands.residual->conj();
+    }
     if (problem.out.conjugate != out.is_conjugate()) operands.out = out.conj();
   }
   return operands;
@@ -154,14 +158,16 @@ void run(Context& ctx, const Workload& workload, const Operands& operands) {
   if (const auto* const routine = std::get_if<Routine>(&workload.shape)) {
     return run(ctx, *routine, operands);
   }
-  if (const auto* const layer = std::get_if<Layer>(&workload.shape))
+  if (const auto* const layer = std::get_if<Layer>(&workload.shape)) {
     return run(ctx, *layer, operands);
+  }
   if (std::holds_alternative<Recorded>(workload.shape)) {
     return submit(detail::ContextState::of(ctx), reduce(ctx, workload, operands));
   }
   const auto options = options_of(workload, operands);
-  if (const auto* const own = std::get_if<ConvOptions>(&options))
+  if (const auto* const own = std::get_if<ConvOptions>(&options)) {
     return conv(ctx, operands.a, operands.b, operands.out, *own);
+  }
   matmul(ctx, operands.a, operands.b, operands.out, std::get<MatmulOptions>(options));
 }
 
@@ -173,8 +179,9 @@ detail::Call reduce(Context& ctx, const Workload& workload, const Operands& oper
                                      : check_matmul(state, operands.a, operands.b, operands.out,
                                                     std::get<MatmulOptions>(options));
   // A plan for any scalars takes these too.
-  if (const auto* const recorded = std::get_if<Recorded>(&workload.shape))
+  if (const auto* const recorded = std::get_if<Recorded>(&workload.shape)) {
     call.problem.formula = recorded->problem().formula;
+  }
   return call;
 }
 

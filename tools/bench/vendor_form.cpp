@@ -84,8 +84,9 @@ Baseline baseline_for(Rig& rig, Context& ctx, const Trial& trial) {
     return rig.baseline(trial);
   }
   const Problem problem = reduce(ctx, trial.workload, trial.sets.front()).problem;
-  if (problem.kind == detail::Kind::conv)
+  if (problem.kind == detail::Kind::conv) {
     return rig.baseline({as_convolution(problem), trial.sets, trial.on_host});
+  }
 
   const auto form = problem.kind == detail::Kind::matmul ? blas_form(problem) : std::nullopt;
   if (!form || problem.out.rank() > 3) give_up();

@@ -131,8 +131,9 @@ Product product_in(const Row& row) {
     if (!row.text(name).empty()) *stride = row.number(name, 0);
   }
   const std::string_view beta = row.text("beta");
-  if (!beta.empty() && !detail::number_in<double>(beta))
+  if (!beta.empty() && !detail::number_in<double>(beta)) {
     refuse("beta", "'{}' is not a number", beta);
+  }
   product.adds_out = !beta.empty() && !is_zero(beta);
   return product.checked();
 }

@@ -62,8 +62,9 @@ struct Matrix {
     if (fields.text("batchMode").ends_with("POINTER_ARRAY") || fields.text("batchMode") == "1") {
       throw Unsupported("a batch of pointers");
     }
-    if (fields.number("planeOffset", INT64_MIN, 0) != 0)
+    if (fields.number("planeOffset", INT64_MIN, 0) != 0) {
       throw Unsupported("planar complex numbers");
+    }
   }
   bool is_row_major() const { return order == "ORDER_ROW"; }
 
@@ -91,8 +92,9 @@ DType dtype_of(const Matrix& matrix) {
 char operation_in(const Fields& compute, std::string_view key) {
   const std::string_view text = compute.text(key);
   if (text.empty()) return 'N';
-  if (text != "OP_N" && text != "OP_T" && text != "OP_C")
+  if (text != "OP_N" && text != "OP_T" && text != "OP_C") {
     refuse(key, "'{}' is not OP_N, OP_T or OP_C", text);
+  }
   return text.back();
 }
 
@@ -108,10 +110,12 @@ Epilogue epilogue_in(const Fields& compute) {
   using enum ActivationKind;
   if (name.empty() || name == "EPILOGUE_DEFAULT") return {};
   if (name == "EPILOGUE_BIAS") return {.bias = true};
-  if (name == "EPILOGUE_RELU" || name == "EPILOGUE_RELU_BIAS")
+  if (name == "EPILOGUE_RELU" || name == "EPILOGUE_RELU_BIAS") {
     return {name.ends_with("BIAS"), false, relu};
-  if (name == "EPILOGUE_GELU" || name == "EPILOGUE_GELU_BIAS")
+  }
+  if (name == "EPILOGUE_GELU" || name == "EPILOGUE_GELU_BIAS") {
     return {name.ends_with("BIAS"), false, gelu_tanh};
+  }
   throw Unsupported(fmt::format("cuBLASLt's {}", name));
 }
 
@@ -156,15 +160,17 @@ bool read_cublaslt_call(std::string_view line, WorkloadList::Entry& call) {
   product.is_tf32 =
       workload.dtype == DType::f32 && compute.text("computeType").starts_with("COMPUTE_32F_FAST");
   workload.epilogue = epilogue_in(compute);
-  if (compute.text("pointerMode").find("VECTOR") != nowhere)
+  if (compute.text("pointerMode").find("VECTOR") != nowhere) {
     throw Unsupported("a vector of alphas");
+  }
 
   // '?' is a beta on the device.
   const std::string_view beta = fields.text("beta");
   const bool adds_c = !beta.empty() && !is_zero(beta);
   if (adds_c && fields.text("outOfPlace") == "1") {
-    if (beta != "?" && detail::number_in<double>(beta) != 1)
+    if (beta != "?" && detail::number_in<double>(beta) != 1) {
       throw Unsupported("a scaled C that is not D");
+    }
     workload.epilogue.residual = true;
   } else {
     product.adds_out = adds_c;

@@ -36,8 +36,9 @@ class ListReader {
              "no line is a call from a log, and no header names the columns m,n,k; n,c,h,w,k,r,s; "
              "op,n,c; or routine,n");
     }
-    if (!is_log_ && list_.entries().empty())
+    if (!is_log_ && list_.entries().empty()) {
       refuse(name_, "there are no problems under the header");
+    }
     return std::move(list_);
   }
 
@@ -62,8 +63,9 @@ class ListReader {
     if (text.empty() || text.starts_with('#')) return;
     if (lines_.is_cut()) {
       // A program's own output, such as a progress bar, may be of any length.
-      if (!is_log_ || meaning_of(line, false))
+      if (!is_log_ || meaning_of(line, false)) {
         refuse("line", "is longer than {} bytes", most_line_bytes);
+      }
     } else if (text.starts_with("- ") && !table_.has_header()) {
       item_ = line;
       item_indent_ = indent;

@@ -91,8 +91,9 @@ Workload workload_in(const Fields& fields) {
   product.set_dtypes(dtype, dtype_in(fields.text({"b_type"}, a_type)),
                      dtype_in(fields.text({"d_type", "c_type"}, a_type)));
   const std::string_view beta = fields.text({"beta"}, "0");
-  if (!detail::number_in<double>(beta) && !beta.ends_with("nan"))
+  if (!detail::number_in<double>(beta) && !beta.ends_with("nan")) {
     refuse("beta", "'{}' is not a number", beta);
+  }
   product.adds_out = !is_zero(beta) || !is_zero(fields.text({"betai"}, "0"));
   return {product.checked(), dtype};
 }
@@ -116,8 +117,9 @@ bool read_rocblas_command(std::string_view line, WorkloadList::Entry& call) {
   });
   if (words.end() - program < 2 || !is_option(program[1])) return false;
   // What `uniq -c` puts in front.
-  if (detail::number_in<double>(words.front()))
+  if (detail::number_in<double>(words.front())) {
     call.count = whole_number(words.front(), "count", 1);
+  }
 
   Fields fields;
   for (auto word = program + 1; word != words.end(); ++word) {
@@ -137,8 +139,9 @@ bool read_rocblas_item(std::string_view item, WorkloadList::Entry& call) {
   try {
     for (const auto& field : YAML::Load(std::string{item})[0]) {
       const auto name = field.first.as<std::string>();
-      if (field.second.IsSequence() || field.second.IsMap())
+      if (field.second.IsSequence() || field.second.IsMap()) {
         throw Unsupported("a YAML item with lists of values");
+      }
       fields.set(name, field.second.Scalar());
     }
   } catch (const YAML::Exception& error) {

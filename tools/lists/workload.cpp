@@ -57,8 +57,9 @@ std::string to_text(const Layer& layer) {
   std::string text = fmt::format("{}x{}", layer.n, layer.c);
   const bool is_image = layer.h != 1 || layer.w != 1;
   if (is_image) text += fmt::format("x{}x{}", layer.h, layer.w);
-  if (layer.has_window())
+  if (layer.has_window()) {
     text += fmt::format(" {0}x{0} s{1} p{2}", layer.window, layer.stride, layer.pad);
+  }
   if (is_image) text += layer.channels_last ? " nhwc" : " nchw";
   return layer.to ? fmt::format("{} to {}", text, to_string(*layer.to)) : text;
 }
@@ -69,8 +70,9 @@ nlohmann::ordered_json fields_of(const Layer& layer) {
                               {"h", layer.h},
                               {"w", layer.w},
                               {"layout", layer.channels_last ? "nhwc" : "nchw"}};
-  if (layer.has_window())
+  if (layer.has_window()) {
     json.update({{"window", layer.window}, {"stride", layer.stride}, {"pad", layer.pad}});
+  }
   if (layer.to) json["to"] = to_string(*layer.to);
   return json;
 }
@@ -155,8 +157,9 @@ std::string_view operation_name(const Workload& workload) {
     return to_string(routine->name);
   }
   if (const auto* const layer = std::get_if<Layer>(&workload.shape)) return name_of(*layer);
-  if (const auto* const call = std::get_if<Recorded>(&workload.shape))
+  if (const auto* const call = std::get_if<Recorded>(&workload.shape)) {
     return name_of(call->problem().kind);
+  }
   return std::holds_alternative<Product>(workload.shape) ? "matmul" : "conv";
 }
 
@@ -258,8 +261,9 @@ Workload Overrides::applied_to(Workload workload) const {
     product->has_wide_out = product->has_wide_out && detail::is_16_bit_float(workload.dtype);
     product->is_tf32 = product->is_tf32 && workload.dtype == DType::f32;
   }
-  if (auto* const call = std::get_if<Recorded>(&workload.shape); call != nullptr && dtype)
+  if (auto* const call = std::get_if<Recorded>(&workload.shape); call != nullptr && dtype) {
     *call = call->as(*dtype);
+  }
   if (auto* const layer = std::get_if<Layer>(&workload.shape)) {
     layer->channels_last = channels_last.value_or(layer->channels_last);
   }

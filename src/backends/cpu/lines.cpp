@@ -58,8 +58,9 @@ void move(const std::byte* source, std::int64_t source_stride, std::int64_t coun
   if (source_stride == 0 && destination_stride == 1) {
     std::array<std::byte, Bytes> element;
     std::memcpy(element.data(), source, Bytes);
-    for (std::int64_t i = 0; i < count; ++i)
+    for (std::int64_t i = 0; i < count; ++i) {
       std::memcpy(destination + (i * Bytes), element.data(), Bytes);
+    }
     return;
   }
   for (std::int64_t i = 0; i < count; ++i) {

@@ -25,7 +25,7 @@ struct Fold {
   GEMMET_INLINE static Real of(Real held, Real value) {
     if constexpr (!IsMax) return held + value;
     const Real larger = value > held ? value : held;
-    return value != value ? value : larger;
+    return std::isnan(value) ? value : larger;
   }
 };
 
@@ -91,8 +91,9 @@ class Folder {
     if (work_.reads_in_place) {
       // Short lines are too far apart in the code for the processor to run ahead by itself.
       constexpr std::int64_t ahead = 2048;
-      for (std::int64_t at = 0; at < count_ * std::int64_t{sizeof(Real)}; at += 64)
+      for (std::int64_t at = 0; at < count_ * std::int64_t{sizeof(Real)}; at += 64) {
         __builtin_prefetch(line + ahead + at);
+      }
     } else {
       work_.read(line, stride_, count_, buffers_[waiting_].data());
       line = buffers_[waiting_].data();
@@ -121,8 +122,9 @@ class Folder {
     waiting_ = 1;
     // A long sum goes by parts, or its last terms would be lost beside its total.
     if (F::is_max || ++passes_ % passes_per_part != 0) return;
-    for (std::int64_t i = 0; i < count_; ++i)
+    for (std::int64_t i = 0; i < count_; ++i) {
       parts_[i] = held_[i] + (passes_ > passes_per_part ? parts_[i] : 0);
+    }
     waiting_ = 0;
   }
 
@@ -173,8 +175,9 @@ GEMMET_INLINE void along_channels(const Job& job) {
       for (std::int64_t plane = 0; plane < job.depth.count; ++plane) {
         for (std::int64_t line = 0; line < job.height.count; ++line) {
           const std::byte* const first = job.row(plane, line) + start;
-          for (std::int64_t tap = 0; tap < width.count; ++tap)
+          for (std::int64_t tap = 0; tap < width.count; ++tap) {
             folder.add(first + (tap * tap_bytes));
+          }
         }
       }
       folder.flush(F::is_max ? 1
@@ -321,7 +324,7 @@ GEMMET_INLINE void with_indices(const Job& job) {
                     reinterpret_cast<std::byte*>(values.data()));
         }
         const Real value = values[static_cast<std::size_t>(tap % line_capacity)];
-        if (index >= 0 && (best != best || value <= best)) continue;
+        if (index >= 0 && (std::isnan(best) || value <= best)) continue;
         best = value;
         index = row_start + at;
       }
