@@ -1,5 +1,5 @@
 # Each checks its own result, and uses only the public API.
-set(examples linear conv_plan cholesky)
+set(examples linear conv_plan cholesky amd_vendor_layer)
 if(GEMMET_HAS_CUDA)
   list(APPEND examples vendor_layer)
 endif()

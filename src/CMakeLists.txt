@@ -11,12 +11,18 @@ add_library(gemmet_objects OBJECT
   core/strides.cpp
   core/view.cpp
   reference/reference.cpp
+  vendor/blas_checks.cpp
   vendor/checks.cpp
+  vendor/hip.cpp
+  vendor/hip_memory.cpp
   vendor/left_out.cpp
   vendor/library.cpp
   vendor/onednn.cpp
   vendor/openblas.cpp
   vendor/process.cpp
+  vendor/rocblas.cpp
+  vendor/rocblas_files.cpp
+  vendor/rocblas_routines.cpp
   vendor/trace_range.cpp
   plan/blas_form.cpp
   plan/cache.cpp
@@ -58,9 +64,23 @@ add_library(gemmet_objects OBJECT
   backends/cpu/transpose.cpp
   backends/cpu/triangular.cpp
   backends/cpu/vector_update.cpp
+  backends/rocm/backend.cpp
+  backends/rocm/calls.cpp
+  backends/rocm/candidates.cpp
+  backends/rocm/copy.cpp
+  backends/rocm/epilogue.cpp
+  backends/rocm/matmul.cpp
+  backends/rocm/passes.cpp
+  backends/rocm/read_scalars.cpp
+  backends/rocm/reductions.cpp
+  backends/rocm/staging.cpp
+  backends/rocm/sweep.cpp
+  backends/rocm/triangular.cpp
+  backends/rocm/updates.cpp
   runtime/backends.cpp
   runtime/chooser.cpp
   runtime/context.cpp
+  runtime/context_handles.cpp
   runtime/context_state.cpp
   runtime/explain.cpp
   runtime/memory.cpp
@@ -102,7 +122,6 @@ if(GEMMET_HAS_CUDA)
     vendor/cublaslt_logger.cpp
     vendor/cuda.cpp
     vendor/cuda_memory.cpp
-    runtime/context_handles.cpp
     backends/cuda/aligned.cpp
     backends/cuda/backend.cpp
     backends/cuda/batch_norm.cpp

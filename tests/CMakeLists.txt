@@ -68,6 +68,7 @@ gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCO
 
 add_subdirectory(netlib)
 add_subdirectory(onnx)
+add_subdirectory(rocm)
 if(GEMMET_HAS_CUDA)
   add_subdirectory(vendor)
 endif()

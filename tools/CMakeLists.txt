@@ -12,6 +12,7 @@ add_library(gemmet_tools STATIC
   bench/openblas_routines.cpp
   bench/operands.cpp
   bench/rig.cpp
+  bench/rocm_rig.cpp
   bench/routines.cpp
   bench/vendor_form.cpp
   lists/built_in.cpp

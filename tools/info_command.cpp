@@ -26,9 +26,7 @@ int info_command(bool as_json) {
       add_missing(to_string(device), error.what());
     }
   }
-  for (const auto& [kind, reason] : detail::missing_devices()) {
-    add_missing(kind == DeviceKind::cuda ? "cuda" : "rocm", reason);
-  }
+  for (const auto& [name, reason] : detail::missing_devices()) add_missing(name, reason);
 
   text += "\nLibraries\n";
   for (const auto& [name, version, path, reason] : detail::library_statuses()) {

@@ -67,6 +67,9 @@ class Backend {
   /// Unlike a user's, it waits for the device by itself before it frees a block.
   virtual std::shared_ptr<Allocator> default_allocator() const = 0;
 
+  /// Why no row can have a plan for a problem, where that is plain without asking them.
+  virtual std::string lacks(const Problem& /*problem*/) const { return ""; }
+
   /// What tuned choices hold for: the hardware, and the libraries that a kind of plan may call.
   virtual std::string model() const { return traits_.name; }
   virtual std::string libraries_for(Kind /*kind*/) const { return ""; }

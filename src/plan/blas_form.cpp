@@ -3,15 +3,6 @@
 namespace gemmet::detail {
 namespace {
 
-std::optional<MatrixLines> lines_along(const Operand& operand, int contiguous) {
-  const int outer = -3 - contiguous;
-  const std::int64_t length = operand.size(contiguous);
-  if (length > 1 && operand.stride(contiguous) != 1) return std::nullopt;
-  if (operand.size(outer) == 1) return MatrixLines{contiguous, length};
-  if (operand.stride(outer) < length) return std::nullopt;
-  return MatrixLines{contiguous, operand.stride(outer)};
-}
-
 std::optional<BlasInput> input_of(const Problem& problem, Slot slot, int m_dim) {
   const Operand& operand = problem[slot];
   // BLAS conjugates only as it transposes.
@@ -21,18 +12,9 @@ std::optional<BlasInput> input_of(const Problem& problem, Slot slot, int m_dim) 
   return BlasInput{slot, operand.conjugate ? Transpose::conjugate : Transpose::yes, lines->leading};
 }
 
-}  // namespace
-
-std::optional<MatrixLines> lines_of(const Operand& operand) {
-  const int longer = operand.size(-2) > operand.size(-1) ? -2 : -1;
-  const auto lines = lines_along(operand, longer);
-  return lines ? lines : lines_along(operand, -3 - longer);
-}
-
-std::optional<BlasForm> blas_form(const Problem& problem) {
-  const auto out = lines_of(problem.out);
-  if (!out || problem.out.conjugate) return std::nullopt;
-  const int m_dim = out->contiguous;
+std::optional<BlasForm> form_along(const Problem& problem, int m_dim) {
+  const auto out = lines_along(problem.out, m_dim);
+  if (!out) return std::nullopt;
   const auto a = input_of(problem, m_dim == -2 ? Slot::a : Slot::b, m_dim);
   const auto b = input_of(problem, m_dim == -2 ? Slot::b : Slot::a, m_dim);
   if (!a || !b) return std::nullopt;
@@ -43,6 +25,31 @@ std::optional<BlasForm> blas_form(const Problem& problem) {
                   .b = *b,
                   .ldc = out->leading,
                   .m_dim = m_dim};
+}
+
+}  // namespace
+
+std::optional<MatrixLines> lines_along(const Operand& operand, int contiguous) {
+  const int outer = -3 - contiguous;
+  const std::int64_t length = operand.size(contiguous);
+  if (length > 1 && operand.stride(contiguous) != 1) return std::nullopt;
+  if (operand.size(outer) == 1) return MatrixLines{contiguous, length};
+  if (operand.stride(outer) < length) return std::nullopt;
+  return MatrixLines{contiguous, operand.stride(outer)};
+}
+
+std::optional<MatrixLines> lines_of(const Operand& operand) {
+  const int longer = operand.size(-2) > operand.size(-1) ? -2 : -1;
+  const auto lines = lines_along(operand, longer);
+  return lines ? lines : lines_along(operand, -3 - longer);
+}
+
+std::optional<BlasForm> blas_form(const Problem& problem) {
+  const auto out = lines_of(problem.out);
+  if (!out || problem.out.conjugate) return std::nullopt;
+  const auto form = form_along(problem, out->contiguous);
+  // A vector is a row or a column, and a conjugated input may suit only one of those.
+  return form ? form : form_along(problem, -3 - out->contiguous);
 }
 
 std::optional<TriangularForm> triangular_form(const Problem& problem) {

@@ -20,7 +20,17 @@ struct MatrixLines {
 /// A vector is taken along its length where its stride allows.
 std::optional<MatrixLines> lines_of(const Operand& operand);
 
+/// The same, with one dimension as the contiguous one.
+std::optional<MatrixLines> lines_along(const Operand& operand, int contiguous);
+
 enum class Transpose : std::uint8_t { no, yes, conjugate };
+
+/// As a vendor's enum that has these names.
+template <class Operation>
+constexpr Operation operation_as(Transpose transpose) {
+  if (transpose == Transpose::no) return Operation::none;
+  return transpose == Transpose::yes ? Operation::transpose : Operation::conjugate_transpose;
+}
 
 struct BlasInput {
   Slot slot;

@@ -10,6 +10,7 @@ Offer Planner::ask(const Candidate& candidate, const Problem& problem) const {
 
 Offer Planner::ask(const Candidate& candidate, const Problem& problem,
                    std::string_view variant) const {
+  if (std::string lack = backend_.lacks(problem); !lack.empty()) return refusal(std::move(lack));
   Planner for_parts = *this;
   ++for_parts.depth_;
   for_parts.variant_ = variant;
@@ -49,7 +50,8 @@ Offer Planner::follow(const Pick& pick, const Problem& problem) const {
 
 Offer Planner::plan(const Problem& problem) const {
   if (problem.is_tunable() && depth_ < choice_.size()) return follow(choice_[depth_], problem);
-  std::string reasons;
+  std::string reasons = backend_.lacks(problem);
+  if (!reasons.empty()) return refusal(std::move(reasons));
   for (const bool by_rule : {true, false}) {
     for (const Candidate& candidate : backend_.candidates()) {
       if (candidate.kind != problem.kind) continue;

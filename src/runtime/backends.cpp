@@ -6,6 +6,7 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cuda/driver.hpp"
+#include "backends/rocm/driver.hpp"
 #include "core/errors.hpp"
 
 namespace gemmet {
@@ -19,27 +20,55 @@ struct Driver {
   int (*device_count)();
   std::unique_ptr<Backend> (*make_backend)(int index);
   std::vector<vendor::LibraryStatus> (*libraries)();
+  /// Throws Unavailable for one of those devices that cannot be used.
+  void (*require_usable)(int index) = [](int) {};
 };
 
 /// The one list of back ends, best first.
 constexpr std::array drivers{
     Driver{DeviceKind::cuda, Device::cuda, cuda::device_count, cuda::make_backend, cuda::libraries},
+    Driver{DeviceKind::rocm, Device::rocm, rocm::device_count, rocm::make_backend, rocm::libraries,
+           rocm::require_usable},
     Driver{DeviceKind::cpu, [](int) { return Device::cpu(); }, [] { return 1; },
            [](int) { return cpu::make_backend(); }, cpu::libraries},
 };
 
-constexpr const char* no_rocm = "gemmet has no AMD back end";
+struct Survey {
+  std::vector<Device> usable;
+  std::vector<MissingDevice> missing;
+};
+
+Survey survey() {
+  Survey found;
+  const auto attempt = [&](std::string name, const auto& step) {
+    try {
+      step();
+    } catch (const Error& reason) {
+      found.missing.push_back({std::move(name), reason.what()});
+    }
+  };
+  for (const Driver& driver : drivers) {
+    const std::string first = to_string(driver.device(0));
+    int count = 0;
+    attempt(first.substr(0, first.find(':')), [&] { count = driver.device_count(); });
+    for (int index = 0; index < count; ++index) {
+      attempt(to_string(driver.device(index)), [&] {
+        driver.require_usable(index);
+        found.usable.push_back(driver.device(index));
+      });
+    }
+  }
+  return found;
+}
 
 std::unique_ptr<Backend> make_backend(Device device) {
-  for (const Driver& driver : drivers) {
-    if (driver.kind != device.kind()) continue;
-    const int count = driver.device_count();
-    if (device.index() < 0 || device.index() >= count) {
-      throw Unavailable(fmt::format("there are {} of that kind", count));
-    }
-    return driver.make_backend(device.index());
+  const Driver& driver = *std::ranges::find(drivers, device.kind(), &Driver::kind);
+  const int count = driver.device_count();
+  if (device.index() < 0 || device.index() >= count) {
+    throw Unavailable(fmt::format("there are {} of that kind", count));
   }
-  throw Unavailable(no_rocm);
+  driver.require_usable(device.index());
+  return driver.make_backend(device.index());
 }
 
 }  // namespace
@@ -62,41 +91,18 @@ const Backend& backend_for(Device device) {
   return *backend;
 }
 
-std::vector<std::pair<DeviceKind, std::string>> missing_devices() {
-  std::vector<std::pair<DeviceKind, std::string>> missing;
-  for (const Driver& driver : drivers) {
-    try {
-      driver.device_count();
-    } catch (const Unavailable& reason) {
-      missing.emplace_back(driver.kind, reason.what());
-    }
-  }
-  missing.emplace_back(DeviceKind::rocm, no_rocm);
-  return missing;
-}
+std::vector<MissingDevice> missing_devices() { return survey().missing; }
 
 std::vector<vendor::LibraryStatus> library_statuses() {
   std::vector<vendor::LibraryStatus> statuses;
   for (const Driver& driver : drivers) {
     for (vendor::LibraryStatus& status : driver.libraries()) statuses.push_back(std::move(status));
   }
-  statuses.push_back({.name = "rocblas", .reason = no_rocm});
   return statuses;
 }
 
 }  // namespace detail
 
-std::vector<Device> devices() {
-  std::vector<Device> found;
-  for (const detail::Driver& driver : detail::drivers) {
-    try {
-      const int count = driver.device_count();
-      for (int index = 0; index < count; ++index) found.push_back(driver.device(index));
-    } catch (const Unavailable&) {
-      continue;
-    }
-  }
-  return found;
-}
+std::vector<Device> devices() { return detail::survey().usable; }
 
 }  // namespace gemmet

@@ -10,8 +10,12 @@ namespace gemmet::detail {
 /// The device's back end, made on first use. Throws Unavailable, with the reason, if it is absent.
 const Backend& backend_for(Device device);
 
-/// Each kind of GPU that has no device here, and why.
-std::vector<std::pair<DeviceKind, std::string>> missing_devices();
+struct MissingDevice {
+  /// A kind of GPU that has no device here, or one device that cannot be used.
+  std::string name;
+  std::string reason;
+};
+std::vector<MissingDevice> missing_devices();
 
 /// Every vendor library that gemmet can use, loaded or not.
 std::vector<vendor::LibraryStatus> library_statuses();

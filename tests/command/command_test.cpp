@@ -108,6 +108,7 @@ TEST(Loader, ALibraryThatCannotBeUsedIsExplainedAndTheCpuStillWorks) {
 using Bench = DeviceTest;
 
 TEST_P(Bench, ChecksAndTimesEachProblem) {
+  GEMMET_SKIP_ON_AMD("conv");
   for (const char* dtype : {"f16", "f32", "f64"}) {
     const Json bench = json_of(command(
         {"bench", "-", "--device", to_string(GetParam()), "--dtype", dtype, "--json"}, small_list));
@@ -149,6 +150,7 @@ TEST_P(Bench, CoversEveryBlasRoutine) {
 }
 
 TEST_P(Bench, PrintsATableAndNoProgressOffATerminal) {
+  GEMMET_SKIP_ON_AMD("conv");
   const Outcome outcome = command({"bench", "-", "--device", to_string(GetParam())}, small_list);
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.out, HasSubstr("Geomean speedup"));

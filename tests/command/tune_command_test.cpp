@@ -125,7 +125,7 @@ TEST_P(TuneCommand, OperationsCarryNvtxRanges) {
                              HasSubstr("<conv>")));
 }
 
-GEMMET_ON_EVERY_DEVICE(TuneCommand);
+GEMMET_ON_CPU_AND_CUDA(TuneCommand);
 
 }  // namespace
 }  // namespace gemmet::test

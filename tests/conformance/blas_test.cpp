@@ -51,15 +51,19 @@ class Blas : public DeviceTest {
     blas::dot(ctx(), x.on_device(), y.on_device(), result.on_device());
     expect(result, "dot", [&](const Dims&) { return reference::dot(xs, ys, dtype); });
 
-    const Scalar alpha = std::complex{-1.5, detail::is_complex(dtype) ? 0.25 : 0};
-    blas::axpy(ctx(), alpha, x.on_device(), y.on_device());
-    expect(y, "axpy", [&](const Dims& at) { return reference::axpy(alpha, xs, &ys, at[0]); });
-    blas::axpy(ctx(), alpha, y.on_device(), y.on_device());
-    expect(y, "axpy in place",
-           [&](const Dims& at) { return reference::axpy(alpha, ys, &ys, at[0]); });
-    blas::scal(ctx(), result.on_device(), y.on_device());
-    expect(y, "scal",
-           [&](const Dims& at) { return reference::axpy(result.initial(), ys, nullptr, at[0]); });
+    if (n > 0 && lacks_sums(ctx().device(), dtype)) {
+      EXPECT_THROW(blas::axpy(ctx(), 2, x.on_device(), y.on_device()), Unsupported);
+    } else {
+      const Scalar alpha = std::complex{-1.5, detail::is_complex(dtype) ? 0.25 : 0};
+      blas::axpy(ctx(), alpha, x.on_device(), y.on_device());
+      expect(y, "axpy", [&](const Dims& at) { return reference::axpy(alpha, xs, &ys, at[0]); });
+      blas::axpy(ctx(), alpha, y.on_device(), y.on_device());
+      expect(y, "axpy in place",
+             [&](const Dims& at) { return reference::axpy(alpha, ys, &ys, at[0]); });
+      blas::scal(ctx(), result.on_device(), y.on_device());
+      expect(y, "scal",
+             [&](const Dims& at) { return reference::axpy(result.initial(), ys, nullptr, at[0]); });
+    }
     blas::copy(ctx(), x.on_device(), y.on_device());
     expect(y, "copy", [&](const Dims& at) { return Expected{reference::read(xs, at)}; });
     if (of_x.repeated != 0) return;
@@ -149,6 +153,7 @@ TEST_P(Blas, GemvAndGerOnRandomStrides) {
   for (unsigned done = 0; done < draw_count() / 2; ++done) {
     const DType dtype = floating_dtypes[draw.between(0, 5)];
     const auto [m, n] = std::array{draw.between(0, 70), draw.between(0, 70)};
+    if (n == 0 && lacks_sums(GetParam(), dtype)) continue;
     Array a{ctx(), dtype, {m, n}, draw.placement(2, column_major(), false), 1};
     Array x{ctx(), dtype, {n}, draw.placement(1, {}, true), 2};
     Array y{ctx(), dtype, {m}, draw.placement(1, {}, false), 3};
@@ -172,10 +177,25 @@ TEST_P(Blas, SyrkAndTrsmTouchOneTriangle) {
 
 TEST_P(Blas, ScalByZeroMultiplies) {
   for (const DType dtype : real_dtypes) {
+    if (lacks_sums(GetParam(), dtype)) continue;
     Tensor x = tensor({NAN, 1, -1}, {3}, dtype);
     blas::scal(ctx(), 0, x);
     EXPECT_THAT(values(x), ElementsAre(IsNan(), 0, 0));
     EXPECT_TRUE(std::signbit(values(x)[2]));
+  }
+}
+
+TEST_P(Blas, AxpyKeepsNanUnderAnAlphaOfZeroAndTakesOneFromTheDevice) {
+  for (const DType dtype : real_dtypes) {
+    if (lacks_sums(GetParam(), dtype)) continue;
+    const Tensor x = tensor({NAN, 1, 40000}, {3}, dtype);
+    Tensor y = tensor({1, 2, -40000}, {3}, dtype);
+    const float large = values(x)[2];
+    blas::axpy(ctx(), 0, x, y);
+    EXPECT_THAT(values(y), ElementsAre(IsNan(), 2, -large));
+    const Tensor two = full(2, {1}, dtype);
+    blas::axpy(ctx(), two, x, y);
+    EXPECT_THAT(values(y), ElementsAre(IsNan(), 4, large)) << "twice x alone would overflow f16";
   }
 }
 
@@ -223,6 +243,7 @@ TEST_P(Blas, SixteenBitsAreSummedInF32) {
 TEST_P(Blas, ReductionsRepeatBitForBitUnderAnyWorkspaceLimit) {
   Array x{ctx(), DType::f32, {1'000'003}, {}, 1};
   for (const std::size_t limit : {1 << 30, 100, 0}) {
+    if (limit < 1 << 30 && GetParam().kind() == DeviceKind::rocm) break;  // rocBLAS needs some.
     ctx().set_workspace_limit(limit);
     const double first = blas::asum(ctx(), x.on_device());
     EXPECT_TRUE(reference::asum(x.initial(), DType::f32).accepts(first, DType::f32));
@@ -231,6 +252,7 @@ TEST_P(Blas, ReductionsRepeatBitForBitUnderAnyWorkspaceLimit) {
 }
 
 TEST_P(Blas, IndicesPassThirtyTwoBits) {
+  GEMMET_SKIP_ON_AMD("a sum of one repeated element");
   constexpr std::int64_t n = (std::int64_t{1} << 31U) + 5;
   const Tensor tiny = full(0x1p-10F, {1}, DType::f64);
   EXPECT_EQ(blas::asum(ctx(), tiny.broadcast_to({n})), 0x1p-10 * static_cast<double>(n));

@@ -82,6 +82,7 @@ TEST_P(Contexts, AllMemoryComesFromTheAllocatorAndGoesBack) {
 }
 
 TEST_P(Contexts, WithNoMemoryForScratchAnotherPlanRuns) {
+  GEMMET_SKIP_ON_AMD("strided operands with no scratch");
   const auto allocator = std::make_shared<TestAllocator>(GetParam());
   allocator->most_bytes = 0;
   Staged call = staged();
@@ -139,6 +140,7 @@ TEST_P(Contexts, CallsThatDifferInOneThingDoNotShareAPlan) {
     EXPECT_EQ(result(a, {.beta = 1}), (Floats{11, 12, 13, 6}));
     EXPECT_EQ(result(a, {.bias = eye}), (Floats{2, 2, 3, -3}));
     EXPECT_EQ(result(a, {.residual = a}), (Floats{2, 4, 6, -8}));
+    if (GetParam().kind() == DeviceKind::rocm) continue;
     EXPECT_EQ(result(a, {.activation = Activation::relu()}), (Floats{1, 2, 3, 0}));
     EXPECT_EQ(result(a, {.activation = Activation::clipped_relu(1)}), (Floats{1, 1, 1, 0}));
     EXPECT_EQ(result(a, {.activation = Activation::clipped_relu(2)}), (Floats{1, 2, 2, 0}));
@@ -218,6 +220,7 @@ TEST_P(Contexts, EightThreadsEachGetTheirOwnResults) {
 }
 
 TEST_P(Contexts, TheCacheStaysBoundedOverManyShapes) {
+  GEMMET_SKIP_ON_AMD("conv");
   constexpr int widths = 2000;
   const Tensor x = full(1, {1, 8, widths + 2});
   const Tensor w = full(1, {8, 8, 3});

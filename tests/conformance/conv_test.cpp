@@ -233,7 +233,7 @@ TEST_P(Conv, RandomCases) {
   for (unsigned done = 0; done < draw_count(); ++done) conform(ctx(), draw.conv());
 }
 
-GEMMET_ON_EVERY_DEVICE(Conv);
+GEMMET_ON_CPU_AND_CUDA(Conv);
 
 }  // namespace
 }  // namespace gemmet::test

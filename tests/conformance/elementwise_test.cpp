@@ -240,7 +240,7 @@ TEST_P(Elementwise, RefusesBadCalls) {
   EXPECT_EQ(values(out), Floats(8, 7));
 }
 
-GEMMET_ON_EVERY_DEVICE(Elementwise);
+GEMMET_ON_CPU_AND_CUDA(Elementwise);
 
 }  // namespace
 }  // namespace gemmet::test

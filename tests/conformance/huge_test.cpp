@@ -52,6 +52,7 @@ TEST_P(Huge, RowsMoreThanTwoTo31Apart) {
 }
 
 TEST_P(Huge, ConvolutionOfTwoTo31Elements) {
+  GEMMET_SKIP_ON_AMD("conv");
   const Dims shape{32, 256, 512, 512};
   const Tensor one = full(1, {1}, DType::f16);
   const Tensor two = full(2, {1}, DType::f16);
@@ -69,6 +70,7 @@ TEST_P(Huge, ConvolutionOfTwoTo31Elements) {
 }
 
 TEST_P(Huge, PoolingOfTwoTo31Elements) {
+  GEMMET_SKIP_ON_AMD("pooling");
   const Dims shape{32, 256, 512, 512};
   for (const Layout& layout :
        {Layout{DType::f16, shape}, Layout::channels_last(DType::f16, shape)}) {
@@ -87,6 +89,7 @@ TEST_P(Huge, PoolingOfTwoTo31Elements) {
 }
 
 TEST_P(Huge, RowsAndElementsBeyondTwoTo31) {
+  GEMMET_SKIP_ON_AMD("softmax");
   Tensor x = ctx().empty(DType::f16, {(two_to_31 / 4096) + 1, 4096});
   const View last = x.slice(0, two_to_31 / 4096, x.shape()[0]);
   fill(ctx(), -3, x);

@@ -37,7 +37,7 @@ class KnownFaults : public DeviceTest {
   std::string plan_for(const ConstView& a, const ConstView& b, const ConstView& out) {
     return MatmulPlan{ctx(), a.layout(), b.layout(), out.layout()}.name();
   }
-  static auto copies_nothing() { return testing::AnyOf("openblas", "cublaslt"); }
+  static auto copies_nothing() { return testing::AnyOf("openblas", "cublaslt", "rocblas", "gemv"); }
 
   /// Every candidate, and the rules' choice, must give `right` everywhere.
   void expect_all(const ConstView& a, const ConstView& b, DType out_dtype, float right) {
@@ -82,6 +82,13 @@ TEST_P(KnownFaults, TheStrideOfASingleRowMeansNothing) {
     EXPECT_THAT(values(out), ElementsAre(14, 32));
     EXPECT_THAT(plan_for(a, b, out), copies_nothing());
   }
+}
+
+TEST_P(KnownFaults, AVectorByAConjugatedMatrixIsLeftToTheVendor) {
+  const Layout row{DType::c64, {1, 40}};
+  const MatmulPlan plan{ctx(), row, Layout{DType::c64, {40, 40}}, row, {.conjugate_b = true}};
+  EXPECT_THAT(plan.name(), copies_nothing());
+  conform(ctx(), MatmulCase{DType::c64, {1, 40}, {40, 40}, {}, {.conjugate = true}});
 }
 
 TEST_P(KnownFaults, ABlockAtAnOffset) {
@@ -151,6 +158,7 @@ TEST_P(KnownFaults, BiasOnOneRowAndOnTwo) {
 }
 
 TEST_P(KnownFaults, UnevenPaddingAndTrueConvolution) {
+  GEMMET_SKIP_ON_AMD("conv");
   const Tensor x = tensor({1, 2, 3, 4}, {1, 1, 4});
   const Tensor w = tensor({1, 10}, {1, 1, 2});
   Tensor out = full(0, {1, 1, 4});
@@ -163,6 +171,7 @@ TEST_P(KnownFaults, UnevenPaddingAndTrueConvolution) {
 }
 
 TEST_P(KnownFaults, FusedReluKeepsNan) {
+  GEMMET_SKIP_ON_AMD("ReLU");
   for (const DType dtype : real_dtypes) {
     const Tensor x = tensor({NAN, -1, 2}, {1, 3, 1}, dtype);
     const Tensor one = full(1, {1, 1, 1}, dtype);
@@ -176,6 +185,7 @@ TEST_P(KnownFaults, FusedReluKeepsNan) {
 }
 
 TEST_P(KnownFaults, SigmoidThatTheVendorCannotFuse) {
+  GEMMET_SKIP_ON_AMD("conv");
   const Tensor zeros = full(0, {1, 2, 2, 2});
   const Tensor w = full(1, {2, 2, 3, 3});
   Tensor out = full(7, {1, 2, 2, 2});
@@ -220,6 +230,7 @@ TEST_P(KnownFaults, F32IsNotTf32) {
   const Tensor a = full(1024.5, {256, 256});
   const Tensor eye = tensor(identity(256), {256, 256});
   expect_all(a, eye, DType::f32, 1024.5);
+  if (GetParam().kind() == DeviceKind::rocm) return;
   for (const Dims& order : {Dims{0, 1, 2, 3}, Dims{0, 3, 1, 2}}) {
     for (const int padding : {0, 1}) {
       const int side = 16 + (2 * padding);

@@ -114,6 +114,7 @@ TEST_P(Matmul, NanAndInfinityReachOnlyTheirOwnRows) {
 }
 
 TEST_P(Matmul, ReluKeepsNanInEveryFamilyOfKernels) {
+  GEMMET_SKIP_ON_AMD("ReLU");
   for (const DType dtype : real_dtypes) {
     const Tensor nans = full(NAN, {1000, 1000}, dtype);
     const Tensor ones = full(1, {1000, 1000}, dtype);
@@ -158,6 +159,7 @@ TEST_P(Matmul, LargeRaggedShapesCrossManyTiles) {
 }
 
 TEST_P(Matmul, StaysUnderASmallWorkspaceLimit) {
+  GEMMET_SKIP_ON_AMD("strided operands with no scratch");
   for (const std::size_t limit : {0, 4096, 65536}) {
     ctx().set_workspace_limit(limit);
     ctx().release_workspace();

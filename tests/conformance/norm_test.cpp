@@ -228,7 +228,7 @@ TEST_P(Norm, RefuseBadCalls) {
   EXPECT_THAT(values(two), Each(7));
 }
 
-GEMMET_ON_EVERY_DEVICE(Norm);
+GEMMET_ON_CPU_AND_CUDA(Norm);
 
 }  // namespace
 }  // namespace gemmet::test

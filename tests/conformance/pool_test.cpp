@@ -257,7 +257,7 @@ TEST_P(Pool, RefusesBadCalls) {
   EXPECT_THAT(values(out), ElementsAre(7));
 }
 
-GEMMET_ON_EVERY_DEVICE(Pool);
+GEMMET_ON_CPU_AND_CUDA(Pool);
 
 }  // namespace
 }  // namespace gemmet::test

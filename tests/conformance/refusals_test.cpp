@@ -66,7 +66,7 @@ TEST_P(Refusals, Dtypes) {
 }
 
 TEST_P(Refusals, ViewsOfAnotherDevice) {
-  const ConstView foreign{Device::rocm(), square.data(), 64, square.layout()};
+  const ConstView foreign{Device::rocm(99), square.data(), 64, square.layout()};
   EXPECT_THAT(multiplying(foreign, square, out), refuses("a", "rocm"));
   EXPECT_THAT(multiplying({.bias = foreign}), refuses("bias", "rocm"));
   EXPECT_THAT(multiplying({.beta = foreign.reshape({16}).slice(0, 0, 1)}), refuses("beta", "rocm"));
@@ -88,7 +88,7 @@ TEST_P(Refusals, AnOutputThatRepeatsOrOverlaps) {
 
 TEST_P(Refusals, EvenOfACallLikeOneThatRan) {
   Tensor other = full(0, {4, 4});
-  const ConstView foreign{Device::rocm(), square.data(), 64, square.layout()};
+  const ConstView foreign{Device::rocm(99), square.data(), 64, square.layout()};
   for (int time = 0; time < 2; ++time) multiplying(square, square, other)();
   EXPECT_THAT(multiplying(square, out, out), refuses("out", "overlaps b"));
   EXPECT_THAT(multiplying(foreign, square, out), refuses("a", "rocm"));

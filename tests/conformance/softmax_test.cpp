@@ -160,7 +160,7 @@ TEST_P(Softmax, RefusesBadCalls) {
   EXPECT_EQ(values(out), Floats(8, 7));
 }
 
-GEMMET_ON_EVERY_DEVICE(Softmax);
+GEMMET_ON_CPU_AND_CUDA(Softmax);
 
 }  // namespace
 }  // namespace gemmet::test

@@ -6,7 +6,7 @@ add_library(test_netlib_shim MODULE shim.cpp)
 target_compile_options(test_netlib_shim PRIVATE -O1)
 target_link_libraries(test_netlib_shim PRIVATE gemmet::gemmet)
 
-foreach(device cpu cuda)
+foreach(device cpu cuda rocm)
   foreach(level 1 2 3)
     foreach(type s d c z)
       set(name netlib.${type}${level}/${device})

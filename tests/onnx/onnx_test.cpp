@@ -207,7 +207,7 @@ TEST_P(Onnx, Operators) {
   for (const auto& [op, count] : least) EXPECT_GE(ran[op], count) << op;
 }
 
-GEMMET_ON_EVERY_DEVICE(Onnx);
+GEMMET_ON_CPU_AND_CUDA(Onnx);
 
 }  // namespace
 }  // namespace gemmet::test

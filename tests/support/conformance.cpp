@@ -4,9 +4,11 @@
 #include <gtest/gtest.h>
 
 #include "core/dtypes.hpp"
+#include "core/strides.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
 #include "support/candidates.hpp"
+#include "support/device_test.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -111,6 +113,19 @@ class Examination {
     return ran;
   }
 
+  void run_once() {
+    Operation::run(ctx_, a_.on_device(), b_.on_device(), out_.on_device(),
+                   options(&Array::on_device));
+  }
+
+  void expect_unsupported() {
+    SCOPED_TRACE(text());
+    out_.reset();
+    EXPECT_THAT([&] { run_once(); },
+                testing::ThrowsMessage<Unsupported>(testing::HasSubstr("rocBLAS has no kernel")));
+    expect_unchanged({&out_});
+  }
+
  private:
   std::unique_ptr<Array> term(const std::optional<Term>& given, const Dims& usual, unsigned seed) {
     if (!given) return nullptr;
@@ -171,10 +186,33 @@ class Examination {
   std::vector<Output> outputs_;
 };
 
+/// The products that docs/amd.md says are refused. All others must run.
+bool amd_lacks(Device device, const MatmulCase& call) {
+  if (device.kind() != DeviceKind::rocm || detail::count_of(Matmul::shape(call)) == 0) return false;
+  if (call.options.activation.kind() != ActivationKind::identity) return true;
+  if (!detail::is_16_bit_float(call.dtype) || call.wide_out) return false;
+  const bool has_product = detail::count_of(call.a_shape) > 0;
+  const bool has_beta = call.device_scalars || call.options.beta.value() != 0.0;
+  const int terms =
+      (call.bias ? 1 : 0) + (call.residual || call.residual_is_out ? 1 : 0) + (has_beta ? 1 : 0);
+  return (has_product && call.options.alpha.value() == 0.0) ||
+         (lacks_sums(device, call.dtype) && (terms > 1 || (has_beta && !has_product)));
+}
+
 }  // namespace
 
 std::set<std::string> conform(Context& ctx, const MatmulCase& call) {
-  return Examination<Matmul>{ctx, call}.run();
+  if (!amd_lacks(ctx.device(), call)) return Examination<Matmul>{ctx, call}.run();
+  Examination<Matmul>{ctx, call}.expect_unsupported();
+  if (call.options.activation.kind() == ActivationKind::identity) return {};
+  MatmulCase plain = call;
+  plain.options.activation = {};
+  return conform(ctx, plain);
+}
+
+void run_unchecked(Context& ctx, MatmulCase call) {
+  call.options.activation = {};
+  if (!amd_lacks(ctx.device(), call)) Examination<Matmul>{ctx, call}.run_once();
 }
 
 std::set<std::string> conform(Context& ctx, const ConvCase& call) {

@@ -45,9 +45,12 @@ struct Case {
 using MatmulCase = Case<MatmulOptions>;
 using ConvCase = Case<ConvOptions>;
 
-/// Returns the names of the candidates that ran.
+/// Returns the names of the candidates that ran. A product that rocBLAS has no kernel for must be
+/// refused on AMD, and is then tried without its activation.
 std::set<std::string> conform(Context& ctx, const MatmulCase& call);
 std::set<std::string> conform(Context& ctx, const ConvCase& call);
+/// With no activation, and for a device that computes nothing.
+void run_unchecked(Context& ctx, MatmulCase call);
 
 inline constexpr std::array real_dtypes{DType::f16, DType::bf16, DType::f32, DType::f64};
 inline constexpr std::array floating_dtypes{DType::f16, DType::bf16, DType::f32,

@@ -1,15 +1,24 @@
 #include "support/device_test.hpp"
 
+#include <gemmet/vendor/rocblas.hpp>
+
 #include "core/strides.hpp"
 #include "reference/reference.hpp"
 #include "support/array.hpp"
 
 namespace gemmet::test {
 
+bool lacks_sums(Device device, DType dtype) {
+  return device.kind() == DeviceKind::rocm && dtype == DType::bf16 &&
+         vendor::rocblas::version().major < 3;
+}
+
 void WithContext::open(Device device) {
   try {
     context_ = std::make_unique<Context>(device);
   } catch (const Unavailable& absence) {
+    const char* const needed = secure_getenv("GEMMET_TEST_NEEDS");
+    if (needed != nullptr && Device::parse(needed) == device) FAIL() << absence.what();
     GTEST_SKIP() << absence.what();
   }
 }

@@ -21,7 +21,8 @@ namespace gemmet::test {
 
 using Floats = std::vector<float>;
 
-/// A Context for each test, which is skipped if the device is absent.
+/// A Context for each test, which is skipped if the device is absent. If GEMMET_TEST_NEEDS names
+/// that device, it fails instead.
 class WithContext : public testing::Test {
  protected:
   void open(Device device);
@@ -49,14 +50,27 @@ class CudaTest : public WithContext {
   void SetUp() override { open(Device::cuda()); }
 };
 
+class RocmTest : public WithContext {
+ protected:
+  void SetUp() override { open(Device::rocm()); }
+};
+
 inline std::string kind_name(const testing::TestParamInfo<Device>& info) {
   const std::string name = to_string(info.param);
   return name.substr(0, name.find(':'));
 }
 
-#define GEMMET_ON_EVERY_DEVICE(Suite)                                               \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Device::cpu(), Device::cuda()), \
-                           ::gemmet::test::kind_name)
+#define GEMMET_ON_DEVICES(Suite, ...) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(__VA_ARGS__), ::gemmet::test::kind_name)
+#define GEMMET_ON_EVERY_DEVICE(Suite) \
+  GEMMET_ON_DEVICES(Suite, Device::cpu(), Device::cuda(), Device::rocm())
+/// For operations that rocBLAS has no kernels for.
+#define GEMMET_ON_CPU_AND_CUDA(Suite) GEMMET_ON_DEVICES(Suite, Device::cpu(), Device::cuda())
+#define GEMMET_SKIP_ON_AMD(lack) \
+  if (GetParam().kind() == DeviceKind::rocm) GTEST_SKIP() << "rocBLAS has no kernel for " lack
+
+/// Whether the device is AMD's, with a rocBLAS that can neither add nor scale this dtype.
+bool lacks_sums(Device device, DType dtype);
 
 /// Matches a function that throws InvalidArgument about `argument`.
 inline auto refuses(const std::string& argument, const std::string& saying = "") {

@@ -48,7 +48,7 @@ TEST_P(Tuning, IsOffByDefaultAndForACallThatSaysSo) {
   EXPECT_FALSE(ctx().is_tuning());
   const Explanation by_rule = multiply(ctx());
   EXPECT_EQ(by_rule.source, PlanSource::rule);
-  EXPECT_THAT(to_string(by_rule), HasSubstr("outer_product: "));
+  EXPECT_THAT(to_string(by_rule), HasSubstr("split_huge: "));
   Context tuning = with_store(true);
   EXPECT_EQ(multiply(tuning, 128, false).source, PlanSource::rule);
   EXPECT_FALSE(std::filesystem::exists(store));
@@ -135,7 +135,8 @@ TEST_P(Tuning, RandomCallsConformAndCanBeRecorded) {
   Draw draw{51};
   for (unsigned done = 0; done < draw_count() / 4 && !HasFailure(); ++done) {
     for (const Explanation& tuned : explain(own, [&] {
-           done % 2 == 0 ? conform(own, draw.matmul()) : conform(own, draw.conv());
+           done % 2 == 0 || GetParam().kind() == DeviceKind::rocm ? conform(own, draw.matmul())
+                                                                  : conform(own, draw.conv());
          })) {
       if (tuned.source != PlanSource::measured) continue;
       for (const auto& candidate : tuned.candidates) {

@@ -10,8 +10,9 @@ Baseline CublasBaselines::routine(const Workload& workload) {
   const auto& routine = std::get<Routine>(workload.shape);
   const cublas::DataType type = cublas::data_type(workload.dtype);
   const auto enqueue = [routine, &api = cublas::api().routines(type), handle = handle_.native(),
-                        factor = cublas::NativeScalar{routine_alpha, type, "alpha"},
-                        zero = cublas::NativeScalar{0, type, "beta"}](const Operands& operands) {
+                        factor = vendor::NativeScalar{cublas::Scalar{routine_alpha}, type, "alpha"},
+                        zero = vendor::NativeScalar{cublas::Scalar{0}, type, "beta"}](
+                           const Operands& operands) {
     const auto [name, n, m, step, offset] = routine;
     const void* const alpha = factor.address();
     const void* const a = operands.a.data();

@@ -9,6 +9,7 @@ std::unique_ptr<Rig> make_rig(Context& ctx) {
 #ifdef GEMMET_HAS_CUDA
   if (ctx.device().kind() == DeviceKind::cuda) return make_cuda_rig(ctx);
 #endif
+  if (ctx.device().kind() == DeviceKind::rocm) return make_rocm_rig(ctx);
   return make_cpu_rig(ctx);
 }
 

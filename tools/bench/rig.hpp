@@ -41,6 +41,7 @@ class Rig {
 std::unique_ptr<Rig> make_rig(Context& ctx);
 std::unique_ptr<Rig> make_cpu_rig(Context& ctx);
 std::unique_ptr<Rig> make_cuda_rig(Context& ctx);
+std::unique_ptr<Rig> make_rocm_rig(Context& ctx);
 
 /// Each contender's median seconds for one call. They take turns, after a warm-up.
 std::vector<double> race(Context& ctx, Rig& rig, const Trial& trial,

@@ -43,9 +43,7 @@ class BlasMatmul final : public Plan {
              (offset_of(index, problem_[slot].strides) * bytes_of(problem_.out.dtype));
     };
     const auto input = [&](const BlasInput& form) {
-      constexpr std::array operations{blas::Operation::none, blas::Operation::transpose,
-                                      blas::Operation::conjugate_transpose};
-      return blas::Input{matrix(form.slot), operations[static_cast<std::size_t>(form.transpose)],
+      return blas::Input{matrix(form.slot), operation_as<blas::Operation>(form.transpose),
                          form.leading};
     };
     multiply_({form_.m, form_.n, form_.k, arguments.alpha.value, input(form_.a), input(form_.b),

@@ -21,10 +21,8 @@ class BlasTriangular final : public Plan {
         is_unit_(problem.triangle.is_unit) {}
 
   void run(Queue& /*queue*/, const Arguments& given) const override {
-    using enum blas::Operation;
     const Arguments arguments = Epilogue::resolve(given);
-    const auto operation = std::array{
-        none, transpose, conjugate_transpose}[static_cast<std::size_t>(form_.a.transpose)];
+    const auto operation = operation_as<blas::Operation>(form_.a.transpose);
     routine_({form_.m,
               form_.n,
               form_.is_upper,

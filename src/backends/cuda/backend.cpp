@@ -5,6 +5,7 @@
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
+#include "plan/device_allocator.hpp"
 #include "vendor/cublas_api.hpp"
 #include "vendor/cublaslt_api.hpp"
 
@@ -12,16 +13,6 @@ namespace gemmet::detail::cuda {
 namespace {
 
 namespace runtime = vendor::cuda;
-
-class DeviceAllocator final : public Allocator {
- public:
-  void* allocate(std::size_t bytes) override {
-    return runtime::Allocation{runtime::MemoryKind::device, bytes}.release();
-  }
-  void deallocate(void* block, std::size_t /*bytes*/) noexcept override {
-    const runtime::Allocation freed{vendor::adopt, runtime::MemoryKind::device, block};
-  }
-};
 
 DeviceTraits traits_of(int index) {
   const runtime::DeviceProperties card = runtime::properties(index);
@@ -43,7 +34,7 @@ DeviceTraits traits_of(int index) {
 CudaBackend::CudaBackend(int index, const kernels::Target& target)
     : Backend(Device::cuda(index), traits_of(index), candidate_table()),
       target_(target),
-      allocator_(std::make_shared<DeviceAllocator>()) {}
+      allocator_(std::make_shared<DeviceAllocator<runtime::Allocation>>()) {}
 
 const kernels::Target& CudaBackend::kernel_target() const {
   if (!target_.has_kernels) throw Unsupported("gemmet's kernels were not built for this card");

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "backends/cuda/handles.hpp"
 #include "backends/cuda/kernels/target.hpp"
+#include "plan/handles.hpp"
 #include "plan/planner.hpp"
 
 namespace gemmet::detail::cuda {

@@ -82,11 +82,6 @@ Offer cublas_vectors(const Problem& problem, const Planner& planner);
 Offer cublas_triangular(const Problem& problem, const Planner& planner);
 Offer copy_triangle(const Problem& problem, const Planner& planner);
 
-inline vendor::cublas::Operation operation_of(Transpose given) {
-  using enum vendor::cublas::Operation;
-  return std::array{none, transpose, conjugate_transpose}[static_cast<std::size_t>(given)];
-}
-
 /// Any product or convolution, a thread an output, with no vendor and no scratch.
 Offer loops(const Problem& problem, const Planner& planner);
 

@@ -56,7 +56,7 @@ class CublasTriangular final : public CublasPlan {
   void run(Queue& queue, const Arguments& arguments) const override {
     const cublas::Scalars scalars = scalars_for(queue, arguments);
     const cublas::Fill fill = form_.is_upper ? cublas::Fill::upper : cublas::Fill::lower;
-    const cublas::Operation op = operation_of(form_.a.transpose);
+    const cublas::Operation op = operation_as<cublas::Operation>(form_.a.transpose);
     const cublas::Output a = operand(Slot::a, arguments, form_.a.leading);
     const cublas::Output out = operand(Slot::out, arguments, form_.out_leading);
     if (problem().kind == Kind::syrk) {

@@ -84,8 +84,9 @@ lt::MatmulDescriptor::Settings settings_for(const Problem& problem, const Loweri
   lt::ComputeType compute =
       problem.precision == Precision::tf32 ? lt::ComputeType::f32_fast_tf32 : lt::ComputeType::f32;
   if (wide == DType::f64 || wide == DType::c128) compute = lt::ComputeType::f64;
-  return {compute, data_type(wide), operation_of(lowering.form.a.transpose),
-          operation_of(lowering.form.b.transpose), lowering.epilogue};
+  return {compute, data_type(wide),
+          operation_as<vendor::cublas::Operation>(lowering.form.a.transpose),
+          operation_as<vendor::cublas::Operation>(lowering.form.b.transpose), lowering.epilogue};
 }
 
 lt::Layouts layouts_for(const Problem& problem, const Lowering& lowering) {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-namespace gemmet::detail::cuda {
+namespace gemmet::detail {
 
 /// Vendors' handles by type, each made on first use. A library that no plan needs is never loaded.
 class Handles {
@@ -30,4 +30,4 @@ class Handles {
   std::vector<std::pair<std::type_index, std::shared_ptr<void>>> handles_;
 };
 
-}  // namespace gemmet::detail::cuda
+}  // namespace gemmet::detail

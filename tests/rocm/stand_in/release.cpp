@@ -1,0 +1,3 @@
+#include "device.hpp"
+
+const int stand_in_release = STAND_IN_RELEASE;
