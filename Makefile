@@ -2,7 +2,7 @@
 PRESET ?= release
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run test lint clean
+.PHONY: all run test test-rocm lint clean
 
 all:
 	@scripts/install-packages.sh
@@ -14,6 +14,10 @@ run: all
 
 test: all
 	ctest --preset $(PRESET)
+
+# On an AMD card. It fails if there is none.
+test-rocm: all
+	GEMMET_TEST_NEEDS=rocm $(BUILD)/bin/gemmet_tests --gtest_filter='*/rocm:Rocm*'
 
 lint: all
 	scripts/lint.sh $(BUILD)

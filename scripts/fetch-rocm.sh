@@ -23,11 +23,11 @@ fetch() {
     -oDir::State::lists=$work/lists -oDir::State::status=/dev/null -oDir::Cache=$work
     -oAcquire::Retries=2 -oAcquire::http::Timeout=30"
   # shellcheck disable=SC2086 # One word an option.
-  (cd "$work" && apt-get $options update && apt-get $options download "$@")
+  (cd "$work" && apt-get $options update && apt-get $options download "$@") || return
   for package in "$work"/*.deb; do
     # The pretend card is a gfx90a.
     dpkg-deb --fsys-tarfile "$package" |
-      tar -x -C "$target" --exclude='*gfx[18]*' --exclude='*gfx90[0-9]*'
+      tar -x -C "$target" --exclude='*gfx[18]*' --exclude='*gfx90[0-9]*' || return
   done
   rm -rf "$work"
   touch "$target/done"
@@ -35,4 +35,5 @@ fetch() {
 
 # ROCm 5.5's rocBLAS with the C library that it needs, and then the headers of a recent release.
 fetch old trixie librocblas-dev libamdhip64-dev librocblas0 libc6 libstdc++6 libgcc-s1
-fetch new forky librocblas-dev libamdhip64-dev
+fetch new forky librocblas-dev libamdhip64-dev ||
+  echo "Debian's next release does not have them just now, so their test will be skipped." >&2

@@ -59,8 +59,11 @@ add_dependencies(gemmet_tests gemmet_command test_layers test_lifetimes test_fut
 
 # These fill the device's memory, or most of the host's.
 set(greedy_tests "Huge.*:Cuda.AFullDevice*")
+set(amd_tests "*/rocm:Rocm*:AmdCommand.*")
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-  TEST_FILTER "-${greedy_tests}:Onnx.*")
+  TEST_FILTER "-${greedy_tests}:${amd_tests}:Onnx.*")
+gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  TEST_FILTER "${amd_tests}-${greedy_tests}" PROPERTIES LABELS rocm)
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   TEST_FILTER "Onnx.*" PROPERTIES LABELS onnx)
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60

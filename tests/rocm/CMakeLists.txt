@@ -48,8 +48,10 @@ foreach(release 5 6 7)
   file(WRITE ${folder}/rocblas/library/TensileLibrary_lazy_gfx90a.dat "")
 
   set(on_stand_in ${CMAKE_COMMAND} -E env LD_LIBRARY_PATH=${folder} GEMMET_TEST_NEEDS=rocm)
-  add_rocm_test(stand_in_${release} ${on_stand_in} $<TARGET_FILE:gemmet_tests> --gtest_filter=*/rocm:Rocm*)
+  add_rocm_test(stand_in_${release} ${on_stand_in} $<TARGET_FILE:gemmet_tests> --gtest_filter=*/rocm:Rocm*-Bench*)
 endforeach()
+# The rest run on the last of those.
+add_rocm_test(bench ${on_stand_in} $<TARGET_FILE:gemmet_tests> --gtest_filter=Bench*/rocm)
 add_dependencies(gemmet_tests example_amd_vendor_layer)
 add_rocm_test(example ${on_stand_in} $<TARGET_FILE:example_amd_vendor_layer>)
 foreach(level 1 2 3)
@@ -87,6 +89,7 @@ endforeach()
 
 if(NOT EXISTS ${GEMMET_AMD_DIR}/old/done)
   add_skipped_test(real_library)
+  add_skipped_test(real_trace)
   return()
 endif()
 add_stand_in(pretend_hip libamdhip64.so.5 pretend
@@ -98,7 +101,11 @@ target_compile_definitions(pretend_hip PRIVATE STAND_IN_RELEASE=5)
 target_link_libraries(pretend_hip PRIVATE stand_in_runtime)
 # AMD's library needs a newer C library than the system may have, so it brings its own.
 set(real ${GEMMET_AMD_DIR}/old/usr/lib/x86_64-linux-gnu)
-add_rocm_test(real_library ${CMAKE_COMMAND} -E env GEMMET_TEST_NEEDS=rocm
-  ROCBLAS_LAYER=3 ROCBLAS_LOG_PATH=${CMAKE_CURRENT_BINARY_DIR}/rocblas.log
-  ${real}/ld-linux-x86-64.so.2 --library-path ${PROJECT_BINARY_DIR}/rocm/pretend:${real}
-  $<TARGET_FILE:gemmet_tests> --gtest_filter=RocmHandle.*:RocmTrace.*)
+set(on_real ${CMAKE_COMMAND} -E env GEMMET_TEST_NEEDS=rocm ${real}/ld-linux-x86-64.so.2
+  --library-path ${PROJECT_BINARY_DIR}/rocm/pretend:${real} $<TARGET_FILE:gemmet_tests>)
+add_rocm_test(real_library ${on_real} --gtest_filter=RocmHandle.*:Rocm.Common*:Rocm.Warm*)
+# Its logging waits for the device, and so is kept apart from the test of capture.
+add_rocm_test(real_trace ${on_real} --gtest_filter=RocmTrace.*)
+set_tests_properties(rocm.real_trace PROPERTIES
+  ENVIRONMENT "ROCBLAS_LAYER=3;ROCBLAS_LOG_PATH=${CMAKE_CURRENT_BINARY_DIR}/rocblas.log"
+  FAIL_REGULAR_EXPRESSION SKIPPED)

@@ -81,7 +81,7 @@ TEST_F(RocmHandle, ModesAreReadAndSet) {
   }
   EXPECT_EQ(handle().pointer_mode(), rocblas::PointerMode::host);
   handle().set_math_mode(rocblas::MathMode::xf32);
-  if (is_stand_in()) {
+  if (rocblas::version_string().ends_with("stand-in")) {
     EXPECT_EQ(handle().math_mode() == rocblas::MathMode::xf32, rocblas::version().major > 2);
   }
   handle().set_math_mode(rocblas::MathMode::standard);

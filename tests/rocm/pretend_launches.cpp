@@ -52,7 +52,8 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void
 }
 
 hipError_t hipMemcpy(void* destination, const void* source, size_t bytes, hipMemcpyKind kind) {
-  return hipMemcpyAsync(destination, source, bytes, kind, nullptr);
+  const hipError_t waited = hipStreamSynchronize(nullptr);
+  return waited != hipSuccess ? waited : hipMemcpyAsync(destination, source, bytes, kind, nullptr);
 }
 hipError_t hipMallocAsync(void** block, size_t bytes, hipStream_t) {
   return hipMalloc(block, bytes);

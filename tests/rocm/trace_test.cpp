@@ -20,7 +20,7 @@ class RocmTrace : public WithHandle {
     if (IsSkipped() || HasFatalFailure()) return;
     launches_ = hip_symbol<long()>("stand_in_launches");
     log_ = secure_getenv("ROCBLAS_LOG_PATH");
-    if (launches_ == nullptr || log_ == nullptr) GTEST_SKIP() << "rocm.real_library runs these";
+    if (launches_ == nullptr || log_ == nullptr) GTEST_SKIP() << "rocm.real_trace runs these";
   }
 
   /// What the second of two calls logs, as the first is planned too. It must launch a kernel.

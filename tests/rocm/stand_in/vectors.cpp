@@ -28,10 +28,11 @@ int norm(Handle* handle, Size n, In address, Size step, void* result, Type type,
   return reduction(handle, n, result, bytes_of(real), [&](void* place) {
     const Size count = step > 0 ? n : 0;
     const Matrix x = vector(address, type, count, step);
-    double sum = 0;
+    long double sum = 0;  // As accurate as the real one's tree of sums.
     for (Size i = 0; i < count; ++i)
       sum += squares ? rounded(std::norm(x.get(i))) : size_of(x.get(i));
-    store(squares ? std::sqrt(rounded(sum)) : sum, place, real);
+    const auto total = static_cast<double>(sum);
+    store(squares ? std::sqrt(rounded(total)) : total, place, real);
   });
 }
 
@@ -54,9 +55,9 @@ int dot(Handle* handle, Size n, In xs, Size x_step, In ys, Size y_step, void* re
   return reduction(handle, n, result, bytes_of(type), [&](void* place) {
     const Matrix x = vector(xs, type, n, x_step).turned(conjugates);
     const Matrix y = vector(ys, type, n, y_step);
-    Value sum;
+    std::complex<long double> sum;
     for (Size i = 0; i < n; ++i) sum += times(x.get(0, i), y.get(i), type);
-    store(sum, place, type);
+    store(Value{sum}, place, type);
   });
 }
 
