@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "reference/sums.hpp"
 
 namespace gemmet::reference {
@@ -13,11 +15,24 @@ Expected rounded(const Sum& sum, DType input, DType result) {
           error + (stored.roundoff * (size_of(sum.value) + error + (2 * stored.least_normal)))};
 }
 
+/// A long sum of equal terms drifts in f64 by more than the bound that it is to check.
+template <class AddTerm>
+Sum wide_sum(std::int64_t count, const AddTerm& add_term) {
+  Sum sum;
+  std::complex<long double> total;
+  for (std::int64_t i = 0; i < count; ++i) {
+    add_term(sum, i);
+    total += std::exchange(sum.value, 0);
+  }
+  sum.value = Value{total};
+  return sum;
+}
+
 }  // namespace
 
 Expected asum(const ConstView& x, DType result) {
-  Sum sum;
-  for (std::int64_t i = 0; i < x.shape()[0]; ++i) sum.add(1, size_of(at(x, i)));
+  const Sum sum =
+      wide_sum(x.shape()[0], [&](Sum& own, std::int64_t i) { own.add(1, size_of(at(x, i))); });
   return rounded(sum, x.dtype(), result);
 }
 
@@ -33,8 +48,8 @@ Expected nrm2(const ConstView& x, DType result) {
 }
 
 Expected dot(const ConstView& x, const ConstView& y, DType result) {
-  Sum sum;
-  for (std::int64_t i = 0; i < x.shape()[0]; ++i) sum.add(at(x, i), at(y, i));
+  const Sum sum =
+      wide_sum(x.shape()[0], [&](Sum& own, std::int64_t i) { own.add(at(x, i), at(y, i)); });
   return rounded(sum, x.dtype(), result);
 }
 

@@ -90,8 +90,9 @@ TEST_F(RocmHandle, ModesAreReadAndSet) {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the test has one thread.
 TEST_F(RocmHandle, TheLayerModeIsAMaskFromWhenItWasMade) {
-  if (getenv("ROCBLAS_LAYER") != nullptr || !is_stand_in())
+  if (getenv("ROCBLAS_LAYER") != nullptr || !is_stand_in()) {
     GTEST_SKIP() << "it would turn logs on or off";
+  }
   setenv("ROCBLAS_LAYER", "0x15", 1);
   const rocblas::Handle logging;
   unsetenv("ROCBLAS_LAYER");
@@ -188,8 +189,9 @@ TEST_F(RocmHandle, WhatWouldWaitIsRefusedUnderCapture) {
 }
 
 TEST_F(RocmHandle, AbortEndsTheProcess) {
-  if (hip_symbol<void()>("stand_in_launches") != nullptr)
+  if (hip_symbol<void()>("stand_in_launches") != nullptr) {
     GTEST_SKIP() << "it cannot start itself anew";
+  }
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(rocblas::abort(), testing::KilledBySignal(SIGABRT), "");
 }

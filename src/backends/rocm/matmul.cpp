@@ -44,8 +44,9 @@ class Product {
   auto with_gemm(const Use& use, rocblas::Handle& handle, const Arguments& arguments,
                  std::optional<std::int32_t> solution) const {
     rocblas::GemmOptions options;
-    if (solution)
+    if (solution) {
       options = {.algorithm = rocblas::GemmAlgorithm::solution_index, .solution = *solution};
+    }
     if (problem_.residual) {
       options.addend = matrix(
           Slot::residual, lines_along(problem_.residual, form_.m_dim).value().leading, arguments);
@@ -78,8 +79,9 @@ class Product {
   }
 
   void ger(rocblas::Handle& handle, const Arguments& arguments) const {
-    if (arguments.beta.value != 1.0)
+    if (arguments.beta.value != 1.0) {
       return with_gemm(rocblas::gemm, handle, arguments, std::nullopt);
+    }
     (conjugates(form_.b) ? rocblas::gerc : rocblas::ger)(
         handle, form_.m, form_.n, arguments.alpha.value, column_of(form_.a, arguments),
         row_of(form_.b, arguments), matrix(Slot::out, form_.ldc, arguments));

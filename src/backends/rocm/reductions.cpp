@@ -175,8 +175,9 @@ Offer stage_reduction(const Problem& problem, const Planner& planner) {
                                     .out = all.out.with({1, 1}, {0, 0})});
     return recipe.finish("as_matmul");
   }
-  if (is_16_bit_float(problem.out.dtype))
+  if (is_16_bit_float(problem.out.dtype)) {
     return refusal("rocBLAS has no kernel that rounds f32 to 16 bits");
+  }
   if (is_narrow) {
     all.a = widened(recipe, all.a);
   } else {

@@ -23,8 +23,9 @@ Offer on_copies(const Problem& problem, const Planner& planner, const PerSlot<bo
     if (!is_copied[slot]) continue;
     const Ref& own = given[slot];
     staged[slot] = recipe.scratch(own.dtype, own.shape, row_major_order(own.rank()));
-    if (slot != Slot::out || problem.formula.beta != ScalarUse::none)
+    if (slot != Slot::out || problem.formula.beta != ScalarUse::none) {
       recipe.copy(own, staged[slot]);
+    }
   }
   recipe.part(problem, staged);
   if (is_copied.out) recipe.copy(staged.out, given.out);

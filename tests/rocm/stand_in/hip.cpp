@@ -112,8 +112,9 @@ std::byte* stand_in_reach(const void* address, std::ptrdiff_t begin, std::ptrdif
   const auto after = machine().blocks.upper_bound(bits_of(address) + begin);
   if (after == machine().blocks.begin()) return nullptr;
   const auto& [start, block] = *std::prev(after);
-  if (bits_of(address) + end > start + block.bytes || block.device != current_device)
+  if (bits_of(address) + end > start + block.bytes || block.device != current_device) {
     return nullptr;
+  }
   return reinterpret_cast<std::byte*>(bits_of(address) & ~device_bit);
 }
 

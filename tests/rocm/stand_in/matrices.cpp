@@ -144,6 +144,22 @@ int syrk(Handle* handle, int fill, int op, Size n, Size k, In alpha, In a, Size 
   });
 }
 
+void substitute(const Matrix& triangle, Size order, bool is_upper, bool is_unit, Value factor,
+                const Matrix& x, Size column) {
+  for (Size step = 0; step < order; ++step) {
+    const Size row = is_upper ? order - 1 - step : step;
+    if (factor == 0.0) {
+      x.set(0, row, column);
+      continue;
+    }
+    Value rest = times(factor, x.get(row, column), x.type);
+    for (Size known = is_upper ? row + 1 : 0; known < (is_upper ? order : row); ++known) {
+      rest -= times(triangle.get(row, known), x.get(known, column), x.type);
+    }
+    x.set(is_unit ? rest : rest / triangle.get(row, row), row, column);
+  }
+}
+
 int trsm(Handle* handle, int side, int fill, int op, int diagonal, Size m, Size n, In alpha, In a,
          Size lda, In b, Size ldb, Type type) {
   return routine(handle, m * n * bytes_of(type), [&] {
@@ -158,18 +174,7 @@ int trsm(Handle* handle, int side, int fill, int op, int diagonal, Size m, Size 
     const Matrix x = sided(matrix(b, type, none, m, n, ldb));
     const bool is_upper = ((fill == upper) == (op == none)) == (side == left);
     for (Size column = 0; column < (side == left ? n : m); ++column) {
-      for (Size step = 0; step < order; ++step) {
-        const Size row = is_upper ? order - 1 - step : step;
-        if (factor == 0.0) {
-          x.set(0, row, column);
-          continue;
-        }
-        Value rest = times(factor, x.get(row, column), type);
-        for (Size known = is_upper ? row + 1 : 0; known < (is_upper ? order : row); ++known) {
-          rest -= times(triangle.get(row, known), x.get(known, column), type);
-        }
-        x.set(diagonal == unit ? rest : rest / triangle.get(row, row), row, column);
-      }
+      substitute(triangle, order, is_upper, diagonal == unit, factor, x, column);
     }
   });
 }
@@ -189,8 +194,9 @@ int gemm(Handle* handle, int op_a, int op_b, Size m, Size n, Size k, In alpha, c
       (d.type != sums && !(is_16_bit(d.type) && d.type == a.type))) {
     return not_implemented;
   }
-  if (algorithm == 1 && solution != 0 && std::ranges::count(solutions, solution) == 0)
+  if (algorithm == 1 && solution != 0 && std::ranges::count(solutions, solution) == 0) {
     return invalid_value;
+  }
   // The last solution needs memory. The default wants it for a long sum, and can do without.
   const Size wanted = 4 * m * n * batch;
   const bool takes_memory =
@@ -214,8 +220,9 @@ int gemm(Handle* handle, int op_a, int op_b, Size m, Size n, Size k, In alpha, c
 
 int list_solutions(std::int32_t* list, std::int32_t* size) {
   if (list == nullptr) *size = solutions.size();
-  if (list != nullptr)
+  if (list != nullptr) {
     std::copy_n(solutions.begin(), std::min<std::size_t>(*size, solutions.size()), list);
+  }
   return success;
 }
 

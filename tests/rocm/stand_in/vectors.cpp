@@ -29,8 +29,9 @@ int norm(Handle* handle, Size n, In address, Size step, void* result, Type type,
     const Size count = step > 0 ? n : 0;
     const Matrix x = vector(address, type, count, step);
     long double sum = 0;  // As accurate as the real one's tree of sums.
-    for (Size i = 0; i < count; ++i)
+    for (Size i = 0; i < count; ++i) {
       sum += squares ? rounded(std::norm(x.get(i))) : size_of(x.get(i));
+    }
     const auto total = static_cast<double>(sum);
     store(squares ? std::sqrt(rounded(total)) : total, place, real);
   });
