@@ -178,6 +178,8 @@ MatmulStaging cheapest_staging(const Problem& problem, std::int64_t multiple,
                                const DeviceTraits& device) {
   PerSlot<std::optional<int>> in_place;
   for (const Slot slot : matrices) in_place[slot] = usable_in_place(problem[slot], multiple);
+  // A vector is a row or a column, whichever the lowering takes it for.
+  if (const auto form = blas_form(problem); form && in_place.out) in_place.out = form->m_dim;
 
   constexpr std::array<std::optional<int>, 3> choices{std::nullopt, -1, -2};
   MatmulStaging best;

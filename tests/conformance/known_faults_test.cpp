@@ -88,7 +88,8 @@ TEST_P(KnownFaults, AVectorByAConjugatedMatrixIsLeftToTheVendor) {
   const Layout row{DType::c64, {1, 40}};
   const MatmulPlan plan{ctx(), row, Layout{DType::c64, {40, 40}}, row, {.conjugate_b = true}};
   EXPECT_THAT(plan.name(), copies_nothing());
-  conform(ctx(), MatmulCase{DType::c64, {1, 40}, {40, 40}, {}, {.conjugate = true}});
+  EXPECT_FALSE(conform(ctx(), MatmulCase{DType::c64, {1, 40}, {40, 40}, {}, {.conjugate = true}})
+                   .contains("stage"));
 }
 
 TEST_P(KnownFaults, ABlockAtAnOffset) {

@@ -97,6 +97,16 @@ TEST_F(Rocm, WarmCallsAreCapturedAndThoseThatWaitAreRefused) {
   }));
 }
 
+TEST_F(Rocm, ARefusalUnderCaptureLeavesOutAlone) {
+  const Tensor a = full(1, {8, 8});
+  const Tensor wide_alpha = full(2, {1}, DType::f64);
+  Tensor out = full(0, {8, 8});
+  const auto scaled = [&] { matmul(ctx(), a, a, out, {.alpha = wide_alpha}); };
+  scaled();
+  EXPECT_TRUE(captures(ctx().stream(), [&] { EXPECT_THROW(scaled(), Unsupported); }));
+  EXPECT_THAT(values(out), Each(16));
+}
+
 TEST_F(Rocm, TheTunerTriesSolutionsAndAStoredOneMustStillBeListed) {
   const ScratchFolder folder;
   const Layout matrix{DType::f32, {40, 40}};

@@ -188,6 +188,22 @@ TEST_F(RocmHandle, WhatWouldWaitIsRefusedUnderCapture) {
   }));
 }
 
+TEST_F(RocmHandle, NoResultOrScalarIsFetchedAheadOfItsStream) {
+  const auto early_copies = hip_symbol<long()>("stand_in_early_copies");
+  if (early_copies == nullptr) GTEST_SKIP() << "rocm.real_library runs this";
+  const hip::DeviceBuffer<float> x{1 << 20};
+  const auto one = buffer<float>({1});
+  const rocblas::OnDevice scalar{one};
+  const long before = early_copies();
+  rocblas::asum(handle(), 1 << 20, x);
+  rocblas::nrm2(handle(), 1 << 20, x);
+  rocblas::iamax(handle(), 1 << 20, x);
+  rocblas::dot(handle(), 1 << 20, x, x);
+  rocblas::scal(handle(), 8, 2, x);
+  rocblas::gemm(handle(), {1, 1, 1}, {scalar, scalar}, one, one, x);
+  EXPECT_EQ(early_copies(), before);
+}
+
 TEST_F(RocmHandle, AbortEndsTheProcess) {
   if (hip_symbol<void()>("stand_in_launches") != nullptr) {
     GTEST_SKIP() << "it cannot start itself anew";

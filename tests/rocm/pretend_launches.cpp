@@ -8,15 +8,19 @@
 extern "C" {
 const char* stand_in_architecture(int device);
 bool stand_in_is_device_address(const void* address);
+long stand_in_waits();
 }
 
 namespace {
 
 std::atomic<long> launches = 0;
+std::atomic<long> waits_at_last_launch = -1;
+std::atomic<long> early_copies = 0;
 int anything = 0;
 
 hipError_t launch() {
   ++launches;
+  waits_at_last_launch = stand_in_waits();
   return hipSuccess;
 }
 
@@ -32,6 +36,8 @@ hipError_t give(Handle* handle) {
 extern "C" {
 
 long stand_in_launches() { return launches; }
+/// Those on the default stream, which on a real card would overtake a kernel on another.
+long stand_in_early_copies() { return early_copies; }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device) {
   *properties = {};
@@ -52,6 +58,7 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void
 }
 
 hipError_t hipMemcpy(void* destination, const void* source, size_t bytes, hipMemcpyKind kind) {
+  if (stand_in_waits() == waits_at_last_launch) ++early_copies;
   const hipError_t waited = hipStreamSynchronize(nullptr);
   return waited != hipSuccess ? waited : hipMemcpyAsync(destination, source, bytes, kind, nullptr);
 }

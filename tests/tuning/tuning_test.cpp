@@ -48,7 +48,8 @@ TEST_P(Tuning, IsOffByDefaultAndForACallThatSaysSo) {
   EXPECT_FALSE(ctx().is_tuning());
   const Explanation by_rule = multiply(ctx());
   EXPECT_EQ(by_rule.source, PlanSource::rule);
-  EXPECT_THAT(to_string(by_rule), HasSubstr("split_huge: "));
+  EXPECT_THAT(to_string(by_rule),
+              HasSubstr(GetParam().kind() == DeviceKind::rocm ? "ger: " : "outer_product: "));
   Context tuning = with_store(true);
   EXPECT_EQ(multiply(tuning, 128, false).source, PlanSource::rule);
   EXPECT_FALSE(std::filesystem::exists(store));

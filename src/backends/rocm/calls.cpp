@@ -56,6 +56,7 @@ Offer offer_rehearsed(std::string name, const Problem& problem, const Planner& p
     bytes = query.finish();
   });
   if (room.is_elastic) bytes = std::min(bytes, problem.workspace_limit);
+  bytes = std::max(bytes, std::min(room.offered_bytes, problem.workspace_limit));
   return offer<CallsPlan>(std::move(name), std::move(calls),
                           round_up(room.own_bytes, Allocator::alignment), bytes);
 }

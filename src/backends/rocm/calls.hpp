@@ -18,11 +18,13 @@ struct Room {
   std::size_t own_bytes = 0;
   /// Whether rocBLAS makes do with less than it asks for.
   bool is_elastic = false;
+  /// What rocBLAS gets within the limit, even if it asks for less.
+  std::size_t offered_bytes = 0;
 };
 
 /// For calls that need no memory of rocBLAS's.
 Offer offer_calls(std::string name, Calls calls, std::size_t own_bytes = 0);
-/// Rehearses the calls in a size query, which also shows whether rocBLAS has a kernel for them.
+/// Rehearses the calls in a size query, to learn how much memory rocBLAS wants for them.
 Offer offer_rehearsed(std::string name, const Problem& problem, const Planner& planner, Calls calls,
                       Room room = {});
 

@@ -31,8 +31,8 @@ Offer epilogue_by_passes(const Problem& problem, const Planner& planner) {
   Passes passes{problem, planner};
   const Refs all = passes.operands();
   const bool has_beta = problem.formula.beta != ScalarUse::none;
-  // A residual may be out itself.
-  if (!has_beta && !all.residual) {
+  // A residual may be out itself, and reading a scalar back may be refused midway.
+  if (!has_beta && !all.residual && !(all.a && problem.formula.needs_own_scalars())) {
     sum_terms(passes, all, problem.formula, all.out);
     return passes.finish("passes");
   }

@@ -113,6 +113,14 @@ class Product {
   BlasForm form_;
 };
 
+/// Room for the parts of a split sum. A size query tells of that only for 16-bit inputs.
+std::size_t bytes_to_split_in(const Problem& problem) {
+  if (is_16_bit_float(problem.a.dtype)) return 0;
+  constexpr double most_bytes = 32 << 20;
+  const auto parts = static_cast<double>(std::min<std::int64_t>(problem.a.size(-1) / 64, 128));
+  return static_cast<std::size_t>(std::min(parts * distinct_bytes(problem.out), most_bytes));
+}
+
 }  // namespace
 
 bool rocblas_fuses(const Problem& problem) {
@@ -130,8 +138,14 @@ std::vector<std::string> rocblas_solutions(const Problem& problem, const Planner
   const auto product = Product::of(problem);
   if (!product) return names;
   RocmBackend::of(planner).with_planning_handle([&](rocblas::Handle& handle) {
+    // It lists those that fit the workspace, so it is shown what a run would have.
+    const Arguments rehearsal = rehearsal_of(problem);
+    const std::size_t room =
+        is_16_bit_float(problem.a.dtype) ? SIZE_MAX / 2 : bytes_to_split_in(problem);
+    handle.set_workspace({rehearsal.workspace,
+                          std::max(std::min(room, problem.workspace_limit), Allocator::alignment)});
     for (const std::int32_t solution :
-         product->with_gemm(rocblas::gemm_solutions, handle, rehearsal_of(problem), std::nullopt)) {
+         product->with_gemm(rocblas::gemm_solutions, handle, rehearsal, std::nullopt)) {
       names.push_back(std::to_string(solution));
     }
   });
@@ -145,12 +159,13 @@ Offer rocblas_gemm(const Problem& problem, const Planner& planner) {
   if (!variant.empty() && std::ranges::count(rocblas_solutions(problem, planner), variant) == 0) {
     return refusal("rocBLAS does not list that solution");
   }
-  return offer_rehearsed(variant.empty() ? "rocblas" : "rocblas:" + variant, problem, planner,
-                         [product = *product, solution = number_in<std::int32_t>(variant)](
-                             rocblas::Handle& handle, const Arguments& arguments) {
-                           product.with_gemm(rocblas::gemm, handle, arguments, solution);
-                         },
-                         {.is_elastic = variant.empty()});
+  return offer_rehearsed(
+      variant.empty() ? "rocblas" : "rocblas:" + variant, problem, planner,
+      [product = *product, solution = number_in<std::int32_t>(variant)](
+          rocblas::Handle& handle, const Arguments& arguments) {
+        product.with_gemm(rocblas::gemm, handle, arguments, solution);
+      },
+      {.is_elastic = variant.empty(), .offered_bytes = bytes_to_split_in(problem)});
 }
 
 Offer rocblas_gemv(const Problem& problem, const Planner& planner) {

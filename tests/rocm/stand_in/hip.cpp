@@ -61,6 +61,7 @@ struct Machine {
   std::atomic<int> captures = 0;
   std::atomic<bool> is_capture_spoiled = false;
   std::atomic<bool> is_lost = false;
+  std::atomic<long> waits = 0;
 };
 
 Machine& machine() {
@@ -122,6 +123,9 @@ const char* stand_in_architecture(int device) {
   return device >= 0 && device < std::ssize(machine().devices) ? machine().devices[device].c_str()
                                                                : nullptr;
 }
+
+/// How often the host has waited for a stream other than the default one.
+long stand_in_waits() { return machine().waits; }
 
 /// While it is lost, nothing can be freed.
 void stand_in_lose_device(bool is_lost) { machine().is_lost = is_lost; }
@@ -248,6 +252,7 @@ int hipStreamDestroy(void* stream) {
 
 int hipStreamSynchronize(void* stream) {
   if (machine().is_lost) return illegal_address;
+  if (stream != nullptr) ++machine().waits;
   return spoils_a_capture(is_capturing(stream)) ? capture_unsupported : success;
 }
 
