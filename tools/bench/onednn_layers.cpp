@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "bench/layers.hpp"
 #include "vendor/onednn.hpp"
 
