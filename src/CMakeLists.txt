@@ -51,6 +51,7 @@ add_library(gemmet_objects OBJECT
   backends/cpu/candidates.cpp
   backends/cpu/convert.cpp
   backends/cpu/elementwise.cpp
+  backends/cpu/epilogue.cpp
   backends/cpu/lines.cpp
   backends/cpu/loops.cpp
   backends/cpu/onednn_conv.cpp
@@ -98,6 +99,7 @@ add_library(gemmet_objects OBJECT
   ops/pack_channels.cpp
   ops/plan_form.cpp
   ops/pool.cpp
+  ops/scaled_matmul.cpp
   ops/softmax.cpp)
 set_target_properties(gemmet_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON

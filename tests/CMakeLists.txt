@@ -29,6 +29,7 @@ add_executable(gemmet_tests
   conformance/pool_test.cpp
   conformance/process_test.cpp
   conformance/refusals_test.cpp
+  conformance/scaled_matmul_test.cpp
   conformance/softmax_test.cpp
   support/array.cpp
   support/candidates.cpp

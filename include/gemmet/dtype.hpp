@@ -6,13 +6,18 @@
 #include <gemmet/export.hpp>
 #include <string_view>
 
-// CUDA's 16-bit types, declared so that they can be mapped without CUDA's headers.
-struct __half;         // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+// CUDA's narrow types, declared so that they can be mapped without CUDA's headers.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+struct __half;
+struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace gemmet {
 
 /// An element type. c64 is a pair of f32, and c128 a pair of f64.
+/// The FP8 formats are the Open Compute Project's, which are NVIDIA's too.
 enum class DType : std::uint8_t {
   f16 = 0,
   bf16 = 1,
@@ -24,11 +29,15 @@ enum class DType : std::uint8_t {
   u8 = 7,
   i32 = 8,
   i64 = 9,
+  f8_e4m3 = 10,
+  f8_e5m2 = 11,
 };
 
 /// The size of one element in bits, or 0 for a value that is no DType.
 constexpr int size_in_bits(DType dtype) noexcept {
   switch (dtype) {
+    case DType::f8_e4m3:
+    case DType::f8_e5m2:
     case DType::i8:
     case DType::u8: return 8;
     case DType::f16:
@@ -55,6 +64,8 @@ inline constexpr std::nullptr_t dtype_of = nullptr;
 // clang-format off
 template <> inline constexpr DType dtype_of<__half> = DType::f16;
 template <> inline constexpr DType dtype_of<__nv_bfloat16> = DType::bf16;
+template <> inline constexpr DType dtype_of<__nv_fp8_e4m3> = DType::f8_e4m3;
+template <> inline constexpr DType dtype_of<__nv_fp8_e5m2> = DType::f8_e5m2;
 template <> inline constexpr DType dtype_of<float> = DType::f32;
 template <> inline constexpr DType dtype_of<double> = DType::f64;
 template <> inline constexpr DType dtype_of<std::complex<float>> = DType::c64;

@@ -14,6 +14,7 @@
 #include <gemmet/elementwise.hpp>
 #include <gemmet/error.hpp>
 #include <gemmet/float16.hpp>
+#include <gemmet/float8.hpp>
 #include <gemmet/layout.hpp>
 #include <gemmet/matmul.hpp>
 #include <gemmet/norm.hpp>

@@ -25,12 +25,19 @@ struct MatmulOptions {
   bool deterministic = true;
   /// False keeps a Context that tunes from measuring this call, as when its shape keeps changing.
   bool tune = true;
+  /// For FP8 and i8 inputs: what a's and b's values are to be multiplied by, in f32. a's scale
+  /// broadcasts against `[..., m, 1]` and b's against `[..., 1, n]`.
+  std::optional<ConstView> a_scale = std::nullopt;
+  std::optional<ConstView> b_scale = std::nullopt;
 };
 
 /// out = activation(alpha * a b + beta * out + bias + residual)
 ///
 /// a is `[..., m, k]`, b is `[..., k, n]` and out is `[..., m, n]`. Batch dimensions broadcast as
 /// in NumPy. a and b share a dtype, and out has the same, or f32 when theirs is f16 or bf16.
+///
+/// Inputs that are both i8, or each either kind of FP8, give f16, bf16 or f32. i8 also gives i32:
+/// the exact sums, with no scale or other term.
 GEMMET_API void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
                        const MatmulOptions& options = {});
 
@@ -50,6 +57,8 @@ struct MatmulPlanOptions {
   bool conjugate_a = false;
   bool conjugate_b = false;
   bool tune = true;
+  std::optional<Layout> a_scale = std::nullopt;
+  std::optional<Layout> b_scale = std::nullopt;
 };
 
 /// matmul in its plan form.

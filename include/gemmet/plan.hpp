@@ -51,6 +51,8 @@ struct RunOptions {
   /// Dense memory of at least Plan::workspace_size() bytes, at any address.
   /// By default the Context's workspace is used.
   std::optional<View> workspace = std::nullopt;
+  std::optional<ConstView> a_scale = std::nullopt;
+  std::optional<ConstView> b_scale = std::nullopt;
 };
 
 /// An operation planned once for fixed layouts: a MatmulPlan or a ConvPlan.

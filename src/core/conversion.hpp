@@ -17,7 +17,8 @@ inline constexpr std::int64_t most_of = static_cast<std::int64_t>(
 template <class Integer>
 inline constexpr std::int64_t least_of = std::is_signed_v<Integer> ? -most_of<Integer> - 1 : 0;
 
-/// A float that rounds to 16 bits as `value` would. Rounding to odd keeps a trace of what is lost.
+/// A float that rounds to 16 bits or fewer as `value` would. Rounding to odd keeps a trace of what
+/// is lost.
 GEMMET_INLINE float rounded_to_odd(float value) { return value; }
 
 GEMMET_INLINE float rounded_to_odd(double value) {

@@ -32,8 +32,16 @@ Device device_of(const DlpackFields& tensor) {
 }
 
 DType element_type_of(const DlpackFields& tensor) {
-  enum Code : std::uint8_t { signed_int = 0, unsigned_int = 1, ieee = 2, brain = 4, complex = 5 };
-  constexpr std::array<std::pair<DType, Code>, 10> codes{{
+  enum Code : std::uint8_t {
+    signed_int = 0,
+    unsigned_int = 1,
+    ieee = 2,
+    brain = 4,
+    complex = 5,
+    e4m3_finite = 10,
+    e5m2 = 12
+  };
+  constexpr std::array<std::pair<DType, Code>, 12> codes{{
       {DType::f16, ieee},
       {DType::bf16, brain},
       {DType::f32, ieee},
@@ -44,6 +52,8 @@ DType element_type_of(const DlpackFields& tensor) {
       {DType::u8, unsigned_int},
       {DType::i32, signed_int},
       {DType::i64, signed_int},
+      {DType::f8_e4m3, e4m3_finite},
+      {DType::f8_e5m2, e5m2},
   }};
   for (const auto& [dtype, code] : codes) {
     if (code == tensor.type_code && size_in_bits(dtype) == tensor.type_bits &&

@@ -14,6 +14,8 @@ std::string_view to_string(DType dtype) noexcept {
     case DType::u8: return "u8";
     case DType::i32: return "i32";
     case DType::i64: return "i64";
+    case DType::f8_e4m3: return "f8_e4m3";
+    case DType::f8_e5m2: return "f8_e5m2";
   }
   return "unknown";
 }

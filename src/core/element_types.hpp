@@ -7,6 +7,7 @@
 #include <complex>
 #include <gemmet/error.hpp>
 #include <gemmet/float16.hpp>
+#include <gemmet/float8.hpp>
 
 #include "core/conversion.hpp"
 
@@ -33,6 +34,8 @@ auto with_any_type(DType dtype, Visit visit) {
     case DType::u8: return visit.template operator()<std::uint8_t>();
     case DType::i32: return visit.template operator()<std::int32_t>();
     case DType::i64: return visit.template operator()<std::int64_t>();
+    case DType::f8_e4m3: return visit.template operator()<Float8E4M3>();
+    case DType::f8_e5m2: return visit.template operator()<Float8E5M2>();
     default: return with_type(dtype, visit);
   }
 }

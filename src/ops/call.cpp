@@ -78,6 +78,15 @@ void check_dtypes(const Problem& problem, const Names& names) {
     refuse(names.out, "is {}, but {} inputs give {}{}", to_string(output), to_string(input),
            to_string(input), is_16_bit_float(input) ? " or f32" : "");
   }
+  check_terms(problem, names);
+}
+
+void refuse_beside_integers(std::string_view name) {
+  refuse(name, "needs a floating-point out, as i32 takes the bare sums");
+}
+
+void check_terms(const Problem& problem, const Names& names) {
+  const DType output = problem.out.dtype;
   for (const Slot slot : {Slot::bias, Slot::residual}) {
     if (problem[slot] && problem[slot].dtype != output) {
       refuse(names[slot], "is {}, but out is {}", to_string(problem[slot].dtype),
@@ -124,8 +133,8 @@ void finish(Request& request) {
   request.is_empty = count_of(problem.out.shape) == 0;
   if (request.is_empty) return;
   if (count_of(problem.a.shape) == 0) {
-    problem.kind = Kind::epilogue;
-    problem.a = problem.b = {};
+    problem.kind = problem.out.dtype == DType::i32 ? Kind::fill : Kind::epilogue;
+    problem.a = problem.b = problem.c = problem.d = {};
     problem.window = {};
     request.b_offset = 0;
   }
@@ -213,6 +222,9 @@ Arguments bind(Device device, const Views& views, const Names& names, const Scal
     arguments.data[slot] = bytes_at(*view);
     if (slot == Slot::out || (slot == Slot::residual && is_out_itself(*view, out))) continue;
     check_apart(view->data(), view->layout(), names[slot], out, names.out);
+  }
+  if (out.dtype() == DType::i32 && alpha_use(alpha) != ScalarUse::none) {
+    refuse_beside_integers("alpha");
   }
   describe(arguments.alpha, alpha, "alpha", out, names.out);
   describe(arguments.beta, beta, "beta", out, names.out);

@@ -39,6 +39,9 @@ Problem problem_of(Kind kind, const Views& views, const DeviceTraits& device);
 
 /// Checks the dtypes of a product or a convolution, and what goes with them.
 void check_dtypes(const Problem& problem, const Names& names);
+/// The part of that which does not depend on the inputs' dtype.
+void check_terms(const Problem& problem, const Names& names);
+[[noreturn]] void refuse_beside_integers(std::string_view name);
 /// Gives bias or residual the shape of out.
 void broadcast_to_out(Problem& problem, Slot slot, const Names& names);
 /// Gives an operand with one value a channel the shape of out.

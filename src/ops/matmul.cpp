@@ -3,12 +3,13 @@
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
 #include "core/strides.hpp"
+#include "ops/scaled_matmul.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
 
-constexpr Names own_names{"a", "b", "bias", "residual", "out"};
+constexpr Names own_names{"a", "b", "bias", "residual", "out", "a_scale", "b_scale"};
 
 void broadcast_batch(Operand& input, const Dims& out) {
   const Dims shape = joined(part_of(out, 0, out.size() - 2), {input.size(-2), input.size(-1)});
@@ -20,7 +21,12 @@ void broadcast_batch(Operand& input, const Dims& out) {
 
 void reduce(Request& request, const Layout& out, const Names& names) {
   Problem& problem = request.problem;
-  check_dtypes(problem, names);
+  if (is_scaled(problem)) {
+    problem.kind = Kind::scaled_matmul;
+    check_scaled_dtypes(problem, names);
+  } else {
+    check_dtypes(problem, names);
+  }
   const Dims shape = matmul_shape(problem.a.shape, problem.b.shape);
   if (shape != out.shape()) {
     refuse(names.out, "has shape {}, but a {} by b {} gives {}", to_string(out.shape()),
@@ -29,6 +35,7 @@ void reduce(Request& request, const Layout& out, const Names& names) {
   check_writable(out, names.out);
   broadcast_to_out(problem, Slot::bias, names);
   broadcast_to_out(problem, Slot::residual, names);
+  spread_scales(problem, names);
   if (shape.size() > 2) {
     broadcast_batch(problem.a, shape);
     broadcast_batch(problem.b, shape);
@@ -51,7 +58,13 @@ std::shared_ptr<const PlannedCall> plan_matmul(ContextState& state, const Layout
 
 Views views_of(const ConstView& a, const ConstView& b, const View& out,
                const MatmulOptions& options) {
-  return {&a, &b, address_or_null(options.bias), address_or_null(options.residual), &out};
+  return {&a,
+          &b,
+          address_or_null(options.bias),
+          address_or_null(options.residual),
+          &out,
+          address_or_null(options.a_scale),
+          address_or_null(options.b_scale)};
 }
 
 Formula formula_of(const MatmulOptions& options) {
@@ -152,9 +165,11 @@ void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& ou
 
 MatmulPlan::MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,
                        const MatmulPlanOptions& options)
-    : Plan(detail::plan_matmul(detail::ContextState::of(ctx),
-                               {&a, &b, detail::address_or_null(options.bias),
-                                detail::address_or_null(options.residual), &out},
-                               options)) {}
+    : Plan(detail::plan_matmul(
+          detail::ContextState::of(ctx),
+          {&a, &b, detail::address_or_null(options.bias), detail::address_or_null(options.residual),
+           &out, detail::address_or_null(options.a_scale),
+           detail::address_or_null(options.b_scale)},
+          options)) {}
 
 }  // namespace gemmet

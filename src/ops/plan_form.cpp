@@ -115,8 +115,13 @@ struct PreparedInput {
 void run(const PlannedCall& call, Context& ctx, const ConstView* first, const ConstView* second,
          std::optional<PreparedInput> prepared, const View& out, const RunOptions& options) {
   ContextState& state = state_for(call, ctx);
-  const Views views{first, second, address_or_null(options.bias), address_or_null(options.residual),
-                    &out};
+  const Views views{first,
+                    second,
+                    address_or_null(options.bias),
+                    address_or_null(options.residual),
+                    &out,
+                    address_or_null(options.a_scale),
+                    address_or_null(options.b_scale)};
   for (const Slot slot : all_slots) {
     if (!prepared || prepared->slot != slot) {
       check_view(call, slot, views[slot], state.backend().traits());

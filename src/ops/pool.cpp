@@ -1,6 +1,5 @@
 #include <gemmet/pool.hpp>
 
-#include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "ops/call.hpp"
@@ -94,7 +93,8 @@ void check_indices(const View& indices, const ConstView& x, const View& out) {
 
 void pool(Context& ctx, Kind kind, const ConstView& x, const Geometry& geometry, const View& out,
           const View* indices) {
-  if (kind != Kind::max_pool || bytes_of(x.dtype()) != 1) check_real(x, kind);
+  const bool is_byte = x.dtype() == DType::i8 || x.dtype() == DType::u8;
+  if (kind != Kind::max_pool || !is_byte) check_real(x, kind);
   check_dtype_of_out(x, out);
   if (out.shape() != geometry.shape) {
     refuse(names.out, "has shape {}, but pooling x {} gives {}", to_string(out.shape()),

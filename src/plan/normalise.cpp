@@ -132,7 +132,8 @@ void normalise(Problem& problem) {
     case Kind::epilogue:
     case Kind::activate:
     case Kind::batch_norm: return normalise_elementwise(problem);
-    case Kind::matmul: return normalise_matmul(problem);
+    case Kind::matmul:
+    case Kind::scaled_matmul: return normalise_matmul(problem);
     case Kind::conv: return normalise_conv(problem);
     case Kind::softmax:
     case Kind::log_softmax:

@@ -78,10 +78,10 @@ std::size_t hash_of(const Problem& problem) {
 }
 
 const char* name_of(Kind kind) {
-  constexpr std::array names{"copy",     "fill",      "epilogue", "matmul",        "conv",
-                             "vector",   "syrk",      "trsm",     "copy_triangle", "activate",
-                             "max_pool", "avg_pool",  "softmax",  "log_softmax",   "layer_norm",
-                             "rms_norm", "batch_norm"};
+  constexpr std::array names{"copy",       "fill",     "epilogue",  "matmul",  "scaled_matmul",
+                             "conv",       "vector",   "syrk",      "trsm",    "copy_triangle",
+                             "activate",   "max_pool", "avg_pool",  "softmax", "log_softmax",
+                             "layer_norm", "rms_norm", "batch_norm"};
   return names[static_cast<std::size_t>(kind)];
 }
 

@@ -25,6 +25,9 @@ enum class Kind : std::uint8_t {
   epilogue,
   /// a is [batch..., m, k] and b is [batch..., k, n], both broadcast to out's batch.
   matmul,
+  /// The same of FP8 or i8, with each sum multiplied by c and d: the scales of a and b. An i32 out
+  /// takes the bare sums.
+  scaled_matmul,
   /// a is the image and b the filter, with two or three spatial dimensions. It cross-correlates.
   conv,
   /// A routine of level 1. A reduction reads a, and b for dot, which may be empty; out has one
@@ -180,6 +183,7 @@ struct Problem : PerSlot<Operand> {
   /// Which tuning store has a say in the plan, or 0 for none.
   std::uint32_t store = 0;
 
+  bool is_product() const { return kind == Kind::matmul || kind == Kind::scaled_matmul; }
   bool is_tunable() const { return kind == Kind::matmul || kind == Kind::conv; }
   /// Whether out is anything but the bare result.
   bool has_epilogue() const {

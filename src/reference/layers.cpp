@@ -86,6 +86,7 @@ Expected converted(Value value, DType to) {
     case DType::u8: return integer(0, 255);
     case DType::i32: return integer(-0x1p31, 0x1p31 - 1);
     case DType::i64: return integer(-0x1p63, 0x1p63);
+    case DType::f8_e4m3: return {rounded(std::clamp(value.real(), -448.0, 448.0), format_of(to))};
     case DType::c64:
     case DType::c128:
       return {{rounded(value.real(), format_of(to)), rounded(value.imag(), format_of(to))}};

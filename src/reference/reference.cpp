@@ -1,5 +1,7 @@
 #include "reference/reference.hpp"
 
+#include <algorithm>
+
 #include "reference/sums.hpp"
 
 namespace gemmet::reference {
@@ -37,7 +39,17 @@ Expected matmul(const ConstView& a, const ConstView& b, const ConstView& out,
     sum.add(element(a, row + (k * a.strides()[a.rank() - 1])),
             element(b, column + (k * b.strides()[b.rank() - 2])));
   }
-  return finish(sum, a.dtype(), out, options, index, index);
+  if (out.dtype() == DType::i32) return {std::clamp(sum.value.real(), -0x1p31, 0x1p31 - 1)};
+  for (const std::optional<ConstView>* scale : {&options.a_scale, &options.b_scale}) {
+    const double factor = *scale ? read(**scale, index).real() : 1;
+    sum.value *= factor;
+    sum.size *= std::abs(factor);
+  }
+  if (a.dtype() != DType::i8) return finish(sum, a.dtype(), out, options, index, index);
+  // The sum is exact, and what follows is done in f32.
+  sum.size = size_of(sum.value);
+  sum.terms = std::min(sum.terms, 1.0);
+  return finish(sum, DType::f32, out, options, index, index);
 }
 
 Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,

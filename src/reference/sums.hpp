@@ -23,32 +23,37 @@ T load(const void* data, std::int64_t offset) {
   return value;
 }
 
-/// The value of every bit pattern of a 16-bit format.
-inline std::vector<double> values_of_format(int exponent_bits) {
-  const int fraction_bits = 15 - exponent_bits;
+/// The value of every bit pattern of a narrow format. With no infinity, its one NaN is all ones.
+inline std::vector<double> values_of_format(int exponent_bits, int fraction_bits,
+                                            bool has_infinity = true) {
+  const int sign = 1 << (exponent_bits + fraction_bits);
   const int top = (1 << exponent_bits) - 1;
   std::vector<double> values;
-  for (int bits = 0; bits < 65536; ++bits) {
+  for (int bits = 0; bits < 2 * sign; ++bits) {
     const int exponent = (bits >> fraction_bits) & top;
     const int fraction = bits & ((1 << fraction_bits) - 1);
     const int significand = exponent == 0 ? fraction : fraction + (1 << fraction_bits);
     double value = std::ldexp(significand, std::max(exponent, 1) - (top / 2) - fraction_bits);
-    if (exponent == top) {
+    if (has_infinity ? exponent == top : bits % sign == sign - 1) {
       value = fraction == 0 ? std::numeric_limits<double>::infinity()
                             : std::numeric_limits<double>::quiet_NaN();
     }
-    values.push_back(bits < 32768 ? value : -value);
+    values.push_back(bits < sign ? value : -value);
   }
   return values;
 }
 
 inline Value element(DType dtype, const void* data, std::int64_t offset, bool conjugate) {
-  static const std::vector<double> f16 = values_of_format(5);
-  static const std::vector<double> bf16 = values_of_format(8);
+  static const std::vector<double> f16 = values_of_format(5, 10);
+  static const std::vector<double> bf16 = values_of_format(8, 7);
+  static const std::vector<double> e4m3 = values_of_format(4, 3, false);
+  static const std::vector<double> e5m2 = values_of_format(5, 2);
   const auto oriented = [&](Value value) { return conjugate ? std::conj(value) : value; };
   switch (dtype) {
     case DType::f16: return f16[load<std::uint16_t>(data, offset)];
     case DType::bf16: return bf16[load<std::uint16_t>(data, offset)];
+    case DType::f8_e4m3: return e4m3[load<std::uint8_t>(data, offset)];
+    case DType::f8_e5m2: return e5m2[load<std::uint8_t>(data, offset)];
     case DType::f32: return load<float>(data, offset);
     case DType::f64: return load<double>(data, offset);
     case DType::c64: return oriented(load<std::complex<float>>(data, offset));
@@ -93,6 +98,8 @@ struct Format {
 };
 
 inline Format format_of(DType dtype) {
+  if (dtype == DType::f8_e4m3) return {0x1p-4, 0x1p-6, 448};
+  if (dtype == DType::f8_e5m2) return {0x1p-3, 0x1p-14, 57344};
   if (dtype == DType::f16) return {0x1p-11, 0x1p-14, 65504};
   if (dtype == DType::bf16) return {0x1p-8, 0x1p-126, 0x1.fep127};
   if (dtype == DType::f32 || dtype == DType::c64) {

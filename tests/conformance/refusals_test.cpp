@@ -51,7 +51,7 @@ TEST_P(Refusals, ShapesOfAProduct) {
 
 TEST_P(Refusals, Dtypes) {
   const Tensor wide = full(1, {4, 4}, DType::f64);
-  const Tensor bytes = ctx().empty(DType::i8, {4, 4});
+  const Tensor bytes = ctx().empty(DType::u8, {4, 4});
   Tensor complex = ctx().empty(DType::c64, {3, 4, 4});
   EXPECT_THAT(multiplying(square, wide, out), refuses("b", "f64"));
   EXPECT_THAT(multiplying(wide, wide, out), refuses("out", "f64"));

@@ -42,6 +42,8 @@ void write(const View& view, const Dims& index, std::complex<double> value) {
   switch (view.dtype()) {
     case DType::f16: return store(Float16{narrow.real()});
     case DType::bf16: return store(BFloat16{narrow.real()});
+    case DType::f8_e4m3: return store(Float8E4M3{narrow.real()});
+    case DType::f8_e5m2: return store(Float8E5M2{narrow.real()});
     case DType::f32: return store(narrow.real());
     case DType::f64: return store(value.real());
     case DType::c64: return store(narrow);
@@ -74,7 +76,7 @@ Array::Array(Context& ctx, DType dtype, const Dims& shape, const Placement& plac
   fetched_ = initial_;
 
   std::mt19937 generator{seed};
-  const double most = detail::is_floating(dtype) ? 1 : 100;
+  const double most = detail::is_floating(dtype) || detail::is_fp8(dtype) ? 1 : 100;
   std::uniform_real_distribution<double> uniform{-most, most};
   const View view = initial();
   Dims index = detail::filled(shape.size(), 0);

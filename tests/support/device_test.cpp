@@ -39,7 +39,7 @@ Tensor WithContext::tensor(const Floats& values, const Dims& shape, DType dtype)
 }
 
 Tensor WithContext::full(float value, const Dims& shape, DType dtype) {
-  const Tensor one = tensor({value}, {1}, dtype);
+  const Tensor one = tensor({value}, Dims{}, dtype);
   Tensor all = ctx().empty(dtype, shape);
   ctx().copy(one.broadcast_to(shape), all);
   return all;

@@ -1,4 +1,4 @@
-// The 16-bit host types, and the reference that every other test trusts.
+// The narrow host types, and the reference that every other test trusts.
 
 #include <cmath>
 
@@ -35,6 +35,40 @@ void expect_nearest_even_everywhere() {
 
 TEST(Float16, RoundsToNearestEven) { expect_nearest_even_everywhere<Float16>(); }
 TEST(BFloat16, RoundsToNearestEven) { expect_nearest_even_everywhere<BFloat16>(); }
+
+template <class Narrow>
+void expect_nearest_even_up_to(int largest_bits) {
+  const auto value_of = [](int bits) {
+    const std::array one{std::bit_cast<Narrow>(static_cast<std::uint8_t>(bits))};
+    return static_cast<float>(reference::read(ConstView{one}, {0}).real());
+  };
+  for (int bits = 0; bits < 256; ++bits) {
+    const float value = value_of(bits);
+    ASSERT_THAT(static_cast<float>(std::bit_cast<Narrow>(static_cast<std::uint8_t>(bits))),
+                testing::NanSensitiveFloatNear(value, 0));
+    if (bits % 128 >= largest_bits) continue;
+    const float next = value_of(bits + 1);
+    const float middle = (value + next) / 2;
+    ASSERT_EQ(Narrow{value}.bits, bits);
+    ASSERT_EQ(Narrow{std::nextafter(middle, value)}.bits, bits);
+    ASSERT_EQ(Narrow{middle}.bits, bits + (bits % 2));
+    ASSERT_EQ(Narrow{std::nextafter(middle, next)}.bits, bits + 1);
+  }
+  EXPECT_TRUE(std::isnan(static_cast<float>(Narrow{NAN})));
+}
+
+TEST(Float8, E4M3RoundsToNearestEvenAndSaturates) {
+  expect_nearest_even_up_to<Float8E4M3>(0x7e);
+  EXPECT_EQ(Float8E4M3{0x1p-9F}.bits, 1);
+  for (const float large : {448.0F, 470.0F, 1e30F, INFINITY}) EXPECT_EQ(Float8E4M3{-large}, -448);
+}
+
+TEST(Float8, E5M2RoundsToNearestEvenAndOverflows) {
+  expect_nearest_even_up_to<Float8E5M2>(0x7b);
+  EXPECT_EQ(Float8E5M2{0x1p-16F}.bits, 1);
+  EXPECT_EQ(Float8E5M2{61439}, 57344);
+  for (const float large : {61440.0F, 1e30F, INFINITY}) EXPECT_EQ(Float8E5M2{-large}, -INFINITY);
+}
 
 reference::Expected one_product(float a, float b, const MatmulOptions& options = {}) {
   const Floats values{a, b};

@@ -1,5 +1,5 @@
 #include "backends/cpu/candidates.hpp"
-#include "backends/cpu/lines.hpp"
+#include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "backends/cpu/simd.hpp"
 #include "core/dtypes.hpp"

@@ -54,6 +54,8 @@ constexpr std::array table{
     Candidate{Kind::matmul, "unfuse", suits_blas_and_a_pass, blas_matmul_unfused},
     Candidate{Kind::matmul, "tiles", always, tiled_matmul},
     Candidate{Kind::matmul, "loops", way_back, loops, nullptr, seconds_for_loops},
+    Candidate{Kind::scaled_matmul, "tiles", always, tiled_matmul},
+    Candidate{Kind::scaled_matmul, "loops", way_back, loops, nullptr, seconds_for_loops},
 
     Candidate{Kind::conv, "onednn", suits_onednn, onednn_conv},
     Candidate{Kind::conv, "unfuse", suits_onednn, onednn_conv_unfused},

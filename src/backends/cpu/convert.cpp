@@ -14,9 +14,14 @@ GEMMET_INLINE void read(const std::byte* first, std::int64_t stride, std::int64_
                         std::byte* carried) {
   const T* const source = reinterpret_cast<const T*>(first);
   auto* const values = reinterpret_cast<Carrier*>(carried);
-  for (std::int64_t i = 0; i < count; ++i) {
+  const auto at = [source](std::int64_t offset) {
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): i8 is a number.
-    values[i] = conjugated_if<Conjugate>(static_cast<Carrier>(source[i * stride]));
+    return conjugated_if<Conjugate>(static_cast<Carrier>(source[offset]));
+  };
+  if (stride == 1) {
+    for (std::int64_t i = 0; i < count; ++i) values[i] = at(i);
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) values[i] = at(i * stride);
   }
 }
 
@@ -55,6 +60,8 @@ Widen carrier_reader(const Operand& operand) {
   switch (operand.dtype) {
     case DType::i8: return fastest<read<std::int8_t, float>>();
     case DType::u8: return fastest<read<std::uint8_t, float>>();
+    case DType::f8_e4m3: return fastest<read<Float8E4M3, float>>();
+    case DType::f8_e5m2: return fastest<read<Float8E5M2, float>>();
     case DType::i32: return read<std::int32_t, std::int64_t>;
     case DType::i64: return read<std::int64_t, std::int64_t>;
     case DType::c64:
@@ -72,6 +79,18 @@ Narrow carrier_writer(DType carrier, const Operand& operand) {
     case DType::i64: return writer_from<std::int64_t>(operand);
     default: return writer_from<Complex>(operand);
   }
+}
+
+DType sum_dtype(const Problem& problem) {
+  if (problem.kind != Kind::scaled_matmul) return accumulator_of(problem.out.dtype);
+  // Products of i8 reach 2^14, and f32 holds every integer up to 2^24.
+  return problem.a.dtype == DType::i8 && problem.a.size(-1) > 1024 ? DType::f64 : DType::f32;
+}
+
+Widen factor_reader(const Problem& problem, Slot slot) {
+  if (problem.kind != Kind::scaled_matmul) return widener(problem[slot]);
+  return sum_dtype(problem) == DType::f64 ? fastest<read<std::int8_t, double>>()
+                                          : carrier_reader(problem[slot]);
 }
 
 }  // namespace gemmet::detail::cpu

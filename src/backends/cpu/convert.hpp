@@ -12,4 +12,9 @@ Widen carrier_reader(const Operand& operand);
 /// Rounds once, as `converted` does.
 Narrow carrier_writer(DType carrier, const Operand& operand);
 
+/// The dtype that a problem's results are computed in.
+DType sum_dtype(const Problem& problem);
+/// Reads a or b of a product or a convolution into that dtype.
+Widen factor_reader(const Problem& problem, Slot slot);
+
 }  // namespace gemmet::detail::cpu

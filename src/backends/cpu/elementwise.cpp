@@ -2,6 +2,7 @@
 
 #include "backends/cpu/candidates.hpp"
 #include "backends/cpu/convert.hpp"
+#include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"

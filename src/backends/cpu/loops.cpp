@@ -1,8 +1,9 @@
 #include <cstring>
 
 #include "backends/cpu/candidates.hpp"
+#include "backends/cpu/convert.hpp"
+#include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/inside.hpp"
-#include "backends/cpu/lines.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -21,10 +22,10 @@ class Loops final : public Plan {
         pieces_(nest_.sizes),
         taps_{nest_.axes[0].taps, nest_.axes[1].taps, nest_.axes[2].taps},
         input_bytes_(bytes_of(problem.a.dtype)),
-        wide_bytes_(bytes_of(accumulator_of(problem.a.dtype))),
-        widen_a_(widener(problem.a)),
-        widen_b_(widener(problem.b)),
-        multiply_add_(multiply_adder(accumulator_of(problem.a.dtype))),
+        wide_bytes_(bytes_of(sum_dtype(problem))),
+        widen_a_(factor_reader(problem, Slot::a)),
+        widen_b_(factor_reader(problem, Slot::b)),
+        multiply_add_(multiply_adder(sum_dtype(problem))),
         epilogue_(problem) {
     pieces_[inner_] = divide_up(pieces_[inner_], line_capacity);
   }

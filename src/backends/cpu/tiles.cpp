@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <gemmet/allocator.hpp>
 
+#include "backends/cpu/convert.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 
@@ -27,7 +28,7 @@ std::int64_t even_length(std::int64_t size, std::int64_t most) {
 std::optional<Tiling> choose_tiling(const Problem& problem, const ProductShape& whole) {
   constexpr std::int64_t least = 16;
   const std::int64_t threads = blas::shares_openmp_threads() ? omp_get_max_threads() : 1;
-  const std::int64_t size = bytes_of(accumulator_of(problem.a.dtype));
+  const std::int64_t size = bytes_of(sum_dtype(problem));
   // A thin product reuses little, so its tiles are kept small enough to stay in the cache.
   const bool is_thin = std::min(whole.rows, whole.columns) < 128;
   const bool is_alone = threads == 1 && !is_thin;
@@ -59,9 +60,9 @@ TiledPlan::TiledPlan(const Problem& problem, const Tiling& tiling, RowMajor row_
       tiling_(tiling),
       row_major_(row_major),
       epilogue_(problem),
-      wide_bytes_(bytes_of(accumulator_of(problem.a.dtype))),
-      widen_{.a = widener(problem.a), .b = widener(problem.b)},
-      multiply_(blas::multiplier(accumulator_of(problem.a.dtype))) {}
+      wide_bytes_(bytes_of(sum_dtype(problem))),
+      widen_{.a = factor_reader(problem, Slot::a), .b = factor_reader(problem, Slot::b)},
+      multiply_(blas::multiplier(sum_dtype(problem))) {}
 
 void TiledPlan::widen(const Arguments& arguments, Slot slot, std::int64_t offset,
                       std::int64_t stride, std::int64_t count, std::byte* values) const {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backends/cpu/lines.hpp"
+#include "backends/cpu/epilogue.hpp"
 #include "vendor/openblas.hpp"
 
 namespace gemmet::detail::cpu {

@@ -5,6 +5,7 @@
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
+#include "core/dtypes.hpp"
 #include "plan/device_allocator.hpp"
 #include "vendor/cublas_api.hpp"
 #include "vendor/cublaslt_api.hpp"
@@ -43,6 +44,15 @@ const kernels::Target& CudaBackend::kernel_target() const {
 
 std::unique_ptr<Queue> CudaBackend::make_queue(std::optional<NativeStream> borrowed) const {
   return std::make_unique<CudaQueue>(borrowed);
+}
+
+std::string CudaBackend::lacks(const Problem& problem) const {
+  const DType from = problem.a.dtype;
+  const DType to = problem.out.dtype;
+  if (problem.kind == Kind::copy && from != to && (is_fp8(from) || is_fp8(to))) {
+    return "only the CPU converts to and from FP8";
+  }
+  return problem.kind == Kind::scaled_matmul ? "only the CPU multiplies FP8 and i8" : "";
 }
 
 std::string CudaBackend::model() const {

@@ -97,7 +97,7 @@ std::complex<double> value_of(const Factor& factor, const hip::Stream& stream) {
     stream.synchronize();
     if constexpr (std::is_arithmetic_v<T>) {
       return std::complex{static_cast<double>(element)};
-    } else if constexpr (sizeof element == 2) {
+    } else if constexpr (sizeof element <= 2) {
       return std::complex<double>{static_cast<float>(element)};
     } else {
       return std::complex<double>{element};

@@ -1,0 +1,188 @@
+// Products of FP8 and i8.
+
+#include "core/strides.hpp"
+#include "support/candidates.hpp"
+#include "support/device_test.hpp"
+#include "support/draw.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::IsNan;
+
+std::optional<Layout> layout_of(const std::optional<ConstView>& view) {
+  return view ? std::optional{view->layout()} : std::nullopt;
+}
+
+class ScaledMatmul : public DeviceTest {
+ protected:
+  /// An operand that broadcasts against `widest`, or half of the time none.
+  std::unique_ptr<Array> maybe_term(DType dtype, Dims widest, unsigned seed) {
+    if (draw_.one_in(2)) return nullptr;
+    for (std::int64_t& size : widest) size = draw_.one_in(3) ? 1 : size;
+    if (draw_.one_in(5)) widest = {};
+    return std::make_unique<Array>(ctx(), dtype, widest, draw_.placement(widest.size(), {}, true),
+                                   seed);
+  }
+
+  void conform_at_random() {
+    const bool is_integer = draw_.one_in(2);
+    const auto input_dtype = [&] {
+      return is_integer ? DType::i8 : draw_.among({DType::f8_e4m3, DType::f8_e5m2});
+    };
+    const bool is_bare = is_integer && draw_.one_in(3);
+    const DType dtype = is_bare ? DType::i32 : draw_.among({DType::f16, DType::bf16, DType::f32});
+    const MatmulCase drawn = draw_.matmul();
+    Dims a_shape = drawn.a_shape;
+    Dims b_shape = drawn.b_shape;
+    const Dims shape = matmul_shape(a_shape, b_shape);
+    if (detail::count_of(shape) < 600 && draw_.one_in(2)) {
+      a_shape[a_shape.size() - 1] = b_shape[b_shape.size() - 2] = draw_.between(1000, 1100);
+    }
+    Array a{ctx(), input_dtype(), a_shape, drawn.a, 1};
+    Array b{ctx(), input_dtype(), b_shape, drawn.b, 2};
+    Array out{ctx(), dtype, shape, drawn.out, 3};
+    Dims rows = shape;
+    Dims columns = shape;
+    rows[shape.size() - 1] = columns[shape.size() - 2] = 1;
+    const auto a_scale = is_bare ? nullptr : maybe_term(DType::f32, rows, 4);
+    const auto b_scale = is_bare ? nullptr : maybe_term(DType::f32, columns, 5);
+    const auto bias = is_bare ? nullptr : maybe_term(dtype, shape, 6);
+    MatmulOptions scalars;
+    if (!is_bare) {
+      scalars = {.alpha = draw_.among({1.0, -0x1p-6}), .beta = draw_.among({0.0, 0.5})};
+      scalars.activation = draw_.among({Activation::identity(), Activation::relu()});
+    }
+    const auto options_on = [&](View (Array::*side)()) {
+      MatmulOptions options = scalars;
+      if (a_scale) options.a_scale = (*a_scale.*side)();
+      if (b_scale) options.b_scale = (*b_scale.*side)();
+      if (bias) options.bias = (*bias.*side)();
+      return options;
+    };
+    const MatmulOptions on_host = options_on(&Array::initial);
+    const Output expected = expecting(out, [&](const Dims& index) {
+      return reference::matmul(a.initial(), b.initial(), out.initial(), on_host, index);
+    });
+    const MatmulOptions options = options_on(&Array::on_device);
+    verify_every_way(ctx(), {&a, &b, a_scale.get(), b_scale.get(), bias.get()}, {expected}, [&] {
+      matmul(ctx(), a.on_device(), b.on_device(), out.on_device(), options);
+    });
+    verify({expected}, "the plan form",
+           [&] { run_planned(a.on_device(), b.on_device(), out.on_device(), options); });
+  }
+
+  void run_planned(const ConstView& a, const ConstView& b, const View& out,
+                   const MatmulOptions& options) {
+    const MatmulPlan plan{ctx(),
+                          a.layout(),
+                          b.layout(),
+                          out.layout(),
+                          {.beta = detail::beta_use(options.beta),
+                           .bias = layout_of(options.bias),
+                           .activation = options.activation,
+                           .a_scale = layout_of(options.a_scale),
+                           .b_scale = layout_of(options.b_scale)}};
+    plan.run(ctx(), a, plan.prepare(ctx(), b), out,
+             {.alpha = options.alpha,
+              .beta = options.beta,
+              .bias = options.bias,
+              .a_scale = options.a_scale,
+              .b_scale = options.b_scale});
+  }
+
+ private:
+  Draw draw_{21};
+};
+
+TEST_P(ScaledMatmul, ConformsOnRandomCalls) {
+  for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) conform_at_random();
+}
+
+TEST_P(ScaledMatmul, ScalesRowsAndColumnsBeforeTheBias) {
+  const Tensor a = tensor({1, 2, 3, NAN}, {2, 2}, DType::f8_e4m3);
+  const Tensor b = tensor({1, 0, 1, 1}, {2, 2}, DType::f8_e5m2);
+  const Tensor a_scale = tensor({10, 1}, {2, 1});
+  const Tensor b_scale = tensor({2, -1}, {2});
+  const Tensor bias = full(1, {2}, DType::bf16);
+  Tensor out = ctx().empty(DType::bf16, {2, 2});
+  matmul(ctx(), a, b, out, {.bias = bias, .a_scale = a_scale, .b_scale = b_scale});
+  EXPECT_THAT(values(out), ElementsAre(61, -19, IsNan(), IsNan()));
+}
+
+TEST_P(ScaledMatmul, IntegerSumsAreExactAndSaturate) {
+  const auto sum_of = [&](float value, std::int64_t depth) {
+    const Tensor row = full(value, {1, depth}, DType::i8);
+    Tensor out = full(7, {1, 1}, DType::i32);
+    matmul(ctx(), row, row.t(), out);
+    std::array<std::int32_t, 1> sum{};
+    ctx().download(out, View{sum, {1, 1}});
+    return sum[0];
+  };
+  for (const std::int64_t depth : {0, 1024, 1025, 100001}) {
+    EXPECT_EQ(sum_of(127, depth), 127 * 127 * depth);
+    EXPECT_EQ(sum_of(-128, depth), 128 * 128 * depth);
+  }
+  EXPECT_EQ(sum_of(-128, 1 << 17), INT32_MAX);
+}
+
+TEST_P(ScaledMatmul, NeedsNoWorkspace) {
+  ctx().set_workspace_limit(0);
+  const Tensor a = full(0.5, {63, 40}, DType::f8_e4m3);
+  Tensor out = ctx().empty(DType::f16, {63, 63});
+  matmul(ctx(), a, a.t(), out);
+  EXPECT_THAT(values(out), Each(10));
+}
+
+GEMMET_ON_DEVICES(ScaledMatmul, Device::cpu());
+
+class ScaledRefusals : public DeviceTest {
+ protected:
+  auto multiplying(DType a, DType b, DType out, const MatmulOptions& options = {}) {
+    return [=, this] {
+      const Tensor left = ctx().empty(a, {2, 3});
+      const Tensor right = ctx().empty(b, {3, 4});
+      Tensor product = ctx().empty(out, {2, 4});
+      matmul(ctx(), left, right, product, options);
+    };
+  }
+};
+
+TEST_P(ScaledRefusals, NameTheArgument) {
+  using enum DType;
+  const Tensor one = full(1, {});
+  const Tensor half = full(1, {}, f16);
+  const Tensor four = full(1, {4});
+  EXPECT_THAT(multiplying(i8, f8_e4m3, f32), refuses("b", "f8_e4m3"));
+  EXPECT_THAT(multiplying(f8_e5m2, f16, f32), refuses("b", "f16"));
+  EXPECT_THAT(multiplying(f8_e4m3, f8_e4m3, i32), refuses("out", "f16, bf16 or f32"));
+  EXPECT_THAT(multiplying(i8, i8, i8), refuses("out", "i32"));
+  EXPECT_THAT(multiplying(i8, i8, f16, {.bias = one}), refuses("bias", "f32"));
+  EXPECT_THAT(multiplying(i8, i8, f16, {.a_scale = half}), refuses("a_scale", "f32"));
+  EXPECT_THAT(multiplying(i8, i8, f16, {.a_scale = four}), refuses("a_scale", "(2, 1)"));
+  EXPECT_THAT(multiplying(i8, i8, f16, {.b_scale = four.reshape({4, 1})}),
+              refuses("b_scale", "(1, 4)"));
+  EXPECT_THAT(multiplying(f32, f32, f32, {.b_scale = one}), refuses("b_scale", "FP8"));
+  EXPECT_THAT(multiplying(i8, i8, i32, {.a_scale = one}), refuses("a_scale", "bare"));
+  EXPECT_THAT(multiplying(i8, i8, i32, {.alpha = 2}), refuses("alpha", "bare"));
+  EXPECT_THAT(multiplying(i8, i8, i32, {.beta = 1}), refuses("beta", "bare"));
+  if (GetParam() != Device::cpu()) {
+    EXPECT_THROW(multiplying(i8, i8, i32)(), Unsupported);
+  }
+}
+
+TEST_P(ScaledRefusals, OtherOperationsTakeNoFp8) {
+  const Tensor x = ctx().empty(DType::f8_e4m3, {1, 1, 1});
+  Tensor out = ctx().empty(DType::f8_e4m3, {1, 1, 1});
+  EXPECT_THROW(max_pool(ctx(), x, 1, out), Unsupported);
+  EXPECT_THROW(conv(ctx(), x, x, out), Unsupported);
+  EXPECT_THROW(softmax(ctx(), x, out), Unsupported);
+  EXPECT_THROW(blas::asum(ctx(), x.reshape({1})), Unsupported);
+}
+
+GEMMET_ON_EVERY_DEVICE(ScaledRefusals);
+
+}  // namespace
+}  // namespace gemmet::test
