@@ -84,6 +84,7 @@ add_library(gemmet_objects OBJECT
   runtime/context_handles.cpp
   runtime/context_state.cpp
   runtime/explain.cpp
+  runtime/graph.cpp
   runtime/memory.cpp
   runtime/tensor.cpp
   runtime/workspace.cpp

@@ -22,6 +22,7 @@ add_executable(gemmet_tests
   conformance/conv_test.cpp
   conformance/copy_test.cpp
   conformance/elementwise_test.cpp
+  conformance/graph_test.cpp
   conformance/huge_test.cpp
   conformance/known_faults_test.cpp
   conformance/matmul_test.cpp

@@ -66,6 +66,8 @@ class GEMMET_API Context {
   /// A dense copy of `source` with its dimensions in the same order. It returns once `source`
   /// has been read.
   Tensor upload(const ConstView& source);
+  /// The same into a layout of its shape, with any strides and dtype, converted as by `copy`.
+  Tensor upload(const ConstView& source, const Layout& layout);
   /// Copies, and waits for the result.
   void download(const ConstView& source, const View& destination);
   /// Copies between views of one dtype and shape, each on the host or on this device, with any

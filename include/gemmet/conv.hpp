@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <gemmet/activation.hpp>
 #include <gemmet/context.hpp>
@@ -69,6 +70,16 @@ struct ConvPlanOptions {
   bool deterministic = true;
   bool tune = true;
 };
+
+/// The same shape for a plan. As a template, it leaves options in braces to mean ConvOptions.
+template <std::same_as<ConvPlanOptions> Options>
+Dims conv_shape(const Dims& x, const Dims& w, const Options& options) {
+  return conv_shape(x, w,
+                    {.stride = options.stride,
+                     .padding = options.padding,
+                     .dilation = options.dilation,
+                     .groups = options.groups});
+}
 
 /// conv in its plan form.
 class GEMMET_API ConvPlan : public Plan {

@@ -15,6 +15,7 @@
 #include <gemmet/error.hpp>
 #include <gemmet/float16.hpp>
 #include <gemmet/float8.hpp>
+#include <gemmet/graph.hpp>
 #include <gemmet/layout.hpp>
 #include <gemmet/matmul.hpp>
 #include <gemmet/norm.hpp>

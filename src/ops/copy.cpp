@@ -154,6 +154,19 @@ Tensor Context::upload(const ConstView& source) {
   return tensor;
 }
 
+Tensor Context::upload(const ConstView& source, const Layout& layout) {
+  if (layout.shape() != source.shape()) {
+    detail::refuse("layout", "has shape {}, but source has {}", to_string(layout.shape()),
+                   to_string(source.shape()));
+  }
+  detail::check_writable(layout, "layout");
+  Tensor tensor = empty(layout);
+  detail::Submission{state()}.forbid_capture("wait for a copy");
+  detail::copy_anywhere(*this, source, tensor, {.a = "source", .out = "layout"});
+  synchronize();
+  return tensor;
+}
+
 void Context::download(const ConstView& source, const View& destination) {
   detail::Submission{state()}.forbid_capture("wait for a copy");
   copy(source, destination);

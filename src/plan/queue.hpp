@@ -39,6 +39,8 @@ class Queue {
   /// Null when all work so far is done.
   virtual std::shared_ptr<const Marker> record() = 0;
   virtual void wait(const Marker& marker) = 0;
+  /// Returns a function that enqueues what `work` does, as cheaply as the device allows.
+  virtual std::function<void()> capture(std::function<void()> work) { return work; }
   /// Returns a function that does what `work` enqueues, waits, and gives the device's seconds.
   virtual std::function<double()> timed(std::function<void()> work) = 0;
 

@@ -39,6 +39,11 @@ TEST_P(Conv, StrideDilationAndUnevenPadding) {
   }
 }
 
+TEST(ConvShape, TakesAPlansOptions) {
+  const ConvPlanOptions options{.stride = {2, 1}, .padding = 1, .dilation = {1, 3}, .groups = 2};
+  EXPECT_EQ(conv_shape({1, 4, 9, 9}, {6, 2, 3, 3}, options), (Dims{1, 6, 5, 5}));
+}
+
 TEST_P(Conv, PaddingMayExceedTheFilter) {
   for (const DType dtype : {DType::f16, DType::f32}) {
     in_both_layouts(dtype, {1, 8, 3, 3}, {8, 8, 2, 2}, {.padding = 5});

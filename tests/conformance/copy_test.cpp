@@ -55,6 +55,19 @@ TEST_P(Copy, RandomLayouts) {
   }
 }
 
+TEST_P(Copy, UploadsIntoAnyLayout) {
+  const std::vector<float> given{1, 2, 3, 4, 5, 2049};
+  const ConstView source{given, {2, 3}};
+  const Layout layout = Layout::column_major(DType::f16, {2, 3});
+  EXPECT_THAT([&] { ctx().upload(source.t(), layout); }, refuses("layout"));
+  EXPECT_THAT([&] { ctx().upload(source, Layout{DType::f32, {2, 3}, {0, 1}}); }, refuses("layout"));
+  GEMMET_SKIP_ON_AMD("converting dtypes");
+  const Tensor uploaded = ctx().upload(source, layout);
+  EXPECT_EQ(uploaded.dtype(), DType::f16);
+  EXPECT_EQ(uploaded.strides(), layout.strides());
+  EXPECT_THAT(values(uploaded), testing::ElementsAre(1, 2, 3, 4, 5, 2048));
+}
+
 TEST_P(Copy, IntegersKeepTheirBits) {
   const auto transposes = [this]<class T>(std::vector<T> given) {
     const Tensor uploaded = ctx().upload(ConstView{given, {2, 2}});

@@ -8,11 +8,15 @@ void CudaQueue::transfer(void* destination, const void* source, std::size_t byte
   vendor::cuda::copy({source, bytes}, {destination, bytes}, current());
 }
 
+std::function<void()> CudaQueue::capture(std::function<void()> work) {
+  return [this, graph = std::make_shared<vendor::cuda::Graph>(current(), work)] {
+    graph->launch(current());
+  };
+}
+
 std::function<double()> CudaQueue::timed(std::function<void()> work) {
   // A graph's replay leaves out the host's time, which would hide a short kernel's.
-  return between_events([this, graph = std::make_shared<vendor::cuda::Graph>(current(), work)] {
-    graph->launch(current());
-  });
+  return between_events(capture(std::move(work)));
 }
 
 }  // namespace gemmet::detail::cuda

@@ -14,6 +14,7 @@ class CudaQueue final
   static CudaQueue& of(Queue& queue) { return static_cast<CudaQueue&>(queue); }
 
   void transfer(void* destination, const void* source, std::size_t bytes) override;
+  std::function<void()> capture(std::function<void()> work) override;
   std::function<double()> timed(std::function<void()> work) override;
 };
 

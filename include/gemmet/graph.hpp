@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <gemmet/context.hpp>
+#include <gemmet/export.hpp>
+#include <memory>
+
+namespace gemmet {
+
+/// A sequence of calls on one Context that is launched as a whole. On NVIDIA it is a CUDA graph,
+/// which costs the host one call. Other devices make the calls again at each launch.
+class GEMMET_API Graph {
+ public:
+  /// Does the work of `calls` once, which makes its plans and takes its workspace, and then
+  /// captures it. `calls` must enqueue the same work every time, and neither allocate nor wait.
+  /// What it refers to must live as long as the Graph is launched.
+  Graph(Context& ctx, std::function<void()> calls);
+
+  /// Enqueues the work again, on what its operands hold by then. `ctx` is the Context that the
+  /// Graph was made with, on any stream.
+  void launch(Context& ctx) const;
+
+ private:
+  std::weak_ptr<const void> owner_;
+  std::function<void()> replay_;
+};
+
+}  // namespace gemmet

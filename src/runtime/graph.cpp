@@ -1,0 +1,28 @@
+#include <gemmet/graph.hpp>
+
+#include "core/errors.hpp"
+#include "runtime/context_state.hpp"
+
+namespace gemmet {
+
+using detail::ContextState;
+using detail::Submission;
+
+Graph::Graph(Context& ctx, std::function<void()> calls) : owner_(ContextState::of(ctx).memory()) {
+  if (!calls) detail::refuse("calls", "is empty");
+  Submission{ContextState::of(ctx)}.forbid_capture("make a Graph");
+  calls();
+  replay_ = Submission{ContextState::of(ctx)}.queue().capture(std::move(calls));
+}
+
+void Graph::launch(Context& ctx) const {
+  if (!replay_) detail::refuse("graph", "has been moved from");
+  ContextState& state = ContextState::of(ctx);
+  // The graph has the addresses of that Context's workspace in it.
+  if (owner_.lock() != state.memory()) detail::refuse("ctx", "is not the one that made the Graph");
+  const Submission submission{state};
+  submission.forbid_capture("launch a Graph");
+  replay_();
+}
+
+}  // namespace gemmet

@@ -1,0 +1,42 @@
+#include "support/device_test.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using testing::Each;
+
+class Graphs : public DeviceTest {};
+
+TEST_P(Graphs, RunOnceWhenMadeAndOnceALaunch) {
+  Tensor a = full(1, {3, 5});
+  Tensor sum = full(0, {3, 3});
+  const Graph graph{ctx(), [&] { matmul(ctx(), a, a.t(), sum, {.beta = 1}); }};
+  EXPECT_THAT(values(sum), Each(5));
+  graph.launch(ctx());
+  EXPECT_THAT(values(sum), Each(10));
+  fill(ctx(), 2, a);
+  graph.launch(ctx());
+  EXPECT_THAT(values(sum), Each(30));
+}
+
+TEST_P(Graphs, RefuseAnotherContextAndNoCalls) {
+  Tensor out = full(0, {4});
+  Graph graph{ctx(), [&] { fill(ctx(), 1, out); }};
+  Context other{GetParam()};
+  EXPECT_THAT([&] { graph.launch(other); }, refuses("ctx"));
+  EXPECT_THAT([&] { return Graph(ctx(), nullptr); }, refuses("calls"));
+  const Graph moved = std::move(graph);
+  // NOLINTNEXTLINE(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+  EXPECT_THAT([&] { graph.launch(ctx()); }, refuses("graph"));
+}
+
+TEST_P(Graphs, PassOnARefusalAndLeaveTheContextUsable) {
+  Tensor a = full(1, {2, 2});
+  EXPECT_THAT([&] { return Graph(ctx(), [&] { matmul(ctx(), a, a, a); }); }, refuses("out"));
+  EXPECT_THAT(values(a), Each(1));
+}
+
+GEMMET_ON_EVERY_DEVICE(Graphs);
+
+}  // namespace
+}  // namespace gemmet::test
