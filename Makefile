@@ -6,6 +6,7 @@ BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
 all:
 	@scripts/install-packages.sh
+	@scripts/python-env.sh $(BUILD)
 	cmake --preset $(PRESET) $(CMAKE_FLAGS)
 	cmake --build --preset $(PRESET)
 

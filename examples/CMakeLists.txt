@@ -1,5 +1,6 @@
 # Each checks its own result, and uses only the public API.
-set(examples linear conv_plan cholesky amd_vendor_layer)
+set(examples first_product fused_layer borrowed_stream plans_in_a_graph tuning cholesky
+  amd_vendor_layer)
 if(GEMMET_HAS_CUDA)
   list(APPEND examples vendor_layer)
 endif()
@@ -10,3 +11,9 @@ foreach(name IN LISTS examples)
   add_test(NAME example.${name} COMMAND example_${name})
   set_tests_properties(example.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+if(GEMMET_HAS_CUDA)
+  target_link_libraries(example_borrowed_stream PRIVATE CUDA::cudart_static)
+endif()
+
+add_subdirectory(mpi_matmul)
+add_subdirectory(resnet50)

@@ -6,7 +6,7 @@ set -eu
 if [ $# -eq 0 ]; then
   set -- g++ cmake ninja-build libopenblas-openmp-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
     libgtest-dev libgmock-dev libdnnl-dev libdlpack-dev libblas-test libonnx-testdata \
-    libyaml-cpp-dev python3 python3-onnx
+    libyaml-cpp-dev libstb-dev curl pkg-config python3 python3-dev python3-onnx python3-venv
 fi
 
 if ! command -v dpkg-query >/dev/null; then

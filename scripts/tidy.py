@@ -36,7 +36,8 @@ def main(build: str, *named: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     headers = [precompiling(entry) for entry in entries if "cmake_pch" in entry["file"]]
     # Clang cannot read CUDA 13's headers, so kernels get nvcc's warnings instead.
-    files = named or sorted({entry["file"] for entry in entries if entry["file"].endswith(".cpp")})
+    sources = {entry["file"] for entry in entries if entry["file"].endswith(".cpp")}
+    files = named or sorted(file for file in sources if "/nanobind/" not in file)
     checks = [[CLANG_TIDY, "-quiet", "-p", build, file] for file in files]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         fine = all(list(pool.map(passes, headers))) and all(list(pool.map(passes, checks)))

@@ -185,11 +185,13 @@ endif()
 add_library(gemmet SHARED)
 add_library(gemmet::gemmet ALIAS gemmet)
 target_link_libraries(gemmet PRIVATE gemmet_objects)
-target_include_directories(gemmet PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(gemmet PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(gemmet PUBLIC cxx_std_20)
-target_link_options(gemmet PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+target_link_options(gemmet PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 # Only source compatibility is promised, so each minor release has a soname of its own.
 set_target_properties(gemmet PROPERTIES
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
@@ -202,6 +204,6 @@ foreach(feature GEMMET_HAS_CUDA GEMMET_HAS_CUDNN)
 endforeach()
 
 # What the command, the tests and the benchmarks link: all of src/, with all of the reference.
-add_library(gemmet_internal STATIC reference/blas.cpp reference/layers.cpp)
+add_library(gemmet_internal STATIC EXCLUDE_FROM_ALL reference/blas.cpp reference/layers.cpp)
 target_compile_options(gemmet_internal PRIVATE -O2)
 target_link_libraries(gemmet_internal PUBLIC gemmet_objects)

@@ -77,3 +77,17 @@ add_subdirectory(rocm)
 if(GEMMET_HAS_CUDA)
   add_subdirectory(vendor)
 endif()
+
+if(GEMMET_INSTALL)
+  gemmet_add_pytest(package.installed ${CMAKE_CURRENT_SOURCE_DIR}/package/test_installed.py
+    LABEL package NEEDS gemmet ENVIRONMENT GEMMET_TEST_BUILD=${PROJECT_BINARY_DIR})
+endif()
+# These tests build it too, outside. Here the linter sees it.
+add_executable(test_package_user EXCLUDE_FROM_ALL package/user/main.cpp)
+target_link_libraries(test_package_user PRIVATE gemmet::gemmet)
+
+set(example GEMMET_TEST_EXAMPLE=$<TARGET_FILE:example_resnet50>)
+gemmet_add_pytest(example.resnet50_files ${CMAKE_CURRENT_SOURCE_DIR}/models/test_resnet50_files.py
+  NEEDS example_resnet50 ENVIRONMENT ${example})
+gemmet_add_pytest(example.resnet50 ${CMAKE_CURRENT_SOURCE_DIR}/models/test_resnet50.py
+  LABEL models NEEDS example_resnet50 ENVIRONMENT ${example})

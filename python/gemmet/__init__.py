@@ -1,0 +1,56 @@
+"""Matrix products, BLAS and neural-network primitives on NumPy, PyTorch and CuPy arrays.
+
+Arrays of any strides pass without a copy. A call runs on its arrays' device, on their framework's
+current stream, with the GIL released. It writes to `out` and returns that, or else returns a new
+array of its first input's kind. A wrong call is refused before anything is written.
+"""
+
+from . import blas
+from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
+from ._layers import (
+    activate,
+    avg_pool,
+    batch_norm,
+    copy,
+    fill,
+    global_avg_pool,
+    global_max_pool,
+    layer_norm,
+    log_softmax,
+    max_pool,
+    pack_channels,
+    rms_norm,
+    softmax,
+    unpack_channels,
+)
+from ._native import __version__, devices
+from ._products import conv, matmul, set_tuning
+
+__all__ = [
+    "Error",
+    "InvalidArgument",
+    "OutOfMemory",
+    "Unavailable",
+    "Unsupported",
+    "VendorError",
+    "__version__",
+    "activate",
+    "avg_pool",
+    "batch_norm",
+    "blas",
+    "conv",
+    "copy",
+    "devices",
+    "fill",
+    "global_avg_pool",
+    "global_max_pool",
+    "layer_norm",
+    "log_softmax",
+    "matmul",
+    "max_pool",
+    "pack_channels",
+    "rms_norm",
+    "set_tuning",
+    "softmax",
+    "unpack_channels",
+]

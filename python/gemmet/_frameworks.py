@@ -1,0 +1,108 @@
+"""What the extension must be told of each kind of array. It imports no framework first."""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+# DLPack's code and bits, by NumPy's and ml_dtypes' names.
+_DLPACK_TYPES = {
+    "int8": (0, 8),
+    "int32": (0, 32),
+    "int64": (0, 64),
+    "uint8": (1, 8),
+    "float16": (2, 16),
+    "float32": (2, 32),
+    "float64": (2, 64),
+    "bfloat16": (4, 16),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
+}
+
+
+def dlpack_type(dtype: Any) -> tuple[int, int] | None:
+    """For a dtype of NumPy or CuPy."""
+    return _DLPACK_TYPES.get(dtype.name) if dtype.isnative else None
+
+
+class NumPy:
+    protocol = "numpy"
+
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
+        """On like's device, and by default of its dtype. `last` asks for channels last."""
+        if not last:
+            return self.module.empty(shape, dtype or like.dtype)
+        images = self.module.empty((shape[0], *shape[2:], shape[1]), dtype or like.dtype)
+        return images.transpose(0, -1, *range(1, len(shape) - 1))
+
+
+class CuPy(NumPy):
+    protocol = "cupy"
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        self.is_hip = bool(module.cuda.runtime.is_hip)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
+        with like.device:
+            return super().empty(like, shape, dtype, last)
+
+    def stream(self, index: int) -> int:
+        with self.module.cuda.Device(index):
+            return int(self.module.cuda.get_current_stream().ptr)
+
+
+class Torch:
+    protocol = "torch"
+
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+        self.exchange = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
+        self.to_dlpack = module.to_dlpack
+        self.is_grad_enabled = module.is_grad_enabled
+        # So that autograd notices when a tensor that it saved has been overwritten.
+        self.note_write = module.autograd.graph.increment_version
+        # The public way makes a Stream object, which takes longer than the whole call.
+        self.stream = getattr(module._C, "_cuda_getCurrentRawStream", self._public_stream)
+
+    def _public_stream(self, index: int) -> int:
+        return int(self.module.cuda.current_stream(index).cuda_stream)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
+        own = getattr(self.module, dtype) if dtype else like.dtype
+        if not last:
+            return self.module.empty(shape, dtype=own, device=like.device)
+        order = (0, *range(2, len(shape)), 1)
+        return self.module.empty_permuted(shape, order, dtype=own, device=like.device)
+
+
+class OtherOnHost(NumPy):
+    """Any other array that has DLPack. NumPy reads it, and gives the result."""
+
+    protocol = "other"
+
+    def adopt(self, array: Any) -> Any:
+        return self.module.from_dlpack(array)
+
+
+def _is_kind(kind: type, module: str, name: str) -> bool:
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+def framework_of(kind: type) -> NumPy | Torch | None:
+    if _is_kind(kind, "torch", "Tensor"):
+        return Torch(sys.modules["torch"])
+    if _is_kind(kind, "cupy", "ndarray"):
+        return CuPy(sys.modules["cupy"])
+    if _is_kind(kind, "numpy.ma", "MaskedArray"):
+        return None  # Its mask would be ignored.
+    if _is_kind(kind, "numpy", "ndarray"):
+        return NumPy(sys.modules["numpy"])
+    if hasattr(kind, "__dlpack__"):
+        return OtherOnHost(importlib.import_module("numpy"))
+    return None

@@ -1,0 +1,168 @@
+"""Pooling, activations, copies, softmax and norms."""
+
+from . import _native
+from ._types import Activation, Array, ArrayT, Causal, Padding, Scalar, Sizes
+
+
+def max_pool(
+    x: ArrayT,
+    window: Sizes,
+    *,
+    out: ArrayT | None = None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    indices: Array | None = None,
+) -> ArrayT:
+    """Return the maximum of each window of x, which is [N, C, spatial...], as PyTorch does.
+
+    The stride is by default the window. `indices`, of int32 or int64 and the result's shape, is
+    written with each maximum's place in its own channel.
+    """
+    return _native.max_pool(x, window, out, stride, padding, dilation, ceil_mode, indices)
+
+
+def avg_pool(
+    x: ArrayT,
+    window: Sizes,
+    *,
+    out: ArrayT | None = None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+) -> ArrayT:
+    """Return the mean of each window of x, which is [N, C, spatial...], as PyTorch does."""
+    return _native.avg_pool(x, window, out, stride, padding, ceil_mode, count_padding)
+
+
+def global_max_pool(
+    x: ArrayT, *, out: ArrayT | None = None, indices: Array | None = None
+) -> ArrayT:
+    """Return the maximum of each channel of each image, as [N, C, 1...]. out may be [N, C]."""
+    return _native.global_max_pool(x, out, indices)
+
+
+def global_avg_pool(x: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
+    """Return the mean of each channel of each image, as [N, C, 1...]. out may be [N, C]."""
+    return _native.global_avg_pool(x, out)
+
+
+def activate(
+    x: ArrayT,
+    activation: Activation,
+    *,
+    out: ArrayT | None = None,
+    alpha: Scalar = 1,
+    beta: Scalar = 0,
+) -> ArrayT:
+    """Return alpha * activation(x) + beta * out. out may be x.
+
+    The activations are "identity", "relu", "clipped_relu", "elu", "sigmoid", "tanh", "swish",
+    "gelu" and "gelu_tanh". A pair such as ("elu", 0.5) sets the ceiling of "clipped_relu", the
+    alpha of "elu" or the beta of "swish".
+    """
+    return _native.activate(x, activation, out, alpha, beta)
+
+
+def copy(x: Array, out: ArrayT) -> ArrayT:
+    """Copy x into out, between any strides and dtypes, rounding once to nearest even.
+
+    Integers and E4M3 saturate. A copy between the host and a GPU waits until it is done.
+    """
+    return _native.copy(x, out)
+
+
+def fill(value: Scalar, out: ArrayT) -> ArrayT:
+    """Set each element of out to value, as `copy` would convert it."""
+    return _native.fill(value, out)
+
+
+def pack_channels(x: ArrayT, width: int, *, out: ArrayT | None = None) -> ArrayT:
+    """Copy [N, C, spatial...] into [N, ceil(C / width), spatial..., width], ending with zeros."""
+    return _native.pack_channels(x, width, out)
+
+
+def unpack_channels(x: Array, out: ArrayT) -> ArrayT:
+    """Undo `pack_channels`. out's shape says how many channels there are."""
+    return _native.unpack_channels(x, out)
+
+
+def softmax(
+    x: ArrayT,
+    axis: int = -1,
+    *,
+    out: ArrayT | None = None,
+    scale: Scalar = 1,
+    causal: Causal | None = None,
+    lengths: Array | None = None,
+) -> ArrayT:
+    """Return exp(scale * x) over its sum along an axis. out may be x.
+
+    Entries that `causal` or the rows' `lengths` mask are not read, and give 0. Queries run along
+    the dimension before the axis. With "top_left" the first sees one key, and with "bottom_right"
+    the last sees them all.
+    """
+    return _native.softmax(x, axis, out, scale, causal, lengths)
+
+
+def log_softmax(
+    x: ArrayT,
+    axis: int = -1,
+    *,
+    out: ArrayT | None = None,
+    scale: Scalar = 1,
+    causal: Causal | None = None,
+    lengths: Array | None = None,
+) -> ArrayT:
+    """Return the logarithm of `softmax`. Masked entries give minus infinity."""
+    return _native.log_softmax(x, axis, out, scale, causal, lengths)
+
+
+def layer_norm(
+    x: ArrayT,
+    *,
+    out: ArrayT | None = None,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    mean: Array | None = None,
+    inverse_deviation: Array | None = None,
+) -> ArrayT:
+    """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, row by row. out may be x.
+
+    A row is `axis` and all dimensions after it. `mean` and `inverse_deviation` are written with one
+    value a row.
+    """
+    return _native.layer_norm(x, out, scale, bias, axis, epsilon, mean, inverse_deviation)
+
+
+def rms_norm(
+    x: ArrayT,
+    *,
+    out: ArrayT | None = None,
+    scale: Array | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> ArrayT:
+    """Return x / sqrt(mean(x ** 2) + epsilon) * scale, over rows as in `layer_norm`."""
+    return _native.rms_norm(x, out, scale, axis, epsilon)
+
+
+def batch_norm(
+    x: ArrayT,
+    mean: Array,
+    variance: Array,
+    *,
+    out: ArrayT | None = None,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    epsilon: float = 1e-5,
+) -> ArrayT:
+    """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, for inference. out may be x.
+
+    x is [N, C, ...], and the other inputs have one value a channel.
+    """
+    return _native.batch_norm(x, mean, variance, out, scale, bias, epsilon)

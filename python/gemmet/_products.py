@@ -1,0 +1,80 @@
+"""Products and convolutions, with their epilogues."""
+
+from typing import Literal
+
+from . import _native
+from ._types import Activation, Array, ArrayT, Padding, Precision, Scalar, Sizes
+
+
+def matmul(
+    a: ArrayT,
+    b: Array,
+    *,
+    out: ArrayT | None = None,
+    alpha: Scalar = 1,
+    beta: Scalar = 0,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    precision: Precision = "strict",
+    deterministic: bool = True,
+    tune: bool = True,
+    a_scale: Array | None = None,
+    b_scale: Array | None = None,
+) -> ArrayT:
+    """Return activation(alpha * a @ b + beta * out + bias + residual).
+
+    a is [..., m, k] and b is [..., k, n], of one dtype. Their batches broadcast, and bias and
+    residual broadcast against the result. An `out` of float32 may take 16-bit inputs' sums.
+
+    FP8 and int8 inputs take float32 scales that broadcast against [..., m, 1] and [..., 1, n].
+    Their result has the dtype of out, bias or residual, or else float32. A bare product of int8
+    gives its exact sums in int32.
+
+    `precision` "tf32" lets float32 inputs be rounded to 10 bits. `deterministic=False` admits plans
+    that sum with atomics, and `tune=False` keeps this call from being measured.
+    """
+    return _native.matmul(
+        a, b, out, alpha, beta, bias, residual, activation, precision, deterministic, tune,
+        a_scale, b_scale,
+    )  # fmt: skip
+
+
+def conv(
+    x: ArrayT,
+    w: Array,
+    *,
+    out: ArrayT | None = None,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    mode: Literal["cross_correlation", "convolution"] = "cross_correlation",
+    alpha: Scalar = 1,
+    beta: Scalar = 0,
+    precision: Precision = "strict",
+    deterministic: bool = True,
+    tune: bool = True,
+) -> ArrayT:
+    """Return activation(alpha * conv(x, w) + beta * out + bias + residual).
+
+    x is [N, C, spatial...] and w is [K, C / groups, spatial...], with one to three spatial
+    dimensions, and bias has one value a filter. `padding` is a number, one number a dimension, or
+    one (before, after) pair a dimension. The mode "convolution" reverses the filter. The last three
+    options are matmul's.
+    """
+    return _native.conv(
+        x, w, out, bias, residual, activation, stride, padding, dilation, groups, mode, alpha, beta,
+        precision, deterministic, tune,
+    )  # fmt: skip
+
+
+def set_tuning(enabled: bool) -> None:
+    """Say whether every thread measures each new product and convolution, once.
+
+    Until this is called, GEMMET_TUNE decides. GEMMET_STORE names a file that keeps the results.
+    """
+    _native.set_tuning(enabled)

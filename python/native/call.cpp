@@ -1,0 +1,82 @@
+#include "call.hpp"
+
+#include <algorithm>
+
+namespace gemmet::python {
+namespace {
+
+bool is_channels_last(const ConstView& x) {
+  if (x.rank() < 3 || x.shape()[1] <= 1 || x.strides()[1] != 1) return false;
+  return std::any_of(x.shape().begin() + 2, x.shape().end(), [](auto size) { return size > 1; });
+}
+
+}  // namespace
+
+View Call::add(Given value, std::string_view name, bool is_written) {
+  return keep(read_array(value, name, is_written), name, is_written);
+}
+
+View Call::keep(Array&& array, std::string_view name, bool is_written) {
+  const Entry& entry = entries_.at(count_++).emplace(Entry{std::move(array), name, is_written});
+  const Device device = entry.view.device();
+  if (device == Device::cpu()) return entry.view;
+  if (leader_ == nullptr) {
+    leader_ = &entry;
+    device_ = device;
+    stream_ = current_stream(*entry.framework, device);
+  } else if (device == device_ && entry.framework != leader_->framework &&
+             current_stream(*entry.framework, device) != stream_) {
+    refuse(name,
+           "is of a framework whose current stream is not that of " + std::string{leader_->name});
+  }
+  return entry.view;
+}
+
+std::optional<ConstView> Call::optional_input(Given value, std::string_view name) {
+  if (value.is_none()) return std::nullopt;
+  return input(value, name);
+}
+
+std::optional<View> Call::optional_output(Given value, std::string_view name) {
+  if (value.is_none()) return std::nullopt;
+  return output(value, name);
+}
+
+Scalar Call::scalar(Given value, std::string_view name) {
+  if (!is_array(value)) return complex_of(value, name);
+  Array array = read_array(value, name, false);
+  if (array.view.layout().element_count() != 1) {
+    refuse(name, "needs one element, not shape " + to_string(array.view.shape()));
+  }
+  if (array.view.device() == Device::cpu()) return complex_of(array.owner.attr("item")(), name);
+  const View element = keep(std::move(array), name, false);
+  try {
+    return ConstView{element};
+  } catch (const InvalidArgument&) {
+    refuse(name, "on a GPU needs 16 bits or more of floating point, not " +
+                     std::string{to_string(element.dtype())});
+  }
+}
+
+Scalar Call::beta(Given value, Given out) {
+  const Scalar factor = scalar(value, "beta");
+  if (out.is_none() && (factor.address() != nullptr || factor.value() != 0.0)) {
+    refuse("beta", "scales out, and none was given");
+  }
+  return factor;
+}
+
+nb::object Call::make(const Dims& shape, const Like& like) const {
+  const bool last = like.keeps_format && is_channels_last(first().view);
+  const Entry& model = *entries_.at(like.array);
+  return empty_array(model, shape, like.dtype, last);
+}
+
+nb::object Call::finish() {
+  for (const std::optional<Entry>& entry : std::span{entries_}.first(count_)) {
+    if (entry && entry->is_written) note_write(*entry->framework, entry->owner);
+  }
+  return std::move(result_);
+}
+
+}  // namespace gemmet::python

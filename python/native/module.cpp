@@ -1,0 +1,44 @@
+#include "common.hpp"
+
+namespace gemmet::python {
+namespace {
+
+const char* class_for(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid_argument: return "InvalidArgument";
+    case ErrorCode::unsupported: return "Unsupported";
+    case ErrorCode::unavailable: return "Unavailable";
+    case ErrorCode::out_of_memory: return "OutOfMemory";
+    case ErrorCode::vendor_failure: return "VendorError";
+  }
+  return "Error";
+}
+
+void translate(const std::exception_ptr& thrown, void* errors_module) try {
+  std::rethrow_exception(thrown);
+} catch (const Error& error) {
+  const nb::object kind =
+      nb::getattr(static_cast<PyObject*>(errors_module), class_for(error.code()));
+  // Unlike PyErr_SetString, this takes a path that is not UTF-8.
+  PyErr_Format(kind.ptr(), "%s", error.what());
+}
+
+nb::list device_names() {
+  nb::list names;
+  for (const Device device : devices()) names.append(nb::str(to_string(device).c_str()));
+  return names;
+}
+
+}  // namespace
+}  // namespace gemmet::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace gemmet::python;
+  nb::register_exception_translator(translate,
+                                    nb::module_::import_("gemmet._errors").release().ptr());
+  module.attr("__version__") = GEMMET_VERSION;
+  module.def("devices", device_names, "Return the devices that gemmet can use, best first.");
+  define_products(module);
+  define_layers(module);
+  define_blas(module);
+}

@@ -1,0 +1,76 @@
+#include "call.hpp"
+
+namespace gemmet::python {
+namespace {
+
+Precision precision_of(Given value) {
+  return choice_of<Precision>(value, "precision", {"strict", "tf32", "f32_split"});
+}
+
+/// FP8 and int8 cannot hold their own products. A bias or a residual is the third array.
+Call::Like product_like(DType input, const MatmulOptions& options) {
+  if (size_in_bits(input) != 8) return {.keeps_format = false};
+  if (options.bias || options.residual) return {.array = 2, .keeps_format = false};
+  const bool is_bare = !options.a_scale && !options.b_scale && options.alpha.value() == 1.0 &&
+                       options.activation == Activation::identity();
+  return {.dtype = input == DType::i8 && is_bare ? "int32" : "float32", .keeps_format = false};
+}
+
+nb::object matmul(Given a, Given b, Given out, Given alpha, Given beta, Given bias, Given residual,
+                  Given activation, Given precision, Given deterministic, Given tune, Given a_scale,
+                  Given b_scale) {
+  Call call;
+  const ConstView left = call.input(a, "a");
+  const ConstView right = call.input(b, "b");
+  MatmulOptions options{.bias = call.optional_input(bias, "bias"),
+                        .residual = call.optional_input(residual, "residual"),
+                        .activation = activation_of(activation),
+                        .precision = precision_of(precision),
+                        .deterministic = flag_of(deterministic, "deterministic"),
+                        .tune = flag_of(tune, "tune"),
+                        .a_scale = call.optional_input(a_scale, "a_scale"),
+                        .b_scale = call.optional_input(b_scale, "b_scale")};
+  options.alpha = call.scalar(alpha, "alpha");
+  options.beta = call.beta(beta, out);
+  const View product = call.result(
+      out, [&] { return matmul_shape(left.shape(), right.shape()); },
+      product_like(left.dtype(), options));
+  return call.run([&](Context& ctx) { gemmet::matmul(ctx, left, right, product, options); });
+}
+
+nb::object conv(Given x, Given w, Given out, Given bias, Given residual, Given activation,
+                Given stride, Given padding, Given dilation, Given groups, Given mode, Given alpha,
+                Given beta, Given precision, Given deterministic, Given tune) {
+  Call call;
+  const ConstView image = call.input(x, "x");
+  const ConstView filter = call.input(w, "w");
+  const ConvOptions options{
+      .bias = call.optional_input(bias, "bias"),
+      .residual = call.optional_input(residual, "residual"),
+      .activation = activation_of(activation),
+      .stride = sizes_of(stride, "stride"),
+      .padding = padding_of(padding),
+      .dilation = sizes_of(dilation, "dilation"),
+      .groups = integer_of(groups, "groups"),
+      .mode = choice_of<ConvMode>(mode, "mode", {"cross_correlation", "convolution"}),
+      .alpha = call.scalar(alpha, "alpha"),
+      .beta = call.beta(beta, out),
+      .precision = precision_of(precision),
+      .deterministic = flag_of(deterministic, "deterministic"),
+      .tune = flag_of(tune, "tune")};
+  const View result =
+      call.result(out, [&] { return conv_shape(image.shape(), filter.shape(), options); });
+  return call.run([&](Context& ctx) { gemmet::conv(ctx, image, filter, result, options); });
+}
+
+void set_tuning_from(Given enabled) { set_tuning(flag_of(enabled, "enabled")); }
+
+}  // namespace
+
+void define_products(nb::module_& module) {
+  define(module, "matmul", matmul);
+  define(module, "conv", conv);
+  define(module, "set_tuning", set_tuning_from);
+}
+
+}  // namespace gemmet::python

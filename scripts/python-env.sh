@@ -1,0 +1,27 @@
+#!/bin/sh
+# Makes sure that BUILD/venv, or else python3, has the named packages: by default, those of the
+# Python tests. If it cannot, it says so and goes on, and the tests that need them are skipped.
+#     scripts/python-env.sh BUILD [PACKAGE...]
+set -eu
+venv=$1/venv
+shift
+[ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes
+
+has() {
+  python=$1
+  shift
+  "$python" -c 'import importlib.metadata as m, sys; [*map(m.version, sys.argv[1:])]' "$@" 2>/dev/null
+}
+install() {
+  echo "Installing into $venv: $*"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --retries 1 "$@"
+}
+
+if [ -e "$venv" ]; then
+  has "$venv/bin/python" "$@" || install "$@" && exit 0
+else
+  has python3 "$@" && exit 0
+  python3 -m venv --system-site-packages "$venv" && install "$@" && exit 0
+  rm -rf "$venv"
+fi
+echo "Could not install: $*. Going on without them." >&2
