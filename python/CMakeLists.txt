@@ -14,7 +14,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS gemmet_python DESTINATION gemmet)
-  install(TARGETS gemmet_command DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS gemmet_command DESTINATION gemmet/bin)
 elseif(nanobind_FOUND)
   # So that this folder of the build, on PYTHONPATH, is the package.
   file(GLOB sources CONFIGURE_DEPENDS gemmet/*.py)

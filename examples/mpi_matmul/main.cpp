@@ -56,8 +56,9 @@ struct Shards {
 /// Small integers, so that every sum is exact.
 std::vector<float> pattern(int count, int period) {
   std::vector<float> values(count);
-  for (int index = 0; index < count; ++index)
+  for (int index = 0; index < count; ++index) {
     values[index] = static_cast<float>(index % period - 3);
+  }
   return values;
 }
 

@@ -39,8 +39,9 @@ void Safetensors::read() {
     const gm::Layout layout{dtype->second, shape};
     const auto [begin, end] = entry.at("data_offsets").get<std::array<std::size_t, 2>>();
     if (begin > end || end > bytes_.size()) throw std::runtime_error("ends before " + name);
-    if (end - begin != layout.span_bytes())
+    if (end - begin != layout.span_bytes()) {
       throw std::runtime_error("misstates the size of " + name);
+    }
     arrays_.try_emplace(name, gm::Device::cpu(), bytes_.data() + begin, end - begin, layout);
   }
 }

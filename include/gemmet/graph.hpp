@@ -12,8 +12,8 @@ namespace gemmet {
 class GEMMET_API Graph {
  public:
   /// Does the work of `calls` once, which makes its plans and takes its workspace, and then
-  /// captures it. `calls` must enqueue the same work every time, and neither allocate nor wait.
-  /// What it refers to must live as long as the Graph is launched.
+  /// captures it. `calls` must enqueue the same work every time, and not allocate, wait or launch a
+  /// Graph. The Graph keeps it, and what it refers to must live as long as the Graph is launched.
   Graph(Context& ctx, std::function<void()> calls);
 
   /// Enqueues the work again, on what its operands hold by then. `ctx` is the Context that the

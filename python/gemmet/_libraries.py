@@ -6,8 +6,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# Each comes after those that it needs.
-_LIBRARIES = ("cublasLt", "cublas", "cudnn")
+# Those of one group must be of one release. Each comes after those that it needs.
+_GROUPS = (("cublasLt", "cublas"), ("cudnn",))
 
 
 def _is_loaded(soname: str) -> bool:
@@ -18,18 +18,29 @@ def _is_loaded(soname: str) -> bool:
     return True
 
 
+def in_wheels() -> list[Path]:
+    """Those that pip installed, but for groups where the process or the user has chosen already."""
+    found: list[Path] = []
+    for group in _GROUPS:
+        if any(os.environ.get(f"GEMMET_{name.upper()}_LIBRARY") for name in group):
+            continue
+        for folder in sys.path:
+            patterns = (f"nvidia/*/lib/lib{name}.so.*" for name in group)
+            files = [file for pattern in patterns for file in sorted(Path(folder).glob(pattern))]
+            if not any(_is_loaded(file.name) for file in files):
+                found += files
+            if files:
+                break
+    return found
+
+
 def load_from_wheels() -> None:
-    """Load those that pip installed, unless the process or the user has chosen others.
+    """Load them ahead of the system's.
 
     A process has one library of each name. If the system's came first, a later `import torch`
     would get that one, and PyTorch refuses a cuDNN older than its own.
     """
-    for name in _LIBRARIES:
-        if os.environ.get(f"GEMMET_{name.upper()}_LIBRARY"):
-            continue
-        for folder in sys.path:
-            for file in sorted(Path(folder).glob(f"nvidia/*/lib/lib{name}.so.*")):
-                if not _is_loaded(file.name):
-                    # If it cannot be loaded, the library goes on to the system's.
-                    with suppress(OSError):
-                        ctypes.CDLL(str(file))
+    for file in in_wheels():
+        # If it cannot be loaded, the library goes on to the system's.
+        with suppress(OSError):
+            ctypes.CDLL(str(file))

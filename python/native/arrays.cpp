@@ -43,6 +43,7 @@ struct Names {
   nb::handle requires_grad = interned("requires_grad");
   nb::handle is_conj = interned("is_conj");
   nb::handle is_neg = interned("is_neg");
+  nb::handle storage_offset = interned("storage_offset");
   nb::handle data = interned("data");
   nb::handle ptr = interned("ptr");
   nb::handle device = interned("device");
@@ -111,7 +112,9 @@ void check_rank(std::size_t rank, std::string_view name) {
 
 /// Where a framework will not describe an array, its reason becomes the refusal.
 [[noreturn]] void refuse_for(const nb::python_error& error, std::string_view name) {
-  refuse(name, std::string{"cannot be read in place: "} + nb::str(error.value()).c_str());
+  const std::string reason = nb::str(error.value()).c_str();
+  // PyTorch goes on with a backtrace.
+  refuse(name, "cannot be read in place: " + reason.substr(0, reason.find('\n')));
 }
 
 }  // namespace
@@ -218,12 +221,22 @@ class Torch final : public Framework {
       return read(array.attr("resolve_neg")(), name, false);
     }
     const View view = memory_of(array, name);
+    if (lacks_storage(array, view)) refuse(name, "has no memory of its own");
     const bool is_complex = view.dtype() == DType::c64 || view.dtype() == DType::c128;
     return {is_complex && answers_yes(array, names().is_conj) ? view.conj() : view, this,
             nb::borrow(array)};
   }
 
  private:
+  /// A slice of a fake, wrapper or freed tensor has its offset for an address.
+  static bool lacks_storage(Given array, const View& view) {
+    constexpr std::uintptr_t beyond_offsets = std::uintptr_t{1} << 40U;
+    const auto address = reinterpret_cast<std::uintptr_t>(view.data());
+    if (address >= beyond_offsets || view.layout().element_count() == 0) return false;
+    const auto offset = nb::cast<std::uintptr_t>(array.attr(names().storage_offset)());
+    return address == offset * size_in_bits(view.dtype()) / 8;
+  }
+
   View memory_of(Given array, std::string_view name) const try {
     DlTensor tensor;
     nb::object capsule;

@@ -68,8 +68,7 @@ Scalar Call::beta(Given value, Given out) {
 
 nb::object Call::make(const Dims& shape, const Like& like) const {
   const bool last = like.keeps_format && is_channels_last(first().view);
-  const Entry& model = *entries_.at(like.array);
-  return empty_array(model, shape, like.dtype, last);
+  return empty_array(first(), shape, like.dtype, last);
 }
 
 nb::object Call::finish() {

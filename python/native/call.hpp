@@ -27,11 +27,9 @@ class Call {
   /// The same for beta, which reads out and so needs one to be given.
   Scalar beta(Given value, Given out);
 
-  /// How to make a result.
+  /// How to make a result, which is of the first array's kind.
   struct Like {
-    /// Which of the arrays so far gives its kind and its dtype.
-    std::size_t array = 0;
-    /// NumPy's name for another dtype.
+    /// NumPy's name for a dtype other than the first array's.
     const char* dtype = nullptr;
     /// Whether it is channels-last if the first array is.
     bool keeps_format = true;
@@ -39,7 +37,7 @@ class Call {
 
   /// The argument `out`, or for None a new array of the shape that `shape_of()` gives.
   template <class ShapeOf>
-  View result(Given out, const ShapeOf& shape_of, const Like& like = Like{0, nullptr, true}) {
+  View result(Given out, const ShapeOf& shape_of, const Like& like = Like{nullptr, true}) {
     return out.is_none() ? returned(make(shape_of(), like), "out") : returned(out, "out");
   }
   /// The same, of the first array's shape.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <gemmet/gemmet.hpp>
 #include <string>
@@ -25,10 +27,22 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+/// Before 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding it, and
+/// that would abort the process from a destructor or from nanobind. Such a thread sleeps instead.
+template <class Work>
+auto outliving_python(const Work& work) try {
+  return work();
+} catch (const abi::__forced_unwind&) {
+  for (;;) pause();
+}
+
 /// Defines a function whose arguments all come by position, and may be None.
 template <class Result, class... Arguments>
 void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
-  module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
+  const auto guarded = [function](Arguments... arguments) {
+    return outliving_python([&] { return function(arguments...); });
+  };
+  module.def(name, guarded, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
 }
 
 void define_products(nb::module_& module);

@@ -2,6 +2,7 @@
 
 // The Contexts that Python's calls run on.
 
+#include <memory>
 #include <mutex>
 
 #include "common.hpp"
@@ -20,9 +21,15 @@ class ContextLease {
   struct Shared;
 
  private:
+  struct Resume {
+    void operator()(PyThreadState* thread) const {
+      outliving_python([thread] { PyEval_RestoreThread(thread); });
+    }
+  };
+
   /// Null for the CPU.
   Shared* shared_;
-  nb::gil_scoped_release released_;
+  std::unique_ptr<PyThreadState, Resume> released_{PyEval_SaveThread()};
   std::unique_lock<std::mutex> lock_;
   Context* context_ = nullptr;
 };

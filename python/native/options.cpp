@@ -58,8 +58,9 @@ double real_of(Given value, std::string_view name) {
 
 std::complex<double> complex_of(Given value, std::string_view name) {
   // Python would first search these two for a __complex__.
-  if (PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr()))
+  if (PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr())) {
     return real_of(value, name);
+  }
   const Py_complex number = PyComplex_AsCComplex(value.ptr());
   if (number.real == -1 && PyErr_Occurred() != nullptr) refuse_value(value, name, "a number");
   return {number.real, number.imag};
@@ -91,8 +92,9 @@ Padding padding_of(Given value) {
   Dims after;
   for (const Given item : items_of(value, name)) {
     const Dims sides = sizes_of(item, name);
-    if (sides.empty() || sides.size() > 2)
+    if (sides.empty() || sides.size() > 2) {
       refuse_value(item, name, "numbers or (before, after) pairs");
+    }
     before.push_back(sides[0]);
     after.push_back(sides[sides.size() - 1]);
   }

@@ -7,12 +7,14 @@ Precision precision_of(Given value) {
   return choice_of<Precision>(value, "precision", {"strict", "tf32", "f32_split"});
 }
 
-/// FP8 and int8 cannot hold their own products. A bias or a residual is the third array.
+/// FP8 and int8 cannot hold their own products.
 Call::Like product_like(DType input, const MatmulOptions& options) {
   if (size_in_bits(input) != 8) return {.keeps_format = false};
-  if (options.bias || options.residual) return {.array = 2, .keeps_format = false};
-  const bool is_bare = !options.a_scale && !options.b_scale && options.alpha.value() == 1.0 &&
-                       options.activation == Activation::identity();
+  const std::optional<ConstView>& term = options.bias ? options.bias : options.residual;
+  if (term && term->dtype() == DType::f16) return {.dtype = "float16", .keeps_format = false};
+  if (term && term->dtype() == DType::bf16) return {.dtype = "bfloat16", .keeps_format = false};
+  const bool is_bare = !term && !options.a_scale && !options.b_scale &&
+                       options.alpha.value() == 1.0 && options.activation == Activation::identity();
   return {.dtype = input == DType::i8 && is_bare ? "int32" : "float32", .keeps_format = false};
 }
 

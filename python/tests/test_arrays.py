@@ -102,6 +102,7 @@ RAGGED = np.zeros((4, 4), [("value", np.float64), ("tag", np.int8)])["value"]
         ("alpha", lambda out: gemmet.matmul(A, A, out=out, alpha=10**400)),
         ("beta", lambda out: gemmet.matmul(A, A, beta=1)),
         ("bias", lambda out: gemmet.matmul(A, A, out=out, bias=A[0, :3])),
+        ("bias", lambda out: gemmet.matmul(np.int8(A), np.int8(A), bias=A)),
         ("activation", lambda out: gemmet.matmul(A, A, out=out, activation="rleu")),
         ("activation", lambda out: gemmet.activate(A, ("relu", 1), out=out)),
         ("activation", lambda out: gemmet.activate(A, np.tanh, out=out)),

@@ -91,19 +91,61 @@ print(stored_after(20), gemmet.set_tuning(True) or stored_after(21),
     assert run(program, GEMMET_STORE=str(store), GEMMET_TUNE="0") == "0 1 1"
 
 
-@pytest.mark.parametrize(("chosen", "is_loaded"), [("", "True"), ("libcudnn.so.9", "False")])
-def test_a_wheels_libraries_come_first_unless_one_is_named(tmp_path, chosen, is_loaded):
-    folder = tmp_path / "nvidia/cudnn/lib"
-    folder.mkdir(parents=True)
+@pytest.mark.parametrize("size", [1, 200])
+def test_python_may_end_while_daemon_threads_are_in_calls(size):
+    program = f"""
+import threading, gemmet, numpy
+a, started = numpy.ones(({size}, {size})), threading.Barrier(4)
+def forever():
+    gemmet.matmul(a, a)
+    started.wait()
+    while True:
+        gemmet.matmul(a, a)
+for _ in range(3):
+    threading.Thread(target=forever, daemon=True).start()
+started.wait()
+print("ending")
+"""
+    assert [run(program) for _ in range(3)] == ["ending"] * 3
+
+
+WHEELS = {"cublasLt": "cu13", "cublas": "cu13", "cudnn": "cudnn"}
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A folder like pip's, where any library at hand stands in for each of NVIDIA's."""
     maps = Path("/proc/self/maps").read_text().split()
-    any_library = Path(next(word for word in maps if "/libgcc_s" in word))
-    (folder / "libcudnn.so.9").write_bytes(any_library.read_bytes())
-    (folder / "libcublas.so.13").write_text("damaged")
+    library = Path(next(word for word in maps if "/libgcc_s" in word)).read_bytes()
+    for name, wheel in WHEELS.items():
+        folder = tmp_path / "nvidia" / wheel / "lib"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"lib{name}.so.9").write_bytes(library)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("chosen", "loaded"),
+    [("NONE", "cublasLt cublas cudnn"), ("CUDNN", "cublasLt cublas"), ("CUBLAS", "cudnn")],
+)
+def test_a_wheels_libraries_come_first_unless_one_is_named(site, chosen, loaded):
     program = f"""
 import sys
 from gemmet._libraries import load_from_wheels
-sys.path[:] = ["{tmp_path}"]
+sys.path[:] = ["{site}"]
 load_from_wheels()
-print("{folder}" in open("/proc/self/maps").read())
+print(*(name for name in {[*WHEELS]} if f"lib{{name}}.so" in open("/proc/self/maps").read()))
 """
-    assert run(program, GEMMET_CUDNN_LIBRARY=chosen) == is_loaded
+    assert run(program, **{f"GEMMET_{chosen}_LIBRARY": "another.so"}) == loaded
+
+
+def test_the_command_looks_for_those_libraries_too(site):
+    program = f"""
+import os, sys
+from gemmet._command import main
+sys.path[:] = ["{site}"]
+os.execve = lambda file, arguments, environment: print(environment["LD_LIBRARY_PATH"])
+main()
+"""
+    folders = run(program, LD_LIBRARY_PATH="/own").split(":")
+    assert folders == [f"{site}/nvidia/cu13/lib", f"{site}/nvidia/cudnn/lib", "/own"]

@@ -68,19 +68,27 @@ def test_channels_last_gives_channels_last():
         lambda: torch.ones(2).to_sparse(),
         lambda: torch.ones((1,) * 9),
         lambda: torch._efficientzerotensor(2),
+        lambda: torch._efficientzerotensor(8)[6:],
         lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(2)),
+        lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(8))[6:],
     ],
 )
 def test_what_has_no_plain_memory_is_refused(own, make):
     tensor = make()
     if type(tensor) is torch.Tensor and not tensor.is_sparse:  # The others have no subclasses.
         tensor = own(tensor)
-    with pytest.raises(gemmet.InvalidArgument, match=r"^x: "):
+    with pytest.raises(gemmet.InvalidArgument, match=r"^x: [^\n]*$"):
         gemmet.copy(tensor, torch.ones(2))
 
 
-def test_a_tensor_whose_storage_was_freed_is_refused():
-    tensor = torch.ones(1000)
+def test_a_result_is_of_the_first_inputs_kind():
+    a = torch.ones(2, 2, dtype=torch.int8)
+    assert gemmet.matmul(a, a, bias=torch.ones(2).half().numpy()).dtype == torch.half
+
+
+@pytest.mark.parametrize("start", [0, 500])
+def test_a_tensor_whose_storage_was_freed_is_refused(start):
+    tensor = torch.ones(1000)[start:]
     tensor.untyped_storage().resize_(0)
     with pytest.raises(gemmet.InvalidArgument, match=r"^x: "):
         gemmet.blas.asum(tensor)

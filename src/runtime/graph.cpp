@@ -10,6 +10,9 @@ using detail::Submission;
 
 Graph::Graph(Context& ctx, std::function<void()> calls) : owner_(ContextState::of(ctx).memory()) {
   if (!calls) detail::refuse("calls", "is empty");
+  if (ctx.device() != Device::cpu() && ctx.stream() == nullptr) {
+    detail::refuse("ctx", "is on the default stream, which cannot be captured");
+  }
   Submission{ContextState::of(ctx)}.forbid_capture("make a Graph");
   calls();
   replay_ = Submission{ContextState::of(ctx)}.queue().capture(std::move(calls));

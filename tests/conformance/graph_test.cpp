@@ -30,6 +30,19 @@ TEST_P(Graphs, RefuseAnotherContextAndNoCalls) {
   EXPECT_THAT([&] { graph.launch(ctx()); }, refuses("graph"));
 }
 
+TEST_P(Graphs, KeepWhatTheirFunctionOwns) {
+  auto out = std::make_shared<Tensor>(full(0, {4}));
+  const std::weak_ptr<Tensor> watch = out;
+  const Graph graph{ctx(), [this, out = std::move(out)] { fill(ctx(), 1, *out); }};
+  EXPECT_FALSE(watch.expired());
+}
+
+TEST_P(Graphs, RefuseAGpusDefaultStreamBeforeAnyWork) {
+  if (GetParam() == Device::cpu()) GTEST_SKIP() << "the CPU has no streams";
+  Context borrower{GetParam(), {.stream = nullptr}};
+  EXPECT_THAT([&] { return Graph(borrower, [] { ADD_FAILURE(); }); }, refuses("ctx", "default"));
+}
+
 TEST_P(Graphs, PassOnARefusalAndLeaveTheContextUsable) {
   Tensor a = full(1, {2, 2});
   EXPECT_THAT([&] { return Graph(ctx(), [&] { matmul(ctx(), a, a, a); }); }, refuses("out"));

@@ -122,8 +122,8 @@ TEST_P(ScaledMatmul, IntegerSumsAreExactAndSaturate) {
     return sum[0];
   };
   for (const std::int64_t depth : {0, 1024, 1025, 100001}) {
-    EXPECT_EQ(sum_of(127, depth), 127 * 127 * depth);
-    EXPECT_EQ(sum_of(-128, depth), 128 * 128 * depth);
+    EXPECT_EQ(sum_of(127, depth), depth * 127 * 127);
+    EXPECT_EQ(sum_of(-128, depth), depth * 128 * 128);
   }
   EXPECT_EQ(sum_of(-128, 1 << 17), INT32_MAX);
 }

@@ -2,16 +2,20 @@
 
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/kernel_plan.hpp"
+#include "core/dtypes.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
 constexpr const char* cannot_pad = "it adds no zeros";
 
+/// The back end copies FP8 only to its own dtype, so the kernels take it as bytes.
+DType moved_as(DType dtype) { return is_fp8(dtype) ? DType::u8 : dtype; }
+
 kernels::Conversion work_of(const Problem& problem, int outer_end, int across = -1) {
   return {kernel_formula(problem),
-          problem.a.dtype,
-          problem.out.dtype,
+          moved_as(problem.a.dtype),
+          moved_as(problem.out.dtype),
           nest_dim(problem, problem.out.rank() - 1),
           across < 0 ? kernels::Nest::Dim{} : nest_dim(problem, across),
           nest_of(problem, 0, outer_end, across)};
@@ -23,16 +27,18 @@ Offer convert_tiles(const Problem& problem, const Planner& planner) {
   if (problem.a.shape != problem.out.shape) return refusal(cannot_pad);
   const std::optional<int> across = transposed_dimension(problem);
   if (!across || problem.out.stride(-1) != 1) return refusal("it is no transposition");
-  return offer_kernel("convert_tiles",
-                      kernels::conversion_by_tiles(problem.a.dtype, problem.out.dtype),
-                      work_of(problem, problem.out.rank() - 1, *across), planner);
+  return offer_kernel(
+      "convert_tiles",
+      kernels::conversion_by_tiles(moved_as(problem.a.dtype), moved_as(problem.out.dtype)),
+      work_of(problem, problem.out.rank() - 1, *across), planner);
 }
 
 Offer convert_lines(const Problem& problem, const Planner& planner) {
   if (problem.a.shape != problem.out.shape) return refusal(cannot_pad);
-  return offer_kernel("convert_lines",
-                      kernels::conversion_by_lines(problem.a.dtype, problem.out.dtype),
-                      work_of(problem, problem.out.rank() - 1), planner);
+  return offer_kernel(
+      "convert_lines",
+      kernels::conversion_by_lines(moved_as(problem.a.dtype), moved_as(problem.out.dtype)),
+      work_of(problem, problem.out.rank() - 1), planner);
 }
 
 Offer convert_elements(const Problem& problem, const Planner& planner) {

@@ -9,9 +9,9 @@ void CudaQueue::transfer(void* destination, const void* source, std::size_t byte
 }
 
 std::function<void()> CudaQueue::capture(std::function<void()> work) {
-  return [this, graph = std::make_shared<vendor::cuda::Graph>(current(), work)] {
-    graph->launch(current());
-  };
+  auto graph = std::make_shared<vendor::cuda::Graph>(current(), work);
+  // `work` may own memory that the graph uses.
+  return [this, graph = std::move(graph), work = std::move(work)] { graph->launch(current()); };
 }
 
 std::function<double()> CudaQueue::timed(std::function<void()> work) {
