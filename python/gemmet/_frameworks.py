@@ -65,6 +65,7 @@ class Torch:
         self.exchange = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
         self.to_dlpack = module.to_dlpack
         self.is_grad_enabled = module.is_grad_enabled
+        self.forward_ad = module.autograd.forward_ad
         # So that autograd notices when a tensor that it saved has been overwritten.
         self.note_write = module.autograd.graph.increment_version
         # The public way makes a Stream object, which takes longer than the whole call.

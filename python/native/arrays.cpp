@@ -41,6 +41,7 @@ struct Names {
   nb::handle array_struct = interned("__array_struct__");
   nb::handle dtype = interned("dtype");
   nb::handle requires_grad = interned("requires_grad");
+  nb::handle dual_level = interned("_current_level");
   nb::handle is_conj = interned("is_conj");
   nb::handle is_neg = interned("is_neg");
   nb::handle storage_offset = interned("storage_offset");
@@ -202,7 +203,8 @@ class Torch final : public Framework {
   explicit Torch(const nb::object& adapter)
       : Framework(adapter),
         to_dlpack_(adapter.attr("to_dlpack")),
-        is_grad_enabled_(adapter.attr("is_grad_enabled")) {
+        is_grad_enabled_(adapter.attr("is_grad_enabled")),
+        forward_ad_(adapter.attr("forward_ad")) {
     const nb::object capsule = adapter.attr("exchange");
     constexpr const char* label = "dlpack_exchange_api";
     if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return;
@@ -215,6 +217,7 @@ class Torch final : public Framework {
     if (is_true(nb::getattr(array, names().requires_grad)) && is_true(is_grad_enabled_())) {
       refuse(name, "requires grad, and gemmet records none; detach it, or use torch.no_grad()");
     }
+    if (has_tangent(array)) refuse(name, "has a forward-mode tangent, which gemmet would lose");
     // Such a view, as of z.conj().imag, holds the negatives of its values.
     if (answers_yes(array, names().is_neg)) {
       if (is_written) refuse(name, "is a negated view, which cannot be written");
@@ -228,6 +231,12 @@ class Torch final : public Framework {
   }
 
  private:
+  bool has_tangent(Given array) const {
+    // Unpacking takes longer than a small call, and there are no tangents outside a dual level.
+    if (nb::cast<int>(nb::getattr(forward_ad_, names().dual_level)) < 0) return false;
+    return !forward_ad_.attr("unpack_dual")(array).attr("tangent").is_none();
+  }
+
   /// A slice of a fake, wrapper or freed tensor has its offset for an address.
   static bool lacks_storage(Given array, const View& view) {
     constexpr std::uintptr_t beyond_offsets = std::uintptr_t{1} << 40U;
@@ -261,6 +270,7 @@ class Torch final : public Framework {
 
   nb::object to_dlpack_;
   nb::object is_grad_enabled_;
+  nb::object forward_ad_;
   int (*describe_)(void*, DlTensor*) = nullptr;
 };
 

@@ -45,6 +45,18 @@ def test_grad_is_refused_only_while_it_is_on(own):
             assert gemmet.matmul(torch.ones(2, 2), own(weight)).tolist() == [[2, 2], [2, 2]]
 
 
+def test_a_tangent_is_refused():
+    plain = torch.ones(2, 2)
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(torch.ones(2, 2), torch.ones(2, 2))
+        with pytest.raises(gemmet.InvalidArgument, match=r"^b: has a forward-mode tangent"):
+            gemmet.matmul(plain, dual)
+        with pytest.raises(gemmet.InvalidArgument, match=r"^out: has a forward-mode tangent"):
+            gemmet.matmul(plain, plain, out=dual)
+        assert dual.tolist() == [[1, 1], [1, 1]]
+        assert gemmet.matmul(plain, dual.detach()).tolist() == [[2, 2], [2, 2]]
+
+
 def test_autograd_notices_an_overwritten_tensor():
     saved = torch.ones(3)
     loss = (torch.ones(3, requires_grad=True) * saved).sum()
