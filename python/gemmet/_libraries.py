@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 # Those of one group must be of one release. Each comes after those that it needs.
@@ -34,8 +35,9 @@ def in_wheels() -> list[Path]:
     return found
 
 
+@cache
 def load_from_wheels() -> None:
-    """Load them ahead of the system's.
+    """Load them ahead of the system's, once.
 
     A process has one library of each name. If the system's came first, a later `import torch`
     would get that one, and PyTorch refuses a cuDNN older than its own.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "core/dtypes.hpp"
 #include "options.hpp"
 
 namespace gemmet::python {
@@ -225,9 +226,8 @@ class Torch final : public Framework {
     }
     const View view = memory_of(array, name);
     if (lacks_storage(array, view)) refuse(name, "has no memory of its own");
-    const bool is_complex = view.dtype() == DType::c64 || view.dtype() == DType::c128;
-    return {is_complex && answers_yes(array, names().is_conj) ? view.conj() : view, this,
-            nb::borrow(array)};
+    const bool is_conj = detail::is_complex(view.dtype()) && answers_yes(array, names().is_conj);
+    return {is_conj ? view.conj() : view, this, nb::borrow(array)};
   }
 
  private:
@@ -243,7 +243,7 @@ class Torch final : public Framework {
     const auto address = reinterpret_cast<std::uintptr_t>(view.data());
     if (address >= beyond_offsets || view.layout().element_count() == 0) return false;
     const auto offset = nb::cast<std::uintptr_t>(array.attr(names().storage_offset)());
-    return address == offset * size_in_bits(view.dtype()) / 8;
+    return address == offset * detail::bytes_of(view.dtype());
   }
 
   View memory_of(Given array, std::string_view name) const try {

@@ -1,4 +1,5 @@
 #include "call.hpp"
+#include "core/dtypes.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -57,12 +58,12 @@ nb::object iamax(Given x, Given out) {
 nb::object dot(Given x, Given y, Given out, Given conjugates) {
   Call call;
   const ConstView given = call.input(x, "x");
-  const ConstView left = flag_of(conjugates, "conjugates") ? given.conj() : given;
+  // dotc conjugates x, so a plain product hands it the conjugate.
+  const ConstView left = flag_of(conjugates, "conjugates") ? given : given.conj();
   const ConstView right = call.input(y, "y");
-  if (left.dtype() == DType::c64 || left.dtype() == DType::c128) {
-    return reduce(call, out, [&](Context& ctx, auto... to) {
-      return blas::dotc(ctx, left.conj(), right, to...);
-    });
+  if (detail::is_complex(left.dtype())) {
+    return reduce(call, out,
+                  [&](Context& ctx, auto... to) { return blas::dotc(ctx, left, right, to...); });
   }
   return reduce(call, out,
                 [&](Context& ctx, auto... to) { return blas::dot(ctx, left, right, to...); });

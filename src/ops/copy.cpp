@@ -148,11 +148,7 @@ void Context::copy(const ConstView& source, const View& destination) {
   detail::copy_anywhere(*this, source, destination, {.a = "source", .out = "destination"});
 }
 
-Tensor Context::upload(const ConstView& source) {
-  Tensor tensor = empty(detail::packed(source));
-  download(source, tensor);
-  return tensor;
-}
+Tensor Context::upload(const ConstView& source) { return upload(source, detail::packed(source)); }
 
 Tensor Context::upload(const ConstView& source, const Layout& layout) {
   if (layout.shape() != source.shape()) {

@@ -12,10 +12,6 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::IsNan;
 
-std::optional<Layout> layout_of(const std::optional<ConstView>& view) {
-  return view ? std::optional{view->layout()} : std::nullopt;
-}
-
 class ScaledMatmul : public DeviceTest {
  protected:
   /// An operand that broadcasts against `widest`, or half of the time none.

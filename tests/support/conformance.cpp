@@ -13,10 +13,6 @@
 namespace gemmet::test {
 namespace {
 
-std::optional<Layout> layout_of(const std::optional<ConstView>& view) {
-  return view ? std::optional{view->layout()} : std::nullopt;
-}
-
 struct Matmul {
   using Options = MatmulOptions;
   static constexpr auto run = matmul;

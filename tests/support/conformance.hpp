@@ -52,6 +52,10 @@ std::set<std::string> conform(Context& ctx, const ConvCase& call);
 /// With no activation, and for a device that computes nothing.
 void run_unchecked(Context& ctx, MatmulCase call);
 
+inline std::optional<Layout> layout_of(const std::optional<ConstView>& view) {
+  return view ? std::optional{view->layout()} : std::nullopt;
+}
+
 inline constexpr std::array real_dtypes{DType::f16, DType::bf16, DType::f32, DType::f64};
 inline constexpr std::array floating_dtypes{DType::f16, DType::bf16, DType::f32,
                                             DType::f64, DType::c64,  DType::c128};

@@ -27,18 +27,16 @@ Offer convert_tiles(const Problem& problem, const Planner& planner) {
   if (problem.a.shape != problem.out.shape) return refusal(cannot_pad);
   const std::optional<int> across = transposed_dimension(problem);
   if (!across || problem.out.stride(-1) != 1) return refusal("it is no transposition");
-  return offer_kernel(
-      "convert_tiles",
-      kernels::conversion_by_tiles(moved_as(problem.a.dtype), moved_as(problem.out.dtype)),
-      work_of(problem, problem.out.rank() - 1, *across), planner);
+  const kernels::Conversion work = work_of(problem, problem.out.rank() - 1, *across);
+  return offer_kernel("convert_tiles", kernels::conversion_by_tiles(work.from, work.to), work,
+                      planner);
 }
 
 Offer convert_lines(const Problem& problem, const Planner& planner) {
   if (problem.a.shape != problem.out.shape) return refusal(cannot_pad);
-  return offer_kernel(
-      "convert_lines",
-      kernels::conversion_by_lines(moved_as(problem.a.dtype), moved_as(problem.out.dtype)),
-      work_of(problem, problem.out.rank() - 1), planner);
+  const kernels::Conversion work = work_of(problem, problem.out.rank() - 1);
+  return offer_kernel("convert_lines", kernels::conversion_by_lines(work.from, work.to), work,
+                      planner);
 }
 
 Offer convert_elements(const Problem& problem, const Planner& planner) {
