@@ -45,6 +45,7 @@ add_library(gemmet_objects OBJECT
   rewrites/stage_matmul.cpp
   rewrites/stage_triangular.cpp
   rewrites/unfuse.cpp
+  backends/cpu/across_rows.cpp
   backends/cpu/backend.cpp
   backends/cpu/batch_norm.cpp
   backends/cpu/blas_matmul.cpp
@@ -64,6 +65,7 @@ add_library(gemmet_objects OBJECT
   backends/cpu/tiles.cpp
   backends/cpu/transpose.cpp
   backends/cpu/triangular.cpp
+  backends/cpu/vector_pooling.cpp
   backends/cpu/vector_update.cpp
   backends/rocm/backend.cpp
   backends/rocm/calls.cpp

@@ -212,6 +212,14 @@ TEST_P(Blas, IamaxTakesTheFirstOfEqualsAndTheFirstNan) {
   EXPECT_EQ(index_in(many), 123456);
   many[200001] = many[200033] = many[250000] = NAN;
   EXPECT_EQ(index_in(many), 200001);
+  many[200033] = std::nanf("0xfffff");
+  EXPECT_EQ(index_in(many), 200001) << "one NaN is not larger than another";
+  for (const int first : {0, 255, 256, 511, 768, 998}) {
+    Floats tied(1000, 1);
+    tied[first] = -2;
+    tied.back() = 2;
+    EXPECT_EQ(index_in(tied), first);
+  }
 }
 
 TEST_P(Blas, Nrm2NeitherOverflowsNorUnderflows) {

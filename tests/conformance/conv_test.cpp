@@ -161,6 +161,23 @@ TEST_P(Conv, NanReachesOnlyTheWindowsThatHoldIt) {
   }
 }
 
+// Processors multiply bf16 in pairs, and an odd last channel must not take the next pixel's first.
+TEST_P(Conv, NanDoesNotReachThePixelBeforeIt) {
+  for (const int channels : {1, 3, 17}) {
+    for (const int groups : {1, 2}) {
+      in_both_layouts({.dtype = DType::bf16,
+                       .a_shape = {1, groups * channels, 8, 12},
+                       .b_shape = {32, channels, 3, 3},
+                       .options = {.groups = groups},
+                       .edit = [=](const View& x, const View& /*w*/) {
+                         for (int group = 0; group < groups; ++group) {
+                           write(x, {0, group * channels, 4, 6}, std::nan(""));
+                         }
+                       }});
+    }
+  }
+}
+
 TEST_P(Conv, MinusInfinitySurvivesWithNoActivation) {
   const auto edit = [](const View& x, const View& /*w*/) { write(x, {1, 0, 0, 2, 0}, -INFINITY); };
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
@@ -236,6 +253,20 @@ TEST_P(Conv, StaysUnderASmallWorkspaceLimit) {
 TEST_P(Conv, RandomCases) {
   Draw draw{2};
   for (unsigned done = 0; done < draw_count(); ++done) conform(ctx(), draw.conv());
+}
+
+// A kernel that rounds its sums up with weights of zero gives NaN to the windows next door.
+TEST_P(Conv, RandomCasesKeepNanInItsWindows) {
+  Draw draw{3};
+  for (unsigned done = 0; done < draw_count() / 2 && !HasFailure(); ++done) {
+    ConvCase call = draw.conv();
+    Dims pixel;
+    for (const std::int64_t size : call.a_shape) pixel.push_back(draw.between(0, size - 1));
+    call.edit = [pixel](const View& x, const View& /*w*/) mutable {
+      for (pixel[1] = 0; pixel[1] < x.shape()[1]; ++pixel[1]) write(x, pixel, std::nan(""));
+    };
+    conform(ctx(), call);
+  }
 }
 
 GEMMET_ON_CPU_AND_CUDA(Conv);

@@ -162,7 +162,7 @@ TEST_P(Pool, TheWindowsOfRealNetworks) {
   ran.merge(in_every_form({1, 16, 10, 10}, 5, {.stride = 1, .padding = 2}));
   const std::set<std::string> expected =
       GetParam() == Device::cpu()
-          ? std::set<std::string>{"along_channels", "along_rows"}
+          ? std::set<std::string>{"along_channels", "along_rows", "by_vectors", "small_planes"}
           : std::set<std::string>{"any_windows", "channel_vectors", "planes"};
   EXPECT_EQ(ran, expected);
 }
@@ -176,6 +176,13 @@ TEST_P(Pool, ImagesAndWindowsThatOutgrowEveryBuffer) {
            .window = 4,
            .options = {.stride = 99, .padding = 500, .dilation = 700}});
   conform({.shape = {1, 2, 2000}, .window = 1100, .indices = DType::i64, .has_odd_values = true});
+}
+
+TEST_P(Pool, ChannelsThatEndWithinAVectorAndPlanesThatFillABuffer) {
+  in_every_form({2, 59, 6, 5}, 3, {.stride = 2, .padding = 1});
+  conform(
+      {.shape = {1, 17, 32, 32}, .window = 2, .options = {.stride = 1}, .has_odd_values = true});
+  conform({.shape = {1, 17, 32, 32}, .window = 2, .options = {.stride = 1, .padding = 1}});
 }
 
 TEST_P(Pool, OneWindowAnImage) {

@@ -111,6 +111,7 @@ TEST_P(Softmax, RowsOfEveryLength) {
              .options = {.axis = 1}});
     conform({dtype, {701, 21}, true});
   }
+  EXPECT_EQ(ran.contains("across_rows"), GetParam() == Device::cpu());
   EXPECT_EQ(ran.contains("staged_rows"), GetParam() != Device::cpu());
   EXPECT_EQ(ran.contains("contiguous_rows"), GetParam() != Device::cpu());
 }

@@ -41,6 +41,15 @@ bool has_channels_last(const Problem& problem, const DeviceTraits& /*device*/) {
   return problem.a.stride(1) == 1 && problem.a.size(1) >= 4;
 }
 
+bool has_many_short_rows(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.a.size(1) >= 8 && problem.out.size(-1) <= 20;
+}
+
+bool has_short_or_strided_rows(const Problem& problem, const DeviceTraits& /*device*/) {
+  const Operand& x = problem.a;
+  return x.rank() >= 2 && x.size(-2) >= 16 && (x.size(-1) <= 48 || x.stride(-2) == 1);
+}
+
 double seconds_for_loops(const Problem& problem) { return operation_count(problem) / 1e9; }
 
 constexpr std::array table{
@@ -73,11 +82,17 @@ constexpr std::array table{
 
     Candidate{Kind::activate, "contiguous", always, contiguous_activation},
     Candidate{Kind::activate, "elementwise", always, elementwise},
+    Candidate{Kind::max_pool, "by_vectors", always, pool_by_vectors},
+    Candidate{Kind::max_pool, "small_planes", has_many_short_rows, pool_small_planes},
     Candidate{Kind::max_pool, "along_channels", has_channels_last, pool_along_channels},
     Candidate{Kind::max_pool, "along_rows", always, pool_along_rows},
+    Candidate{Kind::avg_pool, "by_vectors", always, pool_by_vectors},
+    Candidate{Kind::avg_pool, "small_planes", has_many_short_rows, pool_small_planes},
     Candidate{Kind::avg_pool, "along_channels", has_channels_last, pool_along_channels},
     Candidate{Kind::avg_pool, "along_rows", always, pool_along_rows},
+    Candidate{Kind::softmax, "across_rows", has_short_or_strided_rows, across_rows},
     Candidate{Kind::softmax, "rows", always, rows},
+    Candidate{Kind::log_softmax, "across_rows", has_short_or_strided_rows, across_rows},
     Candidate{Kind::log_softmax, "rows", always, rows},
     Candidate{Kind::layer_norm, "rows", always, rows},
     Candidate{Kind::rms_norm, "rows", always, rows},

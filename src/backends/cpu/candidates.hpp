@@ -17,8 +17,13 @@ Offer transposing_copy(const Problem& problem, const Planner& planner);
 
 Offer pool_along_channels(const Problem& problem, const Planner& planner);
 Offer pool_along_rows(const Problem& problem, const Planner& planner);
+/// By vectors of channels: where they lie, or turned out of small planes.
+Offer pool_by_vectors(const Problem& problem, const Planner& planner);
+Offer pool_small_planes(const Problem& problem, const Planner& planner);
 /// Softmax and the row norms.
 Offer rows(const Problem& problem, const Planner& planner);
+/// Softmax with no mask, of many rows side by side.
+Offer across_rows(const Problem& problem, const Planner& planner);
 Offer batch_norm(const Problem& problem, const Planner& planner);
 
 /// A product that OpenBLAS takes as it lies.

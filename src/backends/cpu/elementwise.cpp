@@ -13,7 +13,8 @@ namespace {
 
 class Elementwise final : public Plan {
  public:
-  explicit Elementwise(const Problem& problem)
+  /// `is_turned` says that the last two dimensions were swapped, to have longer lines.
+  Elementwise(const Problem& problem, bool is_turned)
       : Plan("elementwise"), problem_(problem), inner_(problem.out.rank() - 1) {
     if (problem.kind == Kind::fill ||
         (problem.kind == Kind::copy && problem.a.dtype == problem.out.dtype &&
@@ -30,9 +31,11 @@ class Elementwise final : public Plan {
                            !is_16_bit_float(problem.out.dtype) && !problem.out.conjugate &&
                            !problem.residual && problem.formula.beta == ScalarUse::none;
     }
-    // To transpose, short pieces of a line are taken from one row after another, so that each
-    // cache line of the source is used whole.
-    if (problem.a && problem.a.stride(inner_) != 0) {
+    if (is_turned) {
+      std::swap(loop_dims_[inner_ - 1], loop_dims_[inner_]);
+    } else if (problem.a && problem.a.stride(inner_) != 0) {
+      // To transpose, short pieces of a line are taken from one row after another, so that each
+      // cache line of the source is used whole.
       const Dims order = order_of(problem.a.shape, problem.a.strides);
       const int contiguous = static_cast<int>(order[inner_]);
       if (contiguous != inner_) {
@@ -159,7 +162,13 @@ Offer contiguous_activation(const Problem& problem, const Planner& /*planner*/) 
 }
 
 Offer elementwise(const Problem& problem, const Planner& /*planner*/) {
-  return offer<Elementwise>(problem);
+  const int last = problem.out.rank() - 1;
+  // Setting out along a line costs as much as dozens of elements.
+  const bool turns = last > 0 && problem.out.size(last) <= 16 &&
+                     problem.out.size(last - 1) >= 4 * problem.out.size(last);
+  Problem turned = problem;
+  if (turns) permute(turned, joined(row_major_order(last - 1), {last, last - 1}));
+  return offer<Elementwise>(turned, turns);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -1,4 +1,9 @@
+#include <atomic>
+
 #include "backends/cpu/candidates.hpp"
+#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/simd.hpp"
+#include "core/inline.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/recipe.hpp"
@@ -24,6 +29,49 @@ class PrimitivePlan final : public Plan {
 
  private:
   Primitive primitive_;
+};
+
+/// oneDNN multiplies bf16 in pairs of channels. It pairs an odd last one with whatever lies next,
+/// under a weight of zero, so a NaN or an infinity spoils windows that do not hold it.
+bool leaves_a_channel_unpaired(const Problem& problem) {
+  const std::int64_t groups = problem.window.groups;
+  const bool is_depthwise = groups > 1 && problem.b.size(0) == groups && problem.b.size(1) == 1;
+  return problem.a.dtype == DType::bf16 && problem.b.size(1) % 2 != 0 && !is_depthwise;
+}
+
+GEMMET_INLINE void look_for_non_finite(const std::uint16_t* values, std::int64_t count,
+                                       std::atomic<bool>* found) {
+  constexpr std::uint16_t exponent = 0x7f80;
+  std::uint16_t largest = 0;
+  for (std::int64_t at = 0; at < count; ++at) {
+    const auto own = static_cast<std::uint16_t>(values[at] & exponent);
+    largest = own > largest ? own : largest;
+  }
+  if (largest == exponent) *found = true;
+}
+
+/// Runs another plan only if x, which is dense bf16, holds a NaN or an infinity. Looking costs far
+/// less than copying every image to an even number of channels would.
+class RedoIfNotFinite final : public Plan {
+ public:
+  RedoIfNotFinite(const Operand& x, PlanPtr exact)
+      : Plan("redo", exact->workspace_bytes()),
+        count_(count_of(x.shape)),
+        exact_(std::move(exact)) {}
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    const auto* const values = reinterpret_cast<const std::uint16_t*>(arguments.data.a);
+    std::atomic<bool> found = false;
+    parallel_for(count_, 1, [&](std::int64_t begin, std::int64_t end) {
+      look_(values + begin, end - begin, &found);
+    });
+    if (found) exact_->run(queue, arguments);
+  }
+
+ private:
+  std::int64_t count_;
+  PlanPtr exact_;
+  decltype(&look_for_non_finite) look_ = fastest<look_for_non_finite>();
 };
 
 /// oneDNN's activations turn NaN into 0, so only the bias is left to it.
@@ -111,6 +159,8 @@ Offer onednn_conv(const Problem& problem, const Planner& planner) {
 
   Problem dense = problem;
   dense.a = operands.a;
+  Refs dense_operands = recipe.operands();
+  dense_operands.a = operands.a;
   const Formats x{operands.a, 1};
   const Formats w{operands.b, problem.window.groups};
   const Formats y{operands.out, 1};
@@ -136,6 +186,11 @@ Offer onednn_conv(const Problem& problem, const Planner& planner) {
   if (result != y.given) operands.out = buffer_for(result, std::nullopt);
   recipe.step(std::make_shared<PrimitivePlan>(std::move(convolution)), operands);
   if (result != y.given) reorder(operands.out, result, out, y.given);
+  if (leaves_a_channel_unpaired(problem)) {
+    Offer exact = tiled_conv(dense, planner);
+    if (!exact) return exact;
+    recipe.step(std::make_shared<RedoIfNotFinite>(dense.a, std::move(exact.plan)), dense_operands);
+  }
   return or_tiled(recipe.finish("onednn"), problem, planner);
 }
 

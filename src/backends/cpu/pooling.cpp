@@ -6,9 +6,9 @@
 
 #include "backends/cpu/candidates.hpp"
 #include "backends/cpu/convert.hpp"
-#include "backends/cpu/inside.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "backends/cpu/simd.hpp"
+#include "backends/cpu/taps.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -27,26 +27,6 @@ struct Fold {
     const Real larger = value > held ? value : held;
     return std::isnan(value) ? value : larger;
   }
-};
-
-/// The taps of one window along one axis that fall on the image.
-struct Taps {
-  Taps(const PoolingAxis& axis, std::int64_t index, bool counts_padding) {
-    const WindowAxis& window = axis.window;
-    const std::int64_t start = (index * window.stride) - window.before;
-    if (window.dilation == 1) {
-      first = std::max<std::int64_t>(start, 0);
-      count = std::min(start + window.taps, axis.size) - first;
-    } else {
-      const Inside inside{start, window.dilation, window.taps, axis.size};
-      first = start + (inside.begin * window.dilation);
-      count = inside.end - inside.begin;
-    }
-    divisor = counts_padding ? std::min(window.taps, axis.size + window.after - start) : count;
-  }
-  std::int64_t first;
-  std::int64_t count;
-  std::int64_t divisor;
 };
 
 struct Work : Pooling {

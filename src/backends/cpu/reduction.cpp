@@ -1,6 +1,8 @@
 // A vector is cut into parts by its length alone, so the result does not depend on the threads.
 
+#include <bit>
 #include <cstring>
+#include <limits>
 
 #include "backends/cpu/candidates.hpp"
 #include "backends/cpu/lines.hpp"
@@ -38,6 +40,49 @@ GEMMET_INLINE void add_line(State* states, const T* x, const T* y, std::int64_t 
   }
   std::copy_n(own.data(), lanes, states);
   for (; at < count; ++at) states[at % lanes].add(parts_of(x[at]), parts_of(y[at]), first + at);
+}
+
+/// An integer that rises with the value's size, and is the same for every NaN.
+template <class Bits, class T>
+GEMMET_INLINE Bits rank_of(T value) {
+  const auto size = std::abs(magnitude<!is_real<T>>(parts_of(value)));
+  constexpr auto infinity = std::bit_cast<Bits>(std::numeric_limits<decltype(size)>::infinity());
+  const auto bits = std::bit_cast<Bits>(size);
+  return bits > infinity ? infinity + 1 : bits;
+}
+
+/// iamax's add_line. Indices would keep the loop from being vectorised, so it first finds the
+/// block that holds the largest size, and then looks for that size in that block alone.
+template <class State, class T>
+GEMMET_INLINE void search_line(State* states, const T* x, const T* /*y*/, std::int64_t first,
+                               std::int64_t count) {
+  using Bits = typename State::Bits;
+  constexpr std::int64_t block = 256;
+  Bits largest = -1;
+  std::int64_t found = 0;
+  for (std::int64_t start = 0; start < count; start += block) {
+    Bits own = -1;
+    const std::int64_t end = std::min(count, start + block);
+    for (std::int64_t at = start; at < end; ++at) {
+      const Bits rank = rank_of<Bits>(x[at]);
+      own = rank > own ? rank : own;
+    }
+    if (own > largest) {
+      largest = own;
+      found = start;
+    }
+  }
+  while (found + 1 < count && rank_of<Bits>(x[found]) != largest) ++found;
+  states->add(parts_of(x[found]), {}, first + found);
+}
+
+template <Routine Which, class State, class T>
+auto line_adder() {
+  if constexpr (Which == Routine::iamax) {
+    return fastest<search_line<State, T>>();
+  } else {
+    return fastest<add_line<State, T>>();
+  }
 }
 
 void store(std::int64_t index, const Operand& /*out*/, std::byte* address) {
@@ -116,7 +161,7 @@ class ReductionPlan final : public Plan {
   Problem problem_;
   /// Null for an input that is read where it lies.
   PerSlot<Widen> widen_;
-  decltype(&add_line<State, T>) add_line_ = fastest<add_line<State, T>>();
+  decltype(&add_line<State, T>) add_line_ = line_adder<Which, State, T>();
 };
 
 }  // namespace

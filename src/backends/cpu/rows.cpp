@@ -43,6 +43,11 @@ class RowView {
   std::byte* at(Slot slot, const Offsets& offsets) const {
     return data_[slot] + (offsets[slot] * bytes_of(work_.problem[slot].dtype));
   }
+  /// 0 unless the row is contiguous in x and in out.
+  std::int64_t contiguous_element_bytes() const {
+    const Problem& problem = work_.problem;
+    return problem.a.stride(-1) == 1 && problem.out.stride(-1) == 1 ? bytes_of(problem.a.dtype) : 0;
+  }
   void read(Slot slot, const Offsets& offsets, std::int64_t count, Real* values) const {
     work_.read[slot](at(slot, offsets), work_.problem[slot].stride(-1), count,
                      reinterpret_cast<std::byte*>(values));
@@ -115,10 +120,25 @@ GEMMET_INLINE void gather(const Row& row, const Real* values, std::int64_t count
   totals[1] = Which == Pass::survey ? larger<double>(totals[1], second[0]) : totals[1] + second[0];
 }
 
+/// Meanwhile it asks for the memory that comes next, or else arithmetic and waiting would take
+/// turns.
 template <class Row, class Real>
-GEMMET_INLINE void make_terms(const Row row, Real* values, std::int64_t count) {
+GEMMET_INLINE void make_terms(const Row row, const RowView<Real>& view,
+                              const PerSlot<std::int64_t>& offsets, Real* values,
+                              std::int64_t count) {
+  constexpr std::int64_t run = 64;
+  const std::int64_t bytes = view.contiguous_element_bytes();
+  const std::byte* const next = view.at(Slot::a, offsets) + (count * bytes);
+  const std::byte* const out = view.at(Slot::out, offsets);
+  for (std::int64_t begin = 0; begin < count; begin += run) {
+    const std::int64_t end = std::min(begin + run, count);
+    for (std::int64_t at = begin * bytes; at < end * bytes; at += 64) {
+      __builtin_prefetch(next + at);
+      __builtin_prefetch(out + at);
+    }
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) values[i] = row.term(values[i]);
+    for (std::int64_t i = begin; i < end; ++i) values[i] = row.term(values[i]);
+  }
 }
 
 template <class Row, class Real>
@@ -150,9 +170,10 @@ GEMMET_INLINE void run_row(const Work* work, const Arguments* arguments, const D
   alignas(64) std::array<Real, piece_capacity> values;
   PerSlot<std::int64_t> offsets;
   const auto visit = [&](std::int64_t piece, bool reads) {
-    const std::int64_t along = piece % pieces * piece_capacity;
+    const std::int64_t line = stays ? 0 : piece / pieces;
+    const std::int64_t along = (piece - (line * pieces)) * piece_capacity;
     const std::int64_t count = std::min(piece_capacity, length - along);
-    offsets = view.piece(piece / pieces, along);
+    offsets = view.piece(line, along);
     if (reads) view.read(Slot::a, offsets, count, values.data());
     return count;
   };
@@ -170,13 +191,13 @@ GEMMET_INLINE void run_row(const Work* work, const Arguments* arguments, const D
   totals = {};
   for (std::int64_t piece = 0; piece < lines * pieces; ++piece) {
     const std::int64_t count = visit(piece, !stays);
-    make_terms(row, values.data(), count);
+    make_terms(row, view, offsets, values.data(), count);
     gather<Pass::tally>(row, values.data(), count, totals);
   }
   row.end_tally(static_cast<Real>(totals[0]), static_cast<Real>(totals[1]));
   for (std::int64_t piece = 0; piece < lines * pieces; ++piece) {
     const std::int64_t count = visit(piece, !stays);
-    if (!stays) make_terms(row, values.data(), count);
+    if (!stays) make_terms(row, view, offsets, values.data(), count);
     write_results(row, problem, view, offsets, values.data(), count);
   }
 

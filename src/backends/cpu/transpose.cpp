@@ -1,5 +1,7 @@
 // Copies whose two sides are contiguous along different dimensions, by tiles that stay in cache.
 
+#include "backends/cpu/transpose.hpp"
+
 #include <cstring>
 #include <utility>
 
@@ -13,16 +15,6 @@
 
 namespace gemmet::detail::cpu {
 namespace {
-
-/// Element (row, column) of `from` becomes (column, row) of `to`. Pitches count elements.
-struct Tile {
-  const std::byte* from;
-  std::int64_t from_pitch;
-  std::byte* to;
-  std::int64_t to_pitch;
-  std::int64_t rows;
-  std::int64_t columns;
-};
 
 template <class T>
 constexpr std::int64_t side = 16 / sizeof(T);
@@ -74,15 +66,6 @@ GEMMET_INLINE void transpose_tile(Tile tile) {
   }
   one_by_one(rows, 0, columns);
   one_by_one(0, columns, tile.columns);
-}
-
-auto tile_transposer(DType dtype) {
-  switch (bytes_of(dtype)) {
-    case 1: return fastest<transpose_tile<std::uint8_t>>();
-    case 2: return fastest<transpose_tile<std::uint16_t>>();
-    case 4: return fastest<transpose_tile<std::uint32_t>>();
-    default: return fastest<transpose_tile<std::uint64_t>>();
-  }
 }
 
 class Transposing final : public Plan {
@@ -152,7 +135,7 @@ class Transposing final : public Plan {
   Operand out_;
   int across_;
   int inner_;
-  void (*transpose_)(Tile);
+  Transpose transpose_;
   Dims tiles_;
   std::int64_t tile_rows_ = 0;
   std::int64_t tile_columns_ = 0;
@@ -161,6 +144,15 @@ class Transposing final : public Plan {
 };
 
 }  // namespace
+
+Transpose tile_transposer(DType dtype) {
+  switch (bytes_of(dtype)) {
+    case 1: return fastest<transpose_tile<std::uint8_t>>();
+    case 2: return fastest<transpose_tile<std::uint16_t>>();
+    case 4: return fastest<transpose_tile<std::uint32_t>>();
+    default: return fastest<transpose_tile<std::uint64_t>>();
+  }
+}
 
 Offer transposing_copy(const Problem& problem, const Planner& /*planner*/) {
   const std::optional<int> across = transposed_dimension(problem);

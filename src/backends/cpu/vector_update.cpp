@@ -23,7 +23,8 @@ GEMMET_INLINE void update_range(const Update<T>* work, std::int64_t begin, std::
   T* const y = work->y;
   const std::int64_t x_stride = work->x_stride;
   const std::int64_t y_stride = work->y_stride;
-  const auto update = [alpha = work->alpha](T& from, T& to) {
+  const auto alpha = work->alpha;
+  const auto update = [=](T& from, T& to) {
     const T source = conjugated_if<Conjugate>(from);
     if constexpr (Which == Routine::axpy) {
       to = static_cast<T>(static_cast<Wide<T>>(to) + times(alpha, static_cast<Wide<T>>(source)));

@@ -1,0 +1,274 @@
+// Pooling of small windows, with vectors of channels that stay in registers through a window.
+
+#include <cstring>
+#include <limits>
+#include <ranges>
+#include <utility>
+
+#include "backends/cpu/candidates.hpp"
+#include "backends/cpu/convert.hpp"
+#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/simd.hpp"
+#include "backends/cpu/taps.hpp"
+#include "backends/cpu/transpose.hpp"
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+/// Few enough for a plain sum to keep its accuracy.
+constexpr std::int64_t most_taps = 64;
+constexpr std::int64_t register_bytes = 32;
+
+/// Where a window's taps lie, from its first.
+struct Window {
+  void lay_out(const Pooling& pooling, const Taps& depth, const Taps& height, const Taps& width) {
+    const auto step = [&](std::size_t axis) {
+      return pooling.axes[axis].window.dilation * pooling.axes[axis].strides.a;
+    };
+    count = 0;
+    for (std::int64_t plane = 0; plane < depth.count; ++plane) {
+      for (std::int64_t line = 0; line < height.count; ++line) {
+        for (std::int64_t tap = 0; tap < width.count; ++tap) {
+          offsets[count++] = (plane * step(0)) + (line * step(1)) + (tap * step(2));
+        }
+      }
+    }
+  }
+  std::array<std::int64_t, most_taps> offsets;
+  std::size_t count = 0;
+};
+
+/// Pools `Count` registers of channels. A sum is multiplied by `share`.
+template <bool IsMax, int Count, class Real>
+GEMMET_INLINE void pool_channels(const Real* first, const Window& window, Real share, Real* out) {
+  using Vector [[gnu::vector_size(register_bytes)]] = Real;
+  using Mask = decltype(Vector{} < Vector{});
+  constexpr std::int64_t lanes = register_bytes / sizeof(Real);
+  Vector held[Count];
+  Mask is_nan[Count] = {};
+  for (Vector& vector : held) {
+    vector = Vector{} - (IsMax ? std::numeric_limits<Real>::infinity() : 0);
+  }
+  for (std::size_t tap = 0; tap < window.count; ++tap) {
+    const Real* const line = first + window.offsets[tap];
+    for (int i = 0; i < Count; ++i) {
+      // A window's lines are too short for the processor to run ahead by itself.
+      if (i % 2 == 0) __builtin_prefetch(line + (i * lanes) + (2048 / sizeof(Real)));
+      Vector values;
+      std::memcpy(&values, line + (i * lanes), sizeof values);
+      if constexpr (IsMax) {
+        held[i] = values > held[i] ? values : held[i];
+        is_nan[i] |= values != values;  // NOLINT(misc-redundant-expression)
+      } else {
+        held[i] += values;
+      }
+    }
+  }
+  for (int i = 0; i < Count; ++i) {
+    const Vector result = !IsMax      ? held[i] * share
+                          : is_nan[i] ? Vector{} + std::numeric_limits<Real>::quiet_NaN()
+                                      : held[i];
+    std::memcpy(out + (i * lanes), &result, sizeof result);
+  }
+}
+
+/// One row of one image's out. The channels are contiguous, and fill a register at least.
+template <bool IsMax, class Real>
+GEMMET_INLINE void pool_row(const Pooling* pooling, const std::byte* image, std::int64_t plane,
+                            std::int64_t line, std::byte* pooled) {
+  constexpr std::int64_t lanes = register_bytes / sizeof(Real);
+  const auto& [planes, lines, columns] = pooling->axes;
+  const std::int64_t channels = pooling->channels;
+  const Taps depth{planes, plane, pooling->counts_padding};
+  const Taps height{lines, line, pooling->counts_padding};
+  const Real* const x = reinterpret_cast<const Real*>(image) + (depth.first * planes.strides.a) +
+                        (height.first * lines.strides.a);
+  Real* const row =
+      reinterpret_cast<Real*>(pooled) + (plane * planes.strides.out) + (line * lines.strides.out);
+  Window window;
+  std::int64_t laid_out = 0;
+  for (std::int64_t column = 0; column < columns.outputs; ++column) {
+    const Taps width{columns, column, pooling->counts_padding};
+    if (std::exchange(laid_out, width.count) != width.count) {
+      window.lay_out(*pooling, depth, height, width);
+    }
+    const Real share = 1 / static_cast<Real>(depth.divisor * height.divisor * width.divisor);
+    const Real* const first = x + (width.first * columns.strides.a);
+    Real* const out = row + (column * columns.strides.out);
+    std::int64_t at = 0;
+    for (; at + (4 * lanes) <= channels; at += 4 * lanes) {
+      pool_channels<IsMax, 4>(first + at, window, share, out + at);
+    }
+    if (at + (2 * lanes) <= channels) {
+      pool_channels<IsMax, 2>(first + at, window, share, out + at);
+      at += 2 * lanes;
+    }
+    for (; at < channels; at += lanes) {
+      // A ragged end does some channels again.
+      const std::int64_t start = std::min(at, channels - lanes);
+      pool_channels<IsMax, 1>(first + start, window, share, out + start);
+    }
+  }
+}
+
+using PoolRow = decltype(&pool_row<true, float>);
+
+PoolRow row_pooler(const Problem& problem) {
+  const bool is_max = problem.kind == Kind::max_pool;
+  if (problem.a.dtype == DType::f64) {
+    return is_max ? fastest<pool_row<true, double>>() : fastest<pool_row<false, double>>();
+  }
+  return is_max ? fastest<pool_row<true, float>>() : fastest<pool_row<false, float>>();
+}
+
+class ByVectors final : public Plan {
+ public:
+  explicit ByVectors(const Problem& problem)
+      : Plan("by_vectors"),
+        pooling_(pooling_of(problem)),
+        rows_{pooling_.images, pooling_.axes[0].outputs, pooling_.axes[1].outputs},
+        cost_(count_of(problem.a.shape) / count_of(rows_)),
+        bytes_(bytes_of(problem.a.dtype)),
+        pool_(row_pooler(problem)) {}
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    parallel_for(count_of(rows_), cost_, [&](std::int64_t begin, std::int64_t end) {
+      Dims index = index_at(begin, rows_);
+      for (std::int64_t row = begin; row < end; ++row, advance(index, rows_)) {
+        pool_(&pooling_, arguments.data.a + (index[0] * pooling_.image_strides.a * bytes_),
+              index[1], index[2],
+              arguments.data.out + (index[0] * pooling_.image_strides.out * bytes_));
+      }
+    });
+  }
+
+ private:
+  Pooling pooling_;
+  Dims rows_;
+  std::int64_t cost_;
+  std::int64_t bytes_;
+  PoolRow pool_;
+};
+
+std::int64_t pixels_of(const Operand& image) {
+  return count_of(part_of(image.shape, 2, image.rank()));
+}
+
+/// The rows of a small plane are shorter than the work of setting out along them. So a block of
+/// planes is turned to have its channels last, pooled, and turned back.
+class SmallPlanes final : public Plan {
+ public:
+  static constexpr std::int64_t most_pixels = 1024;
+
+  explicit SmallPlanes(const Problem& problem)
+      : Plan("small_planes"),
+        whole_(pooling_of(problem)),
+        block_(whole_),
+        pixels_(pixels_of(problem.a)),
+        outputs_(pixels_of(problem.out)),
+        bytes_(bytes_of(problem.a.dtype)),
+        turn_(tile_transposer(problem.a.dtype)),
+        pool_(row_pooler(problem)) {
+    const DType carrier = carrier_of(problem.a.dtype);
+    if (carrier != problem.a.dtype) {
+      read_ = carrier_reader(problem.a);
+      write_ = carrier_writer(carrier, problem.out);
+    }
+    block_.channels = pixel_bytes / bytes_of(carrier);
+    PerSlot<std::int64_t> strides{.a = block_.channels, .out = block_.channels};
+    for (PoolingAxis& axis : block_.axes | std::views::reverse) {
+      axis.strides = strides;
+      strides.a *= axis.size;
+      strides.out *= axis.outputs;
+    }
+  }
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    const std::int64_t width = block_.channels;
+    const std::int64_t blocks = divide_up(whole_.channels, width);
+    parallel_for(
+        whole_.images * blocks, pixels_ * width, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t block = begin; block < end; ++block) {
+            const std::int64_t channel = block % blocks * width;
+            const auto start = [&](Slot slot) {
+              return arguments.data[slot] + (((block / blocks * whole_.image_strides[slot]) +
+                                              (channel * whole_.channel_strides[slot])) *
+                                             bytes_);
+            };
+            run_block(start(Slot::a), std::min(width, whole_.channels - channel), start(Slot::out));
+          }
+        });
+  }
+
+ private:
+  static constexpr std::int64_t pixel_bytes = 2 * register_bytes;
+
+  void run_block(const std::byte* x, std::int64_t channels, std::byte* out) const {
+    const std::int64_t width = block_.channels;
+    alignas(64) std::array<std::byte, most_pixels * pixel_bytes> image;
+    alignas(64) std::array<std::byte, most_pixels * pixel_bytes> pooled;
+    // Narrow elements pass through whichever buffer is idle.
+    std::byte* const turned = read_ != nullptr ? pooled.data() : image.data();
+    if (channels < width) std::fill_n(turned, pixels_ * width * bytes_, std::byte{});
+    turn_({x, whole_.channel_strides.a, turned, width, channels, pixels_});
+    if (read_ != nullptr) read_(turned, 1, pixels_ * width, image.data());
+    for (std::int64_t plane = 0; plane < block_.axes[0].outputs; ++plane) {
+      for (std::int64_t line = 0; line < block_.axes[1].outputs; ++line) {
+        pool_(&block_, image.data(), plane, line, pooled.data());
+      }
+    }
+    if (write_ != nullptr) write_(pooled.data(), outputs_ * width, image.data(), 1);
+    turn_({write_ != nullptr ? image.data() : pooled.data(), width, out, whole_.channel_strides.out,
+           outputs_, channels});
+  }
+
+  Pooling whole_;
+  Pooling block_;
+  std::int64_t pixels_;
+  std::int64_t outputs_;
+  std::int64_t bytes_;
+  Transpose turn_;
+  PoolRow pool_;
+  Widen read_ = nullptr;
+  Narrow write_ = nullptr;
+};
+
+bool has_a_small_window(const Problem& problem) {
+  std::int64_t taps = 1;
+  for (const PoolingAxis& axis : pooling_of(problem).axes) {
+    taps *= std::min(axis.window.taps, most_taps + 1);
+  }
+  return taps <= most_taps;
+}
+
+bool has_small_dense_planes(const Operand& image) {
+  const int rank = image.rank();
+  return pixels_of(image) <= SmallPlanes::most_pixels &&
+         is_dense(part_of(image.shape, 2, rank), part_of(image.strides, 2, rank),
+                  row_major_order(rank - 2));
+}
+
+}  // namespace
+
+Offer pool_by_vectors(const Problem& problem, const Planner& /*planner*/) {
+  if (problem.c || !has_a_small_window(problem)) return refusal("it has indices or a large window");
+  const Operand& x = problem.a;
+  if (carrier_of(x.dtype) != x.dtype || x.stride(1) != 1 || problem.out.stride(1) != 1 ||
+      x.size(1) * bytes_of(x.dtype) < register_bytes) {
+    return refusal("the channels are not vectors of f32 or f64");
+  }
+  return offer<ByVectors>(problem);
+}
+
+Offer pool_small_planes(const Problem& problem, const Planner& /*planner*/) {
+  if (problem.c || !has_a_small_window(problem)) return refusal("it has indices or a large window");
+  if (!has_small_dense_planes(problem.a) || !has_small_dense_planes(problem.out)) {
+    return refusal("the planes are not small and dense");
+  }
+  return offer<SmallPlanes>(problem);
+}
+
+}  // namespace gemmet::detail::cpu
