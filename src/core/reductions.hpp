@@ -123,6 +123,8 @@ struct Largest {
   }
   GEMMET_INLINE std::int64_t result() const { return index; }
   Bits bits = -1;
+  /// In place of padding, as states are moved word by word.
+  Bits unused = 0;
   std::int64_t index = -1;
 };
 

@@ -173,6 +173,7 @@ void Plan::reserve(Context& ctx) const {
 
 Prepared Plan::prepare(Context& ctx, const ConstView& constant, Input input) const {
   detail::ContextState& state = detail::state_for(*call_, ctx);
+  if (input > Input::second) detail::refuse("input", "{} is no Input", static_cast<int>(input));
   const Slot slot = detail::slot_of(input);
   detail::check_view(*call_, slot, &constant, state.backend().traits());
   const detail::PreparedLayout layout = detail::prepared_layout(*call_, slot);

@@ -48,6 +48,12 @@ PlanPtr Submission::find(const Problem& problem, bool tunes) const {
   return cache.insert(problem, state_.chooser_.choose(problem, tunes));
 }
 
+PlanPtr Submission::find_if_possible(const Problem& problem) const try {
+  return find(problem, false);
+} catch (const Unsupported&) {
+  return nullptr;
+}
+
 PlanPtr Submission::plan(Problem& problem, bool may_tune) const {
   problem.workspace_limit = state_.workspace_limit_;
   if (!problem.is_tunable()) return find(problem, false);
@@ -62,13 +68,13 @@ PlanPtr Submission::plan_and_reserve(Problem& problem, bool may_tune) const {
     try {
       workspace(chosen->workspace_bytes());
       return chosen;
-    } catch (const OutOfMemory& shortage) {
+    } catch (const Error& shortage) {
+      // A capture cannot allocate, and must find the plan that its warm-up fell back on.
+      const ErrorCode expected = capturing_ ? ErrorCode::unsupported : ErrorCode::out_of_memory;
+      if (shortage.code() != expected) throw;
       problem.workspace_limit = chosen->workspace_bytes() / 2;
-      try {
-        chosen = find(problem, false);
-      } catch (const Unsupported&) {
-        throw OutOfMemory(shortage);
-      }
+      chosen = find_if_possible(problem);
+      if (!chosen) throw;
     }
   }
 }

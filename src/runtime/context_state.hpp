@@ -99,6 +99,7 @@ class Submission {
 
  private:
   PlanPtr find(const Problem& problem, bool tunes) const;
+  PlanPtr find_if_possible(const Problem& problem) const;
   std::byte* cells() const;
 
   ContextState& state_;

@@ -1,6 +1,7 @@
 #include "runtime/memory.hpp"
 
 #include <new>
+#include <optional>
 
 #include "core/errors.hpp"
 
@@ -30,22 +31,33 @@ void* MemorySource::allocate(std::size_t bytes) {
   return block;
 }
 
-void MemorySource::release(void* block, std::size_t bytes) noexcept {
-  try {
-    const DeviceScope scope{backend_};
-    {
-      const std::lock_guard lock{mutex_};
-      if (queue_ != nullptr && (is_custom_ || saw_capture_) && queue_->is_capturing()) {
-        kept_for_graphs_.emplace_back(block, bytes);
-        return;
-      }
-      if (queue_ != nullptr && is_custom_) queue_->synchronize();
+bool MemorySource::must_keep() const try {
+  const DeviceScope scope{backend_};
+  if (queue_->is_capturing()) return true;
+  if (is_custom_) queue_->synchronize();
+  return false;
+} catch (const Error&) {
+  return true;  // Work may still be using the block.
+}
+
+void MemorySource::release(void* block, std::size_t bytes) noexcept try {
+  {
+    const std::lock_guard lock{mutex_};
+    if (queue_ != nullptr && (is_custom_ || saw_capture_) && must_keep()) {
+      kept_.emplace_back(block, bytes);
+      return;
     }
-    allocator_->deallocate(block, bytes);
-  } catch (const std::exception&) {
-    // The device is lost, shut down or another process's. Its memory cannot be reused.
-    return;
   }
+  std::optional<DeviceScope> scope;
+  try {
+    scope.emplace(backend_);
+  } catch (const Error&) {
+    // The device is shut down or another process's. Only the vendor's allocator is ready for that.
+    if (is_custom_) return;
+  }
+  allocator_->deallocate(block, bytes);
+} catch (const std::exception&) {
+  return;  // The host has no memory even to note the block down.
 }
 
 void MemorySource::set_stream(NativeStream stream) {
@@ -56,13 +68,16 @@ void MemorySource::set_stream(NativeStream stream) {
 void MemorySource::detach() noexcept {
   std::unique_lock lock{mutex_};
   try {
-    const DeviceScope scope{backend_};
-    if (is_custom_ && !queue_->is_capturing()) queue_->synchronize();
+    // The vendor's own allocator waits for the device itself.
+    if (is_custom_) {
+      const DeviceScope scope{backend_};
+      if (!queue_->is_capturing()) queue_->synchronize();
+    }
   } catch (const std::exception&) {
-    kept_for_graphs_.clear();
+    kept_.clear();
   }
   queue_ = nullptr;
-  const auto kept = std::exchange(kept_for_graphs_, {});
+  const auto kept = std::exchange(kept_, {});
   lock.unlock();
   for (const auto& [block, bytes] : kept) release(block, bytes);
 }

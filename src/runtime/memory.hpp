@@ -27,13 +27,17 @@ class MemorySource {
   void detach() noexcept;
 
  private:
+  /// Whether a dropped block must wait for the end of the Context.
+  bool must_keep() const;
+
   const Backend& backend_;
   bool is_custom_;
   std::shared_ptr<Allocator> allocator_;
   std::atomic<bool> saw_capture_ = false;
   std::mutex mutex_;
   Queue* queue_;
-  std::vector<std::pair<void*, std::size_t>> kept_for_graphs_;
+  /// What was dropped during a capture, or when the device did not answer.
+  std::vector<std::pair<void*, std::size_t>> kept_;
 };
 
 /// One allocation.
