@@ -30,6 +30,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Python.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;-Wno-sign-conversion>"

@@ -1,9 +1,10 @@
 // Times and checks every candidate for each problem of a list: the evidence that rules are set by.
 //
-//     bench_candidates FILE DTYPE [nchw|nhwc]
+//     bench_candidates FILE DTYPE|listed [nchw|nhwc] [ROW...]
 //
 // A line a problem, on the best device: the baseline's microseconds, the rules' choice, and then
-// each row of the back end's table that has a plan.
+// each row of the back end's table that has a plan. If rows are named, only those run, each in all
+// of its variants unless it is a vendor's.
 
 #include <fmt/core.h>
 
@@ -18,26 +19,35 @@ namespace {
 
 using namespace gemmet;
 using tools::Operands;
+using Words = std::vector<std::string>;
 
 struct Entrant {
   std::string label;
   detail::PlanPtr plan;
 };
 
-std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::Problem& problem) {
+std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::Problem& problem,
+                                  const Words& rows) {
   const detail::Planner planner{backend};
   std::vector<Entrant> entrants{{"rule", planner.plan(problem).plan}};
   for (const detail::Candidate& candidate : backend.candidates()) {
     if (candidate.kind != problem.kind) continue;
     if (candidate.least_seconds != nullptr && candidate.least_seconds(problem) > 0.1) continue;
-    entrants.push_back({std::string{candidate.name}, planner.ask(candidate, problem).plan});
+    const std::string row{candidate.name};
+    if (!rows.empty() && std::ranges::find(rows, row) == rows.end()) continue;
+    entrants.push_back({row, planner.ask(candidate, problem).plan});
+    for (const std::string& variant :
+         rows.empty() || row.starts_with("cu") ? Words{} : planner.variants(candidate, problem)) {
+      const detail::Choice choice{{row, variant}};
+      entrants.push_back({row, detail::Planner{backend, choice}.plan(problem).plan});
+    }
   }
   std::erase_if(entrants, [](const Entrant& entrant) { return !entrant.plan; });
   return entrants;
 }
 
 /// Returns whether every candidate was right.
-bool compare(tools::Bench& bench, const tools::Workload& workload) {
+bool compare(tools::Bench& bench, const tools::Workload& workload, const Words& rows) {
   if (std::holds_alternative<tools::Routine>(workload.shape) ||
       std::holds_alternative<tools::Layer>(workload.shape)) {
     return true;
@@ -48,7 +58,7 @@ bool compare(tools::Bench& bench, const tools::Workload& workload) {
   detail::Call first = reduce(ctx, workload, trial.sets.front());
   if (first.is_empty) return true;
   first.problem.workspace_limit = ctx.workspace_limit();
-  const std::vector<Entrant> entrants = entrants_for(state.backend(), first.problem);
+  const std::vector<Entrant> entrants = entrants_for(state.backend(), first.problem, rows);
 
   std::vector<tools::Contender> contenders;
   std::vector<bool> is_right;
@@ -81,17 +91,24 @@ bool compare(tools::Bench& bench, const tools::Workload& workload) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> words{argv + 1, argv + argc};
-  if (words.size() < 2 || words.size() > 3) {
-    std::cerr << "usage: bench_candidates FILE DTYPE [nchw|nhwc]\n";
+  const Words words{argv + 1, argv + argc};
+  if (words.size() < 2) {
+    std::cerr << "usage: bench_candidates FILE DTYPE|listed [nchw|nhwc] [ROW...]\n";
     return 2;
   }
-  tools::Overrides overrides{.dtype = tools::parse_dtype(words[1]), .channels_last = {}};
-  if (words.size() == 3) overrides.channels_last = words[2] == "nhwc";
+  tools::Overrides overrides;
+  if (words[1] != "listed") overrides.dtype = tools::parse_dtype(words[1]);
+  Words rows{words.begin() + 2, words.end()};
+  if (!rows.empty() && (rows[0] == "nchw" || rows[0] == "nhwc")) {
+    overrides.channels_last = rows[0] == "nhwc";
+    rows.erase(rows.begin());
+  }
   const tools::WorkloadList list = tools::read_list_file(words[0], overrides);
   tools::Bench bench{devices().front()};
   bool all_right = true;
-  for (const auto& entry : list.entries()) all_right = compare(bench, entry.workload) && all_right;
+  for (const auto& entry : list.entries()) {
+    all_right = compare(bench, entry.workload, rows) && all_right;
+  }
   return all_right ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -8,6 +8,7 @@ import torch
 
 CACHE_BYTES = 100 << 20
 ROUNDS = 20
+STREAM = torch.cuda.Stream()
 
 Operands = TypeVar("Operands")
 
@@ -16,14 +17,19 @@ def race(sides: list[Callable[[Operands], torch.Tensor]], sets: list[Operands]) 
     """Each side's median microseconds for one call."""
     graphs = [torch.cuda.CUDAGraph() for _ in sides]
     outputs = []  # Kept, so that the outputs rotate through memory as the inputs do.
+    STREAM.wait_stream(torch.cuda.current_stream())
     for graph, side in zip(graphs, sides, strict=True):
-        with torch.cuda.graph(graph):
+        with torch.cuda.stream(STREAM):
+            side(sets[0])
+        with torch.cuda.graph(graph, stream=STREAM):
             outputs.append([side(operands) for operands in sets])
         graph.replay()
     times: list[list[float]] = [[] for _ in sides]
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    turns = list(zip(graphs, times, strict=True))
     for _ in range(ROUNDS):
-        for graph, own_times in zip(graphs, times, strict=True):
+        turns.reverse()  # So that a drifting clock favours no one.
+        for graph, own_times in turns:
             start.record()
             graph.replay()
             stop.record()

@@ -3,10 +3,9 @@
 Both sides run in this process, on f16 NHWC tensors, as CUDA graphs that take turns.
 PyTorch has cudnn.benchmark on, so it runs the fastest engine that it has measured.
 
-    python3 benchmarks/resnet_layers.py build/lib/libbench_torch_bridge.so
+    PYTHONPATH=build/python python3 benchmarks/resnet_layers.py
 """
 
-import ctypes
 import statistics
 import sys
 from collections.abc import Callable
@@ -14,6 +13,8 @@ from typing import NamedTuple
 
 import torch
 from racing import CACHE_BYTES, race
+
+import gemmet
 
 MOST_SETS = 256
 MOST_ERROR = 1e-3
@@ -72,15 +73,11 @@ def by_torch(layer: Layer) -> Convolve:
     return lambda operands: torch.cudnn_convolution_relu(*operands, stride, padding, [1, 1], 1)
 
 
-def by_gemmet(bridge: ctypes.CDLL, layer: Layer, batch: int) -> Convolve:
+def by_gemmet(layer: Layer) -> Convolve:
     def convolve(operands: Operands) -> torch.Tensor:
-        size = layer.size // layer.stride
-        out = torch.empty(batch, size, size, layer.filters, device="cuda", dtype=torch.half)
-        stream = torch.cuda.current_stream().cuda_stream
-        addresses = [stream, *(tensor.data_ptr() for tensor in (*operands, out))]
-        if bridge.conv_bias_relu(*map(ctypes.c_void_p, addresses), batch, *layer) != 0:
-            sys.exit("gemmet's convolution failed")
-        return out.permute(0, 3, 1, 2)
+        x, w, bias = operands
+        padding = layer.window // 2
+        return gemmet.conv(x, w, bias=bias, activation="relu", stride=layer.stride, padding=padding)
 
     return convolve
 
@@ -91,8 +88,7 @@ def relative_error(convolve: Convolve, layer: Layer, operands: Operands) -> floa
     return float((convolve(operands).double() - right).norm() / right.norm())
 
 
-def main(bridge_path: str) -> None:
-    bridge = ctypes.CDLL(bridge_path)
+def main() -> None:
     torch.backends.cudnn.benchmark = True
     print(torch.cuda.get_device_name(), "cuDNN", torch.backends.cudnn.version())
     print(f"{'batch':>5} {'layer':<24} {'gemmet us':>10} {'torch us':>10} {'speedup':>8}")
@@ -100,7 +96,7 @@ def main(bridge_path: str) -> None:
     for batch in (1, 64):
         for layer in LAYERS:
             sets = operand_sets(layer, batch)
-            sides = [by_gemmet(bridge, layer, batch), by_torch(layer)]
+            sides = [by_gemmet(layer), by_torch(layer)]
             errors = [relative_error(side, layer, sets[0]) for side in sides]
             if not all(error < MOST_ERROR for error in errors):
                 sys.exit(f"wrong result for {layer} at batch {batch}: errors {errors}")
@@ -112,6 +108,4 @@ def main(bridge_path: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(sys.argv[1])
+    main()

@@ -1,15 +1,15 @@
 """Time softmax and the row norms against PyTorch's, in one process.
 
-python3 benchmarks/rows.py build/lib/libbench_torch_bridge.so
+PYTHONPATH=build/python python3 benchmarks/rows.py
 """
 
-import ctypes
 import itertools
-import sys
 from collections.abc import Callable
 
 import torch
 from racing import CACHE_BYTES, race
+
+import gemmet
 
 ROWS = 16384
 COLUMNS = (768, 4096, 50257)
@@ -26,28 +26,22 @@ def by_torch(name: str, scale: torch.Tensor, bias: torch.Tensor) -> Side:
     return lambda x: getattr(torch, name)(x, -1)
 
 
-def by_gemmet(bridge: ctypes.CDLL, name: str, scale: torch.Tensor, bias: torch.Tensor) -> Side:
-    def run(x: torch.Tensor) -> torch.Tensor:
-        out = torch.empty_like(x)
-        stream = torch.cuda.current_stream().cuda_stream
-        addresses = [stream, *(tensor.data_ptr() for tensor in (x, scale, bias, out))]
-        pointers = map(ctypes.c_void_p, addresses)
-        if bridge.on_rows(*pointers, name.encode(), x.element_size(), *x.shape) != 0:
-            sys.exit(f"gemmet's {name} failed")
-        return out
-
-    return run
+def by_gemmet(name: str, scale: torch.Tensor, bias: torch.Tensor) -> Side:
+    if name == "layer_norm":
+        return lambda x: gemmet.layer_norm(x, scale=scale, bias=bias)
+    if name == "rms_norm":
+        return lambda x: gemmet.rms_norm(x, scale=scale)
+    return lambda x: getattr(gemmet, name)(x)
 
 
-def main(bridge_path: str) -> None:
-    bridge = ctypes.CDLL(bridge_path)
+def main() -> None:
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__)
     print(f"{'problem':<34} {'gemmet us':>10} {'torch us':>10} {'speedup':>8}")
     for dtype, name, columns in itertools.product((torch.half, torch.float), OPERATIONS, COLUMNS):
         count = 2 + CACHE_BYTES // (ROWS * columns * dtype.itemsize)
         sets = [torch.randn(ROWS, columns, device="cuda", dtype=dtype) for _ in range(count)]
         scale, bias = (torch.randn(columns, device="cuda", dtype=dtype) for _ in range(2))
-        sides = [by_gemmet(bridge, name, scale, bias), by_torch(name, scale, bias)]
+        sides = [by_gemmet(name, scale, bias), by_torch(name, scale, bias)]
         torch.testing.assert_close(*(side(sets[0])[::97] for side in sides), rtol=2e-3, atol=1e-5)
         own, theirs = race(sides, sets)
         problem = f"{name} {dtype} {columns}"
@@ -56,6 +50,4 @@ def main(bridge_path: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(sys.argv[1])
+    main()

@@ -4,7 +4,7 @@ set(GEMMET_HAS_CUDA OFF)
 set(GEMMET_HAS_CUDNN OFF)
 
 if(GEMMET_CUDA)
-  find_package(CUDAToolkit 12 QUIET)
+  find_package(CUDAToolkit 12.1 QUIET)
   find_path(GEMMET_CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
@@ -28,4 +28,4 @@ if(GEMMET_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND GEMMET_
   endif()
 endif()
 
-message(STATUS "gemmet: CUDA 12 or later: ${GEMMET_HAS_CUDA}; cuDNN 9: ${GEMMET_HAS_CUDNN}")
+message(STATUS "gemmet: CUDA 12.1 or later: ${GEMMET_HAS_CUDA}; cuDNN 9: ${GEMMET_HAS_CUDNN}")

@@ -127,6 +127,7 @@ if(GEMMET_HAS_CUDA)
     vendor/cublaslt_logger.cpp
     vendor/cuda.cpp
     vendor/cuda_memory.cpp
+    vendor/tensor_map.cpp
     backends/cuda/aligned.cpp
     backends/cuda/backend.cpp
     backends/cuda/batch_norm.cpp
@@ -137,13 +138,17 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/cublaslt_matmul.cpp
     backends/cuda/depthwise_conv.cpp
     backends/cuda/elementwise.cpp
+    backends/cuda/few_rows.cpp
     backends/cuda/folded_conv.cpp
+    backends/cuda/hopper_matmul.cpp
+    backends/cuda/hopper_tiling.cpp
     backends/cuda/loops.cpp
     backends/cuda/matmul_rules.cpp
     backends/cuda/outer_product.cpp
     backends/cuda/pooling.cpp
     backends/cuda/queue.cpp
     backends/cuda/rows.cpp
+    backends/cuda/scaled_matmul.cpp
     backends/cuda/vectors.cpp
     backends/cuda/kernels/aligned.cu
     backends/cuda/kernels/any_rows.cu
@@ -152,17 +157,28 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/kernels/conversion.cu
     backends/cuda/kernels/depthwise_conv.cu
     backends/cuda/kernels/elementwise.cu
+    backends/cuda/kernels/few_rows.cu
     backends/cuda/kernels/folded_conv.cu
     backends/cuda/kernels/global_pooling.cu
     backends/cuda/kernels/loops.cu
     backends/cuda/kernels/outer_product.cu
     backends/cuda/kernels/pooling.cu
+    backends/cuda/kernels/realign.cu
+    backends/cuda/kernels/scaled_sums.cu
     backends/cuda/kernels/staged_rows.cu
     backends/cuda/kernels/target.cu
+    backends/cuda/kernels/thirds.cu
     backends/cuda/kernels/triangular.cu
     backends/cuda/kernels/vector_reductions.cu
     backends/cuda/kernels/vector_updates.cu)
-  target_link_libraries(gemmet_objects PUBLIC CUDA::cudart_static)
+  # wgmma exists only for sm_90a, and has no PTX that later cards could run.
+  add_library(gemmet_hopper STATIC backends/cuda/kernels/hopper/matmul.cu)
+  set_target_properties(gemmet_hopper PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CUDA_VISIBILITY_PRESET hidden CUDA_ARCHITECTURES OFF)
+  target_compile_options(gemmet_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+  target_include_directories(gemmet_hopper PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_link_libraries(gemmet_hopper PRIVATE CUDA::cudart_static)
+  target_link_libraries(gemmet_objects PUBLIC gemmet_hopper CUDA::cudart_static)
   target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUBLAS_INCLUDE_DIR})
   set_source_files_properties(vendor/cuda.cpp PROPERTIES
     COMPILE_DEFINITIONS GEMMET_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
@@ -190,7 +206,11 @@ target_link_libraries(gemmet PRIVATE gemmet_objects)
 target_include_directories(gemmet PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(gemmet PUBLIC cxx_std_20)
 target_link_options(gemmet PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Clang leaves a sanitizer's runtime to the program.
+if(NOT GEMMET_SANITIZE)
+  target_link_options(gemmet PRIVATE LINKER:--no-undefined)
+endif()
 # Only source compatibility is promised, so each minor release has a soname of its own.
 set_target_properties(gemmet PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map

@@ -43,7 +43,7 @@ add_executable(gemmet_command
   bench_command.cpp info_command.cpp main.cpp problems_command.cpp report.cpp tune_command.cpp)
 set_target_properties(gemmet_command PROPERTIES OUTPUT_NAME gemmet)
 target_compile_definitions(gemmet_command PRIVATE GEMMET_VERSION="${PROJECT_VERSION}")
-# Nothing that is timed is in these files, and they build in half the time this way.
-target_compile_options(gemmet_command PRIVATE -O1)
+# Nothing that is timed is in these files, and they build in a third of the time this way.
+target_compile_options(gemmet_command PRIVATE -O0)
 gemmet_precompile(gemmet_command fmt/core.h nlohmann/json.hpp)
 target_link_libraries(gemmet_command PRIVATE gemmet_tools CLI11::CLI11)

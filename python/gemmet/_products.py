@@ -31,8 +31,9 @@ def matmul(
     Their result has the dtype of out, bias or residual, or else float32. A bare product of int8
     gives its exact sums in int32.
 
-    `precision` "tf32" lets float32 inputs be rounded to 10 bits. `deterministic=False` admits plans
-    that sum with atomics, and `tune=False` keeps this call from being measured.
+    `precision` "tf32" lets float32 inputs be rounded to 10 bits, and "f32_split" lets tensor cores
+    multiply them as accurately as "strict". `deterministic=False` admits plans that sum with
+    atomics, and `tune=False` keeps this call from being measured.
     """
     return _native.matmul(
         a, b, out, alpha, beta, bias, residual, activation, precision, deterministic, tune,

@@ -62,6 +62,15 @@ def test_cupy_captures_calls_on_its_current_stream(cupy):
         assert (total == 16).all()
 
 
+@pytest.mark.parametrize("rows", [3, 16, 300])
+def test_fp8_is_scaled_by_rows_and_columns(torch, rows):
+    x, w = (torch.randn(n, 512, device="cuda").to(torch.float8_e4m3fn) for n in (rows, 1000))
+    x_scale, w_scale = torch.rand(rows, 1, device="cuda"), torch.rand(1000, device="cuda")
+    right = x.double() @ w.double().T * x_scale * w_scale
+    product = gemmet.matmul(x, w.T, a_scale=x_scale, b_scale=w_scale)
+    assert (product - right).norm() < 1e-3 * right.norm()
+
+
 def test_frameworks_mix_only_on_one_stream(torch, cupy):
     a, b = torch.ones(2, 2, device="cuda"), cupy.ones((2, 2), "f")
     assert gemmet.matmul(a, b).tolist() == [[2, 2], [2, 2]]

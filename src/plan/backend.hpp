@@ -31,6 +31,7 @@ struct DeviceTraits {
   bool needs_alignment = false;
   /// Of the last level.
   std::size_t cache_bytes = 0;
+  int multiprocessors = 1;
 };
 
 /// One row of a back end's table: a way to run one kind of Problem.

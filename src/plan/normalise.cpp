@@ -53,6 +53,9 @@ int merge_leading_dimensions(Problem& problem, int count) {
 
 /// Turns batch dimension `dim` into more rows or columns (`into`), if `shared` repeats along it.
 bool fold_batch(Problem& problem, int dim, int into, Slot shared) {
+  // The shared input's scale must stay one value for each of its lines.
+  const Operand& scale = shared == Slot::a ? problem.c : problem.d;
+  if (scale && scale.strides[dim] != 0) return false;
   const bool folds = std::ranges::all_of(all_slots, [&](Slot slot) {
     return slot == shared ? problem[slot].strides[dim] == 0 : can_merge(problem[slot], dim, into);
   });

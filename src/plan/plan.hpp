@@ -42,6 +42,8 @@ struct Arguments {
   std::byte* prepared = nullptr;
   /// Whether the plan may run beside the copy that was enqueued just before it.
   bool is_independent = false;
+  /// Whether the next plan may run beside this one.
+  bool precedes_independent = false;
 };
 
 /// What a plan can do once for a constant operand.

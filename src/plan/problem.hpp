@@ -184,7 +184,7 @@ struct Problem : PerSlot<Operand> {
   std::uint32_t store = 0;
 
   bool is_product() const { return kind == Kind::matmul || kind == Kind::scaled_matmul; }
-  bool is_tunable() const { return kind == Kind::matmul || kind == Kind::conv; }
+  bool is_tunable() const { return is_product() || kind == Kind::conv; }
   /// Whether out is anything but the bare result.
   bool has_epilogue() const {
     return bias || residual || formula.has_scalars() || formula.has_activation();

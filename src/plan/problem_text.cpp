@@ -15,7 +15,9 @@ using Words = std::initializer_list<std::string_view>;
 constexpr PerSlot<std::string_view> slot_names{"a", "b", "bias", "residual", "out", "c", "d"};
 const Words scalar_uses{"none", "host", "any"};
 const Words precisions{"strict", "tf32", "f32_split"};
-const Words dtypes{"f16", "bf16", "f32", "f64", "c64", "c128"};
+constexpr std::array dtypes{DType::f16,  DType::bf16,    DType::f32,     DType::f64, DType::c64,
+                            DType::c128, DType::f8_e4m3, DType::f8_e5m2, DType::i8,  DType::i32};
+constexpr std::array kinds{Kind::matmul, Kind::scaled_matmul, Kind::conv};
 
 template <class Enum>
 std::string_view word_for(Enum value, Words words) {
@@ -38,6 +40,14 @@ Enum value_for(std::string_view word, Words words, std::string_view name) {
   return static_cast<Enum>(found - words.begin());
 }
 
+template <class Enum, std::size_t Count, class Name>
+Enum one_named(std::string_view word, const std::array<Enum, Count>& values, Name name_for,
+               std::string_view name) {
+  const auto* const found = std::ranges::find(values, word, name_for);
+  if (found == values.end()) refuse(name, "'{}' is not known", word);
+  return *found;
+}
+
 template <class Number>
 Number number_for(std::string_view text, std::string_view name) {
   const std::optional<Number> number = number_in<Number>(text);
@@ -54,7 +64,8 @@ Dims list_in(std::string_view text, char separator, std::string_view name) {
 Operand operand_in(std::string_view text, std::string_view name) {
   Operand operand;
   operand.present = true;
-  operand.dtype = value_for<DType>(take_until(text, ':'), dtypes, name);
+  operand.dtype =
+      one_named(take_until(text, ':'), dtypes, [](DType dtype) { return to_string(dtype); }, name);
   operand.shape = list_in(take_until(text, ':'), 'x', name);
   operand.strides = list_in(take_until(text, ':'), ',', name);
   operand.alignment = number_for<std::uint8_t>(take_until(text, ':'), name);
@@ -121,6 +132,12 @@ Window window_in(Fields& fields, int spatial_rank) {
 
 }  // namespace
 
+std::string_view name_of(Precision precision) { return word_for(precision, precisions); }
+
+Precision parse_precision(std::string_view name) {
+  return value_for<Precision>(name, precisions, "precision");
+}
+
 std::string exact_text(const Problem& problem) {
   std::string text{name_of(problem.kind)};
   for (const Slot slot : all_slots) {
@@ -143,19 +160,20 @@ std::string exact_text(const Problem& problem) {
              " alpha={} beta={} activation={}:{} precision={} deterministic={:d} workspace={}",
              word_for(formula.alpha, scalar_uses), word_for(formula.beta, scalar_uses),
              to_string(formula.activation.kind()), formula.activation.parameter() + 0.0,
-             word_for(problem.precision, precisions), problem.deterministic,
-             problem.workspace_limit);
+             name_of(problem.precision), problem.deterministic, problem.workspace_limit);
 }
 
 Problem parse_problem(std::string_view text) {
   Problem problem;
   problem.kind =
-      value_for<bool>(take_until(text, ' '), {"matmul", "conv"}, "op") ? Kind::conv : Kind::matmul;
+      one_named(take_until(text, ' '), kinds, [](Kind kind) { return name_of(kind); }, "op");
   Fields fields{text};
-  for (const Slot slot : {Slot::a, Slot::b, Slot::bias, Slot::residual, Slot::out}) {
+  for (const Slot slot : all_slots) {
     const std::string_view name = slot_names[slot];
-    const bool is_optional = slot == Slot::bias || slot == Slot::residual;
-    if (is_optional && !fields.has(name)) continue;
+    const bool is_needed = slot == Slot::a || slot == Slot::b || slot == Slot::out;
+    const bool is_scale = slot == Slot::c || slot == Slot::d;
+    const bool is_allowed = !is_scale || problem.kind == Kind::scaled_matmul;
+    if (!is_needed && !(is_allowed && fields.has(name))) continue;
     problem[slot] = operand_in(fields.take(name), name);
     if (problem[slot].rank() != problem.a.rank()) refuse(name, "does not have the rank of a");
   }
@@ -163,7 +181,7 @@ Problem parse_problem(std::string_view text) {
   problem.formula = {value_for<ScalarUse>(fields.take("alpha"), scalar_uses, "alpha"),
                      value_for<ScalarUse>(fields.take("beta"), scalar_uses, "beta"),
                      activation_in(fields.take("activation"))};
-  problem.precision = value_for<Precision>(fields.take("precision"), precisions, "precision");
+  problem.precision = parse_precision(fields.take("precision"));
   problem.deterministic =
       value_for<bool>(fields.take("deterministic"), {"0", "1"}, "deterministic");
   problem.workspace_limit = number_for<std::size_t>(fields.take("workspace"), "workspace");

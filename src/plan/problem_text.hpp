@@ -18,4 +18,8 @@ std::string exact_text(const Problem& problem);
 /// Throws InvalidArgument. It does not check that the operands fit one another.
 Problem parse_problem(std::string_view text);
 
+std::string_view name_of(Precision precision);
+/// Throws InvalidArgument.
+Precision parse_precision(std::string_view name);
+
 }  // namespace gemmet::detail

@@ -28,6 +28,11 @@ bool Expected::accepts(Value result, DType dtype) const {
 
 Expected matmul(const ConstView& a, const ConstView& b, const ConstView& out,
                 const MatmulOptions& options, const Dims& index) {
+  return matmul_on(Device::cpu(), a, b, out, options, index);
+}
+
+Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const ConstView& out,
+                   const MatmulOptions& options, const Dims& index) {
   Dims in_a = index;
   Dims in_b = index;
   in_a[index.size() - 1] = 0;
@@ -44,6 +49,9 @@ Expected matmul(const ConstView& a, const ConstView& b, const ConstView& out,
     const double factor = *scale ? read(**scale, index).real() : 1;
     sum.value *= factor;
     sum.size *= std::abs(factor);
+  }
+  if (device != Device::cpu() && (a.dtype() == DType::f8_e4m3 || a.dtype() == DType::f8_e5m2)) {
+    sum.roughness = 0x1p-11;
   }
   if (a.dtype() != DType::i8) return finish(sum, a.dtype(), out, options, index, index);
   // The sum is exact, and what follows is done in f32.

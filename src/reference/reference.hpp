@@ -28,6 +28,9 @@ struct Expected {
 /// `out` holds what it did before the call. All views and scalars are on the host.
 Expected matmul(const ConstView& a, const ConstView& b, const ConstView& out,
                 const MatmulOptions& options, const Dims& index);
+/// The same as `device` may compute it: a GPU's tensor cores keep 14 bits of short sums of FP8.
+Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const ConstView& out,
+                   const MatmulOptions& options, const Dims& index);
 Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,
               const ConvOptions& options, const Dims& index);
 

@@ -122,6 +122,8 @@ struct Sum {
   /// The sum of the terms' sizes, which rounding errors are relative to.
   double size = 0;
   double terms = 0;
+  /// What hardware may lose beyond f32's rounding, relative to the size.
+  double roughness = 0;
 
   void add(Value x, Value y) {
     value += times(x, y);
@@ -167,6 +169,7 @@ Expected finish(const Sum& product, DType input, const ConstView& out, const Opt
   // Sums are kept in f32 or better, and their errors grow like a random walk.
   const double summing = std::min(format_of(input).roundoff, 0x1p-24);
   double error = (8 + (2 * std::sqrt(product.terms))) * summing * total.size;
+  if (product.roughness > 0) error += product.roughness * product_size;
   const bool is_single = input == DType::f32 || input == DType::c64;
   if (is_single && options.precision == Precision::tf32) error += 0x1p-9 * product_size;
 

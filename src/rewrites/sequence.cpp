@@ -68,9 +68,7 @@ std::byte* Sequence::address(const Place& place, const Arguments& arguments) con
 }
 
 void Sequence::run_step(const Step& step, Queue& queue, const Arguments& arguments,
-                        bool is_independent) const {
-  Arguments own;
-  own.is_independent = is_independent;
+                        Arguments own) const {
   for (const Slot slot : all_slots) own.data[slot] = address(step.places[slot], arguments);
   if (step.takes_alpha) own.alpha = arguments.alpha;
   if (step.takes_beta) own.beta = arguments.beta;
@@ -83,15 +81,20 @@ void Sequence::equip(Queue& queue) const {
 }
 
 void Sequence::run(Queue& queue, const Arguments& arguments) const {
-  bool follows_staging = false;
-  for (const Step& step : steps_) {
-    if (prepares(step, arguments.prepared_slot)) continue;
-    // Each such copy reads only an input and fills a buffer of its own.
-    const bool stages = step.places.a.slot && step.places.a.slot != Slot::out &&
-                        step.places.out.buffer && !step.places.b.slot && !step.places.b.buffer &&
-                        buffers_[*step.places.out.buffer].holds == step.places.a.slot;
-    run_step(step, queue, arguments, stages && follows_staging);
-    follows_staging = stages;
+  const auto runs = [&](const Step& step) { return !prepares(step, arguments.prepared_slot); };
+  // Each such copy reads only an input and fills a buffer of its own.
+  const auto stages = [&](const Step& step) {
+    return step.places.a.slot && step.places.a.slot != Slot::out && step.places.out.buffer &&
+           !step.places.b.slot && !step.places.b.buffer &&
+           buffers_[*step.places.out.buffer].holds == step.places.a.slot;
+  };
+  Arguments own;
+  for (auto step = std::ranges::find_if(steps_, runs); step != steps_.end();) {
+    const auto next = std::find_if(step + 1, steps_.end(), runs);
+    own.is_independent = own.precedes_independent;
+    own.precedes_independent = next != steps_.end() && stages(*step) && stages(*next);
+    run_step(*step, queue, arguments, own);
+    step = next;
   }
 }
 
@@ -105,7 +108,7 @@ Preparation Sequence::preparation(Slot slot) const {
 
 void Sequence::prepare(Queue& queue, const Arguments& arguments) const {
   for (const Step& step : steps_) {
-    if (prepares(step, arguments.prepared_slot)) run_step(step, queue, arguments, false);
+    if (prepares(step, arguments.prepared_slot)) run_step(step, queue, arguments, {});
   }
 }
 

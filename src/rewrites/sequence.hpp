@@ -49,8 +49,7 @@ class Sequence final : public Plan {
   /// The prepared bytes of `slot` that come before buffer `end`.
   std::size_t prepared_bytes(Slot slot, std::size_t end) const;
   std::byte* address(const Place& place, const Arguments& arguments) const;
-  void run_step(const Step& step, Queue& queue, const Arguments& arguments,
-                bool is_independent) const;
+  void run_step(const Step& step, Queue& queue, const Arguments& arguments, Arguments own) const;
 
   std::vector<Buffer> buffers_;
   std::vector<Step> steps_;

@@ -78,7 +78,7 @@ Offer split(const Problem& problem, const Planner& planner, int dim, std::int64_
 Offer split_into(const Problem& problem, const Planner& planner, std::int64_t pieces) {
   const Dims& shape = problem.out.shape;
   int dim = 0;
-  if (problem.kind == Kind::matmul && shape.size() == 2 && shape[1] > shape[0]) dim = 1;
+  if (problem.is_product() && shape.size() == 2 && shape[1] > shape[0]) dim = 1;
   std::int64_t length = std::max<std::int64_t>(shape[dim] / pieces, 1);
   // Round lengths keep each piece as aligned as the whole, and fill the vendors' tiles.
   for (const std::int64_t multiple : {256, 16}) {

@@ -107,6 +107,12 @@ bool evaluate(MatmulStaging& staging, const Problem& problem,
   return true;
 }
 
+/// Vendors' kernels read long lines faster if each starts a 128-byte line of the cache.
+std::int64_t spaced_line(std::int64_t length, DType dtype) {
+  const std::int64_t cached = 128 / bytes_of(dtype);
+  return length > 8 * cached ? round_up(length, cached) : length;
+}
+
 Offer restage(const Problem& problem, const Planner& planner, std::int64_t multiple,
               const std::string& name) {
   const MatmulStaging staging = cheapest_staging(problem, multiple, planner.backend().traits());
@@ -119,8 +125,13 @@ Offer restage(const Problem& problem, const Planner& planner, std::int64_t multi
   const auto matrix_shape = [&](Slot slot) {
     return Dims{size_of(staging, slot, -2), size_of(staging, slot, -1)};
   };
-  const auto order_with = [&](int contiguous) {
-    return contiguous == -1 ? row_major_order(rank) : column_major_order(rank);
+  const auto scratch = [&](DType dtype, const Dims& shape, int contiguous,
+                           std::optional<Slot> holds) {
+    Dims spaced = shape;
+    if (multiple > 1) spaced[rank + contiguous] = spaced_line(shape[rank + contiguous], dtype);
+    const Ref all = recipe.scratch(
+        dtype, spaced, contiguous == -1 ? row_major_order(rank) : column_major_order(rank), holds);
+    return all.with(shape, all.strides);
   };
   Refs staged = given;
   std::string copied;
@@ -132,8 +143,9 @@ Offer restage(const Problem& problem, const Planner& planner, std::int64_t multi
     const Dims held = staged_batch(input);
     const Ref source =
         input.with(joined(held, part_of(input.shape, rank - 2, rank)), input.strides);
-    staged[slot] = recipe.stage(source, joined(held, matrix_shape(slot)), order_with(*contiguous))
-                       .repeated_to(joined(batch, matrix_shape(slot)));
+    const Ref copy = scratch(input.dtype, joined(held, matrix_shape(slot)), *contiguous, slot);
+    recipe.copy(source, copy);
+    staged[slot] = copy.repeated_to(joined(batch, matrix_shape(slot)));
     copied += slot == Slot::a ? ",a" : ",b";
   }
 
@@ -155,7 +167,7 @@ Offer restage(const Problem& problem, const Planner& planner, std::int64_t multi
     recipe.part(part, staged);
   } else {
     const DType dtype = staging.wide_result ? accumulator_of(problem.out.dtype) : problem.out.dtype;
-    staged.out = recipe.scratch(dtype, result_shape, order_with(*staging.contiguous.out));
+    staged.out = scratch(dtype, result_shape, *staging.contiguous.out, std::nullopt);
     Refs back{.a = staged.out.with(problem.out.shape, staged.out.strides), .out = given.out};
     // The copy back takes the activation at no cost.
     Formula afterwards{.activation = std::exchange(part.formula.activation, {})};

@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t period_elements = 65521;
 
 void store(std::complex<double> value, DType dtype, std::byte* element) {
-  with_type(dtype, [&]<class T>() {
+  with_any_type(dtype, [&]<class T>() {
     const T typed = converted_on_host<T>(value);
     std::memcpy(element, &typed, sizeof typed);
   });
@@ -35,9 +35,10 @@ reference::Value value_at(const std::byte* element, const Operand& operand) {
   return reference::read(line_of(element, operand), {0, 0});
 }
 
-Oracle::Oracle(const Problem& problem) : problem_(problem) {
+Oracle::Oracle(const Problem& problem, Device device) : problem_(problem), device_(device) {
   // Repeating a call leaves out's values bounded.
-  if (problem.formula.alpha != ScalarUse::none) arguments_.alpha.value = 0.75;
+  const bool is_integer = problem.a.dtype == DType::i8;
+  if (problem.formula.alpha != ScalarUse::none && !is_integer) arguments_.alpha.value = 0.75;
   if (problem.formula.beta != ScalarUse::none) arguments_.beta.value = -0.5;
   std::minstd_rand generator{1};
   std::uniform_real_distribution<float> uniform{-1, 1};
@@ -53,8 +54,9 @@ Oracle::Oracle(const Problem& problem) : problem_(problem) {
                       std::min(period_elements, reach.highest - reach.lowest + 1) * size),
                   std::byte{0xff});
     if (slot == Slot::out && problem.formula.beta == ScalarUse::none) continue;
+    const float most = operand.dtype == DType::i8 ? 8 : 1;
     for (std::int64_t at = 0; at < std::ssize(period); at += size) {
-      store({uniform(generator), uniform(generator)}, operand.dtype, period.data() + at);
+      store({most * uniform(generator), uniform(generator)}, operand.dtype, period.data() + at);
     }
   }
 
@@ -65,7 +67,7 @@ Oracle::Oracle(const Problem& problem) : problem_(problem) {
   for (const Dims& index : sample_indices(problem.out.shape, count)) {
     samples_.push_back({index, expect(index, nullptr)});
   }
-  if (!is_complex(problem.a.dtype)) add_probes();
+  if (!is_complex(problem.a.dtype) && !is_integer) add_probes();
 }
 
 std::vector<Oracle::Term> Oracle::terms_of(const Dims& index) const {
@@ -81,7 +83,7 @@ std::vector<Oracle::Term> Oracle::terms_of(const Dims& index) const {
   };
   Dims in_a = index;
   Dims in_b = index;
-  if (problem_.kind == Kind::matmul) {
+  if (problem_.is_product()) {
     in_a[rank - 1] = in_b[rank - 2] = 0;
     add_run(in_a, in_b, -1, -2);
     return terms;
@@ -125,9 +127,11 @@ reference::Expected Oracle::expect(const Dims& index, const Probe* probe) const 
                         .precision = problem_.precision};
   if (problem_.bias) options.bias = single(Slot::bias);
   if (problem_.residual) options.residual = single(Slot::residual);
-  return reference::matmul(line_of(row.data(), problem_.a, 1, std::ssize(terms)),
-                           line_of(column.data(), problem_.b, std::ssize(terms), 1),
-                           single(Slot::out), options, {0, 0});
+  if (problem_.c) options.a_scale = single(Slot::c);
+  if (problem_.d) options.b_scale = single(Slot::d);
+  return reference::matmul_on(device_, line_of(row.data(), problem_.a, 1, std::ssize(terms)),
+                              line_of(column.data(), problem_.b, std::ssize(terms), 1),
+                              single(Slot::out), options, {0, 0});
 }
 
 void Oracle::add_probes() {

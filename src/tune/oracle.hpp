@@ -20,7 +20,7 @@ struct Probe {
 /// random values, so the host needs no copy of it, however large it is.
 class Oracle {
  public:
-  explicit Oracle(const Problem& problem);
+  Oracle(const Problem& problem, Device device);
 
   /// What fills an operand's memory, from its lowest element on, over and over.
   std::span<const std::byte> period(Slot slot) const { return periods_[slot]; }
@@ -47,6 +47,7 @@ class Oracle {
   void add_probes();
 
   const Problem& problem_;
+  Device device_;
   Arguments arguments_;
   PerSlot<std::vector<std::byte>> periods_;
   PerSlot<std::int64_t> lowest_;

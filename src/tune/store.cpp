@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <map>
@@ -15,6 +16,8 @@ constexpr std::string_view title = "gemmet tuning store, format ";
 constexpr std::uint64_t format = 1;
 /// Millions of entries.
 constexpr std::size_t most_file_bytes = std::size_t{1} << 30U;
+/// An entry of the highest rank has under 2000.
+constexpr std::size_t most_line_bytes = std::size_t{64} << 10U;
 
 bool is_printable(char letter) { return letter >= ' ' && letter <= '~'; }
 
@@ -83,7 +86,7 @@ void Store::warn(Warnings& warnings, const std::string& message) {
 
 bool Store::take_line(std::string_view line) {
   if (line.empty() || line.starts_with('#') || format_in(line) == format) return true;
-  bool is_text = true;
+  bool is_text = line.size() <= most_line_bytes;
   for (const char letter : line) is_text &= is_printable(letter) || letter == '\t';
   std::string_view rest = line;
   for (int field = 0; field < 3; ++field) is_text &= !take_until(rest, '\t').empty();

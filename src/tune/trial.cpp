@@ -75,7 +75,7 @@ Trial::Trial(const Problem& problem, const Testbed& testbed)
     if (std::exchange(set_count_, 1) == 1) throw;
     sets_ = testbed.allocate(set_bytes_);
   }
-  oracle_.emplace(problem);
+  oracle_.emplace(problem, testbed.backend.device());
   const std::size_t bytes = places_.out.bytes;
   if (bytes <= 2 * stretch_bytes) {
     stretches_ = {stretch_of(0, bytes)};
@@ -192,7 +192,8 @@ std::string Trial::check_stretch(const Stretch& stretch) {
   const std::vector<std::byte> now =
       fetch(sets_.get() + places_.out.lowest + stretch.begin, stretch.before.size());
   const std::size_t size = now.size() / stretch.is_element.size();
-  const bool began_as_nan = problem_.formula.beta == ScalarUse::none;
+  const bool began_as_nan =
+      problem_.formula.beta == ScalarUse::none && is_floating(problem_.out.dtype);
   for (std::size_t at = 0; at < stretch.is_element.size(); ++at) {
     const std::span element{&now[at * size], size};
     if (!stretch.is_element[at]) {

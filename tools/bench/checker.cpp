@@ -40,7 +40,8 @@ reference::Expected expect(const Workload& workload, const Operands& host, const
   if (const auto* const own = std::get_if<ConvOptions>(&options)) {
     return reference::conv(host.a, host.b, before, *own, index);
   }
-  return reference::matmul(host.a, host.b, before, std::get<MatmulOptions>(options), index);
+  return reference::matmul_on(host.out.device(), host.a, host.b, before,
+                              std::get<MatmulOptions>(options), index);
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ struct Gemm {
             native(vendor::cublas::data_type(product.has_wide_out ? DType::f32 : workload.dtype))),
         is_double(workload.dtype == DType::f64 || workload.dtype == DType::c128),
         compute(is_double ? CUBLAS_COMPUTE_64F
-                          : (product.is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F)),
+                          : (product.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                  : CUBLAS_COMPUTE_32F)),
         op_a(operation(product.trans_a, workload.dtype)),
         op_b(operation(product.trans_b, workload.dtype)) {
     if (std::max({product.n, product.k, product.batch, product.a_leading(), product.b_leading(),
@@ -96,7 +97,7 @@ Baseline CublasBaselines::gemm_ex(const Workload& workload) {
                    static_cast<int>(product.k),           static_cast<int>(product.a_leading()),
                    static_cast<int>(product.b_leading()), static_cast<int>(product.c_leading()),
                    static_cast<int>(product.batch)};
-    const auto& [a, b, bias, residual, c, initial] = operands;
+    const auto& [a, b, c] = std::tie(operands.a, operands.b, operands.out);
     vendor::cublas::check(
         batch == 1
             ? api.gemm_ex(handle, gemm.op_a, gemm.op_b, m, n, k, gemm.scalar(1), a.data(),

@@ -96,7 +96,8 @@ class LegacyConvolution {
   }
 
   void run(const Operands& operands) {
-    const auto& [x, w, bias, residual, y, initial] = operands;
+    const auto& [x, w, bias, residual, y] =
+        std::tie(operands.a, operands.b, operands.bias, operands.residual, operands.out);
     const std::size_t bytes = workspace_.layout().span_bytes();
     if (!bias) {
       dnn::check(

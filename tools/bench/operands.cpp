@@ -21,7 +21,8 @@ using detail::round_up;
 
 constexpr std::size_t most_sets = 256;
 
-/// Uniform in -1 to 1. The values repeat with a prime period, which no matrix's stride shares.
+/// Uniform in -1 to 1, or -8 to 8 for integers. The values repeat with a prime period, which no
+/// matrix's stride shares.
 template <class Real>
 void fill_randomly(void* data, std::size_t bytes) {
   constexpr std::size_t period = 1'000'003;
@@ -29,7 +30,7 @@ void fill_randomly(void* data, std::size_t bytes) {
   std::mt19937 generator{1};  // Every run times the same data.
   std::uniform_real_distribution<float> uniform{-1, 1};
   for (Real& value : values.first(std::min(period, values.size()))) {
-    value = Real{uniform(generator)};
+    value = static_cast<Real>(uniform(generator) * (std::is_integral_v<Real> ? 8 : 1));
   }
   for (std::size_t done = period; done < values.size(); done += period) {
     std::copy_n(values.begin(), std::min(period, values.size() - done),
@@ -90,15 +91,14 @@ bool reads_out(const Workload& workload) {
   return call != nullptr && call->problem().formula.beta != ScalarUse::none;
 }
 
-Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver& inputs,
-               const View& out) {
-  Operands operands{inputs.take(layouts.a), inputs.take(layouts.b), std::nullopt, std::nullopt,
-                    out};
-  if (workload.epilogue.bias) operands.bias = inputs.take(layouts.bias);
-  if (workload.epilogue.residual) {
-    operands.residual = inputs.take(layouts.residual.value_or(layouts.out));
-  }
-  if (reads_out(workload)) operands.initial = inputs.take(layouts.out);
+Operands carve(const Workload& workload, const WorkloadLayouts& layouts,
+               const std::function<View(const Layout&)>& take, const View& out) {
+  Operands operands{take(layouts.a), take(layouts.b), std::nullopt, std::nullopt, out};
+  if (workload.epilogue.bias) operands.bias = take(layouts.bias);
+  if (workload.epilogue.residual) operands.residual = take(layouts.residual.value_or(layouts.out));
+  if (reads_out(workload)) operands.initial = take(layouts.out);
+  if (layouts.a_scale) operands.a_scale = take(*layouts.a_scale);
+  if (layouts.b_scale) operands.b_scale = take(*layouts.b_scale);
   if (const auto* const product = std::get_if<Product>(&workload.shape)) {
     if (product->trans_a == 'C') operands.a = operands.a.conj();
     if (product->trans_b == 'C') operands.b = operands.b.conj();
@@ -114,6 +114,27 @@ Operands carve(const Workload& workload, const WorkloadLayouts& layouts, Carver&
     if (problem.out.conjugate != out.is_conjugate()) operands.out = out.conj();
   }
   return operands;
+}
+
+/// The same with no memory. It adds the bytes of the inputs to `bytes`, by dtype.
+Operands carve_nowhere(Device device, const Workload& workload, std::map<DType, std::size_t>& bytes,
+                       std::int64_t shift) {
+  const WorkloadLayouts layouts = layouts_of(workload);
+  Carver nowhere{device, reinterpret_cast<void*>(Allocator::alignment), shift};
+  const auto take = [&](const Layout& layout) {
+    bytes[layout.dtype()] += bytes_for(layout, shift);
+    return nowhere.take(layout);
+  };
+  return carve(workload, layouts, take, nowhere.take(layouts.out));
+}
+
+/// Takes each operand from the memory of its dtype.
+std::function<View(const Layout&)> carver_of(std::map<DType, Tensor>& memories,
+                                             std::int64_t shift) {
+  std::map<DType, Carver> carvers;
+  for (auto& [dtype, memory] : memories) carvers.try_emplace(dtype, memory, shift);
+  return
+      [carvers](const Layout& layout) mutable { return carvers.at(layout.dtype()).take(layout); };
 }
 
 }  // namespace
@@ -138,8 +159,12 @@ std::variant<MatmulOptions, ConvOptions> options_of(const Workload& workload,
     activation = problem.formula.activation;
     precision = problem.precision;
     deterministic = problem.deterministic;
-  } else if (std::get<Product>(workload.shape).is_tf32) {
-    precision = Precision::tf32;
+  } else {
+    precision = std::get<Product>(workload.shape).precision;
+  }
+  if (auto* const own = std::get_if<MatmulOptions>(&options)) {
+    own->a_scale = operands.a_scale;
+    own->b_scale = operands.b_scale;
   }
   std::visit(
       [&](auto& own) {
@@ -186,29 +211,28 @@ detail::Call reduce(Context& ctx, const Workload& workload, const Operands& oper
 }
 
 detail::Call reduce_without_data(Context& ctx, const Workload& workload) {
-  const WorkloadLayouts layouts = layouts_of(workload);
-  Carver nowhere{ctx.device(), reinterpret_cast<void*>(Allocator::alignment), 0};
-  const View out = nowhere.take(layouts.out);
-  return reduce(ctx, workload, carve(workload, layouts, nowhere, out));
+  std::map<DType, std::size_t> bytes;
+  return reduce(ctx, workload, carve_nowhere(ctx.device(), workload, bytes, 0));
 }
 
 void OperandPool::grow_inputs(DType dtype, std::size_t bytes) {
-  if (host_inputs_.dtype() == dtype && host_inputs_.layout().span_bytes() >= bytes) return;
-  host_inputs_ = {};
-  device_inputs_ = {};
+  bytes += Allocator::alignment;
+  if (host_inputs_[dtype].layout().span_bytes() >= bytes) return;
+  host_inputs_[dtype] = {};
+  device_inputs_[dtype] = {};
   bytes = round_up(bytes, std::size_t{64} << 20U);
   Tensor values = host_.empty(dtype, {bytes / static_cast<std::size_t>(detail::bytes_of(dtype))});
-  if (dtype == DType::f16) {
-    fill_randomly<Float16>(values.data(), bytes);
-  } else if (dtype == DType::bf16) {
-    fill_randomly<BFloat16>(values.data(), bytes);
-  } else if (dtype == DType::f32 || dtype == DType::c64) {
-    fill_randomly<float>(values.data(), bytes);
-  } else {
-    fill_randomly<double>(values.data(), bytes);
+  switch (detail::real_part_of(dtype)) {
+    case DType::f16: fill_randomly<Float16>(values.data(), bytes); break;
+    case DType::bf16: fill_randomly<BFloat16>(values.data(), bytes); break;
+    case DType::f32: fill_randomly<float>(values.data(), bytes); break;
+    case DType::f8_e4m3: fill_randomly<Float8E4M3>(values.data(), bytes); break;
+    case DType::f8_e5m2: fill_randomly<Float8E5M2>(values.data(), bytes); break;
+    case DType::i8: fill_randomly<std::int8_t>(values.data(), bytes); break;
+    default: fill_randomly<double>(values.data(), bytes);
   }
-  if (ctx_.device() != Device::cpu()) device_inputs_ = ctx_.upload(values);
-  host_inputs_ = std::move(values);
+  if (ctx_.device() != Device::cpu()) device_inputs_[dtype] = ctx_.upload(values);
+  host_inputs_[dtype] = std::move(values);
 }
 
 Trial OperandPool::trial_for(const Workload& workload) {
@@ -216,32 +240,36 @@ Trial OperandPool::trial_for(const Workload& workload) {
   const auto* const routine = std::get_if<Routine>(&workload.shape);
   const std::int64_t offset = routine != nullptr ? routine->offset : 0;
   const std::size_t out_bytes = bytes_for(layouts.out, offset);
-  const std::size_t input_bytes =
-      bytes_for(layouts.a, offset) + bytes_for(layouts.b, offset) +
-      bytes_for(layouts.bias, offset) +
-      (workload.epilogue.residual ? bytes_for(layouts.residual.value_or(layouts.out), offset) : 0) +
-      (reads_out(workload) ? out_bytes : 0) + Allocator::alignment;
+  std::map<DType, std::size_t> needs;
+  carve_nowhere(ctx_.device(), workload, needs, offset);
+  for (auto* inputs : {&host_inputs_, &device_inputs_}) {
+    std::erase_if(*inputs, [&](const auto& held) { return !needs.contains(held.first); });
+  }
+  std::size_t input_bytes = Allocator::alignment;
+  std::size_t held_bytes = 0;
+  for (const auto& [dtype, bytes] : needs) {
+    input_bytes += bytes;
+    held_bytes += host_inputs_[dtype].layout().span_bytes();
+  }
   const std::size_t cache_bytes = detail::ContextState::of(ctx_).backend().traits().cache_bytes;
   const std::size_t count = std::min(most_sets, 1 + (2 * cache_bytes / (input_bytes + out_bytes)));
   const bool is_on_host = ctx_.device() == Device::cpu();
-  require_host_memory(
-      count * (input_bytes + (is_on_host ? out_bytes : 0)),
-      host_inputs_.layout().span_bytes() + (is_on_host ? outputs_.layout().span_bytes() : 0));
+  require_host_memory(count * (input_bytes + (is_on_host ? out_bytes : 0)),
+                      held_bytes + (is_on_host ? outputs_.layout().span_bytes() : 0));
   if (outputs_.layout().span_bytes() < count * out_bytes || outputs_.device() != ctx_.device()) {
     outputs_ = {};
     outputs_ = ctx_.empty(DType::u8, {count * out_bytes});
   }
-  grow_inputs(workload.dtype, count * input_bytes);
+  for (const auto& [dtype, bytes] : needs) grow_inputs(dtype, count * bytes);
 
-  Carver inputs{is_on_host ? host_inputs_ : device_inputs_, offset};
+  const auto inputs = carver_of(is_on_host ? host_inputs_ : device_inputs_, offset);
   Carver outputs{outputs_, offset};
   std::vector<Operands> sets;
   sets.reserve(count);
   while (sets.size() < count) {
     sets.push_back(carve(workload, layouts, inputs, outputs.take(layouts.out)));
   }
-  Carver host_inputs{host_inputs_, offset};
-  Operands on_host = carve(workload, layouts, host_inputs, sets.front().out);
+  Operands on_host = carve(workload, layouts, carver_of(host_inputs_, offset), sets.front().out);
   if (routine != nullptr && routine->name == Routine::Name::trsm) {
     // A random triangle is too ill-conditioned to check, so the unit diagonal is made to dominate.
     host_special_ = host_.upload(on_host.a);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Operands {
   View out;
   /// What out holds beforehand, for a call that reads it.
   std::optional<ConstView> initial = std::nullopt;
+  std::optional<ConstView> a_scale = std::nullopt;
+  std::optional<ConstView> b_scale = std::nullopt;
 };
 
 /// The beta of every call that has one. Values keep their size when the call is repeated.
@@ -56,8 +59,8 @@ class OperandPool {
 
   Context& ctx_;
   Context host_{Device::cpu()};
-  Tensor host_inputs_;
-  Tensor device_inputs_;
+  std::map<DType, Tensor> host_inputs_;
+  std::map<DType, Tensor> device_inputs_;
   Tensor outputs_;
   /// An operand that random values would not do for.
   Tensor host_special_;

@@ -26,7 +26,8 @@ void multiply(rocblas::Handle& handle, const Product& product, const WorkloadLay
                ? rocblas::Operation::conjugate_transpose
                : rocblas::Operation::transpose;
   };
-  handle.set_math_mode(product.is_tf32 ? rocblas::MathMode::xf32 : rocblas::MathMode::standard);
+  handle.set_math_mode(product.precision == Precision::tf32 ? rocblas::MathMode::xf32
+                                                            : rocblas::MathMode::standard);
   rocblas::gemm(handle,
                 {product.m, product.n, product.k, operation(product.trans_a),
                  operation(product.trans_b), product.batch},
@@ -39,7 +40,7 @@ void multiply(rocblas::Handle& handle, const Product& product, const WorkloadLay
 void run(rocblas::Handle& handle, const Routine& routine, const Operands& operands) {
   using enum Routine::Name;
   const auto [name, n, m, step, offset] = routine;
-  const auto& [a, b, bias, residual, out, initial] = operands;
+  const auto& [a, b, out] = std::tie(operands.a, operands.b, operands.out);
   const rocblas::Output x = native(a, step);
   const rocblas::Output y = native(b, step);
   switch (name) {

@@ -10,7 +10,7 @@ const blas::TrsmOptions solving{.unit_diagonal = true, .alpha = routine_alpha};
 }  // namespace
 
 void run(Context& ctx, const Routine& routine, const Operands& operands) {
-  const auto& [a, b, bias, residual, out, initial] = operands;
+  const auto& [a, b, out] = std::tie(operands.a, operands.b, operands.out);
   switch (routine.name) {
     case asum: return blas::asum(ctx, a, out);
     case nrm2: return blas::nrm2(ctx, a, out);
@@ -30,8 +30,8 @@ void run(Context& ctx, const Routine& routine, const Operands& operands) {
 }
 
 reference::Expected expect(const Routine& routine, const Operands& on_host, const Dims& index) {
-  const auto& [a, b, bias, residual, out, before] = on_host;
-  const ConstView initial = before.value_or(out);
+  const auto& [a, b, out] = std::tie(on_host.a, on_host.b, on_host.out);
+  const ConstView initial = on_host.initial.value_or(out);
   switch (routine.name) {
     case asum: return reference::asum(a, out.dtype());
     case nrm2: return reference::nrm2(a, out.dtype());

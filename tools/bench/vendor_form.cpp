@@ -32,7 +32,7 @@ Workload as_product(const Problem& problem, const detail::BlasForm& form) {
                         .stride_c = stride(Slot::out),
                         .adds_out = problem.formula.beta != ScalarUse::none,
                         .has_wide_out = problem.out.dtype != problem.a.dtype,
-                        .is_tf32 = problem.precision == Precision::tf32};
+                        .precision = problem.precision};
   const Operand& bias = problem.bias;
   const bool takes_epilogue =
       std::ranges::all_of(detail::all_slots,

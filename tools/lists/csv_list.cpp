@@ -5,6 +5,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "lists/table_reader.hpp"
+#include "plan/problem_text.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -15,7 +16,7 @@ using Names = std::initializer_list<std::string_view>;
 
 const Names shared_columns{"set", "name", "dtype", "epilogue", "count"};
 const Names product_columns{"m",   "n",   "k",        "trans_a",  "trans_b",  "batch", "lda",
-                            "ldb", "ldc", "stride_a", "stride_b", "stride_c", "beta"};
+                            "ldb", "ldc", "stride_a", "stride_b", "stride_c", "beta",  "precision"};
 const Names routine_columns{"routine", "n", "m", "inc", "offset"};
 const Names layer_columns{"op", "n", "c", "h", "w", "window", "stride", "pad", "to", "layout"};
 const Names conv_columns{"n",        "c",        "h",          "w",          "k",      "r",
@@ -135,6 +136,9 @@ Product product_in(const Row& row) {
     refuse("beta", "'{}' is not a number", beta);
   }
   product.adds_out = !beta.empty() && !is_zero(beta);
+  if (const std::string_view name = row.text("precision"); !name.empty()) {
+    product.precision = detail::parse_precision(name);
+  }
   return product.checked();
 }
 

@@ -157,8 +157,9 @@ bool read_cublaslt_call(std::string_view line, WorkloadList::Entry& call) {
   Workload& workload = call.workload;
   workload.dtype = dtype_of(a);
   product.set_dtypes(workload.dtype, dtype_of(b), dtype_of(d));
-  product.is_tf32 =
-      workload.dtype == DType::f32 && compute.text("computeType").starts_with("COMPUTE_32F_FAST");
+  if (workload.dtype == DType::f32 && compute.text("computeType").starts_with("COMPUTE_32F_FAST")) {
+    product.precision = Precision::tf32;
+  }
   workload.epilogue = epilogue_in(compute);
   if (compute.text("pointerMode").find("VECTOR") != nowhere) {
     throw Unsupported("a vector of alphas");

@@ -2,6 +2,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
+#include "plan/problem_text.hpp"
 
 namespace gemmet::tools {
 
@@ -71,7 +72,9 @@ std::string to_text(const Product& product) {
                         layouts.out.strides()[0]);
   }
   return text + (product.adds_out ? " beta" : "") + (product.has_wide_out ? " to f32" : "") +
-         (product.is_tf32 ? " tf32" : "");
+         (product.precision == Precision::strict
+              ? ""
+              : fmt::format(" {}", detail::name_of(product.precision)));
 }
 
 }  // namespace gemmet::tools

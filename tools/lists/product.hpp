@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <compare>
 #include <cstdint>
+#include <gemmet/precision.hpp>
 #include <optional>
 #include <string>
 
@@ -33,7 +34,7 @@ struct Product {
   bool adds_out = false;
   /// Whether 16-bit inputs give f32.
   bool has_wide_out = false;
-  bool is_tf32 = false;
+  Precision precision = Precision::strict;
 
   std::int64_t a_rows() const { return trans_a == 'N' ? m : k; }
   std::int64_t b_rows() const { return trans_b == 'N' ? k : n; }

@@ -16,6 +16,11 @@ Problem Recorded::problem() const { return detail::parse_problem(text); }
 
 Recorded Recorded::as(DType dtype) const {
   Problem retyped = problem();
+  if (retyped.kind == detail::Kind::scaled_matmul) {
+    retyped.kind = detail::Kind::matmul;
+    retyped.c = retyped.d = {};
+    for (const detail::Slot slot : detail::all_slots) retyped[slot].dtype = dtype;
+  }
   const DType input = retyped.a.dtype;
   for (const detail::Slot slot : detail::all_slots) {
     Operand& operand = retyped[slot];
@@ -38,8 +43,13 @@ WorkloadLayouts layouts_of(const Recorded& call, DType dtype) {
     bias.shape = {problem.bias.size(1)};
     bias.strides = {problem.bias.stride(1)};
   }
-  return {layout(problem.a), layout(problem.b), layout(bias), layout(problem.out),
-          layout(problem.residual)};
+  const auto scale = [&](Operand operand, int constant_dim) -> std::optional<Layout> {
+    if (!operand) return std::nullopt;
+    operand.shape[operand.rank() + constant_dim] = 1;
+    return layout(operand);
+  };
+  return {layout(problem.a),        layout(problem.b),    layout(bias),        layout(problem.out),
+          layout(problem.residual), scale(problem.c, -1), scale(problem.d, -2)};
 }
 
 bool read_recorded_call(std::string_view line, WorkloadList::Entry& call) {

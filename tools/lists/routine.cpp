@@ -79,7 +79,8 @@ double operation_count(const Routine& routine, DType dtype) {
 }
 
 double bytes_moved(const Routine& routine, DType dtype) {
-  const auto [a, b, bias, out, residual] = layouts_of(routine, dtype);
+  const WorkloadLayouts layouts = layouts_of(routine, dtype);
+  const auto& [a, b, out] = std::tie(layouts.a, layouts.b, layouts.out);
   const auto bytes = [](const Layout& layout) {
     return static_cast<double>(layout.element_count() * detail::bytes_of(layout.dtype()));
   };

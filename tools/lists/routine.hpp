@@ -54,6 +54,8 @@ struct WorkloadLayouts {
   Layout out;
   /// Where it is not like out.
   std::optional<Layout> residual = std::nullopt;
+  std::optional<Layout> a_scale = std::nullopt;
+  std::optional<Layout> b_scale = std::nullopt;
 };
 
 /// swap's two vectors are the rows of out.

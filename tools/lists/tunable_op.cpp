@@ -75,7 +75,7 @@ bool read_tunable_op(std::string_view line, WorkloadList::Entry& call) {
   call.workload.dtype = dtype_in(type);
   call.workload.epilogue.bias = kind == "gemmandbias";
   Product product = product_in(cells[1]);
-  product.is_tf32 = type == "tf32";
+  if (type == "tf32") product.precision = Precision::tf32;
   call.workload.shape = product;
   return true;
 }

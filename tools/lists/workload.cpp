@@ -6,6 +6,7 @@
 #include "core/errors.hpp"
 #include "core/strides.hpp"
 #include "plan/blas_form.hpp"
+#include "plan/problem_text.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -101,7 +102,7 @@ nlohmann::ordered_json fields_of(const Product& product) {
           {"row_major_out", product.trans_c != 'N'},
           {"beta", product.adds_out ? 1 : 0},
           {"wide_out", product.has_wide_out},
-          {"precision", product.is_tf32 ? "tf32" : "strict"}};
+          {"precision", detail::name_of(product.precision)}};
 }
 
 /// A product's m, n, k and batch, with m along out's contiguous dimension as BLAS has it.
@@ -158,7 +159,7 @@ std::string_view operation_name(const Workload& workload) {
   }
   if (const auto* const layer = std::get_if<Layer>(&workload.shape)) return name_of(*layer);
   if (const auto* const call = std::get_if<Recorded>(&workload.shape)) {
-    return name_of(call->problem().kind);
+    return call->problem().is_product() ? "matmul" : "conv";
   }
   return std::holds_alternative<Product>(workload.shape) ? "matmul" : "conv";
 }
@@ -259,7 +260,7 @@ Workload Overrides::applied_to(Workload workload) const {
   }
   if (auto* const product = std::get_if<Product>(&workload.shape)) {
     product->has_wide_out = product->has_wide_out && detail::is_16_bit_float(workload.dtype);
-    product->is_tf32 = product->is_tf32 && workload.dtype == DType::f32;
+    if (workload.dtype != DType::f32) product->precision = Precision::strict;
   }
   if (auto* const call = std::get_if<Recorded>(&workload.shape); call != nullptr && dtype) {
     *call = call->as(*dtype);

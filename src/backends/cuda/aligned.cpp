@@ -2,6 +2,7 @@
 
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/kernel_plan.hpp"
+#include "backends/cuda/kernels/realign.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
@@ -34,6 +35,25 @@ Offer flat_activation(const Problem& problem, const Planner& planner) {
   return offer_kernel("flat", kernels::flat_activation_launcher(problem.a.dtype),
                       kernels::FlatActivation{kernel_formula(problem), problem.out.size(0)},
                       planner);
+}
+
+Offer realign(const Problem& problem, const Planner& planner) {
+  const Operand& a = problem.a;
+  const Operand& out = problem.out;
+  const std::int64_t size = bytes_of(out.dtype);
+  if (out.rank() != 2 || a.dtype != out.dtype || a.conjugate != out.conjugate ||
+      a.shape == out.shape || a.stride(1) != 1 || a.stride(0) < 0 || out.stride(1) != 1 ||
+      !lines_are_aligned(out, 1) || out.size(1) % per_vector(out.dtype) != 0 ||
+      count_of(out.shape) * size > int32_limit) {
+    return refusal("it does not pad one matrix's lines to whole vectors");
+  }
+  return offer_kernel(
+      "realign", kernels::realignment_launcher(),
+      kernels::Realignment{kernel_formula(problem), static_cast<int>(a.size(1) * size),
+                           static_cast<int>(a.size(0)), a.stride(0) * size,
+                           kernels::Divisor{out.size(1) / per_vector(out.dtype)},
+                           static_cast<int>(out.size(0)), out.stride(0) * size},
+      planner);
 }
 
 Offer transpose_squares(const Problem& problem, const Planner& planner) {

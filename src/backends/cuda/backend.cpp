@@ -5,7 +5,6 @@
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
-#include "core/dtypes.hpp"
 #include "plan/device_allocator.hpp"
 #include "vendor/cublas_api.hpp"
 #include "vendor/cublaslt_api.hpp"
@@ -27,7 +26,8 @@ DeviceTraits traits_of(int index) {
           .operations_per_second = 0.7 * card.clock_hertz * per_cycle * card.multiprocessors,
           .launch_seconds = 2e-6,
           .needs_alignment = true,
-          .cache_bytes = card.l2_cache_bytes};
+          .cache_bytes = card.l2_cache_bytes,
+          .multiprocessors = card.multiprocessors};
 }
 
 }  // namespace
@@ -44,15 +44,6 @@ const kernels::Target& CudaBackend::kernel_target() const {
 
 std::unique_ptr<Queue> CudaBackend::make_queue(std::optional<NativeStream> borrowed) const {
   return std::make_unique<CudaQueue>(borrowed);
-}
-
-std::string CudaBackend::lacks(const Problem& problem) const {
-  const DType from = problem.a.dtype;
-  const DType to = problem.out.dtype;
-  if (problem.kind == Kind::copy && from != to && (is_fp8(from) || is_fp8(to))) {
-    return "only the CPU converts to and from FP8";
-  }
-  return problem.kind == Kind::scaled_matmul ? "only the CPU multiplies FP8 and i8" : "";
 }
 
 std::string CudaBackend::model() const {

@@ -29,7 +29,6 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const override;
   std::shared_ptr<Allocator> default_allocator() const override { return allocator_; }
-  std::string lacks(const Problem& problem) const override;
   std::string model() const override;
   std::string libraries_for(Kind kind) const override;
   int enter() const override;

@@ -26,11 +26,16 @@ Offer folded_conv_unfused(const Problem& problem, const Planner& planner) {
 
 bool is_bare(const Problem& problem) { return !problem.has_epilogue(); }
 
+bool has_many_batches(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.out.rank() > 3;
+}
+
 double seconds_for_loops(const Problem& problem) { return operation_count(problem) / 1e10; }
 double seconds_to_compile(const Problem& /*problem*/) { return 2; }
 
 constexpr std::array table{
     Candidate{Kind::copy, "flat", always, flat_move},
+    Candidate{Kind::copy, "realign", always, realign},
     Candidate{Kind::copy, "squares", squares_pay, transpose_squares},
     Candidate{Kind::copy, "convert_tiles", shaped_tiles_pay, convert_tiles},
     Candidate{Kind::copy, "elementwise", always, elementwise},
@@ -42,13 +47,23 @@ constexpr std::array table{
     Candidate{Kind::epilogue, "elementwise", always, elementwise},
 
     Candidate{Kind::matmul, "outer_product", outer_product_pays, outer_product},
+    Candidate{Kind::matmul, "few_rows", few_rows_pay, few_rows, few_rows_variants},
     Candidate{Kind::matmul, "split_batch", splitting_batch_pays, split_batch},
+    Candidate{Kind::matmul, "hopper", hopper_pays, hopper_matmul, hopper_variants},
     Candidate{Kind::matmul, "pad", padding_pays, pad_matmul},
     Candidate{Kind::matmul, "stage", matmul_needs_staging, stage_matmul},
     Candidate{Kind::matmul, "cublaslt", always, cublaslt_matmul, cublaslt_variants},
     Candidate{Kind::matmul, "unfuse", always, unfuse_for<cublaslt_fuses>},
     Candidate{Kind::matmul, "split_huge", always, split_huge},
     Candidate{Kind::matmul, "loops", way_back, loops, nullptr, seconds_for_loops},
+
+    Candidate{Kind::scaled_matmul, "cublaslt", scaled_cublaslt_pays, cublaslt_matmul,
+              cublaslt_variants},
+    Candidate{Kind::scaled_matmul, "hopper", always, hopper_matmul, hopper_variants},
+    Candidate{Kind::scaled_matmul, "split_batch", has_many_batches, split_batch},
+    Candidate{Kind::scaled_matmul, "unfuse", way_back, unfuse_scaled},
+    Candidate{Kind::scaled_matmul, "widen", way_back, widen_scaled},
+    Candidate{Kind::scaled_matmul, "loops", way_back, scaled_loops, nullptr, seconds_for_loops},
 
     Candidate{Kind::conv, "split_huge", is_huge, split_huge},
     Candidate{Kind::conv, "depthwise", own_depthwise_pays, depthwise_conv},

@@ -21,6 +21,7 @@ Offer contiguous_copy(const Problem& problem, const Planner& planner);
 /// The commonest element-wise work, when it is aligned.
 Offer flat_move(const Problem& problem, const Planner& planner);
 Offer flat_activation(const Problem& problem, const Planner& planner);
+Offer realign(const Problem& problem, const Planner& planner);
 Offer transpose_squares(const Problem& problem, const Planner& planner);
 bool squares_pay(const Problem& problem, const DeviceTraits& device);
 
@@ -51,6 +52,23 @@ Offer batch_norm(const Problem& problem, const Planner& planner);
 Offer cublaslt_matmul(const Problem& problem, const Planner& planner);
 std::vector<std::string> cublaslt_variants(const Problem& problem, const Planner& planner);
 bool cublaslt_fuses(const Problem& problem);
+/// Whether the card has a bare product of these FP8 or i8 dtypes.
+bool cublaslt_multiplies(const Problem& problem, const Planner& planner);
+
+/// A product on Hopper's tensor cores into any layout, with any epilogue. It takes 16-bit and 8-bit
+/// inputs, and f32 as thirds.
+Offer hopper_matmul(const Problem& problem, const Planner& planner);
+std::vector<std::string> hopper_variants(const Problem& problem, const Planner& planner);
+
+/// Up to 8 rows by a 16-bit matrix, with any epilogue. Variants are how many warps share a sum.
+Offer few_rows(const Problem& problem, const Planner& planner);
+std::vector<std::string> few_rows_variants(const Problem& problem, const Planner& planner);
+
+/// FP8 and i8: by way of cuBLASLt's bare product, by way of f16, and a thread an output.
+Offer unfuse_scaled(const Problem& problem, const Planner& planner);
+Offer widen_scaled(const Problem& problem, const Planner& planner);
+Offer scaled_loops(const Problem& problem, const Planner& planner);
+bool integer_sums_may_overflow(const Problem& problem);
 
 /// A product with one term in each sum, such as ger's, and any epilogue.
 Offer outer_product(const Problem& problem, const Planner& planner);

@@ -9,13 +9,10 @@ namespace {
 
 constexpr const char* cannot_pad = "it adds no zeros";
 
-/// The back end copies FP8 only to its own dtype, so the kernels take it as bytes.
-DType moved_as(DType dtype) { return is_fp8(dtype) ? DType::u8 : dtype; }
-
 kernels::Conversion work_of(const Problem& problem, int outer_end, int across = -1) {
   return {kernel_formula(problem),
-          moved_as(problem.a.dtype),
-          moved_as(problem.out.dtype),
+          problem.a.dtype,
+          problem.out.dtype,
           nest_dim(problem, problem.out.rank() - 1),
           across < 0 ? kernels::Nest::Dim{} : nest_dim(problem, across),
           nest_of(problem, 0, outer_end, across)};

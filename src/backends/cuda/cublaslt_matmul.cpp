@@ -17,6 +17,8 @@ using vendor::cublas::data_type;
 
 /// What NVIDIA advises for Hopper. No algorithm gains from more.
 constexpr std::size_t most_workspace_bytes = std::size_t{32} << 20U;
+/// With more, the heuristic splits sums of FP8 that run a tenth faster whole.
+constexpr std::size_t usual_fp8_workspace_bytes = std::size_t{1} << 20U;
 
 /// A problem in cuBLASLt's terms.
 struct Lowering {
@@ -26,6 +28,12 @@ struct Lowering {
   std::int64_t addend_leading = 0;
   bool has_bias_vector = false;
   lt::Epilogue epilogue = lt::Epilogue::none;
+  /// The scales of A and B.
+  std::array<std::optional<Slot>, 2> scales{};
+  bool has_vector_scales = false;
+
+  /// Whether the descriptor holds an operand's address, so that threads cannot share one.
+  bool has_addresses() const { return has_bias_vector || scales[0] || scales[1]; }
 };
 
 std::int64_t batch_stride(const Operand& operand) {
@@ -52,12 +60,40 @@ std::optional<lt::Epilogue> epilogue_for(const Problem& problem, bool has_bias) 
   return std::nullopt;
 }
 
+/// Adds the scales, or returns false where cuBLASLt has no such product of FP8 or i8.
+bool lower_scaled(const Problem& problem, Lowering& lowering) {
+  const BlasForm& form = lowering.form;
+  const auto is_aligned = [&](Slot slot) {
+    return !problem[slot] || problem[slot].alignment == vector_bytes;
+  };
+  if (form.a.transpose != Transpose::yes || form.b.transpose != Transpose::no ||
+      (form.a.leading | form.b.leading | form.k) % vector_bytes != 0 ||
+      !std::ranges::all_of(all_slots, is_aligned) || integer_sums_may_overflow(problem)) {
+    return false;
+  }
+  if (problem.a.dtype == DType::i8) return problem.out.dtype == DType::i32;
+  // Its bias beside f32 would be bf16.
+  lowering.has_bias_vector = lowering.has_bias_vector && problem.out.dtype != DType::f32;
+  int vectors = 0;
+  for (const std::size_t side : {0U, 1U}) {
+    const Slot slot = (side == 0 ? form.a : form.b).slot == Slot::a ? Slot::c : Slot::d;
+    if (!problem[slot]) continue;
+    const std::int64_t stride = problem[slot].stride(slot == Slot::c ? -2 : -1);
+    if (batch_stride(problem[slot]) != 0 || (stride != 0 && stride != 1)) return false;
+    lowering.scales[side] = slot;
+    vectors += static_cast<int>(stride);
+  }
+  lowering.has_vector_scales = vectors == 2 && problem.out.rank() == 2;
+  return vectors == 0 || lowering.has_vector_scales;
+}
+
 std::optional<Lowering> lower(const Problem& problem) {
   const auto form = blas_form(problem);
   if (!form || problem.out.rank() > 3 || problem.formula.needs_own_scalars()) return std::nullopt;
   if (problem.out.rank() == 3 && problem.out.size(0) > int32_limit) return std::nullopt;
   Lowering lowering{.form = *form, .addend_leading = form->ldc};
   lowering.has_bias_vector = problem.bias && is_bias_vector(problem.bias, *form);
+  if (problem.kind == Kind::scaled_matmul && !lower_scaled(problem, lowering)) return std::nullopt;
 
   for (const Slot slot : {Slot::bias, Slot::residual}) {
     const Operand& term = problem[slot];
@@ -80,13 +116,29 @@ std::optional<Lowering> lower(const Problem& problem) {
 }
 
 lt::MatmulDescriptor::Settings settings_for(const Problem& problem, const Lowering& lowering) {
-  const DType wide = accumulator_of(problem.a.dtype);
+  const DType wide = accumulator_of(problem.out.dtype);
   lt::ComputeType compute =
       problem.precision == Precision::tf32 ? lt::ComputeType::f32_fast_tf32 : lt::ComputeType::f32;
   if (wide == DType::f64 || wide == DType::c128) compute = lt::ComputeType::f64;
-  return {compute, data_type(wide),
-          operation_as<vendor::cublas::Operation>(lowering.form.a.transpose),
-          operation_as<vendor::cublas::Operation>(lowering.form.b.transpose), lowering.epilogue};
+  if (wide == DType::i32) compute = lt::ComputeType::i32;
+  return {.compute = compute,
+          .scale = data_type(wide),
+          .op_a = operation_as<vendor::cublas::Operation>(lowering.form.a.transpose),
+          .op_b = operation_as<vendor::cublas::Operation>(lowering.form.b.transpose),
+          .epilogue = lowering.epilogue,
+          .vector_scales = lowering.has_vector_scales};
+}
+
+void set_scales(lt::MatmulDescriptor& descriptor, const Lowering& lowering,
+                const PerSlot<std::byte*>& data) {
+  const auto set = [&](lt::Scaled operand, std::optional<Slot> slot, std::int64_t lines) {
+    if (!slot) return;
+    descriptor.set_scale(operand,
+                         {reinterpret_cast<const float*>(data[*slot]),
+                          static_cast<std::size_t>(lowering.has_vector_scales ? lines : 1)});
+  };
+  set(lt::Scaled::a, lowering.scales[0], lowering.form.m);
+  set(lt::Scaled::b, lowering.scales[1], lowering.form.n);
 }
 
 lt::Layouts layouts_for(const Problem& problem, const Lowering& lowering) {
@@ -110,7 +162,11 @@ struct Descriptors {
       : lowering(of),
         settings(settings_for(problem, of)),
         plain(settings),
-        layouts(layouts_for(problem, of)) {}
+        layouts(layouts_for(problem, of)) {
+    // The heuristic looks at whether there are scales, and does not read them.
+    auto* const somewhere = reinterpret_cast<std::byte*>(vector_bytes);
+    set_scales(plain, of, {.c = somewhere, .d = somewhere});
+  }
   Lowering lowering;
   lt::MatmulDescriptor::Settings settings;
   lt::MatmulDescriptor plain;
@@ -127,15 +183,15 @@ class CublasltMatmul final : public Plan {
         algorithm_(algorithm) {}
 
   void run(Queue& queue, const Arguments& arguments) const override {
-    // The bias's address is part of the descriptor, so threads cannot share one that has it.
-    if (descriptors_->lowering.has_bias_vector) {
-      lt::MatmulDescriptor::Storage storage;
-      lt::MatmulDescriptor descriptor{descriptors_->settings, storage};
+    const Lowering& lowering = descriptors_->lowering;
+    if (!lowering.has_addresses()) return launch(queue, arguments, descriptors_->plain);
+    lt::MatmulDescriptor::Storage storage;
+    lt::MatmulDescriptor descriptor{descriptors_->settings, storage};
+    if (lowering.has_bias_vector) {
       descriptor.set_bias({arguments.data.bias, descriptors_->layouts.d.bytes()});
-      launch(queue, arguments, descriptor);
-    } else {
-      launch(queue, arguments, descriptors_->plain);
     }
+    set_scales(descriptor, lowering, arguments.data);
+    launch(queue, arguments, descriptor);
   }
 
  private:
@@ -171,8 +227,10 @@ std::vector<lt::Algorithm> algorithms_for(const Problem& problem, const Descript
                                           const lt::Handle& handle, int count) {
   const Lowering& lowering = descriptors.lowering;
   using enum lt::Reduction;
+  const bool is_first_of_fp8 = count == 1 && is_fp8(problem.a.dtype);
   const lt::Preference preference{
-      {std::min(problem.workspace_limit, most_workspace_bytes),
+      {std::min(problem.workspace_limit,
+                is_first_of_fp8 ? usual_fp8_workspace_bytes : most_workspace_bytes),
        {batch_alignment(problem[lowering.form.a.slot]),
         batch_alignment(problem[lowering.form.b.slot]), batch_alignment(problem[lowering.addend]),
         batch_alignment(problem.out)},
@@ -185,6 +243,18 @@ std::vector<lt::Algorithm> algorithms_for(const Problem& problem, const Descript
 }  // namespace
 
 bool cublaslt_fuses(const Problem& problem) { return lower(problem).has_value(); }
+
+bool cublaslt_multiplies(const Problem& problem, const Planner& planner) {
+  const auto square = [](DType dtype, const Dims& strides) {
+    return Operand{true, dtype, false, vector_bytes, {64, 64}, strides};
+  };
+  Problem bare;
+  bare.kind = Kind::scaled_matmul;
+  bare.a = square(problem.a.dtype, {64, 1});
+  bare.b = square(problem.b.dtype, {1, 64});
+  bare.out = square(problem.a.dtype == DType::i8 ? DType::i32 : DType::f32, {64, 1});
+  return static_cast<bool>(cublaslt_matmul(bare, Planner{planner.backend()}));
+}
 
 Offer cublaslt_matmul(const Problem& problem, const Planner& planner) {
   const auto lowering = lower(problem);

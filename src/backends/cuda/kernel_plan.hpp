@@ -29,6 +29,10 @@ class KernelPlan final : public Plan {
   void run(Queue& queue, const Arguments& arguments) const override {
     Work work = work_;
     bind(work.formula, arguments);
+    if constexpr (requires { work.is_independent; }) {
+      work.is_independent = arguments.is_independent;
+      work.precedes_independent = arguments.precedes_independent;
+    }
     vendor::cuda::check(launcher_(work, target_, CudaQueue::of(queue).native()), call_.c_str());
   }
 

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "backends/cuda/candidates.hpp"
+#include "backends/cuda/hopper_tiling.hpp"
 #include "backends/cuda/rules.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -59,6 +61,29 @@ std::uint64_t access_bytes(const Problem& problem) {
   return bytes;
 }
 
+/// No ragged kernel's ReLU is trusted.
+bool has_ragged_relu(const Problem& problem) {
+  return problem.formula.activation.kind() == ActivationKind::relu &&
+         access_bytes(problem) < vector_bytes;
+}
+
+/// On the operands as they lie, or after the copies without which cuBLAS cannot address them.
+double vendor_seconds(const Problem& problem, const DeviceTraits& device, bool takes_a_pass) {
+  const double pass =
+      device.launch_seconds + (2 * distinct_bytes(problem.out) / device.bytes_per_second);
+  return seconds_for(problem, model_for(access_bytes(problem)), device) +
+         cheapest_staging(problem, 1, device).seconds + (takes_a_pass ? pass : 0);
+}
+
+MatmulStaging padding_for(const Problem& problem, const DeviceTraits& device) {
+  return cheapest_staging(problem, vector_bytes / bytes_of(problem.a.dtype), device);
+}
+
+double padded_seconds(const Problem& problem, const DeviceTraits& device) {
+  return seconds_for(problem, model_for(vector_bytes), device) +
+         padding_for(problem, device).seconds;
+}
+
 }  // namespace
 
 bool outer_product_pays(const Problem& problem, const DeviceTraits& /*device*/) {
@@ -74,24 +99,72 @@ bool splitting_batch_pays(const Problem& problem, const DeviceTraits& device) {
          cheapest_staging(problem, 1, device).seconds;
 }
 
+bool few_rows_pay(const Problem& problem, const DeviceTraits& device) {
+  const auto [rows, outputs] = std::minmax({problem.out.size(-2), problem.out.size(-1)});
+  const std::int64_t depth = problem.a.size(-1);
+  const std::int64_t millions = outputs * depth / 1'000'000;
+  // Every warp reads the rows again.
+  if (rows > 4 && (depth < 256 || millions >= 8)) return false;
+  const bool is_turned = problem.out.size(-1) < problem.out.size(-2);
+  const std::int64_t depth_stride = is_turned ? problem.a.stride(-1) : problem.b.stride(-2);
+  // No more than a cluster shares one sum.
+  if (depth_stride == 1) return depth <= (outputs >= 1024 ? 65536 : 16384);
+  if (depth > 16384) return false;
+
+  // Across the lines a warp takes 128 bytes of each, which should be one cache line. Its tiles are
+  // few, and are shared out by powers of two, which may leave many multiprocessors with half a
+  // load.
+  std::int64_t blocks = divide_up<std::int64_t>(outputs, 64);
+  while (2 * blocks <= device.multiprocessors) blocks *= 2;
+  const bool is_even = 5 * blocks >= 3 * round_up<std::int64_t>(blocks, device.multiprocessors);
+  return (millions < 3 || is_even) && (millions < 8 || depth_stride % 64 == 0) &&
+         (millions < 16 || rows <= 2);
+}
+
+bool hopper_pays(const Problem& problem, const DeviceTraits& device) {
+  const auto feed = hopper_feed(problem);
+  if (!feed) return false;
+  const std::int64_t depth = problem.a.size(-1);
+  if (feed == kernels::hopper::Feed::thirds) {
+    constexpr double f32_slowness = 15;
+    const double plain =
+        8e-6 + (f32_slowness * operation_count(problem) / device.operations_per_second);
+    // A short sum in f32 has too little error for the tensor cores to match.
+    return depth >= 256 && 1.05 * hopper_tilings(problem, device).front().seconds < plain;
+  }
+  const bool takes_a_pass =
+      has_ragged_relu(problem) || (problem.has_epilogue() && !cublaslt_fuses(problem));
+  // cuBLAS has its own kernels for a vector, and more shapes of tile for aligned matrices.
+  if (problem.out.size(-2) == 1 || problem.out.size(-1) == 1 ||
+      (access_bytes(problem) == vector_bytes && !takes_a_pass)) {
+    return false;
+  }
+  const double own = hopper_tilings(problem, device).front().seconds;
+  if (1.1 * own >= vendor_seconds(problem, device, takes_a_pass)) return false;
+  if (takes_a_pass) return true;
+  // The model of cuBLAS is too slow on a long sum, which shows when both ways copy only inputs.
+  const bool is_close = depth >= 512 && !padding_for(problem, device).contiguous.out;
+  return own < (is_close ? 0.85 : 1) * padded_seconds(problem, device);
+}
+
+bool scaled_cublaslt_pays(const Problem& problem, const DeviceTraits& device) {
+  const auto [rows, outputs] = std::minmax({problem.out.size(-2), problem.out.size(-1)});
+  if (rows > kernels::hopper::narrow_columns) return true;
+  if (!is_fp8(problem.a.dtype)) return false;
+  const bool has_vector_scales = distinct_bytes(problem.c) > 4 || distinct_bytes(problem.d) > 4;
+  // With those its tiles have 128 outputs, which only a wide layer has enough of.
+  return !has_vector_scales || (rows > 16 && outputs >= std::int64_t{96} * device.multiprocessors);
+}
+
 bool padding_pays(const Problem& problem, const DeviceTraits& device) {
   if (!uses_tensor_cores(problem) || problem.out.size(-2) == 1 || problem.out.size(-1) == 1) {
     return false;
   }
-  const std::uint64_t access = access_bytes(problem);
-  if (access == vector_bytes) return false;
-  const double padded =
-      seconds_for(problem, model_for(vector_bytes), device) +
-      cheapest_staging(problem, vector_bytes / bytes_of(problem.a.dtype), device).seconds;
-  double ragged = seconds_for(problem, model_for(access), device) +
-                  cheapest_staging(problem, 1, device).seconds;
-  // No ragged kernel's ReLU is trusted, so that takes a pass.
-  if (problem.formula.activation.kind() == ActivationKind::relu) {
-    ragged += device.launch_seconds + (2 * distinct_bytes(problem.out) / device.bytes_per_second);
-  }
+  if (access_bytes(problem) == vector_bytes) return false;
   // The models are off by a fifth, and a doubt goes to the vendor's own way.
   constexpr double margin = 1.05;
-  return margin * padded < ragged;
+  return margin * padded_seconds(problem, device) <
+         vendor_seconds(problem, device, has_ragged_relu(problem));
 }
 
 bool matmul_needs_staging(const Problem& problem, const DeviceTraits& device) {

@@ -18,6 +18,14 @@ inline bool uses_tensor_cores(const Problem& problem) {
 bool outer_product_pays(const Problem& problem, const DeviceTraits& device);
 /// The batch has no single stride, and a call for each part costs less than copying it to one.
 bool splitting_batch_pays(const Problem& problem, const DeviceTraits& device);
+/// Reading the matrix is nearly all of the work, and it has outputs enough for every
+/// multiprocessor.
+bool few_rows_pay(const Problem& problem, const DeviceTraits& device);
+/// The product is ragged or f32_split, and the Hopper kernel beats both the vendor and padding.
+bool hopper_pays(const Problem& problem, const DeviceTraits& device);
+/// All but a product of few rows that has i8 or a scale a line, for which cuBLASLt has no narrow
+/// tile.
+bool scaled_cublaslt_pays(const Problem& problem, const DeviceTraits& device);
 /// The product is ragged, and cuBLAS would lose more time to that than the copies take.
 bool padding_pays(const Problem& problem, const DeviceTraits& device);
 /// cuBLAS cannot address some operand.

@@ -53,7 +53,7 @@ std::string RocmBackend::lacks(const Problem& problem) const {
   const auto no_kernel = [](std::string_view for_what) {
     return fmt::format("rocBLAS has no kernel for {}", for_what);
   };
-  if (problem.kind == Kind::scaled_matmul) return "only the CPU multiplies FP8 and i8";
+  if (problem.kind == Kind::scaled_matmul) return "only the CPU and NVIDIA multiply FP8 and i8";
   if (std::ranges::find(candidates(), problem.kind, &Candidate::kind) == candidates().end()) {
     return no_kernel(name_of(problem.kind));
   }

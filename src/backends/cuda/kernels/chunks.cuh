@@ -60,25 +60,31 @@ __device__ __forceinline__ void wait_for_copies_to_shared() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-/// The chunk that starts `skew` bytes into aligned vectors.
+/// The chunk that starts `skew` bytes into aligned vectors, with no branch.
 template <class T, int Count, int Vectors>
-__device__ __forceinline__ Chunk<T, Count> unskewed(const uint4 (&vectors)[Vectors], int skew) {
+__device__ __forceinline__ Chunk<T, Count> shifted(const uint4 (&vectors)[Vectors], int skew) {
   constexpr int words = 4 * (Vectors - 1);
   std::uint32_t window[words + 4];
   memcpy(window, vectors, sizeof window);
-  if (skew != 0) {
-    // Selects and shifts by constants, as registers indexed at run time would go to memory.
+  // Selects and shifts by constants, as registers indexed at run time would go to memory.
 #pragma unroll
-    for (int i = 0; i < words + 2; ++i) window[i] = (skew & 8) != 0 ? window[i + 2] : window[i];
+  for (int i = 0; i < words + 2; ++i) window[i] = (skew & 8) != 0 ? window[i + 2] : window[i];
 #pragma unroll
-    for (int i = 0; i < words + 1; ++i) window[i] = (skew & 4) != 0 ? window[i + 1] : window[i];
+  for (int i = 0; i < words + 1; ++i) window[i] = (skew & 4) != 0 ? window[i + 1] : window[i];
 #pragma unroll
-    for (int i = 0; i < words; ++i) {
-      window[i] = __funnelshift_r(window[i], window[i + 1], 8 * (skew & 3));
-    }
-  }
+  for (int i = 0; i < words; ++i)
+    window[i] = __funnelshift_r(window[i], window[i + 1], 8 * (skew & 3));
   Chunk<T, Count> chunk;
   memcpy(&chunk, window, sizeof chunk);
+  return chunk;
+}
+
+/// The same, where the skew is often 0.
+template <class T, int Count, int Vectors>
+__device__ __forceinline__ Chunk<T, Count> unskewed(const uint4 (&vectors)[Vectors], int skew) {
+  if (skew != 0) return shifted<T, Count>(vectors, skew);
+  Chunk<T, Count> chunk;
+  memcpy(&chunk, vectors, sizeof chunk);
   return chunk;
 }
 

@@ -1,4 +1,5 @@
 #include "backends/cuda/kernels/conversion.hpp"
+#include "backends/cuda/kernels/float8.cuh"
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/numbers.cuh"
 #include "core/conversion.hpp"
@@ -24,6 +25,8 @@ __device__ __forceinline__ void store_any(void* data, std::int64_t at, DType dty
     case DType::u8: return store(converted<std::uint8_t>(real));
     case DType::i32: return store(converted<std::int32_t>(real));
     case DType::i64: return store(converted<std::int64_t>(real));
+    case DType::f8_e4m3:
+    case DType::f8_e5m2: return store(float8_of(rounded_to_odd(real), dtype));
   }
 }
 
@@ -50,6 +53,8 @@ __global__ void __launch_bounds__(block_threads)
       case DType::i8: value.real = load(std::int8_t{}); break;
       case DType::u8: value.real = load(std::uint8_t{}); break;
       case DType::i32: value.real = load(std::int32_t{}); break;
+      case DType::f8_e4m3:
+      case DType::f8_e5m2: value.real = float_of_float8(load(std::uint8_t{}), work.from); break;
       case DType::i64:
         store_any(formula.data.out, offsets.out, work.to, load(std::int64_t{}), 0);
         continue;
@@ -114,6 +119,7 @@ __device__ __forceinline__ void recode(const Conversion& work, Four& four) {
     float value = __uint_as_float(bits);
     if constexpr (sizeof(From) == 1) {
       value = work.from == DType::i8 ? static_cast<std::int8_t>(bits) : static_cast<int>(bits);
+      if (is_float8(work.from)) value = float_of_float8(bits, work.from);
     } else if constexpr (sizeof(From) == 2) {
       value = work.from == DType::f16 ? __half2float(__ushort_as_half(bits))
                                       : __uint_as_float(bits << 16U);
@@ -121,7 +127,8 @@ __device__ __forceinline__ void recode(const Conversion& work, Four& four) {
     // The hardware rounds to nearest even, saturates, and takes NaN as 0.
     if constexpr (sizeof(To) == 1) {
       const int least = work.to == DType::i8 ? -128 : 0;
-      bits = min(max(__float2int_rn(value), least), least + 255) & 0xff;
+      bits = is_float8(work.to) ? float8_of(value, work.to)
+                                : min(max(__float2int_rn(value), least), least + 255) & 0xff;
     } else if constexpr (sizeof(To) == 2) {
       bits = work.to == DType::f16 ? __half_as_ushort(__float2half_rn(value))
                                    : __bfloat16_as_ushort(__float2bfloat16_rn(value));

@@ -53,12 +53,12 @@ __device__ __forceinline__ std::int64_t grid_threads() {
   return std::int64_t{gridDim.x} * block_threads;
 }
 
-template <class... Parameters, class... Values>
+template <int Threads = block_threads, class... Parameters, class... Values>
 cudaError_t launch_clusters(void (*kernel)(Parameters...), dim3 grid, int cluster_blocks,
                             std::size_t shared_bytes, const Target& target, cudaStream_t stream,
                             const Values&... values) {
   cudaLaunchAttribute attributes[2]{};
-  cudaLaunchConfig_t configuration{grid, dim3(block_threads), shared_bytes, stream, attributes, 0};
+  cudaLaunchConfig_t configuration{grid, dim3(Threads), shared_bytes, stream, attributes, 0};
   if (target.starts_early) {
     cudaLaunchAttribute& early = attributes[configuration.numAttrs++];
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;

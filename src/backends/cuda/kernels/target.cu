@@ -20,6 +20,9 @@ cudaError_t probe(int device, Target& target) {
   cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, device);
   cudaGetLastError();
   target.has_clusters = target.starts_early && has_clusters != 0;
+  int major = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  target.has_wgmma = target.has_clusters && major == 9;
   return cudaDeviceGetAttribute(&target.multiprocessors, cudaDevAttrMultiProcessorCount, device);
 }
 

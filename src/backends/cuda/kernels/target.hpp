@@ -17,6 +17,8 @@ struct Target {
   bool starts_early = false;
   /// Whether blocks can be grouped to share their shared memory.
   bool has_clusters = false;
+  /// Whether the card is a Hopper, the one generation that has wgmma.
+  bool has_wgmma = false;
   int multiprocessors = 0;
 };
 
