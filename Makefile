@@ -2,7 +2,7 @@
 PRESET ?= release
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run test test-rocm lint clean
+.PHONY: all run test test-rocm sanitizer-packages sanitized-builds sanitize lint clean
 
 all:
 	@scripts/install-packages.sh
@@ -19,6 +19,18 @@ test: all
 # On an AMD card. It fails if there is none.
 test-rocm: all
 	GEMMET_TEST_NEEDS=rocm $(BUILD)/bin/gemmet_tests --gtest_filter='*/rocm:Rocm*'
+
+sanitizer-packages:
+	@scripts/install-packages.sh
+	@scripts/install-packages.sh clang-22 libclang-rt-22-dev libomp-22-dev llvm-22
+
+sanitized-builds: sanitizer-packages
+	cmake --preset asan && cmake --build --preset asan
+	cmake --preset tsan && cmake --build --preset tsan
+
+sanitize: sanitized-builds
+	ctest --preset asan
+	ctest --preset tsan
 
 lint: all
 	scripts/lint.sh $(BUILD)

@@ -14,7 +14,36 @@ if(GEMMET_NVTX_INCLUDE_DIR)
 endif()
 add_library(test_future_onednn MODULE programs/future_onednn.cpp)
 
-add_executable(gemmet_tests
+add_library(gemmet_test_support STATIC
+  support/array.cpp
+  support/candidates.cpp
+  support/conformance.cpp
+  support/device_test.cpp
+  support/draw.cpp
+  support/operations.cpp
+  support/process.cpp)
+target_include_directories(gemmet_test_support PUBLIC .)
+target_compile_options(gemmet_test_support PRIVATE -O2)
+target_link_libraries(gemmet_test_support PUBLIC gemmet_internal GTest::gmock_main)
+gemmet_precompile(gemmet_test_support fmt/core.h gmock/gmock.h)
+gemmet_spare_from_asan(gemmet_test_support)
+gemmet_spare_from_asan(gemmet_internal)
+if(GEMMET_SANITIZE MATCHES address)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/reference/reference.cpp
+    TARGET_DIRECTORY gemmet_objects
+    PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2" SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
+# A test's own code is not what is slow in it, and builds several times faster unoptimised.
+function(gemmet_add_test_program target)
+  add_executable(${target} ${ARGN})
+  target_compile_options(${target} PRIVATE -O0)
+  gemmet_forget_returned_frames(${target})
+  target_link_libraries(${target} PRIVATE gemmet_test_support)
+  gemmet_precompile(${target} fmt/core.h gmock/gmock.h)
+endfunction()
+
+gemmet_add_test_program(gemmet_tests
   command/command_test.cpp
   command/tune_command_test.cpp
   conformance/blas_test.cpp
@@ -24,6 +53,7 @@ add_executable(gemmet_tests
   conformance/elementwise_test.cpp
   conformance/graph_test.cpp
   conformance/huge_test.cpp
+  conformance/invalid_calls_test.cpp
   conformance/known_faults_test.cpp
   conformance/matmul_test.cpp
   conformance/norm_test.cpp
@@ -32,13 +62,9 @@ add_executable(gemmet_tests
   conformance/refusals_test.cpp
   conformance/scaled_matmul_test.cpp
   conformance/softmax_test.cpp
-  support/array.cpp
-  support/candidates.cpp
-  support/conformance.cpp
-  support/device_test.cpp
-  support/draw.cpp
+  conformance/support_table_test.cpp
+  conformance/threads_test.cpp
   support/heap_count.cpp
-  support/process.cpp
   tuning/search_test.cpp
   tuning/store_test.cpp
   tuning/tuning_test.cpp
@@ -50,13 +76,12 @@ add_executable(gemmet_tests
   unit/planner_test.cpp
   unit/view_test.cpp)
 if(GEMMET_HAS_CUDA)
-  target_sources(gemmet_tests PRIVATE cuda/capture_test.cpp cuda/device_test.cpp)
+  target_sources(gemmet_tests PRIVATE
+    cuda/capture_test.cpp cuda/device_test.cpp cuda/matmul_kernels_test.cpp)
 endif()
-target_include_directories(gemmet_tests PRIVATE .)
-# The tests' own code is not what is slow in them, and it builds in half the time this way.
-target_compile_options(gemmet_tests PRIVATE -O1)
-target_link_libraries(gemmet_tests PRIVATE gemmet_tools GTest::gmock_main)
-gemmet_precompile(gemmet_tests fmt/core.h gmock/gmock.h)
+target_link_libraries(gemmet_tests PRIVATE gemmet_tools)
+set_source_files_properties(conformance/support_table_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS GEMMET_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 add_dependencies(gemmet_tests gemmet_command test_layers test_lifetimes test_future_onednn)
 
 # These fill the device's memory, or most of the host's.
@@ -71,11 +96,22 @@ gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCO
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   TEST_FILTER "${greedy_tests}" PROPERTIES RUN_SERIAL ON)
 
+add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(netlib)
 add_subdirectory(onnx)
 add_subdirectory(rocm)
 if(GEMMET_HAS_CUDA)
   add_subdirectory(vendor)
+endif()
+
+# All that ThreadSanitizer needs to have built.
+if(GEMMET_SANITIZE MATCHES thread)
+  gemmet_add_test_program(gemmet_thread_tests conformance/threads_test.cpp)
+  add_dependencies(gemmet_thread_tests stand_in_rocblas_7)
+  add_test(NAME threads COMMAND gemmet_thread_tests)
+  set_property(TEST threads PROPERTY ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/rocm/7
+    TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/thread_sanitizer.supp)
 endif()
 
 if(GEMMET_INSTALL)

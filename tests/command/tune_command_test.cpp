@@ -66,6 +66,21 @@ TEST_P(TuneCommand, ASecondProcessMeasuresNothingAndGivesTheSameBits) {
   EXPECT_EQ(contents_of(store), stored);
 }
 
+TEST_P(TuneCommand, TakesARecordOfFp8) {
+  GEMMET_SKIP_ON_AMD("FP8");
+  const std::string record =
+      "gemmet-call 1 scaled_matmul a=f8_e4m3:16x64:64,1:16 b=f8_e5m2:64x32:1,64:16 "
+      "bias=bf16:16x32:0,1:16 out=bf16:16x32:32,1:16 c=f32:16x32:1,0:16 d=f32:16x32:0,1:16 "
+      "alpha=host "
+      "beta=none activation=identity:0 precision=strict deterministic=1 workspace=1048576\n";
+  const Outcome tuned = command({"tune", "-", "--store", store}, record);
+  ASSERT_EQ(tuned.status, 0) << tuned.err << tuned.out;
+  const Outcome benched = command({"bench", "-", "--store", store}, record);
+  EXPECT_EQ(benched.status, 0) << benched.out;
+  EXPECT_THAT(column(benched, "source"), testing::ElementsAre("store"));
+  EXPECT_EQ(command({"bench", "-", "--dtype", "f32"}, record).status, 0);
+}
+
 TEST_P(TuneCommand, BenchWeighsItsTotalByCounts) {
   const Outcome outcome =
       command({"bench", "-", "--tune", "--explain"},

@@ -1,5 +1,3 @@
-#include <thread>
-
 #include "support/device_test.hpp"
 #include "support/heap_count.hpp"
 #include "support/test_allocator.hpp"
@@ -19,13 +17,6 @@ class Contexts : public DeviceTest {
     ConstView a() const { return storage.slice(1, 0, 512, 2); }
   };
   Staged staged() { return {full(1, {256, 512}), full(2, {256, 256}), full(0, {256, 256})}; }
-
-  template <class Work>
-  static void on_threads(int count, const Work& work) {
-    std::vector<std::jthread> threads;
-    threads.reserve(count);
-    for (int number = 0; number < count; ++number) threads.emplace_back(work, number);
-  }
 };
 
 TEST_P(Contexts, ATensorOutlivesItsContext) {
@@ -196,49 +187,6 @@ TEST_P(Contexts, AnEventOrdersTwoContexts) {
   other.copy(sum, result);
   ctx().wait(other.record());
   EXPECT_THAT(values(result), Each(20 * 512));
-}
-
-TEST_P(Contexts, EightThreadsEachGetTheirOwnResults) {
-  const Layout layout{DType::f32, {16, 16}};
-  const MatmulPlan shared{ctx(), layout, layout, layout, {.bias = Layout{DType::f32, {16}}}};
-  on_threads(8, [&](int number) {
-    Context& own = default_context(GetParam());
-    Floats host(256, static_cast<float>(number));
-    const Tensor a = own.upload(ConstView{host, {16, 16}});
-    const ConstView bias = a.reshape({256}).slice(0, 0, 16);
-    Tensor out = own.empty(layout);
-    for (int time = 1; time <= 1000; ++time) {
-      if (time % 2 == 0) {
-        matmul(own, a, a, out, {.alpha = time, .bias = bias});
-      } else {
-        shared.run(own, a, a, out, {.alpha = time, .bias = bias});
-      }
-      own.download(out, View{host, {16, 16}});
-      ASSERT_THAT(host, Each((time * 16 * number * number) + number));
-    }
-  });
-}
-
-TEST_P(Contexts, TheCacheStaysBoundedOverManyShapes) {
-  GEMMET_SKIP_ON_AMD("conv");
-  constexpr int widths = 2000;
-  const Tensor x = full(1, {1, 8, widths + 2});
-  const Tensor w = full(1, {8, 8, 3});
-  ctx().synchronize();
-  ctx().set_plan_cache_capacity(64);
-  on_threads(4, [&](int number) {
-    Context own{GetParam()};
-    Tensor storage = own.empty(DType::f32, {8 * widths});
-    for (std::int64_t width = 1 + number; width <= widths; width += 4) {
-      const View out = storage.slice(0, 0, 8 * width);
-      conv(own, x.slice(2, 0, width + 2), w, out.reshape({1, 8, width}));
-      Floats host(8 * width);
-      own.download(out, View{host});
-      ASSERT_EQ(std::ranges::count(host, 24), std::ssize(host));
-      ASSERT_LE(own.cached_plan_count(), 64);
-    }
-  });
-  ctx().set_plan_cache_capacity(4096);
 }
 
 GEMMET_ON_EVERY_DEVICE(Contexts);

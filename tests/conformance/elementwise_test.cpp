@@ -100,15 +100,9 @@ TEST_P(Elementwise, CopiesBetweenEveryPairOfDtypes) {
   }
 }
 
-TEST_P(Elementwise, ConvertsFp8OnTheCpuAndRefusesElsewhere) {
+TEST_P(Elementwise, ConvertsFp8) {
   for (const DType narrow : {DType::f8_e4m3, DType::f8_e5m2}) {
     conform_copy(narrow, narrow, {2, 37, 9, 8}, {}, channels_last());
-    if (GetParam() != Device::cpu()) {
-      Tensor out = ctx().empty(narrow, {2});
-      const Tensor x = full(1, {2});
-      EXPECT_THROW(copy(ctx(), x, out), Unsupported);
-      continue;
-    }
     conform_copy(narrow, narrow == DType::f8_e4m3 ? DType::f8_e5m2 : DType::f8_e4m3, {999}, {}, {});
     for (const DType other : all_dtypes) {
       conform_copy(narrow, other, {2, 37, 9, 8}, {}, channels_last());

@@ -8,8 +8,10 @@ namespace {
 class Process : public DeviceTest {
  protected:
   static void expect_quiet_success(const std::string& scene) {
-    const Outcome outcome =
-        run_program({built("bin/test_lifetimes"), scene, to_string(GetParam())});
+    // A process that is ending, or a forked child, must not call a vendor, and so keeps its
+    // handles.
+    const Outcome outcome = run_program(
+        {"ASAN_OPTIONS=detect_leaks=0", built("bin/test_lifetimes"), scene, to_string(GetParam())});
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.out + outcome.err, "");
   }

@@ -12,47 +12,72 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::IsNan;
 
+struct ScaledCase {
+  DType a_dtype;
+  DType b_dtype;
+  DType out_dtype;
+  /// For its shapes, its placements and its scalars.
+  MatmulCase call;
+  std::optional<Term> a_scale = std::nullopt;
+  std::optional<Term> b_scale = std::nullopt;
+  bool has_nan = false;
+};
+
 class ScaledMatmul : public DeviceTest {
  protected:
   /// An operand that broadcasts against `widest`, or half of the time none.
-  std::unique_ptr<Array> maybe_term(DType dtype, Dims widest, unsigned seed) {
-    if (draw_.one_in(2)) return nullptr;
+  std::optional<Term> maybe_term(Dims widest) {
+    if (draw_.one_in(2)) return std::nullopt;
     for (std::int64_t& size : widest) size = draw_.one_in(3) ? 1 : size;
     if (draw_.one_in(5)) widest = {};
-    return std::make_unique<Array>(ctx(), dtype, widest, draw_.placement(widest.size(), {}, true),
-                                   seed);
+    return Term{widest, draw_.placement(widest.size(), {}, true)};
   }
 
-  void conform_at_random() {
+  ScaledCase random_case() {
     const bool is_integer = draw_.one_in(2);
     const auto input_dtype = [&] {
       return is_integer ? DType::i8 : draw_.among({DType::f8_e4m3, DType::f8_e5m2});
     };
-    const bool is_bare = is_integer && draw_.one_in(3);
-    const DType dtype = is_bare ? DType::i32 : draw_.among({DType::f16, DType::bf16, DType::f32});
     const MatmulCase drawn = draw_.matmul();
-    Dims a_shape = drawn.a_shape;
-    Dims b_shape = drawn.b_shape;
-    const Dims shape = matmul_shape(a_shape, b_shape);
+    ScaledCase scaled{input_dtype(),
+                      input_dtype(),
+                      DType::i32,
+                      {{}, drawn.a_shape, drawn.b_shape, drawn.a, drawn.b, drawn.out}};
+    MatmulCase& call = scaled.call;
+    const Dims shape = matmul_shape(call.a_shape, call.b_shape);
     if (detail::count_of(shape) < 600 && draw_.one_in(2)) {
-      a_shape[a_shape.size() - 1] = b_shape[b_shape.size() - 2] = draw_.between(1000, 1100);
+      call.a_shape[call.a_shape.size() - 1] = call.b_shape[call.b_shape.size() - 2] =
+          draw_.between(1000, 1100);
     }
-    Array a{ctx(), input_dtype(), a_shape, drawn.a, 1};
-    Array b{ctx(), input_dtype(), b_shape, drawn.b, 2};
-    Array out{ctx(), dtype, shape, drawn.out, 3};
+    if (is_integer && draw_.one_in(3)) return scaled;
+    scaled.out_dtype = draw_.among({DType::f16, DType::bf16, DType::f32});
     Dims rows = shape;
     Dims columns = shape;
     rows[shape.size() - 1] = columns[shape.size() - 2] = 1;
-    const auto a_scale = is_bare ? nullptr : maybe_term(DType::f32, rows, 4);
-    const auto b_scale = is_bare ? nullptr : maybe_term(DType::f32, columns, 5);
-    const auto bias = is_bare ? nullptr : maybe_term(dtype, shape, 6);
-    MatmulOptions scalars;
-    if (!is_bare) {
-      scalars = {.alpha = draw_.among({1.0, -0x1p-6}), .beta = draw_.among({0.0, 0.5})};
-      scalars.activation = draw_.among({Activation::identity(), Activation::relu()});
-    }
+    scaled.a_scale = maybe_term(rows);
+    scaled.b_scale = maybe_term(columns);
+    call.bias = maybe_term(shape);
+    call.options = {.alpha = draw_.among({1.0, -0x1p-6}), .beta = draw_.among({0.0, 0.5})};
+    call.options.activation = draw_.among({Activation::identity(), Activation::relu()});
+    return scaled;
+  }
+
+  /// Returns the names of the candidates that ran.
+  std::set<std::string> conform_scaled(const ScaledCase& scaled) {
+    const MatmulCase& call = scaled.call;
+    const auto array_of = [&](const std::optional<Term>& term, DType dtype, unsigned seed) {
+      return term ? std::make_unique<Array>(ctx(), dtype, term->shape, term->placement, seed)
+                  : nullptr;
+    };
+    Array a{ctx(), scaled.a_dtype, call.a_shape, call.a, 1};
+    Array b{ctx(), scaled.b_dtype, call.b_shape, call.b, 2};
+    Array out{ctx(), scaled.out_dtype, matmul_shape(call.a_shape, call.b_shape), call.out, 3};
+    if (scaled.has_nan) write(a.initial(), {1, 1}, std::nan(""));
+    const auto a_scale = array_of(scaled.a_scale, DType::f32, 4);
+    const auto b_scale = array_of(scaled.b_scale, DType::f32, 5);
+    const auto bias = array_of(call.bias, scaled.out_dtype, 6);
     const auto options_on = [&](View (Array::*side)()) {
-      MatmulOptions options = scalars;
+      MatmulOptions options = call.options;
       if (a_scale) options.a_scale = (*a_scale.*side)();
       if (b_scale) options.b_scale = (*b_scale.*side)();
       if (bias) options.bias = (*bias.*side)();
@@ -60,14 +85,16 @@ class ScaledMatmul : public DeviceTest {
     };
     const MatmulOptions on_host = options_on(&Array::initial);
     const Output expected = expecting(out, [&](const Dims& index) {
-      return reference::matmul(a.initial(), b.initial(), out.initial(), on_host, index);
+      return reference::matmul_on(GetParam(), a.initial(), b.initial(), out.initial(), on_host,
+                                  index);
     });
     const MatmulOptions options = options_on(&Array::on_device);
-    verify_every_way(ctx(), {&a, &b, a_scale.get(), b_scale.get(), bias.get()}, {expected}, [&] {
-      matmul(ctx(), a.on_device(), b.on_device(), out.on_device(), options);
-    });
+    std::set<std::string> ran = verify_every_way(
+        ctx(), {&a, &b, a_scale.get(), b_scale.get(), bias.get()}, {expected},
+        [&] { matmul(ctx(), a.on_device(), b.on_device(), out.on_device(), options); });
     verify({expected}, "the plan form",
            [&] { run_planned(a.on_device(), b.on_device(), out.on_device(), options); });
+    return ran;
   }
 
   void run_planned(const ConstView& a, const ConstView& b, const View& out,
@@ -94,7 +121,44 @@ class ScaledMatmul : public DeviceTest {
 };
 
 TEST_P(ScaledMatmul, ConformsOnRandomCalls) {
-  for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) conform_at_random();
+  for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) {
+    conform_scaled(random_case());
+  }
+}
+
+TEST_P(ScaledMatmul, ConformsInTheLayoutOfALinearLayer) {
+  using enum DType;
+  const std::array<std::array<std::optional<Term>, 2>, 4> scales{
+      {{}, {Term{}, Term{}}, {Term{{144, 1}}, Term{{272}}}, {Term{}, Term{{272}}}}};
+  std::set<std::string> ran;
+  for (const auto& [a, b, out] : {std::array{f8_e4m3, f8_e4m3, bf16},
+                                  {f8_e4m3, f8_e5m2, f32},
+                                  {f8_e5m2, f8_e4m3, f16},
+                                  {f8_e5m2, f8_e5m2, f16},
+                                  {i8, i8, bf16}}) {
+    for (const auto& [a_scale, b_scale] : scales) {
+      ScaledCase scaled{a,       b,      out, {{}, {144, 288}, {288, 272}, {}, column_major()},
+                        a_scale, b_scale};
+      scaled.has_nan = a != i8;
+      if (a_scale) scaled.call.bias = Term{{272}};
+      if (a_scale && out != f16) scaled.call.options.activation = Activation::relu();
+      ran.merge(conform_scaled(scaled));
+    }
+  }
+  ran.merge(conform_scaled({i8, i8, i32, {{}, {144, 288}, {288, 272}, {}, column_major()}}));
+  if (GetParam() != Device::cpu()) {
+    EXPECT_THAT(ran, testing::IsSupersetOf({"cublaslt", "unfuse", "widen"}));
+  }
+}
+
+TEST_P(ScaledMatmul, ALongSumOfFp8KeepsItsSmallTerms) {
+  constexpr std::int64_t depth = 1 << 16;
+  for (const std::int64_t rows : {16, 256}) {
+    const Tensor a = full(1.125, {rows, depth}, DType::f8_e4m3);
+    Tensor out = ctx().empty(DType::f32, {rows, rows});
+    matmul(ctx(), a, a.t(), out);
+    EXPECT_THAT(values(out), Each(1.125 * 1.125 * depth));
+  }
 }
 
 TEST_P(ScaledMatmul, ScalesRowsAndColumnsBeforeTheBias) {
@@ -122,6 +186,13 @@ TEST_P(ScaledMatmul, IntegerSumsAreExactAndSaturate) {
     EXPECT_EQ(sum_of(-128, depth), depth * 128 * 128);
   }
   EXPECT_EQ(sum_of(-128, 1 << 17), INT32_MAX);
+  EXPECT_EQ(sum_of(3, 300001), 2700009);
+}
+
+TEST_P(ScaledMatmul, ConformsOnALongSumOfIntegersAndOnSharedWeights) {
+  using enum DType;
+  conform_scaled({i8, i8, f32, {{}, {5, 270001}, {270001, 3}}, Term{{5, 1}}});
+  conform_scaled({f8_e4m3, f8_e4m3, f16, {{}, {3, 20, 48}, {48, 32}, {.gap = 16}, column_major()}});
 }
 
 TEST_P(ScaledMatmul, NeedsNoWorkspace) {
@@ -132,7 +203,7 @@ TEST_P(ScaledMatmul, NeedsNoWorkspace) {
   EXPECT_THAT(values(out), Each(10));
 }
 
-GEMMET_ON_DEVICES(ScaledMatmul, Device::cpu());
+GEMMET_ON_CPU_AND_CUDA(ScaledMatmul);
 
 class ScaledRefusals : public DeviceTest {
  protected:
@@ -164,7 +235,7 @@ TEST_P(ScaledRefusals, NameTheArgument) {
   EXPECT_THAT(multiplying(i8, i8, i32, {.a_scale = one}), refuses("a_scale", "bare"));
   EXPECT_THAT(multiplying(i8, i8, i32, {.alpha = 2}), refuses("alpha", "bare"));
   EXPECT_THAT(multiplying(i8, i8, i32, {.beta = 1}), refuses("beta", "bare"));
-  if (GetParam() != Device::cpu()) {
+  if (GetParam() == Device::rocm()) {
     EXPECT_THROW(multiplying(i8, i8, i32)(), Unsupported);
   }
 }

@@ -165,12 +165,16 @@ TEST_F(Cuda, TheSuiteReachesTheRewritesAndTheKernels) {
               IsSupersetOf({"depthwise", "loops"}));
 }
 
-TEST_F(Cuda, RulesPadALargeRaggedProductAndLeaveOthersAlone) {
+TEST_F(Cuda, RulesRewriteALargeRaggedProductAndLeaveOthersAlone) {
   const auto plan_for = [&](int m, int n, int k) {
     return MatmulPlan{ctx(), {DType::f16, {m, k}}, {DType::f16, {k, n}}, {DType::f16, {m, n}}}
         .name();
   };
-  EXPECT_THAT(plan_for(3000, 9001, 2000), testing::StartsWith("pad"));
+  const bool is_hopper = vendor::cuda::properties(0).compute_capability.major == 9;
+  EXPECT_THAT(plan_for(3000, 9001, 2000), HasSubstr(is_hopper ? "hopper" : "pad"));
+  EXPECT_THAT(plan_for(3000, 9000, 2001),
+              testing::AnyOf(testing::StartsWith("pad"), testing::StartsWith("align")));
+  EXPECT_THAT(plan_for(1, 4096, 4096), testing::StartsWith("few_rows"));
   EXPECT_EQ(plan_for(3000, 9000, 2000), "cublaslt");
   EXPECT_EQ(plan_for(9, 9, 9), "cublaslt");
 }

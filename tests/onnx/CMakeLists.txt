@@ -11,4 +11,5 @@ if(import_status EQUAL 0 AND EXISTS ${GEMMET_ONNX_DIR}/node)
     COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
     COMMAND ${GEMMET_ONNX_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/convert.py ${GEMMET_ONNX_DIR} ${folder})
   add_custom_target(onnx_cases ALL DEPENDS ${folder}/cases.json)
+  add_dependencies(gemmet_tests onnx_cases)
 endif()

@@ -52,6 +52,7 @@ foreach(release 5 6 7)
 endforeach()
 # The rest run on the last of those.
 add_rocm_test(bench ${on_stand_in} $<TARGET_FILE:gemmet_tests> --gtest_filter=Bench*/rocm)
+add_rocm_test(faults ${on_stand_in} $<TARGET_FILE:gemmet_fault_tests> --gtest_filter=*/rocm)
 add_dependencies(gemmet_tests example_amd_vendor_layer)
 add_rocm_test(example ${on_stand_in} $<TARGET_FILE:example_amd_vendor_layer>)
 foreach(level 1 2 3)

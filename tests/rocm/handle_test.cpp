@@ -168,12 +168,16 @@ TEST_F(RocmHandle, ASizeQueryGivesTheBytesThatACallNeeds) {
 TEST_F(RocmHandle, EndsQuietlyOnALostDevice) {
   if (!is_stand_in()) GTEST_SKIP() << "only a stand-in can be lost at will";
   const auto lose = hip_symbol<void(bool)>("stand_in_lose_device");
+  _rocblas_handle* abandoned = nullptr;
   {
     const rocblas::Handle doomed;
+    abandoned = doomed.native();
     lose(true);
     EXPECT_THROW(handle().stream().synchronize(), VendorError);
   }
   lose(false);
+  // rocBLAS would have aborted on destroying it, so it is still there.
+  EXPECT_TRUE((rocblas::Handle{vendor::adopt, abandoned}.is_owner()));
 }
 
 TEST_F(RocmHandle, WhatWouldWaitIsRefusedUnderCapture) {

@@ -69,15 +69,26 @@ std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
   for (const detail::Candidate& candidate : state.backend().candidates()) {
     if (candidate.kind != call.problem.kind) continue;
     if (candidate.name.ends_with("compiled") && !may_compile) continue;
-    const detail::PlanPtr plan = detail::Planner{state.backend()}.ask(candidate, call.problem).plan;
-    if (!plan) continue;
-    GuardedWorkspace workspace{ctx, plan->workspace_bytes(), 0};
-    detail::Arguments arguments = call.arguments;
-    arguments.workspace = static_cast<std::byte*>(workspace.view().data());
-    verify(outputs, plan->name(),
-           [&] { detail::Submission{state}.run(call.problem, plan, arguments); });
-    EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
-    ran.emplace(candidate.name);
+    std::vector<std::string> variants;
+    // The vendors' own are too many, and the tuner checks those.
+    if (!candidate.name.starts_with("cu")) {
+      variants = detail::Planner{state.backend()}.variants(candidate, call.problem);
+    }
+    variants.emplace_back();
+    for (const std::string& variant : variants) {
+      const detail::Choice choice{{std::string{candidate.name}, variant}};
+      const detail::PlanPtr plan =
+          variant.empty() ? detail::Planner{state.backend()}.ask(candidate, call.problem).plan
+                          : detail::Planner{state.backend(), choice}.plan(call.problem).plan;
+      if (!plan) continue;
+      GuardedWorkspace workspace{ctx, plan->workspace_bytes(), 0};
+      detail::Arguments arguments = call.arguments;
+      arguments.workspace = static_cast<std::byte*>(workspace.view().data());
+      verify(outputs, plan->name(),
+             [&] { detail::Submission{state}.run(call.problem, plan, arguments); });
+      EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
+      ran.emplace(candidate.name);
+    }
   }
   return ran;
 }

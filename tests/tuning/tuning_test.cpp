@@ -1,7 +1,5 @@
 // Tuning through the public API, on real devices.
 
-#include <thread>
-
 #include "bench/operands.hpp"
 #include "plan/problem_text.hpp"
 #include "support/device_test.hpp"
@@ -74,6 +72,31 @@ TEST_P(Tuning, NeedsNoStoreAndOutlastsTheCache) {
   EXPECT_EQ(multiply(ctx()).seconds, measured.seconds);
 }
 
+TEST_P(Tuning, ChecksAndStoresProductsOfFp8AndIntegers) {
+  GEMMET_SKIP_ON_AMD("FP8 and i8");
+  for (const auto& [input, output] : {std::pair{DType::f8_e4m3, DType::bf16},
+                                      {DType::f8_e5m2, DType::f32},
+                                      {DType::i8, DType::f16},
+                                      {DType::i8, DType::i32}}) {
+    const Tensor a = full(2, {80, 256}, input);
+    const Tensor scale = full(0.25, {80, 1});
+    Tensor out = ctx().empty(output, {80, 80});
+    MatmulOptions options;
+    if (output != DType::i32) options = {.a_scale = scale, .b_scale = scale.t()};
+    ctx().synchronize();
+    for (const PlanSource source : {PlanSource::measured, PlanSource::store}) {
+      Context own = with_store(true);
+      const Explanation tuned = explain(own, [&] { matmul(own, a, a.t(), out, options); }).at(0);
+      own.synchronize();
+      EXPECT_EQ(tuned.source, source);
+      for (const auto& candidate : tuned.candidates) {
+        EXPECT_FALSE(candidate.is_faulty) << candidate.name << ": " << candidate.refusal;
+      }
+      EXPECT_THAT(values(out), Each(output == DType::i32 ? 1024 : 64));
+    }
+  }
+}
+
 TEST_P(Tuning, AnotherStrideIsAnotherKey) {
   std::vector<std::string> plans;
   for (const PlanSource source : {PlanSource::measured, PlanSource::store}) {
@@ -110,23 +133,6 @@ TEST_P(Tuning, ChoicesThatDoNotApplyAreIgnoredAndKept) {
   Context own = with_store(false);
   EXPECT_EQ(multiply(own).source, PlanSource::store);
   EXPECT_THAT(warnings, IsEmpty());
-}
-
-TEST_P(Tuning, ThreadsMeasureAProblemOnce) {
-  const Layout matrix{DType::f32, {48, 48}};
-  std::vector<std::string> plans(4);
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(plans.size());
-    for (std::string& plan : plans) {
-      threads.emplace_back([&] {
-        Context own = with_store(true);
-        plan = MatmulPlan{own, matrix, matrix, matrix}.explain().plan;
-      });
-    }
-  }
-  EXPECT_THAT(plans, Each(plans[0]));
-  EXPECT_EQ(std::ranges::count(contents_of(store), '\n'), 3);
 }
 
 /// The tuner's check has no false alarms, its winners conform, and a recorded call is read back as

@@ -39,6 +39,9 @@ TEST_F(CsvList, ReadsEveryColumnOfAProduct) {
             (Workload{Product{4, 5, 6, 'T', 'N', 7, 8, 9, 10},
                       DType::bf16,
                       {.bias = true, .activation = ActivationKind::gelu_tanh}}));
+  EXPECT_EQ(only("m,n,k,precision\n1,1,1,f32_split\n"),
+            Workload{Product{.precision = Precision::f32_split}});
+  EXPECT_THROW(read("m,n,k,precision\n1,1,1,fast\n"), InvalidArgument);
 }
 
 TEST_F(CsvList, ReadsEveryColumnOfAConvolution) {
