@@ -1,8 +1,11 @@
 # Each checks its own result, and uses only the public API.
-set(examples first_product fused_layer borrowed_stream plans_in_a_graph tuning cholesky
-  amd_vendor_layer)
+set(examples first_product fused_layer layers borrowed_stream plans_in_a_graph tuning cholesky
+  from_vendor_calls amd_vendor_layer)
 if(GEMMET_HAS_CUDA)
   list(APPEND examples vendor_layer)
+endif()
+if(GEMMET_HAS_CUDNN)
+  list(APPEND examples cudnn_vendor_layer)
 endif()
 
 foreach(name IN LISTS examples)

@@ -12,7 +12,7 @@ int main() try {
   const std::vector<float> bs{1, 10};
   std::vector<float> ys(4);
 
-  gm::Context ctx;
+  gm::Context ctx;  // The first GPU, or else the CPU.
   const gm::Tensor x = ctx.upload(gm::ConstView{xs, {2, 3}});
   const gm::Tensor w = ctx.upload(gm::ConstView{ws, {2, 3}});
   const gm::Tensor b = ctx.upload(gm::ConstView{bs, {2}});

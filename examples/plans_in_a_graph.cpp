@@ -20,12 +20,12 @@ int main() try {
   const gm::ConvPlanOptions options{
       .activation = gm::Activation::relu(), .stride = 2, .padding = 1};
   const gm::ConvPlan plan{ctx, x.layout(), w.layout(), y.layout(), options};
-  const gm::Prepared filter = plan.prepare(ctx, w);
+  const gm::Prepared filter = plan.prepare(ctx, w);  // Padded or reordered once.
   const auto layers = [&] {
     plan.run(ctx, x, filter, y);
     gm::global_max_pool(ctx, y, peaks);
   };
-  const gm::Graph graph{ctx, layers};
+  const gm::Graph graph{ctx, layers};  // Calls layers() once, and then captures it.
 
   for (const float input : {1.0F, 2.0F}) {
     gm::fill(ctx, input, x);

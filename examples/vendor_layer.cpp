@@ -35,18 +35,21 @@ int main() try {
   cublas::Handle handle{stream};
   handle.set_workspace(workspace);
 
-  const cuda::Graph graph{stream, [&] {
-                            lt::matmul(lt_handle, descriptor, layouts, algorithm, {1, 0},
-                                       {ones, ones, product, product, workspace}, stream);
-                            cublas::asum(handle, n * n, product, sum);
-                          }};
+  const auto enqueue = [&] {
+    lt::matmul(lt_handle, descriptor, layouts, algorithm, {1, 0},
+               {ones, ones, product, product, workspace}, stream);
+    cublas::gemm(handle, {n, n, n, cublas::Operation::transpose}, {1, 1}, {ones, n}, {ones, n},
+                 {product, n});
+    cublas::asum(handle, n * n, product, sum);  // Into a span, so it does not wait.
+  };
+  const cuda::Graph graph{stream, enqueue};
   graph.launch(stream);
 
   std::vector<float> result(1);
   cuda::download(sum, result, stream);
   stream.synchronize();
   std::cout << "cuBLAS " << to_string(cublas::version()) << " gives " << result[0] << '\n';
-  return result[0] == n * n * (n + 1) ? 0 : 1;
+  return result[0] == n * n * ((2 * n) + 1) ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -18,5 +18,6 @@ files '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werr
 "$tools/bin/ruff" format --quiet --check
 "$tools/bin/mypy"
 python3 scripts/check_layers.py
+python3 scripts/check_snippets.py
 python3 scripts/tidy.py "$build"
 echo "The linters found nothing."

@@ -46,6 +46,12 @@ double microseconds_a_launch(gm::Context& ctx, const gm::Graph& graph, int launc
   return time.count() / launches;
 }
 
+/// A file's text must not steer the terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
+  return text;
+}
+
 void print_top_five(std::vector<float> scores, const nlohmann::json& labels) {
   gm::softmax(gm::default_context(gm::Device::cpu()), gm::View{scores}, gm::View{scores});
   std::vector<int> classes(scores.size());
@@ -54,7 +60,7 @@ void print_top_five(std::vector<float> scores, const nlohmann::json& labels) {
   classes.resize(std::min<std::size_t>(classes.size(), 5));
   for (const int index : classes) {
     std::cout << std::setw(7) << 100 * scores[index] << "%  " << std::setw(3) << index << "  "
-              << labels.value(std::to_string(index), "") << '\n';
+              << printable(labels.value(std::to_string(index), "")) << '\n';
   }
 }
 

@@ -6,6 +6,7 @@
 
 namespace gemmet {
 
+/// Which function an Activation is. Its makers give the formulas.
 enum class ActivationKind : std::uint8_t {
   identity = 0,
   relu = 1,
@@ -23,6 +24,7 @@ class GEMMET_API Activation {
  public:
   constexpr Activation() = default;
 
+  /// x, which is also the default.
   static constexpr Activation identity() noexcept { return {}; }
   /// max(x, 0)
   static constexpr Activation relu() noexcept { return {ActivationKind::relu, 0}; }

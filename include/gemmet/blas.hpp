@@ -31,6 +31,7 @@ GEMMET_API std::optional<std::int64_t> iamax(Context& ctx, const ConstView& x);
 /// `result` is i64. It gets -1 if x is empty.
 GEMMET_API void iamax(Context& ctx, const ConstView& x, const View& result);
 
+/// What `dot` can return.
 template <class T>
 concept Number = std::same_as<T, double> || std::same_as<T, std::complex<double>>;
 
@@ -49,6 +50,7 @@ GEMMET_API void axpy(Context& ctx, const Scalar& alpha, const ConstView& x, cons
 GEMMET_API void scal(Context& ctx, const Scalar& alpha, const View& x);
 /// y = x
 GEMMET_API void copy(Context& ctx, const ConstView& x, const View& y);
+/// Exchanges the elements of x and y.
 GEMMET_API void swap(Context& ctx, const View& x, const View& y);
 
 struct GemvOptions {
@@ -83,6 +85,7 @@ struct SyrkOptions {
 GEMMET_API void syrk(Context& ctx, const ConstView& a, const View& c,
                      const SyrkOptions& options = {});
 
+/// Where the triangular matrix stands in the product.
 enum class Side : std::uint8_t { left = 0, right = 1 };
 
 struct TrsmOptions {

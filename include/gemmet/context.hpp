@@ -21,10 +21,12 @@ class Marker;
 /// A vendor's stream, such as a cudaStream_t. Null is the vendor's default stream.
 using NativeStream = void*;
 
+/// What a Context is made with, beside its device.
 struct ContextOptions {
   /// A stream to borrow, which must live as long as the Context uses it. By default the Context
   /// makes its own, which is not ordered with the vendor's default stream.
   std::optional<NativeStream> stream = std::nullopt;
+  /// Null is the vendor's own.
   std::shared_ptr<Allocator> allocator = nullptr;
   /// The most scratch memory that one call may use. It is taken only as needed.
   std::size_t workspace_limit = std::size_t{1} << 30U;
@@ -49,12 +51,15 @@ class GEMMET_API Context {
  public:
   /// On the best device: the first GPU, or else the CPU.
   Context();
+  /// Throws Unavailable if the device or its driver is missing.
   explicit Context(Device device, const ContextOptions& options = {});
+  /// A Context that was moved from refuses every call.
   Context(Context&& other) noexcept;
   Context& operator=(Context&& other) noexcept;
   ~Context();
 
   Device device() const;
+  /// Its own, or the one that it has borrowed. Null on the CPU.
   NativeStream stream() const;
   /// Borrows `stream` from now on. Its work is ordered after what the Context has queued so far.
   void set_stream(NativeStream stream);
@@ -81,6 +86,7 @@ class GEMMET_API Context {
   /// Makes later work on this Context start after `event`.
   void wait(const Event& event);
 
+  /// As in ContextOptions.
   std::size_t workspace_limit() const;
   /// Applies to later calls. Plans that exist keep the workspace size that they were made with.
   void set_workspace_limit(std::size_t bytes);
@@ -97,6 +103,7 @@ class GEMMET_API Context {
   std::size_t cached_plan_count() const;
   /// Bounds the cache, at 4096 plans by default. The plan unused for longest goes first.
   void set_plan_cache_capacity(std::size_t plans);
+  /// Empties that cache. A Plan that you hold stays good.
   void clear_plan_cache();
 
  private:

@@ -14,6 +14,7 @@
 
 namespace gemmet {
 
+/// Which way round the filter lies on a window.
 enum class ConvMode : std::uint8_t {
   /// What neural-network frameworks call convolution.
   cross_correlation = 0,
@@ -21,6 +22,7 @@ enum class ConvMode : std::uint8_t {
   convolution = 1,
 };
 
+/// The terms of conv's formula, its geometry, and how it may be computed.
 struct ConvOptions {
   /// One value an output channel, of shape (K) and out's dtype.
   std::optional<ConstView> bias = std::nullopt;
@@ -31,6 +33,7 @@ struct ConvOptions {
   Dims stride = 1;
   Padding padding = 0;
   Dims dilation = 1;
+  /// It divides C and K. Each group of filters sees its own share of the channels.
   std::int64_t groups = 1;
   ConvMode mode = ConvMode::cross_correlation;
   Scalar alpha = 1;
@@ -84,6 +87,7 @@ Dims conv_shape(const Dims& x, const Dims& w, const Options& options) {
 /// conv in its plan form.
 class GEMMET_API ConvPlan : public Plan {
  public:
+  /// Refuses what `conv` would, and gets `ctx` ready to run it, also under capture.
   ConvPlan(Context& ctx, const Layout& x, const Layout& w, const Layout& out,
            const ConvPlanOptions& options = {});
 };

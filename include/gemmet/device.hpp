@@ -8,12 +8,14 @@
 
 namespace gemmet {
 
+/// The CPU, NVIDIA's GPUs and AMD's.
 enum class DeviceKind : std::uint8_t { cpu = 0, cuda = 1, rocm = 2 };
 
 /// Names a device. Naming one that is absent is no error; making a Context on it is.
 class GEMMET_API Device {
  public:
   static constexpr Device cpu() noexcept { return {DeviceKind::cpu, 0}; }
+  /// The index is the vendor's runtime's.
   static constexpr Device cuda(int index = 0) noexcept { return {DeviceKind::cuda, index}; }
   static constexpr Device rocm(int index = 0) noexcept { return {DeviceKind::rocm, index}; }
   /// Reads "cpu", "cuda[:N]" or "rocm[:N]".

@@ -11,6 +11,7 @@
 
 namespace gemmet {
 
+/// The most dimensions that an array can have.
 inline constexpr int max_rank = 8;
 
 namespace detail {
@@ -44,6 +45,7 @@ class Dims {
 
   constexpr int size() const noexcept { return size_; }
   constexpr bool empty() const noexcept { return size_ == 0; }
+  /// The index is not checked.
   constexpr std::int64_t operator[](int index) const noexcept { return begin()[index]; }
   constexpr std::int64_t& operator[](int index) noexcept { return begin()[index]; }
   constexpr const std::int64_t* begin() const noexcept { return values_.data(); }
@@ -51,6 +53,7 @@ class Dims {
   constexpr std::int64_t* begin() noexcept { return values_.data(); }
   constexpr std::int64_t* end() noexcept { return begin() + size_; }
 
+  /// Throws InvalidArgument beyond max_rank.
   constexpr void push_back(std::int64_t value) {
     if (size_ == max_rank) detail::throw_rank_too_high();
     (*this)[size_++] = value;

@@ -7,6 +7,7 @@
 
 namespace gemmet {
 
+/// One for each class of Error, for callers that turn exceptions into codes.
 enum class ErrorCode {
   invalid_argument = 1,
   unsupported = 2,

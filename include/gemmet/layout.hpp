@@ -30,6 +30,7 @@ class GEMMET_API Layout {
   const Dims& shape() const noexcept { return shape_; }
   const Dims& strides() const noexcept { return strides_; }
   std::size_t alignment() const noexcept { return alignment_; }
+  /// The product of the shape.
   std::int64_t element_count() const noexcept;
   /// The bytes from the lowest element to the end of the highest, gaps included.
   std::size_t span_bytes() const noexcept;

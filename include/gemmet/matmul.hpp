@@ -11,6 +11,7 @@
 
 namespace gemmet {
 
+/// The terms of matmul's formula, and how it may be computed.
 struct MatmulOptions {
   Scalar alpha = 1;
   /// With beta 0, out is not read.
@@ -64,6 +65,7 @@ struct MatmulPlanOptions {
 /// matmul in its plan form.
 class GEMMET_API MatmulPlan : public Plan {
  public:
+  /// Refuses what `matmul` would, and gets `ctx` ready to run it, also under capture.
   MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,
              const MatmulPlanOptions& options = {});
 };

@@ -29,6 +29,7 @@ GEMMET_API void layer_norm(Context& ctx, const ConstView& x, const View& out,
 /// x's shape with 1 for each dimension of a row.
 GEMMET_API Dims statistics_shape(const Dims& x, int axis = -1);
 
+/// As in LayerNormOptions.
 struct RmsNormOptions {
   std::optional<ConstView> scale = std::nullopt;
   int axis = -1;

@@ -33,6 +33,7 @@ enum class Input : std::uint8_t { first = 0, second = 1 };
 /// The view that it was made from is no longer needed.
 class Prepared {
  public:
+  /// One that no plan accepts.
   Prepared() = default;
   std::size_t size_bytes() const noexcept { return memory_.layout().span_bytes(); }
 
@@ -43,6 +44,7 @@ class Prepared {
   Tensor memory_;
 };
 
+/// The values and views for what the plan's options announced.
 struct RunOptions {
   Scalar alpha = 1;
   Scalar beta = 0;

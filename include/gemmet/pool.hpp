@@ -25,6 +25,7 @@ struct MaxPoolOptions {
   std::optional<View> indices = std::nullopt;
 };
 
+/// Stride, padding and ceil mode are as in MaxPoolOptions.
 struct AvgPoolOptions {
   Dims stride{};
   Padding padding = 0;
@@ -33,12 +34,15 @@ struct AvgPoolOptions {
   bool count_padding = true;
 };
 
+/// As in MaxPoolOptions.
 struct GlobalMaxPoolOptions {
   std::optional<View> indices = std::nullopt;
 };
 
+/// The largest value of each window, or NaN if it holds one.
 GEMMET_API void max_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
                          const MaxPoolOptions& options = {});
+/// The mean of each window.
 GEMMET_API void avg_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
                          const AvgPoolOptions& options = {});
 /// One window over each whole image. out is `[N, C, 1...]` or `[N, C]`.

@@ -27,6 +27,7 @@ class GEMMET_API Scalar {
   constexpr std::complex<double> value() const noexcept { return value_; }
   /// Where the element lies, or null for a number.
   constexpr const void* address() const noexcept { return address_; }
+  /// These three describe the element at address().
   constexpr DType dtype() const noexcept { return dtype_; }
   constexpr Device device() const noexcept { return device_; }
   constexpr bool is_conjugate() const noexcept { return conjugate_; }

@@ -12,6 +12,7 @@ namespace gemmet {
 struct SoftmaxOptions {
   /// A negative axis counts from the end.
   int axis = -1;
+  /// Real. It multiplies x first.
   Scalar scale = 1;
   Causal causal = Causal::none;
   /// How many leading entries of each row count: i32 or i64, on the device, read when the work runs

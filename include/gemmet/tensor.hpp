@@ -29,6 +29,7 @@ class GEMMET_API Tensor {
   int rank() const noexcept { return view_.rank(); }
   const Dims& shape() const noexcept { return view_.shape(); }
   const Dims& strides() const noexcept { return view_.strides(); }
+  /// The element whose indices are all 0, in the device's memory.
   void* data() noexcept { return view_.data(); }
   const void* data() const noexcept { return view_.data(); }
 

@@ -29,10 +29,13 @@ struct TuningOptions {
   std::function<void(std::string_view)> on_warning = nullptr;
 };
 
+/// What chose a plan.
 enum class PlanSource : std::uint8_t {
+  /// Nothing was timed.
   rule = 0,
   /// In this process. The rule's choice may have won.
   measured = 1,
+  /// An earlier measurement, read from the file.
   store = 2,
 };
 
@@ -41,6 +44,7 @@ GEMMET_API std::string_view to_string(PlanSource source) noexcept;
 
 /// How a plan was chosen. The wording of its texts may change between releases.
 struct Explanation {
+  /// One way to run the problem.
   struct Candidate {
     std::string name;
     /// For one call, if it was timed.
@@ -51,7 +55,9 @@ struct Explanation {
     bool is_faulty = false;
   };
 
+  /// As a record spells it, for a product or a convolution.
   std::string problem;
+  /// As Plan::name.
   std::string plan;
   PlanSource source = PlanSource::rule;
   /// Of the plan and of the rule's choice, when they were measured.

@@ -82,6 +82,7 @@ class GEMMET_API ConstView {
   explicit ConstView(const Span& span, Device device = Device::cpu())
       : ConstView(device, span.data_handle(), layout_of(span)) {}
 
+  /// All of a Tensor, which must outlive the view.
   ConstView(const Tensor& tensor);
   ConstView(const Tensor&& temporary) = delete;
 
@@ -109,6 +110,7 @@ class GEMMET_API ConstView {
   ConstView t() const;
   /// The conjugate transpose.
   ConstView h() const;
+  /// The same memory, standing for the conjugates of its values.
   ConstView conj() const;
   /// Dimension i of the result is dimension `order[i]` of this view.
   ConstView permute(const Dims& order) const;
