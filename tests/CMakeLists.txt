@@ -70,6 +70,7 @@ gemmet_add_test_program(gemmet_tests
   tuning/tuning_test.cpp
   unit/checker_test.cpp
   unit/csv_list_test.cpp
+  unit/exponentials_test.cpp
   unit/logs_test.cpp
   unit/numbers_test.cpp
   unit/overlap_test.cpp

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <gemmet/activation.hpp>
 
+#include "core/exponentials.hpp"
 #include "core/inline.hpp"
 
 namespace gemmet::detail {
@@ -16,11 +17,10 @@ GEMMET_INLINE Real logistic(Real x) {
 #ifdef __CUDA_ARCH__
   if constexpr (IsRough) return __fdividef(1, 1 + __expf(-x));
 #endif
-  // Beyond the limit the result is 0 or 1, and vector forms of exp fall back on scalar code.
-  // With plain selects, the compiler would drop the clamp where exp's value is not used.
+  // Beyond the limit the result is 0 or 1, and the exponential is out of range.
   constexpr Real limit = sizeof(Real) == 4 ? 87 : 708;
   const Real clamped = std::abs(x) > limit ? std::copysign(limit, x) : x;
-  return (x < -limit ? Real{0} : Real{1}) / (Real{1} + std::exp(-clamped));
+  return (x < -limit ? Real{0} : Real{1}) / (Real{1} + exponential(-clamped));
 }
 
 /// x * gate. A closed gate gives 0 even for an infinite x, which is the function's limit.
@@ -41,18 +41,17 @@ GEMMET_INLINE Real activate(Real x, [[maybe_unused]] Real parameter) {
   } else if constexpr (Function == ActivationKind::elu) {
     const Real negative = x > Real{0} ? Real{0} : x;
     const Real positive = x > Real{0} ? x : Real{0};
-    return positive + (parameter * std::expm1(negative));
+    return positive + (parameter * exponential_minus_one(negative));
   } else if constexpr (Function == ActivationKind::sigmoid) {
     return logistic<IsRough>(x);
   } else if constexpr (Function == ActivationKind::tanh) {
-    return std::tanh(x);
+    return hyperbolic_tangent(x);
   } else if constexpr (Function == ActivationKind::swish) {
     return gated(x, logistic<IsRough>(parameter * x));
   } else if constexpr (Function == ActivationKind::gelu && IsRough) {
     return gated(x, Real{0.5} + (Real{0.5} * std::erf(x * static_cast<Real>(0.7071067811865476))));
   } else if constexpr (Function == ActivationKind::gelu) {
-    // erfc keeps its accuracy in the negative tail, where 1 + erf cancels.
-    return gated(x, Real{0.5} * std::erfc(x * static_cast<Real>(-0.7071067811865476)));
+    return gated(x, normal_share(x));
   } else {
     // (1 + tanh(u)) / 2 is logistic(2 u).
     const Real cubic = x + (static_cast<Real>(0.044715) * x * x * x);

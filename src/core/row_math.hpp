@@ -12,6 +12,7 @@
 #include <gemmet/causal.hpp>
 #include <type_traits>
 
+#include "core/exponentials.hpp"
 #include "core/inline.hpp"
 
 namespace gemmet::detail {
@@ -49,10 +50,7 @@ GEMMET_INLINE Real decay(Real exponent) {
     return exp(exponent);
   }
 #else
-  // Vector forms of exp fall back on scalar code where the result is subnormal.
-  constexpr Real limit = sizeof(Real) == 4 ? 87.3F : 708.3F;
-  const Real clamped = std::abs(exponent) > limit ? std::copysign(limit, exponent) : exponent;
-  return (exponent < -limit ? Real{0} : Real{1}) * std::exp(clamped);
+  return exponential(exponent);
 #endif
 }
 

@@ -1,5 +1,6 @@
 // Softmax with a row in each lane of the vectors, for rows that are short or not contiguous.
 
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/candidates.hpp"
@@ -58,8 +59,8 @@ GEMMET_INLINE void softmax_of_tile(std::byte* tile, std::int64_t length, std::in
 
 template <class Real>
 auto tile_runner(Kind kind) {
-  return kind == Kind::softmax ? fastest<softmax_of_tile<Real, false>>()
-                               : fastest<softmax_of_tile<Real, true>>();
+  return kind == Kind::softmax ? widest<softmax_of_tile<Real, false>>()
+                               : widest<softmax_of_tile<Real, true>>();
 }
 
 std::int64_t lanes_that_fit(const Operand& x) {

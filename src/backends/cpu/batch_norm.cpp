@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "backends/cpu/candidates.hpp"
 #include "backends/cpu/epilogue.hpp"
 #include "backends/cpu/parallel.hpp"

@@ -135,7 +135,10 @@ class ContiguousActivation final : public Plan {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     constexpr std::int64_t piece = 1 << 13;
-    parallel_for(divide_up(size_, piece), piece, [&](std::int64_t begin, std::int64_t end) {
+    const bool is_ramp = activation_.kind() == ActivationKind::relu ||
+                         activation_.kind() == ActivationKind::clipped_relu;
+    const std::int64_t cost = is_ramp ? piece : 4 * piece;
+    parallel_for(divide_up(size_, piece), cost, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t at = begin * piece; at < end * piece; at += piece) {
         activate_(activation_, arguments.data.a + (at * bytes_), std::min(piece, size_ - at),
                   arguments.data.out + (at * bytes_));

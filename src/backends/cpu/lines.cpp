@@ -102,6 +102,7 @@ Narrow narrower(const Operand& operand) {
 }
 
 Activate activator(DType wide) {
+  if (accumulator_of(wide) == DType::f32) return widest<apply<float>>();
   return with_type(wide, []<class T>() { return fastest<apply<Wide<T>>>(); });
 }
 

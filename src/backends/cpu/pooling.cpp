@@ -2,6 +2,7 @@
 
 #include "plan/pooling.hpp"
 
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/candidates.hpp"

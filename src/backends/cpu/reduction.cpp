@@ -1,6 +1,7 @@
 // A vector is cut into parts by its length alone, so the result does not depend on the threads.
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
 

@@ -1,5 +1,6 @@
 // Softmax and the row norms. A row that fits the buffer is read once, and a longer one thrice.
 
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/candidates.hpp"
@@ -7,6 +8,7 @@
 #include "backends/cpu/parallel.hpp"
 #include "backends/cpu/simd.hpp"
 #include "core/dtypes.hpp"
+#include "core/integers.hpp"
 #include "core/row_math.hpp"
 #include "core/strides.hpp"
 
@@ -89,6 +91,14 @@ class RowView {
 
 enum class Pass : std::uint8_t { survey, tally };
 
+/// Softmax in f32 rounds a piece up to whole vectors, which cost less than a few lone elements.
+template <class Row, class Real>
+GEMMET_INLINE std::int64_t padded(Real* values, std::int64_t count, Real padding) {
+  if (Row::is_norm || sizeof(Real) != 4 || count % lane_count == 0) return count;
+  std::fill_n(values + count, lane_count, padding);
+  return round_up<std::int64_t>(count, lane_count);
+}
+
 /// Gathers a piece into `totals`, through lanes that the compiler may keep in vectors.
 template <Pass Which, class Row, class Real>
 GEMMET_INLINE void gather(const Row& row, const Real* values, std::int64_t count,
@@ -130,8 +140,9 @@ GEMMET_INLINE void make_terms(const Row row, const RowView<Real>& view,
   const std::int64_t bytes = view.contiguous_element_bytes();
   const std::byte* const next = view.at(Slot::a, offsets) + (count * bytes);
   const std::byte* const out = view.at(Slot::out, offsets);
-  for (std::int64_t begin = 0; begin < count; begin += run) {
-    const std::int64_t end = std::min(begin + run, count);
+  const std::int64_t whole = padded<Row>(values, count, values[0]);
+  for (std::int64_t begin = 0; begin < whole; begin += run) {
+    const std::int64_t end = std::min(begin + run, whole);
     for (std::int64_t at = begin * bytes; at < end * bytes; at += 64) {
       __builtin_prefetch(next + at);
       __builtin_prefetch(out + at);
@@ -167,7 +178,7 @@ GEMMET_INLINE void run_row(const Work* work, const Arguments* arguments, const D
   const std::int64_t length = Row::is_norm ? size : view.unmasked();
   const std::int64_t pieces = (length + piece_capacity - 1) / piece_capacity;
   const bool stays = lines * pieces == 1;
-  alignas(64) std::array<Real, piece_capacity> values;
+  alignas(64) std::array<Real, piece_capacity + lane_count> values;
   PerSlot<std::int64_t> offsets;
   const auto visit = [&](std::int64_t piece, bool reads) {
     const std::int64_t line = stays ? 0 : piece / pieces;
@@ -185,13 +196,15 @@ GEMMET_INLINE void run_row(const Work* work, const Arguments* arguments, const D
           first};
   std::array<double, 2> totals{0, -std::numeric_limits<double>::infinity()};
   for (std::int64_t piece = 0; piece < lines * pieces; ++piece) {
-    gather<Pass::survey>(row, values.data(), visit(piece, true), totals);
+    const std::int64_t count = visit(piece, true);
+    gather<Pass::survey>(row, values.data(), padded<Row>(values.data(), count, values[0]), totals);
   }
   row.end_survey(static_cast<Real>(totals[0]), static_cast<Real>(totals[1]));
   totals = {};
   for (std::int64_t piece = 0; piece < lines * pieces; ++piece) {
-    const std::int64_t count = visit(piece, !stays);
+    std::int64_t count = visit(piece, !stays);
     make_terms(row, view, offsets, values.data(), count);
+    if constexpr (!Row::is_norm) count = padded<Row>(values.data(), count, Row::masked());
     gather<Pass::tally>(row, values.data(), count, totals);
   }
   row.end_tally(static_cast<Real>(totals[0]), static_cast<Real>(totals[1]));
@@ -217,8 +230,8 @@ GEMMET_INLINE void run_row(const Work* work, const Arguments* arguments, const D
 template <class Real>
 auto row_runner(Kind kind) {
   switch (kind) {
-    case Kind::softmax: return fastest<run_row<SoftmaxRow<Real, false, false>, Real>>();
-    case Kind::log_softmax: return fastest<run_row<SoftmaxRow<Real, true, false>, Real>>();
+    case Kind::softmax: return widest<run_row<SoftmaxRow<Real, false, false>, Real>>();
+    case Kind::log_softmax: return widest<run_row<SoftmaxRow<Real, true, false>, Real>>();
     case Kind::layer_norm: return fastest<run_row<NormRow<Real, true>, Real>>();
     default: return fastest<run_row<NormRow<Real, false>, Real>>();
   }

@@ -2,24 +2,11 @@
 
 // The instruction set is chosen at run time, so that one binary serves every processor.
 
-#include <cmath>
 #include <cstdint>
 #include <gemmet/float16.hpp>
 
 #ifdef __x86_64__
 #include <immintrin.h>
-#endif
-
-// glibc has vector forms of these, but declares them only under -ffast-math, which breaks NaN.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#if __GLIBC_PREREQ(2, 35)
-extern "C" {
-[[gnu::simd("notinbranch")]] float expf(float) noexcept;
-[[gnu::simd("notinbranch")]] float expm1f(float) noexcept;
-[[gnu::simd("notinbranch")]] float tanhf(float) noexcept;
-[[gnu::simd("notinbranch")]] float erfcf(float) noexcept;
-}
-#endif
 #endif
 
 namespace gemmet::detail::cpu {
@@ -42,6 +29,19 @@ template <auto Body>
 auto fastest() {
   const decltype(Body) wide = with_avx2<Body>;
   return has_avx2() ? wide : Body;
+}
+
+template <auto Body, class... Values>
+[[gnu::target("avx512f,avx512dq,avx512vl,fma")]] void with_avx512(Values... values) {
+  Body(values...);
+}
+
+/// `fastest`, or with AVX-512, which pays only where arithmetic outweighs memory.
+template <auto Body>
+auto widest() {
+  const decltype(Body) wide = with_avx512<Body>;
+  return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") ? wide
+                                                                                  : fastest<Body>();
 }
 
 [[gnu::target("avx2,f16c")]] inline void widen_f16_by_8(const Float16* source, std::int64_t count,
@@ -78,6 +78,10 @@ inline std::int64_t narrow_f16_in_bulk(const float* values, std::int64_t count,
 
 template <auto Body>
 auto fastest() {
+  return Body;
+}
+template <auto Body>
+auto widest() {
   return Body;
 }
 inline std::int64_t widen_f16_in_bulk(const Float16*, std::int64_t, float*) { return 0; }
