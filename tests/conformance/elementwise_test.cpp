@@ -127,6 +127,8 @@ TEST_P(Elementwise, ChangesLayoutWithAnyNumberOfChannels) {
   }
   ran.merge(conform_copy(DType::bf16, DType::bf16, {3, 72, 8, 35}, {}, channels_last()));
   ran.merge(conform_copy(DType::bf16, DType::bf16, {3, 72, 8, 35}, channels_last(), {}));
+  // Large enough for the CPU to fetch each tile ahead.
+  ran.merge(conform_copy(DType::f32, DType::f16, {2, 70, 33, 35}, {}, channels_last()));
   EXPECT_EQ(ran.contains("squares"), GetParam() != Device::cpu());
   EXPECT_TRUE(ran.contains(GetParam() == Device::cpu() ? "transposing" : "convert_tiles"));
 }

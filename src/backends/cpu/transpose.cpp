@@ -68,6 +68,18 @@ GEMMET_INLINE void transpose_tile(Tile tile) {
   one_by_one(0, columns, tile.columns);
 }
 
+/// Into the second cache, as the first is the present tile's. `pitch` and `length` count elements.
+GEMMET_INLINE void prefetch(const std::byte* first, std::int64_t lines, std::int64_t pitch,
+                            std::int64_t length, std::int64_t element_bytes) {
+  if (pitch == length) length *= std::exchange(lines, 1);
+  for (std::int64_t line = 0; line < lines; ++line) {
+    const std::byte* const start = first + (line * pitch * element_bytes);
+    for (std::int64_t at = 0; at < length * element_bytes; at += 64) {
+      __builtin_prefetch(start + at, 0, 2);
+    }
+  }
+}
+
 class Transposing final : public Plan {
  public:
   Transposing(const Problem& problem, int across)
@@ -93,17 +105,23 @@ class Transposing final : public Plan {
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    // The processor follows a few long lines by itself, but not many short ones.
+    const bool looks_ahead = std::min(tile_rows_, tile_columns_) > 8 &&
+                             count_of(out_.shape) * bytes_of(a_.dtype) > cached_bytes;
     const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
       Dims counters = index_at(begin, tiles_);
-      for (std::int64_t at = begin; at < end; ++at, advance(counters, tiles_)) {
-        Dims index = counters;
-        index[inner_] *= tile_rows_;
-        index[across_] *= tile_columns_;
-        run_tile({arguments.data.a + (offset_of(index, a_.strides) * bytes_of(a_.dtype)),
-                  a_.stride(inner_),
-                  arguments.data.out + (offset_of(index, out_.strides) * bytes_of(out_.dtype)),
-                  out_.stride(across_), std::min(tile_rows_, out_.size(inner_) - index[inner_]),
-                  std::min(tile_columns_, out_.size(across_) - index[across_])});
+      Tile next = tile_at(counters, arguments);
+      for (std::int64_t at = begin; at < end; ++at) {
+        const Tile tile = next;
+        if (at + 1 < end) {
+          advance(counters, tiles_);
+          next = tile_at(counters, arguments);
+          if (looks_ahead) {
+            prefetch(next.from, next.rows, next.from_pitch, next.columns, bytes_of(a_.dtype));
+            prefetch(next.to, next.columns, next.to_pitch, next.rows, bytes_of(out_.dtype));
+          }
+        }
+        run_tile(tile);
       }
     };
     parallel_for(count_of(tiles_), tile_rows_ * tile_columns_, run_tiles);
@@ -111,6 +129,18 @@ class Transposing final : public Plan {
 
  private:
   static constexpr std::int64_t tile_bytes = 16 << 10;
+  static constexpr std::int64_t cached_bytes = 512 << 10;
+
+  Tile tile_at(Dims index, const Arguments& arguments) const {
+    index[inner_] *= tile_rows_;
+    index[across_] *= tile_columns_;
+    return {arguments.data.a + (offset_of(index, a_.strides) * bytes_of(a_.dtype)),
+            a_.stride(inner_),
+            arguments.data.out + (offset_of(index, out_.strides) * bytes_of(out_.dtype)),
+            out_.stride(across_),
+            std::min(tile_rows_, out_.size(inner_) - index[inner_]),
+            std::min(tile_columns_, out_.size(across_) - index[across_])};
+  }
 
   void run_tile(const Tile& tile) const {
     if (read_ == nullptr) return transpose_(tile);
