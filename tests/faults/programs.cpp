@@ -34,9 +34,8 @@ void by_way_of_the_host(Context& ctx, const View& a, const View& b, const View& 
 
 }  // namespace
 
-Program::Program(Context& ctx, std::string name, Sample sample, Draw* placements)
+Program::Program(Context& ctx, Sample sample, Draw* placements)
     : ctx_(ctx),
-      name_(std::move(name)),
       sample_(std::move(sample)),
       arrays_(ctx, sample_, placements),
       views_(arrays_.views()) {
@@ -83,7 +82,7 @@ void for_each_program(Context& ctx, const std::function<void(Program&)>& test) {
     if (testing::Test::HasFailure()) return;
     std::optional<Program> program;
     try {
-      program.emplace(ctx, name, std::move(sample), placements);
+      program.emplace(ctx, std::move(sample), placements);
     } catch (const Unsupported&) {
       return;  // SupportTable checks which these are.
     }

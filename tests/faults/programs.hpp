@@ -11,9 +11,8 @@ namespace gemmet::test {
 class Program {
  public:
   /// Throws Unsupported if the device cannot run it.
-  Program(Context& ctx, std::string name, Sample sample, Draw* placements);
+  Program(Context& ctx, Sample sample, Draw* placements);
 
-  const std::string& name() const { return name_; }
   /// Puts the arrays back, and empties the plan cache.
   void reset();
   /// Enqueues the work on another Context of the device, and waits for it.
@@ -23,7 +22,6 @@ class Program {
 
  private:
   Context& ctx_;
-  std::string name_;
   Sample sample_;
   SampleArrays arrays_;
   Views views_;

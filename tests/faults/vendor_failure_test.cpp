@@ -94,7 +94,7 @@ TEST_P(VendorFailure, WhileTuningLeavesARightPlan) {
   Draw draw{5};
   for (const Operation& operation : operations()) {
     if (operation.name != (GetParam() == Device::cpu() ? "conv" : "matmul")) continue;
-    Program program{ctx(), operation.name, operation.sample(DType::f32, draw), nullptr};
+    Program program{ctx(), operation.sample(DType::f32, draw), nullptr};
     bool has_struck = true;
     // The tuner makes thousands of calls, and soon only repeats itself.
     for (std::size_t spared = 0; has_struck && !HasFailure(); spared += 1 + (spared / 16)) {

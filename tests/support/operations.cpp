@@ -276,8 +276,4 @@ std::vector<std::complex<double>> SampleArrays::fetch() {
   return all;
 }
 
-bool SampleArrays::guards_are_intact() const {
-  return std::ranges::all_of(arrays_, &Array::guards_are_intact);
-}
-
 }  // namespace gemmet::test

@@ -47,7 +47,6 @@ class SampleArrays {
   void reset();
   /// All the elements of all the arrays, as they are on the device now.
   std::vector<std::complex<double>> fetch();
-  bool guards_are_intact() const;
 
  private:
   std::deque<Array> arrays_;
