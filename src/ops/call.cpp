@@ -131,12 +131,13 @@ void spread_over_channels(Problem& problem, Slot slot, const Names& names) {
 void finish(Request& request) {
   Problem& problem = request.problem;
   request.is_empty = count_of(problem.out.shape) == 0;
+  const bool sums_nothing = count_of(problem.a.shape) == 0;
+  if (request.is_empty || sums_nothing) request.b_offset = 0;
   if (request.is_empty) return;
-  if (count_of(problem.a.shape) == 0) {
+  if (sums_nothing) {
     problem.kind = problem.out.dtype == DType::i32 ? Kind::fill : Kind::epilogue;
     problem.a = problem.b = problem.c = problem.d = {};
     problem.window = {};
-    request.b_offset = 0;
   }
   normalise(problem);
 }
@@ -217,8 +218,9 @@ Arguments bind(Device device, const Views& views, const Names& names, const Scal
   Arguments arguments;
   for (const Slot slot : all_slots) {
     const ConstView* view = views[slot];
-    if (view == nullptr) continue;
-    if (count_of(view->shape()) > 0) check_device(view->device(), device, names[slot]);
+    // The problem drops an empty input, and kernels know an absent one by its null address.
+    if (view == nullptr || count_of(view->shape()) == 0) continue;
+    check_device(view->device(), device, names[slot]);
     arguments.data[slot] = bytes_at(*view);
     if (slot == Slot::out || (slot == Slot::residual && is_out_itself(*view, out))) continue;
     check_apart(view->data(), view->layout(), names[slot], out, names.out);

@@ -112,6 +112,18 @@ TEST_P(KnownFaults, AnEmptySumStillScalesOut) {
   }
 }
 
+TEST_P(KnownFaults, AnEmptySliceIsNotRead) {
+  for (const auto& [input, output] :
+       {std::pair{DType::f32, DType::f32}, {DType::i8, DType::i32}, {DType::i8, DType::f32}}) {
+    if (input == DType::i8 && GetParam().kind() == DeviceKind::rocm) continue;
+    const Tensor whole = full(5, {16, 16}, input);
+    Tensor out = full(2, {4, 4}, output);
+    const ConstView none = whole.slice(0, 0, 4).slice(1, 0, 0);
+    matmul(ctx(), none, none.t(), out, {.alpha = output == DType::i32 ? 1.0F : INFINITY});
+    EXPECT_THAT(values(out), Each(0)) << to_string(input) << " to " << to_string(output);
+  }
+}
+
 TEST_P(KnownFaults, AnEmptyBatchPlansNothing) {
   const Tensor x = ctx().empty(DType::f32, {0, 3, 3, 3});
   const Tensor w = full(1, {3, 3, 3, 3});
