@@ -40,9 +40,11 @@ struct Barrier {
                  : "memory");
   }
 
-  /// At the same barrier of any block in the cluster.
+  /// At the same barrier of any block in the cluster, for `Count` threads.
+  template <int Count>
   __device__ __forceinline__ void arrive_in(int block) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, block))
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0], %1;" ::"r"(in_block(address, block)),
+                 "n"(Count)
                  : "memory");
   }
 

@@ -154,8 +154,9 @@ __device__ __forceinline__ void consume(const Matmul& work, const Schedule& sche
     if constexpr (Tiles::is_narrow) {
       if (tile + schedule.tile_stride >= work.tiles) return;
       show_to_copy_engine();
+      // Without this the compiler takes the next tile's addresses to differ between lanes.
       __syncwarp();
-      ring.free(ring.kept);
+      ring.kept.empty().arrive();
     }
   }
 }
@@ -168,8 +169,9 @@ __global__ void __launch_bounds__(Tiles::threads, Tiles::blocks_per_multiprocess
   constexpr int team_warps = team_threads / 32;
   if (threadIdx.x < Tiles::stages) {
     const Stage<Tiles> stage{static_cast<int>(threadIdx.x)};
-    stage.full().initialise(work.has_ragged_input() ? 1 + ragged_warps : 1);
-    stage.empty().initialise(Tiles::teams * team_warps * work.pair);
+    stage.full().initialise(work.has_ragged_input() ? 1 + (ragged_warps * Tiles::arrivals_per_warp)
+                                                    : 1);
+    stage.empty().initialise(Tiles::teams * team_warps * Tiles::arrivals_per_warp * work.pair);
     if (threadIdx.x == 0) Barrier{shared_address(&Tiles::rest().gathered)}.initialise(1);
   }
   __syncthreads();

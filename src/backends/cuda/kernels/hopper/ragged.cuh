@@ -182,8 +182,7 @@ __device__ __forceinline__ void load_ragged(const Matmul& work, const Schedule& 
         __syncwarp();
         left.shift(stage);
         right.shift(stage);
-        __syncwarp();
-        if (threadIdx.x % 32 == 0) stage.full().arrive();
+        stage.full().arrive();
       }
       if (step < schedule.steps) {
         const Stage<Tiles> stage = to_copy.next();

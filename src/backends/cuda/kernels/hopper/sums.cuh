@@ -28,7 +28,7 @@ class Consumer {
   }
   /// Both blocks of a pair write to each stage, so both must hear that it is free.
   __device__ __forceinline__ void free(Stage<Tiles> stage) const {
-    if (frees_) stage.empty().arrive_in(producer_);
+    if (frees_) stage.empty().template arrive_in<Tiles::arrivals_per_warp>(producer_);
   }
 
   /// A narrow tile keeps its last stage for its results, and frees it itself.

@@ -30,6 +30,9 @@ struct Tiling {
   /// outboxes.
   static constexpr int threads = ((teams + 1) * team_threads) + (is_narrow ? 32 : 0);
   static constexpr int blocks_per_multiprocessor = is_narrow ? 2 : 1;
+  /// Lanes that have written to a stage all arrive at its barrier, as racecheck does not let one
+  /// speak for the others. Only a narrow tile's do.
+  static constexpr int arrivals_per_warp = is_narrow ? 32 : 1;
 
   /// Whether 16-bit results can leave by way of shared memory. A line there has room to be skewed.
   static constexpr bool has_outbox = !is_narrow && Fed != Feed::thirds;
