@@ -177,7 +177,9 @@ TEST_P(Matmul, StaysUnderASmallWorkspaceLimit) {
 
 TEST_P(Matmul, RandomCases) {
   Draw draw{1};
-  for (unsigned done = 0; done < draw_count(); ++done) conform(ctx(), draw.matmul());
+  for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) {
+    conform(ctx(), draw.matmul());
+  }
 }
 
 GEMMET_ON_EVERY_DEVICE(Matmul);

@@ -4,6 +4,7 @@
 
 #include "core/strides.hpp"
 #include "plan/planner.hpp"
+#include "support/draw.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -40,13 +41,17 @@ Output expecting(Array& array, const std::function<reference::Expected(const Dim
 void verify(const std::vector<Output>& outputs, const std::string& way,
             const std::function<void()>& compute) {
   for (const Output& output : outputs) output.array->reset();
+  std::vector<View> results;
   try {
     compute();
+    // A kernel's fault shows only now.
+    for (const Output& output : outputs) results.push_back(output.array->fetch());
   } catch (const Error& error) {
     FAIL() << way << " threw: " << error.what();
   }
-  for (const auto& [array, all_expected] : outputs) {
-    const View result = array->fetch();
+  for (std::size_t at = 0; at < outputs.size(); ++at) {
+    const auto& [array, all_expected] = outputs[at];
+    const View& result = results[at];
     EXPECT_TRUE(array->guards_are_intact()) << way << " wrote outside " << array->text();
     Dims index = detail::filled(result.rank(), 0);
     for (const reference::Expected& expected : all_expected) {
@@ -70,8 +75,8 @@ std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
     if (candidate.kind != call.problem.kind) continue;
     if (candidate.name.ends_with("compiled") && !may_compile) continue;
     std::vector<std::string> variants;
-    // The vendors' own are too many, and the tuner checks those.
-    if (!candidate.name.starts_with("cu")) {
+    // The vendors' own are too many for every run.
+    if (!candidate.name.starts_with("cu") || checks_all_vendor_plans()) {
       variants = detail::Planner{state.backend()}.variants(candidate, call.problem);
     }
     variants.emplace_back();

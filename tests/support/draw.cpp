@@ -7,11 +7,20 @@
 #include "core/strides.hpp"
 
 namespace gemmet::test {
+namespace {
 
-unsigned draw_count() {
-  const char* const given = secure_getenv("GEMMET_TEST_DRAWS");
-  return given != nullptr ? static_cast<unsigned>(std::stoul(given)) : 400;
+unsigned setting(const char* name, unsigned usual) {
+  const char* const given = secure_getenv(name);
+  return given != nullptr ? static_cast<unsigned>(std::stoul(given)) : usual;
 }
+
+}  // namespace
+
+unsigned draw_count() { return setting("GEMMET_TEST_DRAWS", 400); }
+bool checks_all_vendor_plans() { return setting("GEMMET_TEST_VENDOR_PLANS", 0) != 0; }
+
+// Tests' own seeds are under 1000, so no two runs share one.
+Draw::Draw(unsigned seed) : generator_(seed + (1000 * setting("GEMMET_TEST_SEED", 0))) {}
 
 std::int64_t Draw::between(std::int64_t least, std::int64_t most) {
   return std::uniform_int_distribution<std::int64_t>{least, most}(generator_);
@@ -140,6 +149,20 @@ ConvCase Draw::conv() {
   call.b = is_plain ? usual : placement(rank, usual, true);
   call.out = is_plain ? usual : placement(rank, usual, false);
   epilogue(call, conv_shape(call.a_shape, call.b_shape, call.options));
+  return call;
+}
+
+ConvCase Draw::conv_with_gaps() {
+  ConvCase call = conv();
+  const std::int64_t groups = call.options.groups = among({1, 1, 1, 2});
+  call.b_shape[0] = groups * among({8, 8, 16, 64});
+  call.b_shape[1] = among({8, 8, 16, 64});
+  call.a_shape[1] = groups * call.b_shape[1];
+  call.a = call.b = call.out = channels_last(call.a_shape.size());
+  call.a.gap = among({0, 8});
+  call.out.gap = among({0, 8, 16});
+  if (call.bias) call.bias = Term{};
+  if (call.residual) call.residual = Term{{}, call.out};
   return call;
 }
 

@@ -9,11 +9,13 @@ namespace gemmet::test {
 
 /// How many random cases a test draws: GEMMET_TEST_DRAWS, or 400.
 unsigned draw_count();
+/// Whether GEMMET_TEST_VENDOR_PLANS asks for every algorithm and engine that tuning would run.
+bool checks_all_vendor_plans();
 
-/// Random choices from a seed.
+/// Random choices from a test's own seed and GEMMET_TEST_SEED.
 class Draw {
  public:
-  explicit Draw(unsigned seed) : generator_(seed) {}
+  explicit Draw(unsigned seed);
 
   std::int64_t between(std::int64_t least, std::int64_t most);
   bool one_in(int times) { return between(1, times) == 1; }
@@ -28,6 +30,8 @@ class Draw {
   Placement placement(int rank, const Placement& usual, bool is_input);
   MatmulCase matmul();
   ConvCase conv();
+  /// Channels last, with channels and gaps of whole 16-byte vectors.
+  ConvCase conv_with_gaps();
 
  private:
   template <class Options>
