@@ -15,9 +15,15 @@ bool is_packed(const Operand& operand, const Dims& order) {
   return operand.alignment == vector_bytes && is_dense(operand.shape, operand.strides, order);
 }
 
-bool image_is_usable(const Operand& image, const Dims& order) {
+bool widens(const Problem& problem) { return problem.out.dtype != problem.a.dtype; }
+
+bool image_is_usable(const Problem& problem, Slot slot, const Dims& order) {
+  const Operand& image = problem[slot];
+  const bool is_last = order == channels_last_order(image.rank());
+  // cuDNN's engine for these writes over out's gaps, and misaligns its copies of channels first.
+  if (widens(problem)) return is_last && is_packed(image, order);
   if (is_packed(image, order)) return true;
-  if (order != channels_last_order(image.rank()) || image.alignment < vector_bytes) return false;
+  if (!is_last || image.alignment < vector_bytes) return false;
   const std::int64_t multiple = vector_bytes / bytes_of(image.dtype);
   for (int dim = 0; dim < image.rank(); ++dim) {
     if ((dim == 1 ? image.shape[dim] : image.strides[dim]) % multiple != 0) return false;
@@ -53,7 +59,7 @@ Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
     *size = round_up(*size, multiple);
   }
 
-  if (x_shape != problem.a.shape || !image_is_usable(problem.a, order)) {
+  if (x_shape != problem.a.shape || !image_is_usable(problem, Slot::a, order)) {
     staged.a = recipe.stage(given.a, x_shape, order);
     copied += ",x";
   }
@@ -70,7 +76,7 @@ Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
     copied += ",bias";
   }
   const bool copies_out =
-      y_shape != problem.out.shape || !image_is_usable(problem.out, order) ||
+      y_shape != problem.out.shape || !image_is_usable(problem, Slot::out, order) ||
       (!residual_is_usable(problem.residual, problem.out) && !is_packed(problem.out, order));
   if (copies_out) {
     if (problem.formula.beta != ScalarUse::none) return refusal("beta needs out where it is");
@@ -96,8 +102,8 @@ Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
 }  // namespace
 
 bool conv_is_in_order(const Problem& problem, const Dims& order) {
-  return image_is_usable(problem.a, order) && is_packed(problem.b, order) &&
-         image_is_usable(problem.out, order) && bias_is_usable(problem.bias) &&
+  return image_is_usable(problem, Slot::a, order) && is_packed(problem.b, order) &&
+         image_is_usable(problem, Slot::out, order) && bias_is_usable(problem.bias) &&
          residual_is_usable(problem.residual, problem.out);
 }
 
@@ -114,7 +120,8 @@ Offer stage_conv(const Problem& problem, const Planner& planner) {
   if (conv_is_in_order(problem, first) || conv_is_in_order(problem, last)) {
     return refusal("no operand needs a copy");
   }
-  return restage(problem, planner, bytes_in(first) > bytes_in(last) ? first : last, 1, "stage");
+  const bool stays_first = bytes_in(first) > bytes_in(last) && !widens(problem);
+  return restage(problem, planner, stays_first ? first : last, 1, "stage");
 }
 
 Offer pad_channels(const Problem& problem, const Planner& planner) {

@@ -6,7 +6,8 @@ namespace gemmet::detail {
 
 /// Whether a convolution's operands are as vendors' fused calls take them: all with their
 /// dimensions in `order`, the filter and the bias dense, and the residual laid out like out.
-/// Channels-last images may have gaps, in whole 16-byte vectors.
+/// Channels-last images may have gaps, in whole 16-byte vectors. Where 16-bit inputs give f32, the
+/// images must be channels-last and dense.
 bool conv_is_in_order(const Problem& problem, const Dims& order);
 
 /// Copies the operands that are not in the order that most of the data is in.

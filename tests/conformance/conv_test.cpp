@@ -143,6 +143,25 @@ TEST_P(Conv, SixteenBitInputsGiveF32) {
   }
 }
 
+TEST_P(Conv, SixteenBitInputsGiveF32WithGapsOrGroups) {
+  const Placement last = channels_last();
+  conform(ctx(), ConvCase{.dtype = DType::f16,
+                          .a_shape = {3, 8, 13, 3},
+                          .b_shape = {8, 8, 2, 2},
+                          .a = last,
+                          .b = last,
+                          .out = {.order = last.order, .gap = 8},
+                          .wide_out = true});
+  in_both_layouts({.dtype = DType::bf16,
+                   .a_shape = {3, 6, 7, 3},
+                   .b_shape = {24, 2, 4, 2},
+                   .wide_out = true,
+                   .options = {.groups = 3}});
+  // beta takes the sums through f32.
+  in_both_layouts(DType::f16, {3, 4, 33}, {16, 2, 3},
+                  {.stride = 2, .dilation = 2, .groups = 2, .beta = 0.5});
+}
+
 TEST_P(Conv, NanReachesOnlyTheWindowsThatHoldIt) {
   for (const DType dtype : real_dtypes) {
     for (const int channels : {3, 32}) {
@@ -252,7 +271,17 @@ TEST_P(Conv, StaysUnderASmallWorkspaceLimit) {
 
 TEST_P(Conv, RandomCases) {
   Draw draw{2};
-  for (unsigned done = 0; done < draw_count(); ++done) conform(ctx(), draw.conv());
+  for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) {
+    conform(ctx(), draw.conv());
+  }
+}
+
+// Few other draws leave gaps that the vendor is given as they are.
+TEST_P(Conv, RandomGapsOfWholeVectors) {
+  Draw draw{8};
+  for (unsigned done = 0; done < draw_count() / 4 && !HasFailure(); ++done) {
+    conform(ctx(), draw.conv_with_gaps());
+  }
 }
 
 // A kernel that rounds its sums up with weights of zero gives NaN to the windows next door.
