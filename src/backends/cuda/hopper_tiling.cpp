@@ -55,7 +55,8 @@ class Model {
     const double arithmetic =
         std::ceil(rounds) * (is_narrow ? narrow_tile(tiling, steps) : wide_tile(tiling, steps));
     const double memory = reading(tiling);
-    const double start = is_narrow ? 1.8e-6 : 2.5e-6;
+    double start = is_narrow ? 1.8e-6 : 2.5e-6;
+    if (tiling.reads_ragged) start = 1.35e-6 + (1.4e-6 * ragged_inputs(problem_));
     const double gathering = tiling.splits > 1 ? 0.53e-6 + (0.09e-6 * rounds * tiling.splits) : 0;
     // The larger of arithmetic and memory, and a little more where they are close.
     return copying(tiling) + start + gathering +
@@ -67,7 +68,7 @@ class Model {
     const double filled =
         std::min(1.0, static_cast<double>(problem_.out.size(tiling.column_dim())) / tiling.columns);
     double step = feed_ == Feed::float8 ? 0.27e-6 : 0.14e-6 + (0.05e-6 * filled);
-    if (tiling.reads_ragged) step = 0.26e-6 * (1 + ragged_inputs(problem_));
+    if (tiling.reads_ragged) step = 0.26e-6 + (0.38e-6 * ragged_inputs(problem_));
     return (steps * step) + (filled * (0.9e-6 + (0.8e-6 * (activates() + adds()))));
   }
 
@@ -94,13 +95,14 @@ class Model {
   }
 
   double copying(const HopperTiling& tiling) const {
-    double bytes = 0;
-    for (const Slot slot : {Slot::a, Slot::b}) {
-      if (is_copied(slot, tiling)) bytes += distinct_bytes(problem_[slot]);
-    }
     // Some of what is written stays in the cache.
     const double passes = feed_ == Feed::thirds ? 2.3 : 1.63;
-    return bytes > 0 ? 1.44e-6 + (passes * bytes / device_.bytes_per_second) : 0;
+    double seconds = 0;
+    for (const Slot slot : {Slot::a, Slot::b}) {
+      if (!is_copied(slot, tiling)) continue;
+      seconds += 0.5e-6 + (passes * distinct_bytes(problem_[slot]) / device_.bytes_per_second);
+    }
+    return seconds > 0 ? 0.94e-6 + seconds : 0;
   }
 
   bool is_copied(Slot slot, const HopperTiling& tiling) const {
