@@ -180,6 +180,20 @@ TEST_P(Conv, NanReachesOnlyTheWindowsThatHoldIt) {
   }
 }
 
+TEST_P(Conv, NanSurvivesTheReluOfAPointwiseLayer) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const auto& [channels, filters] : {std::pair{1, 6}, {4, 67}, {11, 4}, {64, 64}}) {
+      in_both_layouts(
+          {.dtype = dtype,
+           .a_shape = {3, channels, 4, 1},
+           .b_shape = {filters, channels, 1, 1},
+           .bias = Term{},
+           .options = {.activation = Activation::relu()},
+           .edit = [](const View& x, const View& /*w*/) { write(x, {2, 0, 1, 0}, std::nan("")); }});
+    }
+  }
+}
+
 // Processors multiply bf16 in pairs, and an odd last channel must not take the next pixel's first.
 TEST_P(Conv, NanDoesNotReachThePixelBeforeIt) {
   for (const int channels : {1, 3, 17}) {

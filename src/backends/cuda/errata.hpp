@@ -27,6 +27,8 @@ inline bool is_faulty(std::int64_t cudnn_engine, const Problem& problem) {
     // clamp that turns minus infinity into 0.
     case 32: return problem.has_epilogue() && !problem.formula.has_activation();
     case 47: return !problem.has_epilogue();
+    // For a 1x1 filter and ragged channels its ReLU turns NaN into 0, in cuDNN 9.19 too.
+    case 39: return problem.formula.has_activation();
     // It hands a 1x1 filter to cuBLAS, which keeps the parts of a long sum in 16 bits.
     case 58: return is_16_bit_float(problem.out.dtype) && problem.b.size(1) > most_unsplit_channels;
     default: return false;
