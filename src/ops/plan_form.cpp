@@ -1,5 +1,6 @@
 // The public Plan: checks that a run's views are the planned ones, and prepares constant inputs.
 
+#include <gemmet/elementwise.hpp>
 #include <gemmet/plan.hpp>
 
 #include "core/dtypes.hpp"
@@ -107,6 +108,14 @@ PreparedLayout prepared_layout(const PlannedCall& call, Slot slot) {
   return prepared;
 }
 
+bool may_have_gaps(const Layout& layout) {
+  std::int64_t stored = bytes_of(layout.dtype());
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    if (layout.strides()[dim] != 0) stored *= layout.shape()[dim];
+  }
+  return std::cmp_not_equal(stored, layout.span_bytes());
+}
+
 struct PreparedInput {
   Slot slot;
   std::byte* memory;
@@ -184,6 +193,11 @@ Prepared Plan::prepare(Context& ctx, const ConstView& constant, Input input) con
 
   detail::check_device(constant.device(), call_->device, call_->names[slot]);
   prepared.memory_ = ctx.empty(DType::u8, {layout.bytes});
+  if (layout.preparation.reads_operand && state.backend().traits().reads_gaps &&
+      detail::may_have_gaps(constant.layout())) {
+    // Kernels drop what they read there, but a memory checker reports it unless it was written.
+    fill(ctx, 0, prepared.memory_);
+  }
   std::byte* const memory = detail::bytes_at(prepared.memory_);
   const detail::Submission submission{state};
   detail::Arguments arguments{.data = {}, .prepared_slot = slot, .prepared = memory};

@@ -29,6 +29,8 @@ struct DeviceTraits {
   double launch_seconds = 0;
   /// Whether any plan depends on its operands' alignment.
   bool needs_alignment = false;
+  /// Whether kernels load whole vectors of a ragged input, and so some of the gaps in it.
+  bool reads_gaps = false;
   /// Of the last level.
   std::size_t cache_bytes = 0;
   int multiprocessors = 1;

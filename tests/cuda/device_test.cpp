@@ -78,6 +78,33 @@ TEST_F(Cuda, APlanRefusesLessAlignmentThanItWasMadeFor) {
   EXPECT_THAT([&] { plan.run(ctx(), at(0), at(1), out); }, refuses("b", "aligned to 2 bytes"));
 }
 
+TEST_F(Cuda, APreparedInputHasNoUnwrittenGaps) {
+  struct OneBlock final : Allocator {
+    void* allocate(std::size_t bytes) override {
+      used = bytes;
+      return bytes <= block.layout().span_bytes() ? block.data() : nullptr;
+    }
+    void deallocate(void* /*block*/, std::size_t /*bytes*/) noexcept override {}
+    Tensor block;
+    std::size_t used = 0;
+  };
+  constexpr std::byte unwritten{0xff};
+  std::vector bytes(1 << 16, unwritten);
+  const auto allocator = std::make_shared<OneBlock>();
+  allocator->block = ctx().upload(ConstView{bytes});
+  const Tensor wide = full(1, {64, 72});
+  const ConstView b = wide.slice(1, 0, 64);
+  const MatmulPlan plan{ctx(), b.layout(), b.layout(), Layout{DType::f32, {64, 64}}};
+  ctx().synchronize();
+
+  Context own{Device::cuda(), {.allocator = allocator}};
+  const Prepared prepared = plan.prepare(own, b);
+  own.synchronize();
+  ctx().download(allocator->block, View{bytes});
+  ASSERT_GE(allocator->used, b.layout().span_bytes());
+  EXPECT_EQ(std::ranges::count(std::span{bytes}.first(b.layout().span_bytes()), unwritten), 0);
+}
+
 TEST_F(Cuda, AFullDeviceGivesItsFreeBytesAndRecovers) {
   const Tensor x = full(1, {1, 8, 8, 8});
   const Tensor w = full(1, {8, 8, 3, 3});

@@ -26,6 +26,7 @@ DeviceTraits traits_of(int index) {
           .operations_per_second = 0.7 * card.clock_hertz * per_cycle * card.multiprocessors,
           .launch_seconds = 2e-6,
           .needs_alignment = true,
+          .reads_gaps = true,
           .cache_bytes = card.l2_cache_bytes,
           .multiprocessors = card.multiprocessors};
 }
