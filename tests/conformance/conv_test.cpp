@@ -259,6 +259,13 @@ TEST_P(Conv, LongPointwiseSumsAreNotSplitIntoSixteenBits) {
   for (const int channels : {256, 1024}) {
     in_both_layouts(DType::f16, {1, channels, 14, 14}, {256, channels, 1, 1}, {});
   }
+  // Ragged channels and a bias each bring other engines.
+  for (const std::optional<Term>& bias : {std::optional<Term>{}, std::optional{Term{}}}) {
+    in_both_layouts({.dtype = DType::f16,
+                     .a_shape = {1, 4093, 7, 7},
+                     .b_shape = {67, 4093, 1, 1},
+                     .bias = bias});
+  }
 }
 
 TEST_P(Conv, NoChannelsOrNoPixelsLeaveTheEpilogue) {

@@ -62,6 +62,15 @@ class Hopper : public CudaTest {
   }
 };
 
+// These two have one case each, to be short enough for racecheck.
+TEST_F(Hopper, EveryTilingGoesRoundItsRing) {
+  conform_on_hopper({DType::f16, {140, 648}, {648, 264}, {}, column_major()});
+}
+
+TEST_F(Hopper, EveryTilingGoesRoundItsRingOnRaggedLines) {
+  conform_on_hopper({DType::f16, {35, 701}, {701, 75}});
+}
+
 TEST_F(Hopper, ReadsEachInputInEitherOrder) {
   const Dims a{261, 333};
   const Dims b{333, 267};
