@@ -229,12 +229,15 @@ TEST_P(Conv, MinusInfinitySurvivesWithNoActivation) {
 
 TEST_P(Conv, NanStaysInItsChannelWhenDepthwise) {
   for (const DType dtype : real_dtypes) {
-    in_both_layouts(
-        {.dtype = dtype,
-         .a_shape = {2, 32, 8, 8},
-         .b_shape = {32, 1, 3, 3},
-         .options = {.padding = 1, .groups = 32},
-         .edit = [](const View& x, const View& /*w*/) { write(x, {0, 9, 5, 5}, std::nan("")); }});
+    ConvCase call{.dtype = dtype,
+                  .a_shape = {2, 32, 8, 8},
+                  .b_shape = {32, 1, 3, 3},
+                  .options = {.padding = 1, .groups = 32}};
+    call.edit = [](const View& x, const View& /*w*/) { write(x, {0, 9, 5, 5}, std::nan("")); };
+    in_both_layouts(call);
+    call.bias = Term{};
+    call.options.activation = Activation::relu();
+    in_both_layouts(call);
   }
 }
 
@@ -261,10 +264,12 @@ TEST_P(Conv, LongPointwiseSumsAreNotSplitIntoSixteenBits) {
   }
   // Ragged channels and a bias each bring other engines.
   for (const std::optional<Term>& bias : {std::optional<Term>{}, std::optional{Term{}}}) {
-    in_both_layouts({.dtype = DType::f16,
-                     .a_shape = {1, 4093, 7, 7},
-                     .b_shape = {67, 4093, 1, 1},
-                     .bias = bias});
+    for (const int channels : {255, 4093}) {
+      in_both_layouts({.dtype = DType::f16,
+                       .a_shape = {1, channels, 7, 7},
+                       .b_shape = {67, channels, 1, 1},
+                       .bias = bias});
+    }
   }
 }
 

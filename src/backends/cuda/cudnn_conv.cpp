@@ -113,6 +113,8 @@ bool keeps_the_rules(const dnn::Engine& engine, const Problem& problem) {
   if (problem.a.dtype == DType::f32 && problem.precision != Precision::tf32) {
     barred = barred | tensor_core;
   }
+  // Tensor cores take several groups at once, which would hand a NaN to the channels next door.
+  if (is_depthwise(problem)) barred = barred | tensor_core;
   return (engine.numerical_notes() & barred).bits() == 0 && !is_faulty(engine.index(), problem);
 }
 
