@@ -206,5 +206,23 @@ TEST_F(Cuda, RulesRewriteALargeRaggedProductAndLeaveOthersAlone) {
   EXPECT_EQ(plan_for(9, 9, 9), "cublaslt");
 }
 
+TEST_F(Cuda, AThinRaggedLayerReachesCudnnOnlyOnItsFastEngine) {
+  const auto plan_for = [&](int channels, int filters) {
+    const auto image = [](int depth) {
+      return Layout{DType::f16, {8, depth, 14, 14}, {196 * depth, 1, 14 * depth, depth}};
+    };
+    return ConvPlan{ctx(),
+                    image(channels),
+                    {DType::f16, {filters, channels, 1, 1}},
+                    image(filters),
+                    {.bias = Layout{DType::f16, {filters}}, .activation = Activation::relu()}}
+        .name();
+  };
+  EXPECT_THAT(plan_for(4, 16), testing::AnyOf("cudnn:32", "folded"));
+  EXPECT_THAT(plan_for(35, 5), testing::AnyOf("cudnn:32", "folded"));
+  EXPECT_THAT(plan_for(35, 67), testing::AnyOf("cudnn:32", testing::StartsWith("as_matmul")));
+  EXPECT_THAT(plan_for(1, 130), "as_matmul(outer_product)");
+}
+
 }  // namespace
 }  // namespace gemmet::test

@@ -30,6 +30,10 @@ bool has_many_batches(const Problem& problem, const DeviceTraits& /*device*/) {
   return problem.out.rank() > 3;
 }
 
+bool has_several_channels(const Problem& problem, const DeviceTraits& /*device*/) {
+  return problem.a.size(1) > 1;
+}
+
 double seconds_for_loops(const Problem& problem) { return operation_count(problem) / 1e10; }
 double seconds_to_compile(const Problem& /*problem*/) { return 2; }
 
@@ -68,6 +72,7 @@ constexpr std::array table{
     Candidate{Kind::conv, "split_huge", is_huge, split_huge},
     Candidate{Kind::conv, "depthwise", own_depthwise_pays, depthwise_conv},
     Candidate{Kind::conv, "unfuse_depthwise", unfusing_pays, unfuse_for<is_bare>},
+    Candidate{Kind::conv, "cudnn_few_channels", has_several_channels, cudnn_few_channels},
     Candidate{Kind::conv, "folded", folding_pays, folded_conv},
     Candidate{Kind::conv, "unfuse_folded", folding_pays, folded_conv_unfused},
     Candidate{Kind::conv, "as_matmul", matmul_pays, conv_as_matmul},

@@ -76,6 +76,8 @@ Offer outer_product(const Problem& problem, const Planner& planner);
 /// A convolution on one of cuDNN's precompiled engines that keep gemmet's rules.
 Offer cudnn_conv(const Problem& problem, const Planner& planner);
 std::vector<std::string> cudnn_variants(const Problem& problem, const Planner& planner);
+/// Only its engine for few channels, and only for a thin, ragged layer.
+Offer cudnn_few_channels(const Problem& problem, const Planner& planner);
 /// The same with engines that cuDNN compiles on the spot, which can take a second.
 Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner);
 std::vector<std::string> cudnn_compiled_variants(const Problem& problem, const Planner& planner);

@@ -29,6 +29,14 @@ bool fills_vectors(const Problem& problem, std::int64_t count) {
 
 }  // namespace
 
+bool is_thin_ragged_layer(const Problem& problem) {
+  const std::int64_t channels = problem.a.size(1);
+  return is_pointwise(problem) && problem.window.groups == 1 && uses_tensor_cores(problem) &&
+         has_channels_last(problem) && problem.formula.activation.kind() == ActivationKind::relu &&
+         channels <= few_channels &&
+         !(fills_vectors(problem, channels) && fills_vectors(problem, problem.out.size(1)));
+}
+
 bool is_huge(const Problem& problem, const DeviceTraits& /*device*/) {
   return exceeds_int32(problem);
 }
@@ -55,7 +63,12 @@ bool folding_pays(const Problem& problem, const DeviceTraits& /*device*/) {
     }
     return !fills_vectors(problem, channels) || (!is_last && channels <= 32);
   }
-  // A product does the same work, but for a ragged one's ReLU and a bias along the pixels.
+  // A product does the same work, but for a ragged one's activation and a bias along the pixels.
+  if (is_thin_ragged_layer(problem)) {
+    const std::int64_t filters = problem.out.size(1);
+    return channels > 1 && !fills_vectors(problem, channels) &&
+           (filters <= 32 || fills_vectors(problem, filters));
+  }
   if (is_strided(problem)) return false;
   if (!is_last) return problem.bias && channels <= 32;
   return problem.formula.has_activation() && !fills_vectors(problem, channels) &&
@@ -64,7 +77,7 @@ bool folding_pays(const Problem& problem, const DeviceTraits& /*device*/) {
 
 bool matmul_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   if (!is_pointwise(problem) || problem.window.groups > 1) return false;
-  if (!uses_tensor_cores(problem)) return true;
+  if (!uses_tensor_cores(problem) || is_thin_ragged_layer(problem)) return true;
   const std::int64_t channels = problem.a.size(1);
   const bool is_ragged = !fills_vectors(problem, spatial_count(problem.out));
   if (is_strided(problem)) return !has_channels_last(problem) && (!is_ragged || channels <= 128);
@@ -73,7 +86,7 @@ bool matmul_pays(const Problem& problem, const DeviceTraits& /*device*/) {
     return problem.a.size(0) == 1 || channels < 512 || problem.a.size(0) * channels < 1536;
   }
   if (!fills_vectors(problem, channels) || !fills_vectors(problem, problem.out.size(1))) {
-    // cuDNN fuses the ReLU that a ragged product cannot, and a short sum repays no padding.
+    // cuDNN fuses the bias before an activation's pass, and a short sum repays no padding.
     return !has_channels_last(problem) || !problem.formula.has_activation() ||
            channels > few_channels;
   }

@@ -9,6 +9,7 @@
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/errata.hpp"
 #include "backends/cuda/queue.hpp"
+#include "backends/cuda/rules.hpp"
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "rewrites/recipe.hpp"
@@ -181,6 +182,13 @@ Offer cudnn_conv(const Problem& problem, const Planner& planner) {
 
 std::vector<std::string> cudnn_variants(const Problem& problem, const Planner& planner) {
   return variants_of(problem, planner, false);
+}
+
+Offer cudnn_few_channels(const Problem& problem, const Planner& planner) {
+  if (!is_thin_ragged_layer(problem)) return refusal("it is no thin, ragged 1x1 layer with a ReLU");
+  const std::string first_configuration = fmt::format("{}.0", few_channel_engine);
+  return plan_on_cudnn(problem, planner, false,
+                       [&](const std::string& name) { return name == first_configuration; });
 }
 
 Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner) {

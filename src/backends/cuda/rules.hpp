@@ -31,6 +31,10 @@ bool padding_pays(const Problem& problem, const DeviceTraits& device);
 /// cuBLAS cannot address some operand.
 bool matmul_needs_staging(const Problem& problem, const DeviceTraits& device);
 
+/// A channels-last 1x1 layer with a ReLU and few channels, where they or the filters are ragged.
+/// Of the engines that gemmet may use, cuDNN has only one that is fast there.
+bool is_thin_ragged_layer(const Problem& problem);
+
 bool is_huge(const Problem& problem, const DeviceTraits& device);
 /// cuDNN's own depthwise kernels are the faster only on large images with nothing to fuse.
 bool own_depthwise_pays(const Problem& problem, const DeviceTraits& device);

@@ -22,6 +22,10 @@ Offer cudnn_conv(const Problem& /*problem*/, const Planner& /*planner*/) {
   return refusal(cudnn_status().reason);
 }
 
+Offer cudnn_few_channels(const Problem& problem, const Planner& planner) {
+  return cudnn_conv(problem, planner);
+}
+
 Offer cudnn_compiled_conv(const Problem& problem, const Planner& planner) {
   return cudnn_conv(problem, planner);
 }
