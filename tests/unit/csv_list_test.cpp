@@ -81,6 +81,9 @@ TEST_F(CsvList, RefusesABadRowByLineAndColumn) {
     EXPECT_THAT([&] { read("m,n,k,lda,dtype\n1,1,1,,\n" + std::string{row}); },
                 refuses("list:3", saying));
   }
+  EXPECT_THAT([&] { read("op,n,c,h,w\nmax_pool,2,3,8,8"); }, refuses("list:2", "missing"));
+  EXPECT_THAT([&] { read("op,n,c\nsoftmin,2,3"); }, refuses("list:2", "log_softmax"));
+  EXPECT_THAT([&] { read("routine,n\nrot,2"); }, refuses("list:2", "trsm"));
   EXPECT_THAT([&] { read("n,c,h,w,k,r,s\n1,1,2,2,1,3,3"); }, refuses("list:2", "does not fit"));
   EXPECT_THAT([&] { read("m,n,k,m\n"); }, refuses("list:1", "twice"));
   EXPECT_THAT([&] { read("1,2,3\n"); }, refuses("list", "no header"));

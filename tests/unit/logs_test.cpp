@@ -123,6 +123,32 @@ TEST(Logs, RecordedCallsOfFormatOne) {
       HasSubstr("b=f64:6x4:1,6:8"));
 }
 
+TEST(Logs, ABulletDoesNotSwallowTheCallsUnderIt) {
+  EXPECT_THAT(problems_in("- nightly run\n      3 " + command + "\n  # " + command + "\n      2 " +
+                          replaced(command, "-m 4", "-m 8") + "\n  " + plain_trace() + "      4 " +
+                          recorded),
+              ElementsAre("3 matmul f32 4x5x6 TN", "2 matmul f32 8x5x6 TN", "1 matmul f16 4x5x6 NN",
+                          "4 matmul f16 4x5x6 recorded bias+elu"));
+  EXPECT_THAT([] { read("- run\n  " + command + "\n  " + command + " --beta much"); },
+              refuses("log:3", "beta"));
+}
+
+TEST(Logs, OutputBeforeACallNeitherHidesNorCountsIt) {
+  EXPECT_THAT(problems_in("epoch 3 done" + item + "\n100 images " + command +
+                          "\n      2 [rank 0] " + command),
+              ElementsAre("9 matmul f64 4x5x6 NT", "3 matmul f32 4x5x6 TN"));
+}
+
+TEST(Logs, WhatMayHideCallsGetsOneWarning) {
+  const std::string noise = "m,n,k\n1,2,3\n" + std::string(100000, '.') + "\n";
+  std::istringstream input{command + "\n" + noise + noise};
+  std::ostringstream warnings;
+  EXPECT_EQ(read_list(input, "log", {}, warnings).entries().size(), 1);
+  EXPECT_EQ(warnings.str(),
+            "log:2: a list below a log's calls is not read\n"
+            "log:4: a call would be missed in a line this long\n");
+}
+
 TEST(Logs, WhatCannotBeExpressedIsCountedAndNamed) {
   const WorkloadList list =
       read(replaced(plain_trace(), "R_16F", "R_8F_E4M3") + plain_trace(" epilogue=EPILOGUE_DRELU") +

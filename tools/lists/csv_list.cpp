@@ -1,6 +1,7 @@
 #include "lists/csv_list.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
@@ -231,6 +232,19 @@ Workload workload_in(const Header& header, const Row& row) {
 }
 
 }  // namespace
+
+bool CsvTable::is_header(const std::string& line) {
+  // Every header has a column n, which rules out most lines of a log without splitting them.
+  const auto is_in_word = [&](std::size_t at) {
+    return at < line.size() && std::isalnum(static_cast<unsigned char>(line[at])) != 0;
+  };
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    if ((line[at] == 'n' || line[at] == 'N') && !is_in_word(at - 1) && !is_in_word(at + 1)) {
+      return header_in(line).has_value();
+    }
+  }
+  return false;
+}
 
 std::optional<std::vector<std::string>> CsvTable::read_header(const std::string& line) {
   std::optional<Header> found = header_in(line);

@@ -14,6 +14,8 @@ struct CsvHeader;
 /// InvalidArgument for a bad line.
 class CsvTable {
  public:
+  static bool is_header(const std::string& line);
+
   bool has_header() const { return header_ != nullptr; }
   /// If the line is a header, the columns of it that mean nothing here.
   std::optional<std::vector<std::string>> read_header(const std::string& line);

@@ -1,5 +1,7 @@
 #include "lists/layer.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -25,7 +27,8 @@ Layer parse_layer(std::string_view name) {
   try {
     return {.activation = Activation::parse(name).kind()};
   } catch (const InvalidArgument&) {
-    detail::refuse("op", "'{}' is no operation or activation of gemmet's", name);
+    detail::refuse("op", "'{}' is neither an activation nor one of {}", name,
+                   fmt::join(names, ", "));
   }
 }
 

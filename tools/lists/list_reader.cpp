@@ -4,11 +4,13 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <set>
 #include <system_error>
 #include <unordered_map>
 
 #include "bench/operands.hpp"
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "lists/csv_list.hpp"
 #include "lists/logs.hpp"
 #include "lists/table_reader.hpp"
@@ -52,7 +54,7 @@ class ListReader {
   void take_line(const std::string& line) {
     const std::size_t indent = std::min(line.find_first_not_of(" \t"), line.size());
     const std::string_view text = std::string_view{line}.substr(indent);
-    if (!item_.empty() && indent > item_indent_ && !text.starts_with("- ") &&
+    if (!item_.empty() && indent > item_indent_ && !text.starts_with("- ") && !lines_.is_cut() &&
         item_.size() < most_line_bytes) {
       item_ += '\n' + line;
       if (item_is_closed()) end_item();
@@ -66,8 +68,9 @@ class ListReader {
       if (!is_log_ || meaning_of(line, false)) {
         refuse("line", "is longer than {} bytes", most_line_bytes);
       }
-    } else if (text.starts_with("- ") && !table_.has_header()) {
-      item_ = line;
+      warn_once("a call would be missed in a line this long");
+    } else if (const std::size_t start = item_start(text); start != std::string_view::npos) {
+      item_ = line.substr(start == 0 ? 0 : indent + start);
       item_indent_ = indent;
       if (item_is_closed()) end_item();
     } else {
@@ -75,10 +78,27 @@ class ListReader {
     }
   }
 
+  /// An item in braces may follow a program's own output on its line.
+  std::size_t item_start(std::string_view text) const {
+    if (text.starts_with("- ") && !table_.has_header()) return 0;
+    return may_be_rocblas_item(text) ? text.find("- {") : std::string_view::npos;
+  }
+
   bool item_is_closed() const { return item_.find('}') != std::string::npos; }
 
   void end_item() {
-    if (!item_.empty()) take(std::exchange(item_, ""), true);
+    const std::string item = std::exchange(item_, "");
+    if (may_be_rocblas_item(item)) return take(item, true);
+    // It was only a bullet, and the lines under it may each be a call.
+    for (std::string_view rest = item; !rest.empty(); ++number_) {
+      const std::string line{detail::take_until(rest, '\n')};
+      if (!plain_text(line).starts_with('#')) take(line, false);
+    }
+  }
+
+  void warn_once(std::string_view message) {
+    if (!warned_.insert(message).second) return;
+    warnings_ << fmt::format("{}:{}: {}\n", name_, number_, message);
   }
 
   void take(const std::string& text, bool is_item) {
@@ -109,7 +129,10 @@ class ListReader {
           read_recorded_call(text, call) || read_rocblas_command(text, call) ||
           read_tunable_op(text, call)) {
         is_log_ = true;
-      } else if (is_log_ || is_item || !read_row(text, call)) {
+      } else if (is_log_) {
+        if (CsvTable::is_header(text)) warn_once("a list below a log's calls is not read");
+        return std::nullopt;
+      } else if (!read_row(text, call)) {
         return std::nullopt;
       }
       call.workload = overrides_.applied_to(call.workload);
@@ -159,6 +182,7 @@ class ListReader {
   std::size_t item_indent_ = 0;
   std::unordered_map<std::string, Meaning> known_;
   std::size_t known_bytes_ = 0;
+  std::set<std::string_view> warned_;
   WorkloadList list_;
 };
 

@@ -18,6 +18,7 @@ bool read_tunable_op(std::string_view line, WorkloadList::Entry& call);
 bool read_rocblas_command(std::string_view line, WorkloadList::Entry& call);
 /// One item of rocBLAS's YAML, which may have several lines.
 bool read_rocblas_item(std::string_view item, WorkloadList::Entry& call);
+bool may_be_rocblas_item(std::string_view text);
 /// A line of GEMMET_RECORD's file.
 bool read_recorded_call(std::string_view line, WorkloadList::Entry& call);
 

@@ -116,8 +116,9 @@ bool read_rocblas_command(std::string_view line, WorkloadList::Entry& call) {
     return word.ends_with("rocblas-bench") || word.ends_with("rocblas-bench.exe");
   });
   if (words.end() - program < 2 || !is_option(program[1])) return false;
-  // What `uniq -c` puts in front.
-  if (detail::number_in<double>(words.front())) {
+  // `uniq -c` pads its count, unlike a program whose own output starts with a number.
+  const bool may_be_counted = spaced.starts_with(' ') || program == words.begin() + 1;
+  if (may_be_counted && detail::number_in<double>(words.front())) {
     call.count = whole_number(words.front(), "count", 1);
   }
 
@@ -133,8 +134,12 @@ bool read_rocblas_command(std::string_view line, WorkloadList::Entry& call) {
   return true;
 }
 
+bool may_be_rocblas_item(std::string_view text) {
+  return text.find("rocblas_function") != std::string_view::npos;
+}
+
 bool read_rocblas_item(std::string_view item, WorkloadList::Entry& call) {
-  if (item.find("rocblas_function") == std::string_view::npos) return false;
+  if (!may_be_rocblas_item(item)) return false;
   Fields fields;
   try {
     for (const auto& field : YAML::Load(std::string{item})[0]) {

@@ -1,5 +1,7 @@
 #include "lists/routine.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -20,7 +22,9 @@ constexpr std::array<std::string_view, 13> names{"asum", "nrm2", "iamax", "dot",
 
 Routine::Name parse_routine(std::string_view name) {
   const auto* const found = std::ranges::find(names, name);
-  if (found == names.end()) detail::refuse("routine", "'{}' is no BLAS routine of gemmet's", name);
+  if (found == names.end()) {
+    detail::refuse("routine", "'{}' is not one of {}", name, fmt::join(names, ", "));
+  }
   return static_cast<Routine::Name>(found - names.begin());
 }
 

@@ -95,6 +95,7 @@ std::int64_t whole_number(std::string_view text, std::string_view name, std::int
                           std::optional<std::int64_t> fallback) {
   using detail::refuse;
   if (text.empty() && fallback) return *fallback;
+  if (text.empty()) refuse(name, "'' is no number: it is needed, and is empty or missing");
   // Data frames write whole numbers as "64.0". "64.000" may mean thousands, so it is refused.
   const std::string_view digits = text.substr(0, text.size() - (text.ends_with(".0") ? 2 : 0));
   std::int64_t value = 0;
