@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <system_error>
 
@@ -37,7 +38,7 @@ std::optional<bool> environment_flag(const char* name) {
   refuse(name, "must be 1 or 0, not '{}'", *text);
 }
 
-Journal::Journal(const char* variable) {
+Journal::Journal(const char* variable) : variable_(variable) {
   const std::optional<std::string> text = environment_text(variable);
   if (!text) return;
   if (const std::optional<bool> flag = flag_in(*text)) {
@@ -51,9 +52,16 @@ Journal::Journal(const char* variable) {
 void Journal::write(std::string line) const {
   line += '\n';
   const ssize_t written = ::write(descriptor_, line.data(), line.size());
-  if (written <= 0 || written == std::ssize(line) || descriptor_ == STDERR_FILENO) return;
-  const off_t end = lseek(descriptor_, 0, SEEK_CUR);
-  [[maybe_unused]] const int status = ftruncate(descriptor_, end - written);
+  if (written == std::ssize(line) || !is_on() || descriptor_ == STDERR_FILENO) return;
+  const int cause = written < 0 ? errno : ENOSPC;
+  if (written > 0) {
+    const off_t end = lseek(descriptor_, 0, SEEK_CUR);
+    [[maybe_unused]] const int status = ftruncate(descriptor_, end - written);
+  }
+  if (has_lost_lines_.exchange(true)) return;
+  const std::string warning = fmt::format("gemmet: warning: the file of {} will lack lines: {}\n",
+                                          variable_, std::generic_category().message(cause));
+  static_cast<void>(std::fputs(warning.c_str(), stderr));
 }
 
 const Journal& planning_log() {

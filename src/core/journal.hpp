@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string>
 
@@ -18,9 +19,12 @@ class Journal {
 
   bool is_on() const { return descriptor_ >= 0; }
   /// Adds the line's end. A line that a full disk cuts short is taken back, and the call goes on.
+  /// The first loss is told on standard error.
   void write(std::string line) const;
 
  private:
+  const char* variable_;
+  mutable std::atomic<bool> has_lost_lines_ = false;
   /// Never closed, so that static objects can use it as the process ends.
   int descriptor_ = -1;
 };

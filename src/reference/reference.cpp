@@ -15,12 +15,10 @@ bool Expected::accepts(Value result, DType dtype) const {
     if (may_be_nan && std::isnan(got)) return true;
     if (std::isnan(right) || std::isnan(got)) return std::isnan(right) && std::isnan(got);
     if (std::isinf(right)) return got == right;
-    if (std::isinf(got)) {
-      return got * right > 0 && std::abs(right) + tolerance > format_of(dtype).most;
-    }
     // An infinite term has no error to bound, yet an activation can make it finite.
     const double bound =
         std::isfinite(tolerance) ? tolerance : 2 * format_of(dtype).roundoff * std::abs(right);
+    if (std::isinf(got)) return got * right > 0 && std::abs(right) + bound > format_of(dtype).most;
     return std::abs(got - right) <= bound;
   };
   return accepts_part(result.real(), value.real()) && accepts_part(result.imag(), value.imag());

@@ -2,6 +2,7 @@
 
 #include <gemmet/tuning.hpp>
 
+#include "core/errors.hpp"
 #include "runtime/context_state.hpp"
 
 namespace gemmet {
@@ -33,6 +34,7 @@ std::string to_string(const Explanation& explanation) {
 
 std::vector<Explanation> explain(Context& ctx, const std::function<void()>& calls) {
   using namespace detail;
+  if (!calls) detail::refuse("calls", "is empty");
   ContextState& state = ContextState::of(ctx);
   Submission{state}.forbid_capture("explain a plan");
   std::vector<std::pair<Problem, PlanPtr>> seen;

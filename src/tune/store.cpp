@@ -51,6 +51,17 @@ std::optional<std::uint64_t> format_in(std::string_view line) {
   return number_in<std::uint64_t>(line.substr(0, line.find_first_not_of("0123456789")));
 }
 
+bool is_remark(std::string_view line) { return line.empty() || line.starts_with('#'); }
+
+/// From the first line that is no remark.
+std::optional<std::uint64_t> format_of_file(std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view line = take_trimmed_line(text);
+    if (!is_remark(line)) return format_in(line);
+  }
+  return std::nullopt;
+}
+
 std::uint32_t next_id() {
   static std::atomic<std::uint32_t> last = 0;
   return ++last;
@@ -85,7 +96,7 @@ void Store::warn(Warnings& warnings, const std::string& message) {
 }
 
 bool Store::take_line(std::string_view line) {
-  if (line.empty() || line.starts_with('#') || format_in(line) == format) return true;
+  if (is_remark(line) || format_in(line) == format) return true;
   bool is_text = line.size() <= most_line_bytes;
   for (const char letter : line) is_text &= is_printable(letter) || letter == '\t';
   std::string_view rest = line;
@@ -106,12 +117,12 @@ bool Store::take_line(std::string_view line) {
 Store::Reading Store::take_lines(std::string_view text, bool is_whole_file,
                                  bool keeps_sound_lines) {
   Reading reading;
+  const bool lacks_title = is_whole_file && format_of_file(text) != format;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = take_trimmed_line(text);
     const bool is_title = format_in(line) == format;
     const bool is_sound = take_line(line);
-    if ((!is_sound || (is_whole_file && number == 1 && !is_title)) &&
-        reading.damaged_lines++ == 0) {
+    if ((!is_sound || (lacks_title && number == 1)) && reading.damaged_lines++ == 0) {
       reading.first_damaged_line = number;
     }
     if (keeps_sound_lines && is_sound && !is_title && !line.empty() &&
@@ -123,9 +134,7 @@ Store::Reading Store::take_lines(std::string_view text, bool is_whole_file,
 }
 
 bool Store::catch_up(const LockedFile& file, Warnings& warnings) {
-  const std::string start = file.read(0, 256);
-  std::string_view rest = start;
-  if (const auto found = format_in(take_trimmed_line(rest)); found > format) {
+  if (const auto found = format_of_file(file.read(0, most_line_bytes)); found > format) {
     warn(warnings,
          fmt::format("has format {}, and this gemmet knows only {}: it is neither read nor written",
                      *found, format));

@@ -215,7 +215,7 @@ std::string Trial::check_output(const Dims& index, const reference::Expected& ex
   const reference::Value value =
       value_at(fetch(element, static_cast<std::size_t>(size)).data(), out);
   if (expected.accepts(value, out.dtype)) return "";
-  return fmt::format("its result is wrong: {:g} at {}, not {:g} within {:.1e}", value.real(),
+  return fmt::format("its result is wrong: {} at {}, not {} within {:.1e}", value.real(),
                      to_string(index), expected.value.real(), expected.tolerance);
 }
 

@@ -130,6 +130,10 @@ TEST_P(TuneCommand, SaysWhatIsWrongWithTheStoreOrTheInput) {
   EXPECT_THAT(damaged.err, HasSubstr(store + ".damaged"));
   EXPECT_THAT(program({"GEMMET_TUNE=maybe"}).err, HasSubstr("GEMMET_TUNE"));
   EXPECT_THAT(program({"GEMMET_RECORD=" + (folder / "no/such")}).err, HasSubstr("GEMMET_RECORD"));
+  const Outcome full = program({"GEMMET_RECORD=/dev/full"});
+  EXPECT_EQ(full.status, 0);
+  EXPECT_THAT(full.err,
+              MatchesRegex("gemmet: warning: the file of GEMMET_RECORD will lack[^\n]+\n"));
 }
 
 TEST_P(TuneCommand, OperationsCarryNvtxRanges) {

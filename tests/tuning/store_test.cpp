@@ -181,6 +181,20 @@ TEST_F(StoreFile, ANewerFormatIsNeverTouched) {
   EXPECT_EQ(contents_of(path), newer);
 }
 
+TEST_F(StoreFile, RemarksMayStandAboveTheTitle) {
+  add(0);
+  const std::string remarked = "# Our plans.\n\n" + contents_of(path);
+  write_file(path, remarked);
+  EXPECT_TRUE(add(1));
+  EXPECT_EQ(found_of(2), 2);
+  EXPECT_THAT(warnings, IsEmpty());
+
+  const std::string newer = test::replaced(remarked, "format 1", "format 2");
+  write_file(path, newer);
+  EXPECT_FALSE(add(2));
+  EXPECT_EQ(contents_of(path), newer);
+}
+
 TEST_F(StoreFile, ReadOnlyKeepsNewChoicesInMemory) {
   Store store{path, true};
   store.refresh(warnings, true);

@@ -161,6 +161,22 @@ TEST_P(Tuning, RandomCallsConformAndCanBeRecorded) {
   EXPECT_GT(std::ranges::count(contents_of(store), '\n'), draw_count() / 8);
 }
 
+TEST_P(Tuning, AnActivationMayOverflowOutInTheCheck) {
+  GEMMET_SKIP_ON_AMD("ELU");
+  Context own = with_store(true, 0.04);
+  const Tensor a = full(1, {2, 64}, DType::f16);
+  const Tensor bias = full(1, {2}, DType::f16);
+  Tensor out = full(0, {2, 2}, DType::f16);
+  ctx().synchronize();
+  matmul(own, a, a.t(), out, {.bias = bias, .activation = Activation::elu(1e5)});
+  own.synchronize();
+  EXPECT_THAT(values(out), testing::Each(65));
+}
+
+TEST_P(Tuning, ExplainRefusesNoCalls) {
+  EXPECT_THAT([&] { explain(ctx(), nullptr); }, refuses("calls", "empty"));
+}
+
 GEMMET_ON_EVERY_DEVICE(Tuning);
 
 }  // namespace
