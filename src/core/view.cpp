@@ -61,6 +61,9 @@ int dimension(std::int64_t dim, int rank, std::string_view argument) {
 Dims with_inferred_size(Dims shape, const Layout& source) {
   auto* const unknown = std::ranges::find(shape, -1);
   if (unknown == shape.end()) return shape;
+  if (std::ranges::count_if(shape, [](std::int64_t size) { return size < 0; }) > 1) {
+    refuse("shape", "{} has a negative size beside its -1", to_string(shape));
+  }
   *unknown = 1;
   const std::int64_t known = Layout{source.dtype(), shape}.element_count();
   if (known == 0) refuse("shape", "a size of -1 is ambiguous beside a size of 0");

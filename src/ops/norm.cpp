@@ -25,7 +25,7 @@ Call norm_call(const ContextState& state, Kind kind, const Views& views, const N
            to_string(dtype), is_16_bit_float(dtype) ? " or f32" : "");
   }
   if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
-    refuse("epsilon", "must be finite and not negative, not {}", epsilon);
+    refuse("epsilon", "must be from 0 to the largest f32, not {}", epsilon);
   }
   Call call = call_of(state, kind, views, names,
                       {.in_place = Slot::a, .writes_c_and_d = kind == Kind::layer_norm});
@@ -76,6 +76,9 @@ void norm_rows(Context& ctx, Kind kind, const ConstView& x, const View& out,
 
 Dims statistics_shape(const Dims& x, int axis) {
   const int first = detail::checked_axis(axis, x);
+  if (std::ranges::any_of(x, [](std::int64_t size) { return size < 0; })) {
+    detail::refuse("x", "{} has a negative size", to_string(x));
+  }
   return detail::joined(detail::part_of(x, 0, first), detail::filled(x.size() - first, 1));
 }
 

@@ -222,6 +222,8 @@ TEST_P(Norm, RefuseBadCalls) {
   EXPECT_THAT([&] { rms_norm(ctx(), x, out, {.scale = out}); }, refuses("out", "overlaps scale"));
   EXPECT_THAT([&] { rms_norm(ctx(), x, out, {.epsilon = -1}); }, refuses("epsilon"));
   EXPECT_THAT([&] { rms_norm(ctx(), x, out, {.epsilon = NAN}); }, refuses("epsilon"));
+  EXPECT_THAT([&] { rms_norm(ctx(), x, out, {.epsilon = 1e39}); }, refuses("epsilon", "f32"));
+  EXPECT_THAT([] { statistics_shape({-3, 2}); }, refuses("x", "negative"));
   EXPECT_THAT([&] { batch_norm(ctx(), x, four, two, out); }, refuses("variance", "(4)"));
   EXPECT_THAT([&] { batch_norm(ctx(), two, two, two, two); }, refuses("x"));
   EXPECT_THAT(values(out), Each(7));

@@ -88,6 +88,7 @@ TEST_F(Views, ReshapeAndBroadcastNeverCopy) {
   EXPECT_THAT(values(matrix.t().reshape({3, 1, 2})), ElementsAre(0, 3, 1, 4, 2, 5));
   EXPECT_THAT([&] { matrix.t().reshape({6}); }, refuses("shape", "copy"));
   EXPECT_THAT([&] { matrix.reshape({4, -1}); }, refuses("shape"));
+  EXPECT_THAT([&] { matrix.reshape({-1, -1}); }, refuses("shape", "(-1, -1)"));
   EXPECT_THAT(values(matrix.slice(1, 1, 2).broadcast_to({1, 2, 2})), ElementsAre(1, 1, 4, 4));
   EXPECT_THAT([&] { matrix.broadcast_to({2, 4}); }, refuses("shape"));
 }
