@@ -195,6 +195,12 @@ TEST_P(ScaledMatmul, ConformsOnALongSumOfIntegersAndOnSharedWeights) {
   conform_scaled({f8_e4m3, f8_e4m3, f16, {{}, {3, 20, 48}, {48, 32}, {.gap = 16}, column_major()}});
 }
 
+TEST_P(ScaledMatmul, ConformsWithOddRowsOrNeitherInputTransposed) {
+  using enum DType;
+  conform_scaled({f8_e4m3, f8_e4m3, f16, {{}, {63, 64}, {64, 63}, {}, column_major()}});
+  conform_scaled({f8_e4m3, f8_e4m3, f16, {{}, {64, 64}, {64, 64}}});
+}
+
 TEST_P(ScaledMatmul, NeedsNoWorkspace) {
   ctx().set_workspace_limit(0);
   const Tensor a = full(0.5, {63, 40}, DType::f8_e4m3);
