@@ -122,6 +122,7 @@ int main(int argc, char** argv) try {
   app.add_flag("--json", options.json, "Print all the logits, as JSON");
   CLI11_PARSE(app, argc, argv);
   classify(options);
+  if (!std::cout.flush()) throw std::runtime_error("standard output cannot be written");
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
