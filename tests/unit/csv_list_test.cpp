@@ -70,6 +70,7 @@ TEST_F(CsvList, WarnsOfAColumnThatItIgnores) {
 TEST_F(CsvList, RefusesABadRowByLineAndColumn) {
   for (const auto& [row, saying] : {std::pair{"1,x,3,,", "n: 'x'"},
                                     {"1,,3,,", "n: ''"},
+                                    {"#DIV/0!,2,3,,", "m: '#div/0!'"},
                                     {"-1,2,3,,", "m: must be 0 or more"},
                                     {"1,2,3.5,,", "k: '3.5'"},
                                     {"1,2,99999999999999999999,,", "too large"},

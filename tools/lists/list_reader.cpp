@@ -1,5 +1,7 @@
 #include "lists/list_reader.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -19,6 +21,13 @@ namespace gemmet::tools {
 namespace {
 
 using detail::refuse;
+
+/// A spreadsheet's error values start with # too, and their rows must not vanish.
+bool is_comment(std::string_view text) {
+  if (!text.starts_with('#')) return false;
+  constexpr std::array errors{"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"};
+  return std::ranges::none_of(errors, [&](const char* error) { return text.starts_with(error); });
+}
 
 class ListReader {
  public:
@@ -62,7 +71,7 @@ class ListReader {
     }
     end_item();
     number_ = lines_.line_number();
-    if (text.empty() || text.starts_with('#')) return;
+    if (text.empty() || is_comment(text)) return;
     if (lines_.is_cut()) {
       // A program's own output, such as a progress bar, may be of any length.
       if (!is_log_ || meaning_of(line, false)) {
