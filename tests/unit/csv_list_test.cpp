@@ -82,6 +82,7 @@ TEST_F(CsvList, RefusesABadRowByLineAndColumn) {
     EXPECT_THAT([&] { read("m,n,k,lda,dtype\n1,1,1,,\n" + std::string{row}); },
                 refuses("list:3", saying));
   }
+  EXPECT_THAT([&] { read("- run\n  m,n,k\n  1,1,1\n  #N/A,2,3"); }, refuses("list:4", "#n/a"));
   EXPECT_THAT([&] { read("op,n,c,h,w\nmax_pool,2,3,8,8"); }, refuses("list:2", "missing"));
   EXPECT_THAT([&] { read("op,n,c\nsoftmin,2,3"); }, refuses("list:2", "log_softmax"));
   EXPECT_THAT([&] { read("routine,n\nrot,2"); }, refuses("list:2", "trsm"));

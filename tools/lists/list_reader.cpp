@@ -22,8 +22,13 @@ namespace {
 
 using detail::refuse;
 
+std::size_t indent_of(std::string_view line) {
+  return std::min(line.find_first_not_of(" \t"), line.size());
+}
+
 /// A spreadsheet's error values start with # too, and their rows must not vanish.
 bool is_comment(std::string_view text) {
+  text.remove_prefix(indent_of(text));
   if (!text.starts_with('#')) return false;
   constexpr std::array errors{"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"};
   return std::ranges::none_of(errors, [&](const char* error) { return text.starts_with(error); });
@@ -61,7 +66,7 @@ class ListReader {
   };
 
   void take_line(const std::string& line) {
-    const std::size_t indent = std::min(line.find_first_not_of(" \t"), line.size());
+    const std::size_t indent = indent_of(line);
     const std::string_view text = std::string_view{line}.substr(indent);
     if (!item_.empty() && indent > item_indent_ && !text.starts_with("- ") && !lines_.is_cut() &&
         item_.size() < most_line_bytes) {
@@ -101,7 +106,7 @@ class ListReader {
     // It was only a bullet, and the lines under it may each be a call.
     for (std::string_view rest = item; !rest.empty(); ++number_) {
       const std::string line{detail::take_until(rest, '\n')};
-      if (!plain_text(line).starts_with('#')) take(line, false);
+      if (!is_comment(line)) take(line, false);
     }
   }
 
