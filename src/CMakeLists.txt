@@ -26,6 +26,7 @@ add_library(gemmet_objects OBJECT
   vendor/trace_range.cpp
   plan/blas_form.cpp
   plan/cache.cpp
+  plan/errata.cpp
   plan/loop_nest.cpp
   plan/normalise.cpp
   plan/planner.cpp
