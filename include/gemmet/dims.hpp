@@ -17,6 +17,7 @@ inline constexpr int max_rank = 8;
 namespace detail {
 [[noreturn]] GEMMET_API void throw_rank_too_high();
 [[noreturn]] GEMMET_API void throw_integer_too_large(std::uint64_t value);
+[[noreturn, gnu::cold]] GEMMET_API void throw_no_such_index(std::int64_t index, int size);
 
 template <std::integral Integer>
 constexpr std::int64_t to_int64(Integer value) {
@@ -45,9 +46,9 @@ class Dims {
 
   constexpr int size() const noexcept { return size_; }
   constexpr bool empty() const noexcept { return size_ == 0; }
-  /// The index is not checked.
-  constexpr std::int64_t operator[](int index) const noexcept { return begin()[index]; }
-  constexpr std::int64_t& operator[](int index) noexcept { return begin()[index]; }
+  /// -1 is the last. Throws InvalidArgument for an index that names no value.
+  constexpr std::int64_t operator[](std::int64_t index) const { return begin()[position(index)]; }
+  constexpr std::int64_t& operator[](std::int64_t index) { return begin()[position(index)]; }
   constexpr const std::int64_t* begin() const noexcept { return values_.data(); }
   constexpr const std::int64_t* end() const noexcept { return begin() + size_; }
   constexpr std::int64_t* begin() noexcept { return values_.data(); }
@@ -56,18 +57,24 @@ class Dims {
   /// Throws InvalidArgument beyond max_rank.
   constexpr void push_back(std::int64_t value) {
     if (size_ == max_rank) detail::throw_rank_too_high();
-    (*this)[size_++] = value;
+    begin()[size_++] = value;
   }
 
   friend constexpr bool operator==(const Dims& left, const Dims& right) noexcept {
     if (left.size_ != right.size_) return false;
     for (int index = 0; index < left.size_; ++index) {
-      if (left[index] != right[index]) return false;
+      if (left.begin()[index] != right.begin()[index]) return false;
     }
     return true;
   }
 
  private:
+  constexpr std::int64_t position(std::int64_t index) const {
+    if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size_)) return index;
+    if (index < -size_ || index >= 0) detail::throw_no_such_index(index, size_);
+    return index + size_;
+  }
+
   std::array<std::int64_t, max_rank> values_{};
   int size_ = 0;
 };

@@ -24,7 +24,7 @@ GEMMET_API void activate(Context& ctx, const ConstView& x, Activation activation
 /// out = x, between any two layouts and dtypes. Either may be on the host, as in Context::copy.
 ///
 /// Each value is rounded once, to nearest even. An integer dtype saturates, and takes NaN as 0.
-/// E4M3 saturates too. A real dtype takes a complex number's real part.
+/// E4M3 saturates too. Complex to real is refused: copy `x.real()`.
 GEMMET_API void copy(Context& ctx, const ConstView& x, const View& out);
 
 /// Sets each element of out, of any dtype, to `value` as `copy` would convert it. out is not read.

@@ -39,6 +39,8 @@ class GEMMET_API Tensor {
   View t() & { return view_.t(); }
   View h() & { return view_.h(); }
   View conj() & { return view_.conj(); }
+  View real() & { return view_.real(); }
+  View imag() & { return view_.imag(); }
   View permute(const Dims& order) & { return view_.permute(order); }
   View reshape(const Dims& shape) & { return view_.reshape(shape); }
   View broadcast_to(const Dims& shape) & { return view_.broadcast_to(shape); }
@@ -50,6 +52,8 @@ class GEMMET_API Tensor {
   ConstView t() const& { return view_.t(); }
   ConstView h() const& { return view_.h(); }
   ConstView conj() const& { return view_.conj(); }
+  ConstView real() const& { return view_.real(); }
+  ConstView imag() const& { return view_.imag(); }
   ConstView permute(const Dims& order) const& { return view_.permute(order); }
   ConstView reshape(const Dims& shape) const& { return view_.reshape(shape); }
   ConstView broadcast_to(const Dims& shape) const& { return view_.broadcast_to(shape); }
@@ -61,6 +65,8 @@ class GEMMET_API Tensor {
   void t() const&& = delete;
   void h() const&& = delete;
   void conj() const&& = delete;
+  void real() const&& = delete;
+  void imag() const&& = delete;
   void permute(const Dims&) const&& = delete;
   void reshape(const Dims&) const&& = delete;
   void broadcast_to(const Dims&) const&& = delete;

@@ -112,6 +112,10 @@ class GEMMET_API ConstView {
   ConstView h() const;
   /// The same memory, standing for the conjugates of its values.
   ConstView conj() const;
+  /// The real parts, in the same memory. Of a real view, that is the view itself.
+  ConstView real() const;
+  /// The imaginary parts. Throws for a real view, or a conjugated one, whose memory lacks the sign.
+  ConstView imag() const;
   /// Dimension i of the result is dimension `order[i]` of this view.
   ConstView permute(const Dims& order) const;
   /// Indices begin, begin + step, ... up to but not including end. Indices never wrap round:
@@ -193,6 +197,8 @@ class GEMMET_API View : public ConstView {
   View t() const { return View{ConstView::t()}; }
   View h() const { return View{ConstView::h()}; }
   View conj() const { return View{ConstView::conj()}; }
+  View real() const { return View{ConstView::real()}; }
+  View imag() const { return View{ConstView::imag()}; }
   View permute(const Dims& order) const { return View{ConstView::permute(order)}; }
   View slice(int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
     return View{ConstView::slice(dim, begin, end, step)};

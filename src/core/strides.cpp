@@ -21,6 +21,10 @@ void throw_integer_too_large(std::uint64_t value) {
   refuse("shape", "{} does not fit a signed 64-bit integer", value);
 }
 
+void throw_no_such_index(std::int64_t index, int size) {
+  refuse("index", "{} names none of {} dimensions", index, size);
+}
+
 Dims filled(int rank, std::int64_t value) {
   Dims dims;
   for (int dim = 0; dim < rank; ++dim) dims.push_back(value);

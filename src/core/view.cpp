@@ -101,6 +101,23 @@ ConstView ConstView::conj() const {
   return view;
 }
 
+ConstView ConstView::real() const {
+  if (!detail::is_complex(dtype())) return *this;
+  Dims of_parts = strides();
+  for (int dim = 0; dim < rank(); ++dim) {
+    // A stride that is never taken may be anything, and must not overflow.
+    if (shape()[dim] > 1 && layout_.element_count() > 0) of_parts[dim] *= 2;
+  }
+  return {device_, data_, Layout{detail::real_part_of(dtype()), shape(), of_parts}};
+}
+
+ConstView ConstView::imag() const {
+  if (!detail::is_complex(dtype())) refuse("view", "{} has no imaginary part", to_string(dtype()));
+  if (conjugate_) refuse("view", "is conjugated, so its imaginary parts lie in no memory");
+  const ConstView parts = real();
+  return parts.derive(parts.shape(), parts.strides(), 1);
+}
+
 ConstView ConstView::permute(const Dims& order) const {
   Dims from_start = order;
   for (std::int64_t& dim : from_start) dim = dimension(dim, rank(), "order");

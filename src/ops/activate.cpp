@@ -9,6 +9,7 @@ void activate(Context& ctx, const ConstView& x, Activation activation, const Vie
   using namespace detail;
   constexpr Names names{.a = "x", .out = "out"};
   check_like_x(Kind::activate, x, out);
+  check_range(activation, x.dtype());
   ContextState& state = ContextState::of(ctx);
   Call call = call_of(state, Kind::activate, {.a = &x, .out = &out}, names, {.in_place = Slot::a});
   call.arguments.alpha = factor_of(options.alpha, "alpha", out, names.out);

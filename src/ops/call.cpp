@@ -37,6 +37,19 @@ void describe(Factor& factor, const Scalar& scalar, std::string_view name, const
   factor.conjugate = scalar.is_conjugate();
 }
 
+void describe_factor(Factor& factor, const Scalar& scalar, std::string_view name,
+                     const ConstView& out, std::string_view out_name) {
+  describe(factor, scalar, name, out, out_name);
+  std::complex<double> value = scalar.value();
+  // The host's own elements can be read now. Only these two dtypes outrange f32.
+  if (scalar.address() != nullptr && scalar.device() == Device::cpu() &&
+      real_part_of(scalar.dtype()) == DType::f64) {
+    const auto* const parts = static_cast<const double*>(scalar.address());
+    value = {parts[0], is_complex(scalar.dtype()) ? parts[1] : 0};
+  }
+  check_range(value, out.dtype(), name);
+}
+
 /// Whether residual, once broadcast, is out itself.
 bool is_out_itself(const ConstView& residual, const ConstView& out) {
   return residual.data() == out.data() && residual.is_conjugate() == out.is_conjugate() &&
@@ -97,6 +110,7 @@ void check_terms(const Problem& problem, const Names& names) {
     refuse("activation", "{} is not defined for {}", to_string(problem.formula.activation.kind()),
            to_string(output));
   }
+  check_range(problem.formula.activation, output);
   if (problem.precision > Precision::f32_split) {
     refuse("precision", "{} is no Precision", static_cast<int>(problem.precision));
   }
@@ -166,6 +180,35 @@ void check_like_x(Kind kind, const ConstView& x, const ConstView& out) {
   check_shape_of_out(x, out);
 }
 
+void check_conversion(const ConstView& x, const ConstView& out, const Names& names) {
+  if (is_complex(x.dtype()) && !is_complex(out.dtype())) {
+    refuse(names.out,
+           "is {}, which would drop the imaginary part of {}; copy a view of the real part",
+           to_string(out.dtype()), names.a);
+  }
+}
+
+void check_range(std::complex<double> number, DType dtype, std::string_view name) {
+  if (real_part_of(dtype) == DType::f64) return;
+  const std::complex<float> narrow{number};
+  const auto overflows = [](double part, float rounded) {
+    return std::isinf(rounded) && !std::isinf(part);
+  };
+  // One part of a complex number may vanish beside the other, as any rounding error does.
+  if (overflows(number.real(), narrow.real()) || overflows(number.imag(), narrow.imag()) ||
+      (narrow == 0.0F && number != 0.0)) {
+    refuse(name, "{} is outside the range of f32, in which {} is computed",
+           std::abs(number.real()) >= std::abs(number.imag()) ? number.real() : number.imag(),
+           to_string(dtype));
+  }
+}
+
+void check_range(Activation activation, DType dtype) {
+  // A ceiling is only compared with, so its rounding is that of the result.
+  if (activation.kind() == ActivationKind::clipped_relu) return;
+  check_range(activation.parameter(), dtype, "activation");
+}
+
 void check_index_dtype(const ConstView& view, std::string_view name) {
   if (view.dtype() != DType::i32 && view.dtype() != DType::i64) {
     refuse(name, "must be i32 or i64, not {}", to_string(view.dtype()));
@@ -202,9 +245,7 @@ void check_apart(const void* input, const Layout& input_layout, std::string_view
 ScalarUse alpha_use(const Scalar& alpha) {
   if (alpha.address() != nullptr) return ScalarUse::any;
   if (alpha.value() == 1.0) return ScalarUse::none;
-  // What rounds to 0 in f32 is 0 to a vendor.
-  const std::complex<float> narrow{alpha.value()};
-  return narrow == 0.0F ? ScalarUse::any : ScalarUse::host;
+  return alpha.value() == 0.0 ? ScalarUse::any : ScalarUse::host;
 }
 
 ScalarUse beta_use(const Scalar& beta) {
@@ -228,13 +269,20 @@ Arguments bind(Device device, const Views& views, const Names& names, const Scal
   if (out.dtype() == DType::i32 && alpha_use(alpha) != ScalarUse::none) {
     refuse_beside_integers("alpha");
   }
-  describe(arguments.alpha, alpha, "alpha", out, names.out);
-  describe(arguments.beta, beta, "beta", out, names.out);
+  describe_factor(arguments.alpha, alpha, "alpha", out, names.out);
+  describe_factor(arguments.beta, beta, "beta", out, names.out);
   return arguments;
 }
 
 Factor factor_of(const Scalar& scalar, std::string_view name, const ConstView& out,
                  std::string_view out_name) {
+  Factor factor;
+  describe_factor(factor, scalar, name, out, out_name);
+  return factor;
+}
+
+Factor element_of(const Scalar& scalar, std::string_view name, const ConstView& out,
+                  std::string_view out_name) {
   Factor factor;
   describe(factor, scalar, name, out, out_name);
   return factor;

@@ -55,6 +55,12 @@ void check_dtype_of_out(const ConstView& x, const ConstView& out);
 void check_shape_of_out(const ConstView& x, const ConstView& out);
 /// All three.
 void check_like_x(Kind kind, const ConstView& x, const ConstView& out);
+/// Refuses a copy that would drop an imaginary part.
+void check_conversion(const ConstView& x, const ConstView& out, const Names& names);
+/// Refuses a number that would become 0 or an infinity in the type that sums of `dtype` have.
+void check_range(std::complex<double> number, DType dtype, std::string_view name);
+/// The same for the activation's parameter.
+void check_range(Activation activation, DType dtype);
 void check_index_dtype(const ConstView& view, std::string_view name);
 /// An axis that may count from the end, counted from the start.
 int checked_axis(int axis, const Dims& shape);
@@ -77,6 +83,9 @@ Arguments bind(Device device, const Views& views, const Names& names, const Scal
 /// The same for one more scalar.
 Factor factor_of(const Scalar& scalar, std::string_view name, const ConstView& out,
                  std::string_view out_name);
+/// For a scalar that is only converted to out's dtype, and so may have any size.
+Factor element_of(const Scalar& scalar, std::string_view name, const ConstView& out,
+                  std::string_view out_name);
 
 /// A one-shot call, ready to run.
 struct Call : Request {

@@ -88,6 +88,7 @@ void copy_anywhere(Context& ctx, const ConstView& source, const View& destinatio
   const Device device = ctx.device();
   if (source.device() != Device::cpu()) check_device(source.device(), device, names.a);
   if (destination.device() != Device::cpu()) check_device(destination.device(), device, names.out);
+  check_conversion(source, destination, names);
   check_writable(destination.layout(), names.out);
   const bool in_place =
       source.data() == destination.data() && same_placement(source.layout(), destination.layout());

@@ -26,7 +26,7 @@ void fill(Context& ctx, const Scalar& value, const View& out) {
   using namespace detail;
   ContextState& state = ContextState::of(ctx);
   Call call = call_of(state, Kind::fill, {.out = &out}, {.out = "out"});
-  const Factor factor = factor_of(value, "value", out, "out");
+  const Factor factor = element_of(value, "value", out, "out");
   if (factor.address == nullptr) {
     call.arguments.pattern = pattern_of(factor.value, out);
     return normalise_and_submit(state, call);

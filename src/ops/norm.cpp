@@ -27,6 +27,7 @@ Call norm_call(const ContextState& state, Kind kind, const Views& views, const N
   if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
     refuse("epsilon", "must be from 0 to the largest f32, not {}", epsilon);
   }
+  check_range(epsilon, dtype, "epsilon");
   Call call = call_of(state, kind, views, names,
                       {.in_place = Slot::a, .writes_c_and_d = kind == Kind::layer_norm});
   call.arguments.epsilon = epsilon;

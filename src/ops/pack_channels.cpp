@@ -42,6 +42,7 @@ void repack(Context& ctx, const ConstView& x, const View& out, bool packs) {
   }
   const std::int64_t width = packs ? checked_width(plain, out.shape(), names.out)
                                    : checked_width(plain, x.shape(), names.a);
+  check_conversion(x, out, names);
   ContextState& state = ContextState::of(ctx);
   if (call_of(state, Kind::copy, {.a = &x, .out = &out}, names).is_empty) return;
 

@@ -104,8 +104,8 @@ struct Operand {
   explicit operator bool() const { return present; }
   int rank() const { return shape.size(); }
   /// The size and the stride of a dimension that may be counted from the end.
-  std::int64_t size(int dim) const { return shape[dim < 0 ? dim + rank() : dim]; }
-  std::int64_t stride(int dim) const { return strides[dim < 0 ? dim + rank() : dim]; }
+  std::int64_t size(int dim) const { return shape[dim]; }
+  std::int64_t stride(int dim) const { return strides[dim]; }
   friend bool operator==(const Operand& left, const Operand& right) {
     return left.present == right.present &&
            (!left.present || (left.dtype == right.dtype && left.conjugate == right.conjugate &&

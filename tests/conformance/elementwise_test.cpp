@@ -28,8 +28,8 @@ class Elementwise : public DeviceTest {
     const Output expected = expecting(out, [&](const Dims& index) {
       return reference::converted(reference::read(x.initial(), index), to);
     });
-    return verify_every_way(ctx(), {&x}, {expected},
-                            [&] { copy(ctx(), x.on_device(), out.on_device()); });
+    const View given = detail::is_complex(to) ? x.on_device() : x.on_device().real();
+    return verify_every_way(ctx(), {&x}, {expected}, [&] { copy(ctx(), given, out.on_device()); });
   }
 
   template <class To, class From>

@@ -138,6 +138,18 @@ TEST_F(Views, TakeDlpackTensors) {
 #endif
 }
 
+TEST(Dims, CountFromTheEndAndRefuseAnyOtherIndex) {
+  Dims shape{2, 3, 5};
+  EXPECT_EQ(shape[-1], 5);
+  EXPECT_EQ(shape[-3], 2);
+  shape[-2] = 7;
+  EXPECT_EQ(shape, (Dims{2, 7, 5}));
+  for (const std::int64_t index : {3L, -4L, 8L, 1L << 32, INT64_MIN}) {
+    EXPECT_THAT([&] { return shape[index]; }, refuses("index", "3 dimensions"));
+  }
+  EXPECT_THAT([] { return Dims{}[0]; }, refuses("index"));
+}
+
 TEST(Names, OfDevicesAndActivationsAreReadBack) {
   for (const Device device : {Device::cpu(), Device::cuda(3), Device::rocm()}) {
     EXPECT_EQ(Device::parse(to_string(device)), device);
