@@ -7,7 +7,8 @@ namespace {
 
 Value at(const ConstView& x, std::int64_t index) { return element(x, index * x.strides()[0]); }
 
-Expected rounded(const Sum& sum, DType input, DType result) {
+Expected expected_of(const Sum& sum, DType input, DType result) {
+  if (sum.has_small_integers && sum.size < exact_limit(input)) return exactly(sum.value, result);
   const Format stored = format_of(result);
   const double error =
       (8 + (2 * std::sqrt(sum.terms))) * std::min(format_of(input).roundoff, 0x1p-24) * sum.size;
@@ -33,7 +34,7 @@ Sum wide_sum(std::int64_t count, const AddTerm& add_term) {
 Expected asum(const ConstView& x, DType result) {
   const Sum sum =
       wide_sum(x.shape()[0], [&](Sum& own, std::int64_t i) { own.add(1, size_of(at(x, i))); });
-  return rounded(sum, x.dtype(), result);
+  return expected_of(sum, x.dtype(), result);
 }
 
 Expected nrm2(const ConstView& x, DType result) {
@@ -44,13 +45,17 @@ Expected nrm2(const ConstView& x, DType result) {
     squares += (value.real() * value.real()) + (value.imag() * value.imag());
   }
   const auto norm = static_cast<double>(std::sqrt(squares));
-  return rounded({norm, norm, static_cast<double>(x.shape()[0])}, x.dtype(), result);
+  return expected_of({.value = norm,
+                      .size = norm,
+                      .terms = static_cast<double>(x.shape()[0]),
+                      .has_small_integers = false},
+                     x.dtype(), result);
 }
 
 Expected dot(const ConstView& x, const ConstView& y, DType result) {
   const Sum sum =
       wide_sum(x.shape()[0], [&](Sum& own, std::int64_t i) { own.add(at(x, i), at(y, i)); });
-  return rounded(sum, x.dtype(), result);
+  return expected_of(sum, x.dtype(), result);
 }
 
 Expected iamax(const ConstView& x) {
@@ -71,7 +76,7 @@ Expected axpy(const Scalar& alpha, const ConstView& x, const ConstView* y, std::
   Sum sum;
   sum.add(value_of(alpha), at(x, index));
   if (y != nullptr) sum.add(1, at(*y, index));
-  return rounded(sum, x.dtype(), x.dtype());
+  return expected_of(sum, x.dtype(), x.dtype());
 }
 
 Expected syrk(const ConstView& a, const ConstView& c, const blas::SyrkOptions& options,
@@ -106,7 +111,11 @@ Expected trsm(const ConstView& a, const ConstView& b, const blas::TrsmOptions& o
     // Each unknown inherits the errors of those before it.
     largest = std::max(largest, sum.size / std::abs(diagonal));
     if (i == index[is_left ? 0 : 1]) {
-      return rounded({solved.back(), 2 * largest, sum.terms}, a.dtype(), a.dtype());
+      return expected_of({.value = solved.back(),
+                          .size = 2 * largest,
+                          .terms = sum.terms,
+                          .has_small_integers = false},
+                         a.dtype(), a.dtype());
     }
   }
 }

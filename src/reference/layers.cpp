@@ -23,14 +23,6 @@ Expected stored(Long value, Long error, DType dtype) {
                               (format.roundoff * (std::abs(value) + error + format.least_normal)))};
 }
 
-double rounded(double value, const Format& format) {
-  if (!std::isfinite(value)) return value;
-  const double size = std::max(std::abs(value), format.least_normal);
-  const double step = std::ldexp(2 * format.roundoff, std::ilogb(size));
-  const double nearest = std::nearbyint(value / step) * step;
-  return std::abs(nearest) > format.most ? std::copysign(infinity, value) : nearest;
-}
-
 /// Calls `visit(index)` for each index that differs from `index` only from dimension `first` on.
 template <class Visit>
 void for_each_from(int first, const Dims& sizes, Dims index, const Visit& visit) {
@@ -88,8 +80,7 @@ Expected converted(Value value, DType to) {
     case DType::i64: return integer(-0x1p63, 0x1p63);
     case DType::f8_e4m3: return {rounded(std::clamp(value.real(), -448.0, 448.0), format_of(to))};
     case DType::c64:
-    case DType::c128:
-      return {{rounded(value.real(), format_of(to)), rounded(value.imag(), format_of(to))}};
+    case DType::c128: return exactly(value, to);
     default: return {rounded(value.real(), format_of(to))};
   }
 }
@@ -129,13 +120,19 @@ Expected avg_pool(const ConstView& x, const Dims& window, const AvgPoolOptions& 
   Long sum = 0;
   Long size = 0;
   Long divisor = 0;
+  bool is_whole = true;
   for_each_tap(x, window, {.stride = options.stride, .padding = options.padding}, index,
                [&](const Dims& pixel, bool is_image) {
                  const double value = is_image ? real_at(x, pixel) : 0;
                  sum += value;
                  size += std::abs(value);
+                 is_whole = is_whole && is_small_integer(value);
                  if (is_image || options.count_padding) divisor += 1;
                });
+  // With a larger divisor, a quotient in f32 could fall on a tie between two 16-bit numbers.
+  if (is_whole && divisor <= 2048) {
+    return exactly(static_cast<double>(sum) / static_cast<double>(divisor), x.dtype());
+  }
   return stored(sum / divisor,
                 (8 + (2 * std::sqrt(divisor))) * working_roundoff(x.dtype()) * size / divisor,
                 x.dtype());

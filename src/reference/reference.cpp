@@ -12,7 +12,6 @@ Value read(const ConstView& view, const Dims& index) {
 
 bool Expected::accepts(Value result, DType dtype) const {
   const auto accepts_part = [&](double got, double right) {
-    if (may_be_nan && std::isnan(got)) return true;
     if (std::isnan(right) || std::isnan(got)) return std::isnan(right) && std::isnan(got);
     if (std::isinf(right)) return got == right;
     // An infinite term has no error to bound, yet an activation can make it finite.
@@ -43,13 +42,17 @@ Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const 
             element(b, column + (k * b.strides()[b.rank() - 2])));
   }
   if (out.dtype() == DType::i32) return {std::clamp(sum.value.real(), -0x1p31, 0x1p31 - 1)};
+  // The short runs in which a GPU's tensor cores sum FP8 are exact up to this addend.
+  constexpr double most_exact_fp8_addend = 16;
+  if (device != Device::cpu() && (a.dtype() == DType::f8_e4m3 || a.dtype() == DType::f8_e5m2) &&
+      (!sum.has_small_integers || sum.largest_addend > most_exact_fp8_addend)) {
+    sum.roughness = 0x1p-11;
+  }
   for (const std::optional<ConstView>* scale : {&options.a_scale, &options.b_scale}) {
     const double factor = *scale ? read(**scale, index).real() : 1;
     sum.value *= factor;
     sum.size *= std::abs(factor);
-  }
-  if (device != Device::cpu() && (a.dtype() == DType::f8_e4m3 || a.dtype() == DType::f8_e5m2)) {
-    sum.roughness = 0x1p-11;
+    sum.has_small_integers = sum.has_small_integers && is_small_integer(factor);
   }
   if (a.dtype() != DType::i8) return finish(sum, a.dtype(), out, options, index, index);
   // The sum is exact, and what follows is done in f32.

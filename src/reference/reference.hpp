@@ -14,12 +14,11 @@ using Value = std::complex<double>;
 
 Value read(const ConstView& view, const Dims& index);
 
-/// The right value of one output, and how far rounding may take a result from it.
+/// The right value of one output, and how far rounding may take a result from it. Sums of small
+/// integers are exact, so for those the value is rounded to out's dtype and the tolerance is 0.
 struct Expected {
   Value value;
   double tolerance = 0;
-  /// Where the formula is indeterminate, and `value` is its limit.
-  bool may_be_nan = false;
 
   /// An infinity is accepted for a finite value only where that overflows `dtype`.
   bool accepts(Value result, DType dtype) const;

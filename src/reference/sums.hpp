@@ -108,6 +108,26 @@ inline Format format_of(DType dtype) {
   return {0x1p-53, 0x1p-1022, std::numeric_limits<double>::max()};
 }
 
+/// To nearest even.
+inline double rounded(double value, const Format& format) {
+  if (!std::isfinite(value)) return value;
+  const double size = std::max(std::abs(value), format.least_normal);
+  const double step = std::ldexp(2 * format.roundoff, std::ilogb(size));
+  const double nearest = std::nearbyint(value / step) * step;
+  return std::abs(nearest) > format.most
+             ? std::copysign(std::numeric_limits<double>::infinity(), value)
+             : nearest;
+}
+
+/// A result that has been rounded once, and no more.
+inline Expected exactly(Value value, DType dtype) {
+  return {{rounded(value.real(), format_of(dtype)), rounded(value.imag(), format_of(dtype))}};
+}
+
+inline bool is_whole(Value value) {
+  return value.real() == std::trunc(value.real()) && value.imag() == std::trunc(value.imag());
+}
+
 /// A real factor leaves the other's imaginary part alone, even beside an infinity.
 inline Value times(Value x, Value y) {
   if (x.imag() == 0 && y.imag() == 0) return x.real() * y.real();
@@ -117,6 +137,12 @@ inline Value times(Value x, Value y) {
 
 inline double size_of(Value value) { return std::abs(value.real()) + std::abs(value.imag()); }
 
+/// One that bf16 and TF32 hold too.
+inline bool is_small_integer(Value value) { return size_of(value) <= 256 && is_whole(value); }
+
+/// Integers of any lesser size add up exactly, in any order, in the sums' type.
+inline double exact_limit(DType input) { return 1 / std::min(format_of(input).roundoff, 0x1p-24); }
+
 struct Sum {
   Value value;
   /// The sum of the terms' sizes, which rounding errors are relative to.
@@ -124,8 +150,12 @@ struct Sum {
   double terms = 0;
   /// What hardware may lose beyond f32's rounding, relative to the size.
   double roughness = 0;
+  bool has_small_integers = true;
+  double largest_addend = 0;
 
   void add(Value x, Value y) {
+    has_small_integers = has_small_integers && is_small_integer(x) && is_small_integer(y);
+    largest_addend = std::max(largest_addend, size_of(x) * size_of(y));
     value += times(x, y);
     size += size_of(x) * size_of(y);
     terms += 1;
@@ -159,35 +189,44 @@ Expected finish(const Sum& product, DType input, const ConstView& out, const Opt
   const Value alpha = value_of(options.alpha);
   if (product.terms > 0) total.add(alpha, product.value);
   const double product_size = size_of(alpha) * product.size;
-  const double result_size = size_of(total.value);
   total.size = product_size;
+  // Scalars in quarters keep a formula over integers exact.
+  constexpr double quarters = 4;
+  bool is_exact =
+      product.has_small_integers && product.roughness == 0 && is_whole(quarters * alpha);
+  const auto add_term = [&](Value factor, Value term) {
+    total.add(factor, term);
+    is_exact = is_exact && is_whole(quarters * factor) && is_whole(term);
+  };
   const Value beta = value_of(options.beta);
-  if (beta != 0.0) total.add(beta, read(out, index));
-  if (options.residual) total.add(1, read(*options.residual, index));
-  if (options.bias) total.add(1, read(*options.bias, bias_index));
+  if (beta != 0.0) add_term(beta, read(out, index));
+  if (options.residual) add_term(1, read(*options.residual, index));
+  if (options.bias) add_term(1, read(*options.bias, bias_index));
+
+  const Activation activation = options.activation;
+  const bool is_curved = activation.kind() > ActivationKind::clipped_relu;
+  const Value value = activation.kind() == ActivationKind::identity
+                          ? total.value
+                          : activate(activation, total.value.real());
+  if (is_exact && !is_curved && is_whole(quarters * activation.parameter()) &&
+      product.size < exact_limit(input) && quarters * total.size < exact_limit(input)) {
+    return exactly(value, out.dtype());
+  }
 
   // Sums are kept in f32 or better, and their errors grow like a random walk.
-  const double summing = std::min(format_of(input).roundoff, 0x1p-24);
+  const double summing = 1 / exact_limit(input);
   double error = (8 + (2 * std::sqrt(product.terms))) * summing * total.size;
   if (product.roughness > 0) error += product.roughness * product_size;
   const bool is_single = input == DType::f32 || input == DType::c64;
   if (is_single && options.precision == Precision::tf32) error += 0x1p-9 * product_size;
 
   const Format stored = format_of(out.dtype());
-  // Some of cuBLASLt's kernels store a sum of some of the terms, and then add the rest to it.
-  if (options.bias || options.residual || beta != 0.0) {
-    error += stored.roundoff * (total.size - product_size + result_size + stored.least_normal);
-  }
-  Expected expected{total.value, error};
-  if (options.activation.kind() != ActivationKind::identity) {
-    // An activation may be a pass of its own over rounded values. Only ELU's slope can pass 1.2.
-    const double slope = options.activation.kind() == ActivationKind::elu
-                             ? std::max(1.0, std::abs(options.activation.parameter()))
+  Expected expected{value, error};
+  if (is_curved) {
+    // It may be a pass of its own over rounded values. Only ELU's slope can pass 1.2.
+    const double slope = activation.kind() == ActivationKind::elu
+                             ? std::max(1.0, std::abs(activation.parameter()))
                              : 1.2;
-    expected.value = activate(options.activation, total.value.real());
-    // x * gate is infinity times 0 here. gemmet gives the limit, and cuBLASLt's GELU gives NaN.
-    expected.may_be_nan = options.activation.kind() == ActivationKind::gelu_tanh &&
-                          total.value.real() == -std::numeric_limits<double>::infinity();
     expected.tolerance = slope * (error + (stored.roundoff * size_of(total.value)) + (8 * summing));
   }
   expected.tolerance +=

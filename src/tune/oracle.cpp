@@ -29,13 +29,22 @@ ConstView line_of(const std::byte* first, const Operand& operand, std::int64_t r
   return operand.conjugate ? view.conj() : view;
 }
 
+double largest_integer(const Problem& problem, Slot slot, double addends) {
+  if (slot == Slot::a || slot == Slot::b) return largest_exact_input(problem.a.dtype, addends);
+  const bool is_scale = slot == Slot::c || slot == Slot::d;
+  return is_scale ? 2 : largest_exact_term;
+}
+
 }  // namespace
 
 reference::Value value_at(const std::byte* element, const Operand& operand) {
   return reference::read(line_of(element, operand), {0, 0});
 }
 
-Oracle::Oracle(const Problem& problem, Device device) : problem_(problem), device_(device) {
+Oracle::Oracle(const Problem& problem, Device device, Inputs inputs)
+    : problem_(problem), device_(device) {
+  const double terms =
+      operation_count(problem) / 2 / static_cast<double>(count_of(problem.out.shape));
   // Repeating a call leaves out's values bounded.
   const bool is_integer = problem.a.dtype == DType::i8;
   if (problem.formula.alpha != ScalarUse::none && !is_integer) arguments_.alpha.value = 0.75;
@@ -54,20 +63,23 @@ Oracle::Oracle(const Problem& problem, Device device) : problem_(problem), devic
                       std::min(period_elements, reach.highest - reach.lowest + 1) * size),
                   std::byte{0xff});
     if (slot == Slot::out && problem.formula.beta == ScalarUse::none) continue;
-    const float most = operand.dtype == DType::i8 ? 8 : 1;
+    const auto draw = [&, most = largest_integer(problem, slot, terms)] {
+      const double fraction = uniform(generator);
+      if (inputs == Inputs::fractions) return operand.dtype == DType::i8 ? 8 * fraction : fraction;
+      // Never 0, so that every addend counts.
+      return std::copysign(std::ceil(most * std::abs(fraction)), fraction);
+    };
     for (std::int64_t at = 0; at < std::ssize(period); at += size) {
-      store({most * uniform(generator), uniform(generator)}, operand.dtype, period.data() + at);
+      store({draw(), draw()}, operand.dtype, period.data() + at);
     }
   }
 
   // Long sums get fewer samples, so that the reference takes a few hundredths of a second.
-  const double terms =
-      operation_count(problem) / 2 / static_cast<double>(count_of(problem.out.shape));
   const auto count = static_cast<std::int64_t>(std::clamp(1e6 / terms, 8.0, 256.0));
   for (const Dims& index : sample_indices(problem.out.shape, count)) {
     samples_.push_back({index, expect(index, nullptr)});
   }
-  if (!is_complex(problem.a.dtype) && !is_integer) add_probes();
+  if (inputs == Inputs::small_integers && !is_complex(problem.a.dtype) && !is_integer) add_probes();
 }
 
 std::vector<Oracle::Term> Oracle::terms_of(const Dims& index) const {
@@ -141,11 +153,18 @@ void Oracle::add_probes() {
     const double weight = value_at(element(Slot::b, terms.front().b), problem_.b).real();
     const double to_minus_infinity =
         std::copysign(std::numeric_limits<double>::infinity(), -weight);
+    std::vector indices{sample.index};
+    for (int dim = 0; dim < sample.index.size(); ++dim) {
+      // Among the filters, the neighbour that must stay clean is in the next group.
+      const bool steps_over_group = problem_.kind == Kind::conv && dim == 1;
+      Dims next = sample.index;
+      next[dim] += steps_over_group ? problem_.out.size(1) / problem_.window.groups : 1;
+      if (next[dim] < problem_.out.size(dim)) indices.push_back(next);
+    }
     for (const double value : {std::nan(""), to_minus_infinity}) {
-      Probe probe{terms.front().a, {}, sample.index, {}};
+      Probe probe{terms.front().a, {}, {}};
       store(value, problem_.a.dtype, probe.value.data());
-      probe.expected = expect(sample.index, &probe);
-      probe.expected.may_be_nan = true;
+      for (const Dims& index : indices) probe.samples.push_back({index, expect(index, &probe)});
       probes_.push_back(probe);
     }
     return;

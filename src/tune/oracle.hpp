@@ -8,31 +8,39 @@
 
 namespace gemmet::detail {
 
-/// One element of a, set to NaN or an infinity, and the one output that is then checked.
+struct Sample {
+  Dims index;
+  reference::Expected expected;
+};
+
+/// One element of a, set to NaN or an infinity, with an output that it reaches and that output's
+/// neighbours.
 struct Probe {
   std::int64_t offset;
   Pattern value;
-  Dims index;
-  reference::Expected expected;
+  std::vector<Sample> samples;
+};
+
+enum class Inputs : std::uint8_t {
+  /// From -1 to 1. They show a kernel that keeps too few bits.
+  fractions,
+  /// Their results are compared exactly, which shows one lost addend in a long sum.
+  small_integers,
 };
 
 /// The data of a trial, and the right results for it. Each operand's memory repeats a short run of
 /// random values, so the host needs no copy of it, however large it is.
 class Oracle {
  public:
-  Oracle(const Problem& problem, Device device);
+  Oracle(const Problem& problem, Device device, Inputs inputs);
 
   /// What fills an operand's memory, from its lowest element on, over and over.
   std::span<const std::byte> period(Slot slot) const { return periods_[slot]; }
   /// With the scalars set, and no data.
   const Arguments& arguments() const { return arguments_; }
 
-  struct Sample {
-    Dims index;
-    reference::Expected expected;
-  };
   const std::vector<Sample>& samples() const { return samples_; }
-  /// Vendors' kernels lose NaN and infinities in clamps, even when no activation was asked for.
+  /// Vendors' kernels lose NaN and infinities in clamps, and spread them by weights of zero.
   const std::vector<Probe>& probes() const { return probes_; }
 
  private:

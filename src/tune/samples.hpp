@@ -1,16 +1,27 @@
 #pragma once
 
-// Which outputs of a large array to check.
+// How to check a large product: on which inputs, and at which outputs.
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <gemmet/dims.hpp>
 #include <random>
 #include <vector>
 
+#include "core/dtypes.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail {
+
+/// The largest integer input for which every partial sum of so many addends is exact in f32, with
+/// room for an epilogue. The sums still outgrow 16 bits, so an early rounding shows.
+inline double largest_exact_input(DType dtype, double addends) {
+  const double room = (is_complex(dtype) ? 0x1p18 : 0x1p20) / std::max(addends, 1.0);
+  return std::clamp(std::floor(std::sqrt(room)), 1.0, is_fp8(dtype) ? 4.0 : 64.0);
+}
+/// The same for a bias, a residual or out, which are then about as large as the sums.
+inline constexpr double largest_exact_term = 8192;
 
 inline std::vector<Dims> every_index(const Dims& shape) {
   std::vector<Dims> indices;

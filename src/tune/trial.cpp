@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <chrono>
-#include <cstring>
 #include <gemmet/error.hpp>
 
 #include "core/dtypes.hpp"
@@ -75,7 +74,9 @@ Trial::Trial(const Problem& problem, const Testbed& testbed)
     if (std::exchange(set_count_, 1) == 1) throw;
     sets_ = testbed.allocate(set_bytes_);
   }
-  oracle_.emplace(problem, testbed.backend.device());
+  for (const Inputs inputs : {Inputs::small_integers, Inputs::fractions}) {
+    oracles_.emplace_back(problem, testbed.backend.device(), inputs);
+  }
   const std::size_t bytes = places_.out.bytes;
   if (bytes <= 2 * stretch_bytes) {
     stretches_ = {stretch_of(0, bytes)};
@@ -94,11 +95,7 @@ Trial::~Trial() {
 Trial::Stretch Trial::stretch_of(std::size_t begin, std::size_t bytes) const {
   const Operand& out = problem_.out;
   const auto size = static_cast<std::size_t>(bytes_of(out.dtype));
-  Stretch stretch{begin, std::vector<bool>(bytes / size), std::vector<std::byte>(bytes)};
-  const std::span<const std::byte> period = oracle_->period(Slot::out);
-  for (std::size_t at = 0; at < bytes; at += size) {
-    std::memcpy(&stretch.before[at], &period[(begin + at) % period.size()], size);
-  }
+  Stretch stretch{begin, std::vector<bool>(bytes / size)};
   // From the lowest element, a reversed dimension covers the same places as a forward one.
   Dims strides = out.strides;
   for (std::int64_t& stride : strides) stride = std::abs(stride);
@@ -115,15 +112,19 @@ void Trial::repeat(std::span<const std::byte> period, std::byte* first, std::siz
   }
 }
 
-void Trial::fill_sets() {
+void Trial::fill_first_set(const Oracle& oracle) {
   for (const Slot slot : all_slots) {
     if (!problem_[slot]) continue;
     const Place& place = places_[slot];
     std::byte* const lowest = sets_.get() + place.lowest;
     repeat(guard, lowest - guard_bytes, guard_bytes);
-    repeat(oracle_->period(slot), lowest, place.bytes);
+    repeat(oracle.period(slot), lowest, place.bytes);
     repeat(guard, lowest + place.bytes, guard_bytes);
   }
+}
+
+void Trial::fill_sets() {
+  fill_first_set(oracles_.back());
   for (std::size_t done = 1; done < set_count_; done *= 2) {
     testbed_.queue.transfer(sets_.get() + (done * set_bytes_), sets_.get(),
                             std::min(done, set_count_ - done) * set_bytes_);
@@ -141,7 +142,7 @@ void Trial::make_ready(const Plan& plan) {
 }
 
 Arguments Trial::arguments_for(std::size_t set) const {
-  Arguments arguments = oracle_->arguments();
+  Arguments arguments = oracles_.back().arguments();
   for (const Slot slot : all_slots) {
     if (problem_[slot]) {
       arguments.data[slot] = sets_.get() + (set * set_bytes_) + places_[slot].first;
@@ -151,8 +152,8 @@ Arguments Trial::arguments_for(std::size_t set) const {
   return arguments;
 }
 
-void Trial::run_once(const Plan& plan) {
-  repeat(oracle_->period(Slot::out), sets_.get() + places_.out.lowest, places_.out.bytes);
+void Trial::run_once(const Plan& plan, const Oracle& oracle) {
+  repeat(oracle.period(Slot::out), sets_.get() + places_.out.lowest, places_.out.bytes);
   testbed_.queue.synchronize();
   const auto start = std::chrono::steady_clock::now();
   plan.run(testbed_.queue, arguments_for(0));
@@ -168,7 +169,7 @@ std::vector<std::byte> Trial::fetch(const std::byte* first, std::size_t bytes) {
   return copy;
 }
 
-std::string Trial::check_guards(const Plan& plan) {
+std::string Trial::check_guards(const Plan& plan, const Oracle& oracle) {
   const auto are_intact = [&](const std::byte* lowest, std::size_t bytes) {
     return is_poison(fetch(lowest - guard_bytes, guard_bytes)) &&
            is_poison(fetch(lowest + bytes, guard_bytes));
@@ -180,7 +181,7 @@ std::string Trial::check_guards(const Plan& plan) {
     if (!problem_[slot]) continue;
     const std::byte* const lowest = sets_.get() + places_[slot].lowest;
     if (!are_intact(lowest, places_[slot].bytes)) return "it wrote outside its operands";
-    const std::span<const std::byte> period = oracle_->period(slot);
+    const std::span<const std::byte> period = oracle.period(slot);
     if (slot != Slot::out && !std::ranges::equal(fetch(lowest, period.size()), period)) {
       return "it wrote to an input";
     }
@@ -188,16 +189,18 @@ std::string Trial::check_guards(const Plan& plan) {
   return "";
 }
 
-std::string Trial::check_stretch(const Stretch& stretch) {
+std::string Trial::check_stretch(const Stretch& stretch, const Oracle& oracle) {
+  const auto size = static_cast<std::size_t>(bytes_of(problem_.out.dtype));
   const std::vector<std::byte> now =
-      fetch(sets_.get() + places_.out.lowest + stretch.begin, stretch.before.size());
-  const std::size_t size = now.size() / stretch.is_element.size();
+      fetch(sets_.get() + places_.out.lowest + stretch.begin, stretch.is_element.size() * size);
+  const std::span<const std::byte> before = oracle.period(Slot::out);
   const bool began_as_nan =
       problem_.formula.beta == ScalarUse::none && is_floating(problem_.out.dtype);
   for (std::size_t at = 0; at < stretch.is_element.size(); ++at) {
     const std::span element{&now[at * size], size};
     if (!stretch.is_element[at]) {
-      if (!std::ranges::equal(element, std::span{&stretch.before[at * size], size})) {
+      if (!std::ranges::equal(
+              element, before.subspan((stretch.begin + (at * size)) % before.size(), size))) {
         return "it wrote between the elements of out";
       }
     } else if (began_as_nan && is_poison(element)) {
@@ -207,48 +210,52 @@ std::string Trial::check_stretch(const Stretch& stretch) {
   return "";
 }
 
-std::string Trial::check_output(const Dims& index, const reference::Expected& expected) {
+std::string Trial::check_outputs(const std::vector<Sample>& samples) {
   const Operand& out = problem_.out;
   const std::int64_t size = bytes_of(out.dtype);
-  const std::byte* const element =
-      sets_.get() + places_.out.first + (offset_of(index, out.strides) * size);
-  const reference::Value value =
-      value_at(fetch(element, static_cast<std::size_t>(size)).data(), out);
-  if (expected.accepts(value, out.dtype)) return "";
-  return fmt::format("its result is wrong: {} at {}, not {} within {:.1e}", value.real(),
-                     to_string(index), expected.value.real(), expected.tolerance);
+  for (const auto& [index, expected] : samples) {
+    const std::byte* const element =
+        sets_.get() + places_.out.first + (offset_of(index, out.strides) * size);
+    const reference::Value value =
+        value_at(fetch(element, static_cast<std::size_t>(size)).data(), out);
+    if (expected.accepts(value, out.dtype)) continue;
+    return fmt::format("its result is wrong: {} at {}, not {} within {:.1e}", value.real(),
+                       to_string(index), expected.value.real(), expected.tolerance);
+  }
+  return "";
 }
 
-std::string Trial::check(const Plan& plan) {
+std::string Trial::check(const Plan& plan, const Oracle& oracle) {
+  fill_first_set(oracle);
   repeat(guard, workspace_.get(), plan.workspace_bytes() + (2 * guard_bytes));
-  run_once(plan);
-  std::string fault = check_guards(plan);
-  for (const Oracle::Sample& sample : oracle_->samples()) {
-    if (fault.empty()) fault = check_output(sample.index, sample.expected);
-  }
+  run_once(plan, oracle);
+  std::string fault = check_guards(plan, oracle);
+  if (fault.empty()) fault = check_outputs(oracle.samples());
+  // Where a plan writes does not depend on the data.
   for (const Stretch& stretch : stretches_) {
-    if (fault.empty()) fault = check_stretch(stretch);
+    if (fault.empty() && &oracle == &oracles_.front()) fault = check_stretch(stretch, oracle);
   }
-  for (const Probe& probe : oracle_->probes()) {
+  for (const Probe& probe : oracle.probes()) {
     if (!fault.empty()) break;
     const std::int64_t size = bytes_of(problem_.a.dtype);
     std::byte* const element = sets_.get() + places_.a.first + (probe.offset * size);
     const std::vector<std::byte> before = fetch(element, static_cast<std::size_t>(size));
     testbed_.queue.transfer(element, probe.value.data(), before.size());
-    run_once(plan);
+    run_once(plan, oracle);
     testbed_.queue.transfer(element, before.data(), before.size());
-    fault = check_output(probe.index, probe.expected);
+    fault = check_outputs(probe.samples);
   }
   return fault;
 }
 
 std::string Trial::fault_of(const Plan& plan) {
-  // A plan that was at fault may have spoiled anything.
-  if (!is_filled_) fill_sets();
-  is_filled_ = false;
-  std::string fault = check(plan);
-  is_filled_ = fault.empty();
-  return fault;
+  // A plan that is at fault may spoil any set.
+  const bool was_filled = std::exchange(is_filled_, false);
+  for (const Oracle& oracle : oracles_) {
+    if (std::string fault = check(plan, oracle); !fault.empty()) return fault;
+  }
+  is_filled_ = was_filled;
+  return "";
 }
 
 std::function<double()> Trial::lap(const Plan& plan, std::size_t calls) {

@@ -50,19 +50,19 @@ class Trial {
   struct Stretch {
     std::size_t begin = 0;
     std::vector<bool> is_element;
-    std::vector<std::byte> before;
   };
 
+  void fill_first_set(const Oracle& oracle);
   void fill_sets();
   void repeat(std::span<const std::byte> period, std::byte* first, std::size_t bytes);
   Stretch stretch_of(std::size_t begin, std::size_t bytes) const;
   Arguments arguments_for(std::size_t set) const;
-  void run_once(const Plan& plan);
+  void run_once(const Plan& plan, const Oracle& oracle);
   std::vector<std::byte> fetch(const std::byte* first, std::size_t bytes);
-  std::string check_guards(const Plan& plan);
-  std::string check_stretch(const Stretch& stretch);
-  std::string check_output(const Dims& index, const reference::Expected& expected);
-  std::string check(const Plan& plan);
+  std::string check_guards(const Plan& plan, const Oracle& oracle);
+  std::string check_stretch(const Stretch& stretch, const Oracle& oracle);
+  std::string check_outputs(const std::vector<Sample>& samples);
+  std::string check(const Plan& plan, const Oracle& oracle);
 
   const Problem& problem_;
   const Testbed& testbed_;
@@ -72,7 +72,8 @@ class Trial {
   std::shared_ptr<std::byte> sets_;
   std::shared_ptr<std::byte> workspace_;
   std::size_t workspace_bytes_ = 0;
-  std::optional<Oracle> oracle_;
+  /// In the order of the checks. The last one's data is what plans are timed on.
+  std::vector<Oracle> oracles_;
   std::vector<Stretch> stretches_;
   bool is_filled_ = false;
   double last_run_seconds_ = 0;

@@ -30,6 +30,8 @@ enum class Fault : std::uint8_t {
   spoils_input,
   reads_out,
   loses_nan,
+  spreads_nan,
+  inexact,
   throws
 };
 
@@ -40,6 +42,7 @@ class PretendPlan final : public Plan {
         real_(Planner{backend_for(Device::cpu())}.plan(problem).plan),
         last_(((problem.out.size(0) - 1) * problem.out.stride(0)) + problem.out.size(1) - 1),
         columns_(problem.out.size(1)),
+        row_stride_(problem.out.stride(0)),
         microseconds_(microseconds),
         fault_(fault) {}
 
@@ -58,6 +61,11 @@ class PretendPlan final : public Plan {
     if (fault_ == Fault::past_workspace) arguments.workspace[workspace_bytes()] = {};
     if (fault_ == Fault::spoils_input) std::memset(arguments.data.b, 0, 8);
     if (fault_ == Fault::reads_out) out[0] += 0 * before;
+    if (fault_ == Fault::spreads_nan) out[row_stride_] += 0 * out[0];
+    // By the least step, which is within any bound.
+    if (fault_ == Fault::inexact) {
+      std::for_each_n(out, columns_, [](float& sum) { sum = std::nextafter(sum, 2 * sum); });
+    }
     if (fault_ == Fault::loses_nan && std::isnan(out[0])) out[0] = 0;
   }
 
@@ -65,6 +73,7 @@ class PretendPlan final : public Plan {
   PlanPtr real_;
   std::int64_t last_;
   std::int64_t columns_;
+  std::int64_t row_stride_;
   double microseconds_;
   Fault fault_;
 };
@@ -159,6 +168,8 @@ TEST_F(Search, AFaultyCandidateIsDroppedHoweverFastItIs) {
                                      {taking<1, Fault::spoils_input>, "an input"},
                                      {taking<1, Fault::reads_out>, "wrong"},
                                      {taking<1, Fault::loses_nan>, "not nan"},
+                                     {taking<1, Fault::spreads_nan>, "nan at (1, 0)"},
+                                     {taking<1, Fault::inexact>, "within 0.0e+00"},
                                      {taking<1, Fault::throws>, "pretendGemm"}}) {
     std::filesystem::remove(store);
     const Explanation chosen =
