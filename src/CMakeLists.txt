@@ -58,6 +58,7 @@ add_library(gemmet_objects OBJECT
   backends/cpu/loops.cpp
   backends/cpu/onednn_conv.cpp
   backends/cpu/outer_product.cpp
+  backends/cpu/overflow.cpp
   backends/cpu/pooling.cpp
   backends/cpu/reduction.cpp
   backends/cpu/rows.cpp
@@ -136,11 +137,15 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/conv_rules.cpp
     backends/cuda/conversion.cpp
     backends/cuda/cublas_routines.cpp
+    backends/cuda/cublaslt_algorithms.cpp
+    backends/cuda/cublaslt_lowering.cpp
     backends/cuda/cublaslt_matmul.cpp
     backends/cuda/depthwise_conv.cpp
+    backends/cuda/direct_conv.cpp
     backends/cuda/elementwise.cpp
     backends/cuda/few_rows.cpp
     backends/cuda/folded_conv.cpp
+    backends/cuda/grouped_conv.cpp
     backends/cuda/hopper_matmul.cpp
     backends/cuda/hopper_tiling.cpp
     backends/cuda/loops.cpp
@@ -148,6 +153,7 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/outer_product.cpp
     backends/cuda/pooling.cpp
     backends/cuda/queue.cpp
+    backends/cuda/redo_nan.cpp
     backends/cuda/rows.cpp
     backends/cuda/scaled_matmul.cpp
     backends/cuda/vectors.cpp
@@ -157,14 +163,18 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/kernels/contiguous_rows.cu
     backends/cuda/kernels/conversion.cu
     backends/cuda/kernels/depthwise_conv.cu
+    backends/cuda/kernels/direct_conv.cu
     backends/cuda/kernels/elementwise.cu
     backends/cuda/kernels/few_rows.cu
     backends/cuda/kernels/folded_conv.cu
     backends/cuda/kernels/global_pooling.cu
+    backends/cuda/kernels/grouped_conv.cu
     backends/cuda/kernels/loops.cu
     backends/cuda/kernels/outer_product.cu
     backends/cuda/kernels/pooling.cu
     backends/cuda/kernels/realign.cu
+    backends/cuda/kernels/redo_nan.cu
+    backends/cuda/kernels/scalars.cu
     backends/cuda/kernels/scaled_sums.cu
     backends/cuda/kernels/staged_rows.cu
     backends/cuda/kernels/target.cu

@@ -51,6 +51,7 @@ gemmet_add_test_program(gemmet_tests
   conformance/conv_test.cpp
   conformance/copy_test.cpp
   conformance/elementwise_test.cpp
+  conformance/exact_test.cpp
   conformance/graph_test.cpp
   conformance/huge_test.cpp
   conformance/invalid_calls_test.cpp
@@ -59,17 +60,20 @@ gemmet_add_test_program(gemmet_tests
   conformance/norm_test.cpp
   conformance/pool_test.cpp
   conformance/process_test.cpp
+  conformance/range_test.cpp
   conformance/refusals_test.cpp
   conformance/scaled_matmul_test.cpp
   conformance/softmax_test.cpp
   conformance/support_table_test.cpp
   conformance/threads_test.cpp
+  conformance/vendor_faults_test.cpp
   support/heap_count.cpp
   tuning/search_test.cpp
   tuning/store_test.cpp
   tuning/tuning_test.cpp
   unit/checker_test.cpp
   unit/csv_list_test.cpp
+  unit/errata_test.cpp
   unit/exponentials_test.cpp
   unit/logs_test.cpp
   unit/numbers_test.cpp
@@ -78,10 +82,10 @@ gemmet_add_test_program(gemmet_tests
   unit/view_test.cpp)
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_tests PRIVATE
-    cuda/capture_test.cpp cuda/device_test.cpp cuda/matmul_kernels_test.cpp)
+    cuda/capture_test.cpp cuda/device_test.cpp cuda/errata_test.cpp cuda/matmul_kernels_test.cpp)
 endif()
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools)
-set_source_files_properties(conformance/support_table_test.cpp PROPERTIES
+set_source_files_properties(conformance/support_table_test.cpp unit/errata_test.cpp PROPERTIES
   COMPILE_DEFINITIONS GEMMET_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 add_dependencies(gemmet_tests gemmet_command test_layers test_lifetimes test_future_onednn)
 

@@ -74,24 +74,39 @@ struct RowSettings {
   Real share;
 };
 
+/// Softmax's scale as two factors. A row's maximum is subtracted between them, which is exact for
+/// close values, however large they are.
+template <class Real>
+struct SoftmaxScale {
+  // Halves keep a difference from overflowing where a small scale would bring it back in range.
+  GEMMET_INLINE explicit SoftmaxScale(Real scale)
+      : before((scale < 0 ? Real{-1} : Real{1}) * (std::abs(scale) < 1 ? Real{0.5} : Real{1})),
+        after(std::abs(scale) < 1 ? 2 * std::abs(scale) : std::abs(scale)) {}
+
+  /// `top` is the largest of the row's `before * x`.
+  GEMMET_INLINE Real exponent(Real x, Real top) const { return ((before * x) - top) * after; }
+
+  Real before;
+  Real after;
+};
+
 template <class Real, bool IsLog, bool IsRough>
 class SoftmaxRow {
  public:
   static constexpr bool is_norm = false;
 
   GEMMET_INLINE SoftmaxRow(const RowSettings<Real>& settings, Real /*first*/)
-      : sign_(settings.scale < 0 ? -1 : 1), steepness_(std::abs(settings.scale)) {}
+      : scale_(settings.scale) {}
 
   GEMMET_INLINE static Real masked() { return IsLog ? static_cast<Real>(-INFINITY) : Real{0}; }
 
   GEMMET_INLINE void survey(Real x, Real& /*sum*/, Real& top) const {
-    top = larger(top, sign_ * x);
+    top = larger(top, scale_.before * x);
   }
   GEMMET_INLINE void end_survey(Real /*sum*/, Real top) { top_ = top; }
 
-  /// Subtracting before scaling is exact for close values, however large they are.
   GEMMET_INLINE Real term(Real x) const {
-    const Real exponent = ((sign_ * x) - top_) * steepness_;
+    const Real exponent = scale_.exponent(x, top_);
     return IsLog ? exponent : decay<IsRough>(exponent);
   }
   GEMMET_INLINE static void tally(Real term, Real& first, Real& /*second*/) {
@@ -106,8 +121,7 @@ class SoftmaxRow {
   }
 
  private:
-  Real sign_;
-  Real steepness_;
+  SoftmaxScale<Real> scale_;
   Real top_ = 0;
   Real last_step_ = 0;
 };
@@ -181,5 +195,12 @@ class NormRow {
   Real factor_ = 0;
   bool is_flat_ = false;
 };
+
+/// What batch_norm multiplies x and the mean by before it subtracts them, so that their difference
+/// cannot overflow.
+template <class Real>
+GEMMET_INLINE Real unit_for_mean(Real mean) {
+  return std::abs(mean) > static_cast<Real>(0x1p100) ? Real{0.5} : Real{1};
+}
 
 }  // namespace gemmet::detail

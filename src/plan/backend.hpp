@@ -34,6 +34,9 @@ struct DeviceTraits {
   /// Of the last level.
   std::size_t cache_bytes = 0;
   int multiprocessors = 1;
+  /// An NVIDIA card's compute capability, as 90 for 9.0, and its largest thread-block cluster.
+  int architecture = 0;
+  int most_cluster_blocks = 1;
 };
 
 /// One row of a back end's table: a way to run one kind of Problem.

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/dtypes.hpp"
+#include "core/integers.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -16,21 +17,266 @@ bool is_among(const VendorKernel& kernel, std::initializer_list<std::int64_t> nu
   return std::ranges::find(numbers, kernel.number) != numbers.end();
 }
 
+bool is_fixed_by_backport(const Erratum& erratum, vendor::Version version) {
+  return std::ranges::any_of(erratum.backports, [&](vendor::Version fix) {
+    return version.major == fix.major && version.minor == fix.minor && version.patch >= fix.patch;
+  });
+}
+
 // cuBLASLt
+
+/// The family of TMA kernels for Hopper and Blackwell.
+constexpr std::int64_t tma_algorithm = 66;
+constexpr std::array<vendor::Version, 4> cublas_13_3_backports{
+    {{12, 8, 5}, {12, 9, 2}, {13, 1, 1}, {13, 2, 2}}};
+
+bool is_vector_product(const Problem& problem) {
+  return problem.out.size(-2) == 1 || problem.out.size(-1) == 1;
+}
+
+bool drops_split_remainder(const VendorKernel& kernel, const Problem& problem) {
+  const std::int64_t k = problem.a.size(-1);
+  return kernel.number == tma_algorithm && kernel.splits > 1 && k % kernel.splits != 0 &&
+         k / kernel.splits % kernel.stage_k == 0;
+}
+
+bool overflows_leading_dimension(const VendorKernel& kernel, const Problem& problem) {
+  return kernel.number == tma_algorithm && std::ranges::any_of(all_slots, [&](Slot slot) {
+           const Operand& matrix = problem[slot];
+           if (!matrix) return false;
+           // A lone row is passed with its length as the leading dimension.
+           const std::int64_t leading =
+               std::max({matrix.stride(-2), matrix.stride(-1), matrix.size(-2), matrix.size(-1)});
+           return leading > int32_limit / bytes_of(matrix.dtype);
+         });
+}
+
+bool may_add_in_memory(const VendorKernel& kernel, const Problem& problem) {
+  return kernel.number == tma_algorithm && kernel.splits == 1 && kernel.adds_c &&
+         !kernel.adds_bias && !problem.formula.has_activation() &&
+         is_16_bit_float(problem.out.dtype);
+}
+
+bool rounds_before_bias(const VendorKernel& kernel, const Problem& problem) {
+  if (!kernel.adds_bias || !is_16_bit_float(problem.out.dtype) || kernel.number < 0) return false;
+  // Only algorithms that were seen to round once are trusted.
+  if (is_among(kernel, {14, tma_algorithm})) return false;
+  return kernel.splits > 1 || (kernel.adds_c && !is_among(kernel, {11, 13, 41, 42, 56}));
+}
+
+bool has_gelu(const VendorKernel& /*kernel*/, const Problem& problem) {
+  return problem.formula.activation.kind() == ActivationKind::gelu_tanh;
+}
+
+bool has_gelu_of_any_element(const VendorKernel& kernel, const Problem& problem) {
+  return has_gelu(kernel, problem) && (kernel.adds_c || problem.kind == Kind::scaled_matmul);
+}
+
+bool shares_a_small_input(const VendorKernel& /*kernel*/, const Problem& problem) {
+  constexpr double small_bytes = 1 << 20;
+  return problem.out.rank() == 3 &&
+         std::ranges::any_of(std::array{Slot::a, Slot::b}, [&](Slot slot) {
+           const Operand& input = problem[slot];
+           const std::int64_t elements = input.size(1) * input.size(2);
+           return input.stride(0) < elements &&
+                  static_cast<double>(elements * bytes_of(input.dtype)) < small_bytes;
+         });
+}
 
 bool has_untrusted_relu(const VendorKernel& kernel, const Problem& problem) {
   return problem.formula.activation.kind() == ActivationKind::relu && kernel.number >= 0 &&
          !is_among(kernel, {10, 11, 12, 13, 14, 16, 22, 43, 55, 63, 66});
 }
 
+// cuDNN. A graph with an epilogue numbers its engines apart from a plain one.
+
+bool is_engine(const VendorKernel& kernel, const Problem& problem, std::int64_t plain,
+               std::int64_t fused) {
+  return kernel.number == (problem.has_epilogue() ? fused : plain);
+}
+
+bool clamps_the_identity(const VendorKernel& kernel, const Problem& problem) {
+  return is_engine(kernel, problem, 47, few_channel_engine) && !problem.formula.has_activation();
+}
+
+bool is_pointwise_engine(const VendorKernel& kernel, const Problem& problem) {
+  return is_engine(kernel, problem, 58, 39);
+}
+
+bool splits_in_16_bits(const VendorKernel& kernel, const Problem& problem) {
+  return is_pointwise_engine(kernel, problem) && is_16_bit_float(problem.out.dtype) &&
+         problem.b.size(1) > most_unsplit_channels;
+}
+
+bool has_pointwise_epilogue(const VendorKernel& kernel, const Problem& problem) {
+  return is_pointwise_engine(kernel, problem) && problem.has_epilogue() &&
+         (is_16_bit_float(problem.out.dtype) || problem.formula.has_activation());
+}
+
+bool packs_groups(const VendorKernel& kernel, const Problem& problem) {
+  return kernel.uses_tensor_cores && problem.window.groups > 1 &&
+         problem.b.size(1) < least_unpacked_channels;
+}
+
 // oneDNN and OpenBLAS
 
+constexpr std::string_view seen_with_cublas = "seen on an H100 or H200 with cuBLAS 13.1";
+constexpr std::string_view seen_with_cudnn = "seen on an H100 or H200 with cuDNN 9.14 or 9.19";
+constexpr std::string_view pytorch_errata = "PyTorch's list of cuDNN errata";
+
 constexpr std::array table{
+    Erratum{.id = "cublaslt-split-k",
+            .library = cublaslt,
+            .versions = {{12, 6, 3}, {13, 8, 0}},
+            .architectures = {90, 120},
+            .applies = drops_split_remainder,
+            .remedy = Remedy::other_split_count,
+            .effect = "drops the last addends of a split sum",
+            .source = "NVIDIA's 6580689, in the notes of CUDA 13.4 Update 1"},
+    Erratum{.id = "cublaslt-leading-dimension",
+            .library = cublaslt,
+            .versions = {{12, 6, 3}, {13, 3, 0}},
+            .backports = cublas_13_3_backports,
+            .architectures = {90, 120},
+            .applies = overflows_leading_dimension,
+            .effect = "overflows on a leading dimension of 2^31 bytes",
+            .source = "NVIDIA's CUB-9572, in the notes of CUDA 13.2"},
+    Erratum{.id = "cublaslt-beta-one",
+            .library = cublaslt,
+            .applies = may_add_in_memory,
+            .remedy = Remedy::device_scalars,
+            .effect = "rounds the product before it adds it to C in place",
+            .source = seen_with_cublas},
+    Erratum{.id = "cublaslt-bias",
+            .library = cublaslt,
+            .applies = rounds_before_bias,
+            .effect = "may round before it adds the bias",
+            .source = seen_with_cublas},
     Erratum{.id = "cublaslt-relu",
             .library = cublaslt,
             .applies = has_untrusted_relu,
             .effect = "may turn NaN into 0 in its ReLU",
-            .source = "seen on an H100 with cuBLAS 13.1"},
+            .source = seen_with_cublas},
+    Erratum{.id = "cublaslt-gelu",
+            .library = cublaslt,
+            .applies = has_gelu,
+            .remedy = Remedy::redo,
+            .effect = "gives NaN for the GELU of minus infinity",
+            .source = seen_with_cublas},
+    Erratum{.id = "cublaslt-gelu-addend",
+            .library = cublaslt,
+            .applies = has_gelu_of_any_element,
+            .effect = "gives NaN for the GELU of minus infinity",
+            .source = seen_with_cublas},
+    Erratum{.id = "cublaslt-vector-bias",
+            .library = cublaslt,
+            .versions = {{}, {12, 8, 4}},
+            .applies =
+                [](const VendorKernel& kernel, const Problem& problem) {
+                  return kernel.adds_bias && is_vector_product(problem);
+                },
+            .effect = "may be wrong with a bias when m or n is 1",
+            .source = "NVIDIA's 5104822, in the notes of CUDA 12.8 Update 1"},
+    Erratum{.id = "cublaslt-vector-offsets",
+            .library = cublaslt,
+            .versions = {{}, {12, 8, 4}},
+            .applies =
+                [](const VendorKernel&, const Problem& problem) {
+                  return is_vector_product(problem) && exceeds_int32(problem);
+                },
+            .effect = "overflows past 2^31 elements when m or n is 1",
+            .source = "NVIDIA's 5113092, in the notes of CUDA 12.8 Update 1"},
+    Erratum{.id = "cublaslt-int8",
+            .library = cublaslt,
+            .versions = {{}, {13, 0, 2}},
+            .applies = [](const VendorKernel&,
+                          const Problem& problem) { return problem.a.dtype == DType::i8; },
+            .effect = "may be wrong on i8",
+            .source = "NVIDIA's CUB-8874, in the notes of CUDA 13.0 Update 1"},
+    Erratum{.id = "cublaslt-mps",
+            .library = cublaslt,
+            .versions = {{12, 6, 3}, unfixed},
+            .architectures = {90, 91},
+            .applies =
+                [](const VendorKernel& kernel, const Problem&) {
+                  return kernel.number == tma_algorithm && kernel.outgrows_mps_share;
+                },
+            .effect = "may leave outputs unwritten under a limit of MPS",
+            .source = "NVIDIA's 6862950, as sdcguard reports the notes of CUDA 13.4 Update 2"},
+    Erratum{.id = "cublaslt-tensor-memory",
+            .library = cublaslt,
+            .versions = {{12, 8, 0}, {13, 3, 0}},
+            .backports = cublas_13_3_backports,
+            .architectures = {100, 120},
+            .applies = [](const VendorKernel& kernel,
+                          const Problem&) { return kernel.number == tma_algorithm; },
+            .effect = "may be wrong beside another kernel that uses Tensor Memory",
+            .source = "NVIDIA's 5807900, in the notes of CUDA 13.2"},
+    Erratum{.id = "cublaslt-shared-batch",
+            .library = cublaslt,
+            .versions = {{13, 1, 0}, {13, 6, 1}},
+            .architectures = {120, 130},
+            .applies = shares_a_small_input,
+            .effect = "reads out of bounds when a batch shares a small input",
+            .source = "NVIDIA's 6040940, in the notes of cuBLAS 13.6.1"},
+    Erratum{.id = "cublaslt-long-vector",
+            .library = cublaslt,
+            .versions = {{13, 6, 0}, {13, 6, 1}},
+            .architectures = {120, 130},
+            .applies =
+                [](const VendorKernel& kernel, const Problem& problem) {
+                  return kernel.adds_c && is_vector_product(problem) &&
+                         problem.out.size(-2) * problem.out.size(-1) > 3'145'680;
+                },
+            .effect = "is wrong with beta on a very long vector",
+            .source = "NVIDIA's CUB-10445, in the notes of cuBLAS 13.6.1"},
+
+    Erratum{.id = "cudnn-groups",
+            .library = cudnn,
+            .applies = packs_groups,
+            .effect = "may hand a NaN to other groups",
+            .source = seen_with_cudnn},
+    Erratum{.id = "cudnn-minus-infinity",
+            .library = cudnn,
+            .applies = clamps_the_identity,
+            .effect = "turns minus infinity into 0",
+            .source = seen_with_cudnn},
+    Erratum{.id = "cudnn-split-k",
+            .library = cudnn,
+            .applies = splits_in_16_bits,
+            .effect = "keeps the parts of a long sum in 16 bits",
+            .source = seen_with_cudnn},
+    Erratum{.id = "cudnn-pointwise-epilogue",
+            .library = cudnn,
+            .applies = has_pointwise_epilogue,
+            .effect = "may round before it adds the bias, or turn NaN into 0 in its ReLU",
+            .source = seen_with_cudnn},
+    Erratum{.id = "cudnn-engine-23",
+            .library = cudnn,
+            .versions = {{9, 8, 0}, {9, 15, 0}},
+            .applies =
+                [](const VendorKernel& kernel, const Problem& problem) {
+                  return kernel.number == 23 && !problem.has_epilogue();
+                },
+            .effect = "is wrong on large 3-D images",
+            .source = pytorch_errata},
+    Erratum{.id = "cudnn-engine-5",
+            .library = cudnn,
+            .versions = {{9, 23, 1}, {9, 24, 0}},
+            .architectures = {80, 90},
+            .applies =
+                [](const VendorKernel& kernel, const Problem& problem) {
+                  return kernel.number == 5 && !problem.has_epilogue();
+                },
+            .effect = "gives other results from run to run",
+            .source = pytorch_errata},
+    Erratum{.id = "cudnn-engine-58",
+            .library = cudnn,
+            .versions = {{9, 23, 0}, unfixed},
+            .architectures = {120, 130},
+            .applies = is_pointwise_engine,
+            .effect = "may make an illegal access",
+            .source = pytorch_errata},
 
     // oneDNN and OpenBLAS
 };
@@ -43,6 +289,7 @@ const Erratum* find_erratum(const VendorKernel& kernel, const Problem& problem, 
   const auto* const found = std::ranges::find_if(table, [&](const Erratum& erratum) {
     return erratum.library == kernel.library && erratum.remedy == remedy &&
            erratum.versions.holds(kernel.version) &&
+           !is_fixed_by_backport(erratum, kernel.version) &&
            erratum.architectures.holds(kernel.architecture) && erratum.applies(kernel, problem);
   });
   return found != table.end() ? found : nullptr;

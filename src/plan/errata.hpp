@@ -30,6 +30,11 @@ struct VendorKernel {
   /// The split-K count, and how much of k one pipeline stage holds.
   std::int64_t splits = 1;
   std::int64_t stage_k = 1;
+  /// Whether cuBLASLt is given a bias vector, and a matrix C to add.
+  bool adds_bias = false;
+  bool adds_c = false;
+  /// Whether its clusters may have over two blocks while MPS grants only part of the GPU.
+  bool outgrows_mps_share = false;
 };
 
 /// What gemmet does about a fault.
@@ -38,6 +43,8 @@ enum class Remedy : std::uint8_t {
   pass_over,
   /// Keeps the kernel, with a split-K count that is right.
   other_split_count,
+  /// Keeps the algorithm, and passes alpha and beta in device memory, which hides their values.
+  device_scalars,
   /// Keeps the kernel, and computes the result another way when an input is out of its range.
   redo,
 };
@@ -52,12 +59,16 @@ struct Range {
 
 /// The end of a range of versions while no release is known to be right.
 inline constexpr vendor::Version unfixed{INT_MAX};
+/// A version that has only those faults.
+inline constexpr vendor::Version any_later_release{INT_MAX - 1};
 
 struct Erratum {
   /// Its key in the manual.
   std::string_view id;
   VendorLibrary library;
   Range<vendor::Version> versions{{}, unfixed};
+  /// Patch releases of older branches that have the fix.
+  std::span<const vendor::Version> backports{};
   Range<int> architectures{0, INT_MAX};
   bool (*applies)(const VendorKernel&, const Problem&);
   Remedy remedy = Remedy::pass_over;
@@ -66,6 +77,13 @@ struct Erratum {
   /// The vendor's document, or where the fault was seen.
   std::string_view source;
 };
+
+/// The most channels at which cuDNN's engines for 1x1 filters are trusted not to split a sum.
+inline constexpr std::int64_t most_unsplit_channels = 256;
+/// With fewer channels a group, cuDNN's tensor-core engines may multiply several groups at once.
+inline constexpr std::int64_t least_unpacked_channels = 64;
+/// cuDNN's engine for one vector of channels, as graphs with an epilogue number it.
+inline constexpr std::int64_t few_channel_engine = 32;
 
 std::span<const Erratum> errata();
 

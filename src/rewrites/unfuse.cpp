@@ -13,6 +13,8 @@ std::optional<Problem> fused_part(const Problem& problem, Fuses fuses) {
   Problem part = problem;
   part.formula.activation = {};
   if (problem.formula.has_activation() && fuses(part)) return part;
+  // A 16-bit out would round the sums before the bias could cancel them.
+  if (is_16_bit_float(problem.out.dtype)) return std::nullopt;
   part.bias = {};
   if (problem.bias && fuses(part)) return part;
   return std::nullopt;

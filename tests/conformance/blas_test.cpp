@@ -5,6 +5,7 @@
 #include "reference/reference.hpp"
 #include "support/device_test.hpp"
 #include "support/draw.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -34,9 +35,23 @@ class Blas : public DeviceTest {
     array.reset();
   }
 
-  void level_1(DType dtype, std::int64_t n, const Placement& of_x, const Placement& of_y) {
+  /// The reference then allows their sums no error.
+  static void make_integers(std::initializer_list<Array*> arrays, std::int64_t addends) {
+    for (Array* const array : arrays) {
+      array->make_integers(
+          detail::largest_exact_input(array->initial().dtype(), static_cast<double>(addends)));
+      array->reset();
+    }
+  }
+
+  void level_1(DType dtype, std::int64_t n, const Placement& of_x, const Placement& of_y,
+               bool is_exact = false) {
     Array x{ctx(), dtype, {n}, of_x, 1};
     Array y{ctx(), dtype, {n}, of_y, 2};
+    if (is_exact) {
+      make_integers({&x, &y}, n);
+      EXPECT_EQ(reference::dot(x.initial(), y.initial(), dtype).tolerance, 0);
+    }
     SCOPED_TRACE(x.text() + " and " + y.text());
     const ConstView xs = x.initial();
     const ConstView ys = y.initial();
@@ -145,6 +160,28 @@ TEST_P(Blas, LevelOneOnRandomStrides) {
     const std::int64_t n = draw.between(1, draw.one_in(8) ? 9000 : 300);
     const Placement x = draw.placement(1, {}, true);
     level_1(dtype, n, x, draw.placement(1, {}, false));
+  }
+}
+
+TEST_P(Blas, LongSumsOfSmallIntegersAreExact) {
+  Draw draw{9};
+  for (unsigned done = 0; done < draw_count() / 8 && !HasFailure(); ++done) {
+    const DType dtype = floating_dtypes[draw.between(0, 5)];
+    const std::int64_t n = (1024 * draw.between(0, 60)) + draw.between(1, 40);
+    level_1(dtype, n, draw.placement(1, {}, true), draw.placement(1, {}, false), true);
+
+    const DType wide = detail::accumulator_of(dtype);
+    const std::int64_t order = draw.between(1, 24);
+    Array a{ctx(), wide, {order, n / 8}, draw.one_in(2) ? column_major() : Placement{}, 1};
+    Array c{ctx(), wide, {order, order}, {}, 2};
+    make_integers({&a, &c}, n / 8);
+    const blas::SyrkOptions options{blas::Triangle::upper, -1, 1};
+    blas::syrk(ctx(), a.on_device(), c.on_device(), options);
+    expect(c, "syrk", [&](const Dims& at) {
+      const Expected expected = reference::syrk(a.initial(), c.initial(), options, at);
+      EXPECT_EQ(expected.tolerance, 0);
+      return expected;
+    });
   }
 }
 

@@ -65,6 +65,33 @@ TEST_P(Conv, GroupsAndDepthwise) {
   }
 }
 
+TEST_P(Conv, ThinGroupsCrossManyTilesWithAnyEpilogue) {
+  for (const auto& [channels, filters, groups] :
+       {std::array{4, 4, 11}, {8, 16, 3}, {12, 12, 3}, {20, 44, 2}, {60, 8, 2}}) {
+    ConvCase call{.dtype = channels == 8 ? DType::bf16 : DType::f16,
+                  .a_shape = {3, channels * groups, 19, 15},
+                  .b_shape = {filters * groups, channels, 3, 3},
+                  .options = {.padding = 1, .groups = groups}};
+    in_both_layouts(call);
+    call.bias = call.residual = Term{};
+    call.options = {.activation = Activation::swish(),
+                    .stride = {2, 3},
+                    .padding = Padding::before_after({4, 0}, {1, 2}),
+                    .dilation = {2, 1},
+                    .groups = groups,
+                    .mode = ConvMode::convolution,
+                    .alpha = 0.5,
+                    .beta = -1};
+    in_both_layouts(call);
+  }
+  // More tiles than blocks, so that a block loads a patch while it stores the last.
+  in_both_layouts({.dtype = DType::f16,
+                   .a_shape = {9, 8, 150, 160},
+                   .b_shape = {8, 4, 1, 2},
+                   .options = {.groups = 2},
+                   .is_exact = true});
+}
+
 TEST_P(Conv, DepthwiseWindowsAndEpilogues) {
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
     for (const auto& [window, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}}) {
@@ -241,8 +268,7 @@ TEST_P(Conv, NanStaysInItsChannelWhenDepthwise) {
   }
 }
 
-// cuDNN's tensor cores take several groups at once, so a NaN may reach other groups' windows.
-TEST_P(Conv, NanStaysInItsWindowsWhenGrouped) {
+TEST_P(Conv, NanStaysInItsWindowsAndItsGroup) {
   for (const DType dtype : {DType::f16, DType::f32}) {
     for (const int per_group : {2, 4, 8}) {
       in_both_layouts({.dtype = dtype,
@@ -250,7 +276,7 @@ TEST_P(Conv, NanStaysInItsWindowsWhenGrouped) {
                        .b_shape = {32, per_group, 3, 3},
                        .options = {.padding = 1, .groups = 32 / per_group},
                        .edit = [per_group](const View& x, const View& /*w*/) {
-                         for (int channel = 1; channel < 32; channel += per_group) {
+                         for (int channel = 1; channel < 32; channel += 3 * per_group) {
                            write(x, {0, channel, 5, 5}, std::nan(""));
                          }
                        }});

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "support/candidates.hpp"
 #include "support/device_test.hpp"
 
 namespace gemmet::test {
@@ -49,6 +50,47 @@ TEST_P(Huge, RowsMoreThanTwoTo31Apart) {
   ctx().copy(small, rows(0));
   matmul(ctx(), rows(0), rows(0), rows(4));
   EXPECT_THAT(values(rows(4)), ElementsAre(7, 10, 15, 22));
+}
+
+TEST_P(Huge, SixteenBitRowsMoreThanTwoTo31BytesApart) {
+  // 24 rows span 48 GiB, which the host cannot spare.
+  const std::int64_t rows = GetParam().kind() == DeviceKind::cuda ? 24 : 4;
+  constexpr std::int64_t stride = (std::int64_t{1} << 30U) + 64;
+  Tensor spread;
+  try {
+    spread = ctx().empty(Layout{DType::f16, {rows, 256}, {stride, 1}});
+  } catch (const OutOfMemory& shortage) {
+    GTEST_SKIP() << shortage.what();
+  }
+  const Tensor ones = full(1, {256, 256}, DType::f16);
+  Tensor dense = ctx().empty(DType::f16, {rows, 256});
+  for (auto [a, out] : {std::pair{spread.view(), dense.view()}, {dense.view(), spread.view()}}) {
+    Floats right;
+    for (std::int64_t row = 1; row <= rows; ++row) {
+      fill(ctx(), row, a.slice(0, row - 1, row));
+      right.insert(right.end(), 256, static_cast<float>(256 * row));
+    }
+    const detail::Call call = watched(ctx(), [&] { matmul(ctx(), a, ones, out); });
+    EXPECT_EQ(values(out), right);
+    for (const Way& way : ways_to_run(ctx(), call, false)) {
+      fill(ctx(), 0, out);
+      way.run(nullptr);
+      EXPECT_EQ(values(out), right) << way.plan->name();
+    }
+  }
+}
+
+TEST_P(Huge, AVolumeOfOverTwoTo31Bytes) {
+  if (GetParam().kind() != DeviceKind::cuda) GTEST_SKIP() << "the fault is cuDNN's";
+  const Dims shape{1, 16, 124, 1282, 722};
+  Tensor x = ctx().empty(DType::bf16, shape);
+  fill(ctx(), 1, x);
+  fill(ctx(), 2, x.slice(1, 12, 16));
+  const Tensor w = full(1, {16, 16, 1, 3, 3}, DType::bf16);
+  Tensor out = ctx().empty(DType::bf16, conv_shape(shape, w.shape()));
+  fill(ctx(), 0, out);
+  conv(ctx(), x, w, out);
+  EXPECT_THAT(values(out.slice(2, 0, 124, 41).slice(3, 0, 1280, 1279)), Each(180));
 }
 
 TEST_P(Huge, ConvolutionOfTwoTo31Elements) {

@@ -3,8 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/matmul.hpp"
-#include "plan/planner.hpp"
+#include "support/candidates.hpp"
 #include "support/conformance.hpp"
 #include "support/device_test.hpp"
 
@@ -42,18 +41,12 @@ class KnownFaults : public DeviceTest {
   /// Every candidate, and the rules' choice, must give `right` everywhere.
   void expect_all(const ConstView& a, const ConstView& b, DType out_dtype, float right) {
     Tensor out = full(-1, matmul_shape(a.shape(), b.shape()), out_dtype);
-    matmul(ctx(), a, b, out);
+    const detail::Call call = watched(ctx(), [&] { matmul(ctx(), a, b, out); });
     EXPECT_THAT(values(out), Each(right));
-    detail::ContextState& state = detail::ContextState::of(ctx());
-    for (const detail::Candidate& candidate : state.backend().candidates()) {
-      if (candidate.kind != detail::Kind::matmul) continue;
-      out = full(-1, out.shape(), out_dtype);
-      detail::Call call = check_matmul(state, a, b, out, {});
-      call.problem.workspace_limit = ctx().workspace_limit();
-      const detail::Offer offer = detail::Planner{state.backend()}.ask(candidate, call.problem);
-      if (!offer) continue;
-      detail::Submission{state}.run(call.problem, offer.plan, call.arguments);
-      EXPECT_THAT(values(out), Each(right)) << offer.plan->name();
+    for (const Way& way : ways_to_run(ctx(), call, false)) {
+      fill(ctx(), -1, out);
+      way.run(nullptr);
+      EXPECT_THAT(values(out), Each(right)) << way.plan->name();
     }
   }
 };

@@ -21,6 +21,7 @@ struct ScaledCase {
   std::optional<Term> a_scale = std::nullopt;
   std::optional<Term> b_scale = std::nullopt;
   bool has_nan = false;
+  bool is_exact = false;
 };
 
 class ScaledMatmul : public DeviceTest {
@@ -72,10 +73,17 @@ class ScaledMatmul : public DeviceTest {
     Array a{ctx(), scaled.a_dtype, call.a_shape, call.a, 1};
     Array b{ctx(), scaled.b_dtype, call.b_shape, call.b, 2};
     Array out{ctx(), scaled.out_dtype, matmul_shape(call.a_shape, call.b_shape), call.out, 3};
-    if (scaled.has_nan) write(a.initial(), {1, 1}, std::nan(""));
     const auto a_scale = array_of(scaled.a_scale, DType::f32, 4);
     const auto b_scale = array_of(scaled.b_scale, DType::f32, 5);
     const auto bias = array_of(call.bias, scaled.out_dtype, 6);
+    if (scaled.is_exact) {
+      // Small enough that the scaled sums are exact too.
+      for (Array* input : {&a, &b}) input->make_integers(4);
+      for (Array* term : {a_scale.get(), b_scale.get(), bias.get(), &out}) {
+        if (term != nullptr) term->make_integers(term == bias.get() || term == &out ? 4096 : 3);
+      }
+    }
+    if (scaled.has_nan) write(a.initial(), {1, 1}, std::nan(""));
     const auto options_on = [&](View (Array::*side)()) {
       MatmulOptions options = call.options;
       if (a_scale) options.a_scale = (*a_scale.*side)();
@@ -88,6 +96,7 @@ class ScaledMatmul : public DeviceTest {
       return reference::matmul_on(GetParam(), a.initial(), b.initial(), out.initial(), on_host,
                                   index);
     });
+    if (scaled.is_exact) expect_no_tolerance(expected);
     const MatmulOptions options = options_on(&Array::on_device);
     std::set<std::string> ran = verify_every_way(
         ctx(), {&a, &b, a_scale.get(), b_scale.get(), bias.get()}, {expected},
@@ -126,6 +135,15 @@ TEST_P(ScaledMatmul, ConformsOnRandomCalls) {
   }
 }
 
+TEST_P(ScaledMatmul, IsExactOnSmallIntegers) {
+  for (unsigned done = 0; done < draw_count() / 4 && !HasFailure(); ++done) {
+    ScaledCase scaled = random_case();
+    scaled.is_exact = true;
+    if (scaled.call.options.alpha.value() != 1.0) scaled.call.options.alpha = -0.25;
+    conform_scaled(scaled);
+  }
+}
+
 TEST_P(ScaledMatmul, ConformsInTheLayoutOfALinearLayer) {
   using enum DType;
   const std::array<std::array<std::optional<Term>, 2>, 4> scales{
@@ -143,6 +161,9 @@ TEST_P(ScaledMatmul, ConformsInTheLayoutOfALinearLayer) {
       if (a_scale) scaled.call.bias = Term{{272}};
       if (a_scale && out != f16) scaled.call.options.activation = Activation::relu();
       ran.merge(conform_scaled(scaled));
+      scaled.is_exact = true;
+      scaled.call.options.beta = a_scale ? 0 : 1;
+      conform_scaled(scaled);
     }
   }
   ran.merge(conform_scaled({i8, i8, i32, {{}, {144, 288}, {288, 272}, {}, column_major()}}));

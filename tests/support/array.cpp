@@ -15,6 +15,10 @@ namespace {
 constexpr std::int64_t guard_elements = 256;
 constexpr std::byte poison{0xff};
 
+double largest_value(DType dtype) {
+  return detail::is_floating(dtype) || detail::is_fp8(dtype) ? 1 : 100;
+}
+
 Layout layout_for(DType dtype, const Dims& shape, const Placement& placement) {
   const Dims order =
       placement.order.empty() ? detail::row_major_order(shape.size()) : placement.order;
@@ -76,7 +80,7 @@ Array::Array(Context& ctx, DType dtype, const Dims& shape, const Placement& plac
   fetched_ = initial_;
 
   std::mt19937 generator{seed};
-  const double most = detail::is_floating(dtype) || detail::is_fp8(dtype) ? 1 : 100;
+  const double most = largest_value(dtype);
   std::uniform_real_distribution<double> uniform{-most, most};
   const View view = initial();
   Dims index = detail::filled(shape.size(), 0);
@@ -102,6 +106,12 @@ void Array::edit(const std::function<std::complex<double>(std::complex<double>)>
     if (!done) write(view, index, change(reference::read(view, index)));
     done = true;
   }
+}
+
+void Array::make_integers(double most) {
+  edit([factor = most / largest_value(layout_.dtype())](std::complex<double> value) {
+    return std::complex{std::round(factor * value.real()), std::round(factor * value.imag())};
+  });
 }
 
 void Array::reset() { ctx_.download(ConstView{initial_}, memory_); }

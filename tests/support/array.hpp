@@ -43,6 +43,8 @@ class Array {
   View on_device() { return view_of(ctx_.device(), memory_.data()); }
   /// Replaces each initial value by a function of it.
   void edit(const std::function<std::complex<double>(std::complex<double>)>& change);
+  /// Replaces the values by integers from -most to most.
+  void make_integers(double most);
   void reset();
 
   /// Downloads the device's copy, for the next two to look at.

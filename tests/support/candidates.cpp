@@ -5,6 +5,7 @@
 #include "core/strides.hpp"
 #include "plan/planner.hpp"
 #include "support/draw.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -27,15 +28,28 @@ bool GuardedWorkspace::guards_are_intact() const {
   return std::ranges::count(guards, poison) == 2 * guard;
 }
 
-Output expecting(Array& array, const std::function<reference::Expected(const Dims&)>& expect) {
+Output expecting(Array& array, const std::function<reference::Expected(const Dims&)>& expect,
+                 std::int64_t most) {
   Output output{&array, {}};
   const Dims shape = array.initial().shape();
+  if (detail::count_of(shape) > most) {
+    output.samples = detail::sample_indices(shape, most);
+    for (const Dims& index : output.samples) output.expected.push_back(expect(index));
+    return output;
+  }
   Dims index = detail::filled(shape.size(), 0);
   for (std::int64_t left = detail::count_of(shape); left > 0; --left) {
     output.expected.push_back(expect(index));
     detail::advance(index, shape);
   }
   return output;
+}
+
+void expect_no_tolerance(const Output& output) {
+  // An infinite addend leaves no finite tolerance, and its result is compared as it is.
+  EXPECT_TRUE(std::ranges::none_of(output.expected, [](const reference::Expected& expected) {
+    return expected.tolerance > 0 && std::isfinite(expected.tolerance);
+  })) << "the inputs are too large for exact sums";
 }
 
 void verify(const std::vector<Output>& outputs, const std::string& way,
@@ -50,11 +64,13 @@ void verify(const std::vector<Output>& outputs, const std::string& way,
     FAIL() << way << " threw: " << error.what();
   }
   for (std::size_t at = 0; at < outputs.size(); ++at) {
-    const auto& [array, all_expected] = outputs[at];
+    const auto& [array, all_expected, samples] = outputs[at];
     const View& result = results[at];
     EXPECT_TRUE(array->guards_are_intact()) << way << " wrote outside " << array->text();
     Dims index = detail::filled(result.rank(), 0);
-    for (const reference::Expected& expected : all_expected) {
+    for (std::size_t number = 0; number < all_expected.size(); ++number) {
+      const reference::Expected& expected = all_expected[number];
+      if (!samples.empty()) index = samples[number];
       const reference::Value value = reference::read(result, index);
       ASSERT_TRUE(expected.accepts(value, result.dtype()))
           << way << " gave " << value << " at " << to_string(index) << " of " << array->text()
@@ -64,10 +80,19 @@ void verify(const std::vector<Output>& outputs, const std::string& way,
   }
 }
 
-std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
-                                        const std::vector<Output>& outputs, bool may_compile) {
-  std::set<std::string> ran;
-  if (call.is_empty) return ran;
+detail::Call watched(Context& ctx, const std::function<void()>& one_shot) {
+  detail::Call call{{.problem = {}, .is_empty = true}, {}};
+  const detail::CallWatch watch{
+      detail::ContextState::of(ctx),
+      [&](const detail::Problem& problem, const detail::PlanPtr&,
+          const detail::Arguments& arguments) { call = {{problem}, arguments}; }};
+  one_shot();
+  return call;
+}
+
+std::vector<Way> ways_to_run(Context& ctx, detail::Call call, bool may_compile) {
+  std::vector<Way> ways;
+  if (call.is_empty) return ways;
   detail::ContextState& state = detail::ContextState::of(ctx);
   const detail::DeviceScope scope{state.backend()};
   call.problem.workspace_limit = ctx.workspace_limit();
@@ -86,14 +111,26 @@ std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
           variant.empty() ? detail::Planner{state.backend()}.ask(candidate, call.problem).plan
                           : detail::Planner{state.backend(), choice}.plan(call.problem).plan;
       if (!plan) continue;
-      GuardedWorkspace workspace{ctx, plan->workspace_bytes(), 0};
-      detail::Arguments arguments = call.arguments;
-      arguments.workspace = static_cast<std::byte*>(workspace.view().data());
-      verify(outputs, plan->name(),
-             [&] { detail::Submission{state}.run(call.problem, plan, arguments); });
-      EXPECT_TRUE(workspace.guards_are_intact()) << plan->name() << " overran its workspace";
-      ran.emplace(candidate.name);
+      ways.push_back(
+          {std::string{candidate.name}, plan, [&state, call, plan](std::byte* workspace) {
+             detail::Arguments arguments = call.arguments;
+             arguments.workspace = workspace;
+             detail::Submission{state}.run(call.problem, plan, arguments);
+           }});
     }
+  }
+  return ways;
+}
+
+std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,
+                                        const std::vector<Output>& outputs, bool may_compile) {
+  std::set<std::string> ran;
+  for (const Way& way : ways_to_run(ctx, call, may_compile)) {
+    GuardedWorkspace workspace{ctx, way.plan->workspace_bytes(), 0};
+    verify(outputs, way.plan->name(),
+           [&] { way.run(static_cast<std::byte*>(workspace.view().data())); });
+    EXPECT_TRUE(workspace.guards_are_intact()) << way.plan->name() << " overran its workspace";
+    ran.insert(way.row);
   }
   return ran;
 }
@@ -109,13 +146,7 @@ std::set<std::string> verify_every_way(Context& ctx, const std::vector<Array*>& 
   }
   SCOPED_TRACE(text);
   detail::Call call{{.problem = {}, .is_empty = true}, {}};
-  verify(outputs, "one-shot", [&] {
-    const detail::CallWatch watch{
-        detail::ContextState::of(ctx),
-        [&](const detail::Problem& problem, const detail::PlanPtr&,
-            const detail::Arguments& arguments) { call = {{problem}, arguments}; }};
-    one_shot();
-  });
+  verify(outputs, "one-shot", [&] { call = watched(ctx, one_shot); });
   std::set<std::string> ran = verify_candidates(ctx, call, outputs, false);
   std::vector<Array*> only_read = inputs;
   for (const Output& output : outputs) std::erase(only_read, output.array);

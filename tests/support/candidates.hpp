@@ -28,18 +28,35 @@ class GuardedWorkspace {
 struct Output {
   Array* array;
   std::vector<reference::Expected> expected;
+  /// If there are any, only these are checked.
+  std::vector<Dims> samples{};
 };
 
-/// `expect(index)` for each index of the array.
-Output expecting(Array& array, const std::function<reference::Expected(const Dims&)>& expect);
+/// `expect(index)` for each index of the array, or for a sample of `most`.
+Output expecting(Array& array, const std::function<reference::Expected(const Dims&)>& expect,
+                 std::int64_t most = INT64_MAX);
+/// Fails unless every finite result is to be compared exactly.
+void expect_no_tolerance(const Output& output);
 
 /// Resets the outputs, has `compute` write them, and checks them and their guards.
 void verify(const std::vector<Output>& outputs, const std::string& way,
             const std::function<void()>& compute);
 
-/// Verifies each candidate that offers a plan for the call, and returns their names.
+/// One plan that a candidate offers for a call.
+struct Way {
+  std::string row;
+  detail::PlanPtr plan;
+  /// Takes the workspace, or null for the Context's.
+  std::function<void(std::byte*)> run;
+};
+
+/// Makes a one-shot call, and returns the problem and the arguments that it ran.
+detail::Call watched(Context& ctx, const std::function<void()>& one_shot);
 /// Those that compile a kernel take up to seconds.
-std::set<std::string> verify_candidates(Context& ctx, detail::Call call,
+std::vector<Way> ways_to_run(Context& ctx, detail::Call call, bool may_compile);
+
+/// Verifies each candidate that offers a plan for the call, and returns their names.
+std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,
                                         const std::vector<Output>& outputs, bool may_compile);
 
 /// Verifies a one-shot call, then each candidate for the problem that it ran, and that no input

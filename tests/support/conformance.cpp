@@ -9,6 +9,7 @@
 #include "ops/matmul.hpp"
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -21,6 +22,7 @@ struct Matmul {
   static constexpr int bias_dim = -1;
 
   static Dims shape(const MatmulCase& call) { return matmul_shape(call.a_shape, call.b_shape); }
+  static std::int64_t addends(const MatmulCase& call) { return call.a_shape[-1]; }
   static std::string text(const Options& /*options*/) { return "matmul"; }
   static Plan plan(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
                    const Options& options) {
@@ -44,6 +46,9 @@ struct Conv {
 
   static Dims shape(const ConvCase& call) {
     return conv_shape(call.a_shape, call.b_shape, call.options);
+  }
+  static std::int64_t addends(const ConvCase& call) {
+    return detail::count_of(detail::without(call.b_shape, 0));
   }
   static std::string text(const Options& options) {
     return fmt::format("conv mode {} stride {} padding {} {} dilation {} groups {}",
@@ -81,6 +86,8 @@ class Examination {
         bias_(term(call.bias, {shape_[(Operation::bias_dim + shape_.size()) % shape_.size()]}, 4)),
         residual_(term(call.residual, shape_, 5)),
         scalars_(ctx, detail::accumulator_of(call.dtype), {2}, {}, 6) {
+    const std::int64_t addends = std::max<std::int64_t>(Operation::addends(call), 1);
+    if (call.is_exact) make_integers(addends);
     if (call.edit) call.edit(a_.initial(), b_.initial());
     write(scalars_.initial(), {0}, call.options.alpha.value());
     write(scalars_.initial(), {1}, call.options.beta.value());
@@ -89,9 +96,16 @@ class Examination {
     }
     for (Array* array : {&a_, &b_, &scalars_}) array->reset();
     const Options on_host = options(&Array::initial);
-    outputs_.push_back(expecting(out_, [&](const Dims& index) {
-      return Operation::expect(a_.initial(), b_.initial(), out_.initial(), on_host, index);
-    }));
+    const auto expect = [&, a = a_.initial(), b = b_.initial(),
+                         out = out_.initial()](const Dims& index) {
+      return Operation::expect(a, b, out, on_host, index);
+    };
+    // A sample serves for long exact sums, where the reference would take seconds.
+    constexpr std::int64_t most_addends = 1 << 22;
+    outputs_.push_back(
+        expecting(out_, expect,
+                  call.is_exact ? std::max<std::int64_t>(most_addends / addends, 64) : INT64_MAX));
+    if (call.is_exact) expect_no_tolerance(outputs_.back());
   }
 
   std::set<std::string> run() {
@@ -123,6 +137,17 @@ class Examination {
   }
 
  private:
+  void make_integers(std::int64_t addends) {
+    for (Array* input : {&a_, &b_}) {
+      input->make_integers(detail::largest_exact_input(call_.dtype, static_cast<double>(addends)));
+    }
+    for (Array* term : {&out_, bias_.get(), residual_.get()}) {
+      if (term == nullptr) continue;
+      term->make_integers(detail::largest_exact_term);
+      term->reset();
+    }
+  }
+
   std::unique_ptr<Array> term(const std::optional<Term>& given, const Dims& usual, unsigned seed) {
     if (!given) return nullptr;
     return std::make_unique<Array>(ctx_, out_dtype_, given->shape.empty() ? usual : given->shape,
@@ -191,7 +216,7 @@ bool amd_lacks(Device device, const MatmulCase& call) {
   const bool has_beta = call.device_scalars || call.options.beta.value() != 0.0;
   const int terms =
       (call.bias ? 1 : 0) + (call.residual || call.residual_is_out ? 1 : 0) + (has_beta ? 1 : 0);
-  return (has_product && call.options.alpha.value() == 0.0) ||
+  return (has_product && call.options.alpha.value() == 0.0) || terms + (has_product ? 1 : 0) > 2 ||
          (lacks_sums(device, call.dtype) && (terms > 1 || (has_beta && !has_product)));
 }
 
@@ -200,10 +225,10 @@ bool amd_lacks(Device device, const MatmulCase& call) {
 std::set<std::string> conform(Context& ctx, const MatmulCase& call) {
   if (!amd_lacks(ctx.device(), call)) return Examination<Matmul>{ctx, call}.run();
   Examination<Matmul>{ctx, call}.expect_unsupported();
-  if (call.options.activation.kind() == ActivationKind::identity) return {};
-  MatmulCase plain = call;
-  plain.options.activation = {};
-  return conform(ctx, plain);
+  MatmulCase other = call;
+  other.options.activation = {};
+  if (call.options.activation.kind() == ActivationKind::identity) other.wide_out = true;
+  return conform(ctx, other);
 }
 
 void run_unchecked(Context& ctx, MatmulCase call) {

@@ -40,13 +40,16 @@ struct Case {
   std::function<void(const View& a, const View& b)> edit = nullptr;
   /// Whether to ask the candidates that compile a kernel, which takes up to seconds.
   bool may_compile = false;
+  /// Whether the data are small integers, and results are compared with no tolerance. The scalars
+  /// must be quarters, and the activation no curve.
+  bool is_exact = false;
 };
 
 using MatmulCase = Case<MatmulOptions>;
 using ConvCase = Case<ConvOptions>;
 
 /// Returns the names of the candidates that ran. A product that rocBLAS has no kernel for must be
-/// refused on AMD, and is then tried without its activation.
+/// refused on AMD, and is then tried without its activation, and with an f32 out.
 std::set<std::string> conform(Context& ctx, const MatmulCase& call);
 std::set<std::string> conform(Context& ctx, const ConvCase& call);
 /// With no activation, and for a device that computes nothing.

@@ -84,6 +84,9 @@ void Draw::epilogue(Case<Options>& call, const Dims& out) {
   }
 }
 
+template void Draw::epilogue(MatmulCase&, const Dims&);
+template void Draw::epilogue(ConvCase&, const Dims&);
+
 MatmulCase Draw::matmul() {
   const auto size = [&] {
     return one_in(40) ? 0

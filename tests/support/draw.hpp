@@ -32,11 +32,11 @@ class Draw {
   ConvCase conv();
   /// Channels last, with channels and gaps of whole 16-byte vectors.
   ConvCase conv_with_gaps();
-
- private:
+  /// Draws the call's precision, scalars, terms and activation.
   template <class Options>
   void epilogue(Case<Options>& call, const Dims& out);
 
+ private:
   std::mt19937 generator_;
 };
 

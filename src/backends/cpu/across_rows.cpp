@@ -24,22 +24,21 @@ constexpr std::int64_t most_lanes = 128;
 template <class Real, bool IsLog>
 GEMMET_INLINE void softmax_of_tile(std::byte* tile, std::int64_t length, std::int64_t lanes,
                                    double scale) {
-  const Real sign = scale < 0 ? -1 : 1;
-  const auto steepness = static_cast<Real>(std::abs(scale));
+  const SoftmaxScale<Real> factors{static_cast<Real>(scale)};
   Real* const first = reinterpret_cast<Real*>(tile);
   Real* const end = first + (length * lanes);
   std::array<Real, most_lanes> tops;
   std::fill_n(tops.data(), lanes, -std::numeric_limits<Real>::infinity());
   for (const Real* line = first; line < end; line += lanes) {
     for (std::int64_t lane = 0; lane < lanes; ++lane) {
-      tops[lane] = larger(tops[lane], sign * line[lane]);
+      tops[lane] = larger(tops[lane], factors.before * line[lane]);
     }
   }
   std::array<double, most_lanes> sums{};
   for (Real* line = first; line < end; line += lanes) {
 #pragma omp simd
     for (std::int64_t lane = 0; lane < lanes; ++lane) {
-      const Real exponent = ((sign * line[lane]) - tops[lane]) * steepness;
+      const Real exponent = factors.exponent(line[lane], tops[lane]);
       const Real power = decay<false>(exponent);
       line[lane] = IsLog ? exponent : power;
       sums[lane] += power;

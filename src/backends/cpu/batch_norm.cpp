@@ -6,6 +6,7 @@
 #include "backends/cpu/simd.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
+#include "core/row_math.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cpu {
@@ -30,6 +31,7 @@ GEMMET_INLINE void normalise_pieces(const Work* work, const Arguments* arguments
       std::array{Slot::b, Slot::bias, Slot::c, Slot::d},
       [&](Slot slot) { return problem[slot] && problem[slot].stride(inner) != 0; });
   alignas(64) Line values;
+  alignas(64) Line unit;
   alignas(64) Line mean;
   alignas(64) Line factor;
   alignas(64) Line bias;
@@ -56,17 +58,21 @@ GEMMET_INLINE void normalise_pieces(const Work* work, const Arguments* arguments
       read(Slot::bias, channels, bias, 0);
       read(Slot::b, channels, factor, 1);
       read(Slot::d, channels, values, 1);
-      for (std::int64_t i = 0; i < channels; ++i) factor[i] /= std::sqrt(values[i] + epsilon);
+      for (std::int64_t i = 0; i < channels; ++i) {
+        unit[i] = unit_for_mean(mean[i]);
+        mean[i] *= unit[i];
+        factor[i] /= std::sqrt(values[i] + epsilon) * unit[i];
+      }
       known = line;
     }
     read(Slot::a, count, values, 0);
     if (varies) {
       for (std::int64_t i = 0; i < count; ++i) {
-        values[i] = ((values[i] - mean[i]) * factor[i]) + bias[i];
+        values[i] = (((values[i] * unit[i]) - mean[i]) * factor[i]) + bias[i];
       }
     } else {
       for (std::int64_t i = 0; i < count; ++i) {
-        values[i] = ((values[i] - mean[0]) * factor[0]) + bias[0];
+        values[i] = (((values[i] * unit[0]) - mean[0]) * factor[0]) + bias[0];
       }
     }
     work->write(reinterpret_cast<const std::byte*>(values.data()), count, at(Slot::out),

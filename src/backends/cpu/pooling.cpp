@@ -7,9 +7,10 @@
 
 #include "backends/cpu/candidates.hpp"
 #include "backends/cpu/convert.hpp"
-#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/overflow.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/cpu/taps.hpp"
+#include "core/compensated_sum.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -82,35 +83,33 @@ class Folder {
     lines_[waiting_++] = reinterpret_cast<const Real*>(line);
   }
 
-  /// A sum is multiplied by `share`.
-  GEMMET_INLINE void flush(Real share = 1) {
-    if (waiting_ == 1) pass<1>(share);
-    if (waiting_ == 2) pass<2>(share);
-    if (waiting_ == 3) pass<3>(share);
-    if (waiting_ == 4) pass<4>(share);
-    if (waiting_ == 5) pass<5>(share);
-    if (passes_ < passes_per_part) return;
-    for (std::int64_t i = 0; i < count_; ++i) held_[i] += parts_[i] * share;
+  GEMMET_INLINE void flush() {
+    if (waiting_ == 1) pass<1>();
+    if (waiting_ == 2) pass<2>();
+    if (waiting_ == 3) pass<3>();
+    if (waiting_ == 4) pass<4>();
+    if (waiting_ == 5) pass<5>();
+    if (!parts_) return;
+    for (std::int64_t i = 0; i < count_; ++i) held_[i] += (*parts_)[i].value();
   }
 
  private:
   static constexpr std::size_t most_lines = 5;
-  static constexpr std::int64_t passes_per_part = 256;
+  static constexpr std::int64_t passes_per_part = 32;
 
   GEMMET_INLINE void make_room() {
-    pass<most_lines>(1);
+    pass<most_lines>();
     lines_[0] = held_;
     waiting_ = 1;
     // A long sum goes by parts, or its last terms would be lost beside its total.
     if (F::is_max || ++passes_ % passes_per_part != 0) return;
-    for (std::int64_t i = 0; i < count_; ++i) {
-      parts_[i] = held_[i] + (passes_ > passes_per_part ? parts_[i] : 0);
-    }
+    auto& parts = parts_ ? *parts_ : parts_.emplace();
+    for (std::int64_t i = 0; i < count_; ++i) parts[i].add(held_[i]);
     waiting_ = 0;
   }
 
   template <std::size_t Count>
-  GEMMET_INLINE void pass(Real share) {
+  GEMMET_INLINE void pass() {
     std::array<const Real*, Count> lines;
     for (std::size_t line = 0; line < Count; ++line) lines[line] = lines_[line];
     Real* const held = held_;
@@ -119,7 +118,7 @@ class Folder {
     for (std::int64_t i = 0; i < count; ++i) {
       Real value = lines[0][i];
       for (std::size_t line = 1; line < Count; ++line) value = F::of(value, lines[line][i]);
-      held[i] = F::is_max ? value : value * share;
+      held[i] = value;
     }
   }
 
@@ -131,7 +130,7 @@ class Folder {
   std::array<const Real*, most_lines> lines_{};
   std::array<LineBuffer, most_lines> buffers_;
   std::int64_t passes_ = 0;
-  std::array<Real, line_capacity> parts_;
+  std::optional<std::array<CompensatedSum<Real>, line_capacity>> parts_;
 };
 
 template <class F>
@@ -161,9 +160,12 @@ GEMMET_INLINE void along_channels(const Job& job) {
           }
         }
       }
-      folder.flush(F::is_max ? 1
-                             : 1 / (static_cast<Real>(job.depth.divisor * job.height.divisor) *
-                                    static_cast<Real>(width.divisor)));
+      folder.flush();
+      if constexpr (!F::is_max) {
+        const Real divisor = static_cast<Real>(job.depth.divisor * job.height.divisor) *
+                             static_cast<Real>(width.divisor);
+        for (std::int64_t i = 0; i < count; ++i) held[i] /= divisor;
+      }
       if (!work.writes_in_place) work.write(buffer.data(), count, out, work.channel_strides.out);
     }
   }
@@ -253,25 +255,29 @@ GEMMET_INLINE void along_rows(const Job& job) {
     const std::int64_t start = fits ? (column * window.stride) - window.before : width.first;
     const std::int64_t taps = fits ? window.taps : width.count;
     const std::int64_t part = fits ? taps : divide_up(line_capacity, window.dilation);
+    CompensatedSum<Real> parts;
     for (std::int64_t tap = 0; tap < taps; tap += part) {
-      if (tap == 0 && !fits) held[0] = F::nothing;
+      if (!fits && (tap == 0 || !F::is_max)) held[0] = F::nothing;
       fold_columns<F>(job, start + (tap * window.dilation), std::min(part, taps - tap), count, fits,
                       held);
+      if (fits || F::is_max) continue;
+      parts.add(held[0]);
+      held[0] = parts.value();
     }
     if constexpr (!F::is_max) {
       const auto area = static_cast<Real>(job.depth.divisor * job.height.divisor);
-      const auto full = static_cast<Real>(window.taps);
-      const Real share = 1 / (area * full);
-      for (std::int64_t i = 0; i < count; ++i) held[i] *= share;
       // Only windows at the two ends have another divisor.
-      const auto mend = [&](std::int64_t i) {
+      const auto divide_if_cut = [&](std::int64_t i) {
         const std::int64_t divisor = Taps{columns, column + i, work.counts_padding}.divisor;
-        held[i] *= full / static_cast<Real>(divisor);
+        if (divisor != window.taps) held[i] /= area * static_cast<Real>(divisor);
         return divisor != window.taps;
       };
       std::int64_t left = 0;
-      while (left < count && mend(left)) ++left;
-      for (std::int64_t right = count - 1; right > left && mend(right);) --right;
+      std::int64_t right = count;
+      while (left < right && divide_if_cut(left)) ++left;
+      while (right > left && divide_if_cut(right - 1)) --right;
+      const Real whole = area * static_cast<Real>(window.taps);
+      for (std::int64_t i = left; i < right; ++i) held[i] /= whole;
     }
     if (!work.writes_in_place) work.write(buffer.data(), count, out, columns.strides.out);
   }
@@ -345,7 +351,8 @@ class Pool final : public Plan {
       : Plan(is_along_channels ? "along_channels" : "along_rows"),
         rows_{pooling.images, is_along_channels ? 1 : pooling.channels, pooling.axes[0].outputs,
               pooling.axes[1].outputs},
-        cost_(count_of(problem.a.shape) / count_of(rows_)) {
+        cost_(count_of(problem.a.shape) / count_of(rows_)),
+        guard_(problem) {
     const DType dtype = problem.a.dtype;
     const PerSlot<std::int64_t>& strides =
         is_along_channels ? pooling.channel_strides : pooling.axes[2].strides;
@@ -362,7 +369,7 @@ class Pool final : public Plan {
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    parallel_for(count_of(rows_), cost_, [&](std::int64_t begin, std::int64_t end) {
+    guard_.run(arguments, count_of(rows_), cost_, [&](std::int64_t begin, std::int64_t end) {
       Dims index = index_at(begin, rows_);
       for (std::int64_t row = begin; row < end; ++row, advance(index, rows_)) {
         const auto offset = [&](Slot slot, bool is_output) {
@@ -385,6 +392,7 @@ class Pool final : public Plan {
  private:
   Dims rows_;
   std::int64_t cost_;
+  OverflowGuard guard_;
   Work work_{};
   void (*pool_)(const Job*) = nullptr;
 };

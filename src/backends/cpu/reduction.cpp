@@ -119,7 +119,6 @@ class ReductionPlan final : public Plan {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     constexpr std::int64_t most_parts = 256;
-    constexpr std::int64_t least_length = 1 << 14;
     const std::int64_t n = problem_.a.size(0);
     const std::int64_t length =
         round_up(std::max(divide_up(n, most_parts), least_length), line_capacity);
@@ -135,7 +134,16 @@ class ReductionPlan final : public Plan {
   }
 
  private:
+  static constexpr std::int64_t least_length = 1 << 14;
+
   State reduce(const Arguments& arguments, std::int64_t begin, std::int64_t end) const {
+    // Pairwise summation, or a lane's last addends would be lost beside its total.
+    if (end - begin > least_length) {
+      const std::int64_t middle = begin + round_up((end - begin) / 2, line_capacity);
+      State first = reduce(arguments, begin, middle);
+      first.merge(reduce(arguments, middle, end));
+      return first;
+    }
     std::array<State, lanes> states;
     std::array<LineBuffer, 2> buffers;
     const std::int64_t step =

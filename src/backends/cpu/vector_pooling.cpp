@@ -7,7 +7,7 @@
 
 #include "backends/cpu/candidates.hpp"
 #include "backends/cpu/convert.hpp"
-#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/overflow.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/cpu/taps.hpp"
 #include "backends/cpu/transpose.hpp"
@@ -41,9 +41,9 @@ struct Window {
   std::size_t count = 0;
 };
 
-/// Pools `Count` registers of channels. A sum is multiplied by `share`.
+/// Pools `Count` registers of channels. A sum is divided by `divisor`.
 template <bool IsMax, int Count, class Real>
-GEMMET_INLINE void pool_channels(const Real* first, const Window& window, Real share, Real* out) {
+GEMMET_INLINE void pool_channels(const Real* first, const Window& window, Real divisor, Real* out) {
   using Vector [[gnu::vector_size(register_bytes)]] = Real;
   using Mask = decltype(Vector{} < Vector{});
   constexpr std::int64_t lanes = register_bytes / sizeof(Real);
@@ -68,7 +68,7 @@ GEMMET_INLINE void pool_channels(const Real* first, const Window& window, Real s
     }
   }
   for (int i = 0; i < Count; ++i) {
-    const Vector result = !IsMax      ? held[i] * share
+    const Vector result = !IsMax      ? held[i] / divisor
                           : is_nan[i] ? Vector{} + std::numeric_limits<Real>::quiet_NaN()
                                       : held[i];
     std::memcpy(out + (i * lanes), &result, sizeof result);
@@ -95,21 +95,21 @@ GEMMET_INLINE void pool_row(const Pooling* pooling, const std::byte* image, std:
     if (std::exchange(laid_out, width.count) != width.count) {
       window.lay_out(*pooling, depth, height, width);
     }
-    const Real share = 1 / static_cast<Real>(depth.divisor * height.divisor * width.divisor);
+    const auto divisor = static_cast<Real>(depth.divisor * height.divisor * width.divisor);
     const Real* const first = x + (width.first * columns.strides.a);
     Real* const out = row + (column * columns.strides.out);
     std::int64_t at = 0;
     for (; at + (4 * lanes) <= channels; at += 4 * lanes) {
-      pool_channels<IsMax, 4>(first + at, window, share, out + at);
+      pool_channels<IsMax, 4>(first + at, window, divisor, out + at);
     }
     if (at + (2 * lanes) <= channels) {
-      pool_channels<IsMax, 2>(first + at, window, share, out + at);
+      pool_channels<IsMax, 2>(first + at, window, divisor, out + at);
       at += 2 * lanes;
     }
     for (; at < channels; at += lanes) {
       // A ragged end does some channels again.
       const std::int64_t start = std::min(at, channels - lanes);
-      pool_channels<IsMax, 1>(first + start, window, share, out + start);
+      pool_channels<IsMax, 1>(first + start, window, divisor, out + start);
     }
   }
 }
@@ -132,10 +132,11 @@ class ByVectors final : public Plan {
         rows_{pooling_.images, pooling_.axes[0].outputs, pooling_.axes[1].outputs},
         cost_(count_of(problem.a.shape) / count_of(rows_)),
         bytes_(bytes_of(problem.a.dtype)),
-        pool_(row_pooler(problem)) {}
+        pool_(row_pooler(problem)),
+        guard_(problem) {}
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    parallel_for(count_of(rows_), cost_, [&](std::int64_t begin, std::int64_t end) {
+    guard_.run(arguments, count_of(rows_), cost_, [&](std::int64_t begin, std::int64_t end) {
       Dims index = index_at(begin, rows_);
       for (std::int64_t row = begin; row < end; ++row, advance(index, rows_)) {
         pool_(&pooling_, arguments.data.a + (index[0] * pooling_.image_strides.a * bytes_),
@@ -151,6 +152,7 @@ class ByVectors final : public Plan {
   std::int64_t cost_;
   std::int64_t bytes_;
   PoolRow pool_;
+  OverflowGuard guard_;
 };
 
 std::int64_t pixels_of(const Operand& image) {
@@ -171,7 +173,8 @@ class SmallPlanes final : public Plan {
         outputs_(pixels_of(problem.out)),
         bytes_(bytes_of(problem.a.dtype)),
         turn_(tile_transposer(problem.a.dtype)),
-        pool_(row_pooler(problem)) {
+        pool_(row_pooler(problem)),
+        guard_(problem) {
     const DType carrier = carrier_of(problem.a.dtype);
     if (carrier != problem.a.dtype) {
       read_ = carrier_reader(problem.a);
@@ -189,18 +192,19 @@ class SmallPlanes final : public Plan {
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const std::int64_t width = block_.channels;
     const std::int64_t blocks = divide_up(whole_.channels, width);
-    parallel_for(
-        whole_.images * blocks, pixels_ * width, [&](std::int64_t begin, std::int64_t end) {
-          for (std::int64_t block = begin; block < end; ++block) {
-            const std::int64_t channel = block % blocks * width;
-            const auto start = [&](Slot slot) {
-              return arguments.data[slot] + (((block / blocks * whole_.image_strides[slot]) +
-                                              (channel * whole_.channel_strides[slot])) *
-                                             bytes_);
-            };
-            run_block(start(Slot::a), std::min(width, whole_.channels - channel), start(Slot::out));
-          }
-        });
+    guard_.run(arguments, whole_.images * blocks, pixels_ * width,
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t block = begin; block < end; ++block) {
+                   const std::int64_t channel = block % blocks * width;
+                   const auto start = [&](Slot slot) {
+                     return arguments.data[slot] + (((block / blocks * whole_.image_strides[slot]) +
+                                                     (channel * whole_.channel_strides[slot])) *
+                                                    bytes_);
+                   };
+                   run_block(start(Slot::a), std::min(width, whole_.channels - channel),
+                             start(Slot::out));
+                 }
+               });
   }
 
  private:
@@ -232,6 +236,7 @@ class SmallPlanes final : public Plan {
   std::int64_t bytes_;
   Transpose turn_;
   PoolRow pool_;
+  OverflowGuard guard_;
   Widen read_ = nullptr;
   Narrow write_ = nullptr;
 };

@@ -14,7 +14,7 @@ namespace {
 
 namespace runtime = vendor::cuda;
 
-DeviceTraits traits_of(int index) {
+DeviceTraits traits_of(int index, const kernels::Target& target) {
   const runtime::DeviceProperties card = runtime::properties(index);
   // Dense 16-bit operations of one multiprocessor in one cycle. The x.0 parts are for data centres.
   const auto [major, minor, patch] = card.compute_capability;
@@ -28,13 +28,15 @@ DeviceTraits traits_of(int index) {
           .needs_alignment = true,
           .reads_gaps = true,
           .cache_bytes = card.l2_cache_bytes,
-          .multiprocessors = card.multiprocessors};
+          .multiprocessors = card.multiprocessors,
+          .architecture = (10 * major) + minor,
+          .most_cluster_blocks = target.most_cluster_blocks};
 }
 
 }  // namespace
 
 CudaBackend::CudaBackend(int index, const kernels::Target& target)
-    : Backend(Device::cuda(index), traits_of(index), candidate_table()),
+    : Backend(Device::cuda(index), traits_of(index, target), candidate_table()),
       target_(target),
       allocator_(std::make_shared<DeviceAllocator<runtime::Allocation>>()) {}
 

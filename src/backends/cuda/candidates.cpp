@@ -18,10 +18,11 @@ Offer unfuse_for(const Problem& problem, const Planner& planner) {
   return unfuse(problem, planner, VendorFuses);
 }
 
-/// folded_conv, with a pass after it for an activation that it lacks.
-Offer folded_conv_unfused(const Problem& problem, const Planner& planner) {
-  if (!unfuses_in_place(problem, folded_conv_fuses)) return refusal("more than a pass is missing");
-  return unfuse(problem, planner, folded_conv_fuses);
+/// For a row that pays only if its pass needs no scratch.
+template <Fuses KernelFuses>
+Offer unfuse_in_place(const Problem& problem, const Planner& planner) {
+  if (!unfuses_in_place(problem, KernelFuses)) return refusal("more than a pass is missing");
+  return unfuse(problem, planner, KernelFuses);
 }
 
 bool is_bare(const Problem& problem) { return !problem.has_epilogue(); }
@@ -71,10 +72,12 @@ constexpr std::array table{
 
     Candidate{Kind::conv, "split_huge", is_huge, split_huge},
     Candidate{Kind::conv, "depthwise", own_depthwise_pays, depthwise_conv},
-    Candidate{Kind::conv, "unfuse_depthwise", unfusing_pays, unfuse_for<is_bare>},
+    Candidate{Kind::conv, "grouped", always, grouped_conv},
+    Candidate{Kind::conv, "direct", direct_conv_pays, direct_conv},
+    Candidate{Kind::conv, "unfuse_depthwise", unfusing_pays, unfuse_in_place<is_bare>},
     Candidate{Kind::conv, "cudnn_few_channels", has_several_channels, cudnn_few_channels},
     Candidate{Kind::conv, "folded", folding_pays, folded_conv},
-    Candidate{Kind::conv, "unfuse_folded", folding_pays, folded_conv_unfused},
+    Candidate{Kind::conv, "unfuse_folded", folding_pays, unfuse_in_place<folded_conv_fuses>},
     Candidate{Kind::conv, "as_matmul", matmul_pays, conv_as_matmul},
     Candidate{Kind::conv, "pad_channels", padding_channels_pays, pad_channels},
     Candidate{Kind::conv, "cudnn", always, cudnn_conv, cudnn_variants},

@@ -52,6 +52,8 @@ Offer batch_norm(const Problem& problem, const Planner& planner);
 Offer cublaslt_matmul(const Problem& problem, const Planner& planner);
 std::vector<std::string> cublaslt_variants(const Problem& problem, const Planner& planner);
 bool cublaslt_fuses(const Problem& problem);
+/// The second half of a plan whose vendor's GELU turns minus infinity into NaN.
+Offer redo_nan(const Problem& problem, const Planner& planner);
 /// Whether the card has a bare product of these FP8 or i8 dtypes.
 bool cublaslt_multiplies(const Problem& problem, const Planner& planner);
 
@@ -93,6 +95,13 @@ bool folded_conv_fits(const Problem& problem);
 /// One filter a channel, over channels-last images, with any epilogue.
 Offer depthwise_conv(const Problem& problem, const Planner& planner);
 bool is_depthwise(const Problem& problem);
+
+/// Thin 16-bit groups on tensor cores, one at a time, over channels-last images, with any epilogue.
+Offer grouped_conv(const Problem& problem, const Planner& planner);
+/// Whether that kernel takes the problem, leaving its layouts aside.
+bool grouped_conv_fits(const Problem& problem);
+/// Thin 16-bit groups, depthwise ones too, on CUDA cores, with any window, strides and epilogue.
+Offer direct_conv(const Problem& problem, const Planner& planner);
 
 /// Level 1, by gemmet's kernels.
 Offer vectors(const Problem& problem, const Planner& planner);

@@ -1,7 +1,7 @@
 #include "backends/cuda/candidates.hpp"
-#include "backends/cuda/errata.hpp"
 #include "backends/cuda/rules.hpp"
 #include "core/strides.hpp"
+#include "plan/errata.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/stage_conv.hpp"
 
@@ -47,6 +47,19 @@ bool own_depthwise_pays(const Problem& problem, const DeviceTraits& /*device*/) 
          !is_16_bit_float(problem.a.dtype) || spatial_count(problem.a) < 64;
 }
 
+bool direct_conv_pays(const Problem& problem, const DeviceTraits& /*device*/) {
+  if (!is_16_bit_float(problem.a.dtype) || !has_thin_groups(problem)) return false;
+  if (!is_depthwise(problem)) {
+    return !grouped_conv_fits(problem) || problem.formula.beta != ScalarUse::none;
+  }
+  return problem.bias || problem.residual || problem.formula.has_scalars() ||
+         problem.out.dtype != problem.a.dtype;
+}
+
+bool has_thin_groups(const Problem& problem) {
+  return problem.window.groups > 1 && problem.b.size(1) < least_unpacked_channels;
+}
+
 bool unfusing_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   return is_depthwise(problem) && !problem.residual && !problem.formula.has_scalars();
 }
@@ -56,7 +69,7 @@ bool folding_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   const bool is_last = has_channels_last(problem);
   if (channels > few_channels || !folded_conv_fits(problem)) return false;
   if (!is_pointwise(problem)) {
-    // cuDNN's engine for one vector of channels is right only with a ReLU: see errata.hpp.
+    // cuDNN's engine for one vector of channels is right only with a ReLU: see errata.cpp.
     if (channels * bytes_of(problem.a.dtype) == vector_bytes &&
         problem.formula.activation.kind() != ActivationKind::relu) {
       return true;
@@ -98,6 +111,7 @@ bool matmul_pays(const Problem& problem, const DeviceTraits& /*device*/) {
 
 bool padding_channels_pays(const Problem& problem, const DeviceTraits& /*device*/) {
   if (!uses_tensor_cores(problem)) return false;
+  if (grouped_conv_fits(problem)) return true;
   const std::int64_t window = spatial_count(problem.b);
   if (window == 1) {
     // So little arithmetic repays only a change of layout, and no copy of pixels that are skipped.

@@ -3,6 +3,7 @@
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
 #include "backends/cuda/formula.hpp"
+#include "backends/cuda/kernels/scalars.hpp"
 #include "backends/cuda/kernels/triangular.hpp"
 #include "backends/cuda/queue.hpp"
 #include "core/dtypes.hpp"

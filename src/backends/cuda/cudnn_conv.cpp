@@ -7,11 +7,11 @@
 
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
-#include "backends/cuda/errata.hpp"
 #include "backends/cuda/queue.hpp"
 #include "backends/cuda/rules.hpp"
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "plan/errata.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/stage_conv.hpp"
 #include "vendor/cudnn_api.hpp"
@@ -114,9 +114,17 @@ bool keeps_the_rules(const dnn::Engine& engine, const Problem& problem) {
   if (problem.a.dtype == DType::f32 && problem.precision != Precision::tf32) {
     barred = barred | tensor_core;
   }
-  // Tensor cores take several groups at once, which would hand a NaN to the channels next door.
-  if (is_depthwise(problem)) barred = barred | tensor_core;
-  return (engine.numerical_notes() & barred).bits() == 0 && !is_faulty(engine.index(), problem);
+  return (engine.numerical_notes() & barred).bits() == 0;
+}
+
+const Erratum* fault_of(const dnn::Engine& engine, const Problem& problem, const Planner& planner) {
+  return find_erratum(
+      {.library = VendorLibrary::cudnn,
+       .version = dnn::version(),
+       .architecture = planner.backend().traits().architecture,
+       .number = engine.index(),
+       .uses_tensor_cores = engine.numerical_notes().has(dnn::NumericalNote::tensor_core)},
+      problem);
 }
 
 /// Plans on the first engine that keeps the rules and that `takes`. That is passed the engine's
@@ -131,14 +139,21 @@ Offer plan_on_cudnn(const Problem& problem, const Planner& planner, bool is_comp
   auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();
   const std::lock_guard lock{planning.mutex};
   std::map<std::int64_t, int> configurations;
+  const Erratum* fault_of_variant = nullptr;
   const auto accepts = [&](const dnn::Engine& engine) {
-    return engine.behavior_notes().has(dnn::BehaviorNote::runtime_compilation) == is_compiled &&
-           keeps_the_rules(engine, problem) &&
-           takes(fmt::format("{}.{}", engine.index(), configurations[engine.index()]++));
+    if (engine.behavior_notes().has(dnn::BehaviorNote::runtime_compilation) != is_compiled ||
+        !keeps_the_rules(engine, problem)) {
+      return false;
+    }
+    const std::string name = fmt::format("{}.{}", engine.index(), configurations[engine.index()]++);
+    const Erratum* const fault = fault_of(engine, problem, planner);
+    if (name == planner.variant()) fault_of_variant = fault;
+    return fault == nullptr && takes(name);
   };
   try {
     auto plan = first_plan(planning.handle, graph_of(problem, order, planning.handle),
                            problem.workspace_limit, accepts);
+    if (fault_of_variant != nullptr) return refusal(to_text(*fault_of_variant));
     if (!plan) {
       return refusal("cuDNN has no engine that keeps gemmet's rules and the workspace limit");
     }

@@ -1,6 +1,7 @@
 #include "backends/cuda/kernels/depthwise_conv.hpp"
 
 #include "backends/cuda/candidates.hpp"
+#include "backends/cuda/conv_geometry.hpp"
 #include "backends/cuda/kernel_plan.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -11,18 +12,6 @@ namespace {
 using kernels::depthwise_channels;
 using kernels::DepthwiseConv;
 using kernels::Divisor;
-
-int narrow(std::int64_t value) { return static_cast<int>(value); }
-
-/// Whether a thread's channels are one aligned word at every pixel.
-bool has_whole_words(const Operand& operand) {
-  if (!operand) return true;
-  return operand.stride(1) == 1 &&
-         operand.alignment >= depthwise_channels * bytes_of(operand.dtype) &&
-         std::ranges::all_of(std::array{0, 2, 3}, [&](int dim) {
-           return operand.stride(dim) % depthwise_channels == 0;
-         });
-}
 
 DepthwiseConv work_of(const Problem& problem) {
   const auto strides = [&](int dim) {
@@ -58,15 +47,6 @@ DepthwiseConv work_of(const Problem& problem) {
           .lanes = Divisor{lanes}};
 }
 
-bool fits_32_bits(const Problem& problem) {
-  constexpr std::int64_t most_channels = 1 << 20;
-  return !exceeds_int32(problem) && problem.out.size(1) <= most_channels &&
-         std::ranges::all_of(std::array{2, 3}, [&](int dim) {
-           const WindowAxis& axis = problem.window.at(dim);
-           return axis.before + problem.a.size(dim) + axis.after < int32_limit / 2;
-         });
-}
-
 }  // namespace
 
 bool is_depthwise(const Problem& problem) {
@@ -79,16 +59,18 @@ Offer depthwise_conv(const Problem& problem, const Planner& planner) {
     return refusal("there is not one 2-D filter a channel");
   }
   if (problem.out.size(1) % depthwise_channels != 0 ||
-      !std::ranges::all_of(std::array{Slot::a, Slot::bias, Slot::residual, Slot::out},
-                           [&](Slot slot) { return has_whole_words(problem[slot]); })) {
+      !std::ranges::all_of(
+          std::array{Slot::a, Slot::bias, Slot::residual, Slot::out},
+          [&](Slot slot) { return has_channel_runs(problem[slot], depthwise_channels); })) {
     return refusal("the channels are not last, in whole words");
   }
+  constexpr std::int64_t most_channels = 1 << 20;
   const WindowAxis& columns = problem.window.at(3);
   const kernels::Launcher<kernels::DepthwiseConv> launcher =
       kernels::depthwise_launcher(problem.a.dtype, problem.b.size(3), columns.stride);
   if (launcher == nullptr || columns.dilation != 1 || problem.out.dtype != problem.a.dtype ||
       problem.b.size(2) * problem.b.size(3) > kernels::depthwise_most_taps ||
-      !fits_32_bits(problem)) {
+      problem.out.size(1) > most_channels || !conv_fits_32_bits(problem)) {
     return refusal("the kernel does not take this dtype, window or size");
   }
   return offer_kernel("depthwise", launcher, work_of(problem), planner);

@@ -57,7 +57,8 @@ struct Sharing {
 
 /// Every warp has a batch, or nearly.
 bool is_possible(const Sharing& sharing, const Problem& problem, const kernels::Target& target) {
-  return sharing.warps <= block_warps * (target.has_clusters ? kernels::most_few_row_splits : 1) &&
+  return sharing.warps <=
+             block_warps * std::min(target.most_cluster_blocks, kernels::most_few_row_splits) &&
          sharing.warps < 2 * divide_up<std::int64_t>(problem.a.size(1), batch_of(sharing.tile));
 }
 

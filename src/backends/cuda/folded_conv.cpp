@@ -4,6 +4,7 @@
 
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/candidates.hpp"
+#include "backends/cuda/conv_geometry.hpp"
 #include "backends/cuda/queue.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -21,11 +22,6 @@ struct Tile {
   std::int64_t height;
   std::int64_t filters;
 };
-
-std::int64_t patch_size(const Problem& problem, int dim, std::int64_t outputs) {
-  const WindowAxis& axis = problem.window.at(dim);
-  return ((outputs - 1) * axis.stride) + ((problem.b.size(dim) - 1) * axis.dilation) + 1;
-}
 
 std::int64_t taps_of(const Problem& problem) {
   return count_of(problem.b.shape) / problem.b.size(0);
@@ -76,8 +72,6 @@ std::optional<Tile> choose_tile(const Problem& problem, int multiprocessors) {
   }
   return chosen;
 }
-
-int narrow(std::int64_t value) { return static_cast<int>(value); }
 
 FoldedConv work_of(const Problem& problem, const Tile& tile) {
   const Operand& x = problem.a;

@@ -159,11 +159,13 @@ std::vector<HopperTiling> hopper_tilings(const Problem& problem, const DeviceTra
     tilings.push_back(tiling);
     if (columns == hopper::narrow_columns) {
       const double room = 2.0 * device.multiprocessors / tiles_of(problem, tiling);
-      const auto most = std::min<std::int64_t>(hopper::most_splits, hopper_steps(problem));
+      const auto most = std::min<std::int64_t>(
+          {hopper::most_splits, device.most_cluster_blocks, hopper_steps(problem)});
       for (tiling.splits = 2; tiling.splits <= most && tiling.splits <= room; tiling.splits *= 2) {
         tilings.push_back(tiling);
       }
-    } else if (out.size(tiling.row_dim()) > hopper::tile_rows(columns)) {
+    } else if (out.size(tiling.row_dim()) > hopper::tile_rows(columns) &&
+               device.most_cluster_blocks > 1) {
       tiling.pair = 2;
       tilings.push_back(tiling);
     }

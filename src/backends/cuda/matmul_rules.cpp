@@ -7,6 +7,7 @@
 #include "core/strides.hpp"
 #include "plan/blas_form.hpp"
 #include "rewrites/stage_matmul.hpp"
+#include "rewrites/unfuse.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -61,18 +62,25 @@ std::uint64_t access_bytes(const Problem& problem) {
   return bytes;
 }
 
-/// No ragged kernel's ReLU is trusted.
-bool has_ragged_relu(const Problem& problem) {
-  return problem.formula.activation.kind() == ActivationKind::relu &&
+/// The ragged kernels' ReLU loses NaN, and they round between a matrix and a bias: see errata.cpp.
+bool has_barred_ragged_epilogue(const Problem& problem) {
+  const bool adds_two_terms = problem.bias && is_16_bit_float(problem.out.dtype) &&
+                              (problem.residual || problem.formula.beta != ScalarUse::none);
+  return (problem.formula.activation.kind() == ActivationKind::relu || adds_two_terms) &&
          access_bytes(problem) < vector_bytes;
 }
 
 /// On the operands as they lie, or after the copies without which cuBLAS cannot address them.
 double vendor_seconds(const Problem& problem, const DeviceTraits& device, bool takes_a_pass) {
-  const double pass =
-      device.launch_seconds + (2 * distinct_bytes(problem.out) / device.bytes_per_second);
-  return seconds_for(problem, model_for(access_bytes(problem)), device) +
-         cheapest_staging(problem, 1, device).seconds + (takes_a_pass ? pass : 0);
+  const double seconds = seconds_for(problem, model_for(access_bytes(problem)), device) +
+                         cheapest_staging(problem, 1, device).seconds;
+  if (!takes_a_pass) return seconds;
+  // A pass that adds terms reads unrounded sums, which the product must first write.
+  const bool is_wide =
+      is_16_bit_float(problem.out.dtype) && !unfuses_in_place(problem, cublaslt_fuses);
+  const double pass = device.launch_seconds +
+                      ((is_wide ? 4 : 2) * distinct_bytes(problem.out) / device.bytes_per_second);
+  return seconds + pass;
 }
 
 MatmulStaging padding_for(const Problem& problem, const DeviceTraits& device) {
@@ -133,7 +141,7 @@ bool hopper_pays(const Problem& problem, const DeviceTraits& device) {
     return depth >= 256 && 1.05 * hopper_tilings(problem, device).front().seconds < plain;
   }
   const bool takes_a_pass =
-      has_ragged_relu(problem) || (problem.has_epilogue() && !cublaslt_fuses(problem));
+      has_barred_ragged_epilogue(problem) || (problem.has_epilogue() && !cublaslt_fuses(problem));
   // cuBLAS has its own kernels for a vector, and more shapes of tile for aligned matrices.
   if (problem.out.size(-2) == 1 || problem.out.size(-1) == 1 ||
       (access_bytes(problem) == vector_bytes && !takes_a_pass)) {
@@ -164,7 +172,7 @@ bool padding_pays(const Problem& problem, const DeviceTraits& device) {
   // The models are off by a fifth, and a doubt goes to the vendor's own way.
   constexpr double margin = 1.05;
   return margin * padded_seconds(problem, device) <
-         vendor_seconds(problem, device, has_ragged_relu(problem));
+         vendor_seconds(problem, device, has_barred_ragged_epilogue(problem));
 }
 
 bool matmul_needs_staging(const Problem& problem, const DeviceTraits& device) {

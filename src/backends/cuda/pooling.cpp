@@ -145,9 +145,11 @@ Offer channel_pooling(const Problem& problem, const Planner& planner) {
   }
   kernels::Pooling work = work_of(problem);
   work.channels = Divisor{problem.a.size(1) / per_vector(problem.a.dtype)};
+  std::int64_t taps = 1;
+  for (const kernels::PoolingAxis& axis : work.axes) taps *= std::min(axis.taps, axis.size);
   return offer_kernel("channel_vectors",
-                      kernels::channel_pooling_launcher(problem.a.dtype, is_max(problem)), work,
-                      planner);
+                      kernels::channel_pooling_launcher(problem.a.dtype, is_max(problem), taps),
+                      work, planner);
 }
 
 Offer plane_pooling(const Problem& problem, const Planner& planner) {

@@ -84,10 +84,11 @@ Offer contiguous_rows(const Problem& problem, const Planner& planner) {
   work.lanes_log = log_of_lanes(
       divide_up(vectors, each),
       work.is_ragged ? 4 : (has_tail ? 3 : log_of_lanes(vectors / 2, 0, 2)), block_threads_log);
-  if (target.has_clusters && work.lanes_log == block_threads_log) {
+  if (work.lanes_log == block_threads_log) {
     const std::int64_t in_one_block = std::max<std::int64_t>(4, 2 * each) << block_threads_log;
     work.blocks_per_row = static_cast<int>(
-        std::min<std::int64_t>(divide_up(vectors, in_one_block), kernels::most_blocks_per_row));
+        std::min<std::int64_t>(divide_up(vectors, in_one_block),
+                               std::min(kernels::most_blocks_per_row, target.most_cluster_blocks)));
   }
   work.kept_vectors = static_cast<int>(std::min<std::int64_t>(
       divide_up(vectors, std::int64_t{work.blocks_per_row} << work.lanes_log),

@@ -38,6 +38,10 @@ bool is_thin_ragged_layer(const Problem& problem);
 bool is_huge(const Problem& problem, const DeviceTraits& device);
 /// cuDNN's own depthwise kernels are the faster only on large images with nothing to fuse.
 bool own_depthwise_pays(const Problem& problem, const DeviceTraits& device);
+/// Groups that cuDNN's tensor-core engines would mix.
+bool has_thin_groups(const Problem& problem);
+/// 16-bit groups too thin for the grouped kernel, or a depthwise layer with terms to add.
+bool direct_conv_pays(const Problem& problem, const DeviceTraits& device);
 /// cuDNN's fused depthwise kernels take many times as long as its plain ones and a pass.
 bool unfusing_pays(const Problem& problem, const DeviceTraits& device);
 /// The channels are too few or too odd for cuDNN to fill its tensor cores with.

@@ -13,16 +13,20 @@ namespace {
 /// The longest sum of i8 that 32 bits hold.
 constexpr std::int64_t most_integer_terms = int32_limit / (std::int64_t{128} * 128);
 
+/// The longest that f32 holds exactly.
+constexpr std::int64_t most_widened_terms = (1 << 24) / (128 * 128);
+
 /// a and b do not move along out's dimensions that they lack.
 Offer scale_sums(Problem problem, std::int64_t depth, std::int64_t a_stride, std::int64_t b_stride,
-                 const Planner& planner) {
+                 bool is_integer, const Planner& planner) {
   permute(problem, order_of(problem.out.shape, problem.out.strides));
   const kernels::ScaledSums work{kernel_formula(problem),
                                  for_each_slot([&](Slot slot) { return problem[slot].dtype; }),
                                  nest_of(problem, 0, problem.out.rank()),
                                  depth,
                                  a_stride,
-                                 b_stride};
+                                 b_stride,
+                                 is_integer};
   return offer_kernel("loops", kernels::scaled_sums_launcher(), work, planner);
 }
 
@@ -61,15 +65,16 @@ Offer in_two_passes(const Problem& problem, const Planner& planner, bool widens)
   const Ref b = stage(recipe, Slot::b, widens ? DType::f16 : all.b.dtype, multiple);
   const bool is_integer = problem.a.dtype == DType::i8;
   const std::int64_t depth = a.size(-1);
-  const std::int64_t length = is_integer ? most_integer_terms / 256 * 256 : depth;
+  const std::int64_t exact_terms = widens ? most_widened_terms : most_integer_terms / 256 * 256;
+  const std::int64_t length = is_integer ? exact_terms : depth;
   const std::int64_t pieces = divide_up(depth, length);
 
   const int rank = problem.out.rank();
   const Dims shape = padded(all.out.shape, multiple);
   const Dims strides = dense_strides(
       shape, all.out.stride(-2) == 1 ? column_major_order(rank) : row_major_order(rank));
-  const Ref sums = recipe.scratch(is_integer ? DType::i32 : DType::f32, {pieces, count_of(shape)},
-                                  row_major_order(2));
+  const Ref sums = recipe.scratch(is_integer && !widens ? DType::i32 : DType::f32,
+                                  {pieces, count_of(shape)}, row_major_order(2));
   Problem product = problem;
   product.kind = widens ? Kind::matmul : Kind::scaled_matmul;
   product.formula = {};
@@ -87,7 +92,8 @@ Offer in_two_passes(const Problem& problem, const Planner& planner, bool widens)
   Problem pass = problem;
   pass.a = static_cast<const Operand&>(all.a);
   pass.b = {};
-  recipe.step(scale_sums(pass, pieces, count_of(shape), 0, planner).plan, all, problem.formula);
+  recipe.step(scale_sums(pass, pieces, count_of(shape), 0, is_integer, planner).plan, all,
+              problem.formula);
   return or_tiled(recipe.finish(widens ? "widen" : "unfuse"), problem, planner);
 }
 
@@ -102,7 +108,7 @@ Offer scaled_loops(const Problem& problem, const Planner& planner) {
   const int rank = problem.out.rank();
   outputs.a.strides[rank - 1] = outputs.b.strides[rank - 2] = 0;
   return scale_sums(outputs, problem.a.size(-1), problem.a.stride(-1), problem.b.stride(-2),
-                    planner);
+                    problem.a.dtype == DType::i8, planner);
 }
 
 Offer unfuse_scaled(const Problem& problem, const Planner& planner) {
@@ -111,7 +117,6 @@ Offer unfuse_scaled(const Problem& problem, const Planner& planner) {
 }
 
 Offer widen_scaled(const Problem& problem, const Planner& planner) {
-  if (!is_fp8(problem.a.dtype)) return refusal("sums of f16 would not be exact");
   return in_two_passes(problem, planner, true);
 }
 

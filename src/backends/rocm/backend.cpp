@@ -3,6 +3,7 @@
 #include "backends/rocm/candidates.hpp"
 #include "backends/rocm/driver.hpp"
 #include "backends/rocm/queue.hpp"
+#include "core/dtypes.hpp"
 #include "plan/device_allocator.hpp"
 #include "vendor/rocblas_api.hpp"
 
@@ -22,13 +23,19 @@ DeviceTraits traits_of(int index) {
           .cache_bytes = std::min(largest_cache_bytes, card.total_bytes / 64)};
 }
 
+/// How many of beta's, the bias and the residual a problem adds.
+int term_count(const Problem& problem) {
+  return (problem.bias ? 1 : 0) + (problem.residual ? 1 : 0) +
+         (problem.formula.beta != ScalarUse::none ? 1 : 0);
+}
+
 /// What rocBLAS would have to add in a pass of its own.
 bool needs_sums(const Problem& problem) {
   if (problem.kind == Kind::vector) {
     return problem.routine == Routine::axpy || problem.routine == Routine::scal;
   }
   const bool has_beta = problem.formula.beta != ScalarUse::none;
-  const int terms = (problem.bias ? 1 : 0) + (problem.residual ? 1 : 0) + (has_beta ? 1 : 0);
+  const int terms = term_count(problem);
   return terms > 1 || (problem.kind == Kind::epilogue && (has_beta || (problem.a && terms > 0)));
 }
 
@@ -63,6 +70,10 @@ std::string RocmBackend::lacks(const Problem& problem) const {
   }
   if (problem.kind == Kind::copy && problem.a.dtype != problem.out.dtype) {
     return no_kernel("a copy that changes the dtype");
+  }
+  // A product takes one addend and a pass adds two arrays, and each then rounds to out's dtype.
+  if (is_16_bit_float(problem.out.dtype) && term_count(problem) + (problem.a ? 1 : 0) > 2) {
+    return no_kernel("adding two terms to a 16-bit sum with one rounding; ask for an f32 out");
   }
   if (problem.out.dtype == DType::bf16 && needs_sums(problem) &&
       !vendor::rocblas::has_bf16_vectors()) {

@@ -30,7 +30,7 @@ bool only_bias_is_left(const Problem& problem, const DeviceTraits& /*device*/) {
 }
 
 Offer unfuse_terms(const Problem& problem, const Planner& planner) {
-  if (is_16_bit_float(problem.out.dtype) && !unfuses_in_place(problem, rocblas_fuses)) {
+  if (is_16_bit_float(problem.out.dtype)) {
     return refusal("rocBLAS has no kernel that rounds f32 to 16 bits");
   }
   return unfuse(problem, planner, rocblas_fuses);

@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(block_threads) any_rows(const __grid_constant_
     };
 
     Row row = begin_row<T, Row>(work, x, exists);
-    measure_row<Real>(row, seat, for_each_entry);
+    measure_row<true, Real>(row, seat, for_each_entry);
     for_each_entry([&](Real value, std::int64_t entry) {
       const Offsets at = offsets_of(entry);
       out[at.out] = finish_entry<T>(work, row, value, start.b + at.b, start.bias + at.bias);

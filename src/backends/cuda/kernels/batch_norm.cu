@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/numbers.cuh"
 #include "core/integers.hpp"
+#include "core/row_math.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
@@ -17,12 +18,15 @@ struct Channel {
     const Each<void*>& data = work.formula.data;
     const Each<bool>& is_wide = work.is_wide;
     const Real variance = load_real<T>(data.d, offsets.d, is_wide.d);
-    return {load_real<T>(data.c, offsets.c, is_wide.c),
+    const Real mean = load_real<T>(data.c, offsets.c, is_wide.c);
+    const Real unit = unit_for_mean(mean);
+    return {unit, mean * unit,
             (data.b != nullptr ? load_real<T>(data.b, offsets.b, is_wide.b) : Real{1}) *
-                rsqrt(variance + static_cast<Real>(work.formula.epsilon)),
+                rsqrt(variance + static_cast<Real>(work.formula.epsilon)) * (unit < 1 ? 2 : 1),
             data.bias != nullptr ? load_real<T>(data.bias, offsets.bias, is_wide.bias) : Real{0}};
   }
 
+  Real unit;
   Real mean;
   Real factor;
   Real bias;
@@ -73,7 +77,8 @@ __global__ void __launch_bounds__(block_threads)
         Values result;
 #pragma unroll
         for (int i = 0; i < Count; ++i) {
-          const Wide<T> deviation = static_cast<Wide<T>>(loaded[turn].values[i]) - channels[i].mean;
+          const Wide<T> deviation =
+              (static_cast<Wide<T>>(loaded[turn].values[i]) * channels[i].unit) - channels[i].mean;
           result.values[i] = static_cast<T>((deviation * channels[i].factor) + channels[i].bias);
         }
         if (done + turn < count)

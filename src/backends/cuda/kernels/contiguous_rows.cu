@@ -140,37 +140,46 @@ __global__ void __launch_bounds__(block_threads)
   Row row = begin_row<T, Row>(work, x, exists);
   wait_for_copies_to_shared();
 
-  const auto for_each_vector = [&](const auto& use) {
+  // The vectors in shared memory, and then those of a longer row that are read again.
+  const auto for_each_vector = [&](const auto& use_kept, const auto& use_other) {
     const Values* slot = kept;
     int vector = member;
 #pragma unroll 1
-    for (; vector < kept_end; vector += members, slot += block_threads) use(Values{*slot}, vector);
+    for (; vector < kept_end; vector += members, slot += block_threads) {
+      use_kept(Values{*slot}, vector);
+    }
 #pragma unroll 1
     for (; vector < cut.vectors; vector += members) {
-      use(load_anywhere<count>(body + (vector * count)), vector);
+      use_other(load_anywhere<count>(body + (vector * count)), vector);
     }
   };
-  const auto for_each_value = [&](const auto& use) {
-    if (has_head) use(static_cast<Real>(head));
-    if (has_tail) use(static_cast<Real>(tail));
-    for_each_vector([&](const Values& chunk, int /*vector*/) {
+  const auto pass = [&](auto which) {
+    constexpr bool is_survey = decltype(which)::value;
+    const auto add = [&](const Values& chunk, Totals<Real>& to) {
 #pragma unroll
-      for (const T value : chunk.values) use(static_cast<Real>(value));
-    });
+      for (const T value : chunk.values) gather<is_survey>(row, static_cast<Real>(value), to);
+    };
+    Totals<Real> totals = no_totals<is_survey, Real>();
+    if (has_head) gather<is_survey>(row, static_cast<Real>(head), totals);
+    if (has_tail) gather<is_survey>(row, static_cast<Real>(tail), totals);
+    LongTotals<is_survey, Real> others;
+    for_each_vector([&](const Values& chunk, int /*vector*/) { add(chunk, totals); },
+                    [&](const Values& chunk, int /*vector*/) {
+                      Totals<Real> run = no_totals<is_survey, Real>();
+                      add(chunk, run);
+                      others.add(run);
+                    });
+    return across_team<is_survey, Row>(work, merged<is_survey>(totals, others.value()),
+                                       block_in_row);
   };
-
-  Totals<Real> totals = no_totals<true, Real>();
-  for_each_value([&](Real value) { row.survey(value, totals.first, totals.second); });
-  totals = across_team<true, Row>(work, totals, block_in_row);
-  row.end_survey(totals.first, totals.second);
-  totals = no_totals<false, Real>();
-  for_each_value([&](Real value) { Row::tally(row.term(value), totals.first, totals.second); });
-  totals = across_team<false, Row>(work, totals, block_in_row);
-  row.end_tally(totals.first, totals.second);
+  const Totals<Real> survey = pass(std::true_type{});
+  row.end_survey(survey.first, survey.second);
+  const Totals<Real> tally = pass(std::false_type{});
+  row.end_tally(tally.first, tally.second);
 
   const Each<void*>& data = work.formula.data;
   const auto write_vectors = [&](const auto& weigh_vector) {
-    for_each_vector([&](const Values& chunk, int vector) {
+    const auto write = [&](const Values& chunk, int vector) {
       const int at = cut.head + (vector * count);
       Real values[count];
 #pragma unroll
@@ -178,7 +187,8 @@ __global__ void __launch_bounds__(block_threads)
         values[i] = row.result(row.term(static_cast<Real>(chunk.values[i])));
       weigh_vector(values, at);
       *reinterpret_cast<Values*>(out + at) = narrowed<T>(values);
-    });
+    };
+    for_each_vector(write, write);
   };
   if constexpr (!Row::is_norm) {
     write_vectors([](Real* /*values*/, int /*at*/) {});

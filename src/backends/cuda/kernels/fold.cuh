@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/chunks.cuh"
 #include "backends/cuda/kernels/numbers.cuh"
+#include "core/compensated_sum.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
@@ -74,6 +75,19 @@ struct Fold {
     }
   }
 
+  /// In place of `add` for a long window, which goes by short runs so that its sum does not drift.
+  __device__ __forceinline__ void add_run(const Fold& run) {
+    if constexpr (IsMax) {
+      add(run.held);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) {
+        runs[i].add(run.held.values[i]);
+        held.values[i] = runs[i].value();
+      }
+    }
+  }
+
   __device__ __forceinline__ Chunk<T, Count> result([[maybe_unused]] Carrier<T> divisor) const {
     if constexpr (IsMax) {
       return held;
@@ -86,13 +100,57 @@ struct Fold {
         share = 1 / divisor;
       }
 #pragma unroll
-      for (Held& value : means.values) value *= share;
+      for (Held& value : means.values) {
+        // One Newton step makes the product by the reciprocal a correctly rounded quotient.
+        const Held quotient = value * share;
+        value =
+            isfinite(quotient) ? fma(fma(-quotient, divisor, value), share, quotient) : quotient;
+      }
       return narrowed<T>(means.values);
     }
   }
 
   Chunk<Held, Count> held;
+  CompensatedSum<Carrier<T>> runs[Count];
 };
+
+/// Whether a result may be an average whose sum overflowed. No sum of f16 can.
+template <class T, bool IsMax>
+__device__ __forceinline__ bool is_suspect(T result) {
+  if constexpr (IsMax || std::is_same_v<T, __half>) {
+    return false;
+  } else {
+    return !isfinite(static_cast<Carrier<T>>(result));
+  }
+}
+
+/// The taps of a window along one axis, and the elements from each to the next.
+template <class Index>
+struct Extent {
+  Index count = 1;
+  Index stride = 0;
+};
+
+/// Takes a suspect average again, in a unit so large that its sum cannot overflow.
+template <class T, class Index>
+__device__ __forceinline__ T scaled_mean(const T* first, Extent<Index> planes, Extent<Index> lines,
+                                         Extent<Index> taps, Carrier<T> divisor) {
+  using Real = Carrier<T>;
+  constexpr Real unit = 0x1p64;
+  CompensatedSum<Real> sum;
+#pragma unroll 1
+  for (Index plane = 0; plane < planes.count; ++plane) {
+#pragma unroll 1
+    for (Index line = 0; line < lines.count; ++line) {
+      const T* const row = first + (plane * planes.stride) + (line * lines.stride);
+#pragma unroll 1
+      for (Index tap = 0; tap < taps.count && !isnan(sum.value()); ++tap) {
+        sum.add(static_cast<Real>(row[tap * taps.stride]) * (1 / unit));
+      }
+    }
+  }
+  return static_cast<T>(sum.value() / divisor * unit);
+}
 
 /// `pick(T{}, std::bool_constant<IsMax>{})`
 template <class Pick>

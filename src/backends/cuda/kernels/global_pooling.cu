@@ -25,19 +25,27 @@ __device__ __forceinline__ void fold_items(Fold<T, Count, IsMax>& fold, const T*
       const int own = item + (turn * step);
       if (own < end) loaded[turn] = *reinterpret_cast<const Raw*>(items + (own * stride));
     }
+    Fold<T, Count, IsMax> run;
 #pragma unroll
     for (int turn = 0; turn < depth; ++turn) {
-      if (item + (turn * step) < end) fold.add(as_chunk<T>(loaded[turn]));
+      if (item + (turn * step) < end) run.add(as_chunk<T>(loaded[turn]));
     }
+    fold.add_run(run);
   }
 }
 
 template <class T, bool IsMax>
 __device__ __forceinline__ void store_result(const GlobalPooling& work, std::int64_t image,
                                              std::int64_t channel, Carrier<T> total) {
+  const auto pixels = static_cast<Carrier<T>>(work.pixels);
+  auto result = static_cast<T>(IsMax ? total : total / pixels);
+  if (is_suspect<T, IsMax>(result)) {
+    const T* const first = static_cast<const T*>(work.formula.data.a) +
+                           (image * work.image_strides.a) + (channel * work.channel_strides.a);
+    result = scaled_mean<T, std::int64_t>(first, {}, {}, {work.pixels, work.pixel_stride}, pixels);
+  }
   static_cast<T*>(work.formula.data.out)[(image * work.image_strides.out) +
-                                         (channel * work.channel_strides.out)] =
-      static_cast<T>(IsMax ? total : total / static_cast<Carrier<T>>(work.pixels));
+                                         (channel * work.channel_strides.out)] = result;
 }
 
 template <class T, bool IsMax>

@@ -138,6 +138,17 @@ auto with_real_type(DType dtype, const Pick& pick) -> decltype(pick(float{})) {
   }
 }
 
+/// `use(T{})`, for f32, f64, c64 or c128.
+template <class Use>
+cudaError_t with_blas_type(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::f32: return use(float{});
+    case DType::f64: return use(double{});
+    case DType::c64: return use(Complex<float>{});
+    default: return use(Complex<double>{});
+  }
+}
+
 /// `Pick::of<Narrow, Other>()`, where `other` is `narrow` or its accumulator. Null for other pairs.
 template <class Pick>
 auto with_types(DType narrow, DType other) -> decltype(Pick::template of<float, float>()) {

@@ -69,6 +69,7 @@ __global__ void __launch_bounds__(block_threads) any_windows(const __grid_consta
                              {columns, index[2], work.counts_padding}};
 
     Real held = 0;
+    CompensatedSum<Real> sum;
     Index best = -1;
     for (Index plane = 0, d = taps[0].first; plane < taps[0].count;
          ++plane, d += planes.dilation.value) {
@@ -76,22 +77,27 @@ __global__ void __launch_bounds__(block_threads) any_windows(const __grid_consta
            ++line, h += lines.dilation.value) {
         const T* const row = image + (d * planes.strides.a) + (h * lines.strides.a);
         const Index row_start = ((d * lines.size) + h) * columns.size;
-        Real row_sum = 0;
 #pragma unroll 2
         for (Index tap = 0, w = taps[2].first; tap < taps[2].count;
              ++tap, w += columns.dilation.value) {
           const auto value = static_cast<Real>(row[w * columns.strides.a]);
-          row_sum += value;
+          if (!IsMax) sum.add(value);
           if (IsMax && (best < 0 || (held == held && !(value <= held)))) {
             held = value;
             best = row_start + w;
           }
         }
-        if (!IsMax) held += row_sum;
       }
     }
-    static_cast<T*>(work.formula.data.out)[at.out] =
-        static_cast<T>(IsMax ? held : held / divisor_of<Real>(taps));
+    auto result = static_cast<T>(IsMax ? held : sum.value() / divisor_of<Real>(taps));
+    if (is_suspect<T, IsMax>(result)) {
+      result = scaled_mean<T, Index>(
+          image + (taps[0].first * planes.strides.a) + (taps[1].first * lines.strides.a) +
+              (taps[2].first * columns.strides.a),
+          {taps[0].count, planes.strides.a}, {taps[1].count, lines.strides.a},
+          {taps[2].count, columns.strides.a}, divisor_of<Real>(taps));
+    }
+    static_cast<T*>(work.formula.data.out)[at.out] = result;
     if (!IsMax || work.formula.data.c == nullptr) continue;
     if (work.has_wide_indices) {
       static_cast<std::int64_t*>(work.formula.data.c)[at.c] = best;
@@ -102,7 +108,7 @@ __global__ void __launch_bounds__(block_threads) any_windows(const __grid_consta
 }
 
 /// A thread takes a vector of channels, and a window 3 by 3 taps at a time.
-template <class T, bool IsMax>
+template <class T, bool IsMax, bool IsLong>
 __global__ void __launch_bounds__(block_threads) by_channels(const __grid_constant__ Pooling work) {
   constexpr int count = per_vector<T>;
   constexpr int side = 3;
@@ -149,16 +155,40 @@ __global__ void __launch_bounds__(block_threads) by_channels(const __grid_consta
           const T* const at = corner + ((tap / side * steps[1]) + (tap % side * steps[2]));
           if (has(tap)) loaded[tap] = __ldg(reinterpret_cast<const uint4*>(at));
         }
+        Fold<T, count, IsMax> run;
 #pragma unroll
         for (int tap = 0; tap < side * side; ++tap) {
-          if (has(tap)) fold.add(as_chunk<T>(loaded[tap]));
+          if (has(tap)) (IsLong ? run : fold).add(as_chunk<T>(loaded[tap]));
         }
+        if (IsLong) fold.add_run(run);
       }
     }
   }
-  *reinterpret_cast<Values*>(static_cast<T*>(work.formula.data.out) +
-                             (position * work.image_strides.out) + to) =
-      fold.result(divisor_of<Carrier<T>>(taps));
+  const auto divisor = divisor_of<Carrier<T>>(taps);
+  const Values results = fold.result(divisor);
+  T* const out = static_cast<T*>(work.formula.data.out) + (position * work.image_strides.out) + to;
+  *reinterpret_cast<Values*>(out) = results;
+  bool has_suspect = false;
+#pragma unroll
+  for (const T result : results.values) has_suspect |= is_suspect<T, IsMax>(result);
+#pragma unroll 1
+  for (int i = 0; has_suspect && i < count; ++i) {
+    if (!is_suspect<T, IsMax>(out[i])) continue;
+    out[i] = scaled_mean<T, int>(window + i, {taps[0].count, steps[0]}, {taps[1].count, steps[1]},
+                                 {taps[2].count, steps[2]}, divisor);
+  }
+}
+
+/// The result for one window of a plane in shared memory.
+template <class T, bool IsMax>
+__device__ __forceinline__ T result_of(const Fold<T, 1, IsMax>& fold, const T* plane, int width,
+                                       const Taps<int>& down, const Taps<int>& along) {
+  const auto divisor =
+      static_cast<Carrier<T>>(down.divisor) * static_cast<Carrier<T>>(along.divisor);
+  const T result = fold.result(divisor).values[0];
+  if (!is_suspect<T, IsMax>(result)) return result;
+  return scaled_mean<T, int>(plane + ((down.first * width) + along.first), {}, {down.count, width},
+                             {along.count, 1}, divisor);
 }
 
 /// One window of a plane in shared memory. With a known side no load needs a test: taps that fall
@@ -171,7 +201,12 @@ __device__ __forceinline__ T pool_window(const T* plane, int width, const Taps<i
   if constexpr (Side == 0) {
     for (int line = 0; line < down.count; ++line) {
       const T* const row = plane + (((down.first + line) * width) + along.first);
-      for (int tap = 0; tap < along.count; ++tap) fold.add({row[tap]});
+      constexpr int run_taps = 64;
+      for (int first = 0; first < along.count; first += run_taps) {
+        Folded run;
+        for (int tap = first; tap < min(first + run_taps, along.count); ++tap) run.add({row[tap]});
+        fold.add_run(run);
+      }
     }
   } else {
 #pragma unroll
@@ -188,8 +223,7 @@ __device__ __forceinline__ T pool_window(const T* plane, int width, const Taps<i
       if (IsMax || tap < along.count) total = tap == 0 ? held : Folded::of(total, held);
     }
   }
-  return fold.result(static_cast<Carrier<T>>(down.divisor) * static_cast<Carrier<T>>(along.divisor))
-      .values[0];
+  return result_of(fold, plane, width, down, along);
 }
 
 /// The windows of one column at a stride of 1, each of which adds one row to those of the last.
@@ -223,9 +257,8 @@ __device__ __forceinline__ void slide_down(const Pooling& work, const T* plane,
     for (int line = 1; line < Side; ++line)
       total = Folded::of(total, recent[line - 1] = recent[line]);
     recent[Side - 1] = newest;
-    const int divisor = Taps<int>{lines, row, work.counts_padding}.divisor * along.divisor;
     out[row * static_cast<int>(lines.strides.out)] =
-        fold.result(static_cast<Carrier<T>>(divisor)).values[0];
+        result_of(fold, plane, width, {lines, row, work.counts_padding}, along);
   }
 }
 
@@ -313,9 +346,13 @@ Launcher<Pooling> any_pooling_launcher(DType dtype, bool is_max) {
   });
 }
 
-Launcher<Pooling> channel_pooling_launcher(DType dtype, bool is_max) {
-  return with_fold(dtype, is_max, [](auto element, auto max) -> Launcher<Pooling> {
-    return launch_by_outputs<by_channels<decltype(element), decltype(max)::value>>;
+Launcher<Pooling> channel_pooling_launcher(DType dtype, bool is_max, std::int64_t taps) {
+  return with_fold(dtype, is_max, [&](auto element, auto max) -> Launcher<Pooling> {
+    using T = decltype(element);
+    constexpr bool takes_max = decltype(max)::value;
+    constexpr std::int64_t most_plain_taps = 64;
+    if (taps > most_plain_taps) return launch_by_outputs<by_channels<T, takes_max, !takes_max>>;
+    return launch_by_outputs<by_channels<T, takes_max, false>>;
   });
 }
 

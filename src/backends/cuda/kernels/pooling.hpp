@@ -47,8 +47,8 @@ Launcher<Pooling> any_pooling_launcher(DType dtype, bool is_max);
 
 // These two take no dilation and no indices, and count within an image in 32 bits.
 
-/// Channels are contiguous, in whole aligned vectors.
-Launcher<Pooling> channel_pooling_launcher(DType dtype, bool is_max);
+/// Channels are contiguous, in whole aligned vectors. A window holds up to `taps` pixels.
+Launcher<Pooling> channel_pooling_launcher(DType dtype, bool is_max, std::int64_t taps);
 /// x is dense NCHW, and goes through shared memory. `square` is the window's side, or 0.
 Launcher<Pooling> plane_pooling_launcher(DType dtype, bool is_max, std::int64_t square,
                                          std::int64_t row_stride);

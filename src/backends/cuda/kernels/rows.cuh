@@ -5,6 +5,7 @@
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/numbers.cuh"
 #include "backends/cuda/kernels/rows.hpp"
+#include "core/compensated_sum.hpp"
 #include "core/row_math.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -25,6 +26,38 @@ __device__ __forceinline__ Totals<Real> merged(Totals<Real> left, Totals<Real> r
 template <bool IsSurvey, class Real>
 __device__ __forceinline__ Totals<Real> no_totals() {
   return {0, IsSurvey ? static_cast<Real>(-INFINITY) : Real{0}};
+}
+
+/// Gathers the totals of many short runs of a row, with no drift in its sums.
+template <bool IsSurvey, class Real>
+class LongTotals {
+ public:
+  __device__ __forceinline__ void add(Totals<Real> run) {
+    first_.add(run.first);
+    if constexpr (IsSurvey) {
+      top_ = larger(top_, run.second);
+    } else {
+      second_.add(run.second);
+    }
+  }
+  __device__ __forceinline__ Totals<Real> value() const {
+    return {first_.value(), IsSurvey ? top_ : second_.value()};
+  }
+
+ private:
+  CompensatedSum<Real> first_;
+  CompensatedSum<Real> second_;
+  Real top_ = -INFINITY;
+};
+
+/// Adds one value to a survey's or a tally's totals.
+template <bool IsSurvey, class Row, class Real>
+__device__ __forceinline__ void gather(const Row& row, Real value, Totals<Real>& totals) {
+  if constexpr (IsSurvey) {
+    row.survey(value, totals.first, totals.second);
+  } else {
+    Row::tally(row.term(value), totals.first, totals.second);
+  }
 }
 
 /// `step` threads lie between two lanes of a row.
@@ -62,21 +95,30 @@ struct Seat {
   int step;
 };
 
-/// The first two passes. `for_each_value(use)` passes each of the thread's values to `use`.
-template <class Real, class Row, class ForEach>
+/// One of the first two passes, over a block's lanes. `for_each_value(use)` passes each of the
+/// thread's values to `use`, and they may be many only if `IsLong`.
+template <bool IsSurvey, bool IsLong, class Real, class Row, class ForEach>
+__device__ __forceinline__ Totals<Real> totals_of(const Row& row, const Seat& seat,
+                                                  const ForEach& for_each_value) {
+  Totals<Real> totals = no_totals<IsSurvey, Real>();
+  [[maybe_unused]] LongTotals<IsSurvey, Real> all;
+  for_each_value([&](Real value, auto /*entry*/) {
+    gather<IsSurvey>(row, value, totals);
+    if constexpr (IsLong) {
+      all.add(totals);
+      totals = no_totals<IsSurvey, Real>();
+    }
+  });
+  return across_lanes<IsSurvey>(IsLong ? all.value() : totals, seat.lane, seat.lanes, seat.step);
+}
+
+template <bool IsLong, class Real, class Row, class ForEach>
 __device__ __forceinline__ void measure_row(Row& row, const Seat& seat,
                                             const ForEach& for_each_value) {
-  Totals<Real> totals = no_totals<true, Real>();
-  for_each_value(
-      [&](Real value, auto /*entry*/) { row.survey(value, totals.first, totals.second); });
-  totals = across_lanes<true>(totals, seat.lane, seat.lanes, seat.step);
-  row.end_survey(totals.first, totals.second);
-  totals = no_totals<false, Real>();
-  for_each_value([&](Real value, auto /*entry*/) {
-    Row::tally(row.term(value), totals.first, totals.second);
-  });
-  totals = across_lanes<false>(totals, seat.lane, seat.lanes, seat.step);
-  row.end_tally(totals.first, totals.second);
+  const Totals<Real> survey = totals_of<true, IsLong, Real>(row, seat, for_each_value);
+  row.end_survey(survey.first, survey.second);
+  const Totals<Real> tally = totals_of<false, IsLong, Real>(row, seat, for_each_value);
+  row.end_tally(tally.first, tally.second);
 }
 
 /// The entries of a row that are not masked.

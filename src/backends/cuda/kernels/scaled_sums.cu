@@ -27,16 +27,17 @@ __global__ void __launch_bounds__(block_threads)
        output += grid_threads()) {
     const Offsets at = work.outputs.offsets(output);
     float sum = 0;
-    if (work.dtypes.a == DType::f32) {
-      sum = static_cast<const float*>(formula.data.a)[at.a];
-    } else if (is_float8(work.dtypes.a)) {
+    if (is_float8(work.dtypes.a)) {
       sum = sum_of<float>(work, at, float_of_float8);
+    } else if (!work.is_integer) {
+      sum = static_cast<const float*>(formula.data.a)[at.a];
     } else {
       std::int64_t exact = 0;
-      if (work.dtypes.a == DType::i32) {
+      if (work.dtypes.a != DType::i8) {
         for (std::int64_t piece = 0; piece < work.depth; ++piece) {
-          exact += static_cast<const std::int32_t*>(
+          const std::int32_t bits = static_cast<const std::int32_t*>(
               formula.data.a)[at.a + (piece * work.a_depth_stride)];
+          exact += work.dtypes.a == DType::i32 ? bits : __float2int_rn(__int_as_float(bits));
         }
       } else {
         exact = sum_of<std::int64_t>(work, at, [](int value, DType) { return value; });

@@ -5,8 +5,8 @@
 
 namespace gemmet::detail::cuda::kernels {
 
-/// A product of FP8 or i8 with a thread for each output. If a is f32 it holds the sums, and if it
-/// is i32, `depth` parts of each.
+/// A product of FP8 or i8 with a thread for each output. If a is f32 or i32 it holds the sums:
+/// of i8, in `depth` parts each.
 struct ScaledSums {
   Formula formula;
   Each<DType> dtypes;
@@ -14,6 +14,7 @@ struct ScaledSums {
   std::int64_t depth = 0;
   std::int64_t a_depth_stride = 0;
   std::int64_t b_depth_stride = 0;
+  bool is_integer = false;
 };
 
 Launcher<ScaledSums> scaled_sums_launcher();

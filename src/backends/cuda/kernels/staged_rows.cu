@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(block_threads)
       }
     };
     Row row = begin_row<T, Row>(work, own, exists);
-    measure_row<Real>(row, seat, for_each_entry);
+    measure_row<false, Real>(row, seat, for_each_entry);
     const Offsets start = Nest::moved(corner, run.strides, own_row);
     for_each_entry([&](Real value, int entry) {
       own[entry * step] = finish_entry<T>(work, row, value, start.b + (entry * entry_strides.b),

@@ -15,8 +15,8 @@ struct Target {
   bool has_kernels = false;
   /// Whether a kernel may be set up while the one before it still runs. It then waits by itself.
   bool starts_early = false;
-  /// Whether blocks can be grouped to share their shared memory.
-  bool has_clusters = false;
+  /// The largest thread-block cluster that any kernel can launch: under 8 on a small MIG slice.
+  int most_cluster_blocks = 1;
   /// Whether the card is a Hopper, the one generation that has wgmma.
   bool has_wgmma = false;
   int multiprocessors = 0;

@@ -1,4 +1,4 @@
-// What cuBLAS's syrk and trsm need done beforehand.
+// Stages one triangle of a matrix for cuBLAS's syrk and trsm.
 
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/numbers.cuh"
@@ -26,37 +26,12 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-template <class T>
-__global__ void write_scalars(const __grid_constant__ Formula formula) {
-  wait_for_earlier_kernels();
-  if (threadIdx.x >= 2) return;
-  static_cast<T*>(formula.data.out)[threadIdx.x] =
-      value_of<T>(threadIdx.x == 0 ? formula.alpha : formula.beta);
-}
-
-template <class Use>
-cudaError_t with_blas_type(DType dtype, const Use& use) {
-  switch (dtype) {
-    case DType::f32: return use(float{});
-    case DType::f64: return use(double{});
-    case DType::c64: return use(Complex<float>{});
-    default: return use(Complex<double>{});
-  }
-}
-
 }  // namespace
 
 cudaError_t copy_triangle(const TriangleCopy& work, DType dtype, const Target& target,
                           cudaStream_t stream) {
   return with_blas_type(dtype, [&](auto element) {
     return launch(copy_columns<decltype(element)>, grid_for(work.size), 0, target, stream, work);
-  });
-}
-
-cudaError_t store_scalars(const Formula& formula, DType dtype, const Target& target,
-                          cudaStream_t stream) {
-  return with_blas_type(dtype, [&](auto element) {
-    return launch(write_scalars<decltype(element)>, 1, 0, target, stream, formula);
   });
 }
 

@@ -17,12 +17,8 @@ struct TriangleCopy {
   bool skips_diagonal = false;
 };
 
-// The dtype is f32, f64, c64 or c128.
-
+/// The dtype is f32, f64, c64 or c128.
 cudaError_t copy_triangle(const TriangleCopy& work, DType dtype, const Target& target,
-                          cudaStream_t stream);
-/// Writes the formula's alpha and beta to its out, as two elements, for a vendor to read there.
-cudaError_t store_scalars(const Formula& formula, DType dtype, const Target& target,
                           cudaStream_t stream);
 
 }  // namespace gemmet::detail::cuda::kernels

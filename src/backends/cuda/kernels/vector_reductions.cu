@@ -115,6 +115,12 @@ __global__ void __launch_bounds__(block_threads, 4) reduce(const __grid_constant
     state.add(parts_of(x, formula.conjugate.a), parts_of(y, formula.conjugate.b), index);
   };
 
+  // A thread's sum goes by runs, or its last addends would be lost beside its total.
+  constexpr bool sums_in_runs = Which == Routine::asum || Which == Routine::dot;
+  constexpr int tiles_per_run = 32;
+  State earlier_runs;
+  int tiles = 0;
+
   wait_for_earlier_kernels();
   Incoming<T, How> xs[Path::depth];
   Incoming<T, How> ys[Path::depth];
@@ -131,7 +137,12 @@ __global__ void __launch_bounds__(block_threads, 4) reduce(const __grid_constant
         for (int i = 0; i < Path::width; ++i) {
           add(x.values[i], y.values[i], (packet * Path::width) + i);
         }
+        if (sums_in_runs && slot == Path::depth - 1 && ++tiles % tiles_per_run == 0) {
+          earlier_runs.merge(state);
+          state = {};
+        }
       });
+  if (sums_in_runs) state.merge(earlier_runs);
   if (const std::int64_t index = Path::leftover(work); index != Path::none) {
     add(static_cast<const T*>(formula.data.a)[index],
         static_cast<const T*>(has_y ? formula.data.b : formula.data.a)[index], index);

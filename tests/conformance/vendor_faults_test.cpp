@@ -1,0 +1,157 @@
+// Inputs on which NVIDIA's libraries are wrong, each with its exact result. See plan/errata.cpp.
+
+#include <cmath>
+
+#include "support/conformance.hpp"
+#include "support/device_test.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using testing::Each;
+using testing::IsSupersetOf;
+
+/// A sum that its dtype cannot hold, as 128 equal addends and one more, and a term that cancels it.
+struct Cancellation {
+  DType dtype;
+  float addend;
+  float extra;
+  float term;
+  float result() const { return (128 * addend) + extra + term; }
+};
+constexpr std::array cancellations{Cancellation{DType::f16, 548, 0, -60000},
+                                   Cancellation{DType::bf16, 2, 1, -256}};
+
+class VendorFaults : public DeviceTest {
+ protected:
+  /// k by n, with each column adding up to the sum.
+  Tensor columns_of(const Cancellation& sum, std::int64_t k, std::int64_t n) {
+    Floats column(static_cast<std::size_t>(k), 0);
+    for (std::size_t at = 0; at < 128; ++at) column[at % column.size()] += sum.addend;
+    column.back() += sum.extra;
+    const Tensor one = tensor(column, {k, 1}, sum.dtype);
+    Tensor all = ctx().empty(sum.dtype, {k, n});
+    ctx().copy(one.broadcast_to({k, n}), all);
+    return all;
+  }
+};
+
+TEST_P(VendorFaults, ASplitSumKeepsItsLastAddends) {
+  Floats rows(std::size_t{4097} * 256, 0);
+  std::fill_n(rows.rbegin(), 40 * 256, 1);
+  const Tensor x = tensor(rows, {4097, 256}, DType::f16);
+  Tensor out = full(0, {256, 256}, DType::f16);
+  matmul(ctx(), x.t(), x, out);
+  EXPECT_THAT(values(out), Each(40));
+}
+
+TEST_P(VendorFaults, SumsAreNotRoundedBeforeATerm) {
+  for (const Cancellation& sum : cancellations) {
+    for (const auto& [m, n, k] : {std::array{128, 128, 128}, {33, 67, 35}, {16, 64, 8200}}) {
+      SCOPED_TRACE(to_string(sum.dtype) + to_string({m, n, k}));
+      const Tensor a = full(1, {m, k}, sum.dtype);
+      const Tensor b = columns_of(sum, k, n);
+      const Tensor bias = full(sum.term, {n}, sum.dtype);
+      const Tensor zeros = full(0, {m, n}, sum.dtype);
+      Tensor out;
+      const auto product_with = [&](const std::function<MatmulOptions()>& options) {
+        out = full(sum.term, {m, n}, sum.dtype);
+        matmul(ctx(), a, b, out, options());
+        return values(out);
+      };
+      EXPECT_THAT(product_with([] { return MatmulOptions{.beta = 1}; }), Each(sum.result()));
+      EXPECT_THAT(product_with([&] { return MatmulOptions{.residual = out}; }), Each(sum.result()));
+      EXPECT_THAT(product_with([&] { return MatmulOptions{.bias = bias}; }), Each(sum.result()));
+      const auto with_both = [&] {
+        return product_with([&] { return MatmulOptions{.bias = bias, .residual = zeros}; });
+      };
+      if (GetParam().kind() == DeviceKind::rocm) {
+        EXPECT_THAT(with_both, testing::ThrowsMessage<Unsupported>(testing::HasSubstr("f32 out")));
+      } else {
+        EXPECT_THAT(with_both(), Each(sum.result()));
+      }
+    }
+  }
+}
+
+TEST_P(VendorFaults, DepthwiseSumsAreNotRoundedBeforeTheBias) {
+  GEMMET_SKIP_ON_AMD("conv");
+  constexpr int channels = 32;
+  for (const Cancellation& sum : cancellations) {
+    for (const int window : {3, 9}) {
+      const Tensor taps = columns_of(sum, std::int64_t{window} * window, channels);
+      const Tensor bias = full(sum.term, {channels}, sum.dtype);
+      const ConstView w = taps.t().reshape({channels, 1, window, window});
+      for (const bool is_last : {false, true}) {
+        const auto image = [&](int side) {
+          const Dims shape{2, channels, side, side};
+          return ctx().empty(is_last ? Layout::channels_last(sum.dtype, shape)
+                                     : Layout{sum.dtype, shape});
+        };
+        Tensor x = image(20);
+        Tensor out = image(21 - window);
+        fill(ctx(), 1, x);
+        conv(ctx(), x, w, out, {.bias = bias, .groups = channels});
+        EXPECT_THAT(values(out), Each(sum.result())) << window << (is_last ? " NHWC" : " NCHW");
+      }
+    }
+  }
+}
+
+TEST_P(VendorFaults, AnInfinityStaysInItsGroup) {
+  GEMMET_SKIP_ON_AMD("conv");
+  std::set<std::string> ran;
+  for (const auto& [channels, groups] : {std::pair{4, 32}, {2, 16}, {8, 8}, {32, 4}, {64, 2}}) {
+    for (const DType dtype : {DType::f16, DType::f32}) {
+      for (const Placement& layout : {channels_last(), Placement{}}) {
+        ran.merge(conform(
+            ctx(),
+            ConvCase{.dtype = dtype,
+                     .a_shape = {1, channels * groups, 8, 8},
+                     .b_shape = {channels * groups, channels, 3, 3},
+                     .a = layout,
+                     .b = layout,
+                     .out = layout,
+                     .options = {.padding = 1, .groups = groups, .precision = Precision::tf32},
+                     .edit = [](const View& x, const View&) { write(x, {0, 0, 4, 4}, INFINITY); },
+                     .is_exact = true}));
+      }
+    }
+  }
+  if (GetParam() != Device::cpu()) {
+    EXPECT_THAT(ran, IsSupersetOf({"grouped", "direct", "cudnn"}));
+  }
+}
+
+TEST_P(VendorFaults, TheGeluOfMinusInfinityIsZero) {
+  GEMMET_SKIP_ON_AMD("GELU");
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Tensor ones = full(1, {128, 128}, dtype);
+    const Tensor bias = full(-INFINITY, {128}, dtype);
+    Tensor out = full(7, {128, 128}, dtype);
+    matmul(ctx(), ones, ones, out, {.bias = bias, .activation = Activation::gelu_tanh()});
+    EXPECT_THAT(values(out), Each(0));
+
+    Tensor residual = full(0, {128, 128}, dtype);
+    fill(ctx(), -INFINITY, residual.slice(0, 70, 71).slice(1, 90, 91));
+    matmul(ctx(), ones, ones, out, {.residual = residual, .activation = Activation::gelu_tanh()});
+    EXPECT_EQ(values(out)[(70 * 128) + 90], 0);
+
+    // In rows and columns of several tiles, beside a NaN that must stay.
+    conform(ctx(), MatmulCase{.dtype = dtype,
+                              .a_shape = {2, 264, 16},
+                              .b_shape = {2, 16, 272},
+                              .bias = Term{},
+                              .options = {.alpha = -2, .activation = Activation::gelu_tanh()},
+                              .edit = [](const View& a, const View& b) {
+                                write(a, {1, 260, 3}, -INFINITY);
+                                write(a, {0, 7, 0}, std::nan(""));
+                                write(b, {0, 5, 259}, INFINITY);
+                              }});
+  }
+}
+
+GEMMET_ON_EVERY_DEVICE(VendorFaults);
+
+}  // namespace
+}  // namespace gemmet::test
