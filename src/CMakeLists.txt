@@ -36,6 +36,7 @@ add_library(gemmet_objects OBJECT
   tune/locked_file.cpp
   tune/oracle.cpp
   tune/store.cpp
+  tune/store_title.cpp
   tune/trial.cpp
   tune/tuner.cpp
   rewrites/conv_as_matmul.cpp

@@ -87,6 +87,8 @@ endif()
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools)
 set_source_files_properties(conformance/support_table_test.cpp unit/errata_test.cpp PROPERTIES
   COMPILE_DEFINITIONS GEMMET_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
+set_source_files_properties(tuning/store_test.cpp unit/csv_list_test.cpp unit/logs_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS GEMMET_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_dependencies(gemmet_tests gemmet_command test_layers test_lifetimes test_future_onednn)
 
 # These fill the device's memory, or most of the host's.

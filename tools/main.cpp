@@ -7,6 +7,7 @@
 #include "core/journal.hpp"
 #include "lists/built_in.hpp"
 #include "lists/list_reader.hpp"
+#include "tune/store_title.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -34,8 +35,14 @@ int bench_or_tune(const CommandLine& line, bool only_tunes) {
                        line.explain};
   if (line.tune || only_tunes) settings.tuning.enabled = true;
   if (line.budget) settings.tuning.budget = std::chrono::duration<double>{*line.budget};
-  if (line.read_only || only_tunes) settings.tuning.read_only = line.read_only;
+  if (line.read_only) settings.tuning.read_only = true;
+  if (only_tunes && detail::environment_flag("GEMMET_STORE_READ_ONLY").value_or(false)) {
+    throw InvalidArgument("GEMMET_STORE_READ_ONLY: is set, and tune must write the store");
+  }
   if (line.store == "") throw InvalidArgument("--store: needs a path");
+  if (const auto store = line.store ? line.store : detail::environment_text("GEMMET_STORE")) {
+    detail::refuse_if_no_store(*store);
+  }
   // A store that is only read is expected to be there.
   if (!only_tunes && !line.tune && !detail::environment_flag("GEMMET_TUNE").value_or(false)) {
     settings.tuning.read_only = true;

@@ -8,12 +8,11 @@
 #include <map>
 
 #include "core/text.hpp"
+#include "tune/store_title.hpp"
 
 namespace gemmet::detail {
 namespace {
 
-constexpr std::string_view title = "gemmet tuning store, format ";
-constexpr std::uint64_t format = 1;
 /// Millions of entries.
 constexpr std::size_t most_file_bytes = std::size_t{1} << 30U;
 /// An entry of the highest rank has under 2000.
@@ -23,8 +22,8 @@ bool is_printable(char letter) { return letter >= ' ' && letter <= '~'; }
 
 std::string header() {
   return fmt::format(
-      "{}{}\n# device\tlibraries\tproblem\tchoice\tmicroseconds\tthose of the rule's choice", title,
-      format);
+      "{}{}\n# device\tlibraries\tproblem\tchoice\tmicroseconds\tthose of the rule's choice",
+      store_title, store_format);
 }
 
 std::string text_of(const StoreKey& key) {
@@ -35,31 +34,6 @@ std::string text_of(const StoreKey& key) {
     for (const char letter : *field) text += is_printable(letter) ? letter : '?';
   }
   return text;
-}
-
-/// Editors add byte-order marks, carriage returns and spaces.
-std::string_view take_trimmed_line(std::string_view& text) {
-  std::string_view line = take_until(text, '\n');
-  if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
-  return line.substr(0, line.find_last_not_of(" \r") + 1);
-}
-
-std::optional<std::uint64_t> format_in(std::string_view line) {
-  if (!line.starts_with(title)) return std::nullopt;
-  line.remove_prefix(title.size());
-  // A later format may say more on this line.
-  return number_in<std::uint64_t>(line.substr(0, line.find_first_not_of("0123456789")));
-}
-
-bool is_remark(std::string_view line) { return line.empty() || line.starts_with('#'); }
-
-/// From the first line that is no remark.
-std::optional<std::uint64_t> format_of_file(std::string_view text) {
-  while (!text.empty()) {
-    const std::string_view line = take_trimmed_line(text);
-    if (!is_remark(line)) return format_in(line);
-  }
-  return std::nullopt;
 }
 
 std::uint32_t next_id() {
@@ -96,7 +70,7 @@ void Store::warn(Warnings& warnings, const std::string& message) {
 }
 
 bool Store::take_line(std::string_view line) {
-  if (is_remark(line) || format_in(line) == format) return true;
+  if (is_remark(line) || format_in(line) == store_format) return true;
   bool is_text = line.size() <= most_line_bytes;
   for (const char letter : line) is_text &= is_printable(letter) || letter == '\t';
   std::string_view rest = line;
@@ -114,15 +88,13 @@ bool Store::take_line(std::string_view line) {
   return true;
 }
 
-Store::Reading Store::take_lines(std::string_view text, bool is_whole_file,
-                                 bool keeps_sound_lines) {
+Store::Reading Store::take_lines(std::string_view text, bool keeps_sound_lines) {
   Reading reading;
-  const bool lacks_title = is_whole_file && format_of_file(text) != format;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = take_trimmed_line(text);
-    const bool is_title = format_in(line) == format;
+    const bool is_title = format_in(line) == store_format;
     const bool is_sound = take_line(line);
-    if ((!is_sound || (lacks_title && number == 1)) && reading.damaged_lines++ == 0) {
+    if (!is_sound && reading.damaged_lines++ == 0) {
       reading.first_damaged_line = number;
     }
     if (keeps_sound_lines && is_sound && !is_title && !line.empty() &&
@@ -134,10 +106,15 @@ Store::Reading Store::take_lines(std::string_view text, bool is_whole_file,
 }
 
 bool Store::catch_up(const LockedFile& file, Warnings& warnings) {
-  if (const auto found = format_of_file(file.read(0, most_line_bytes)); found > format) {
+  const std::optional<std::uint64_t> found = format_of(file);
+  if (!found) {
+    warn(warnings, no_store_message() + ": it is neither read nor written");
+    return false;
+  }
+  if (*found != store_format) {
     warn(warnings,
          fmt::format("has format {}, and this gemmet knows only {}: it is neither read nor written",
-                     *found, format));
+                     *found, store_format));
     return false;
   }
   if (file.size() > most_file_bytes) {
@@ -149,9 +126,8 @@ bool Store::catch_up(const LockedFile& file, Warnings& warnings) {
   // end may be a sign that someone else has changed what comes before.
   const bool has_only_grown =
       bytes_read_ > 0 && file.inode() == inode_ && file.size() >= bytes_read_;
-  if (!has_only_grown ||
-      take_lines(file.read(bytes_read_, file.size()), false, false).damaged_lines > 0) {
-    const Reading reading = take_lines(file.read(0, file.size()), true, false);
+  if (!has_only_grown || take_lines(file.read(bytes_read_, file.size()), false).damaged_lines > 0) {
+    const Reading reading = take_lines(file.read(0, file.size()), false);
     is_damaged_ = reading.damaged_lines > 0;
     if (is_damaged_) {
       warn(warnings,
@@ -184,11 +160,11 @@ std::optional<StoredChoice> Store::find(const StoreKey& key) const {
 
 void Store::write(LockedFile& file, const std::string& line, Warnings& warnings) {
   if (!is_damaged_) {
-    file.append_line(file.size() == 0 ? header() + '\n' + line : line);
+    file.append_line(is_blank(file) ? header() + '\n' + line : line);
     bytes_read_ = file.size();
     return;
   }
-  const Reading reading = take_lines(file.read(0, file.size()), true, true);
+  const Reading reading = take_lines(file.read(0, file.size()), true);
   const std::string aside =
       file.set_aside_and_replace(header() + '\n' + reading.sound_lines + line + '\n');
   bytes_read_ = 0;

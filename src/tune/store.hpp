@@ -31,6 +31,7 @@ using Warnings = std::vector<std::string>;
 
 /// Tuned choices, in memory and perhaps in a file that many processes share, in the format of
 /// docs/tuning.md. Threads may share it. What is wrong with the file is a warning, given once.
+/// A file that is no store is left as it is.
 class Store {
  public:
   /// With no path, it is in memory alone.
@@ -57,7 +58,7 @@ class Store {
 
   /// Returns whether this release may read and write the file.
   bool catch_up(const LockedFile& file, Warnings& warnings);
-  Reading take_lines(std::string_view text, bool is_whole_file, bool keeps_sound_lines);
+  Reading take_lines(std::string_view text, bool keeps_sound_lines);
   bool take_line(std::string_view line);
   void write(LockedFile& file, const std::string& line, Warnings& warnings);
   void warn(Warnings& warnings, const std::string& message);

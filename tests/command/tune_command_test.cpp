@@ -124,7 +124,7 @@ TEST_P(TuneCommand, SaysWhatIsWrongWithTheStoreOrTheInput) {
   const Outcome newer = command({"tune", "-", "--store", store}, list);
   EXPECT_EQ(newer.status, 1);
   EXPECT_THAT(newer.err, HasSubstr("format 9"));
-  write_file(store, "\x01\x02");
+  write_file(store, "gemmet tuning store, format 1\n\x01\x02");
   const Outcome damaged = command({"tune", "-", "--store", store}, list);
   EXPECT_EQ(damaged.status, 0);
   EXPECT_THAT(damaged.err, HasSubstr(store + ".damaged"));
@@ -134,6 +134,41 @@ TEST_P(TuneCommand, SaysWhatIsWrongWithTheStoreOrTheInput) {
   EXPECT_EQ(full.status, 0);
   EXPECT_THAT(full.err,
               MatchesRegex("gemmet: warning: the file of GEMMET_RECORD will lack[^\n]+\n"));
+}
+
+TEST_P(TuneCommand, AFileThatIsNoStoreIsLeftAsItIs) {
+  const std::string list = folder / "list.csv";
+  write_file(list, "m,n,k\n8,8,8\n");
+  for (const Words& words : {Words{"tune", list, "--store", list},
+                             {"bench", list, "--tune", "--store", list},
+                             {"bench", list, "--store", list},
+                             {"tune", list, "--store", folder / ""}}) {
+    const Outcome outcome = command(words);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr("is no store"));
+  }
+  EXPECT_EQ(run_program({"GEMMET_STORE=" + list, built("bin/gemmet"), "tune", list}).status, 2);
+  // A program goes on, with its choices in memory.
+  const Outcome served = program({"GEMMET_TUNE=1", "GEMMET_STORE=" + list});
+  EXPECT_THAT(served.out, MatchesRegex("(measured [^\n]+\n){3}[0-9]+\n"));
+  EXPECT_THAT(served.err, HasSubstr("is no store"));
+  EXPECT_EQ(contents_of(list), "m,n,k\n8,8,8\n");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator{folder / ""}, {}), 1);
+}
+
+TEST_P(TuneCommand, AReadOnlyStoreIsNotTunedInto) {
+  const auto read_only = [&](const Words& more) {
+    Words words{"GEMMET_STORE_READ_ONLY=1", built("bin/gemmet")};
+    words.insert(words.end(), more.begin(), more.end());
+    words.insert(words.end(), {"-", "--store", store, "--device", to_string(GetParam())});
+    return run_program(words, "m,n,k\n8,8,8\n");
+  };
+  const Outcome tuned = read_only({"tune"});
+  EXPECT_EQ(tuned.status, 2);
+  EXPECT_THAT(tuned.err, HasSubstr("GEMMET_STORE_READ_ONLY"));
+  EXPECT_EQ(read_only({"bench", "--tune", "--budget", "0.1"}).status, 0);
+  EXPECT_FALSE(std::filesystem::exists(store));
 }
 
 TEST_P(TuneCommand, OperationsCarryNvtxRanges) {

@@ -1,4 +1,5 @@
-// Any bytes open as a store, and then take an entry. Any choice gives a right plan or none.
+// Any bytes take an entry as a store, or are left as they are. Any choice gives a right plan or
+// none.
 
 #include "tune/store.hpp"
 
@@ -13,13 +14,14 @@ namespace {
 
 void open_and_add(const std::string& path) {
   const detail::StoreKey key{"a device that no seed has", "libraries", "problem"};
+  const std::string before = contents_of(path);
   detail::Warnings warnings;
   detail::Store store{path, false};
   store.refresh(warnings);
   const detail::StoredChoice added = store.add(key, {"choice", 1e-6}, warnings);
   for (const std::string& warning : warnings) require_text(warning);
   require(added.is_in_file || !warnings.empty(), "an entry that is not written is warned of");
-  if (!added.is_in_file) return;
+  if (!added.is_in_file) return require(contents_of(path) == before, "the file is as it was");
 
   warnings.clear();
   detail::Store again{path, true};

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <thread>
 
+#include "core/text.hpp"
 #include "support/device_test.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -19,6 +20,8 @@ using test::write_file;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+
+const std::string damaged_store = "gemmet tuning store, format 1\nrubbish\n";
 
 StoreKey key(int number) {
   return {"card", "blas 1.0", "problem " + std::to_string(number) + std::string(200, '.')};
@@ -76,10 +79,56 @@ TEST_F(StoreFile, FormatOneIsReadAsItWasReleased) {
   }
 }
 
+TEST_F(StoreFile, AReleasedStoreOpensWholeAndIsAddedTo) {
+  const std::string released = contents_of(GEMMET_DATA_DIR "/store_format_1.txt");
+  write_file(path, released);
+  ASSERT_TRUE(add(0));
+  EXPECT_THAT(contents_of(path), testing::StartsWith(released));
+  Store store{path, true};
+  store.refresh(warnings);
+  int entries = 0;
+  for (std::string_view rest = released; !rest.empty();) {
+    std::string_view line = take_until(rest, '\n');
+    if (!line.starts_with("NVIDIA")) continue;
+    const auto field = [&] { return std::string{take_until(line, '\t')}; };
+    const StoreKey own{field(), field(), field()};
+    EXPECT_EQ(store.find(own).value_or(StoredChoice{}).choice, field());
+    ++entries;
+  }
+  EXPECT_EQ(entries, 15);
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(StoreFile, AFileThatIsNoStoreIsNeverTouched) {
+  Store opened_before{path, false};
+  add(opened_before, 0);
+  const std::string good = contents_of(path);
+  for (const std::string& text :
+       {std::string{"m,n,k\n1,2,3\n"}, std::string{"a\t1\t2\t3\t4\t5\n"}, std::string{"# Notes\n"},
+        std::string(100, '\0'), "Our store is:\n" + good, std::string(100000, '\n') + "text"}) {
+    write_file(path, text);
+    EXPECT_FALSE(add(opened_before, 1));
+    warnings.clear();
+    EXPECT_FALSE(add(1));
+    EXPECT_THAT(warnings, ElementsAre(HasSubstr("is no store")));
+    EXPECT_EQ(contents_of(path), text);
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator{folder / ""}, {}), 1);
+  }
+}
+
+TEST_F(StoreFile, ABlankFileBecomesAStore) {
+  for (const char* blank : {"", "\n", " "}) {
+    write_file(path, blank);
+    EXPECT_TRUE(add(0));
+    EXPECT_EQ(found_of(1), 1);
+    EXPECT_THAT(warnings, IsEmpty());
+  }
+}
+
 TEST_F(StoreFile, ManyProcessesLoseNothingEvenWhileOneRepairsIt) {
   constexpr int writers = 8;
   constexpr int each = 40;
-  write_file(path, "rubbish\n");
+  write_file(path, damaged_store);
   std::vector<pid_t> children(writers);
   for (int writer = 0; writer < writers; ++writer) {
     children[writer] = in_child([&] {
@@ -94,7 +143,7 @@ TEST_F(StoreFile, ManyProcessesLoseNothingEvenWhileOneRepairsIt) {
   for (const pid_t child : children) EXPECT_TRUE(ended_well(child));
   EXPECT_EQ(found_of(writers * each), writers * each);
   EXPECT_THAT(warnings, IsEmpty());
-  EXPECT_EQ(contents_of(path + ".damaged"), "rubbish\n");
+  EXPECT_EQ(contents_of(path + ".damaged"), damaged_store);
 }
 
 TEST_F(StoreFile, TheFirstOfTwoWritersOfOneKeyWins) {
@@ -153,8 +202,8 @@ TEST_F(StoreFile, DamageCostsOnlyItsOwnLinesAndIsSetAside) {
   int round = 0;
   for (const auto& [damaged, left] : {std::pair{zeroed, 2},
                                       {good.substr(0, good.size() - 40), 2},
-                                      {"x" + good, 3},
-                                      {std::string{"m,n,k\n1,2,3\n"}, 0}}) {
+                                      {good + "x", 3},
+                                      {damaged_store, 0}}) {
     write_file(path, damaged);
     warnings.clear();
     EXPECT_EQ(found_of(3), left);
@@ -205,7 +254,7 @@ TEST_F(StoreFile, ReadOnlyKeepsNewChoicesInMemory) {
 }
 
 TEST_F(StoreFile, ALinkStaysALinkAndAFolderIsRefused) {
-  write_file(folder / "real", "rubbish");
+  write_file(folder / "real", damaged_store);
   std::filesystem::create_symlink(folder / "real", path);
   EXPECT_TRUE(add(0));
   EXPECT_TRUE(std::filesystem::is_symlink(path));
