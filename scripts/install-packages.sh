@@ -6,7 +6,8 @@ set -eu
 if [ $# -eq 0 ]; then
   set -- g++ cmake ninja-build libopenblas-openmp-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
     libgtest-dev libgmock-dev libdnnl-dev libdlpack-dev libblas-test libonnx-testdata \
-    libyaml-cpp-dev libstb-dev curl pkg-config python3 python3-dev python3-onnx python3-venv
+    libyaml-cpp-dev libcsv-dev libstb-dev curl pkg-config python3 python3-dev python3-onnx \
+    python3-venv
 fi
 
 if ! command -v dpkg-query >/dev/null; then

@@ -1,6 +1,10 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(yaml-cpp 0.7 REQUIRED)
+find_package(Iconv REQUIRED)
+find_path(GEMMET_CSV_INCLUDE_DIR csv.h REQUIRED)
+# Few machines have libcsv, so the command takes it along where it can.
+find_library(GEMMET_CSV_LIBRARY NAMES libcsv.a csv REQUIRED)
 
 # The command's parts, which the tests and the benchmarks use too.
 add_library(gemmet_tools STATIC
@@ -15,21 +19,31 @@ add_library(gemmet_tools STATIC
   bench/rocm_rig.cpp
   bench/routines.cpp
   bench/vendor_form.cpp
+  lists/amd_arguments.cpp
   lists/built_in.cpp
+  lists/call_outlines.cpp
   lists/csv_list.cpp
+  lists/csv_record.cpp
   lists/cublaslt_log.cpp
+  lists/findings.cpp
+  lists/hipblaslt_log.cpp
   lists/layer.cpp
+  lists/line_reader.cpp
   lists/list_reader.cpp
+  lists/log_reader.cpp
+  lists/logs.cpp
   lists/product.cpp
   lists/recorded.cpp
   lists/rocblas_log.cpp
   lists/routine.cpp
-  lists/table_reader.cpp
   lists/tunable_op.cpp
+  lists/words.cpp
   lists/workload.cpp)
 target_include_directories(gemmet_tools PUBLIC .)
 target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+target_include_directories(gemmet_tools SYSTEM PRIVATE ${GEMMET_CSV_INCLUDE_DIR})
+target_link_libraries(gemmet_tools PRIVATE Iconv::Iconv ${GEMMET_CSV_LIBRARY})
 gemmet_precompile(gemmet_tools fmt/core.h nlohmann/json.hpp)
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_tools PRIVATE

@@ -25,8 +25,7 @@ Json skipped_json(const WorkloadList& list) {
 
 void print_skipped(const WorkloadList& list) {
   for (const auto& [reason, count] : list.skipped()) {
-    fmt::print("Skipped {} call{} that gemmet cannot express: {}\n", count, count == 1 ? "" : "s",
-               reason);
+    fmt::print("Skipped {} call{}: {}\n", count, count == 1 ? "" : "s", reason);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "lists/list_reader.hpp"
 #include "support/device_test.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -31,6 +32,78 @@ TEST_F(CsvList, TakesTheSameRowHoweverItWasSaved) {
     EXPECT_EQ(only(text), (Workload{Product{1, 2, 3}})) << text;
   }
   EXPECT_EQ(warnings.str(), "");
+}
+
+TEST_F(CsvList, DecodesUtf16OfEitherOrderAndAnyLength) {
+  // A no-break space, and a pair of surrogates that in time straddles two blocks.
+  std::u16string text = u"\ufeffname,m,n,k\r\n";
+  for (int row = 0; row < 40000; ++row) text += u"\U0001F600,1,\u00a02,3\r\n";
+  const auto bytes = [&](bool is_big_endian) {
+    std::string all;
+    for (const char16_t unit : text) {
+      all += static_cast<char>(is_big_endian ? unit >> 8U : unit);
+      all += static_cast<char>(is_big_endian ? unit : unit >> 8U);
+    }
+    return all;
+  };
+  for (const bool is_big_endian : {false, true}) {
+    const auto entries = read(bytes(is_big_endian));
+    ASSERT_EQ(entries.size(), 1);
+    EXPECT_EQ(entries[0].workload, (Workload{Product{1, 2, 3}}));
+    EXPECT_EQ(entries[0].count, 40000);
+  }
+  text += std::u16string{0xd800} + u",1,2,3\n";
+  EXPECT_THAT([&] { read(bytes(false)); }, refuses("list:40002", "UTF-16"));
+}
+
+TEST_F(CsvList, ANameMayHoldAnything) {
+  const auto entries = read(test::contents_of(GEMMET_DATA_DIR "/names.csv"));
+  ASSERT_EQ(entries.size(), 2);
+  EXPECT_EQ(entries[0].workload, (Workload{Product{48, 64, 24}}));
+  EXPECT_EQ(entries[1].workload, (Workload{Product{40, 64, 24}}));
+  for (const std::string name :
+       {"#", "#N/A", "#qkv", "5\" disk", "\"a, \"\"b\"\"\"", "\"a\r\n\r\n# b\nm,n,k\n\"", "- a",
+        "GemmTunableOp_float_NN", "rocblas-bench -f gemm -m 9 -n 9 -k 9"}) {
+    EXPECT_EQ(only("name,m,n,k\n" + name + ",1,2,3\n"), (Workload{Product{1, 2, 3}}));
+    EXPECT_EQ(only("m,n,k,name\n1,2,3," + name + '\n'), (Workload{Product{1, 2, 3}}));
+  }
+  EXPECT_EQ(warnings.str(), "");
+  EXPECT_EQ(only("name\tm\tn\tk\tset\n\t1\t2\t3\t#a\n"), (Workload{Product{1, 2, 3}}));
+  EXPECT_EQ(only("#,m,n,k,\"time\n(us)\",dtype\n#1,1,2,3,,f16\n"),
+            (Workload{Product{1, 2, 3}, DType::f16}));
+}
+
+TEST_F(CsvList, TellsACommentFromARow) {
+  for (const char* comment : {"# note", "#note", "####", "## Sizes, large", "# 1, 2", "#,,,",
+                              "# name,m,n,k,dtype", "# a,\"quote"}) {
+    EXPECT_EQ(only("name,m,n,k\n" + std::string{comment} + "\na,1,2,3\n"),
+              (Workload{Product{1, 2, 3}}));
+  }
+  EXPECT_EQ(only("m,n,k\n#4,5,6\n# 4,5,6\n#4,x,6\n####\n1,2,3\n"), (Workload{Product{1, 2, 3}}));
+  EXPECT_EQ(only("dtype,m,n,k\n#f16,4,5,6\n,1,2,3\n"), (Workload{Product{1, 2, 3}}));
+  EXPECT_EQ(warnings.str(), "");
+  EXPECT_EQ(only("name,m,n,k\n# of heads,1,2,3\n"), (Workload{Product{1, 2, 3}}));
+  EXPECT_THAT(warnings.str(), testing::StartsWith("list:2: this is read as a row"));
+  for (const char* row : {"#1,1,x,3", "#1,1,2", "#1,####,####,####"}) {
+    EXPECT_THAT([&] { read("name,m,n,k\na,1,1,1\n" + std::string{row}); }, refuses("list:3"));
+  }
+}
+
+TEST_F(CsvList, AQuoteThatIsNotClosedSwallowsNoRows) {
+  for (const std::string& rows :
+       {std::string{"1,2,3,\"a\n4,5,6,b\n"}, std::string{"1,2,3,\"a\n4,5,6,\"b\"\n"},
+        "1,2,3,\"a\n" + std::string(100000, '\n') + "\"\n"}) {
+    EXPECT_THAT([&] { read("m,n,k,name\n1,1,1,\n" + rows); }, refuses("list:3", "quote"));
+  }
+  EXPECT_THAT([&] { read("m,n,k,\"name\n1,2,3,a\n"); }, refuses("list:1", "quote"));
+  EXPECT_THAT([&] { read("m,n,k,name\n1,1,1,\"a\nb\"\n1,x,1,\n"); }, refuses("list:4", "'x'"));
+}
+
+TEST_F(CsvList, TheLeadingDimensionOfOneColumnDoesNotMatter) {
+  EXPECT_EQ(only("m,n,k,ldb,ldc\n4,1,6,1,1\n4,1,6,0,9\n4,1,6,,\n"), (Workload{Product{4, 1, 6}}));
+  // It still spaces the matrices of a batch.
+  EXPECT_EQ(only("m,n,k,batch,ldc\n4,1,6,2,9\n"),
+            (Workload{Product{.m = 4, .k = 6, .batch = 2, .stride_c = 9}}));
 }
 
 TEST_F(CsvList, ReadsEveryColumnOfAProduct) {
@@ -71,6 +144,11 @@ TEST_F(CsvList, RefusesABadRowByLineAndColumn) {
   for (const auto& [row, saying] : {std::pair{"1,x,3,,", "n: 'x'"},
                                     {"1,,3,,", "n: ''"},
                                     {"#DIV/0!,2,3,,", "m: '#div/0!'"},
+                                    {"#SPILL!,,,,", "m: '#spill!'"},
+                                    {"####,2,3,,", "m: '####'"},
+                                    {"####,####,####,,", "m: '####'"},
+                                    {"#NV,2,3,,", "m: '#nv'"},
+                                    {"1,#CALC!,3,,", "n: '#calc!'"},
                                     {"-1,2,3,,", "m: must be 0 or more"},
                                     {"1,2,3.5,,", "k: '3.5'"},
                                     {"1,2,99999999999999999999,,", "too large"},
@@ -90,6 +168,8 @@ TEST_F(CsvList, RefusesABadRowByLineAndColumn) {
   EXPECT_THAT([&] { read("m,n,k,m\n"); }, refuses("list:1", "twice"));
   EXPECT_THAT([&] { read("1,2,3\n"); }, refuses("list", "no header"));
   EXPECT_THAT([&] { read("m,n,k\n"); }, refuses("list", "no problems"));
+  EXPECT_THAT([&] { read("m,n,k,name\n1,2,3," + std::string(100000, 'a')); },
+              refuses("list:2", "longer"));
   EXPECT_THROW(read(std::string(100000, 'm')), InvalidArgument);
 }
 

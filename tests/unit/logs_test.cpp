@@ -9,11 +9,14 @@
 namespace gemmet::tools {
 namespace {
 
+using test::contents_of;
 using test::refuses;
 using test::replaced;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::IsEmpty;
 using testing::Pair;
+using testing::StartsWith;
 
 WorkloadList read(const std::string& text, const Overrides& overrides = {}) {
   std::istringstream input{text};
@@ -29,6 +32,21 @@ std::vector<std::string> problems_in(const std::string& text) {
     problems.push_back(fmt::format("{} {}", count, to_text(workload)));
   }
   return problems;
+}
+
+std::string warnings_of(const std::string& text) {
+  std::istringstream input{text};
+  std::ostringstream warnings;
+  read_list(input, "log", {}, warnings);
+  return warnings.str();
+}
+
+/// That it has these problems, and nothing to skip or to warn of.
+void expect_whole(const std::string& text, const std::vector<std::string>& problems) {
+  SCOPED_TRACE(text.substr(0, 2000));
+  EXPECT_EQ(problems_in(text), problems);
+  EXPECT_THAT(read(text).skipped(), IsEmpty());
+  EXPECT_EQ(warnings_of(text), "");
 }
 
 std::string trace(const std::string& a, const std::string& b, const std::string& d,
@@ -56,6 +74,39 @@ const std::string recorded =
     "gemmet-call 1 matmul a=f16:5x6:6,1:16 b=f16:6x4:1,6:2 bias=f16:5x4:0,1:16 out=f16:5x4:4,1:16 "
     "alpha=host "
     "beta=none activation=elu:1.5 precision=strict deterministic=1 workspace=1024";
+
+const std::string lt_command =
+    "hipblaslt-bench --api_method c -m 4 -n 5 -k 6 --lda 6 --ldb 6 --ldc 4 --ldd 4  --stride_a 0 "
+    "--stride_b 0 --stride_c 0 --stride_d 0 --alpha 1.000000 --beta 0.000000 --transA T --transB N "
+    "--batch_count 1 --scaleA 0 --scaleB 0  --a_type bf16_r --b_type bf16_r --c_type bf16_r "
+    "--d_type bf16_r --scale_type f32_r --bias_type f32_r --compute_type f32_r --algo_method index "
+    "--solution_index 77 --activation_type none --any_stride --cold_iters 0 --iters 0";
+const std::string lt_item =
+    "- { function: matmul, M: 4, N: 5, K: 6, transA: N, transB: T, gradient: false, bias_vector: "
+    "true, a_type: f16_r, b_type: f16_r, d_type: f16_r, compute_type: c_f32_r, iters: 0, "
+    "call_count: 2 }";
+
+struct Sample {
+  std::string line;
+  std::int64_t count;
+  std::string problem;
+
+  std::string times(std::int64_t factor) const {
+    return fmt::format("{} matmul {}", factor * count, problem);
+  }
+};
+
+/// A call of each format.
+std::vector<Sample> samples() {
+  return {{replaced(plain_trace("", "beta=1 outOfPlace=0"), "\n", ""), 1, "f16 4x5x6 NN beta"},
+          {"GemmTunableOp_Half_TN,tn_40_50_60_ld_64_60_400", 1, "f16 40x50x60 TN ld 64,60,400"},
+          {"GemmAndBiasTunableOp_float_NN,nn_4_5_60,Default,0.01", 1, "f32 4x5x60 NN bias"},
+          {command + "0 --beta 1 --ldc 400", 1, "f32 4x5x60 TN ld 60,60,400 beta"},
+          {item, 9, "f64 4x5x6 NT"},
+          {lt_command, 1, "bf16 4x5x6 TN"},
+          {lt_item, 2, "f16 4x5x6 NT bias"},
+          {recorded, 1, "f16 4x5x6 recorded bias+elu"}};
+}
 
 TEST(Logs, CublasltsTrace) {
   EXPECT_THAT(
@@ -112,6 +163,178 @@ TEST(Logs, RocblassProfileInEitherStyleOfYaml) {
               ElementsAre("18 matmul f64 4x5x6 NT", "3 matmul f16 4x5x6 NN beta"));
 }
 
+TEST(Logs, HipblasltsCommands) {
+  const auto with = [](const std::string& options) { return lt_command + ' ' + options + '\n'; };
+  expect_whole(
+      with("--bias_vector --bias_source d --activation_type gelu") +
+          with("--batch_count 3 --stride_a 24 --stride_d 20 --beta 1 --d_type f32_r") +
+          "/opt/rocm/bin/hipblaslt-bench -m 1 -n 2 -k 3 --activation_type relu -v\n"
+          "hipblaslt-bench --sizem=1 --sizen=2 --sizek=3 -r f32_r --compute_type xf32_r\n"
+          "hipblaslt-bench -m 1 -n 2 -k 3 --precision f32_r --compute_type f32_r\n",
+      {"1 matmul bf16 4x5x6 TN bias+gelu_tanh",
+       "1 matmul bf16 4x5x6 TN batch 3 strides 24,0,20 beta to f32", "1 matmul f16 1x2x3 NN relu",
+       "1 matmul f32 1x2x3 NN tf32", "1 matmul f32 1x2x3 NN"});
+  for (const auto& [options, reason] : {std::pair{"--a_type f8_r", "f8_r"},
+                                        {"--gradient", "gradient"},
+                                        {"--use_e --lde 4", "use_e"},
+                                        {"--scaleA 2", "scaleA"},
+                                        {"--scaleAlpha_vector", "scaleAlpha_vector"},
+                                        {"--grouped_gemm -m 8", "grouped_gemm"},
+                                        {"--activation_type clamp", "clamp"}}) {
+    EXPECT_THAT(read(with(options)).skipped(), ElementsAre(Pair(HasSubstr(reason), 1)));
+  }
+}
+
+TEST(Logs, ACommandGoesOnAfterABackslashAndEndsWhereAShellWouldEndIt) {
+  expect_whole(replaced(command, " --transposeA", " \\\n  --transposeA") + " \\\n--beta 1\n" +
+                   command + " # -k 7\n" + command + "| head -n 1\n" + command + ">out 2>&1\n",
+               {"1 matmul f32 4x5x6 TN beta", "3 matmul f32 4x5x6 TN"});
+}
+
+TEST(Logs, TunableOpsOwnCopyOfACallIsNotCountedAgain) {
+  expect_whole("GemmTunableOp_Half_TN,tn_4_5_6,Default,0.01," + lt_item + "\n",
+               {"1 matmul f16 4x5x6 TN"});
+}
+
+TEST(Logs, OutputInsideTunableOpsNameDoesNotHideTheCall) {
+  expect_whole("GemmTunableOp_Half_TN step 2,tn_4_5_6\n", {"1 matmul f16 4x5x6 TN"});
+}
+
+TEST(Logs, FilesAsUsersHaveThem) {
+  expect_whole(contents_of(GEMMET_DATA_DIR "/one_column.csv"),
+               {"1 matmul f32 48x1x24 TT batch 100", "1 matmul f32 48x64x24 NN"});
+  expect_whole(contents_of(GEMMET_DATA_DIR "/amd_commands.log"),
+               {"1 matmul f32 48x64x24 NN", "1 matmul f16 96x32x40 NT"});
+  expect_whole(contents_of(GEMMET_DATA_DIR "/prefixed.log"),
+               {"1 matmul f32 48x64x24 NN", "1 matmul f32 40x64x24 NN"});
+}
+
+TEST(Logs, TheLeadingDimensionOfOneColumnDoesNotMatter) {
+  expect_whole(
+      "GemmTunableOp_Half_NN,nn_4_1_6_ld_4_1_1\nGemmTunableOp_Half_NN,nn_4_1_6_ld_4_9_9\n" +
+          trace("rows=4 cols=6 ld=4", "rows=6 cols=1 ld=1", "rows=4 cols=1 ld=1") +
+          "GemmTunableOp_Half_TT,tt_1_5_1_ld_0_1_1\n" +
+          trace("rows=1 cols=6 ld=1 order=ORDER_ROW", "rows=6 cols=5 ld=6",
+                "rows=1 cols=5 ld=1 order=ORDER_ROW") +
+          // That of one row is the step between its elements.
+          "GemmTunableOp_Half_NN,nn_1_5_6_ld_3_6_1\n",
+      {"3 matmul f16 4x1x6 NN", "1 matmul f16 1x5x1 TT", "1 matmul f16 1x5x6 TN by rows",
+       "1 matmul f16 1x5x6 NN ld 3,6,1"});
+}
+
+TEST(Logs, ALaunchersPrefixNeitherHidesNorCountsACall) {
+  for (const Sample& sample : samples()) {
+    for (const std::string prefix : {"[rank0]: ",
+                                     "[default3]:",
+                                     "[1,2]<stdout>:",
+                                     "[2] ",
+                                     "12: ",
+                                     " 3: ",
+                                     "node-1: ",
+                                     "web-1  | ",
+                                     "#8 1.250 ",
+                                     "2030-01-02T03:04:05.678Z ",
+                                     "2030-01-02 03:04:05,678 INFO ",
+                                     "20300102 03:04:05 ",
+                                     "1893553445 ",
+                                     "1893553445.25 ",
+                                     "     7\t",
+                                     "0 ",
+                                     "+ mpirun -n 2 ",
+                                     "\x1b[36m(Worker pid=7)\x1b[0m",
+                                     "epoch 1, loss 0.5, {'a': 1} ",
+                                     "#### 40% "}) {
+      expect_whole(prefix + sample.line + "\x1b[0m\n" + sample.line + '\n', {sample.times(2)});
+    }
+  }
+}
+
+TEST(Logs, CountsOfUniqMultiply) {
+  for (const Sample& sample : samples()) {
+    for (const auto& [prefix, count] : {std::pair{"      3 ", 3},
+                                        {"   3 ", 3},
+                                        {"3 ", 3},
+                                        {"     12 [rank0]: ", 12},
+                                        {"      2  3: ", 2},
+                                        {"12345678 rank 0: ", 12345678},
+                                        {"      2       3 ", 6}}) {
+      expect_whole(prefix + sample.line + '\n', {sample.times(count)});
+    }
+  }
+}
+
+TEST(Logs, EveryCallOnALineIsRead) {
+  for (const Sample& first : samples()) {
+    for (const Sample& second : samples()) {
+      for (const std::string between : {"", " ", "[rank1]: "}) {
+        const std::string line = "      2 " + first.line + between + second.line + "\n\n";
+        expect_whole(line, first.line == second.line
+                               ? std::vector{first.times(4)}
+                               : std::vector{first.times(2), second.times(2)});
+      }
+    }
+  }
+}
+
+TEST(Logs, CallsAreReadInLinesOfAnyLength) {
+  for (const Sample& sample : samples()) {
+    // The pieces part at every place in a call.
+    std::string line = "      2 " + std::string(100000, '.');
+    for (std::size_t gap = 1; gap <= 1000; ++gap) line += sample.line + std::string(gap, ' ');
+    expect_whole(
+        fmt::format("{0}\n{1}{0}\n# {1}\n{2}\n", std::string(100000, '.'), line, sample.line),
+        {sample.times(2001)});
+  }
+}
+
+TEST(Logs, ACutLastLineCostsOnlyItself) {
+  for (const Sample& sample : samples()) {
+    for (std::size_t size = 1; size < sample.line.size(); ++size) {
+      const std::string log = sample.line + '\n' + sample.line.substr(0, size);
+      const std::vector<std::string> problems = problems_in(log);
+      // It may have lost nothing that matters.
+      if (problems == std::vector{sample.times(2)}) continue;
+      EXPECT_THAT(problems, ElementsAre(sample.times(1))) << log;
+      EXPECT_THAT(warnings_of(log), StartsWith("log:2: ")) << log;
+    }
+    EXPECT_THAT(problems_in(sample.line + '\n' + sample.line), ElementsAre(sample.times(2)));
+  }
+  EXPECT_THAT(warnings_of(item + '\n' + command), HasSubstr("taken to be whole"));
+  // A later run may add to the file.
+  const std::string cut = plain_trace().substr(0, plain_trace().find(" beta"));
+  EXPECT_THAT(problems_in(cut + plain_trace()), ElementsAre("1 matmul f16 4x5x6 NN"));
+  EXPECT_THAT(warnings_of(cut + plain_trace()), HasSubstr("cut short"));
+}
+
+TEST(Logs, WhatIsNoCallIsPassedOver) {
+  for (const std::string line :
+       {"$ rocblas-bench --help", "hipblaslt-bench --version", "rocblas-bench --yaml list.yaml",
+        "bash: rocblas-bench: command not found", "ls rocblas-bench.log -l", "no rocblas_function",
+        "error in function: matmul", "grep gemmet-call record", "Validator,PT_VERSION,2.9.0",
+        "finding fastest for GemmTunableOp_Half_TN(tn_4_5_6) out of 3 candidates",
+        "GemmTunableOp_Half_TN(tn_4_5_6) -> Default,0.01",
+        "ResultEntry found for GemmTunableOp_Half_TN,tn_4_5_6", "a \"quote", "config {"}) {
+    expect_whole(fmt::format("{0}\n{1}\n{0}\n", line, command), {"1 matmul f32 4x5x6 TN"});
+  }
+}
+
+TEST(Logs, ATableAboveTheCallsDoesNotSpoilThem) {
+  const std::string log = "m,n,k\nwarming up\n\"open\n" + command + '\n' + command + '\n';
+  EXPECT_THAT(problems_in(log), ElementsAre("2 matmul f32 4x5x6 TN"));
+  EXPECT_THAT(warnings_of(log), StartsWith("log:2: row: "));
+}
+
+TEST(Logs, AReleasedRecordIsReadWhole) {
+  const std::string record = contents_of(GEMMET_DATA_DIR "/record_format_1.txt");
+  const WorkloadList list = read(record);
+  std::string again;
+  for (const auto& [workload, count] : list.entries()) {
+    again += "gemmet-call 1 " + std::get<Recorded>(workload.shape).text + '\n';
+  }
+  EXPECT_EQ(list.entries().size(), 9);
+  EXPECT_EQ(again, record);
+}
+
 TEST(Logs, RecordedCallsOfFormatOne) {
   EXPECT_THAT(problems_in(recorded + "\n      4 " + recorded + "\n"),
               ElementsAre("5 matmul f16 4x5x6 recorded bias+elu"));
@@ -129,8 +352,8 @@ TEST(Logs, ABulletDoesNotSwallowTheCallsUnderIt) {
                           recorded),
               ElementsAre("3 matmul f32 4x5x6 TN", "2 matmul f32 8x5x6 TN", "1 matmul f16 4x5x6 NN",
                           "4 matmul f16 4x5x6 recorded bias+elu"));
-  EXPECT_THAT([] { read("- run\n  " + command + "\n  " + command + " --beta much"); },
-              refuses("log:3", "beta"));
+  EXPECT_THAT(warnings_of("- run\n  a: " + command + "\n  b: " + command + " --beta much\n"),
+              StartsWith("log:3: a call is skipped: beta"));
 }
 
 TEST(Logs, OutputBeforeACallNeitherHidesNorCountsIt) {
@@ -139,14 +362,11 @@ TEST(Logs, OutputBeforeACallNeitherHidesNorCountsIt) {
               ElementsAre("9 matmul f64 4x5x6 NT", "3 matmul f32 4x5x6 TN"));
 }
 
-TEST(Logs, WhatMayHideCallsGetsOneWarning) {
-  const std::string noise = "m,n,k\n1,2,3\n" + std::string(100000, '.') + "\n";
-  std::istringstream input{command + "\n" + noise + noise};
-  std::ostringstream warnings;
-  EXPECT_EQ(read_list(input, "log", {}, warnings).entries().size(), 1);
-  EXPECT_EQ(warnings.str(),
-            "log:2: a list below a log's calls is not read\n"
-            "log:4: a call would be missed in a line this long\n");
+TEST(Logs, AListBelowACallGetsOneWarning) {
+  EXPECT_EQ(warnings_of(command + "\nm,n,k\n1,2,3\nm,n,k\n"),
+            "log:2: a list below a log's calls is not read\n");
+  EXPECT_EQ(warnings_of("m,n,k\n1,2,3\n" + command + "\n4,5,6\n"),
+            "log:4: a list below a log's calls is not read\n");
 }
 
 TEST(Logs, WhatCannotBeExpressedIsCountedAndNamed) {
@@ -155,16 +375,17 @@ TEST(Logs, WhatCannotBeExpressedIsCountedAndNamed) {
            plain_trace(" epilogue=EPILOGUE_DRELU") +
            "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_4_5_6\n" + "7 " +
            replaced(command, "gemm", "gemm_batched") + "\n" + replaced(item, "dgemm", "dtrsm"));
-  EXPECT_THAT(list.entries(), testing::IsEmpty());
+  EXPECT_THAT(list.entries(), IsEmpty());
   EXPECT_THAT(list.skipped(), testing::UnorderedElementsAre(
                                   Pair(HasSubstr("R_8F_E4M3"), 1), Pair(HasSubstr("DRELU"), 2),
                                   Pair(HasSubstr("scaledgemm"), 1),
                                   Pair(HasSubstr("gemm_batched"), 7), Pair(HasSubstr("dtrsm"), 9)));
 }
 
-TEST(Logs, ABadCallIsRefusedByLineAndCause) {
+TEST(Logs, ABadCallIsNamedByLineAndCauseAndCostsOnlyItself) {
   for (const auto& [line, saying] : std::vector<std::pair<std::string, std::string>>{
            {plain_trace().substr(0, 200), "computeDesc"},
+           {plain_trace().substr(0, plain_trace().find(" beta")), "beta"},
            {replaced(plain_trace(), "rows=6", "rows=x"), "Bdesc: rows"},
            {replaced(plain_trace(), "rows=6", "rows=3"), "size of the product"},
            {replaced(plain_trace(), "ld=6", "ld=2"), "ldb"},
@@ -178,11 +399,23 @@ TEST(Logs, ABadCallIsRefusedByLineAndCause) {
            {replaced(recorded, "call 1", "call 2"), "format"},
            {replaced(recorded, "6x4:1", "7x4:1"), "rows"},
            {replaced(recorded, "4,1:16 alpha", "0,1:16 alpha"), "repeats"},
-           {recorded + " colour=red", "colour"},
-           {command + std::string(100000, ' '), "longer"}}) {
-    EXPECT_THAT([&] { read(fmt::format("{}\n\n{}", command, line)); }, refuses("log:3", saying))
-        << line.substr(0, 200);
+           {replaced(recorded, " beta", " colour=red beta"), "colour"},
+           {replaced(lt_command, "-k 6", ""), "k: ''"},
+           {"[rank0]: - rocblas_function: rocblas_sgemm", "m: ''"}}) {
+    SCOPED_TRACE(line);
+    const std::string log = fmt::format("{0}\n\n{1}\n{0}\n", command, line);
+    EXPECT_THAT(problems_in(log), ElementsAre("2 matmul f32 4x5x6 TN"));
+    EXPECT_THAT(read(log).skipped(), ElementsAre(Pair(HasSubstr("cannot be read"), 1)));
+    EXPECT_THAT(warnings_of(log), testing::AllOf(StartsWith("log:3: "), HasSubstr(saying)));
+    EXPECT_THAT([&] { read('\n' + line + '\n'); }, refuses("log:2", saying));
   }
+}
+
+TEST(Logs, ManyBadCallsAreAllCountedAndFewAreNamed) {
+  std::string log = command + '\n';
+  for (int line = 0; line < 100; ++line) log += "rocblas-bench -f gemm -m $M\n";
+  EXPECT_THAT(read(log).skipped(), ElementsAre(Pair(testing::_, 100)));
+  EXPECT_EQ(std::ranges::count(warnings_of(log), '\n'), 21);
 }
 
 }  // namespace

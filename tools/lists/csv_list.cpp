@@ -1,11 +1,11 @@
 #include "lists/csv_list.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
-#include "lists/table_reader.hpp"
+#include "lists/csv_record.hpp"
+#include "lists/words.hpp"
 #include "plan/problem_text.hpp"
 
 namespace gemmet::tools {
@@ -52,15 +52,46 @@ struct CsvHeader {
     if (is_of_routines()) return routine_columns;
     return is_of_products() ? product_columns : conv_columns;
   }
+  bool knows(std::string_view key) const {
+    const auto is_key = [&](std::string_view name) { return key_of(name) == key; };
+    return std::ranges::any_of(shared_columns, is_key) ||
+           std::ranges::any_of(own_columns(), is_key);
+  }
+  bool starts_with_free_text() const {
+    return keys.front() == "name" || keys.front() == "set" || !knows(keys.front());
+  }
+  /// Empty cells at the end of either do not count.
+  bool fits(const Cells& cells) const {
+    const auto used = [](const Cells& all) {
+      return std::ranges::find_if_not(all.rbegin(), all.rend(), &std::string::empty).base() -
+             all.begin();
+    };
+    return used(cells) <= std::ssize(keys) && std::ssize(cells) >= used(keys);
+  }
 };
 
 namespace {
 
 using Header = CsvHeader;
 
-std::optional<Header> header_in(const std::string& line) {
+/// Every header has a column n, which rules out most lines of a log without splitting them.
+bool has_word_n(std::string_view text) {
+  const auto is_in_word = [&](std::size_t at) {
+    return at < text.size() && text[at] != '_' && is_in_name(text[at]);
+  };
+  for (const char letter : {'n', 'N'}) {
+    for (std::size_t at = 0; (at = text.find(letter, at)) != nowhere; ++at) {
+      if (!is_in_word(at - 1) && !is_in_word(at + 1)) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<Header> header_in(std::string_view text) {
+  if (!has_word_n(text)) return std::nullopt;
   for (const char separator : {',', ';', '\t', '|'}) {
-    Header header{separator, split_cells(line, separator)};
+    if (text.find(separator) == nowhere) continue;
+    Header header{separator, parse_csv_record(text, separator).cells};
     for (std::string& key : header.keys) key = key_of(key);
     if (header.is_of_routines() || header.is_of_products() || header.is_of_convolutions() ||
         header.is_of_layers()) {
@@ -76,25 +107,31 @@ Cells unknown_columns(const Header& header) {
   for (const std::string& key : header.keys) {
     if (key.empty()) continue;
     if (std::ranges::count(header.keys, key) > 1) refuse(key, "the header has this column twice");
-    const auto is_key = [&](std::string_view name) { return key_of(name) == key; };
-    if (std::ranges::none_of(shared_columns, is_key) &&
-        std::ranges::none_of(header.own_columns(), is_key)) {
-      unknown.push_back(key);
-    }
+    if (!header.knows(key)) unknown.push_back(key);
   }
   return unknown;
+}
+
+Cells cells_in(std::string_view text, char separator) {
+  CsvRecord record = parse_csv_record(text, separator);
+  if (record.is_open || record.is_misquoted) refuse("row", "a quote is not closed");
+  return std::move(record.cells);
+}
+
+/// #N/A, #SPILL!, #### and their like, in any language: no spaces, and no small letters.
+bool is_spreadsheet_error(std::string_view cell, bool is_beside_sizes) {
+  cell = cell.substr(0, cell.find_last_not_of(' ') + 1);
+  if (cell.size() < 2 || is_digit(cell[1]) || cell.find(' ') != nowhere ||
+      std::ranges::any_of(cell, is_lower)) {
+    return false;
+  }
+  return is_beside_sizes || cell.ends_with('!') || cell.ends_with('?') || cell == "#N/A";
 }
 
 class Row {
  public:
   Row(const Header& header, const Cells& cells) : header_(header), cells_(cells) {
-    const auto used = [](const Cells& all) {
-      return std::ranges::find_if(all.rbegin(), all.rend(),
-                                  [](const auto& cell) { return !cell.empty(); })
-                 .base() -
-             all.begin();
-    };
-    if (used(cells) > std::ssize(header.keys) || std::ssize(cells) < used(header.keys)) {
+    if (!header.fits(cells)) {
       refuse("row", "has {} cells, and the header has {}", cells.size(), header.keys.size());
     }
   }
@@ -124,9 +161,9 @@ Product product_in(const Row& row) {
                   .trans_a = parse_transpose(row.text("trans_a"), "trans_a"),
                   .trans_b = parse_transpose(row.text("trans_b"), "trans_b"),
                   .batch = row.number("batch", 0, 1)};
-  product.lda = row.number("lda", product.a_leading(), 0);
-  product.ldb = row.number("ldb", product.b_leading(), 0);
-  product.ldc = row.number("ldc", product.c_leading(), 0);
+  product.lda = row.number("lda", product.a_columns() > 1 ? product.a_leading() : 0, 0);
+  product.ldb = row.number("ldb", product.b_columns() > 1 ? product.b_leading() : 0, 0);
+  product.ldc = row.number("ldc", product.c_columns() > 1 ? product.c_leading() : 0, 0);
   for (const auto& [name, stride] : {std::pair{"stride_a", &product.stride_a},
                                      {"stride_b", &product.stride_b},
                                      {"stride_c", &product.stride_c}}) {
@@ -233,29 +270,54 @@ Workload workload_in(const Header& header, const Row& row) {
 
 }  // namespace
 
-bool CsvTable::is_header(const std::string& line) {
-  // Every header has a column n, which rules out most lines of a log without splitting them.
-  const auto is_in_word = [&](std::size_t at) {
-    return at < line.size() && std::isalnum(static_cast<unsigned char>(line[at])) != 0;
-  };
-  for (std::size_t at = 0; at < line.size(); ++at) {
-    if ((line[at] == 'n' || line[at] == 'N') && !is_in_word(at - 1) && !is_in_word(at + 1)) {
-      return header_in(line).has_value();
-    }
+bool CsvTable::is_header(std::string_view text) { return header_in(text).has_value(); }
+
+bool CsvTable::is_comment(std::string_view line) const {
+  const std::string_view text = unindented(line);
+  if (!text.starts_with('#')) return false;
+  if (const std::optional<Header> header = header_in(line)) return header->keys.front() != "#";
+  if (!header_) return true;
+  const CsvRecord record = parse_csv_record(line, header_->separator);
+  const Cells& cells = record.cells;
+  const bool has_sizes = std::any_of(cells.begin() + 1, cells.end(), [](const std::string& cell) {
+    return detail::number_in<double>(cell) || cell.starts_with('#');
+  });
+  // The indent was a tab that ends an empty cell.
+  if (cells.front().empty()) return !has_sizes;
+  if (!header_->starts_with_free_text()) {
+    return !is_spreadsheet_error(text.substr(0, text.find(header_->separator)), has_sizes);
   }
-  return false;
+  if (text.starts_with("# ")) return !has_sizes || !header_->fits(cells);
+  return !has_sizes && !record.is_open;
 }
 
-std::optional<std::vector<std::string>> CsvTable::read_header(const std::string& line) {
-  std::optional<Header> found = header_in(line);
+bool CsvTable::is_open(std::string_view text) const {
+  if (text.find('"') == nowhere) return false;
+  const std::optional<Header> found = header_in(text);
+  const Header* const header = found ? &*found : header_.get();
+  return header != nullptr && parse_csv_record(text, header->separator).is_open;
+}
+
+bool CsvTable::is_row(std::string_view text) const {
+  try {
+    WorkloadList::Entry row{{}, 1};
+    return read_row(text, row);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::optional<std::vector<std::string>> CsvTable::read_header(std::string_view text) {
+  std::optional<Header> found = header_in(text);
   if (!found) return std::nullopt;
+  cells_in(text, found->separator);  // An open quote would have swallowed the rows.
   header_ = std::make_shared<const Header>(std::move(*found));
   return unknown_columns(*header_);
 }
 
-bool CsvTable::read_row(const std::string& line, WorkloadList::Entry& row) const {
+bool CsvTable::read_row(std::string_view text, WorkloadList::Entry& row) const {
   if (!header_) return false;
-  const Cells cells = split_cells(line, header_->separator);
+  const Cells cells = cells_in(text, header_->separator);
   if (std::ranges::all_of(cells, &std::string::empty)) return false;
   const Row fields{*header_, cells};
   row = {workload_in(*header_, fields), fields.number("count", 1, 1)};

@@ -10,17 +10,24 @@ namespace gemmet::tools {
 
 struct CsvHeader;
 
-/// The lines of a table of problems, whose header may change on the way. Both readers throw
-/// InvalidArgument for a bad line.
+/// The records of a table of problems, whose header may change on the way. Both readers throw
+/// InvalidArgument for a bad one.
 class CsvTable {
  public:
-  static bool is_header(const std::string& line);
+  static bool is_header(std::string_view text);
 
   bool has_header() const { return header_ != nullptr; }
-  /// If the line is a header, the columns of it that mean nothing here.
-  std::optional<std::vector<std::string>> read_header(const std::string& line);
+  /// Names and a spreadsheet's errors start with '#' too, and their rows must not vanish.
+  bool is_comment(std::string_view line) const;
+  /// Whether a header or a row stops inside a quoted cell.
+  bool is_open(std::string_view text) const;
+  /// Whether read_row would give a problem.
+  bool is_row(std::string_view text) const;
+
+  /// If it is a header, the columns of it that mean nothing here.
+  std::optional<std::vector<std::string>> read_header(std::string_view text);
   /// False for an empty row, and for any line above the first header.
-  bool read_row(const std::string& line, WorkloadList::Entry& row) const;
+  bool read_row(std::string_view text, WorkloadList::Entry& row) const;
 
  private:
   std::shared_ptr<const CsvHeader> header_;

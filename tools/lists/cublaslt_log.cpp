@@ -1,13 +1,14 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "lists/logs.hpp"
-#include "lists/table_reader.hpp"
+#include "lists/words.hpp"
 
 namespace gemmet::tools {
 namespace {
 
 using detail::refuse;
-constexpr std::size_t nowhere = std::string_view::npos;
+
+constexpr std::string_view marker = "[Trace][cublasLt";
 
 /// Words of the form name=value, where a value may be a [list] of the same.
 class Fields {
@@ -119,16 +120,23 @@ Epilogue epilogue_in(const Fields& compute) {
   throw Unsupported(fmt::format("cuBLASLt's {}", name));
 }
 
-}  // namespace
+std::size_t call_start(std::string_view text, std::size_t at) {
+  std::string_view rest = text.substr(at + marker.size());
+  return detail::take_until(rest, ']').ends_with("Matmul") ? at : nowhere;
+}
 
-bool read_cublaslt_call(std::string_view line, WorkloadList::Entry& call) {
-  constexpr std::string_view marker = "[Trace][cublasLt";
-  const std::size_t start = line.find(marker);
-  if (start == nowhere) return false;
-  line.remove_prefix(start + marker.size());
-  if (!detail::take_until(line, ']').ends_with("Matmul")) return false;
+/// Another thread's message may follow, with fields of the same names.
+Fields fields_of(std::string_view text) {
+  return {text.substr(0, std::min(text.find('\n'), text.find("[cublasLt]["))), "the call"};
+}
 
-  const Fields fields{line, "the call"};
+Ending call_ending(std::string_view text) {
+  // Nothing after it matters.
+  return fields_of(text).text("outOfPlace").empty() ? Ending::cut : Ending::whole;
+}
+
+bool read_call(std::string_view text, WorkloadList::Entry& call) {
+  const Fields fields = fields_of(text);
   const Fields compute = fields.list("computeDesc");
   const Matrix a{fields.list("Adesc")};
   const Matrix b{fields.list("Bdesc")};
@@ -167,6 +175,9 @@ bool read_cublaslt_call(std::string_view line, WorkloadList::Entry& call) {
 
   // '?' is a beta on the device.
   const std::string_view beta = fields.text("beta");
+  if (beta.empty() && !fields.text("A").empty() && fields.text("stream").empty()) {
+    refuse("beta", "is missing, as is the rest of the call");
+  }
   const bool adds_c = !beta.empty() && !is_zero(beta);
   if (adds_c && fields.text("outOfPlace") == "1") {
     if (beta != "?" && detail::number_in<double>(beta) != 1) {
@@ -179,5 +190,9 @@ bool read_cublaslt_call(std::string_view line, WorkloadList::Entry& call) {
   workload.shape = product.checked();
   return true;
 }
+
+}  // namespace
+
+const LogFormat cublaslt_trace{marker, call_start, read_call, call_ending};
 
 }  // namespace gemmet::tools

@@ -1,217 +1,152 @@
 #include "lists/list_reader.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
-#include <set>
 #include <system_error>
-#include <unordered_map>
 
-#include "bench/operands.hpp"
 #include "core/errors.hpp"
-#include "core/text.hpp"
 #include "lists/csv_list.hpp"
-#include "lists/logs.hpp"
-#include "lists/table_reader.hpp"
+#include "lists/findings.hpp"
+#include "lists/line_reader.hpp"
+#include "lists/log_reader.hpp"
+#include "lists/words.hpp"
 
 namespace gemmet::tools {
 namespace {
 
 using detail::refuse;
 
-std::size_t indent_of(std::string_view line) {
-  return std::min(line.find_first_not_of(" \t"), line.size());
-}
-
-/// A spreadsheet's error values start with # too, and their rows must not vanish.
-bool is_comment(std::string_view text) {
-  text.remove_prefix(indent_of(text));
-  if (!text.starts_with('#')) return false;
-  constexpr std::array errors{"#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"};
-  return std::ranges::none_of(errors, [&](const char* error) { return text.starts_with(error); });
-}
-
+/// A file is a list until it shows a call. From there on it is a log, whose other lines are a
+/// program's own output.
 class ListReader {
  public:
-  ListReader(std::istream& input, const std::string& name, const Overrides& overrides,
-             std::ostream& warnings)
-      : lines_(input), name_(name), overrides_(overrides), warnings_(warnings) {}
+  ListReader(std::istream& input, Findings& findings)
+      : lines_(input), findings_(findings), log_(findings) {}
 
-  WorkloadList read() && {
+  void read() {
     try {
-      while (const std::optional<std::string> line = lines_.next()) take_line(*line);
-      end_item();
+      while (std::optional<Line> line = lines_.next()) take(std::move(*line));
+      log_.flush();
     } catch (const InvalidArgument& error) {
-      throw InvalidArgument(fmt::format("{}:{}: {}", name_, number_, printable(error.what())));
+      throw InvalidArgument(findings_.located(lines_.line_number(), error.what()));
     }
-    if (!is_log_ && !table_.has_header()) {
-      refuse(name_,
-             "no line is a call from a log, and no header names the columns m,n,k; n,c,h,w,k,r,s; "
-             "op,n,c; or routine,n");
+    if (!log_.has_calls()) refuse_unless_a_sound_list();
+    if (bad_row_) {
+      findings_.warnings << *bad_row_ << "; in a log, lines that are no rows are passed over\n";
     }
-    if (!is_log_ && list_.entries().empty()) {
-      refuse(name_, "there are no problems under the header");
-    }
-    return std::move(list_);
+    log_.give_warnings();
   }
 
  private:
-  /// A call, or why gemmet cannot express it.
-  struct Meaning {
-    WorkloadList::Entry call{{}, 1};
-    std::string why_skipped;
-  };
+  void refuse_unless_a_sound_list() const {
+    if (bad_row_) throw InvalidArgument(*bad_row_);
+    if (has_rows_) return;
+    if (const auto& fault = log_.first_fault()) throw InvalidArgument(*fault);
+    if (table_.has_header()) refuse(findings_.name, "there are no problems under the header");
+    refuse(findings_.name,
+           "no line is a call from a log, and no header names the columns m,n,k; n,c,h,w,k,r,s; "
+           "op,n,c; or routine,n");
+  }
 
-  void take_line(const std::string& line) {
-    const std::size_t indent = indent_of(line);
-    const std::string_view text = std::string_view{line}.substr(indent);
-    if (!item_.empty() && indent > item_indent_ && !text.starts_with("- ") && !lines_.is_cut() &&
-        item_.size() < most_line_bytes) {
-      item_ += '\n' + line;
-      if (item_is_closed()) end_item();
-      return;
+  void take(Line line) {
+    if (log_.extends(line)) return;
+    if (log_.has_calls()) {
+      warn_of_a_list(line);
+    } else if (!table_.is_comment(line.text)) {
+      return take_record(std::move(line));
     }
-    end_item();
-    number_ = lines_.line_number();
-    if (text.empty() || is_comment(text)) return;
-    if (lines_.is_cut()) {
-      // A program's own output, such as a progress bar, may be of any length.
-      if (!is_log_ || meaning_of(line, false)) {
-        refuse("line", "is longer than {} bytes", most_line_bytes);
-      }
-      warn_once("a call would be missed in a line this long");
-    } else if (const std::size_t start = item_start(text); start != std::string_view::npos) {
-      item_ = line.substr(start == 0 ? 0 : indent + start);
-      item_indent_ = indent;
-      if (item_is_closed()) end_item();
-    } else {
-      take(line, false);
+    log_.take(std::move(line));
+  }
+
+  /// A header or a row, whose quoted cells may run over the lines that follow.
+  void take_record(Line first) {
+    std::string text = first.text;
+    std::vector<Line> lines{std::move(first)};
+    const auto is_too_long = [&] {
+      return lines.back().end == Line::End::more || text.size() > most_line_bytes;
+    };
+    for (bool is_open = table_.is_open(text); is_open && !is_too_long();) {
+      std::optional<Line> next = lines_.next();
+      if (!next) break;
+      text += '\n' + next->text;
+      is_open = next->text.find('"') == nowhere || table_.is_open(text);
+      lines.push_back(std::move(*next));
     }
-  }
 
-  /// An item in braces may follow a program's own output on its line.
-  std::size_t item_start(std::string_view text) const {
-    if (text.starts_with("- ") && !table_.has_header()) return 0;
-    return may_be_rocblas_item(text) ? text.find("- {") : std::string_view::npos;
-  }
-
-  bool item_is_closed() const { return item_.find('}') != std::string::npos; }
-
-  void end_item() {
-    const std::string item = std::exchange(item_, "");
-    if (may_be_rocblas_item(item)) return take(item, true);
-    // It was only a bullet, and the lines under it may each be a call.
-    for (std::string_view rest = item; !rest.empty(); ++number_) {
-      const std::string line{detail::take_until(rest, '\n')};
-      if (!is_comment(line)) take(line, false);
-    }
-  }
-
-  void warn_once(std::string_view message) {
-    if (!warned_.insert(message).second) return;
-    warnings_ << fmt::format("{}:{}: {}\n", name_, number_, message);
-  }
-
-  void take(const std::string& text, bool is_item) {
-    auto known = known_.find(text);
-    if (known == known_.end()) {
-      std::optional<Meaning> meaning = meaning_of(text, is_item);
-      if (!meaning) return;
-      // Logs repeat their lines, and looking one up costs far less than reading it.
-      constexpr std::size_t most_known_bytes = std::size_t{4} << 20U;
-      if ((known_bytes_ += text.size() + sizeof(Meaning)) > most_known_bytes) forget();
-      known = known_.emplace(text, std::move(*meaning)).first;
-    }
-    const auto& [call, why_skipped] = known->second;
-    if (why_skipped.empty()) return list_.add(call.workload, call.count);
-    list_.skip(why_skipped, call.count);
-  }
-
-  void forget() {
-    known_.clear();
-    known_bytes_ = 0;
-  }
-
-  std::optional<Meaning> meaning_of(const std::string& text, bool is_item) {
-    Meaning meaning;
-    WorkloadList::Entry& call = meaning.call;
+    const std::int64_t number = lines.front().number;
+    std::optional<std::string> fault;
     try {
-      if ((is_item && read_rocblas_item(text, call)) || read_cublaslt_call(text, call) ||
-          read_recorded_call(text, call) || read_rocblas_command(text, call) ||
-          read_tunable_op(text, call)) {
-        is_log_ = true;
-      } else if (is_log_) {
-        if (CsvTable::is_header(text)) warn_once("a list below a log's calls is not read");
-        return std::nullopt;
-      } else if (!read_row(text, call)) {
-        return std::nullopt;
+      if (is_too_long() && table_.has_header()) {
+        refuse("row", "is longer than {} bytes{}", most_line_bytes,
+               lines.size() > 1 ? ", or a quote is not closed" : "");
       }
-      call.workload = overrides_.applied_to(call.workload);
-      if (!list_.contains(call.workload)) check(call.workload);
-    } catch (const Unsupported& reason) {
-      is_log_ = is_log_ || !table_.has_header();
-      meaning.why_skipped = printable(reason.what());
+      if (!is_too_long() && (take_header(text, number) || take_row(text, number))) return;
+    } catch (const InvalidArgument& error) {
+      fault = findings_.located(number, error.what());
     }
-    return meaning;
+    const bool is_one_line = lines.size() == 1;
+    for (Line& line : lines) {
+      if (!log_.extends(line)) log_.take(std::move(line));
+    }
+    // Only the end of the file tells a list's bad row from a program's output.
+    if (!bad_row_ && !(is_one_line && log_.has_calls())) bad_row_ = fault;
   }
 
-  bool read_row(const std::string& line, WorkloadList::Entry& call) {
-    const std::optional<std::vector<std::string>> ignored = table_.read_header(line);
-    if (!ignored) return table_.read_row(line, call);
-    forget();
+  bool take_header(const std::string& text, std::int64_t number) {
+    const std::optional<std::vector<std::string>> ignored = table_.read_header(text);
+    if (!ignored) return false;
     for (const std::string& column : *ignored) {
-      warnings_ << fmt::format("{}:{}: ignoring the column '{}'\n", name_, number_, column);
+      findings_.warn(number, fmt::format("ignoring the column '{}'", column));
     }
-    return false;
+    return true;
   }
 
-  /// So that what is no valid call is refused with its line.
-  static void check(const Workload& workload) {
-    layouts_of(workload);
-    if (std::holds_alternative<Product>(workload.shape) ||
-        std::holds_alternative<Recorded>(workload.shape)) {
-      Context host{Device::cpu(), {.tuning = {.enabled = false, .store = ""}}};
-      try {
-        reduce_without_data(host, workload);
-      } catch (const OutOfMemory&) {
-        return;  // That is for the problem's own row to say.
-      }
+  bool take_row(const std::string& text, std::int64_t number) {
+    WorkloadList::Entry row{{}, 1};
+    try {
+      if (!table_.read_row(text, row)) return false;
+      findings_.list.add(findings_.checked(row.workload), row.count);
+    } catch (const Unsupported& reason) {
+      findings_.list.skip(printable(reason.what()), row.count);
     }
+    if (unindented(text).starts_with("# ")) {
+      findings_.warn(number, "this is read as a row whose first cell starts with '#'");
+    }
+    has_rows_ = true;
+    return true;
+  }
+
+  /// Benchmarks print their calls again as tables, so these are not read.
+  void warn_of_a_list(const Line& line) {
+    if (has_warned_of_a_list_ || table_.is_comment(line.text)) return;
+    if (!CsvTable::is_header(line.text) && !table_.is_row(line.text)) return;
+    findings_.warn(line.number, "a list below a log's calls is not read");
+    has_warned_of_a_list_ = true;
   }
 
   LineReader lines_;
-  const std::string& name_;
-  const Overrides& overrides_;
-  std::ostream& warnings_;
-  /// Of the line that the call being read starts on.
-  std::int64_t number_ = 0;
+  Findings& findings_;
   CsvTable table_;
-  /// From a log's first call on, other lines are the program's own output.
-  bool is_log_ = false;
-  /// The lines so far of an item of a YAML list.
-  std::string item_;
-  std::size_t item_indent_ = 0;
-  std::unordered_map<std::string, Meaning> known_;
-  std::size_t known_bytes_ = 0;
-  std::set<std::string_view> warned_;
-  WorkloadList list_;
+  LogReader log_;
+  bool has_rows_ = false;
+  /// The first, with its place and the cause.
+  std::optional<std::string> bad_row_;
+  bool has_warned_of_a_list_ = false;
 };
 
 }  // namespace
 
 WorkloadList read_list(std::istream& input, const std::string& name, const Overrides& overrides,
                        std::ostream& warnings) {
-  return ListReader{input, name, overrides, warnings}.read();
+  Findings findings{name, overrides, warnings};
+  ListReader{input, findings}.read();
+  return std::move(findings.list);
 }
 
 WorkloadList read_list_file(const std::string& path, const Overrides& overrides) {
-  if (path == "-") {
-    std::ios::sync_with_stdio(false);  // Or each byte would be fetched alone.
-    return read_list(std::cin, "<stdin>", overrides, std::cerr);
-  }
+  if (path == "-") return read_list(std::cin, "<stdin>", overrides, std::cerr);
   std::ifstream file{path, std::ios::binary};
   if (!file) refuse(path, "{}", std::generic_category().message(errno));
   if (std::filesystem::is_directory(path)) refuse(path, "is a folder");

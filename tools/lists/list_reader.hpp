@@ -9,8 +9,8 @@
 namespace gemmet::tools {
 
 /// Reads a list or a log, in any format of docs/command.md, which it tells by their content. Memory
-/// grows only with the distinct problems. Throws InvalidArgument with "name:line: cause". Columns
-/// that it ignores are named on `warnings`.
+/// grows only with the distinct problems. Throws InvalidArgument with "name:line: cause". What
+/// it passes over, such as a column or a call that is cut short, is named on `warnings`.
 WorkloadList read_list(std::istream& input, const std::string& name, const Overrides& overrides,
                        std::ostream& warnings);
 

@@ -16,19 +16,24 @@ void Product::set_dtypes(DType a, DType b, DType out) {
 
 Product Product::checked() const {
   Product plain = *this;
-  const auto tidy = [](const char* name, std::int64_t& leading, std::int64_t rows) {
+  // Returns the stride of the batch, which a dropped leading dimension may have implied.
+  const auto tidy = [](const char* name, std::int64_t& leading, std::int64_t rows,
+                       std::int64_t columns, std::optional<std::int64_t> stride) {
+    if (columns == 1 && leading > rows) stride = stride.value_or(leading);
+    // With no second column to step to, PyTorch writes 1, or whatever its tensor has.
+    if (columns <= 1 || leading == std::max<std::int64_t>(rows, 1)) leading = 0;
     if (leading != 0 && leading < rows) refuse(name, "must be {} or more, not {}", rows, leading);
-    if (leading == std::max<std::int64_t>(rows, 1)) leading = 0;
+    return stride;
   };
-  tidy("lda", plain.lda, a_rows());
-  tidy("ldb", plain.ldb, b_rows());
-  tidy("ldc", plain.ldc, c_rows());
+  const auto step_a = tidy("lda", plain.lda, a_rows(), a_columns(), stride_a);
+  const auto step_b = tidy("ldb", plain.ldb, b_rows(), b_columns(), stride_b);
+  const auto step_c = tidy("ldc", plain.ldc, c_rows(), c_columns(), stride_c);
   plain.stride_a = plain.stride_b = plain.stride_c = std::nullopt;
   if (batch == 1) return plain;
   const WorkloadLayouts packed = layouts_of(plain, DType::f16);
-  if (stride_a != packed.a.strides()[0]) plain.stride_a = stride_a;
-  if (stride_b != packed.b.strides()[0]) plain.stride_b = stride_b;
-  if (stride_c != packed.out.strides()[0]) plain.stride_c = stride_c;
+  if (step_a != packed.a.strides()[0]) plain.stride_a = step_a;
+  if (step_b != packed.b.strides()[0]) plain.stride_b = step_b;
+  if (step_c != packed.out.strides()[0]) plain.stride_c = step_c;
   return plain;
 }
 

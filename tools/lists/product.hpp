@@ -39,6 +39,9 @@ struct Product {
   std::int64_t a_rows() const { return trans_a == 'N' ? m : k; }
   std::int64_t b_rows() const { return trans_b == 'N' ? k : n; }
   std::int64_t c_rows() const { return trans_c == 'N' ? m : n; }
+  std::int64_t a_columns() const { return trans_a == 'N' ? k : m; }
+  std::int64_t b_columns() const { return trans_b == 'N' ? n : k; }
+  std::int64_t c_columns() const { return trans_c == 'N' ? n : m; }
   std::int64_t a_leading() const { return std::max({lda, a_rows(), std::int64_t{1}}); }
   std::int64_t b_leading() const { return std::max({ldb, b_rows(), std::int64_t{1}}); }
   std::int64_t c_leading() const { return std::max({ldc, c_rows(), std::int64_t{1}}); }
@@ -46,7 +49,7 @@ struct Product {
   /// Sets has_wide_out. Throws Unsupported for a mix that matmul does not take.
   void set_dtypes(DType a, DType b, DType out);
   /// The one form that all ways of stating this product share. Throws InvalidArgument for a leading
-  /// dimension that is too small.
+  /// dimension that makes columns overlap.
   Product checked() const;
   auto operator<=>(const Product&) const = default;
 };

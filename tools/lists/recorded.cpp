@@ -4,7 +4,7 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
 #include "lists/logs.hpp"
-#include "lists/table_reader.hpp"
+#include "lists/words.hpp"
 #include "plan/problem_text.hpp"
 
 namespace gemmet::tools {
@@ -52,13 +52,28 @@ WorkloadLayouts layouts_of(const Recorded& call, DType dtype) {
           layout(problem.residual), scale(problem.c, -1), scale(problem.d, -2)};
 }
 
-bool read_recorded_call(std::string_view line, WorkloadList::Entry& call) {
-  const std::size_t start = line.find(detail::record_marker);
-  if (start == std::string_view::npos) return false;
-  const std::string before = plain_text(line.substr(0, start));
-  // What `uniq -c` puts in front.
-  if (detail::number_in<double>(before)) call.count = whole_number(before, "count", 1);
-  line.remove_prefix(start + detail::record_marker.size());
+namespace {
+
+/// Without whatever follows the number that ends it.
+std::string_view call_alone(std::string_view text) {
+  constexpr std::string_view last_field = " workspace=";
+  const std::size_t at = text.find(last_field);
+  if (at == nowhere) return text;
+  return text.substr(0, text.find_first_not_of(decimal_digits, at + last_field.size()));
+}
+
+/// The name is followed by the number of a format.
+std::size_t call_start(std::string_view text, std::size_t at) {
+  const std::string_view rest = text.substr(at + detail::record_marker.size());
+  return rest.empty() || is_digit(rest.front()) ? at : nowhere;
+}
+
+Ending call_ending(std::string_view text) {
+  return call_alone(text).size() < text.size() ? Ending::whole : Ending::unknown;
+}
+
+bool read_call(std::string_view text, WorkloadList::Entry& call) {
+  std::string_view line = call_alone(text).substr(detail::record_marker.size());
   const std::int64_t format = whole_number(detail::take_until(line, ' '), "format", 1);
   if (format > detail::record_format) {
     detail::refuse("format", "is {}, and this gemmet knows only {}", format, detail::record_format);
@@ -70,5 +85,9 @@ bool read_recorded_call(std::string_view line, WorkloadList::Entry& call) {
       {problem.bias.present, problem.residual.present, problem.formula.activation.kind()}};
   return true;
 }
+
+}  // namespace
+
+const LogFormat gemmet_record{detail::record_marker, call_start, read_call, call_ending};
 
 }  // namespace gemmet::tools

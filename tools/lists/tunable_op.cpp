@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "lists/csv_record.hpp"
 #include "lists/logs.hpp"
-#include "lists/table_reader.hpp"
+#include "lists/words.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -9,7 +12,8 @@ namespace {
 using detail::refuse;
 using detail::take_until;
 
-constexpr std::string_view marker = "tunableop_";
+constexpr std::string_view marker = "TunableOp_";
+constexpr std::string_view separators = ",;\t|";
 
 DType dtype_in(std::string_view type) {
   for (const auto& [name, dtype] : {std::pair{"half", DType::f16},
@@ -51,20 +55,39 @@ Product product_in(std::string_view rest) {
   return product.checked();
 }
 
-}  // namespace
-
-bool read_tunable_op(std::string_view line, WorkloadList::Entry& call) {
-  const std::size_t separator = line.find_first_of(",;\t");
-  const std::string text{line};
-  const std::vector<std::string> cells =
-      split_cells(text, separator < line.size() ? line[separator] : ',');
-  const std::string_view op = cells.front();
-  const std::size_t at = op.find(marker);
-  // The name stands alone in its cell, unlike those in PyTorch's messages.
-  if (at == std::string_view::npos || op.find("gemm") > at ||
-      op.find(' ') != std::string_view::npos) {
-    return false;
+std::size_t call_start(std::string_view text, std::size_t at) {
+  // The name starts with a capital, and other output may run into it.
+  std::size_t start = at;
+  for (std::size_t before = at;
+       before-- > 0 && (is_upper(text[before]) || is_lower(text[before]));) {
+    if (is_upper(text[before])) start = before;
   }
+  const bool is_in_a_message = text.substr(0, start).ends_with(" for ");
+  if (is_in_a_message || text.substr(start, at - start).find("Gemm") == nowhere) return nowhere;
+  return text.substr(0, start).ends_with('"') ? start - 1 : start;
+}
+
+std::vector<std::string> cells_of(std::string_view text) {
+  text = take_until(text, '\n');
+  const std::size_t separator = text.find_first_of(separators);
+  CsvRecord record = parse_csv_record(text, separator != nowhere ? text[separator] : ',');
+  // The quote was round the whole row.
+  if (record.cells.size() == 1 && text.starts_with('"')) return cells_of(text.substr(1));
+  return std::move(record.cells);
+}
+
+/// Nothing after the second cell matters.
+Ending call_ending(std::string_view text) {
+  return cells_of(text).size() > 2 ? Ending::whole : Ending::unknown;
+}
+
+bool read_call(std::string_view text, WorkloadList::Entry& call) {
+  const std::vector<std::string> cells = cells_of(text);
+  const std::string_view op = cells.front();
+  const std::size_t at = op.find(plain_text(marker));
+  // PyTorch's messages go on from the name with words or brackets, and have no cell of sizes.
+  const bool has_sizes = cells.size() > 1 && cells[1].find('_') == 2;
+  if (at == nowhere || (op.find_first_of(" (") != nowhere && !has_sizes)) return false;
   const std::string_view kind = op.substr(0, at);
   if (kind != "gemm" && kind != "gemmandbias" && kind != "gemmstridedbatched") {
     throw Unsupported(fmt::format("TunableOp's {}", kind));
@@ -74,10 +97,15 @@ bool read_tunable_op(std::string_view line, WorkloadList::Entry& call) {
   type = type.substr(0, type.rfind('_'));
   call.workload.dtype = dtype_in(type);
   call.workload.epilogue.bias = kind == "gemmandbias";
-  Product product = product_in(cells[1]);
+  const std::string params{cells[1].begin(), std::ranges::find_if_not(cells[1], is_in_name)};
+  Product product = product_in(params);
   if (type == "tf32") product.precision = Precision::tf32;
   call.workload.shape = product;
   return true;
 }
+
+}  // namespace
+
+const LogFormat tunable_op_file{marker, call_start, read_call, call_ending};
 
 }  // namespace gemmet::tools
