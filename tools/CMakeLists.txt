@@ -3,8 +3,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(yaml-cpp 0.7 REQUIRED)
 find_package(Iconv REQUIRED)
 find_path(GEMMET_CSV_INCLUDE_DIR csv.h REQUIRED)
-# Few machines have libcsv, so the command takes it along where it can.
-find_library(GEMMET_CSV_LIBRARY NAMES libcsv.a csv REQUIRED)
+find_library(GEMMET_CSV_LIBRARY csv REQUIRED)
 
 # The command's parts, which the tests and the benchmarks use too.
 add_library(gemmet_tools STATIC
