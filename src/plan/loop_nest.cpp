@@ -33,7 +33,7 @@ LoopNest conv_loops(const Problem& problem) {
   nest.b_depth_stride = problem.b.stride(1);
   nest.strides.a = joined({problem.a.stride(0), nest.depth * problem.a.stride(1), 0}, still);
   nest.strides.b = joined({0, filters * problem.b.stride(0), problem.b.stride(0)}, still);
-  for (const Slot slot : {Slot::bias, Slot::residual, Slot::out}) {
+  for (const Slot slot : {Slot::bias, Slot::residual, Slot::out, Slot::c, Slot::d}) {
     const Dims own = problem[slot] ? problem[slot].strides : filled(rank, 0);
     nest.strides[slot] = joined({own[0], filters * own[1], own[1]}, part_of(own, 2, rank));
   }

@@ -115,8 +115,8 @@ TEST_P(Range, ReductionsOfHundredsOfMillionsDoNotDrift) {
   constexpr std::int64_t length = 1 << 28;
   const Tensor tenth = full(0.1F, {1});
   const ConstView x = tenth.broadcast_to({length});
-  EXPECT_THAT(blas::asum(ctx(), x) / length, is_near(0.1F, 1e-5F));
-  EXPECT_THAT(blas::dot(ctx(), x, x) / length, is_near(0.01F, 1e-5F));
+  EXPECT_NEAR(blas::asum(ctx(), x) / length, 0.1, 1e-6);
+  EXPECT_NEAR(blas::dot(ctx(), x, x) / length, 0.01, 1e-7);
 }
 
 TEST_P(Range, DifferencesMayOverflowWhereResultsDoNot) {

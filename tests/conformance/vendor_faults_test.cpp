@@ -48,7 +48,7 @@ TEST_P(VendorFaults, ASplitSumKeepsItsLastAddends) {
 TEST_P(VendorFaults, SumsAreNotRoundedBeforeATerm) {
   for (const Cancellation& sum : cancellations) {
     for (const auto& [m, n, k] : {std::array{128, 128, 128}, {33, 67, 35}, {16, 64, 8200}}) {
-      SCOPED_TRACE(to_string(sum.dtype) + to_string({m, n, k}));
+      SCOPED_TRACE(std::string{to_string(sum.dtype)} + to_string({m, n, k}));
       const Tensor a = full(1, {m, k}, sum.dtype);
       const Tensor b = columns_of(sum, k, n);
       const Tensor bias = full(sum.term, {n}, sum.dtype);

@@ -6,8 +6,8 @@ namespace {
 /// Built for the same cards as every other kernel.
 __global__ void witness() {}
 
-/// Before CUDA 12.3, ptxas makes each wgmma wait for the last, and cuBLAS is then the faster.
-constexpr bool pipelines_wgmma = (100 * __CUDACC_VER_MAJOR__) + __CUDACC_VER_MINOR__ >= 1203;
+/// Before CUDA 12.4, ptxas makes each wgmma wait for the last, and cuBLAS is then the faster.
+constexpr bool pipelines_wgmma = (100 * __CUDACC_VER_MAJOR__) + __CUDACC_VER_MINOR__ >= 1204;
 
 /// Asks for blocks that each fill a multiprocessor, so that the answer holds for every kernel.
 cudaError_t find_most_cluster_blocks(int device, int& blocks) {
