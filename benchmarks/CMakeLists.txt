@@ -1,3 +1,5 @@
+add_executable(bench_callers callers.cpp)
+target_link_libraries(bench_callers PRIVATE gemmet::gemmet fmt::fmt Threads::Threads)
 add_executable(bench_candidates candidates.cpp)
 target_link_libraries(bench_candidates PRIVATE gemmet_tools)
 add_executable(bench_soak soak.cpp)

@@ -4,6 +4,7 @@ add_library(gemmet_objects OBJECT
   core/dlpack.cpp
   core/dtypes.cpp
   core/errors.cpp
+  core/fork_guard.cpp
   core/journal.cpp
   core/layout.cpp
   core/overlap.cpp
@@ -19,6 +20,7 @@ add_library(gemmet_objects OBJECT
   vendor/library.cpp
   vendor/onednn.cpp
   vendor/openblas.cpp
+  vendor/own_library.cpp
   vendor/process.cpp
   vendor/rocblas.cpp
   vendor/rocblas_files.cpp
@@ -63,6 +65,8 @@ add_library(gemmet_objects OBJECT
   backends/cpu/pooling.cpp
   backends/cpu/reduction.cpp
   backends/cpu/rows.cpp
+  backends/cpu/substitution.cpp
+  backends/cpu/team.cpp
   backends/cpu/tiled_conv.cpp
   backends/cpu/tiled_matmul.cpp
   backends/cpu/tiles.cpp

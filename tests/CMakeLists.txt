@@ -50,6 +50,7 @@ gemmet_add_test_program(gemmet_tests
   conformance/context_test.cpp
   conformance/conv_test.cpp
   conformance/copy_test.cpp
+  conformance/cpu_vendor_faults_test.cpp
   conformance/elementwise_test.cpp
   conformance/exact_test.cpp
   conformance/graph_test.cpp
@@ -103,6 +104,7 @@ gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCO
 gtest_discover_tests(gemmet_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   TEST_FILTER "${greedy_tests}" PROPERTIES RUN_SERIAL ON)
 
+add_subdirectory(cpu)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(netlib)

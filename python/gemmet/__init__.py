@@ -5,7 +5,7 @@ current stream, with the GIL released. It writes to `out` and returns that, or e
 array of its first input's kind. A wrong call is refused before anything is written.
 """
 
-from . import blas
+from . import _cxx_runtime, blas  # noqa: F401 (it must come before the extension)
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
 from ._layers import (
     activate,

@@ -11,7 +11,7 @@ from pathlib import Path
 _GROUPS = (("cublasLt", "cublas"), ("cudnn",))
 
 
-def _is_loaded(soname: str) -> bool:
+def is_loaded(soname: str) -> bool:
     try:
         ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
     except OSError:
@@ -28,7 +28,7 @@ def in_wheels() -> list[Path]:
         for folder in sys.path:
             patterns = (f"nvidia/*/lib/lib{name}.so.*" for name in group)
             files = [file for pattern in patterns for file in sorted(Path(folder).glob(pattern))]
-            if not any(_is_loaded(file.name) for file in files):
+            if not any(is_loaded(file.name) for file in files):
                 found += files
             if files:
                 break

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "core/errors.hpp"
+#include "core/fork_guard.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -65,11 +66,13 @@ void Journal::write(std::string line) const {
 }
 
 const Journal& planning_log() {
+  const ForkGuard guard;
   static const Journal log{"GEMMET_LOG"};
   return log;
 }
 
 const Journal& call_record() {
+  const ForkGuard guard;
   static const Journal record{"GEMMET_RECORD"};
   return record;
 }

@@ -2,10 +2,13 @@
 
 #include <iterator>
 
+#include "core/fork_guard.hpp"
+
 namespace gemmet::detail {
 
 PlanPtr PlanCache::find(const Problem& problem) {
   const Key key{problem};
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   const auto found = index_.find(key);
   if (found == index_.end()) return nullptr;
@@ -17,6 +20,7 @@ PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
   Entries outside;
   outside.push_back({problem, plan});
   const Key key{outside.front().problem};
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   const auto [position, is_new] = index_.emplace(key, outside.begin());
   if (!is_new) {
@@ -33,12 +37,14 @@ PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
 }
 
 std::size_t PlanCache::size() const {
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   return newest_first_.size();
 }
 
 void PlanCache::set_capacity(std::size_t plans) {
   Entries evicted;
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   capacity_ = plans;
   trim(plans, evicted);
@@ -46,6 +52,7 @@ void PlanCache::set_capacity(std::size_t plans) {
 
 void PlanCache::clear() {
   Entries evicted;
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   trim(0, evicted);
 }

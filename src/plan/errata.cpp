@@ -120,6 +120,42 @@ bool packs_groups(const VendorKernel& kernel, const Problem& problem) {
 
 // oneDNN and OpenBLAS
 
+bool name_has(const VendorKernel& kernel, std::string_view part) {
+  return kernel.name.find(part) != std::string_view::npos;
+}
+
+bool has_activation(const VendorKernel& /*kernel*/, const Problem& problem) {
+  return problem.formula.has_activation();
+}
+
+/// bf16 is multiplied in pairs of channels. An odd last one is paired with whatever lies next,
+/// under a weight of 0.
+bool leaves_a_channel_unpaired(const VendorKernel& /*kernel*/, const Problem& problem) {
+  const std::int64_t groups = problem.window.groups;
+  const bool is_depthwise = groups > 1 && problem.b.size(0) == groups && problem.b.size(1) == 1;
+  return problem.a.dtype == DType::bf16 && problem.b.size(1) % 2 != 0 && !is_depthwise;
+}
+
+/// The same for a row of an AMX tile, which is 64 bytes. The depthwise kernels use no tiles.
+bool leaves_an_amx_tile_unfilled(const VendorKernel& kernel, const Problem& problem) {
+  return name_has(kernel, "amx") && !name_has(kernel, "_dw") &&
+         problem.b.size(1) * bytes_of(problem.a.dtype) % 64 != 0;
+}
+
+/// The buffer for x is sized as if no stride passed the filter. The 1x1 kernels have no such
+/// buffer.
+bool overruns_amx_input_buffer(const VendorKernel& kernel, const Problem& problem) {
+  if (!name_has(kernel, "amx") || name_has(kernel, "1x1")) return false;
+  for (int dim = 2; dim < problem.b.rank(); ++dim) {
+    if (problem.window.at(dim).stride > problem.b.size(dim)) return true;
+  }
+  return false;
+}
+
+bool inverts_a_diagonal(const VendorKernel& /*kernel*/, const Problem& problem) {
+  return problem.kind == Kind::trsm && !problem.triangle.is_unit;
+}
+
 constexpr std::string_view seen_with_cublas = "seen on an H100 or H200 with cuBLAS 13.1";
 constexpr std::string_view seen_with_cudnn = "seen on an H100 or H200 with cuDNN 9.14 or 9.19";
 constexpr std::string_view pytorch_errata = "PyTorch's list of cuDNN errata";
@@ -279,6 +315,35 @@ constexpr std::array table{
             .source = pytorch_errata},
 
     // oneDNN and OpenBLAS
+    Erratum{.id = "onednn-activation",
+            .library = onednn,
+            .applies = has_activation,
+            .effect = "turns NaN into 0 in its activation",
+            .source = "seen with oneDNN 2.6"},
+    Erratum{.id = "onednn-amx-stride",
+            .library = onednn,
+            .versions = {{}, {3, 14}},
+            .applies = overruns_amx_input_buffer,
+            .effect = "overruns a buffer when a stride passes the filter",
+            .source = "oneDNN's pull request 5494; seen with oneDNN 2.6"},
+    Erratum{.id = "onednn-amx-channels",
+            .library = onednn,
+            .applies = leaves_an_amx_tile_unfilled,
+            .remedy = Remedy::redo,
+            .effect = "spreads NaN when the channels do not fill an AMX tile",
+            .source = "oneDNN's issue 5717; seen with oneDNN 2.6 and 3.13"},
+    Erratum{.id = "onednn-odd-channels",
+            .library = onednn,
+            .applies = leaves_a_channel_unpaired,
+            .remedy = Remedy::redo,
+            .effect = "spreads NaN when a group has an odd number of channels",
+            .source = "seen with oneDNN 2.6 on a processor with AVX-512"},
+    Erratum{.id = "openblas-trsm",
+            .library = openblas,
+            .applies = inverts_a_diagonal,
+            .remedy = Remedy::redo,
+            .effect = "multiplies by the diagonal's reciprocal, which may overflow or underflow",
+            .source = "seen with OpenBLAS 0.3.21"},
 };
 
 }  // namespace

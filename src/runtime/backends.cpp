@@ -8,6 +8,7 @@
 #include "backends/cuda/driver.hpp"
 #include "backends/rocm/driver.hpp"
 #include "core/errors.hpp"
+#include "core/fork_guard.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -39,6 +40,7 @@ struct Survey {
 };
 
 Survey survey() {
+  const ForkGuard guard;
   Survey found;
   const auto attempt = [&](std::string name, const auto& step) {
     try {
@@ -78,6 +80,7 @@ const Backend& backend_for(Device device) {
     std::mutex mutex;
     std::map<std::pair<DeviceKind, int>, std::unique_ptr<Backend>> backends;
   };
+  const ForkGuard guard;
   // Never destroyed: static Contexts use it, and vendors may be torn down before any destructor.
   static auto* const registry = new Registry;
   const std::lock_guard lock{registry->mutex};
@@ -94,6 +97,7 @@ const Backend& backend_for(Device device) {
 std::vector<MissingDevice> missing_devices() { return survey().missing; }
 
 std::vector<vendor::LibraryStatus> library_statuses() {
+  const ForkGuard guard;
   std::vector<vendor::LibraryStatus> statuses;
   for (const Driver& driver : drivers) {
     for (vendor::LibraryStatus& status : driver.libraries()) statuses.push_back(std::move(status));

@@ -4,6 +4,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
+#include "core/fork_guard.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "runtime/backends.hpp"
@@ -110,6 +111,7 @@ Context& default_context(Device device) {
 }
 
 Context& default_context() {
+  const detail::ForkGuard guard;
   static const Device best = devices().front();
   return default_context(best);
 }

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 
+#include "core/fork_guard.hpp"
 #include "core/text.hpp"
 #include "tune/store_title.hpp"
 
@@ -52,6 +53,7 @@ std::shared_ptr<Store> Store::shared(const std::string& path, bool is_read_only)
     std::shared_ptr<Store> in_memory = std::make_shared<Store>("", true);
     std::map<std::pair<std::string, bool>, std::weak_ptr<Store>> of_files;
   };
+  const ForkGuard guard;
   // Never destroyed, as static Contexts use it.
   static auto* const registry = new Registry;
   if (path.empty()) return registry->in_memory;
@@ -143,6 +145,7 @@ bool Store::catch_up(const LockedFile& file, Warnings& warnings) {
 
 void Store::refresh(Warnings& warnings, bool file_is_expected) {
   if (path_.empty()) return;
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   try {
     catch_up(LockedFile{path_, LockedFile::Mode::read}, warnings);
@@ -153,6 +156,7 @@ void Store::refresh(Warnings& warnings, bool file_is_expected) {
 }
 
 std::optional<StoredChoice> Store::find(const StoreKey& key) const {
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   const auto found = entries_.find(text_of(key));
   return found != entries_.end() ? std::optional{found->second} : std::nullopt;
@@ -173,6 +177,7 @@ void Store::write(LockedFile& file, const std::string& line, Warnings& warnings)
 
 StoredChoice Store::add(const StoreKey& key, StoredChoice entry, Warnings& warnings) {
   const std::string text = text_of(key);
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   const auto choice_in_file = [&] {
     const auto found = entries_.find(text);

@@ -110,7 +110,19 @@ struct Forwarders<std::index_sequence<W...>, std::index_sequence<R...>> {
   }
 };
 
+/// This one returns a new handle instead of a status.
+void* (*real_fetch)(const void*) = nullptr;
+void* counted_fetch(const void* iterator) {
+  const HeapFault::Pause pause;
+  ++live_objects;
+  return real_fetch(iterator);
+}
+
 void* forwarder_to(const char* name, void* address) {
+  if (std::string_view{name} == "dnnl_primitive_desc_iterator_fetch") {
+    real_fetch = reinterpret_cast<decltype(real_fetch)>(address);
+    return reinterpret_cast<void*>(counted_fetch);
+  }
   // The CUDA runtime is not loaded, but looks into the driver for itself.
   if (vendor_of(name) == nullptr || vendor_of(name) == vendors.data()) return address;
   // The longest, rocblas_gemm_strided_batched_ex, has 29 arguments.

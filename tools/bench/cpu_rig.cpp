@@ -28,6 +28,7 @@ Baseline openblas_baseline(const Workload& workload, const Product& product) {
                                       : blas::Operation::transpose;
   };
   const auto run = [=](const Operands& operands) {
+    blas::restore_threads();
     for (std::int64_t index = 0; index < product.batch; ++index) {
       const auto matrix = [&](const ConstView& view) {
         return detail::bytes_at(view) +

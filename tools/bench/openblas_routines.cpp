@@ -1,11 +1,14 @@
 // OpenBLAS by its Fortran names, which take every argument by address whatever the dtype.
 
-#include <dlfcn.h>
+#include <f77blas.h>
 #include <fmt/core.h>
+
+#include <map>
 
 #include "bench/routines.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
+#include "vendor/openblas.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -24,6 +27,31 @@ std::string symbol_of(Routine::Name name, DType dtype) {
   if (!is_complex) return fmt::format("{}{}_", letter, to_string(name == dotc ? dot : name));
   if (name <= nrm2) return fmt::format("{}{}{}_", real, letter, to_string(name));
   return fmt::format("{}{}{}_", letter, to_string(name), name == dot || name == ger ? "u" : "");
+}
+
+/// In gemmet's own OpenBLAS, which dlsym cannot see.
+void* address_of(const std::string& symbol) {
+#define GEMMET_ONE(name) {#name "_", reinterpret_cast<void*>(name##_)}
+#define GEMMET_FOUR(s, d, c, z) GEMMET_ONE(s), GEMMET_ONE(d), GEMMET_ONE(c), GEMMET_ONE(z)
+#define GEMMET_ALIKE(name) GEMMET_FOUR(s##name, d##name, c##name, z##name)
+  static const std::map<std::string, void*> functions{GEMMET_FOUR(sasum, dasum, scasum, dzasum),
+                                                      GEMMET_FOUR(snrm2, dnrm2, scnrm2, dznrm2),
+                                                      GEMMET_FOUR(isamax, idamax, icamax, izamax),
+                                                      GEMMET_FOUR(sdot, ddot, cdotu, zdotu),
+                                                      GEMMET_FOUR(sger, dger, cgeru, zgeru),
+                                                      GEMMET_ONE(cdotc),
+                                                      GEMMET_ONE(zdotc),
+                                                      GEMMET_ALIKE(axpy),
+                                                      GEMMET_ALIKE(scal),
+                                                      GEMMET_ALIKE(swap),
+                                                      GEMMET_ALIKE(copy),
+                                                      GEMMET_ALIKE(gemv),
+                                                      GEMMET_ALIKE(syrk),
+                                                      GEMMET_ALIKE(trsm)};
+#undef GEMMET_ALIKE
+#undef GEMMET_FOUR
+#undef GEMMET_ONE
+  return functions.at(symbol);
 }
 
 template <class Result = void, class... Values>
@@ -51,12 +79,11 @@ Baseline openblas_routine(const Workload& workload) {
   if (std::max({routine.n, routine.m, routine.increment}) > detail::int32_limit) {
     throw Unsupported("OpenBLAS counts in 32 bits");
   }
-  const std::string symbol = symbol_of(routine.name, workload.dtype);
-  void* const function = dlsym(RTLD_DEFAULT, symbol.c_str());
-  if (function == nullptr) throw Unsupported(fmt::format("OpenBLAS lacks {}", symbol));
+  void* const function = address_of(symbol_of(routine.name, workload.dtype));
   const bool is_single = detail::real_part_of(workload.dtype) == DType::f32;
 
   return {"OpenBLAS", [=](const Operands& operands) {
+            vendor::openblas::restore_threads();
             static constexpr std::array<std::complex<float>, 2> floats{routine_alpha, 0};
             static constexpr std::array<std::complex<double>, 2> doubles{routine_alpha, 0};
             const void* const alpha =

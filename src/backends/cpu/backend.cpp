@@ -4,12 +4,15 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <fstream>
 #include <new>
 
 #include "backends/cpu/candidates.hpp"
+#include "backends/cpu/simd.hpp"
+#include "backends/cpu/team.hpp"
 #include "core/errors.hpp"
 #include "vendor/onednn.hpp"
 #include "vendor/openblas.hpp"
@@ -65,13 +68,33 @@ std::size_t cache_bytes() {
   return static_cast<std::size_t>(reported > 0 ? std::min(reported, most) : most);
 }
 
+/// Null until the CPU is used.
+std::atomic<std::mutex*> timing_mutex = nullptr;
+
+/// A forked child would wait for ever on OpenMP threads that it does not have.
+void before_fork() {
+  if (timing_mutex != nullptr) omp_pause_resource_all(omp_pause_soft);
+}
+
+/// A tuner runs the user's callbacks under this lock, so it cannot hold a ForkGuard.
+void in_child() {
+  if (timing_mutex != nullptr) std::construct_at(timing_mutex.load());
+}
+
+[[maybe_unused]] const int registered = pthread_atfork(before_fork, nullptr, in_child);
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend()
       : Backend(Device::cpu(), {.name = processor_name(), .cache_bytes = cache_bytes()},
                 candidate_table()) {
-    // A forked child would wait for ever on OpenMP threads that it does not have.
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+    // A back end is made under a ForkGuard, so no child finds these statics half initialised.
+    thread_count();
+    vendor::openblas::most_callers();
+#ifdef __x86_64__
+    has_avx2();
+#endif
+    timing_mutex = lock_for_timing().mutex();
   }
 
   std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const override {
@@ -83,7 +106,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<Allocator> default_allocator() const override { return allocator_; }
 
   std::string model() const override {
-    return fmt::format("{}, {} threads", traits().name, omp_get_max_threads());
+    return fmt::format("{}, {} threads", traits().name, thread_count());
   }
 
   std::string libraries_for(Kind kind) const override {

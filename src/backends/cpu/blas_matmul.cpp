@@ -1,5 +1,7 @@
+#include <numeric>
+
+#include "backends/cpu/blas_blocks.hpp"
 #include "backends/cpu/candidates.hpp"
-#include "backends/cpu/parallel.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -11,6 +13,21 @@ namespace {
 
 namespace blas = vendor::openblas;
 
+struct BlockShape {
+  std::int64_t m;
+  std::int64_t n;
+};
+
+/// The quickest block of those that cut out into at most `parts`. Ties keep columns whole.
+BlockShape block_for(const BlasForm& form, std::int64_t parts) {
+  BlockShape best{form.m, form.n};
+  for (std::int64_t down = 1; down <= parts; ++down) {
+    const BlockShape block{block_length(form.m, down), block_length(form.n, parts / down)};
+    if (block_cost(block.m, block.n) < block_cost(best.m, best.n)) best = block;
+  }
+  return best;
+}
+
 class BlasMatmul final : public Plan {
  public:
   BlasMatmul(const Problem& problem, const BlasForm& form)
@@ -18,43 +35,58 @@ class BlasMatmul final : public Plan {
         problem_(problem),
         form_(form),
         batch_(part_of(problem.out.shape, 0, problem.out.rank() - 2)),
-        multiply_(blas::multiplier(problem.out.dtype)),
-        // A thread for each product beats all threads on each, once there are enough products.
-        shares_out_batch_(blas::shares_openmp_threads() &&
-                          count_of(batch_) >= std::int64_t{2} * omp_get_max_threads()) {}
+        multiply_(blas::multiplier(problem.out.dtype)) {
+    const std::int64_t products = count_of(batch_);
+    const double cost = block_cost(form.m, form.n) * static_cast<double>(form.k);
+    // Threads with tiny products contend for OpenBLAS's table of buffers, and repay later.
+    const double gain = cost < 4096 ? cost / 3 : cost;
+    threads_ = threads_for(gain * static_cast<double>(products), problem.out.dtype);
+    // A thread for each product beats all threads on each, once there are enough products.
+    const std::int64_t parts =
+        products >= 2 * threads_ ? 1 : threads_ / std::gcd(threads_, products);
+    block_ = block_for(form, parts);
+    down_ = divide_up(form.m, block_.m);
+    across_ = divide_up(form.n, block_.n);
+  }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    const auto run_range = [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t position = begin; position < end; ++position) {
-        multiply(arguments, index_at(position, batch_));
-      }
-    };
-    if (shares_out_batch_) {
-      parallel_for(count_of(batch_), (form_.m + form_.n) * form_.k, run_range);
-    } else {
-      run_range(0, count_of(batch_));
-    }
+    const std::int64_t blocks = across_ * down_;
+    for_each_block(count_of(batch_) * blocks, threads_, [&](std::int64_t block) {
+      // The divisions would show in a batch of tiny products.
+      if (blocks == 1) return multiply(arguments, index_at(block, batch_), 0, 0);
+      multiply(arguments, index_at(block / blocks, batch_), block % down_ * block_.m,
+               block / down_ % across_ * block_.n);
+    });
   }
 
  private:
-  void multiply(const Arguments& arguments, const Dims& index) const {
+  /// One block, from its first row and column.
+  void multiply(const Arguments& arguments, const Dims& index, std::int64_t row,
+                std::int64_t column) const {
+    const std::int64_t size = bytes_of(problem_.out.dtype);
     const auto matrix = [&](Slot slot) {
-      return arguments.data[slot] +
-             (offset_of(index, problem_[slot].strides) * bytes_of(problem_.out.dtype));
+      return arguments.data[slot] + (offset_of(index, problem_[slot].strides) * size);
     };
-    const auto input = [&](const BlasInput& form) {
-      return blas::Input{matrix(form.slot), operation_as<blas::Operation>(form.transpose),
-                         form.leading};
+    const auto input = [&](const BlasInput& form, std::int64_t i, std::int64_t j) {
+      return from_element(
+          {matrix(form.slot), operation_as<blas::Operation>(form.transpose), form.leading}, i, j,
+          size);
     };
-    multiply_({form_.m, form_.n, form_.k, arguments.alpha.value, input(form_.a), input(form_.b),
-               arguments.beta.value, matrix(Slot::out), form_.ldc});
+    multiply_({std::min(block_.m, form_.m - row), std::min(block_.n, form_.n - column), form_.k,
+               arguments.alpha.value, input(form_.a, row, 0), input(form_.b, 0, column),
+               arguments.beta.value, matrix(Slot::out) + ((row + (column * form_.ldc)) * size),
+               form_.ldc});
   }
 
   Problem problem_;
   BlasForm form_;
   Dims batch_;
   blas::Multiply multiply_;
-  bool shares_out_batch_;
+  std::int64_t threads_;
+  BlockShape block_{};
+  /// The blocks of one product.
+  std::int64_t down_;
+  std::int64_t across_;
 };
 
 std::optional<BlasForm> openblas_form(const Problem& problem) {

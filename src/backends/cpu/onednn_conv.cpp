@@ -5,11 +5,13 @@
 #include "backends/cpu/simd.hpp"
 #include "core/inline.hpp"
 #include "core/strides.hpp"
+#include "plan/errata.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/unfuse.hpp"
 #include "vendor/onednn.hpp"
+#include "vendor/openmp.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
@@ -23,6 +25,8 @@ class PrimitivePlan final : public Plan {
       : Plan("onednn", primitive.scratch_bytes()), primitive_(std::move(primitive)) {}
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    const Turn turn;
+    const vendor::ThreadCountScope threads{thread_count()};
     primitive_.execute({arguments.data.a, arguments.data.b, arguments.data.bias, arguments.data.out,
                         arguments.workspace});
   }
@@ -31,50 +35,58 @@ class PrimitivePlan final : public Plan {
   Primitive primitive_;
 };
 
-/// oneDNN multiplies bf16 in pairs of channels. It pairs an odd last one with whatever lies next,
-/// under a weight of zero, so a NaN or an infinity spoils windows that do not hold it.
-bool leaves_a_channel_unpaired(const Problem& problem) {
-  const std::int64_t groups = problem.window.groups;
-  const bool is_depthwise = groups > 1 && problem.b.size(0) == groups && problem.b.size(1) == 1;
-  return problem.a.dtype == DType::bf16 && problem.b.size(1) % 2 != 0 && !is_depthwise;
-}
-
-GEMMET_INLINE void look_for_non_finite(const std::uint16_t* values, std::int64_t count,
+template <class Bits, Bits Exponent>
+GEMMET_INLINE void look_for_non_finite(const std::byte* data, std::int64_t begin, std::int64_t end,
                                        std::atomic<bool>* found) {
-  constexpr std::uint16_t exponent = 0x7f80;
-  std::uint16_t largest = 0;
-  for (std::int64_t at = 0; at < count; ++at) {
-    const auto own = static_cast<std::uint16_t>(values[at] & exponent);
+  const auto* const values = reinterpret_cast<const Bits*>(data);
+  Bits largest = 0;
+  for (std::int64_t at = begin; at < end; ++at) {
+    const auto own = static_cast<Bits>(values[at] & Exponent);
     largest = own > largest ? own : largest;
   }
-  if (largest == exponent) *found = true;
+  if (largest == Exponent) *found = true;
 }
 
-/// Runs another plan only if x, which is dense bf16, holds a NaN or an infinity. Looking costs far
-/// less than copying every image to an even number of channels would.
+auto non_finite_finder(DType dtype) {
+  if (dtype == DType::bf16) return fastest<look_for_non_finite<std::uint16_t, 0x7f80>>();
+  if (dtype == DType::f16) return fastest<look_for_non_finite<std::uint16_t, 0x7c00>>();
+  return fastest<look_for_non_finite<std::uint32_t, 0x7f800000>>();
+}
+
+/// Runs another plan only if a dense operand holds a NaN or an infinity. Looking costs far less
+/// than copying every image to more channels would.
 class RedoIfNotFinite final : public Plan {
  public:
-  RedoIfNotFinite(const Operand& x, PlanPtr exact)
+  RedoIfNotFinite(const Problem& problem, Slot slot, PlanPtr exact)
       : Plan("redo", exact->workspace_bytes()),
-        count_(count_of(x.shape)),
-        exact_(std::move(exact)) {}
+        slot_(slot),
+        count_(count_of(problem[slot].shape)),
+        exact_(std::move(exact)),
+        look_(non_finite_finder(problem[slot].dtype)) {}
 
   void run(Queue& queue, const Arguments& arguments) const override {
-    const auto* const values = reinterpret_cast<const std::uint16_t*>(arguments.data.a);
     std::atomic<bool> found = false;
     parallel_for(count_, 1, [&](std::int64_t begin, std::int64_t end) {
-      look_(values + begin, end - begin, &found);
+      look_(arguments.data[slot_], begin, end, &found);
     });
     if (found) exact_->run(queue, arguments);
   }
 
  private:
+  Slot slot_;
   std::int64_t count_;
   PlanPtr exact_;
-  decltype(&look_for_non_finite) look_ = fastest<look_for_non_finite>();
+  decltype(non_finite_finder(DType::f32)) look_;
 };
 
-/// oneDNN's activations turn NaN into 0, so only the bias is left to it.
+const Erratum* erratum_of(std::string_view name, const Problem& problem,
+                          Remedy remedy = Remedy::pass_over) {
+  return find_erratum(
+      {.library = VendorLibrary::onednn, .version = vendor::onednn::version(), .name = name},
+      problem, remedy);
+}
+
+/// Only the bias is left to it.
 bool onednn_fuses(const Problem& problem) {
   return !problem.residual && !problem.formula.has_scalars() && !problem.formula.has_activation();
 }
@@ -125,13 +137,17 @@ Primitive make_primitive(const Problem& problem, const Formats& x, const Formats
   const auto [stride, dilation, before, after] = lists_of(problem);
   std::optional<Format> bias;
   if (problem.bias) bias.emplace(problem.bias.dtype, Dims{problem.out.size(1)}, Dims{1});
-  return Primitive::convolution({as_given ? x.given : x.open, w.open, bias,
-                                 as_given ? y.given : y.open, stride, dilation, before, after});
+  return Primitive::convolution(
+      {as_given ? x.given : x.open, w.open, bias, as_given ? y.given : y.open, stride, dilation,
+       before, after},
+      [&](std::string_view name) { return erratum_of(name, problem) != nullptr; });
 }
 
 }  // namespace
 
 Offer onednn_conv(const Problem& problem, const Planner& planner) {
+  const ForkGuard guard;
+  if (const Erratum* const erratum = erratum_of("", problem)) return refusal(to_text(*erratum));
   if (!onednn_fuses(problem)) return refusal("oneDNN does not take this epilogue");
   if (!dense_order(problem.out)) return refusal("out is not dense");
   if (exceeds_int32(problem)) return split_huge(problem, planner);
@@ -144,6 +160,8 @@ Offer onednn_conv(const Problem& problem, const Planner& planner) {
     }
   }
 
+  // A primitive's blocking and scratch are for the thread count that it was made under.
+  const vendor::ThreadCountScope threads{thread_count()};
   Recipe recipe{problem, planner};
   Refs operands = recipe.operands();
   const int rank = problem.out.rank();
@@ -165,6 +183,10 @@ Offer onednn_conv(const Problem& problem, const Planner& planner) {
   const Formats w{operands.b, problem.window.groups};
   const Formats y{operands.out, 1};
   Primitive convolution = make_primitive(dense, x, w, y);
+  const bool may_spread_nan = erratum_of(convolution.name(), problem, Remedy::redo) != nullptr;
+  // A stray read of x shows in x, which is mostly the smaller. An AMX kernel's may be of scratch.
+  const Slot witness =
+      convolution.name().find("amx") != std::string_view::npos ? Slot::out : Slot::a;
 
   const auto buffer_for = [&](const Format& format, std::optional<Slot> holds) {
     return recipe.scratch(DType::u8, {format.bytes()}, {0}, holds);
@@ -186,10 +208,11 @@ Offer onednn_conv(const Problem& problem, const Planner& planner) {
   if (result != y.given) operands.out = buffer_for(result, std::nullopt);
   recipe.step(std::make_shared<PrimitivePlan>(std::move(convolution)), operands);
   if (result != y.given) reorder(operands.out, result, out, y.given);
-  if (leaves_a_channel_unpaired(problem)) {
+  if (may_spread_nan) {
     Offer exact = tiled_conv(dense, planner);
     if (!exact) return exact;
-    recipe.step(std::make_shared<RedoIfNotFinite>(dense.a, std::move(exact.plan)), dense_operands);
+    recipe.step(std::make_shared<RedoIfNotFinite>(dense, witness, std::move(exact.plan)),
+                dense_operands);
   }
   return or_tiled(recipe.finish("onednn"), problem, planner);
 }

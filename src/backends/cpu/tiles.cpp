@@ -1,10 +1,9 @@
 #include "backends/cpu/tiles.hpp"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <gemmet/allocator.hpp>
 
+#include "backends/cpu/blas_blocks.hpp"
 #include "backends/cpu/convert.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -27,7 +26,7 @@ std::int64_t even_length(std::int64_t size, std::int64_t most) {
 
 std::optional<Tiling> choose_tiling(const Problem& problem, const ProductShape& whole) {
   constexpr std::int64_t least = 16;
-  const std::int64_t threads = blas::shares_openmp_threads() ? omp_get_max_threads() : 1;
+  const std::int64_t threads = blas_thread_count();
   const std::int64_t size = bytes_of(sum_dtype(problem));
   // A thin product reuses little, so its tiles are kept small enough to stay in the cache.
   const bool is_thin = std::min(whole.rows, whole.columns) < 128;
@@ -44,7 +43,9 @@ std::optional<Tiling> choose_tiling(const Problem& problem, const ProductShape& 
     const std::int64_t elements =
         ((tile.rows + tile.columns) * tile.depth) + (tile.rows * tile.columns);
     const auto bytes = round_up(static_cast<std::size_t>(elements * size), Allocator::alignment);
-    const bool keeps_threads_busy = side <= 64 || round_up(tiles, threads) * 10 <= tiles * 11;
+    // Small tiles are slow, and are worth it only to share out a lone tile's long sums.
+    const std::int64_t small = tiles == 1 && whole.depth >= 256 ? 32 : 64;
+    const bool keeps_threads_busy = side <= small || round_up(tiles, threads) * 10 <= tiles * 11;
     if (side == least) {
       tile.batch = std::min(tile.batch, static_cast<std::int64_t>(problem.workspace_limit / bytes));
     }
@@ -80,9 +81,7 @@ void TiledPlan::run(Queue& /*queue*/, const Arguments& arguments) const {
       run_tile(resolved, tile, scratch);
     }
   };
-  if (workers == 1) return work(0);
-#pragma omp parallel for schedule(static, 1)
-  for (std::int64_t worker = 0; worker < workers; ++worker) work(worker);
+  for_each_block(workers, workers, work);
 }
 
 void TiledPlan::run_tile(const Arguments& arguments, std::int64_t tile, std::byte* scratch) const {
