@@ -1,7 +1,6 @@
 add_library(gemmet_objects OBJECT
   core/activation.cpp
   core/device.cpp
-  core/dlpack.cpp
   core/dtypes.cpp
   core/errors.cpp
   core/fork_guard.cpp
@@ -29,6 +28,7 @@ add_library(gemmet_objects OBJECT
   plan/blas_form.cpp
   plan/cache.cpp
   plan/errata.cpp
+  plan/handle_pool.cpp
   plan/loop_nest.cpp
   plan/normalise.cpp
   plan/planner.cpp
@@ -88,10 +88,12 @@ add_library(gemmet_objects OBJECT
   backends/rocm/triangular.cpp
   backends/rocm/updates.cpp
   runtime/backends.cpp
+  runtime/captures.cpp
   runtime/chooser.cpp
   runtime/context.cpp
   runtime/context_handles.cpp
   runtime/context_state.cpp
+  runtime/dlpack.cpp
   runtime/explain.cpp
   runtime/graph.cpp
   runtime/memory.cpp
@@ -133,6 +135,7 @@ if(GEMMET_HAS_CUDA)
     vendor/cublaslt_descriptors.cpp
     vendor/cublaslt_logger.cpp
     vendor/cuda.cpp
+    vendor/cuda_context.cpp
     vendor/cuda_memory.cpp
     vendor/tensor_map.cpp
     backends/cuda/aligned.cpp

@@ -83,7 +83,8 @@ gemmet_add_test_program(gemmet_tests
   unit/view_test.cpp)
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_tests PRIVATE
-    cuda/capture_test.cpp cuda/device_test.cpp cuda/errata_test.cpp cuda/matmul_kernels_test.cpp)
+    cuda/capture_test.cpp cuda/device_test.cpp cuda/errata_test.cpp cuda/matmul_kernels_test.cpp
+    cuda/replay_test.cpp)
 endif()
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools)
 set_source_files_properties(conformance/support_table_test.cpp unit/errata_test.cpp PROPERTIES

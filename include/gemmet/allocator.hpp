@@ -6,6 +6,7 @@
 namespace gemmet {
 
 /// Where a Context takes its device memory from: tensors, prepared operands and workspace.
+/// A captured graph's scratch comes from it only if the vendor's own allocator has no room.
 /// It is kept alive until the last block is returned, which may happen on any thread.
 class GEMMET_API Allocator {
  public:

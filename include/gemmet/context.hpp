@@ -45,7 +45,7 @@ class Event {
   std::shared_ptr<const detail::Marker> marker_;
 };
 
-/// One device, one stream, the vendors' handles and a workspace. It serves one thread at a time.
+/// One device, one stream and a workspace. It serves one thread at a time.
 /// Calls enqueue their work and return, and leave the thread's current device as it was.
 class GEMMET_API Context {
  public:
@@ -90,9 +90,9 @@ class GEMMET_API Context {
   std::size_t workspace_limit() const;
   /// Applies to later calls. Plans that exist keep the workspace size that they were made with.
   void set_workspace_limit(std::size_t bytes);
-  /// The bytes of workspace held now.
+  /// The bytes of workspace held now. A captured graph has its own, which is not counted.
   std::size_t workspace_size() const;
-  /// Returns the workspace to the allocator, but for what a captured graph has seen.
+  /// Returns the workspace to the allocator.
   void release_workspace();
 
   bool is_tuning() const;
@@ -103,6 +103,8 @@ class GEMMET_API Context {
   std::size_t cached_plan_count() const;
   /// Bounds the cache, at 4096 plans by default. The plan unused for longest goes first.
   void set_plan_cache_capacity(std::size_t plans);
+  /// Bounds the host memory that its plans hold, by an estimate: 128 MiB, or for NVIDIA 1 GiB.
+  void set_plan_cache_bytes(std::size_t bytes);
   /// Empties that cache. A Plan that you hold stays good.
   void clear_plan_cache();
 
@@ -116,5 +118,9 @@ class GEMMET_API Context {
 GEMMET_API Context& default_context(Device device);
 /// The same, on the best device.
 GEMMET_API Context& default_context();
+
+/// Frees what no Context owns, on every device: cached plans, the vendors' idle handles and their
+/// caches, and the scratch of graphs that are gone. It may wait for a GPU, so not during a capture.
+GEMMET_API void release_memory();
 
 }  // namespace gemmet

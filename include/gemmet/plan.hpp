@@ -75,9 +75,8 @@ class GEMMET_API Plan {
   /// How it was chosen, and what else there was. Not under capture.
   Explanation explain() const;
 
-  /// Makes the handles and takes the workspace that `run` needs on `ctx`, ahead of a capture.
-  /// The Context that the plan was made with is ready already; any other gets ready at its first
-  /// run.
+  /// Makes the handles and takes the workspace that `run` needs on `ctx`, so that its first run
+  /// does not. The Context that the plan was made with is ready already.
   void reserve(Context& ctx) const;
 
   /// Does once the padding or reordering of a constant input that `run` would do each time.

@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "plan/cache.hpp"
+#include "plan/deferred_frees.hpp"
+#include "plan/handle_pool.hpp"
 #include "plan/plan.hpp"
 #include "plan/queue.hpp"
 
@@ -68,10 +70,14 @@ class Backend {
   const DeviceTraits& traits() const { return traits_; }
   std::span<const Candidate> candidates() const { return candidates_; }
   PlanCache& cache() const { return cache_; }
+  HandlePool& handles() const { return handles_; }
+  DeferredFrees& deferred_frees() const { return deferred_frees_; }
 
   virtual std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const = 0;
   /// Unlike a user's, it waits for the device by itself before it frees a block.
   virtual std::shared_ptr<Allocator> default_allocator() const = 0;
+  /// Frees what the device's libraries still hold for plans that are gone.
+  virtual void release_caches() const {}
 
   /// Why no row can have a plan for a problem, where that is plain without asking them.
   virtual std::string lacks(const Problem& /*problem*/) const { return ""; }
@@ -97,6 +103,8 @@ class Backend {
   DeviceTraits traits_;
   std::span<const Candidate> candidates_;
   mutable PlanCache cache_;
+  mutable HandlePool handles_;
+  mutable DeferredFrees deferred_frees_;
   mutable std::mutex timing_;
 };
 

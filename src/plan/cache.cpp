@@ -1,6 +1,7 @@
 #include "plan/cache.hpp"
 
 #include <iterator>
+#include <utility>
 
 #include "core/fork_guard.hpp"
 
@@ -18,19 +19,21 @@ PlanPtr PlanCache::find(const Problem& problem) {
 
 PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
   Entries outside;
-  outside.push_back({problem, plan});
+  outside.push_back({problem, plan, sizeof(Entry) + plan->held_bytes()});
   const Key key{outside.front().problem};
   const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   const auto [position, is_new] = index_.emplace(key, outside.begin());
   if (!is_new) {
-    PlanPtr& held = position->second->plan;
-    if (plan->explanation() != nullptr && held->explanation() == nullptr) {
-      held.swap(outside.front().plan);
-      ++revision_;
-    }
-    return held;
+    Entry& held = *position->second;
+    if (plan->explanation() == nullptr || held.plan->explanation() != nullptr) return held.plan;
+    held.plan.swap(outside.front().plan);
+    bytes_ -= std::exchange(held.bytes, outside.front().bytes);
+    bytes_ += held.bytes;
+    trim(capacity_, outside);
+    return plan;
   }
+  bytes_ += outside.front().bytes;
   newest_first_.splice(newest_first_.begin(), outside);
   trim(capacity_, outside);
   return plan;
@@ -50,6 +53,13 @@ void PlanCache::set_capacity(std::size_t plans) {
   trim(plans, evicted);
 }
 
+void PlanCache::set_most_bytes(std::size_t bytes) {
+  Entries evicted;
+  const std::lock_guard lock{mutex_};
+  most_bytes_ = bytes;
+  trim(capacity_, evicted);
+}
+
 void PlanCache::clear() {
   Entries evicted;
   const ForkGuard guard;
@@ -59,7 +69,8 @@ void PlanCache::clear() {
 
 void PlanCache::trim(std::size_t plans, Entries& evicted) {
   ++revision_;
-  while (newest_first_.size() > plans) {
+  while (newest_first_.size() > plans || bytes_ > most_bytes_) {
+    bytes_ -= newest_first_.back().bytes;
     index_.erase(Key{newest_first_.back().problem});
     evicted.splice(evicted.end(), newest_first_, std::prev(newest_first_.end()));
   }

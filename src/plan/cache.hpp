@@ -10,7 +10,8 @@
 
 namespace gemmet::detail {
 
-/// A bounded map from Problem to Plan that threads share. The plan unused for longest goes first.
+/// A map from Problem to Plan that threads share, bounded in plans and in bytes. The plan unused
+/// for longest goes first.
 class PlanCache {
  public:
   /// Null on a miss. It does not allocate.
@@ -23,12 +24,14 @@ class PlanCache {
   std::uint64_t revision() const { return revision_.load(std::memory_order_relaxed); }
   std::size_t size() const;
   void set_capacity(std::size_t plans);
+  void set_most_bytes(std::size_t bytes);
   void clear();
 
  private:
   struct Entry {
     Problem problem;
     PlanPtr plan;
+    std::size_t bytes;
   };
   using Entries = std::list<Entry>;
 
@@ -50,6 +53,8 @@ class PlanCache {
   Entries newest_first_;
   std::unordered_map<Key, Entries::iterator, KeyHash> index_;
   std::size_t capacity_ = 4096;
+  std::size_t most_bytes_ = std::size_t{128} << 20U;
+  std::size_t bytes_ = 0;
   std::atomic<std::uint64_t> revision_ = 0;
 };
 

@@ -67,7 +67,10 @@ class Plan {
   /// Null for a plan that the rules chose, and that no tuner has been asked about.
   virtual const Explanation* explanation() const { return nullptr; }
 
-  /// Has the queue make the handles that `run` uses. Under capture it throws if any is missing.
+  /// Roughly the host memory that it keeps alive, with its parts and its vendor's objects.
+  virtual std::size_t held_bytes() const { return 2048; }
+
+  /// Has the queue take the handles that `run` uses.
   virtual void equip(Queue& /*queue*/) const {}
   /// Enqueues the work. The queue is equipped, and its device is current.
   virtual void run(Queue& queue, const Arguments& arguments) const = 0;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <gemmet/context.hpp>
 #include <memory>
 #include <string_view>
+#include <unordered_set>
 
 namespace gemmet::detail {
 
@@ -20,7 +22,10 @@ class Marker {
   virtual void synchronize() const = 0;
 };
 
-/// A back end's side of a Context: its stream and its vendors' handles.
+/// What a graph keeps alive.
+using Retained = std::unordered_set<std::shared_ptr<const void>>;
+
+/// A back end's side of a Context: its stream, and the vendors' handles that it has on loan.
 /// Every call is made with the device current.
 class Queue {
  public:
@@ -34,6 +39,8 @@ class Queue {
 
   /// Called before each batch of work. Returns whether that work will be captured.
   virtual bool begin_work() = 0;
+  /// Called after it. The handles that plans took go back to the device's pool.
+  virtual void end_work() noexcept {}
   /// Enqueues a copy of bytes to, from or within the device.
   virtual void transfer(void* destination, const void* source, std::size_t bytes) = 0;
   /// Null when all work so far is done.
@@ -43,6 +50,16 @@ class Queue {
   virtual std::function<void()> capture(std::function<void()> work) { return work; }
   /// Returns a function that does what `work` enqueues, waits, and gives the device's seconds.
   virtual std::function<double()> timed(std::function<void()> work) = 0;
+
+  /// Of the capture in progress. All its streams have the same, and no other capture has.
+  virtual std::uint64_t capture_id() const { return 0; }
+  /// Has the driver call `notify(data)` once that capture's graph and its executables are gone and
+  /// idle, on a thread that may not call the vendor. It does so too if this throws.
+  virtual void on_graph_end(void (*notify)(void*), void* data) { notify(data); }
+  /// Calls `work` in relaxed capture mode, in which it may allocate, and wait for other streams.
+  virtual void relaxed(const std::function<void()>& work) { work(); }
+  /// Adds the handles that plans have taken for captured work.
+  virtual void retain_handles(Retained& /*retained*/) {}
 
   // A Tensor may be dropped on any thread, so these two may run beside all but set_stream.
   virtual bool is_capturing() const = 0;

@@ -3,6 +3,7 @@
 #include <gemmet/vendor/owner.hpp>
 #include <optional>
 
+#include "plan/handle_pool.hpp"
 #include "plan/handles.hpp"
 #include "plan/queue.hpp"
 
@@ -14,27 +15,43 @@ class StreamQueue : public Queue {
  public:
   using Native = decltype(std::declval<Stream>().native());
 
-  explicit StreamQueue(std::optional<NativeStream> borrowed)
-      : first_stream_(borrowed ? Stream{vendor::borrow, static_cast<Native>(*borrowed)}
+  StreamQueue(HandlePool& pool, std::optional<NativeStream> borrowed)
+      : pool_(pool),
+        first_stream_(borrowed ? Stream{vendor::borrow, static_cast<Native>(*borrowed)}
                                : Stream{}) {}
+  StreamQueue(const StreamQueue&) = delete;
+  StreamQueue& operator=(const StreamQueue&) = delete;
+  ~StreamQueue() override { StreamQueue::end_work(); }
 
   Native native() const { return stream_.native(); }
   const Stream& current() const { return stream_; }
 
-  /// This queue's own handle of a library. Under capture it throws rather than make one.
+  /// A library's handle for plans, on loan from the device's pool until `end_work`.
   template <class Handle>
   Handle& handle() {
-    if (auto* const known = handles_.template find<Handle>()) return *known;
-    if (is_capturing()) throw_under_capture("make a vendor's handle");
-    return handles_.template get<Handle>();
+    for (const HandlePool::Entry& loan : loans_) {
+      if (loan.type == typeid(Handle)) return *static_cast<Handle*>(loan.handle.get());
+    }
+    if (!pool_.lend(typeid(Handle), loans_)) {
+      relaxed([this] { loans_.push_front({typeid(Handle), std::make_shared<Handle>()}); });
+    }
+    return *static_cast<Handle*>(loans_.front().handle.get());
   }
 
-  /// The same, on this queue's stream.
+  /// The same, on this queue's stream, which it does not keep alive.
   template <class Handle>
   Handle& handle_on_stream() {
-    auto& own = handle<Handle>();
-    if (own.stream().native() != native()) own.set_stream(stream_);
-    return own;
+    auto& loan = handle<Handle>();
+    if (loan.stream().native() != native()) loan.set_stream(Stream{vendor::borrow, native()});
+    return loan;
+  }
+
+  /// This queue's own handle, for the user's calls. Under capture it throws rather than make one.
+  template <class Handle>
+  Handle& users_handle() {
+    if (auto* const known = users_handles_.template find<Handle>()) return *known;
+    if (is_capturing()) throw_under_capture("make a vendor's handle");
+    return users_handles_.template get<Handle>();
   }
 
   NativeStream stream() const final { return native(); }
@@ -53,6 +70,17 @@ class StreamQueue : public Queue {
     if (owes_wait_) stream_.wait(handover_);
     owes_wait_ = false;
     return false;
+  }
+
+  void end_work() noexcept final {
+    if (!loans_.empty()) pool_.take_back(loans_);
+  }
+
+  void retain_handles(Retained& retained) final {
+    for (HandlePool::Entry& loan : loans_) {
+      loan.capturer = std::this_thread::get_id();
+      retained.insert(loan.handle);
+    }
   }
 
   std::shared_ptr<const Marker> record() final {
@@ -97,13 +125,15 @@ class StreamQueue : public Queue {
     Event event{EventFlag::disable_timing};
   };
 
+  HandlePool& pool_;
   Stream first_stream_;
   Stream stream_ = first_stream_.share();
   /// The end of the work on earlier streams, which used the same workspace. A capture cannot wait
   /// for it, so the wait is owed until there is work outside one.
   Event handover_{EventFlag::disable_timing};
   bool owes_wait_ = false;
-  Handles handles_;
+  HandlePool::Entries loans_;
+  Handles users_handles_;
 };
 
 }  // namespace gemmet::detail

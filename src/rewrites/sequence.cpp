@@ -76,6 +76,12 @@ void Sequence::run_step(const Step& step, Queue& queue, const Arguments& argumen
   step.plan->run(queue, own);
 }
 
+std::size_t Sequence::held_bytes() const {
+  std::size_t bytes = Plan::held_bytes();
+  for (const Step& step : steps_) bytes += sizeof step + step.plan->held_bytes();
+  return bytes;
+}
+
 void Sequence::equip(Queue& queue) const {
   for (const Step& step : steps_) step.plan->equip(queue);
 }

@@ -38,6 +38,7 @@ class Sequence final : public Plan {
   Sequence(std::string name, std::size_t workspace_bytes, std::vector<Buffer> buffers,
            const std::vector<Step>& steps);
 
+  std::size_t held_bytes() const override;
   void equip(Queue& queue) const override;
   void run(Queue& queue, const Arguments& arguments) const override;
   Preparation preparation(Slot slot) const override;

@@ -21,6 +21,7 @@ class Repeat final : public Plan {
         count_(count),
         distances_(distances) {}
 
+  std::size_t held_bytes() const override { return piece_->held_bytes(); }
   void equip(Queue& queue) const override { piece_->equip(queue); }
 
   void run(Queue& queue, const Arguments& arguments) const override {

@@ -73,18 +73,34 @@ std::unique_ptr<Backend> make_backend(Device device) {
   return driver.make_backend(device.index());
 }
 
+struct Registry {
+  std::mutex mutex;
+  std::map<std::pair<DeviceKind, int>, std::unique_ptr<Backend>> backends;
+};
+
+Registry& the_registry() {
+  // Never destroyed: static Contexts use it, and vendors may be torn down before any destructor.
+  static auto* const one = new Registry;
+  return *one;
+}
+
+std::vector<const Backend*> backends_in_use() {
+  Registry& registry = the_registry();
+  const std::lock_guard lock{registry.mutex};
+  std::vector<const Backend*> made;
+  for (const auto& [device, backend] : registry.backends) {
+    if (backend) made.push_back(backend.get());
+  }
+  return made;
+}
+
 }  // namespace
 
 const Backend& backend_for(Device device) {
-  struct Registry {
-    std::mutex mutex;
-    std::map<std::pair<DeviceKind, int>, std::unique_ptr<Backend>> backends;
-  };
   const ForkGuard guard;
-  // Never destroyed: static Contexts use it, and vendors may be torn down before any destructor.
-  static auto* const registry = new Registry;
-  const std::lock_guard lock{registry->mutex};
-  std::unique_ptr<Backend>& backend = registry->backends[{device.kind(), device.index()}];
+  Registry& registry = the_registry();
+  const std::lock_guard lock{registry.mutex};
+  std::unique_ptr<Backend>& backend = registry.backends[{device.kind(), device.index()}];
   try {
     if (!backend) backend = make_backend(device);
   } catch (const Unavailable& missing) {
@@ -108,5 +124,19 @@ std::vector<vendor::LibraryStatus> library_statuses() {
 }  // namespace detail
 
 std::vector<Device> devices() { return detail::survey().usable; }
+
+void release_memory() {
+  for (const detail::Backend* const backend : detail::backends_in_use()) {
+    try {
+      const detail::DeviceScope scope{*backend};
+      backend->deferred_frees().collect();
+      backend->cache().clear();
+      backend->handles().clear();
+      backend->release_caches();
+    } catch (const Unavailable&) {
+      continue;  // In a forked child, a GPU's memory is the parent's.
+    }
+  }
+}
 
 }  // namespace gemmet

@@ -24,6 +24,7 @@ class ChosenPlan final : public Plan {
   }
 
   const Explanation* explanation() const override { return &explanation_; }
+  std::size_t held_bytes() const override { return Plan::held_bytes() + plan_->held_bytes(); }
   void equip(Queue& queue) const override { plan_->equip(queue); }
   void run(Queue& queue, const Arguments& arguments) const override {
     plan_->run(queue, arguments);
@@ -140,6 +141,7 @@ PlanPtr Chooser::measure(const Problem& problem, const StoreKey& key, const Plan
       return std::shared_ptr<std::byte>{block, block->data()};
     };
     tuned = tune(problem, {backend_, *trial_queue_, allocate}, budget_seconds_);
+    trial_queue_->end_work();
   } catch (const OutOfMemory& shortage) {
     return std::make_shared<ChosenPlan>(
         by_rule, Explanation{.problem = key.problem,

@@ -77,7 +77,7 @@ void Context::set_workspace_limit(std::size_t bytes) {
   state().set_workspace_limit(bytes);
 }
 
-std::size_t Context::workspace_size() const { return state().workspace().size_held(); }
+std::size_t Context::workspace_size() const { return state().workspace().size_in_use(); }
 
 void Context::release_workspace() {
   Submission{state()}.forbid_capture("release workspace");
@@ -95,6 +95,10 @@ std::size_t Context::cached_plan_count() const { return state().backend().cache(
 
 void Context::set_plan_cache_capacity(std::size_t plans) {
   state().backend().cache().set_capacity(plans);
+}
+
+void Context::set_plan_cache_bytes(std::size_t bytes) {
+  state().backend().cache().set_most_bytes(bytes);
 }
 
 void Context::clear_plan_cache() {

@@ -11,10 +11,6 @@
 namespace gemmet::vendor {
 namespace {
 
-/// A type of its own, so that the queue keeps it apart from the handle that plans use.
-template <class Handle>
-struct Lent : Handle {};
-
 template <class Queue, DeviceKind Kind>
 struct Lender {
   template <class Use>
@@ -34,7 +30,9 @@ struct Lender {
   template <class Handle>
   static Handle& on_stream(Context& ctx) {
     return with_queue(ctx, [](Queue& queue) -> Handle& {
-      return queue.template handle_on_stream<Lent<Handle>>();
+      auto& handle = queue.template users_handle<Handle>();
+      if (handle.stream().native() != queue.native()) handle.set_stream(queue.current());
+      return handle;
     });
   }
 };
@@ -54,7 +52,7 @@ cublas::Handle& cublas_handle(Context& ctx) { return Nvidia::on_stream<cublas::H
 
 cublaslt::Handle& cublaslt_handle(Context& ctx) {
   return Nvidia::with_queue(ctx, [](detail::cuda::CudaQueue& queue) -> cublaslt::Handle& {
-    return queue.handle<Lent<cublaslt::Handle>>();
+    return queue.users_handle<cublaslt::Handle>();
   });
 }
 #endif

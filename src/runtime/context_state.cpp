@@ -27,6 +27,8 @@ ContextState::~ContextState() { memory_->detach(); }
 Submission::Submission(ContextState& state)
     : state_(state), scope_(state.backend_), capturing_(state.queue_->begin_work()) {
   if (capturing_) state.memory_->note_capture();
+  DeferredFrees& frees = state.backend_.deferred_frees();
+  if (frees.has_any()) queue().relaxed([&] { frees.collect(); });
 }
 
 void Submission::forbid_capture(std::string_view action) const {
@@ -68,10 +70,8 @@ PlanPtr Submission::plan_and_reserve(Problem& problem, bool may_tune) const {
     try {
       workspace(chosen->workspace_bytes());
       return chosen;
-    } catch (const Error& shortage) {
-      // A capture cannot allocate, and must find the plan that its warm-up fell back on.
-      const ErrorCode expected = capturing_ ? ErrorCode::unsupported : ErrorCode::out_of_memory;
-      if (shortage.code() != expected) throw;
+    } catch (const OutOfMemory&) {
+      // A capture plans nothing, but finds the plan that its warm-up fell back on.
       problem.workspace_limit = chosen->workspace_bytes() / 2;
       chosen = find_if_possible(problem);
       if (!chosen) throw;
@@ -84,12 +84,18 @@ std::byte* Submission::workspace(std::size_t bytes) const {
     refuse("workspace", "the plan needs {} bytes, and the Context's limit is {}", bytes,
            state_.workspace_limit_);
   }
-  return state_.workspace_.reserve(bytes, state_.workspace_limit_, capturing_);
+  if (bytes == 0) return nullptr;
+  if (!capturing_) return state_.workspace_.reserve(bytes, state_.workspace_limit_);
+  return capture().workspace(state_.backend_, queue(), state_.workspace_, bytes,
+                             state_.workspace_limit_);
+}
+
+CaptureState& Submission::capture() const {
+  return state_.captures_.current(state_.backend_, queue());
 }
 
 std::byte* Submission::cells() const {
   if (!state_.cells_) {
-    forbid_capture("allocate a counter");
     static constexpr std::array<std::byte, 2 * vector_bytes> zeros{};
     auto block = std::make_unique<Block>(state_.memory_, zeros.size());
     queue().transfer(block->data(), zeros.data(), zeros.size());
@@ -109,9 +115,11 @@ void Submission::run(const Problem& problem, const PlanPtr& plan, Arguments& arg
 void Submission::run_unobserved(Kind kind, const PlanPtr& plan, Arguments& arguments) const {
   const vendor::TraceRange range{name_of(kind)};
   plan->equip(queue());
-  if (plan->uses_counter()) arguments.counter = cells();
+  if (plan->uses_counter()) {
+    arguments.counter = capturing_ ? capture().counter(state_.backend_) : cells();
+  }
   if (arguments.workspace == nullptr) arguments.workspace = workspace(plan->workspace_bytes());
-  if (capturing_) state_.seen_by_graphs_.insert(plan);
+  if (capturing_) capture().retain(plan, queue());
   plan->run(queue(), arguments);
 }
 

@@ -3,10 +3,10 @@
 #include <functional>
 #include <gemmet/context.hpp>
 #include <memory>
-#include <unordered_set>
 
 #include "core/journal.hpp"
 #include "plan/backend.hpp"
+#include "runtime/captures.hpp"
 #include "runtime/chooser.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/recent_plans.hpp"
@@ -30,6 +30,7 @@ class ContextState {
   Queue& queue() const { return *queue_; }
   const std::shared_ptr<MemorySource>& memory() const { return memory_; }
   Workspace& workspace() { return workspace_; }
+  Captures& captures() { return captures_; }
   RecentPlans& recent_plans() { return recent_plans_; }
   Chooser& chooser() { return chooser_; }
   /// Whether anyone must be told of each call's problem.
@@ -47,11 +48,10 @@ class ContextState {
   Workspace workspace_;
   Chooser chooser_;
   const Journal& record_ = call_record();
-  /// A counter for plans, and room for a result on its way to the host.
+  /// For ordinary calls: a counter for plans, and room for a result on its way to the host.
   std::unique_ptr<Block> cells_;
   RecentPlans recent_plans_;
-  /// A graph may hold kernels that belong to a plan, so the cache must not free those.
-  std::unordered_set<PlanPtr> seen_by_graphs_;
+  Captures captures_;
   OnCall on_call_;
 };
 
@@ -74,6 +74,9 @@ class CallWatch {
 class Submission {
  public:
   explicit Submission(ContextState& state);
+  Submission(const Submission&) = delete;
+  Submission& operator=(const Submission&) = delete;
+  ~Submission() { queue().end_work(); }
 
   Queue& queue() const { return state_.queue(); }
   /// Throws if the stream is being captured.
@@ -84,9 +87,10 @@ class Submission {
   /// The same, with its handles made and its workspace taken. If that workspace cannot be had,
   /// it is a plan that needs less.
   PlanPtr plan_and_reserve(Problem& problem, bool may_tune = true) const;
+  /// The Context's, or under capture the graph's.
   std::byte* workspace(std::size_t bytes) const;
 
-  /// Room on the device for one number of any dtype.
+  /// Room on the device for one number of any dtype. Not under capture.
   std::byte* result_cell() const { return cells() + vector_bytes; }
 
   /// Runs with `arguments.workspace`, or with the Context's if that is null.
@@ -101,6 +105,7 @@ class Submission {
   PlanPtr find(const Problem& problem, bool tunes) const;
   PlanPtr find_if_possible(const Problem& problem) const;
   std::byte* cells() const;
+  CaptureState& capture() const;
 
   ContextState& state_;
   DeviceScope scope_;

@@ -15,13 +15,16 @@ Graph::Graph(Context& ctx, std::function<void()> calls) : owner_(ContextState::o
   }
   Submission{ContextState::of(ctx)}.forbid_capture("make a Graph");
   calls();
-  replay_ = Submission{ContextState::of(ctx)}.queue().capture(std::move(calls));
+  detail::Captures::Owned owned;
+  const detail::Captures::Adoption adoption{ContextState::of(ctx).captures(), owned};
+  auto replay = Submission{ContextState::of(ctx)}.queue().capture(std::move(calls));
+  replay_ = [owned = std::move(owned), replay = std::move(replay)] { replay(); };
 }
 
 void Graph::launch(Context& ctx) const {
   if (!replay_) detail::refuse("graph", "has been moved from");
   ContextState& state = ContextState::of(ctx);
-  // The graph has the addresses of that Context's workspace in it.
+  // The replay goes to that Context's queue, and on most devices calls the function that names it.
   if (owner_.lock() != state.memory()) detail::refuse("ctx", "is not the one that made the Graph");
   const Submission submission{state};
   submission.forbid_capture("launch a Graph");

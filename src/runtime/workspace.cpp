@@ -5,34 +5,60 @@
 
 namespace gemmet::detail {
 
-std::byte* Workspace::reserve(std::size_t bytes, std::size_t limit, bool capturing) {
-  if (bytes == 0) return nullptr;
-  if (bytes > size_in_use()) {
-    if (capturing) throw_under_capture("allocate workspace");
-    // Some room to grow, so that a slowly growing problem does not reallocate at every call.
-    const std::size_t roomy = std::clamp(size_in_use() + (size_in_use() / 2), bytes, limit);
-    release();
-    try {
-      block_ = std::make_shared<Block>(source_, roomy);
-    } catch (const OutOfMemory&) {
-      if (roomy == bytes) throw;
-      block_ = std::make_shared<Block>(source_, bytes);
-    }
-  }
-  if (capturing && (seen_by_graphs_.empty() || seen_by_graphs_.back() != block_)) {
-    seen_by_graphs_.push_back(block_);
+namespace {
+
+/// Kept beside a pool. Asking that costs the host microseconds, and reductions and many of
+/// cuBLASLt's kernels need only a few bytes.
+constexpr std::size_t small_bytes = std::size_t{64} << 10U;
+
+}  // namespace
+
+std::byte* Workspace::reserve(std::size_t bytes, std::size_t limit) {
+  if (bytes <= size_) return block_->data();
+  if (pool_ != nullptr && bytes > small_bytes) return borrow(bytes);
+  // Some room to grow, so that a slowly growing problem does not reallocate at every call.
+  const std::size_t roomy =
+      std::clamp(pool_ != nullptr ? small_bytes : size_ + (size_ / 2), bytes, limit);
+  try {
+    grow(roomy);
+  } catch (const OutOfMemory&) {
+    if (pool_ != nullptr) return borrow(bytes);
+    if (roomy == bytes) throw;
+    grow(bytes);
   }
   return block_->data();
 }
 
-void Workspace::release() { block_.reset(); }
+void Workspace::grow(std::size_t bytes) {
+  release();
+  block_ = std::make_unique<Block>(source_, bytes);
+  size_ = bytes;
+}
 
-std::size_t Workspace::size_held() const {
-  std::size_t bytes = size_in_use();
-  for (const auto& block : seen_by_graphs_) {
-    if (block != block_) bytes += block->size();
+void Workspace::release() {
+  size_ = 0;
+  block_.reset();
+}
+
+void Workspace::set_pool(StreamPool* pool) {
+  loan_size_ = 0;
+  loan_.reset();
+  pool_ = pool;
+}
+
+std::byte* Workspace::borrow(std::size_t bytes) {
+  if (bytes > loan_size_) {
+    set_pool(pool_);
+    loan_ = pool_->borrow(bytes);
+    loan_size_ = bytes;
   }
-  return bytes;
+  return loan_.get();
+}
+
+std::shared_ptr<std::byte> Workspace::allocate(std::size_t bytes) const {
+  if (pool_ != nullptr) return pool_->borrow(bytes);
+  const auto block = std::make_shared<Block>(source_, bytes);
+  return {block, block->data()};
 }
 
 }  // namespace gemmet::detail

@@ -86,21 +86,19 @@ TEST_F(Capture, WhatWouldSpoilItIsRefusedAndItGoesOn) {
   EXPECT_THAT(values(out), Each(64));
 }
 
-TEST_F(Capture, AnotherContextIsReadyOnceReserved) {
+TEST_F(Capture, APlanRunsUnderItOnAContextThatHasNeverRunIt) {
   const Tensor a = full(1, {64, 128});
   Tensor out = full(0, {64, 64});
   const MatmulPlan plan{ctx(), strided(a).layout(), strided(a).layout(), out.layout()};
   ctx().synchronize();
   Context other{Device::cuda()};
-  const auto run = [&] { plan.run(other, strided(a), strided(a), out); };
-  EXPECT_THAT([&] { return Graph(vendor::cuda_stream(other), run); }, is_refused());
-  plan.reserve(other);
-  const Graph graph{vendor::cuda_stream(other), run};
+  const Graph graph{vendor::cuda_stream(other),
+                    [&] { plan.run(other, strided(a), strided(a), out); }};
   graph.launch(stream());
   EXPECT_THAT(values(out), Each(64));
 }
 
-TEST_F(Capture, WorkspaceThatAGraphHasSeenStays) {
+TEST_F(Capture, AGraphNeedsNoneOfItsContextsWorkspace) {
   const Tensor a = full(1, {64, 128});
   const Tensor large = full(3, {1024, 2048});
   Tensor out = full(0, {64, 64});
@@ -117,7 +115,7 @@ TEST_F(Capture, WorkspaceThatAGraphHasSeenStays) {
   matmul(own, strided(large), strided(large), large_out);
   own.release_workspace();
   own.clear_plan_cache();
-  EXPECT_EQ(allocator->live_blocks(), 1);
+  EXPECT_EQ(allocator->live_blocks(), 0);
   kept.launch(vendor::cuda_stream(own));
   own.synchronize();
   EXPECT_THAT(values(out), Each(128));

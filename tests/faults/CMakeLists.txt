@@ -1,5 +1,6 @@
 gemmet_add_test_program(gemmet_fault_tests
-  programs.cpp shortage_test.cpp vendor_calls.cpp vendor_failure_test.cpp ../support/heap_count.cpp)
+  graph_memory_test.cpp programs.cpp shortage_test.cpp vendor_calls.cpp vendor_failure_test.cpp
+  ../support/heap_count.cpp)
 
 set(runtime_calls)
 if(GEMMET_HAS_CUDA)
@@ -20,3 +21,15 @@ target_include_directories(gemmet_fault_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR
 
 gtest_discover_tests(gemmet_fault_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   PROPERTIES LABELS faults)
+
+if(GEMMET_HAS_CUDA)
+  gemmet_add_test_program(gemmet_two_gpu_tests pretend_runtime.cpp two_gpus_test.cpp)
+  set(pretended DeviceGetAttribute EventCreateWithFlags EventDestroy EventRecord EventSynchronize
+    Free FuncGetAttributes GetDevice GetDeviceCount GetDeviceProperties GetDeviceProperties_v2
+    GetDriverEntryPoint GetDriverEntryPointByVersion Malloc SetDevice StreamCreateWithPriority
+    StreamDestroy StreamIsCapturing StreamSynchronize ThreadExchangeStreamCaptureMode)
+  list(TRANSFORM pretended PREPEND LINKER:--wrap=cuda)
+  target_link_options(gemmet_two_gpu_tests PRIVATE ${pretended})
+  gtest_discover_tests(gemmet_two_gpu_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+    PROPERTIES LABELS faults)
+endif()

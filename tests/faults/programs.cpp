@@ -46,6 +46,7 @@ Program::Program(Context& ctx, Sample sample, Draw* placements)
 void Program::reset() {
   arrays_.reset();
   ctx_.clear_plan_cache();
+  release_memory();
 }
 
 void Program::run(Context& own) const {

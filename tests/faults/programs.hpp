@@ -13,7 +13,7 @@ class Program {
   /// Throws Unsupported if the device cannot run it.
   Program(Context& ctx, Sample sample, Draw* placements);
 
-  /// Puts the arrays back, and empties the plan cache.
+  /// Puts the arrays back, and drops the cached plans and the idle handles.
   void reset();
   /// Enqueues the work on another Context of the device, and waits for it.
   void run(Context& own) const;

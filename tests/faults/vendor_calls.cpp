@@ -63,12 +63,14 @@ int pass(std::string_view name, const Vendor& vendor, const Real& real) {
   if (fails && first_victim.empty()) first_victim = name;
   if (fuse > 1 || (fails && failure != Failure::device_lost)) --fuse;
 
-  const bool destroys = has_any(name, {"Destroy", "_destroy", "Free"});
+  const bool destroys = has_any(name, {"Destroy", "_destroy", "Free", "UserObjectRelease"});
   const bool restores = has_any(name, {"ExchangeStreamCaptureMode", "stop_device_memory"});
   const int status = !fails || destroys || restores ? real() : 0;
   if (destroys) --live_objects;
   if (fails) return vendor.statuses[static_cast<std::size_t>(failure)];
-  if (status == 0 && has_any(name, {"Create", "_create", "Malloc", "Instantiate"})) ++live_objects;
+  if (status == 0 &&
+      has_any(name, {"Create", "_create", "Malloc", "Instantiate", "hipStreamEndCapture"}))
+    ++live_objects;
   return status;
 }
 

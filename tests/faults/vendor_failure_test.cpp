@@ -28,6 +28,7 @@ class VendorFailure : public DeviceTest {
         const VendorFault fault{failure, spared};
         program.run(own.emplace(GetParam(), options));
         own.reset();
+        release_memory();
       }
       EXPECT_TRUE(program.result_is_right()) << VendorFault::victim() << " failed unnoticed";
     } catch (const Error& error) {
@@ -50,6 +51,7 @@ class VendorFailure : public DeviceTest {
     const std::int64_t live = live_vendor_objects();
     const bool has_struck = survives(program, failure, spared, options);
     ctx().clear_plan_cache();
+    release_memory();
     // rocBLAS would abort in destroying a handle that will not give up its memory.
     const int abandoned = VendorFault::victim() == "rocblas_set_workspace" ? 1 : 0;
     EXPECT_LE(live_vendor_objects() - live, abandoned) << VendorFault::victim() << " failed";

@@ -52,6 +52,15 @@ STANDS_FOR(rocblas::MathMode, rocblas_math_mode);
 #endif
 
 template <>
+constexpr bool matches<hip::RawGraph*, hipGraph_t> = true;
+template <>
+constexpr bool matches<hip::RawGraphNode*, hipGraphNode_t> = true;
+template <>
+constexpr bool matches<hip::RawUserObject*, hipUserObject_t> = true;
+template <>
+constexpr bool matches<void (*)(void*), hipHostFn_t> = std::is_same_v<void (*)(void*), hipHostFn_t>;
+
+template <>
 constexpr bool matches<hip::RawProperties, hipDeviceProp_t> =
     sizeof(hip::RawProperties) >= sizeof(hipDeviceProp_t) && offsetof(hipDeviceProp_t, name) == 0 &&
     sizeof(hipDeviceProp_t::name) == sizeof(hip::RawProperties::name);
@@ -93,16 +102,19 @@ GEMMET_HIP_6_SYMBOLS(CHECK_SYMBOL)
 static_assert(all_equal<Status>({{Status::success, hipSuccess},
                                  {Status::out_of_memory, hipErrorOutOfMemory},
                                  {Status::no_device, hipErrorNoDevice},
-                                 {Status::not_ready, hipErrorNotReady}}));
+                                 {Status::not_ready, hipErrorNotReady},
+                                 {Status::capture_invalidated, hipErrorStreamCaptureInvalidated}}));
 static_assert(all_equal<Attribute>({{Attribute::l2_cache_bytes, hipDeviceAttributeL2CacheSize},
                                     {Attribute::compute_units,
                                      hipDeviceAttributeMultiprocessorCount}}));
 static_assert(all_equal<CopyKind>({{CopyKind::by_address, hipMemcpyDefault}}));
-static_assert(all_equal<CaptureStatus>({{CaptureStatus::none, hipStreamCaptureStatusNone}}));
+static_assert(all_equal<CaptureStatus>({{CaptureStatus::none, hipStreamCaptureStatusNone},
+                                        {CaptureStatus::active, hipStreamCaptureStatusActive}}));
 static_assert(all_equal<CaptureMode>({{CaptureMode::relaxed, hipStreamCaptureModeRelaxed}}));
 static_assert(all_equal<StreamFlag>({{StreamFlag::non_blocking, hipStreamNonBlocking}}));
 static_assert(all_equal<EventFlag>({{EventFlag::blocking_sync, hipEventBlockingSync},
                                     {EventFlag::disable_timing, hipEventDisableTiming}}));
+static_assert(user_object_no_destructor_sync == hipUserObjectNoDestructorSync);
 static_assert(hipHostMallocDefault == 0);
 static_assert(HIP_VERSION ==
               (HIP_VERSION_MAJOR * 10'000'000) + (HIP_VERSION_MINOR * 100'000) + HIP_VERSION_PATCH);

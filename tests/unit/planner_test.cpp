@@ -99,5 +99,21 @@ TEST(PlanCache, DropsAndFreesThePlanUnusedForLongest) {
   EXPECT_TRUE(first.expired());
 }
 
+TEST(PlanCache, IsBoundedInBytesToo) {
+  struct Heavy final : Plan {
+    Heavy() : Plan("") {}
+    std::size_t held_bytes() const override { return 10 * mebibyte; }
+    void run(Queue& /*queue*/, const Arguments& /*arguments*/) const override {}
+  };
+  PlanCache cache;
+  for (std::int64_t size = 1; size <= 100; ++size) {
+    cache.insert(problem_with(Kind::fill, size), offer<Heavy>().plan);
+  }
+  EXPECT_EQ(cache.size(), 12);
+  cache.set_most_bytes(25 * mebibyte);
+  EXPECT_EQ(cache.size(), 2);
+  EXPECT_NE(cache.find(problem_with(Kind::fill, 100)), nullptr);
+}
+
 }  // namespace
 }  // namespace gemmet::detail

@@ -1,7 +1,9 @@
 #include "backends/cpu/backend.hpp"
 
+#include <malloc.h>
 #include <omp.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -45,7 +47,14 @@ class CpuQueue final : public Queue {
 class HostAllocator final : public Allocator {
  public:
   void* allocate(std::size_t bytes) override {
-    return ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
+    void* const block = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
+    // Faulting fresh scratch in by small pages takes half as long as the convolution that uses it.
+    constexpr std::size_t huge_page = std::size_t{2} << 20U;
+    void* first = block;
+    if (block != nullptr && std::align(huge_page, 2 * huge_page, first, bytes) != nullptr) {
+      madvise(first, bytes, MADV_HUGEPAGE);
+    }
+    return block;
   }
   void deallocate(void* block, std::size_t /*bytes*/) noexcept override {
     ::operator delete(block, std::align_val_t{alignment});
@@ -104,6 +113,13 @@ class CpuBackend final : public Backend {
   }
 
   std::shared_ptr<Allocator> default_allocator() const override { return allocator_; }
+
+  void release_caches() const override {
+    vendor::onednn::clear_cache();
+#ifdef __GLIBC__
+    malloc_trim(0);  // Plans are many small blocks, whose pages the heap would keep.
+#endif
+  }
 
   std::string model() const override {
     return fmt::format("{}, {} threads", traits().name, thread_count());

@@ -24,6 +24,8 @@ class PrimitivePlan final : public Plan {
   explicit PrimitivePlan(Primitive primitive)
       : Plan("onednn", primitive.scratch_bytes()), primitive_(std::move(primitive)) {}
 
+  std::size_t held_bytes() const override { return primitive_.held_bytes(); }
+
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const Turn turn;
     const vendor::ThreadCountScope threads{thread_count()};

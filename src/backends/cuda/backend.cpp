@@ -38,7 +38,10 @@ DeviceTraits traits_of(int index, const kernels::Target& target) {
 CudaBackend::CudaBackend(int index, const kernels::Target& target)
     : Backend(Device::cuda(index), traits_of(index, target), candidate_table()),
       target_(target),
-      allocator_(std::make_shared<DeviceAllocator<runtime::Allocation>>()) {}
+      allocator_(std::make_shared<DeviceAllocator<runtime::Allocation>>()) {
+  // cuDNN's plans are large, and a capture must still find all that its warm-up made.
+  cache().set_most_bytes(std::size_t{1} << 30U);
+}
 
 const kernels::Target& CudaBackend::kernel_target() const {
   if (!target_.has_kernels) throw Unsupported("gemmet's kernels were not built for this card");
@@ -46,7 +49,7 @@ const kernels::Target& CudaBackend::kernel_target() const {
 }
 
 std::unique_ptr<Queue> CudaBackend::make_queue(std::optional<NativeStream> borrowed) const {
-  return std::make_unique<CudaQueue>(borrowed);
+  return std::make_unique<CudaQueue>(handles(), borrowed);
 }
 
 std::string CudaBackend::model() const {
@@ -71,6 +74,10 @@ std::unique_ptr<Backend> make_backend(int index) {
   kernels::Target target;
   runtime::check(kernels::probe(index, target), "cudaFuncGetAttributes");
   return std::make_unique<CudaBackend>(index, target);
+}
+
+int device_of_managed(const void* address) {
+  return runtime::device_of_memory(address).value_or(0);
 }
 
 std::vector<vendor::LibraryStatus> libraries() {

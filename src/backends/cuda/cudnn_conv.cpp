@@ -44,6 +44,9 @@ class CudnnConv final : public Plan {
     }
   }
 
+  /// cuDNN does not say. This is from a process's growth.
+  std::size_t held_bytes() const override { return std::size_t{384} << 10U; }
+
   void equip(Queue& queue) const override { CudaQueue::of(queue).handle<dnn::Handle>(); }
 
   void run(Queue& queue, const Arguments& arguments) const override {

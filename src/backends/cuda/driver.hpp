@@ -14,5 +14,7 @@ namespace gemmet::detail::cuda {
 int device_count();
 std::unique_ptr<Backend> make_backend(int index);
 std::vector<vendor::LibraryStatus> libraries();
+/// The device that managed memory was allocated on, or 0 if that is not known.
+int device_of_managed(const void* address);
 
 }  // namespace gemmet::detail::cuda

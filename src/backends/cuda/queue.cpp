@@ -19,4 +19,15 @@ std::function<double()> CudaQueue::timed(std::function<void()> work) {
   return between_events(capture(std::move(work)));
 }
 
+std::uint64_t CudaQueue::capture_id() const { return vendor::cuda::capture_id(current()); }
+
+void CudaQueue::on_graph_end(void (*notify)(void*), void* data) {
+  vendor::cuda::on_graph_end(current(), notify, data);
+}
+
+void CudaQueue::relaxed(const std::function<void()>& work) {
+  const vendor::cuda::RelaxedCapture mode;
+  work();
+}
+
 }  // namespace gemmet::detail::cuda

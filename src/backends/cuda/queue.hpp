@@ -16,6 +16,9 @@ class CudaQueue final
   void transfer(void* destination, const void* source, std::size_t bytes) override;
   std::function<void()> capture(std::function<void()> work) override;
   std::function<double()> timed(std::function<void()> work) override;
+  std::uint64_t capture_id() const override;
+  void on_graph_end(void (*notify)(void*), void* data) override;
+  void relaxed(const std::function<void()>& work) override;
 };
 
 }  // namespace gemmet::detail::cuda

@@ -11,6 +11,7 @@ constexpr const char* reason = "gemmet was built without the CUDA toolkit";
 
 int device_count() { throw Unavailable(reason); }
 std::unique_ptr<Backend> make_backend(int /*index*/) { throw Unavailable(reason); }
+int device_of_managed(const void* /*address*/) { return 0; }
 
 std::vector<vendor::LibraryStatus> libraries() {
   return {{.name = "cublas", .reason = reason},

@@ -53,7 +53,7 @@ void RocmBackend::with_planning_handle(
 }
 
 std::unique_ptr<Queue> RocmBackend::make_queue(std::optional<NativeStream> borrowed) const {
-  return std::make_unique<RocmQueue>(borrowed);
+  return std::make_unique<RocmQueue>(handles(), borrowed);
 }
 
 std::string RocmBackend::lacks(const Problem& problem) const {

@@ -3,6 +3,7 @@
 #include <gemmet/vendor/hip_memory.hpp>
 
 #include "plan/stream_queue.hpp"
+#include "vendor/hip_api.hpp"
 
 namespace gemmet::detail::rocm {
 
@@ -21,6 +22,14 @@ class RocmQueue final : public StreamQueue<hip::Stream, hip::Event, hip::EventFl
   /// With no graph, since some plans wait for the device.
   std::function<double()> timed(std::function<void()> work) override {
     return between_events(std::move(work));
+  }
+  std::uint64_t capture_id() const override { return hip::capture_id(current()); }
+  void on_graph_end(void (*notify)(void*), void* data) override {
+    hip::on_graph_end(current(), notify, data);
+  }
+  void relaxed(const std::function<void()>& work) override {
+    const hip::RelaxedCapture mode;
+    work();
   }
 };
 

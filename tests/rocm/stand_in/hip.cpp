@@ -9,8 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "device.hpp"
@@ -39,8 +41,17 @@ struct Block {
   int device;
 };
 
+/// Its destructor's callback runs when the last copy ends.
+using UserObject = std::shared_ptr<void>;
+
+/// It has no nodes, as their work was done at once.
+struct Graph {
+  unsigned long long id;
+  std::vector<UserObject> user_objects{};
+};
+
 struct Stream {
-  bool is_capturing = false;
+  Graph* capture = nullptr;
 };
 
 struct Event {
@@ -59,6 +70,7 @@ struct Machine {
   std::map<std::uintptr_t, Block> blocks;
   std::size_t used_bytes = 0;
   std::atomic<int> captures = 0;
+  std::atomic<unsigned long long> last_capture_id = 0;
   std::atomic<bool> is_capture_spoiled = false;
   std::atomic<bool> is_lost = false;
   std::atomic<long> waits = 0;
@@ -81,7 +93,7 @@ bool spoils_a_capture(bool is_about_its_stream = false) {
 }
 
 bool is_capturing(const void* stream) {
-  return stream != nullptr && static_cast<const Stream*>(stream)->is_capturing;
+  return stream != nullptr && static_cast<const Stream*>(stream)->capture != nullptr;
 }
 
 /// The host's own memory as it is.
@@ -266,16 +278,49 @@ int hipStreamIsCapturing(void* stream, int* status) {
 }
 
 int hipStreamBeginCapture(void* stream, int /*mode*/) {
-  static_cast<Stream*>(stream)->is_capturing = true;
+  static_cast<Stream*>(stream)->capture = new Graph{++machine().last_capture_id};
   ++machine().captures;
   return success;
 }
 
 int hipStreamEndCapture(void* stream, void** graph) {
-  static_cast<Stream*>(stream)->is_capturing = false;
+  *graph = std::exchange(static_cast<Stream*>(stream)->capture, nullptr);
   --machine().captures;
-  *graph = nullptr;
   return machine().is_capture_spoiled.exchange(false) ? capture_invalidated : success;
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): AMD's name.
+int hipStreamGetCaptureInfo_v2(void* stream, int* status, unsigned long long* id, void** graph,
+                               const void** /*dependencies*/, std::size_t* /*count*/) {
+  hipStreamIsCapturing(stream, status);
+  if (*status == 0) return success;
+  Graph* const capture = static_cast<Stream*>(stream)->capture;
+  *id = capture->id;
+  *graph = capture;
+  return success;
+}
+
+int hipGraphDestroy(void* graph) {
+  delete static_cast<Graph*>(graph);
+  return success;
+}
+
+int hipUserObjectCreate(void** object, void* data, void (*destroy)(void*), unsigned count,
+                        unsigned flags) {
+  if (count != 1 || flags != 1) return invalid_value;
+  *object = new UserObject{data, destroy};
+  return success;
+}
+
+int hipUserObjectRelease(void* object, unsigned /*count*/) {
+  delete static_cast<UserObject*>(object);
+  return success;
+}
+
+int hipGraphRetainUserObject(void* graph, void* object, unsigned count, unsigned flags) {
+  if (count != 1 || flags != 0) return invalid_value;
+  static_cast<Graph*>(graph)->user_objects.push_back(*static_cast<UserObject*>(object));
+  return success;
 }
 
 int hipThreadExchangeStreamCaptureMode(int* mode) {

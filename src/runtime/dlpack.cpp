@@ -2,6 +2,7 @@
 #include <gemmet/view.hpp>
 #include <span>
 
+#include "backends/cuda/driver.hpp"
 #include "core/errors.hpp"
 
 namespace gemmet {
@@ -22,8 +23,11 @@ Device device_of(const DlpackFields& tensor) {
     case cpu:
     case cuda_host:
     case rocm_host: return Device::cpu();
-    case cuda:
-    case cuda_managed: return Device::cuda(tensor.device_id);
+    case cuda: return Device::cuda(tensor.device_id);
+    case cuda_managed:
+      // DLPack has its id be 0 on every device, though some producers give the true one.
+      return Device::cuda(tensor.device_id != 0 ? tensor.device_id
+                                                : detail::cuda::device_of_managed(tensor.data));
     case rocm: return Device::rocm(tensor.device_id);
     default:
       throw Unsupported(
