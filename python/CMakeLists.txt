@@ -32,6 +32,8 @@ if(GEMMET_TESTS)
     gemmet_add_pytest(${name} ${test} LABEL python NEEDS gemmet_python
       ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
-  set_property(TEST python.stand_in APPEND PROPERTY ENVIRONMENT
+  # It reads the card's free memory, and fills the card.
+  set_property(TEST python.graphs PROPERTY RUN_SERIAL ON)
+  set_property(TEST python.stand_in python.rocm_wheels APPEND PROPERTY ENVIRONMENT
     LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/rocm/7)
 endif()

@@ -23,7 +23,7 @@ from ._layers import (
     softmax,
     unpack_channels,
 )
-from ._native import __version__, devices
+from ._native import __version__, devices, release_memory
 from ._products import conv, matmul, set_tuning
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "matmul",
     "max_pool",
     "pack_channels",
+    "release_memory",
     "rms_norm",
     "set_tuning",
     "softmax",

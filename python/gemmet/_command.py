@@ -8,6 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
+from . import _rocm_wheels
 from ._libraries import in_wheels
 
 
@@ -17,6 +18,7 @@ def main() -> None:
     if folders:
         own = environment.get("LD_LIBRARY_PATH")
         environment["LD_LIBRARY_PATH"] = ":".join([*folders, own] if own else folders)
+    environment |= {name: str(file) for name, file in _rocm_wheels.in_wheels().items()}
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

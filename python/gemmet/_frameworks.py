@@ -5,6 +5,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from ._memory import CuPyMemory, TorchMemory
+from ._tracing import TorchTracing
+
 # DLPack's code and bits, by NumPy's and ml_dtypes' names.
 _DLPACK_TYPES = {
     "int8": (0, 8),
@@ -47,6 +50,7 @@ class CuPy(NumPy):
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module)
         self.is_hip = bool(module.cuda.runtime.is_hip)
+        self.memory = CuPyMemory(module)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
         with like.device:
@@ -67,9 +71,19 @@ class Torch:
         self.is_grad_enabled = module.is_grad_enabled
         self.forward_ad = module.autograd.forward_ad
         # So that autograd notices when a tensor that it saved has been overwritten.
-        self.note_write = module.autograd.graph.increment_version
+        self.note_writes = module._C._increment_version
+        try:
+            self.note_writes(())
+        except (TypeError, RuntimeError):  # Older releases take one tensor.
+            self.note_writes = self._public_note_writes
         # The public way makes a Stream object, which takes longer than the whole call.
         self.stream = getattr(module._C, "_cuda_getCurrentRawStream", self._public_stream)
+        self.memory = TorchMemory(module)
+        self.tracing = TorchTracing(module)
+
+    def _public_note_writes(self, tensors: tuple[Any, ...]) -> None:
+        for tensor in tensors:
+            self.module.autograd.graph.increment_version(tensor)
 
     def _public_stream(self, index: int) -> int:
         return int(self.module.cuda.current_stream(index).cuda_stream)

@@ -2,12 +2,15 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <unordered_map>
+#include <vector>
 
 #include "core/dtypes.hpp"
 #include "options.hpp"
+#include "scratch.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -126,16 +129,20 @@ class Framework {
   explicit Framework(const nb::object& adapter)
       : empty(adapter.attr("empty")),
         stream(nb::getattr(adapter, "stream", nb::none())),
-        note_write(nb::getattr(adapter, "note_write", nb::none())) {}
+        note_writes(nb::getattr(adapter, "note_writes", nb::none())) {
+    if (nb::hasattr(adapter, "memory")) memory.emplace(adapter.attr("memory"));
+  }
   Framework(const Framework&) = delete;
   Framework& operator=(const Framework&) = delete;
   virtual ~Framework() = default;
 
   virtual Array read(Given array, std::string_view name, bool is_written) const = 0;
+  virtual void refuse_tracing() const {}
 
   const nb::object empty;
   const nb::object stream;
-  const nb::object note_write;
+  const nb::object note_writes;
+  std::optional<FrameworkMemory> memory;
 };
 
 namespace {
@@ -205,7 +212,11 @@ class Torch final : public Framework {
       : Framework(adapter),
         to_dlpack_(adapter.attr("to_dlpack")),
         is_grad_enabled_(adapter.attr("is_grad_enabled")),
-        forward_ad_(adapter.attr("forward_ad")) {
+        forward_ad_(adapter.attr("forward_ad")),
+        transform_of_(adapter.attr("tracing").attr("transform_of")),
+        tracer_(adapter.attr("tracing").attr("tracer")) {
+    const nb::object signs = adapter.attr("tracing").attr("signs");
+    for (const nb::handle sign : signs) signs_.push_back(nb::borrow(sign));
     const nb::object capsule = adapter.attr("exchange");
     constexpr const char* label = "dlpack_exchange_api";
     if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return;
@@ -214,7 +225,28 @@ class Torch final : public Framework {
     if (exchange->major_version == 1) describe_ = exchange->describe;
   }
 
-  Array read(Given array, std::string_view name, bool is_written) const override {
+  Array read(Given array, std::string_view name, bool is_written) const override try {
+    return read_plain(array, name, is_written);
+  } catch (const InvalidArgument&) {
+    const nb::object transform = transform_of_(array);
+    if (transform.is_none()) throw;
+    refuse(name, std::string{"is wrapped by "} + nb::str(transform).c_str() +
+                     ", which gemmet has no rule for");
+  }
+
+  void refuse_tracing() const override {
+    const auto shows = [](const nb::object& sign) {
+      return PyObject_IsTrue(checked(PyObject_CallNoArgs(sign.ptr())).ptr()) != 0;
+    };
+    if (std::ranges::none_of(signs_, shows)) return;
+    const nb::object tracer = tracer_();
+    if (tracer.is_none()) return;
+    throw Unsupported(std::string{"gemmet cannot run under "} + nb::str(tracer).c_str() +
+                      ", which would not see its work; wrap the call in torch.library.custom_op");
+  }
+
+ private:
+  Array read_plain(Given array, std::string_view name, bool is_written) const {
     if (is_true(nb::getattr(array, names().requires_grad)) && is_true(is_grad_enabled_())) {
       refuse(name, "requires grad, and gemmet records none; detach it, or use torch.no_grad()");
     }
@@ -230,7 +262,6 @@ class Torch final : public Framework {
     return {is_conj ? view.conj() : view, this, nb::borrow(array)};
   }
 
- private:
   bool has_tangent(Given array) const {
     // Unpacking takes longer than a small call, and there are no tangents outside a dual level.
     if (nb::cast<int>(nb::getattr(forward_ad_, names().dual_level)) < 0) return false;
@@ -271,6 +302,9 @@ class Torch final : public Framework {
   nb::object to_dlpack_;
   nb::object is_grad_enabled_;
   nb::object forward_ad_;
+  nb::object transform_of_;
+  nb::object tracer_;
+  std::vector<nb::object> signs_;
   int (*describe_)(void*, DlTensor*) = nullptr;
 };
 
@@ -298,12 +332,18 @@ const Framework* framework_of(Given value) {
 
 bool is_array(Given value) { return framework_of(value) != nullptr; }
 
-Array read_array(Given value, std::string_view name, bool is_written) {
+const Framework& framework_for(Given value, std::string_view name) {
   const Framework* const framework = framework_of(value);
   if (framework == nullptr) {
     refuse(name, "must be a NumPy, PyTorch or CuPy array, not " + class_name(value));
   }
-  return framework->read(value, name, is_written);
+  return *framework;
+}
+
+void refuse_tracing(const Framework& framework) { framework.refuse_tracing(); }
+
+Array read_array(const Framework& framework, Given value, std::string_view name, bool is_written) {
+  return framework.read(value, name, is_written);
 }
 
 nb::object empty_array(const Array& like, const Dims& shape, const char* dtype,
@@ -320,8 +360,12 @@ NativeStream current_stream(const Framework& framework, Device device) {
   return address_in(framework.stream(device.index()));
 }
 
+const FrameworkMemory* memory_of(const Framework& framework) {
+  return framework.memory ? &*framework.memory : nullptr;
+}
+
 void note_write(const Framework& framework, Given array) {
-  if (!framework.note_write.is_none()) framework.note_write(array);
+  if (!framework.note_writes.is_none()) framework.note_writes(nb::make_tuple(array));
 }
 
 }  // namespace gemmet::python

@@ -10,6 +10,7 @@ namespace gemmet::python {
 
 /// One of the classes of _frameworks.py. It lives as long as the process.
 class Framework;
+struct FrameworkMemory;
 
 struct Array {
   View view;
@@ -19,12 +20,18 @@ struct Array {
 };
 
 bool is_array(Given value);
-Array read_array(Given value, std::string_view name, bool is_written);
+/// Refuses what is no array.
+const Framework& framework_for(Given value, std::string_view name);
+/// Throws Unsupported while the framework records its operations, as it would miss gemmet's.
+void refuse_tracing(const Framework& framework);
+Array read_array(const Framework& framework, Given value, std::string_view name, bool is_written);
 
 /// A new array of like's kind and device. With no dtype it has like's.
 nb::object empty_array(const Array& like, const Dims& shape, const char* dtype, bool channels_last);
 /// The framework's current stream on a GPU.
 NativeStream current_stream(const Framework& framework, Device device);
+/// Null for one that has no GPU.
+const FrameworkMemory* memory_of(const Framework& framework);
 void note_write(const Framework& framework, Given array);
 
 }  // namespace gemmet::python

@@ -12,8 +12,15 @@ bool is_channels_last(const ConstView& x) {
 
 }  // namespace
 
+Array Call::read(Given value, std::string_view name, bool is_written) {
+  const Framework& framework = framework_for(value, name);
+  if (&framework != untraced_) refuse_tracing(framework);
+  untraced_ = &framework;
+  return read_array(framework, value, name, is_written);
+}
+
 View Call::add(Given value, std::string_view name, bool is_written) {
-  return keep(read_array(value, name, is_written), name, is_written);
+  return keep(read(value, name, is_written), name, is_written);
 }
 
 View Call::keep(Array&& array, std::string_view name, bool is_written) {
@@ -44,7 +51,7 @@ std::optional<View> Call::optional_output(Given value, std::string_view name) {
 
 Scalar Call::scalar(Given value, std::string_view name) {
   if (!is_array(value)) return complex_of(value, name);
-  Array array = read_array(value, name, false);
+  Array array = read(value, name, false);
   if (array.view.layout().element_count() != 1) {
     refuse(name, "needs one element, not shape " + to_string(array.view.shape()));
   }

@@ -49,7 +49,8 @@ class Call {
   template <class Work>
   nb::object run(const Work& work) {
     {
-      const ContextLease lease{device_, stream_};
+      ContextLease lease{device_, stream_,
+                         leader_ != nullptr ? memory_of(*leader_->framework) : nullptr};
       work(lease.context());
     }
     return finish();
@@ -62,6 +63,7 @@ class Call {
   };
 
   const Entry& first() const { return *entries_[0]; }
+  Array read(Given value, std::string_view name, bool is_written);
   View add(Given value, std::string_view name, bool is_written);
   View keep(Array&& array, std::string_view name, bool is_written);
   nb::object make(const Dims& shape, const Like& like) const;
@@ -75,6 +77,8 @@ class Call {
   Device device_ = Device::cpu();
   NativeStream stream_ = nullptr;
   nb::object result_ = nb::none();
+  /// The last that was found not to be tracing.
+  const Framework* untraced_ = nullptr;
 };
 
 }  // namespace gemmet::python

@@ -89,7 +89,7 @@ nb::object pack_channels(Given x, Given width, Given out) {
 std::optional<std::int64_t> beyond_double(Given value) {
   std::int64_t integer = 0;
   if (is_array(value)) {
-    const Array array = read_array(value, "value", false);
+    const Array array = read_array(framework_for(value, "value"), value, "value", false);
     if (array.view.device() == Device::cpu() && array.view.dtype() == DType::i64 &&
         array.view.layout().element_count() == 1) {
       integer = *static_cast<const std::int64_t*>(array.view.data());

@@ -1,4 +1,4 @@
-#include "common.hpp"
+#include "contexts.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -24,6 +24,7 @@ void translate(const std::exception_ptr& thrown, void* errors_module) try {
 }
 
 nb::list device_names() {
+  nb::module_::import_("gemmet._rocm_wheels").attr("load")();
   nb::list names;
   for (const Device device : devices()) names.append(nb::str(to_string(device).c_str()));
   return names;
@@ -38,6 +39,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
                                     nb::module_::import_("gemmet._errors").release().ptr());
   module.attr("__version__") = GEMMET_VERSION;
   module.def("devices", device_names, "Return the devices that gemmet can use, best first.");
+  module.def("release_memory", gemmet::python::release_memory,
+             "Free the plans, handles and workspace that gemmet holds, on every device.\n\n"
+             "Graphs stay good. It may wait for a GPU, so do not call it during a capture.");
   define_products(module);
   define_layers(module);
   define_blas(module);

@@ -18,9 +18,37 @@ class Device(nullcontext):
         self.id = index
 
 
+class MemoryPointer:
+    """A block of the pool, which counts it while it is out."""
+
+    def __init__(self, size):
+        if size > pool.most_bytes:
+            raise MemoryError(f"the pool has no {size} bytes")
+        self.address = ctypes.c_void_p()
+        assert hip.hipMalloc(ctypes.byref(self.address), ctypes.c_size_t(size)) == 0
+        pool.requests += 1
+        pool.used_bytes += size
+        self.size, self.ptr = size, self.address.value
+
+    def __del__(self):
+        if hasattr(self, "size"):
+            pool.used_bytes -= self.size
+            hip.hipFree(self.address)
+
+
+pool = SimpleNamespace(requests=0, used_bytes=0, most_bytes=2**40)
 cuda = SimpleNamespace(
-    runtime=SimpleNamespace(is_hip=True), Device=Device, get_current_stream=lambda: streams[-1]
+    runtime=SimpleNamespace(is_hip=True),
+    Device=Device,
+    get_current_stream=lambda: streams[-1],
+    alloc=MemoryPointer,
 )
+
+
+def free_bytes():
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    assert hip.hipMemGetInfo(ctypes.byref(free), ctypes.byref(total)) == 0
+    return free.value
 
 
 class ndarray:
@@ -53,7 +81,8 @@ def new_stream():
 
 @contextmanager
 def capture():
-    handle = ctypes.c_void_p(streams[-1].ptr)
+    """Gives a function that destroys the graph."""
+    handle, graph = ctypes.c_void_p(streams[-1].ptr), ctypes.c_void_p()
     assert hip.hipStreamBeginCapture(handle, 0) == 0
-    yield
-    assert hip.hipStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p())) == 0, "spoiled"
+    yield lambda: hip.hipGraphDestroy(graph)
+    assert hip.hipStreamEndCapture(handle, ctypes.byref(graph)) == 0, "spoiled"
