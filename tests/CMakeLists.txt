@@ -85,6 +85,14 @@ if(GEMMET_HAS_CUDA)
   target_sources(gemmet_tests PRIVATE
     cuda/capture_test.cpp cuda/device_test.cpp cuda/errata_test.cpp cuda/matmul_kernels_test.cpp
     cuda/replay_test.cpp)
+  # Only Blackwell's cuBLAS reads scalars before it waits, so this reads the kernel's PTX instead.
+  add_test(NAME CudaErrata.ScalarsAreWrittenBeforeTheNextKernelStarts
+    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -arch=compute_90 --ptx -o -
+      -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
+      ${PROJECT_SOURCE_DIR}/src/backends/cuda/kernels/scalars.cu)
+  set_tests_properties(CudaErrata.ScalarsAreWrittenBeforeTheNextKernelStarts PROPERTIES
+    PASS_REGULAR_EXPRESSION "griddepcontrol.wait"
+    FAIL_REGULAR_EXPRESSION "griddepcontrol.launch_dependents")
 endif()
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools)
 set_source_files_properties(conformance/support_table_test.cpp unit/errata_test.cpp PROPERTIES

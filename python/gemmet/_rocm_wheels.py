@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ._libraries import _is_loaded
+from ._libraries import is_loaded
 
 _NAMES = ("HIP", "ROCBLAS")
 _HIP_SONAMES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5")
@@ -38,7 +38,7 @@ def load() -> None:
     A second HIP would not know the memory or the streams of the one that PyTorch brings later.
     """
     files = list(in_wheels().values())
-    if not files or (any(map(_is_loaded, _HIP_SONAMES)) and not _is_loaded(str(files[0]))):
+    if not files or (any(map(is_loaded, _HIP_SONAMES)) and not is_loaded(str(files[0]))):
         return  # The process has another HIP already, which the wheel's rocBLAS is not for.
     # If one cannot be loaded, the library goes on to the system's.
     with suppress(OSError):

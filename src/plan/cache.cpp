@@ -55,6 +55,7 @@ void PlanCache::set_capacity(std::size_t plans) {
 
 void PlanCache::set_most_bytes(std::size_t bytes) {
   Entries evicted;
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   most_bytes_ = bytes;
   trim(capacity_, evicted);

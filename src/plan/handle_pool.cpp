@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/fork_guard.hpp"
+
 namespace gemmet::detail {
 
 bool HandlePool::lend(std::type_index type, Entries& loans) {
@@ -23,6 +25,7 @@ void HandlePool::take_back(Entries& loans) noexcept {
 
 void HandlePool::clear() {
   Entries unused;  // Destroyed outside the lock, as that waits for the device.
+  const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   for (auto entry = idle_.begin(); entry != idle_.end();) {
     const auto current = entry++;

@@ -103,9 +103,10 @@ struct Operand {
 
   explicit operator bool() const { return present; }
   int rank() const { return shape.size(); }
-  /// The size and the stride of a dimension that may be counted from the end.
-  std::int64_t size(int dim) const { return shape[dim]; }
-  std::int64_t stride(int dim) const { return strides[dim]; }
+  /// The size and the stride of a dimension that may be counted from the end. Both are 0 for an
+  /// absent operand, which kernels take as a null pointer that never moves.
+  std::int64_t size(int dim) const { return present ? shape[dim] : 0; }
+  std::int64_t stride(int dim) const { return present ? strides[dim] : 0; }
   friend bool operator==(const Operand& left, const Operand& right) {
     return left.present == right.present &&
            (!left.present || (left.dtype == right.dtype && left.conjugate == right.conjugate &&

@@ -85,6 +85,7 @@ Registry& the_registry() {
 }
 
 std::vector<const Backend*> backends_in_use() {
+  const ForkGuard guard;
   Registry& registry = the_registry();
   const std::lock_guard lock{registry.mutex};
   std::vector<const Backend*> made;

@@ -13,7 +13,8 @@ constexpr Sweep::Takes batched_vectors{
 
 rocblas::Output vectors_of(const Patch& patch, Slot slot, DType dtype) {
   const auto stride = slot == Slot::a ? &Axis::a : &Axis::out;
-  const Operand operand{.dtype = dtype,
+  const Operand operand{.present = true,
+                        .dtype = dtype,
                         .shape = {patch.batch.size, patch.line.size},
                         .strides = {patch.batch.*stride, patch.line.*stride}};
   return native_operand(operand, slot == Slot::a ? patch.a : patch.out, patch.line.*stride,
