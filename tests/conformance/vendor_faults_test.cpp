@@ -1,5 +1,6 @@
 // Inputs on which NVIDIA's libraries are wrong, each with its exact result. See plan/errata.cpp.
 
+#include <bit>
 #include <cmath>
 
 #include "support/conformance.hpp"
@@ -27,7 +28,8 @@ class VendorFaults : public DeviceTest {
   /// k by n, with each column adding up to the sum.
   Tensor columns_of(const Cancellation& sum, std::int64_t k, std::int64_t n) {
     Floats column(static_cast<std::size_t>(k), 0);
-    for (std::size_t at = 0; at < 128; ++at) column[at % column.size()] += sum.addend;
+    // Over a power of two of elements, each of which the dtype then holds.
+    for (std::size_t at = 0; at < 128; ++at) column[at % std::bit_floor(column.size())] += sum.addend;
     column.back() += sum.extra;
     const Tensor one = tensor(column, {k, 1}, sum.dtype);
     Tensor all = ctx().empty(sum.dtype, {k, n});

@@ -25,7 +25,7 @@ add_library(stand_in_runtime OBJECT stand_in/hip.cpp)
 add_library(stand_in_properties OBJECT stand_in/properties.cpp)
 add_library(stand_in_blas OBJECT stand_in/handle.cpp stand_in/matrices.cpp stand_in/vectors.cpp)
 target_include_directories(stand_in_blas PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(stand_in_blas PUBLIC gemmet_openblas)
+target_link_libraries(stand_in_blas PUBLIC gemmet_openblas OpenMP::OpenMP_CXX)
 target_compile_options(stand_in_blas PRIVATE -O2)
 set_target_properties(stand_in_runtime stand_in_properties stand_in_blas PROPERTIES
   POSITION_INDEPENDENT_CODE ON)

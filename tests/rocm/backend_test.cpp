@@ -62,14 +62,13 @@ TEST_F(Rocm, FillsEveryDtypeAndLayout) {
 }
 
 TEST_F(Rocm, CommonProductsCopyNothing) {
-  const Layout matrix{DType::f16, {3, 8, 8}};
-  const Layout row{DType::f16, {8}};
-  const auto plan = [&](const MatmulPlanOptions& options) {
-    return MatmulPlan{ctx(), matrix, matrix, matrix, options};
-  };
-  EXPECT_EQ(plan({.residual = matrix}).name(), "rocblas");
-  EXPECT_EQ(plan({.bias = row, .residual = matrix}).name(), "unfuse(rocblas)");
-  EXPECT_EQ(plan({.bias = row, .residual = matrix}).workspace_size(), 0);
+  const Layout halves{DType::f16, {3, 8, 8}};
+  const Layout matrix{DType::f32, {3, 8, 8}};
+  EXPECT_EQ((MatmulPlan{ctx(), halves, halves, halves, {.residual = halves}}.name()), "rocblas");
+  const MatmulPlan both{
+      ctx(), halves, halves, matrix, {.bias = Layout{DType::f32, {8}}, .residual = matrix}};
+  EXPECT_EQ(both.name(), "unfuse(rocblas)");
+  EXPECT_EQ(both.workspace_size(), 0);
 }
 
 TEST_F(Rocm, WarmCallsAreCapturedAndThoseThatWaitAreRefused) {

@@ -52,18 +52,18 @@ auto logs(const char* call, const Values&... values) {
 TEST_F(RocmTrace, ARowMajorBatchWithABiasAndAResidual) {
   const Tensor x = empty(DType::f16, {5, 30, 20});
   const Tensor w = empty(DType::f16, {5, 40, 20});
-  const Tensor residual = empty(DType::f16, {5, 30, 48});
-  const Tensor bias = empty(DType::f16, {40});
-  Tensor y = empty(DType::f16, {5, 30, 40});
+  const Tensor residual = empty(DType::f32, {5, 30, 48});
+  const Tensor bias = empty(DType::f32, {40});
+  Tensor y = empty(DType::f32, {5, 30, 40});
   EXPECT_THAT(
       log_of([&] {
         matmul(ctx(), x, w.t(), y,
                {.alpha = 2, .bias = bias, .residual = residual.slice(2, 0, 40)});
       }),
       AllOf(logs("rocblas_gemm_strided_batched_ex,T,N,40,30,20,2,{},f16_r,20,800,{},f16_r,20,600,1,"
-                 "{},f16_r,48,1440,{},f16_r,40,1200,5,f32_r,0,0,none",
+                 "{},f32_r,48,1440,{},f32_r,40,1200,5,f32_r,0,0,none",
                  at(w), at(x), at(residual), at(y)),
-            logs("rocblas_axpy_strided_batched_ex,40,1,f32_r,{},f16_r,1,0,{},f16_r,1,40,150,f32_r",
+            logs("rocblas_axpy_strided_batched_ex,40,1,f32_r,{},f32_r,1,0,{},f32_r,1,40,150,f32_r",
                  at(bias), at(y))));
 }
 

@@ -195,8 +195,10 @@ std::vector<Operation> list_operations() {
       {"copy to another dtype",
        [](DType dtype, Draw& draw) {
          const Dims x = image(draw);
+         DType other = dtype == DType::f32 ? DType::f16 : DType::f32;
+         if (detail::is_complex(dtype)) other = dtype == DType::c64 ? DType::c128 : DType::c64;
          return Sample{
-             {{"x", dtype, x}, {"out", dtype == DType::f32 ? DType::f16 : DType::f32, x, output}},
+             {{"x", dtype, x}, {"out", other, x, output}},
              [](Context& ctx, const Views& v) { copy(ctx, v[0], v[1]); }};
        }},
       on_one_array("fill", "out", [](Context& ctx, const Views& v) { fill(ctx, 3, v[0]); }),
