@@ -69,8 +69,8 @@ def activate(
 def copy(x: Array, out: ArrayT) -> ArrayT:
     """Copy x into out, between any strides and dtypes, rounding once to nearest even.
 
-    Integers and E4M3 saturate. AMD converts nothing. A copy between the host and a GPU waits until
-    it is done.
+    Integers and E4M3 saturate. Complex to real is refused: copy `x.real`. AMD converts nothing. A
+    copy between the host and a GPU waits until it is done.
     """
     return _native.copy(x, out)
 
