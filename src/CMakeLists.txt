@@ -164,6 +164,7 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/redo_nan.cpp
     backends/cuda/rows.cpp
     backends/cuda/scaled_matmul.cpp
+    backends/cuda/substitution.cpp
     backends/cuda/vectors.cpp
     backends/cuda/kernels/aligned.cu
     backends/cuda/kernels/any_rows.cu
@@ -185,6 +186,7 @@ if(GEMMET_HAS_CUDA)
     backends/cuda/kernels/scalars.cu
     backends/cuda/kernels/scaled_sums.cu
     backends/cuda/kernels/staged_rows.cu
+    backends/cuda/kernels/substitution.cu
     backends/cuda/kernels/target.cu
     backends/cuda/kernels/thirds.cu
     backends/cuda/kernels/triangular.cu

@@ -46,13 +46,14 @@ endfunction()
 gemmet_add_test_program(gemmet_tests
   command/command_test.cpp
   command/tune_command_test.cpp
+  conformance/amx_faults_test.cpp
   conformance/blas_test.cpp
   conformance/context_test.cpp
   conformance/conv_test.cpp
   conformance/copy_test.cpp
-  conformance/cpu_vendor_faults_test.cpp
   conformance/elementwise_test.cpp
   conformance/exact_test.cpp
+  conformance/extreme_diagonal_test.cpp
   conformance/graph_test.cpp
   conformance/huge_test.cpp
   conformance/invalid_calls_test.cpp

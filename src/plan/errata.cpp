@@ -53,8 +53,7 @@ bool overflows_leading_dimension(const VendorKernel& kernel, const Problem& prob
 
 bool may_add_in_memory(const VendorKernel& kernel, const Problem& problem) {
   return kernel.number == tma_algorithm && kernel.splits == 1 && kernel.adds_c &&
-         !kernel.adds_bias && !problem.formula.has_activation() &&
-         is_16_bit_float(problem.out.dtype);
+         !problem.formula.has_activation() && is_16_bit_float(problem.out.dtype);
 }
 
 bool rounds_before_bias(const VendorKernel& kernel, const Problem& problem) {
@@ -118,7 +117,7 @@ bool packs_groups(const VendorKernel& kernel, const Problem& problem) {
          problem.b.size(1) < least_unpacked_channels;
 }
 
-// oneDNN and OpenBLAS
+// oneDNN
 
 bool name_has(const VendorKernel& kernel, std::string_view part) {
   return kernel.name.find(part) != std::string_view::npos;
@@ -152,6 +151,8 @@ bool overruns_amx_input_buffer(const VendorKernel& kernel, const Problem& proble
   return false;
 }
 
+// cuBLAS and OpenBLAS
+
 bool inverts_a_diagonal(const VendorKernel& /*kernel*/, const Problem& problem) {
   return problem.kind == Kind::trsm && !problem.triangle.is_unit;
 }
@@ -161,6 +162,12 @@ constexpr std::string_view seen_with_cudnn = "seen on an H100 or H200 with cuDNN
 constexpr std::string_view pytorch_errata = "PyTorch's list of cuDNN errata";
 
 constexpr std::array table{
+    Erratum{.id = "cublas-trsm",
+            .library = cublas,
+            .applies = inverts_a_diagonal,
+            .remedy = Remedy::redo,
+            .effect = "multiplies by the diagonal's reciprocal, which may overflow or underflow",
+            .source = seen_with_cublas},
     Erratum{.id = "cublaslt-split-k",
             .library = cublaslt,
             .versions = {{12, 6, 3}, {13, 8, 0}},
@@ -314,7 +321,6 @@ constexpr std::array table{
             .effect = "may make an illegal access",
             .source = pytorch_errata},
 
-    // oneDNN and OpenBLAS
     Erratum{.id = "onednn-activation",
             .library = onednn,
             .applies = has_activation,

@@ -14,7 +14,7 @@
 
 namespace gemmet::detail {
 
-enum class VendorLibrary : std::uint8_t { cublaslt, cudnn, onednn, openblas };
+enum class VendorLibrary : std::uint8_t { cublas, cublaslt, cudnn, onednn, openblas };
 
 /// A kernel that a library offers for some problem, as far as the library describes it.
 struct VendorKernel {

@@ -29,7 +29,8 @@ class VendorFaults : public DeviceTest {
   Tensor columns_of(const Cancellation& sum, std::int64_t k, std::int64_t n) {
     Floats column(static_cast<std::size_t>(k), 0);
     // Over a power of two of elements, each of which the dtype then holds.
-    for (std::size_t at = 0; at < 128; ++at) column[at % std::bit_floor(column.size())] += sum.addend;
+    for (std::size_t at = 0; at < 128; ++at)
+      column[at % std::bit_floor(column.size())] += sum.addend;
     column.back() += sum.extra;
     const Tensor one = tensor(column, {k, 1}, sum.dtype);
     Tensor all = ctx().empty(sum.dtype, {k, n});
@@ -55,6 +56,7 @@ TEST_P(VendorFaults, SumsAreNotRoundedBeforeATerm) {
       const Tensor b = columns_of(sum, k, n);
       const Tensor bias = full(sum.term, {n}, sum.dtype);
       const Tensor zeros = full(0, {m, n}, sum.dtype);
+      const Tensor no_bias = full(0, {n}, sum.dtype);
       Tensor out;
       const auto product_with = [&](const std::function<MatmulOptions()>& options) {
         out = full(sum.term, {m, n}, sum.dtype);
@@ -64,13 +66,16 @@ TEST_P(VendorFaults, SumsAreNotRoundedBeforeATerm) {
       EXPECT_THAT(product_with([] { return MatmulOptions{.beta = 1}; }), Each(sum.result()));
       EXPECT_THAT(product_with([&] { return MatmulOptions{.residual = out}; }), Each(sum.result()));
       EXPECT_THAT(product_with([&] { return MatmulOptions{.bias = bias}; }), Each(sum.result()));
-      const auto with_both = [&] {
-        return product_with([&] { return MatmulOptions{.bias = bias, .residual = zeros}; });
-      };
-      if (GetParam().kind() == DeviceKind::rocm) {
-        EXPECT_THAT(with_both, testing::ThrowsMessage<Unsupported>(testing::HasSubstr("f32 out")));
-      } else {
-        EXPECT_THAT(with_both(), Each(sum.result()));
+      for (const auto& two_terms : std::array<std::function<MatmulOptions()>, 3>{
+               [&] { return MatmulOptions{.bias = bias, .residual = zeros}; },
+               [&] { return MatmulOptions{.bias = no_bias, .residual = out}; },
+               [&] { return MatmulOptions{.beta = 1, .bias = no_bias}; }}) {
+        if (GetParam().kind() == DeviceKind::rocm) {
+          EXPECT_THAT([&] { product_with(two_terms); },
+                      testing::ThrowsMessage<Unsupported>(testing::HasSubstr("f32 out")));
+        } else {
+          EXPECT_THAT(product_with(two_terms), Each(sum.result()));
+        }
       }
     }
   }

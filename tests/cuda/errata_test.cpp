@@ -24,22 +24,30 @@ using testing::Not;
 using CudaErrata = CudaTest;
 
 TEST_F(CudaErrata, AStoredChoiceThatTheTableBarsIsPassedOver) {
-  const Tensor x = full(1, {4097, 256}, DType::f16);
-  Tensor out = full(0, {256, 256}, DType::f32);
+  constexpr std::int64_t rows = 65537;
+  Tensor tall = full(0, {rows, 256}, DType::f16);
+  fill(ctx(), 1, tall.slice(0, rows - 40, rows));
+  Tensor out = full(0, {256, 256}, DType::f16);
   ctx().synchronize();
   detail::ContextState& state = detail::ContextState::of(ctx());
-  detail::Problem problem = check_matmul(state, x.t(), x, out, {}).problem;
-  problem.workspace_limit = ctx().workspace_limit();
-  const detail::cuda::Descriptors descriptors{problem, detail::cuda::lower(problem).value()};
-  const auto all =
-      detail::cuda::AlgorithmSource{problem, descriptors, detail::Planner{state.backend()}}.all();
-  const auto barred =
-      std::ranges::find_if(all, [](const auto& one) { return one.fault != nullptr; });
-  if (barred == all.end()) GTEST_SKIP() << "this cuBLAS offers no faulty algorithm here";
+  ConstView x = tall;
+  detail::Problem problem;
+  std::string choice;
+  // Which sums the heuristic splits, and how, depends on the card.
+  for (std::int64_t k = 4097; k <= rows && choice.empty(); k += 1024) {
+    x = tall.slice(0, rows - k, rows);
+    problem = check_matmul(state, x.t(), x, out, {}).problem;
+    problem.workspace_limit = ctx().workspace_limit();
+    const detail::cuda::Descriptors descriptors{problem, detail::cuda::lower(problem).value()};
+    const detail::Planner planner{state.backend()};
+    for (const auto& one : detail::cuda::AlgorithmSource{problem, descriptors, planner}.all()) {
+      if (one.fault != nullptr) choice = "cublaslt:" + name_of(one.algorithm);
+    }
+  }
+  if (choice.empty()) GTEST_SKIP() << "this cuBLAS offers no faulty algorithm here";
 
   const ScratchFolder folder;
   const std::string store = folder / "store";
-  const std::string choice = "cublaslt:" + name_of(barred->algorithm);
   std::ofstream{store} << fmt::format(
       "gemmet tuning store, format 1\n{}\t{}\t{}\t{}\t1.00\t2.00\n", state.backend().model(),
       state.backend().libraries_for(problem.kind), exact_text(problem), choice);
@@ -48,7 +56,7 @@ TEST_F(CudaErrata, AStoredChoiceThatTheTableBarsIsPassedOver) {
   own.synchronize();
   EXPECT_EQ(chosen.source, PlanSource::rule);
   EXPECT_EQ(chosen.plan, "cublaslt") << "the fast kernel stays, with another split count";
-  EXPECT_THAT(values(out), Each(4097));
+  EXPECT_THAT(values(out), Each(40));
   EXPECT_THAT(detail::Planner(state.backend(), detail::parse_choice(choice)).plan(problem).refusal,
               HasSubstr("cublaslt-split-k"));
 }

@@ -138,15 +138,24 @@ TEST_F(Hopper, ReachesBeyondTwoTo31Elements) {
   constexpr std::int64_t size = 46401;
   const Tensor thin = full(1, {size, 16}, DType::f16);
   Tensor square = full(0, {size, size}, DType::f16);
-  const auto multiply = [&](const ConstView& a, const ConstView& b, const View& out) {
-    return explain(ctx(), [&] { matmul(ctx(), a, b, out); }).at(0).plan;
+  // By name, as the rules turn on the card's bandwidth, and tuning may take any row.
+  const auto multiply = [&](const char* row, const ConstView& a, const ConstView& b,
+                            const View& out) {
+    detail::ContextState& state = detail::ContextState::of(ctx());
+    detail::Call call = detail::check_matmul(state, a, b, out, {});
+    call.problem.workspace_limit = ctx().workspace_limit();
+    const detail::Choice choice{detail::Pick{row}};
+    const detail::Offer offer = detail::Planner{state.backend(), choice}.plan(call.problem);
+    ASSERT_NE(offer.plan, nullptr) << offer.refusal;
+    ASSERT_THAT(offer.plan->name(), HasSubstr(row));
+    detail::Submission{state}.run(call.problem, offer.plan, call.arguments);
   };
-  EXPECT_THAT(multiply(thin, thin.t(), square), HasSubstr("hopper"));
+  multiply("hopper", thin, thin.t(), square);
   EXPECT_THAT(values(square.slice(0, 0, size, size - 1)), testing::Each(16));
 
   fill(ctx(), 2, square.slice(0, size - 1, size));
   Tensor sums = full(0, {size, 16});
-  EXPECT_THAT(multiply(square, thin, sums), HasSubstr("hopper"));
+  multiply("hopper", square, thin, sums);
   EXPECT_THAT(values(sums.slice(0, size - 2, size - 1)), testing::Each(16 * size));
   EXPECT_THAT(values(sums.slice(0, size - 1, size)), testing::Each(2 * size));
 
@@ -155,15 +164,8 @@ TEST_F(Hopper, ReachesBeyondTwoTo31Elements) {
   const ConstView row = thin.reshape({1, -1}).slice(1, 0, size - 1);
   Tensor line = full(0, {1, size - 1});
   for (const ConstView& matrix : {even, even.t()}) {
-    // Its rule leaves so long a sum to the vendor, but tuning may not.
-    detail::ContextState& state = detail::ContextState::of(ctx());
-    detail::Call call = detail::check_matmul(state, row, matrix, line, {});
-    call.problem.workspace_limit = ctx().workspace_limit();
-    const detail::Choice choice{detail::Pick{"few_rows"}};
-    const detail::PlanPtr plan = detail::Planner{state.backend(), choice}.plan(call.problem).plan;
-    ASSERT_NE(plan, nullptr);
     fill(ctx(), 0, line);
-    detail::Submission{state}.run(call.problem, plan, call.arguments);
+    multiply("few_rows", row, matrix, line);
     EXPECT_THAT(values(line), testing::Each(16 * (size - 1)));
   }
 }

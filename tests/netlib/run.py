@@ -48,15 +48,10 @@ def main(build, netlib, device, level, letter):
 
     names = routines(level, letter)
     given = "" if level == "1" else input_for(program.with_name(f"{letter}blat{level}.in"), names)
-    # The reference library has CBLAS's names too, and its own would call the shim again.
-    preload = [
-        Path(build).resolve() / "lib/libtest_netlib_shim.so",
-        info["libraries"]["openblas"]["path"],
-    ]
     environment = os.environ | {
         "GEMMET_TEST_DEVICE": device,
         "LD_LIBRARY_PATH": f"{program.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"),
-        "LD_PRELOAD": " ".join(map(str, preload)),
+        "LD_PRELOAD": str(Path(build).resolve() / "lib/libtest_netlib_shim.so"),
     }
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(

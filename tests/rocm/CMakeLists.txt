@@ -27,6 +27,8 @@ add_library(stand_in_blas OBJECT stand_in/handle.cpp stand_in/matrices.cpp stand
 target_include_directories(stand_in_blas PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(stand_in_blas PUBLIC gemmet_openblas OpenMP::OpenMP_CXX)
 target_compile_options(stand_in_blas PRIVATE -O2)
+# Or netlib's library would take the stand-in's calls to CBLAS, and pass them back to gemmet.
+target_link_options(stand_in_blas INTERFACE LINKER:--exclude-libs,ALL)
 set_target_properties(stand_in_runtime stand_in_properties stand_in_blas PROPERTIES
   POSITION_INDEPENDENT_CODE ON)
 

@@ -22,8 +22,9 @@ struct Operands {
   std::optional<ConstView> b_scale = std::nullopt;
 };
 
-/// The beta of every call that has one. Values keep their size when the call is repeated.
-inline constexpr double listed_beta = -1;
+/// The beta of every call that has one. It is the usual value, and cuBLASLt has a faster way for
+/// it.
+inline constexpr double listed_beta = 1;
 
 /// A workload with its data.
 struct Trial {

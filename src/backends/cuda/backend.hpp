@@ -17,6 +17,7 @@ class CudaBackend final : public Backend {
     return static_cast<const CudaBackend&>(planner.backend());
   }
 
+  bool has_kernels() const { return target_.has_kernels; }
   /// Throws Unsupported on a card that none of gemmet's kernels was built for.
   const kernels::Target& kernel_target() const;
 

@@ -94,6 +94,7 @@ constexpr std::array table{
     Candidate{Kind::syrk, "stage", always, stage_triangular},
     Candidate{Kind::trsm, "cublas", always, cublas_triangular},
     Candidate{Kind::trsm, "stage", always, stage_triangular},
+    Candidate{Kind::trsm, "substitution", way_back, substitution},
     Candidate{Kind::copy_triangle, "loops", always, copy_triangle},
 
     Candidate{Kind::activate, "flat", always, flat_activation},

@@ -109,6 +109,8 @@ Offer vectors(const Problem& problem, const Planner& planner);
 Offer cublas_vectors(const Problem& problem, const Planner& planner);
 /// syrk and trsm.
 Offer cublas_triangular(const Problem& problem, const Planner& planner);
+/// trsm by division, in any layout and with no scratch.
+Offer substitution(const Problem& problem, const Planner& planner);
 Offer copy_triangle(const Problem& problem, const Planner& planner);
 
 /// Any product or convolution, a thread an output, with no vendor and no scratch.

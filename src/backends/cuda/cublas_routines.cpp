@@ -6,7 +6,9 @@
 #include "backends/cuda/kernels/scalars.hpp"
 #include "backends/cuda/kernels/triangular.hpp"
 #include "backends/cuda/queue.hpp"
+#include "backends/cuda/substitution.hpp"
 #include "core/dtypes.hpp"
+#include "plan/errata.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -140,12 +142,21 @@ class CopyTriangle final : public Plan {
 }  // namespace
 
 Offer cublas_triangular(const Problem& problem, const Planner& planner) {
-  cublas::version();  // So that a missing library is a refusal, with its reason.
+  // First, so that a missing library is a refusal, with its reason.
+  const vendor::Version version = cublas::version();
   const auto form = triangular_form(problem);
   if (!form) return refusal("cuBLAS does not take this layout");
   std::optional<kernels::Target> target;
   if (problem.formula.needs_own_scalars()) target = CudaBackend::of(planner).kernel_target();
-  return offer<CublasTriangular>(problem, *form, target);
+  if (!CudaBackend::of(planner).has_kernels() ||
+      find_erratum({VendorLibrary::cublas, version}, problem, Remedy::redo) == nullptr) {
+    return offer<CublasTriangular>(problem, *form, target);
+  }
+  return guard_diagonal(problem, planner, [&](const Problem& panel) {
+    TriangularForm part = *form;
+    (part.is_right ? part.m : part.n) = panel.out.size(1);
+    return offer<CublasTriangular>(panel, part, target);
+  });
 }
 
 Offer cublas_vectors(const Problem& problem, const Planner& /*planner*/) {

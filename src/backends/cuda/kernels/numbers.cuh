@@ -140,7 +140,7 @@ auto with_real_type(DType dtype, const Pick& pick) -> decltype(pick(float{})) {
 
 /// `use(T{})`, for f32, f64, c64 or c128.
 template <class Use>
-cudaError_t with_blas_type(DType dtype, const Use& use) {
+auto with_blas_type(DType dtype, const Use& use) {
   switch (dtype) {
     case DType::f32: return use(float{});
     case DType::f64: return use(double{});

@@ -1,8 +1,7 @@
-// Inputs on which OpenBLAS and oneDNN are wrong. Every device must get them right.
+// Diagonals on which the trsm of OpenBLAS and of cuBLAS is wrong.
 
 #include <cmath>
 
-#include "support/conformance.hpp"
 #include "support/device_test.hpp"
 
 namespace gemmet::test {
@@ -78,77 +77,48 @@ TEST_P(ExtremeDiagonal, WhoseReciprocalIsSubnormal) {
   expect_exact<std::complex<double>>(0x1p1020, {13, 12});
 }
 
-GEMMET_ON_EVERY_DEVICE(ExtremeDiagonal);
-
-/// oneDNN gets these wrong on a processor with AMX.
-class AmxFaults : public DeviceTest {
- protected:
-  static std::array<Layout, 2> layouts(const Dims& shape) {
-    return {Layout{DType::bf16, shape}, Layout::channels_last(DType::bf16, shape)};
+TEST_P(ExtremeDiagonal, WhoseSquareIsOutOfRange) {
+  for (const int exponent : {-120, -64, -62, 60, 63, 120}) {
+    expect_exact<std::complex<float>>(std::ldexp(1, exponent), {2, 2});
   }
-};
-
-TEST_P(AmxFaults, AStrideBeyondTheFilterTakesTheRightRows) {
-  const Dims shape{1, 16, 32, 32};
-  Floats x(std::size_t{16} * 32 * 32);
-  for (std::size_t at = 0; at < x.size(); ++at) x[at] = static_cast<float>(at / 32 % 32);
-  Floats right(std::size_t{16} * 8 * 8);
-  for (std::size_t at = 0; at < right.size(); ++at)
-    right[at] = static_cast<float>(192 * (at / 8 % 8));
-  for (const int last : {0, 1}) {
-    Tensor out = ctx().empty(layouts({1, 16, 8, 8})[last]);
-    const Tensor image = tensor(x, layouts(shape)[last]);
-    const Tensor w = full(1, {16, 16, 1, 3}, DType::bf16);
-    conv(ctx(), image, w, out, {.stride = 4});
-    EXPECT_EQ(values(out), right);
+  for (const int exponent : {-1016, -512, -510, 508, 511, 1016}) {
+    expect_exact<std::complex<double>>(std::ldexp(1, exponent), {2, 2});
   }
 }
 
-TEST_P(AmxFaults, AStrideBeyondTheFilterStaysInsideTheWorkspace) {
-  for (const Placement& placement : {Placement{}, channels_last()}) {
-    const auto check = [&](const Dims& x, const Dims& w, const ConvOptions& options) {
-      conform(ctx(), ConvCase{.dtype = DType::bf16,
-                              .a_shape = x,
-                              .b_shape = w,
-                              .a = placement,
-                              .b = placement,
-                              .out = placement,
-                              .options = options});
-    };
-    check({1, 64, 90, 18}, {32, 64, 1, 2}, {.stride = 4});
-    check({1, 32, 67, 4}, {48, 32, 1, 1}, {.stride = {3, 1}});
-  }
-}
-
-TEST_P(AmxFaults, NanReachesOnlyItsWindowsWhereChannelsFillNoTile) {
-  for (const auto& [channels, window] :
-       {std::pair{4, 3}, {12, 3}, {34, 1}, {40, 1}, {48, 1}, {50, 1}, {66, 1}, {72, 1}, {100, 1}}) {
-    Floats x(static_cast<std::size_t>(channels) * 144, 1);
-    x[(6 * 12) + 6] = NAN;
-    const int side = 13 - window;
-    for (const int last : {0, 1}) {
-      for (const int filters : {1, 16}) {
-        Tensor out = ctx().empty(layouts({1, filters, side, side})[last]);
-        const Tensor image = tensor(x, layouts({1, channels, 12, 12})[last]);
-        const Tensor w = full(1, {filters, channels, window, window}, DType::bf16);
-        conv(ctx(), image, w, out);
-        const Floats got = values(out);
-        for (int at = 0; at < filters * side * side; ++at) {
-          const auto holds_nan = [&, reach = window](int first) {
-            return first <= 6 && 6 < first + reach;
-          };
-          const float right = holds_nan(at / side % side) && holds_nan(at % side)
-                                  ? NAN
-                                  : static_cast<float>(channels * window * window);
-          ASSERT_THAT(got[at], testing::NanSensitiveFloatEq(right))
-              << channels << " channels, output " << at;
-        }
+TEST_P(ExtremeDiagonal, UnderAnyWorkspaceLimit) {
+  GEMMET_SKIP_ON_AMD("trsm without workspace");
+  // Row i of x is side - i, and a is 4 on its diagonal and 1 just below it, all times the scale.
+  constexpr int order = 70;
+  constexpr int sides = 101;
+  for (const float scale : {1.0F, 0x1p-142F}) {
+    Floats a(std::size_t{order} * order);
+    Floats b;
+    Floats x;
+    for (int i = 0; i < order; ++i) {
+      const auto diagonal = static_cast<std::size_t>(i) * (order + 1);
+      a[diagonal] = 4 * scale;
+      if (i > 0) a[diagonal - 1] = scale;
+      for (int side = 0; side < sides; ++side) {
+        x.push_back(static_cast<float>(side - i));
+        b.push_back(scale * ((4 * x.back()) + (i > 0 ? x.back() + 1 : 0)));
+      }
+    }
+    for (const std::size_t limit : {0, 24'000, 1 << 26}) {
+      const Tensor matrix = tensor(a, {order, order});
+      for (const Layout& layout :
+           {Layout{DType::f32, {order, sides}}, Layout::column_major(DType::f32, {order, sides})}) {
+        Tensor solved = tensor(b, layout);
+        ctx().set_workspace_limit(limit);
+        blas::trsm(ctx(), matrix, solved, {.triangle = Triangle::lower});
+        ctx().set_workspace_limit(std::size_t{1} << 26U);
+        EXPECT_EQ(values(solved), x) << "scale " << scale << ", limit " << limit;
       }
     }
   }
 }
 
-GEMMET_ON_CPU_AND_CUDA(AmxFaults);
+GEMMET_ON_EVERY_DEVICE(ExtremeDiagonal);
 
 }  // namespace
 }  // namespace gemmet::test
