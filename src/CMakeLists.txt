@@ -58,6 +58,7 @@ add_library(gemmet_objects OBJECT
   backends/cpu/elementwise.cpp
   backends/cpu/epilogue.cpp
   backends/cpu/lines.cpp
+  backends/cpu/long_gemv.cpp
   backends/cpu/loops.cpp
   backends/cpu/onednn_conv.cpp
   backends/cpu/outer_product.cpp

@@ -5,7 +5,9 @@ current stream, with the GIL released. It writes to `out` and returns that, or e
 array of its first input's kind. A wrong call is refused before anything is written.
 """
 
-from . import _cxx_runtime, blas  # noqa: F401 (it must come before the extension)
+# _cxx_runtime must come before the extension. The extension's calls use the other two, and a child
+# that was forked during their import would wait for ever on its lock.
+from . import _cxx_runtime, _frameworks, _libraries, blas  # noqa: F401
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
 from ._layers import (
     activate,

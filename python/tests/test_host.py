@@ -52,3 +52,28 @@ def test_the_environments_libstdcxx_is_loaded_if_it_is_the_newer(
     program = f"import sys; sys.prefix = '{tmp_path}'; import gemmet; print(*{mapped})"
     (loaded,) = run(sys.executable, "-c", program).split()
     assert (loaded == str(copy)) == is_taken
+
+
+def test_a_first_call_imports_nothing_that_a_fork_could_interrupt() -> None:
+    program = """
+import sys, numpy, gemmet
+a = numpy.ones((8, 8), "f")
+before = set(sys.modules)
+gemmet.matmul(a, a)
+print(*set(sys.modules) - before)
+"""
+    assert run(sys.executable, "-c", program) == ""
+
+
+def test_a_child_computes_though_only_another_library_had_started_openmp() -> None:
+    program = """
+import ctypes, os, signal, numpy, gemmet
+region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+ctypes.CDLL(gemmet._native.__file__).GOMP_parallel(region, None, 2, 0)
+if os.fork() == 0:
+    signal.alarm(60)
+    a = numpy.ones((400, 400), "f")
+    os._exit(int(gemmet.matmul(a, a)[0, 0] != 400))
+print(os.wait()[1])
+"""
+    assert run(sys.executable, "-c", program) == "0"

@@ -56,15 +56,17 @@ bool may_add_in_memory(const VendorKernel& kernel, const Problem& problem) {
          !problem.formula.has_activation() && is_16_bit_float(problem.out.dtype);
 }
 
+bool has_gelu(const VendorKernel& /*kernel*/, const Problem& problem) {
+  return problem.formula.activation.kind() == ActivationKind::gelu_tanh;
+}
+
 bool rounds_before_bias(const VendorKernel& kernel, const Problem& problem) {
   if (!kernel.adds_bias || !is_16_bit_float(problem.out.dtype) || kernel.number < 0) return false;
   // Only algorithms that were seen to round once are trusted.
-  if (is_among(kernel, {14, tma_algorithm})) return false;
+  if (kernel.number == tma_algorithm) return false;
+  if (has_gelu(kernel, problem) && !is_among(kernel, {20, 21, 23, 24})) return true;
+  if (kernel.number == 14) return false;
   return kernel.splits > 1 || (kernel.adds_c && !is_among(kernel, {11, 13, 41, 42, 56}));
-}
-
-bool has_gelu(const VendorKernel& /*kernel*/, const Problem& problem) {
-  return problem.formula.activation.kind() == ActivationKind::gelu_tanh;
 }
 
 bool has_gelu_of_any_element(const VendorKernel& kernel, const Problem& problem) {
@@ -110,6 +112,17 @@ bool splits_in_16_bits(const VendorKernel& kernel, const Problem& problem) {
 bool has_pointwise_epilogue(const VendorKernel& kernel, const Problem& problem) {
   return is_pointwise_engine(kernel, problem) && problem.has_epilogue() &&
          (is_16_bit_float(problem.out.dtype) || problem.formula.has_activation());
+}
+
+/// Seen with ragged filters, and assumed of every layout that the engines must copy.
+bool rounds_terms_to_tf32(const VendorKernel& kernel, const Problem& problem) {
+  constexpr std::int64_t per_vector = vector_bytes / sizeof(float);
+  if (!is_among(kernel, {26, 29}) || !kernel.uses_tensor_cores || problem.a.dtype != DType::f32 ||
+      !(problem.bias || problem.residual)) {
+    return false;
+  }
+  return problem.out.stride(1) != 1 || problem.b.size(1) % per_vector != 0 ||
+         problem.b.size(0) / problem.window.groups % per_vector != 0;
 }
 
 bool packs_groups(const VendorKernel& kernel, const Problem& problem) {
@@ -293,6 +306,11 @@ constexpr std::array table{
             .library = cudnn,
             .applies = has_pointwise_epilogue,
             .effect = "may round before it adds the bias, or turn NaN into 0 in its ReLU",
+            .source = seen_with_cudnn},
+    Erratum{.id = "cudnn-tf32-bias",
+            .library = cudnn,
+            .applies = rounds_terms_to_tf32,
+            .effect = "rounds the bias to TF32",
             .source = seen_with_cudnn},
     Erratum{.id = "cudnn-engine-23",
             .library = cudnn,

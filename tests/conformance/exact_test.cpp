@@ -147,6 +147,19 @@ TEST_P(Exact, LongProducts) {
   conform_drawn(43, draw_count() / (GetParam() == Device::rocm() ? 100 : 8), long_product);
 }
 
+TEST_P(Exact, LongVectorProducts) {
+  conform_drawn(46, draw_count() / 40, [](Draw& draw) {
+    const std::int64_t k = draw.between(16385, 24000);
+    const std::int64_t outputs = draw.between(1, 40);
+    const auto [m, n] = draw.one_in(2) ? std::array<std::int64_t, 2>{1, outputs}
+                                       : std::array<std::int64_t, 2>{outputs, 1};
+    const auto order = [&] { return draw.one_in(2) ? column_major() : Placement{}; };
+    MatmulCase call{floating_dtypes[draw.between(0, 5)], {m, k}, {k, n}, order(), order(), order()};
+    draw.epilogue(call, {m, n});
+    return call;
+  });
+}
+
 TEST_P(Exact, ConvolutionsOfAnyLayout) {
   GEMMET_SKIP_ON_AMD("conv");
   conform_drawn(44, draw_count() / 2, std::mem_fn(&Draw::conv));

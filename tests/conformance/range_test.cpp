@@ -56,6 +56,18 @@ TEST_P(Range, AnAverageOfMillionsDoesNotDrift) {
   }
 }
 
+TEST_P(Range, AnAverageOfMillionsOfHalvesDoesNotDrift) {
+  // With no workspace, one block takes a whole image.
+  ctx().set_workspace_limit(0);
+  constexpr float value = 1639.0F / 16384;
+  for (const bool is_last : {false, true}) {
+    const Tensor x = images(DType::f16, {1, 8, 1 << 11, 1 << 12}, is_last, value);
+    Tensor out = images(DType::f16, {1, 8, 1, 1}, is_last, 0);
+    avg_pool(ctx(), x, {1 << 11, 1 << 12}, out);
+    EXPECT_THAT(values(out), Each(value));
+  }
+}
+
 TEST_P(Range, AnAverageOfEqualIntegersIsExact) {
   for (const bool is_last : {false, true}) {
     for (const int side : {3, 7, 41}) {
@@ -117,6 +129,37 @@ TEST_P(Range, ReductionsOfHundredsOfMillionsDoNotDrift) {
   const ConstView x = tenth.broadcast_to({length});
   EXPECT_NEAR(blas::asum(ctx(), x) / length, 0.1, 1e-6);
   EXPECT_NEAR(blas::dot(ctx(), x, x) / length, 0.01, 1e-7);
+}
+
+TEST_P(Range, AGemvOfMillionsDoesNotDrift) {
+  GEMMET_SKIP_ON_AMD("a compensated gemv");
+  constexpr std::int64_t length = 1 << 24;
+  const Tensor tenths = full(0.1F, {2 * length});
+  const Tensor ones = full(1, {length});
+  for (const ConstView& a : {tenths.reshape({2, length}), tenths.reshape({length, 2}).t()}) {
+    Tensor y = full(0, {2});
+    blas::gemv(ctx(), a, ones, y, {.alpha = 1.0 / length});
+    EXPECT_THAT(values(y), Each(testing::FloatNear(0.1F, 1e-4F))) << to_string(a.strides());
+  }
+}
+
+TEST_P(Range, ALongGemvOfManyOutputsKeepsThemApart) {
+  // More outputs than a strip of the CPU's holds, whichever thread takes them.
+  constexpr std::int64_t length = 16400;
+  constexpr std::int64_t outputs = 4200;
+  GEMMET_SKIP_ON_AMD("a compensated gemv");
+  Floats column(outputs);
+  for (std::size_t at = 0; at < column.size(); ++at) column[at] = static_cast<float>(at % 101);
+  const Tensor one = tensor(column, {outputs, 1});
+  const Tensor ones = full(1, {length});
+  for (const Layout& layout : {Layout{DType::f32, {outputs, length}},
+                               Layout::column_major(DType::f32, {outputs, length})}) {
+    Tensor a = ctx().empty(layout);
+    ctx().copy(one.broadcast_to({outputs, length}), a);
+    Tensor y = tensor(column, {outputs});
+    blas::gemv(ctx(), a, ones, y, {.beta = 1 - length});
+    EXPECT_EQ(values(y), column);
+  }
 }
 
 TEST_P(Range, DifferencesMayOverflowWhereResultsDoNot) {

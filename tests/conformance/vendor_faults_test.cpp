@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "support/candidates.hpp"
 #include "support/conformance.hpp"
 #include "support/device_test.hpp"
 
@@ -78,6 +79,42 @@ TEST_P(VendorFaults, SumsAreNotRoundedBeforeATerm) {
         }
       }
     }
+  }
+}
+
+TEST_P(VendorFaults, SumsAreNotRoundedBeforeTheBiasOfAGelu) {
+  GEMMET_SKIP_ON_AMD("GELU");
+  const Cancellation sum = cancellations.front();
+  for (const auto& [m, n, k] :
+       {std::array{64, 1, 2}, {1, 64, 2}, {1, 64, 512}, {3, 64, 512}, {33, 67, 35}, {64, 64, 64}}) {
+    const Tensor a = full(1, {m, k}, sum.dtype);
+    const Tensor b = columns_of(sum, k, n);
+    const Tensor bias = full(sum.term, {n}, sum.dtype);
+    Tensor out = full(0, {m, n}, sum.dtype);
+    matmul(ctx(), a, b, out, {.bias = bias, .activation = Activation::gelu_tanh()});
+    EXPECT_THAT(values(out), Each(sum.result())) << to_string({m, n, k});
+  }
+}
+
+TEST_P(VendorFaults, TheBiasKeepsItsBitsUnderTf32) {
+  GEMMET_SKIP_ON_AMD("conv");
+  const auto ones = [&](const Dims& shape) {
+    Tensor all = ctx().empty(Layout::channels_last(DType::f32, shape));
+    fill(ctx(), 1, all);
+    return all;
+  };
+  const Tensor x = ones({1, 46, 3, 13});
+  const Tensor w = ones({46, 46, 3, 3});
+  const Tensor bias = full(4097, {46});
+  Tensor out = ones({1, 46, 1, 3});
+  const auto call = [&] {
+    conv(ctx(), x, w, out, {.bias = bias, .stride = {1, 5}, .precision = Precision::tf32});
+  };
+  for (const Way& way : ways_to_run(ctx(), watched(ctx(), call), false)) {
+    GuardedWorkspace workspace{ctx(), way.plan->workspace_bytes(), 0};
+    fill(ctx(), 0, out);
+    way.run(static_cast<std::byte*>(workspace.view().data()));
+    EXPECT_THAT(values(out), Each((46 * 9) + 4097)) << way.plan->name();
   }
 }
 

@@ -56,6 +56,23 @@ TEST_F(CsvList, DecodesUtf16OfEitherOrderAndAnyLength) {
   EXPECT_THAT([&] { read(bytes(false)); }, refuses("list:40002", "UTF-16"));
 }
 
+TEST_F(CsvList, RefusesASizeThatIsCutWithinACharacter) {
+  using namespace std::string_literals;
+  const std::string whole = "\xff\xfem\0,\0n\0,\0k\0\n\0001\0,\0002\0,\0006\0004\0"s;
+  EXPECT_EQ(only(whole), (Workload{Product{1, 2, 64}}));
+  EXPECT_THAT([&] { read(whole.substr(0, whole.size() - 1)); }, refuses("list:2", "k"));
+}
+
+TEST_F(CsvList, WarnsOfRowsAboveTheFirstHeader) {
+  only("Sizes of 2030, 3 models\nm,n,k\n1,2,3\n");
+  EXPECT_EQ(warnings.str(), "");
+  for (const std::string header : {"# m,n,k", "M,N,Kdim"}) {
+    warnings.str("");
+    only(header + "\n1,2,3\n7,8,9\nop,n,c\nrelu,4,5\n");
+    EXPECT_EQ(warnings.str(), "list:2: rows above the first header are not read\n");
+  }
+}
+
 TEST_F(CsvList, ANameMayHoldAnything) {
   const auto entries = read(test::contents_of(GEMMET_DATA_DIR "/names.csv"));
   ASSERT_EQ(entries.size(), 2);

@@ -122,6 +122,12 @@ TEST(Errata, CudnnsEnginesAreBarredByVersionCardAndGroups) {
   EXPECT_EQ(fault(engine(5, {9, 23, 1}, 90), conv), "");
   EXPECT_EQ(fault(engine(58, {9, 24, 0}, 120), conv), "cudnn-engine-58");
   EXPECT_EQ(fault(engine(62, {9, 19, 0}, 90), conv), "");
+  Problem ragged = conv;
+  ragged.a = ragged.out = dense(DType::f32, {1, 46, 1, 1});
+  ragged.b = dense(DType::f32, {46, 46, 1, 1});
+  EXPECT_EQ(fault(engine(26, {9, 14, 0}, 90), ragged), "");
+  ragged.bias = dense(DType::f32, {1, 46, 1, 1});
+  EXPECT_EQ(fault(engine(26, {9, 14, 0}, 90), ragged), "cudnn-tf32-bias");
   conv.window.groups = 32;
   conv.b = dense(DType::f16, {128, 4, 1, 1});
   EXPECT_EQ(fault(engine(62, {9, 19, 0}, 90), conv), "cudnn-groups");

@@ -418,5 +418,17 @@ TEST(Logs, ManyBadCallsAreAllCountedAndFewAreNamed) {
   EXPECT_EQ(std::ranges::count(warnings_of(log), '\n'), 21);
 }
 
+TEST(Logs, Utf16JoinedToUtf8GetsAWarning) {
+  std::string wide = "\xff\xfe";
+  for (const char letter : command + '\n') wide += {letter, '\0'};
+  EXPECT_THAT(warnings_of(command + '\n' + wide + '\n' + command + '\n'),
+              StartsWith("log:2: lines with NUL bytes"));
+}
+
+TEST(Logs, ACommandWithoutSizesIsCounted) {
+  EXPECT_THAT(read(command + "\nhipblaslt-bench -r f16_r --transA T\n").skipped(),
+              ElementsAre(Pair(testing::_, 1)));
+}
+
 }  // namespace
 }  // namespace gemmet::tools

@@ -36,7 +36,7 @@ Baseline CublasBaselines::routine(const Workload& workload) {
                         zero.address(), out, n);
       default:
         return api.trsm(handle, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N,
-                        CUBLAS_DIAG_UNIT, m, n, alpha, a, m, out, m);
+                        CUBLAS_DIAG_NON_UNIT, m, n, alpha, a, m, out, m);
     }
   };
   const auto mode = routine.name <= dotc ? cublas::PointerMode::device : cublas::PointerMode::host;

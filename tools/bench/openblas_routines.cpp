@@ -114,7 +114,7 @@ Baseline openblas_routine(const Workload& workload) {
               case syrk:
                 return call(function, "L", "N", &n, &m, alpha, a, &n, zero, out.data(), &n);
               case trsm:
-                return call(function, "L", "L", "N", "U", &m, &n, alpha, a, &m, out.data(), &m);
+                return call(function, "L", "L", "N", "N", &m, &n, alpha, a, &m, out.data(), &m);
             }
           }};
 }

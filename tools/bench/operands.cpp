@@ -271,9 +271,11 @@ Trial OperandPool::trial_for(const Workload& workload) {
   }
   Operands on_host = carve(workload, layouts, carver_of(host_inputs_, offset), sets.front().out);
   if (routine != nullptr && routine->name == Routine::Name::trsm) {
-    // A random triangle is too ill-conditioned to check, so the unit diagonal is made to dominate.
+    // A random triangle is too ill-conditioned to check, so a diagonal of ones is made to dominate.
     host_special_ = host_.upload(on_host.a);
-    blas::scal(host_, 1 / static_cast<double>(routine->m), host_special_.t().reshape({-1}));
+    const View elements = host_special_.t().reshape({-1});
+    blas::scal(host_, 1 / static_cast<double>(routine->m), elements);
+    fill(host_, 1, elements.slice(0, 0, routine->m * routine->m, routine->m + 1));
     device_special_ = ctx_.upload(host_special_);
     on_host.a = host_special_;
     for (Operands& set : sets) set.a = device_special_;

@@ -65,8 +65,7 @@ void run(rocblas::Handle& handle, const Routine& routine, const Operands& operan
       return rocblas::syrk(handle, rocblas::Fill::lower, rocblas::Operation::none, n, m,
                            {routine_alpha}, native(a, n), native(out, n));
     case trsm:
-      return rocblas::trsm(handle, {.m = m, .n = n, .diagonal = rocblas::Diagonal::unit},
-                           routine_alpha, native(a, m), native(out, m));
+      return rocblas::trsm(handle, {.m = m, .n = n}, routine_alpha, native(a, m), native(out, m));
   }
 }
 

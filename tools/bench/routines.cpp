@@ -5,7 +5,7 @@ namespace {
 
 using enum Routine::Name;
 
-const blas::TrsmOptions solving{.unit_diagonal = true, .alpha = routine_alpha};
+const blas::TrsmOptions solving{.alpha = routine_alpha};
 
 }  // namespace
 

@@ -55,7 +55,8 @@ std::optional<AmdArguments> AmdArguments::of_command(std::string_view text) {
     return std::ranges::any_of(names, [&](auto name) { return arguments.values_.contains(name); });
   };
   if (has_any({"h", "help", "version"}) ||
-      !has_any({"f", "function", "api_method", "m", "n", "k", "sizem", "sizen", "sizek"})) {
+      !has_any({"f", "function", "api_method", "m", "n", "k", "sizem", "sizen", "sizek", "r",
+                "precision", "a_type", "transa", "transb"})) {
     return std::nullopt;
   }
   return arguments;

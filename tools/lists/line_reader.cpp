@@ -11,6 +11,8 @@
 namespace gemmet::tools {
 namespace {
 
+constexpr std::string_view replacement_character = "\xef\xbf\xbd";
+
 void tidy(std::string& line) {
   // Files that were joined have a byte-order mark each.
   if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
@@ -61,6 +63,8 @@ bool LineReader::fill_text() {
     // What comes before the fault is read first, so that the refusal names the right line.
     if (is_bad && text_.empty()) detail::refuse("text", "is not valid UTF-16");
   } while (text_.empty() && read_bytes());
+  // The file stops within a character. Without a mark, 64 could pass for 6.
+  if (text_.empty() && !std::exchange(bytes_, {}).empty()) text_ = replacement_character;
   return !text_.empty();
 }
 

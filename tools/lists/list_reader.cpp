@@ -1,5 +1,6 @@
 #include "lists/list_reader.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -7,7 +8,9 @@
 #include <system_error>
 
 #include "core/errors.hpp"
+#include "core/text.hpp"
 #include "lists/csv_list.hpp"
+#include "lists/csv_record.hpp"
 #include "lists/findings.hpp"
 #include "lists/line_reader.hpp"
 #include "lists/log_reader.hpp"
@@ -17,6 +20,16 @@ namespace gemmet::tools {
 namespace {
 
 using detail::refuse;
+
+/// Whether a line has three numbers or more between a list's separators.
+bool has_sizes(std::string_view text) {
+  return std::ranges::any_of(std::string_view{",;\t|"}, [&](char separator) {
+    return text.find(separator) != nowhere &&
+           std::ranges::count_if(parse_csv_record(text, separator).cells, [](const auto& cell) {
+             return detail::number_in<double>(cell).has_value();
+           }) >= 3;
+  });
+}
 
 /// A file is a list until it shows a call. From there on it is a log, whose other lines are a
 /// program's own output.
@@ -33,6 +46,9 @@ class ListReader {
       throw InvalidArgument(findings_.located(lines_.line_number(), error.what()));
     }
     if (!log_.has_calls()) refuse_unless_a_sound_list();
+    if (has_rows_ && headless_row_) {
+      findings_.warn(*headless_row_, "rows above the first header are not read");
+    }
     if (bad_row_) {
       findings_.warnings << *bad_row_ << "; in a log, lines that are no rows are passed over\n";
     }
@@ -86,6 +102,7 @@ class ListReader {
     } catch (const InvalidArgument& error) {
       fault = findings_.located(number, error.what());
     }
+    if (!headless_row_ && !table_.has_header() && has_sizes(text)) headless_row_ = number;
     const bool is_one_line = lines.size() == 1;
     for (Line& line : lines) {
       if (!log_.extends(line)) log_.take(std::move(line));
@@ -133,6 +150,8 @@ class ListReader {
   bool has_rows_ = false;
   /// The first, with its place and the cause.
   std::optional<std::string> bad_row_;
+  /// The number of the first line of sizes that had no header above it.
+  std::optional<std::int64_t> headless_row_;
   bool has_warned_of_a_list_ = false;
 };
 

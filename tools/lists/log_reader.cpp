@@ -102,6 +102,13 @@ void LogReader::flush() {
   if (is_comment(line.text)) return;
   remove_colours(line.text);
   const bool has_call = take_calls(line, find_calls(line.text));
+  if (!has_call && !has_warned_of_nul_ && line.text.find('\0') != nowhere) {
+    has_warned_of_nul_ = true;
+    warnings_ += findings_.located(line.number,
+                                   "lines with NUL bytes, as from UTF-16 that was "
+                                   "joined to UTF-8, may hide calls") +
+                 '\n';
+  }
   if (!has_call && has_calls_ && line.end == End::file && !unindented(line.text).empty()) {
     warnings_ +=
         findings_.located(line.number, "the log stops in this line, which may have been a call") +

@@ -52,6 +52,7 @@ class LogReader {
   /// The indent of the held line, if it opens an item of YAML.
   std::optional<std::size_t> item_indent_;
   bool has_calls_ = false;
+  bool has_warned_of_nul_ = false;
   /// Logs repeat their calls, and looking one up costs far less than reading it.
   std::unordered_map<std::string, Meaning> known_;
   std::size_t known_bytes_ = 0;

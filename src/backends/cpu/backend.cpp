@@ -80,10 +80,9 @@ std::size_t cache_bytes() {
 /// Null until the CPU is used.
 std::atomic<std::mutex*> timing_mutex = nullptr;
 
-/// A forked child would wait for ever on OpenMP threads that it does not have.
-void before_fork() {
-  if (timing_mutex != nullptr) omp_pause_resource_all(omp_pause_soft);
-}
+/// A forked child would wait for ever on OpenMP threads that it does not have, whoever started
+/// them.
+void before_fork() { omp_pause_resource_all(omp_pause_soft); }
 
 /// A tuner runs the user's callbacks under this lock, so it cannot hold a ForkGuard.
 void in_child() {

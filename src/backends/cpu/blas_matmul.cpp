@@ -2,6 +2,7 @@
 
 #include "backends/cpu/blas_blocks.hpp"
 #include "backends/cpu/candidates.hpp"
+#include "backends/cpu/long_gemv.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -72,10 +73,17 @@ class BlasMatmul final : public Plan {
           {matrix(form.slot), operation_as<blas::Operation>(form.transpose), form.leading}, i, j,
           size);
     };
-    multiply_({std::min(block_.m, form_.m - row), std::min(block_.n, form_.n - column), form_.k,
-               arguments.alpha.value, input(form_.a, row, 0), input(form_.b, 0, column),
-               arguments.beta.value, matrix(Slot::out) + ((row + (column * form_.ldc)) * size),
-               form_.ldc});
+    const blas::Product block{std::min(block_.m, form_.m - row),
+                              std::min(block_.n, form_.n - column),
+                              form_.k,
+                              arguments.alpha.value,
+                              input(form_.a, row, 0),
+                              input(form_.b, 0, column),
+                              arguments.beta.value,
+                              matrix(Slot::out) + ((row + (column * form_.ldc)) * size),
+                              form_.ldc};
+    if (is_long_gemv(block)) return multiply_by_runs(block, problem_.out.dtype);
+    multiply_(block);
   }
 
   Problem problem_;

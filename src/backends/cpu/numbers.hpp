@@ -42,4 +42,15 @@ GEMMET_INLINE T times(T x, T y) {
   }
 }
 
+/// `visit(T{})`, for f32, f64, c64 or c128.
+template <class Visit>
+auto with_blas_type(DType dtype, const Visit& visit) {
+  switch (dtype) {
+    case DType::f32: return visit(float{});
+    case DType::f64: return visit(double{});
+    case DType::c64: return visit(std::complex<float>{});
+    default: return visit(std::complex<double>{});
+  }
+}
+
 }  // namespace gemmet::detail::cpu

@@ -19,16 +19,6 @@ using WiderReal = std::conditional_t<sizeof(RealOf<T>) == sizeof(float), double,
 template <class T>
 using Wider = std::conditional_t<is_real<T>, WiderReal<T>, std::complex<WiderReal<T>>>;
 
-template <class Visit>
-auto with_blas_type(DType dtype, const Visit& visit) {
-  switch (dtype) {
-    case DType::f32: return visit(float{});
-    case DType::f64: return visit(double{});
-    case DType::c64: return visit(std::complex<float>{});
-    default: return visit(std::complex<double>{});
-  }
-}
-
 std::int64_t order_of(const Triangular& call) { return call.is_right ? call.n : call.m; }
 
 template <class T>

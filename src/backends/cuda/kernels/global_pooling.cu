@@ -14,7 +14,7 @@ template <class T, bool IsMax>
 using Total = Fold<Carrier<T>, 1, IsMax>;
 
 /// Folds items `first`, `first + step` and so on, below `end`. They lie `stride` elements apart.
-template <class T, int Count, bool IsMax>
+template <bool IsLong, class T, int Count, bool IsMax>
 __device__ __forceinline__ void fold_items(Fold<T, Count, IsMax>& fold, const T* items,
                                            std::int64_t stride, int first, int step, int end) {
   using Raw = std::conditional_t<Count == 1, T, uint4>;
@@ -28,9 +28,9 @@ __device__ __forceinline__ void fold_items(Fold<T, Count, IsMax>& fold, const T*
     Fold<T, Count, IsMax> run;
 #pragma unroll
     for (int turn = 0; turn < depth; ++turn) {
-      if (item + (turn * step) < end) run.add(as_chunk<T>(loaded[turn]));
+      if (item + (turn * step) < end) (IsLong ? run : fold).add(as_chunk<T>(loaded[turn]));
     }
-    fold.add_run(run);
+    if constexpr (IsLong) fold.add_run(run);
   }
 }
 
@@ -68,7 +68,7 @@ __device__ __forceinline__ int pixels_of_part(const GlobalPooling& work, int par
   return static_cast<int>(min(work.pixels_per_part, work.pixels - (part * work.pixels_per_part)));
 }
 
-template <class T, bool IsMax>
+template <class T, bool IsMax, bool IsLong>
 __global__ void __launch_bounds__(block_threads)
     along_planes(const __grid_constant__ GlobalPooling work) {
   using Real = Carrier<T>;
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(block_threads)
   const T head = lane < cut.head ? pixels[lane] : T{};
   const T tail = cut.tail + lane < size ? pixels[cut.tail + lane] : T{};
   Fold<T, count, IsMax> fold;
-  fold_items(fold, pixels + cut.head, count, lane, lanes, cut.vectors);
+  fold_items<IsLong>(fold, pixels + cut.head, count, lane, lanes, cut.vectors);
   Total<T, IsMax> total;
   if (lane < cut.head) total.add({static_cast<Real>(head)});
   if (cut.tail + lane < size) total.add({static_cast<Real>(tail)});
@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(block_threads)
 }
 
 /// At most a warp's lanes take channels, and the rest of the block takes other pixels.
-template <class T, int Count, bool IsMax>
+template <class T, int Count, bool IsMax, bool IsLong>
 __global__ void __launch_bounds__(block_threads)
     along_channels(const __grid_constant__ GlobalPooling work, const Divisor slices) {
   using Real = Carrier<T>;
@@ -125,9 +125,9 @@ __global__ void __launch_bounds__(block_threads)
 
   wait_for_earlier_kernels();
   Fold<T, Count, IsMax> fold;
-  fold_items(fold, pixels, work.pixel_stride, threadIdx.x >> work.lanes_log,
-             block_threads >> work.lanes_log,
-             channel < work.channels.value ? pixels_of_part(work, part) : 0);
+  fold_items<IsLong>(fold, pixels, work.pixel_stride, threadIdx.x >> work.lanes_log,
+                     block_threads >> work.lanes_log,
+                     channel < work.channels.value ? pixels_of_part(work, part) : 0);
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     const Real own = across_warp<T, IsMax>(static_cast<Real>(fold.held.values[i]), lanes, 32);
@@ -152,8 +152,8 @@ __global__ void __launch_bounds__(block_threads)
   const int parts = static_cast<int>(work.parts.value);
   wait_for_earlier_kernels();
   Total<T, IsMax> total;
-  fold_items(total, static_cast<const Carrier<T>*>(work.formula.workspace) + (image * parts), 1,
-             threadIdx.x % 32, 32, parts);
+  fold_items<true>(total, static_cast<const Carrier<T>*>(work.formula.workspace) + (image * parts),
+                   1, threadIdx.x % 32, 32, parts);
   const Carrier<T> all = across_warp<T, IsMax>(total.held.values[0], 1, 32);
   const std::int64_t channel = work.channels.take(image);
   if (threadIdx.x % 32 == 0) store_result<T, IsMax>(work, image, channel, all);
@@ -167,23 +167,32 @@ cudaError_t then_join(cudaError_t status, const GlobalPooling& work, const Targe
                 target, stream, work);
 }
 
+/// Compensation costs registers, and so bandwidth. A 16-bit average of few items cannot show it.
+template <class T, bool IsMax>
+constexpr bool may_be_short = sizeof(T) == 2 && !IsMax;
+constexpr std::int64_t most_short_items = 1024;
+
 template <class T, bool IsMax>
 cudaError_t launch_along_planes(const GlobalPooling& work, const Target& target,
                                 cudaStream_t stream) {
   const std::int64_t teams = work.images * work.channels.value * work.parts.value;
+  const bool is_long = work.pixels_per_part / (per_vector<T> << work.lanes_log) > most_short_items;
+  const auto kernel =
+      is_long ? along_planes<T, IsMax, true> : along_planes<T, IsMax, !may_be_short<T, IsMax>>;
   return then_join<T, IsMax>(
-      launch(along_planes<T, IsMax>, grid_for_threads(teams << work.lanes_log), 0, target, stream,
-             work),
-      work, target, stream);
+      launch(kernel, grid_for_threads(teams << work.lanes_log), 0, target, stream, work), work,
+      target, stream);
 }
 
 template <class T, int Count, bool IsMax>
 cudaError_t launch_along_channels(const GlobalPooling& work, const Target& target,
                                   cudaStream_t stream) {
   const Divisor slices{divide_up<std::int64_t>(work.channels.value, Count << work.lanes_log)};
-  return then_join<T, IsMax>(launch(along_channels<T, Count, IsMax>,
-                                    grid_for(work.images * work.parts.value * slices.value), 0,
-                                    target, stream, work, slices),
+  const bool is_long = work.pixels_per_part / (block_threads >> work.lanes_log) > most_short_items;
+  const auto kernel = is_long ? along_channels<T, Count, IsMax, true>
+                              : along_channels<T, Count, IsMax, !may_be_short<T, IsMax>>;
+  return then_join<T, IsMax>(launch(kernel, grid_for(work.images * work.parts.value * slices.value),
+                                    0, target, stream, work, slices),
                              work, target, stream);
 }
 
