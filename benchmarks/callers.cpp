@@ -50,8 +50,9 @@ void measure(const char* name, int callers, int calls, const gm::Layout& layout,
 int main(int argc, char** argv) try {
   const std::int64_t size = argc > 1 ? std::stoi(argv[1]) : 700;
   const int calls = argc > 2 ? std::stoi(argv[2]) : 600;
-  const std::int64_t width = std::max<std::int64_t>(size * size / (9 * 64 * 64), 3);
-  const std::vector<float> values(size * std::max(size, 64 * width) + (9 * 64 * 64), 1);
+  constexpr auto weights = std::int64_t{9} * 64 * 64;
+  const std::int64_t width = std::max<std::int64_t>(size * size / weights, 3);
+  const std::vector<float> values((size * std::max(size, 64 * width)) + weights, 1);
   const gm::ConstView a{values, {size, size}};
   const gm::ConstView x = gm::ConstView{values, {1, size, width, 64}}.permute({0, 3, 1, 2});
   const gm::ConstView w{values, {64, 64, 3, 3}};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <gemmet/error.hpp>
+#include <ranges>
 
 namespace gemmet::detail {
 namespace {
@@ -58,9 +59,9 @@ void CaptureState::retain(const PlanPtr& plan, Queue& queue) {
 
 CaptureState& Captures::current(const Backend& backend, Queue& queue) {
   const std::uint64_t id = queue.capture_id();
-  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-    if (entry->id != id || entry->stream != queue.stream()) continue;
-    if (const auto state = entry->state.lock()) return *state;
+  for (const Entry& entry : std::views::reverse(entries_)) {
+    if (entry.id != id || entry.stream != queue.stream()) continue;
+    if (const auto state = entry.state.lock()) return *state;
   }
   std::erase_if(entries_, [](const Entry& entry) { return entry.state.expired(); });
   const auto state = std::make_shared<CaptureState>();

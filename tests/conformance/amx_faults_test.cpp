@@ -21,8 +21,9 @@ TEST_P(AmxFaults, AStrideBeyondTheFilterTakesTheRightRows) {
   Floats x(std::size_t{16} * 32 * 32);
   for (std::size_t at = 0; at < x.size(); ++at) x[at] = static_cast<float>(at / 32 % 32);
   Floats right(std::size_t{16} * 8 * 8);
-  for (std::size_t at = 0; at < right.size(); ++at)
+  for (std::size_t at = 0; at < right.size(); ++at) {
     right[at] = static_cast<float>(192 * (at / 8 % 8));
+  }
   for (const int last : {0, 1}) {
     Tensor out = ctx().empty(layouts({1, 16, 8, 8})[last]);
     const Tensor image = tensor(x, layouts(shape)[last]);

@@ -92,8 +92,9 @@ MatmulCase product_with_terms(Draw& draw) {
 ConvCase layer(Draw& draw) {
   const std::int64_t groups = draw.among({1, 1, 1, 2, 5, 8, 16});
   const auto channels = [&] {
-    if (groups == 1)
+    if (groups == 1) {
       return draw.among({draw.between(1, 16), 2 * draw.between(8, 52), std::int64_t{64}});
+    }
     return groups > 5 ? draw.among<std::int64_t>({1, 1, 2, 4, 4, 8, 16})
                       : draw.among<std::int64_t>({3, 4, 12, 24, 32, 40, 56, 64, 72});
   };

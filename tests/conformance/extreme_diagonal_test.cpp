@@ -10,48 +10,58 @@ namespace {
 using blas::Side;
 using blas::Triangle;
 
+constexpr std::int64_t n = 5;
+constexpr std::int64_t few_sides = 3;
+
+/// -b = a x, or x a with x and b transposed. a is small integers times `scale`, its diagonal is
+/// `pivot` times that, and its other triangle is NaN. Every step is exact under division.
+template <class T>
+struct System {
+  using Real = decltype(std::real(T{}));
+
+  System(double scale, T pivot, bool is_right, bool is_upper) {
+    for (std::int64_t at = 0; at < n * few_sides; ++at) x[at] = static_cast<Real>((at % 3) - 1);
+    for (std::int64_t at = 0; at < n * n; ++at) {
+      const auto [i, j] = std::array{at / n, at % n};
+      if (is_upper ? j < i : i < j) continue;
+      const T value = i == j ? pivot : T{static_cast<Real>(std::abs(i - j) == 1)};
+      a[at] = value * static_cast<Real>(scale);
+      const auto [to, from] = is_right ? std::array{j, i} : std::array{i, j};
+      for (std::int64_t side = 0; side < few_sides; ++side) {
+        b[(to * few_sides) + side] -= a[at] * x[(from * few_sides) + side];
+      }
+    }
+  }
+
+  std::vector<T> a = std::vector<T>(n * n, T{NAN});
+  std::vector<T> x = std::vector<T>(n * few_sides);
+  std::vector<T> b = std::vector<T>(n * few_sides);
+};
+
 class ExtremeDiagonal : public DeviceTest {
  protected:
-  /// Solves with a triangle of small integers times `scale`, whose diagonal is `pivot` times that.
-  /// Every step is exact under division. The other triangle holds NaN.
   template <class T>
   void expect_exact(double scale, T pivot) {
-    using Real = decltype(std::real(T{}));
-    constexpr std::int64_t n = 5;
-    constexpr std::int64_t sides = 3;
+    const auto layout = [](const Dims& shape, bool is_turned) {
+      return is_turned ? Layout::column_major(dtype_of<T>, shape) : Layout{dtype_of<T>, shape};
+    };
     for (unsigned bits = 0; bits < 32; ++bits) {
       const auto [is_right, is_upper, a_is_turned, b_is_turned, is_conjugate] =
           std::array<bool, 5>{(bits & 1U) != 0, (bits & 2U) != 0, (bits & 4U) != 0,
                               (bits & 8U) != 0, (bits & 16U) != 0};
-      std::vector<T> a(n * n, T{NAN});
-      std::vector<T> x(n * sides);
-      std::vector<T> b(n * sides);
-      for (std::int64_t at = 0; at < n * sides; ++at) x[at] = static_cast<Real>((at % 3) - 1);
-      for (std::int64_t i = 0; i < n; ++i) {
-        for (std::int64_t j = is_upper ? i : 0; j <= (is_upper ? n - 1 : i); ++j) {
-          const T value = i == j ? pivot : T{static_cast<Real>(std::abs(i - j) == 1 ? 1 : 0)};
-          a[(i * n) + j] = value * static_cast<Real>(scale);
-          for (std::int64_t side = 0; side < sides; ++side) {
-            b[((is_right ? j : i) * sides) + side] -=
-                a[(i * n) + j] * x[((is_right ? i : j) * sides) + side];
-          }
-        }
-      }
-      const auto layout = [](const Dims& shape, bool is_turned) {
-        return is_turned ? Layout::column_major(dtype_of<T>, shape) : Layout{dtype_of<T>, shape};
-      };
-      const ConstView given{a, {n, n}};
-      const Tensor matrix =
-          ctx().upload(is_conjugate ? given.conj() : given, layout({n, n}, a_is_turned));
-      Tensor solved = ctx().upload(ConstView{b, {n, sides}}, layout({n, sides}, b_is_turned));
+      System<T> system{scale, pivot, is_right, is_upper};
+      const ConstView a{system.a, {n, n}};
+      const View b{system.b, {n, few_sides}};
+      const Tensor matrix = ctx().upload(is_conjugate ? a.conj() : a, layout({n, n}, a_is_turned));
+      Tensor solved = ctx().upload(b, layout(b.shape(), b_is_turned));
       blas::trsm(ctx(), is_conjugate ? matrix.conj() : ConstView{matrix},
                  is_right ? solved.t() : View{solved},
                  {.side = is_right ? Side::right : Side::left,
                   .triangle = is_upper ? Triangle::upper : Triangle::lower,
                   .alpha = -1});
-      copy(ctx(), solved, View{b, {n, sides}});
+      copy(ctx(), solved, b);
       ctx().synchronize();
-      EXPECT_EQ(b, x) << "scale " << scale << ", form " << bits;
+      EXPECT_EQ(system.b, system.x) << "scale " << scale << ", form " << bits;
     }
   }
 };

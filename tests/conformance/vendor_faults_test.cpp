@@ -30,8 +30,9 @@ class VendorFaults : public DeviceTest {
   Tensor columns_of(const Cancellation& sum, std::int64_t k, std::int64_t n) {
     Floats column(static_cast<std::size_t>(k), 0);
     // Over a power of two of elements, each of which the dtype then holds.
-    for (std::size_t at = 0; at < 128; ++at)
+    for (std::size_t at = 0; at < 128; ++at) {
       column[at % std::bit_floor(column.size())] += sum.addend;
+    }
     column.back() += sum.extra;
     const Tensor one = tensor(column, {k, 1}, sum.dtype);
     Tensor all = ctx().empty(sum.dtype, {k, n});

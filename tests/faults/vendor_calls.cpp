@@ -69,8 +69,9 @@ int pass(std::string_view name, const Vendor& vendor, const Real& real) {
   if (destroys) --live_objects;
   if (fails) return vendor.statuses[static_cast<std::size_t>(failure)];
   if (status == 0 &&
-      has_any(name, {"Create", "_create", "Malloc", "Instantiate", "hipStreamEndCapture"}))
+      has_any(name, {"Create", "_create", "Malloc", "Instantiate", "hipStreamEndCapture"})) {
     ++live_objects;
+  }
   return status;
 }
 

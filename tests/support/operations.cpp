@@ -197,9 +197,8 @@ std::vector<Operation> list_operations() {
          const Dims x = image(draw);
          DType other = dtype == DType::f32 ? DType::f16 : DType::f32;
          if (detail::is_complex(dtype)) other = dtype == DType::c64 ? DType::c128 : DType::c64;
-         return Sample{
-             {{"x", dtype, x}, {"out", other, x, output}},
-             [](Context& ctx, const Views& v) { copy(ctx, v[0], v[1]); }};
+         return Sample{{{"x", dtype, x}, {"out", other, x, output}},
+                       [](Context& ctx, const Views& v) { copy(ctx, v[0], v[1]); }};
        }},
       on_one_array("fill", "out", [](Context& ctx, const Views& v) { fill(ctx, 3, v[0]); }),
       {"pack_channels", [](DType dtype, Draw& draw) { return packing(dtype, draw, true); }},

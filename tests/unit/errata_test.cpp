@@ -96,8 +96,9 @@ TEST(Errata, OtherReleasesAndCardsHaveTheirOwn) {
   EXPECT_EQ(fault(with_beta, product(4'000'000, 1, 8)), "cublaslt-long-vector");
 
   Problem batch = product(64, 64, 64);
-  for (Operand* matrices : {&batch.a, &batch.b, &batch.out})
+  for (Operand* matrices : {&batch.a, &batch.b, &batch.out}) {
     *matrices = dense(DType::f16, {4, 64, 64});
+  }
   EXPECT_EQ(fault(algorithm(21, {13, 1, 0}, 120), batch), "");
   batch.b.strides[0] = 0;
   EXPECT_EQ(fault(algorithm(21, {13, 1, 0}, 120), batch), "cublaslt-shared-batch");

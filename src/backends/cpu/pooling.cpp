@@ -236,6 +236,28 @@ GEMMET_INLINE void fold_columns(const Job& job, std::int64_t start, std::int64_t
   slide<F>(row.data(), window, taps, count, held);
 }
 
+/// Makes averages of the `count` sums from `column` on.
+template <class Real>
+GEMMET_INLINE void divide_sums(const Job& job, std::int64_t column, std::int64_t count,
+                               Real* held) {
+  const Work& work = job.work;
+  const PoolingAxis& columns = work.axes[2];
+  const WindowAxis& window = columns.window;
+  const auto area = static_cast<Real>(job.depth.divisor * job.height.divisor);
+  // Only windows at the two ends have another divisor.
+  const auto divide_if_cut = [&](std::int64_t i) {
+    const std::int64_t divisor = Taps{columns, column + i, work.counts_padding}.divisor;
+    if (divisor != window.taps) held[i] /= area * static_cast<Real>(divisor);
+    return divisor != window.taps;
+  };
+  std::int64_t left = 0;
+  std::int64_t right = count;
+  while (left < right && divide_if_cut(left)) ++left;
+  while (right > left && divide_if_cut(right - 1)) --right;
+  const Real whole = area * static_cast<Real>(window.taps);
+  for (std::int64_t i = left; i < right; ++i) held[i] /= whole;
+}
+
 template <class F>
 GEMMET_INLINE void along_rows(const Job& job) {
   using Real = typename F::Real;
@@ -264,21 +286,7 @@ GEMMET_INLINE void along_rows(const Job& job) {
       parts.add(held[0]);
       held[0] = parts.value();
     }
-    if constexpr (!F::is_max) {
-      const auto area = static_cast<Real>(job.depth.divisor * job.height.divisor);
-      // Only windows at the two ends have another divisor.
-      const auto divide_if_cut = [&](std::int64_t i) {
-        const std::int64_t divisor = Taps{columns, column + i, work.counts_padding}.divisor;
-        if (divisor != window.taps) held[i] /= area * static_cast<Real>(divisor);
-        return divisor != window.taps;
-      };
-      std::int64_t left = 0;
-      std::int64_t right = count;
-      while (left < right && divide_if_cut(left)) ++left;
-      while (right > left && divide_if_cut(right - 1)) --right;
-      const Real whole = area * static_cast<Real>(window.taps);
-      for (std::int64_t i = left; i < right; ++i) held[i] /= whole;
-    }
+    if constexpr (!F::is_max) divide_sums(job, column, count, held);
     if (!work.writes_in_place) work.write(buffer.data(), count, out, columns.strides.out);
   }
 }

@@ -100,8 +100,9 @@ bool grouped_conv_fits(const Problem& problem) { return work_of(problem).has_val
 
 Offer grouped_conv(const Problem& problem, const Planner& planner) {
   const std::optional<GroupedConv> work = work_of(problem);
-  if (!work)
+  if (!work) {
     return refusal("it is not thin 16-bit groups of whole quads, or the window is too large");
+  }
   if (!std::ranges::all_of(all_slots,
                            [&](Slot slot) { return has_channel_runs(problem[slot], quad_size); })) {
     return refusal("the channels are not last, in aligned quads");
