@@ -98,6 +98,8 @@ class Backend {
   Backend(Device device, DeviceTraits traits, std::span<const Candidate> candidates)
       : device_(device), traits_(std::move(traits)), candidates_(candidates) {}
 
+  std::mutex& timing() const { return timing_; }
+
  private:
   Device device_;
   DeviceTraits traits_;

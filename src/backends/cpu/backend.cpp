@@ -102,7 +102,7 @@ class CpuBackend final : public Backend {
 #ifdef __x86_64__
     has_avx2();
 #endif
-    timing_mutex = lock_for_timing().mutex();
+    timing_mutex = &timing();
   }
 
   std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const override {
