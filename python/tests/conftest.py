@@ -54,6 +54,16 @@ def kind(request):
 
 
 @pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
 def draw():
     generator = np.random.default_rng(1)
     return lambda *shape: generator.standard_normal(shape)

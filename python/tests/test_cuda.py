@@ -9,16 +9,6 @@ if not any(device.startswith("cuda") for device in gemmet.devices()):
     pytestmark = pytest.mark.skip(reason="needs an NVIDIA GPU")
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
 def test_a_call_waits_its_turn_on_torchs_current_stream(torch):
     a = torch.zeros(64, 64, device="cuda")
     torch.cuda.synchronize()

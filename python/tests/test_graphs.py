@@ -16,16 +16,6 @@ REPLAYS = 50
 LARGE = (64, 64, 112, 112)
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
 class Work:
     """Calls that need scratch and a counter. They add to totals, so one wrong replay shows."""
 

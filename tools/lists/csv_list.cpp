@@ -15,6 +15,8 @@ using detail::refuse;
 using Cells = std::vector<std::string>;
 using Names = std::initializer_list<std::string_view>;
 
+constexpr std::string_view separators = ",;\t|";
+
 const Names shared_columns{"set", "name", "dtype", "epilogue", "count"};
 const Names product_columns{"m",   "n",   "k",        "trans_a",  "trans_b",  "batch", "lda",
                             "ldb", "ldc", "stride_a", "stride_b", "stride_c", "beta",  "precision"};
@@ -89,7 +91,7 @@ bool has_word_n(std::string_view text) {
 
 std::optional<Header> header_in(std::string_view text) {
   if (!has_word_n(text)) return std::nullopt;
-  for (const char separator : {',', ';', '\t', '|'}) {
+  for (const char separator : separators) {
     if (text.find(separator) == nowhere) continue;
     Header header{separator, parse_csv_record(text, separator).cells};
     for (std::string& key : header.keys) key = key_of(key);
@@ -271,6 +273,15 @@ Workload workload_in(const Header& header, const Row& row) {
 }  // namespace
 
 bool CsvTable::is_header(std::string_view text) { return header_in(text).has_value(); }
+
+bool CsvTable::has_numbers(std::string_view text) {
+  return std::ranges::any_of(separators, [&](char separator) {
+    return text.find(separator) != nowhere &&
+           std::ranges::count_if(parse_csv_record(text, separator).cells, [](const auto& cell) {
+             return detail::number_in<double>(cell).has_value();
+           }) >= 3;
+  });
+}
 
 bool CsvTable::is_comment(std::string_view line) const {
   const std::string_view text = unindented(line);

@@ -15,6 +15,8 @@ struct CsvHeader;
 class CsvTable {
  public:
   static bool is_header(std::string_view text);
+  /// Whether three cells or more are numbers, under any separator.
+  static bool has_numbers(std::string_view text);
 
   bool has_header() const { return header_ != nullptr; }
   /// Names and a spreadsheet's errors start with '#' too, and their rows must not vanish.

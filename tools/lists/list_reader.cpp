@@ -1,6 +1,5 @@
 #include "lists/list_reader.hpp"
 
-#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -8,9 +7,7 @@
 #include <system_error>
 
 #include "core/errors.hpp"
-#include "core/text.hpp"
 #include "lists/csv_list.hpp"
-#include "lists/csv_record.hpp"
 #include "lists/findings.hpp"
 #include "lists/line_reader.hpp"
 #include "lists/log_reader.hpp"
@@ -20,16 +17,6 @@ namespace gemmet::tools {
 namespace {
 
 using detail::refuse;
-
-/// Whether a line has three numbers or more between a list's separators.
-bool has_sizes(std::string_view text) {
-  return std::ranges::any_of(std::string_view{",;\t|"}, [&](char separator) {
-    return text.find(separator) != nowhere &&
-           std::ranges::count_if(parse_csv_record(text, separator).cells, [](const auto& cell) {
-             return detail::number_in<double>(cell).has_value();
-           }) >= 3;
-  });
-}
 
 /// A file is a list until it shows a call. From there on it is a log, whose other lines are a
 /// program's own output.
@@ -102,7 +89,9 @@ class ListReader {
     } catch (const InvalidArgument& error) {
       fault = findings_.located(number, error.what());
     }
-    if (!headless_row_ && !table_.has_header() && has_sizes(text)) headless_row_ = number;
+    if (!headless_row_ && !table_.has_header() && CsvTable::has_numbers(text)) {
+      headless_row_ = number;
+    }
     const bool is_one_line = lines.size() == 1;
     for (Line& line : lines) {
       if (!log_.extends(line)) log_.take(std::move(line));
