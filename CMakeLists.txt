@@ -7,6 +7,15 @@ option(GEMMET_COMMAND "Build the gemmet command" ${PROJECT_IS_TOP_LEVEL})
 option(GEMMET_INSTALL "Have install rules for the library and the command" ${PROJECT_IS_TOP_LEVEL})
 option(GEMMET_PYTHON "Build the Python package if nanobind is found" ${GEMMET_TESTS})
 option(GEMMET_WERROR "Treat compiler warnings as errors" OFF)
+option(GEMMET_CCACHE "Compile through ccache if it is found" OFF)
+option(GEMMET_THIS_MACHINE "Build no tests, and kernels only for this machine's cards" OFF)
+set(GEMMET_UNITY OFF CACHE STRING "Unity build of: TESTS (with the command), ALL or OFF")
+
+# These hide the cached options, which hold again when a later build turns this one off.
+if(GEMMET_THIS_MACHINE)
+  set(GEMMET_TESTS OFF)
+  set(GEMMET_PYTHON OFF)
+endif()
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   if(PROJECT_IS_TOP_LEVEL)
@@ -28,9 +37,11 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/CompilerCache.cmake)
 include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Python.cmake)
 include(cmake/Sanitizers.cmake)
+include(cmake/Sources.cmake)
 
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;-Wno-sign-conversion>"
@@ -54,4 +65,7 @@ if(GEMMET_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
   add_subdirectory(benchmarks)
+endif()
+if(GEMMET_UNITY)
+  include(cmake/Unity.cmake)
 endif()

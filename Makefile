@@ -10,7 +10,12 @@ all:
 	cmake --preset $(PRESET) $(CMAKE_FLAGS)
 	cmake --build --preset $(PRESET)
 
-run: all
+# A folder that already has the tests keeps its settings, so that none of it is compiled again.
+run:
+	@scripts/install-packages.sh --no-tests
+	@grep -qs gemmet_tests $(BUILD)/build.ninja || \
+	  cmake --preset $(PRESET) -DGEMMET_THIS_MACHINE=ON $(CMAKE_FLAGS)
+	cmake --build --preset $(PRESET) --target gemmet gemmet_command
 	$(BUILD)/bin/gemmet bench
 
 test: all

@@ -1,5 +1,5 @@
 // What the same work costs when many threads share it: `bench_callers [SIZE [CALLS]]`.
-// The work is f32 products of SIZE cubed (700), and then convolutions of about as many operations.
+// The work is f32 GEMMs of SIZE cubed (700), and then convolutions of about as many operations.
 
 #include <fmt/core.h>
 

@@ -3,7 +3,7 @@
 //     bench_candidates FILE DTYPE|listed [nchw|nhwc] [ROW...]
 //
 // A line a problem, on the best device: the baseline's microseconds, the rules' choice, and then
-// each row of the back end's table that has a plan. If rows are named, only those run, each in all
+// each of the back end's candidates that has a plan. If ROW names some, only those run, each in all
 // of its variants unless it is a vendor's.
 
 #include <fmt/core.h>
@@ -11,8 +11,8 @@
 #include <iostream>
 
 #include "bench/measure.hpp"
-#include "bench/vendor_form.hpp"
 #include "lists/list_reader.hpp"
+#include "ops/call.hpp"
 #include "plan/planner.hpp"
 
 namespace {
@@ -27,19 +27,17 @@ struct Entrant {
 };
 
 std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::Problem& problem,
-                                  const Words& rows) {
+                                  const Words& names) {
   const detail::Planner planner{backend};
   std::vector<Entrant> entrants{{"rule", planner.plan(problem).plan}};
-  for (const detail::Candidate& candidate : backend.candidates()) {
-    if (candidate.kind != problem.kind) continue;
-    if (candidate.least_seconds != nullptr && candidate.least_seconds(problem) > 0.1) continue;
-    const std::string row{candidate.name};
-    if (!rows.empty() && std::ranges::find(rows, row) == rows.end()) continue;
-    entrants.push_back({row, planner.ask(candidate, problem).plan});
+  for (const detail::Candidate& candidate : backend.candidates(problem)) {
+    if (candidate.least_seconds && candidate.least_seconds(problem) > 0.1) continue;
+    const std::string name{candidate.name};
+    if (!names.empty() && std::ranges::find(names, name) == names.end()) continue;
+    entrants.push_back({name, planner.ask(candidate, problem).plan});
     for (const std::string& variant :
-         rows.empty() || row.starts_with("cu") ? Words{} : planner.variants(candidate, problem)) {
-      const detail::Choice choice{{row, variant}};
-      entrants.push_back({row, detail::Planner{backend, choice}.plan(problem).plan});
+         names.empty() || name.starts_with("cu") ? Words{} : planner.variants(candidate, problem)) {
+      entrants.push_back({name, planner.ask(candidate, problem, variant).plan});
     }
   }
   std::erase_if(entrants, [](const Entrant& entrant) { return !entrant.plan; });
@@ -47,35 +45,31 @@ std::vector<Entrant> entrants_for(const detail::Backend& backend, const detail::
 }
 
 /// Returns whether every candidate was right.
-bool compare(tools::Bench& bench, const tools::Workload& workload, const Words& rows) {
-  if (std::holds_alternative<tools::Routine>(workload.shape) ||
-      std::holds_alternative<tools::Layer>(workload.shape)) {
-    return true;
-  }
-  Context& ctx = bench.context();
+bool compare(tools::Bench& bench, const tools::TunableWorkload& workload, const Words& names) {
+  Context& ctx = bench.rig().context();
   detail::ContextState& state = detail::ContextState::of(ctx);
   const tools::Trial trial = bench.pool().trial_for(workload);
-  detail::Call first = reduce(ctx, workload, trial.sets.front());
-  if (first.is_empty) return true;
-  first.problem.workspace_limit = ctx.workspace_limit();
-  const std::vector<Entrant> entrants = entrants_for(state.backend(), first.problem, rows);
+  const std::shared_ptr<detail::Problem> problem = workload.reduce(ctx, trial.sets.front()).problem;
+  if (!problem) return true;
+  problem->workspace_limit = ctx.workspace_limit();
+  const std::vector<Entrant> entrants = entrants_for(state.backend(), *problem, names);
 
   std::vector<tools::Contender> contenders;
   std::vector<bool> is_right;
-  const tools::Checker checker{ctx, trial};
+  const tools::Checker checker{ctx, workload, trial};
   for (const Entrant& entrant : entrants) {
     contenders.emplace_back([&](const Operands& operands) {
-      detail::Arguments arguments = reduce(ctx, workload, operands).arguments;
-      detail::Submission{state}.run(first.problem, entrant.plan, arguments);
+      detail::AnyArguments arguments = workload.reduce(ctx, operands).arguments;
+      detail::Submission{state}.run(*problem, entrant.plan, arguments);
     });
     is_right.push_back(checker.check([&] { contenders.back()(trial.sets.front()); }).ok);
   }
   try {
-    contenders.push_back(baseline_for(bench.rig(), ctx, trial).run);
+    contenders.push_back(workload.baseline(bench.rig(), trial).run);
   } catch (const Error& absence) {
     fmt::print(stderr, "no baseline: {}\n", absence.what());
   }
-  const std::vector<double> seconds = race(ctx, bench.rig(), trial, contenders);
+  const std::vector<double> seconds = bench.rig().time(trial, contenders);
   fmt::print("{}", to_text(workload));
   if (seconds.size() > entrants.size()) {
     fmt::print(" | baseline vendor {:.2f}", seconds.back() * 1e6);
@@ -98,16 +92,17 @@ int main(int argc, char** argv) try {
   }
   tools::Overrides overrides;
   if (words[1] != "listed") overrides.dtype = tools::parse_dtype(words[1]);
-  Words rows{words.begin() + 2, words.end()};
-  if (!rows.empty() && (rows[0] == "nchw" || rows[0] == "nhwc")) {
-    overrides.channels_last = rows[0] == "nhwc";
-    rows.erase(rows.begin());
+  Words names{words.begin() + 2, words.end()};
+  if (!names.empty() && (names[0] == "nchw" || names[0] == "nhwc")) {
+    overrides.channels_last = names[0] == "nhwc";
+    names.erase(names.begin());
   }
   const tools::WorkloadList list = tools::read_list_file(words[0], overrides);
   tools::Bench bench{devices().front()};
   bool all_right = true;
   for (const auto& entry : list.entries()) {
-    all_right = compare(bench, entry.workload, rows) && all_right;
+    const auto* const tunable = dynamic_cast<const tools::TunableWorkload*>(entry.workload.get());
+    if (tunable != nullptr) all_right = compare(bench, *tunable, names) && all_right;
   }
   return all_right ? 0 : 1;
 } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-"""Compare the errors of f32_split and of cuBLAS's f32, relative to f64 in the Frobenius norm.
+"""Compare the errors of f32_split (bf16x3) and cuBLAS's f32, against f64 in the Frobenius norm.
 
 PYTHONPATH=build/python python3 benchmarks/f32_split_error.py
 """

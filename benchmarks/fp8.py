@@ -1,4 +1,4 @@
-"""Time Llama-8B's layers in FP8 against torch._scaled_mm, with one scale a tensor and one a line.
+"""Time Llama-8B's layers in FP8 against torch._scaled_mm, with per-tensor and rowwise scales.
 
 PYTHONPATH=build/python python3 benchmarks/fp8.py
 """
@@ -13,7 +13,7 @@ from racing import CACHE_BYTES, race
 
 import gemmet
 
-# Outputs and inputs.
+# (out_features, in_features)
 LAYERS = ((6144, 4096), (4096, 4096), (14336, 4096), (28672, 4096), (4096, 14336))
 ROWS = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 MOST_ERROR = 5e-3

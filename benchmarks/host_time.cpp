@@ -5,7 +5,9 @@
 #include <chrono>
 #include <iostream>
 
-#include "bench/cuda_baselines.hpp"
+#include "bench/cublas_handles.hpp"
+#include "bench/operand_pool.hpp"
+#include "families/gemm.hpp"
 
 namespace {
 
@@ -19,20 +21,23 @@ double microseconds_for(const Work& work) {
       .count();
 }
 
-/// The same small product again and again, in bursts too short to fill the launch queue.
-void repeated_call(Context& ctx, tools::CublasBaselines& cublas, const tools::Epilogue& epilogue) {
+/// The same small GEMM again and again, in bursts too short to fill the launch queue.
+void repeated_call(tools::Rig& rig, const tools::Epilogue& epilogue) {
+  using tools::Gemm;
+  Context& ctx = rig.context();
   constexpr int burst = 100;
   constexpr int rounds = 300;
   constexpr std::int64_t size = 128;
-  const tools::Workload workload{tools::Product{size, size, size, 'T'}, DType::f16, epilogue};
+  const Gemm gemm{{size, size, size, 'T'}, DType::f16, epilogue};
   tools::OperandPool pool{ctx};
-  const tools::Operands operands = pool.trial_for(workload).sets.front();
-  const tools::Contender prepared = cublas.lt_matmul(workload).run;
+  const tools::Operands operands = pool.trial_for(gemm).sets.front();
+  const tools::Contender prepared = cublaslt_gemm(rig, gemm).run;
   // As a user has them: row-major matrices with no batch.
-  const ConstView x = operands.b.t().reshape({size, size});
-  const ConstView w = operands.a.t().reshape({size, size});
+  const ConstView x = operands[Gemm::b].t().reshape({size, size});
+  const ConstView w = operands[Gemm::a].t().reshape({size, size});
   const View y = operands.out.t().reshape({size, size});
-  const auto bias = operands.bias ? std::optional{operands.bias->reshape({size})} : std::nullopt;
+  const auto bias =
+      epilogue.bias ? std::optional{operands[Gemm::bias].reshape({size})} : std::nullopt;
 
   std::vector<double> own;
   std::vector<double> vendor;
@@ -53,7 +58,7 @@ void repeated_call(Context& ctx, tools::CublasBaselines& cublas, const tools::Ep
              tools::median_of(own) - tools::median_of(vendor));
 }
 
-/// One decoding step's two products, over the first `length` rows of a KV cache.
+/// One decoding step's two GEMMs, over the first `length` rows of a KV cache.
 class Attention {
  public:
   static constexpr int heads = 32;
@@ -82,7 +87,7 @@ class Attention {
       const auto ldb = static_cast<int>(b.shape()[2]);
       const auto ldc = static_cast<int>(c.shape()[2]);
       vendor::cublas::check(
-          vendor::loaded<tools::UsualGemm>().gemm_strided_batched_ex(
+          vendor::loaded<tools::CublasGemmApi>().gemm_strided_batched_ex(
               handle, op_a, CUBLAS_OP_N, m, 1, k, &one, a.data(), CUDA_R_16F, width, a.strides()[0],
               b.data(), CUDA_R_16F, ldb, ldb, &zero, c.data(), CUDA_R_16F, ldc, ldc, heads,
               CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
@@ -136,10 +141,10 @@ void growing_shapes(Context& ctx, cublasHandle_t handle) {
 
 int main() try {
   Context ctx{Device::cuda()};
-  tools::CublasBaselines cublas{ctx};
-  repeated_call(ctx, cublas, {});
-  repeated_call(ctx, cublas, {.bias = true});
-  growing_shapes(ctx, cublas.handle());
+  tools::Rig rig{ctx};
+  repeated_call(rig, {});
+  repeated_call(rig, {.bias = true});
+  growing_shapes(ctx, rig.get<tools::CublasHandles>().handle.native());
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

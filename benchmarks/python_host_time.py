@@ -1,4 +1,4 @@
-"""Time the host's side of a tiny product with out=, against torch.mm's, in one process.
+"""Time the host overhead of a tiny GEMM with out=, against torch.mm's, in one process.
 
 PYTHONPATH=build/python python3 benchmarks/python_host_time.py [cpu|cuda]
 """
@@ -13,7 +13,7 @@ import torch
 import gemmet
 
 ROUNDS = 101
-# Few enough that a GPU's queue never fills, which would make the host wait.
+# Few enough that a GPU's launch queue never fills, which would make the host wait.
 CALLS = 200
 
 

@@ -1,4 +1,4 @@
-"""Time calls on PyTorch's tensors as CUDA graphs that take turns."""
+"""Time calls on PyTorch's tensors as CUDA graphs whose replays are interleaved."""
 
 import statistics
 from collections.abc import Callable
@@ -14,7 +14,7 @@ Operands = TypeVar("Operands")
 
 
 def race(sides: list[Callable[[Operands], torch.Tensor]], sets: list[Operands]) -> list[float]:
-    """Each side's median microseconds for one call."""
+    """The median microseconds per call of each function in `sides`."""
     graphs = [torch.cuda.CUDAGraph() for _ in sides]
     outputs = []  # Kept, so that the outputs rotate through memory as the inputs do.
     STREAM.wait_stream(torch.cuda.current_stream())
@@ -28,7 +28,7 @@ def race(sides: list[Callable[[Operands], torch.Tensor]], sets: list[Operands]) 
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     turns = list(zip(graphs, times, strict=True))
     for _ in range(ROUNDS):
-        turns.reverse()  # So that a drifting clock favours no one.
+        turns.reverse()  # So that clock drift favours no side.
         for graph, own_times in turns:
             start.record()
             graph.replay()

@@ -1,7 +1,7 @@
-"""Check the ResNet-50 example against PyTorch, and time it against torch.compile, frozen.
+"""Check the ResNet-50 example against PyTorch, and time it against torch.compile with freezing.
 
 Both sides get the same seeded random weights and NHWC input. On a GPU each is one CUDA graph in
-f16, and on the CPU both are in f32. The sides take turns, and the median counts.
+f16, and on the CPU both are in f32. Their runs are interleaved, and the median is reported.
 
     python3 benchmarks/resnet50.py build/bin/example_resnet50 [cpu|cuda]
 """
@@ -100,7 +100,7 @@ def compiled(x: torch.Tensor) -> Callable[[], object]:
 
 
 def microseconds(launch: Callable[[], object], launches: int, device: str) -> float:
-    """As the example times itself: a wall clock, on the second of two runs."""
+    """Wall-clock time of the second of two runs, as the example measures its own."""
     for _ in range(2):
         start = time.perf_counter()
         for _ in range(launches):

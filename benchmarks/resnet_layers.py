@@ -1,6 +1,6 @@
 """Time ResNet-50's layers, with bias and ReLU, against torch.cudnn_convolution_relu.
 
-Both sides run in this process, on f16 NHWC tensors, as CUDA graphs that take turns.
+Both sides run in this process, on f16 NHWC tensors, as interleaved CUDA graphs.
 PyTorch has cudnn.benchmark on, so it runs the fastest engine that it has measured.
 
     PYTHONPATH=build/python python3 benchmarks/resnet_layers.py
@@ -54,7 +54,7 @@ def random_nhwc(*shape: int) -> torch.Tensor:
 
 
 def operand_sets(layer: Layer, batch: int) -> list[Operands]:
-    """Enough copies of the operands to outgrow the L2 cache."""
+    """Enough copies of the operands to exceed the L2 cache."""
 
     def one() -> Operands:
         return Operands(

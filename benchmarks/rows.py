@@ -1,4 +1,4 @@
-"""Time softmax and the row norms against PyTorch's, in one process.
+"""Time softmax, LayerNorm and RMSNorm against PyTorch's, in one process.
 
 PYTHONPATH=build/python python3 benchmarks/rows.py
 """

@@ -66,7 +66,7 @@ class Worker {
     return storage.slice(0, 0, Layout{DType::f16, shape}.element_count()).reshape(shape);
   }
 
-  /// Each number is a problem of its own. Returns out, and what all of it must be.
+  /// Each value of `shape` is a distinct problem. Returns out, and its elements' expected value.
   std::pair<View, double> enqueue(int shape) {
     const int family = shape % 25;
     const int size = 8 + (shape / 25);

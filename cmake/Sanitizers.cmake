@@ -1,7 +1,9 @@
 set(GEMMET_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined")
 
 if(GEMMET_SANITIZE)
-  set(flags -fsanitize=${GEMMET_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # Without the build folder in the debug information, ccache serves other clones too.
+  set(flags -fsanitize=${GEMMET_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
+    -fdebug-prefix-map=${PROJECT_BINARY_DIR}=.)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   # Instrumented loops are not vectorised. Loaded functions are declared with types of gemmet's own,
   # which only have the vendor's layout.

@@ -1,4 +1,4 @@
-// rocBLAS through its wrapper: a size query, a workspace of that size, and then the calls.
+// rocBLAS through its wrapper: a workspace size query, its allocation, and then the calls.
 
 #include <gemmet/vendor/hip_memory.hpp>
 #include <gemmet/vendor/rocblas.hpp>

@@ -41,7 +41,7 @@ void run_on_cuda(std::span<float> host) {
   check(cudaMemcpyAsync(host.data(), memory, host.size_bytes(), cudaMemcpyDefault, stream));
   check(cudaFreeAsync(memory, stream));
   check(cudaStreamSynchronize(stream));
-  // A stream must outlive its loan.
+  // Detach the stream before it is destroyed, as the Context only borrows it.
   gm::default_context(gm::Device::cuda()).set_stream(nullptr);
   check(cudaStreamDestroy(stream));
 }

@@ -1,4 +1,4 @@
-// A blocked Cholesky factorisation, a = l l^T, in place on the best device.
+// A blocked Cholesky factorisation, a = l l^T, in place on the first GPU or else the CPU.
 
 #include <algorithm>
 #include <cmath>
@@ -37,7 +37,7 @@ void factorise(gm::Context& ctx, const gm::View& a, std::int64_t width) {
 }  // namespace
 
 int main() try {
-  // With min(i, j) + 1 as its elements, l is all ones.
+  // With a(i, j) = min(i, j) + 1, l is all ones.
   constexpr int n = 300;
   std::vector<double> values;
   for (int i = 0; i < n; ++i) {

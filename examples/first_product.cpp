@@ -1,4 +1,4 @@
-// The shortest use: a product of two of your own vectors, on the CPU, with no copy.
+// The shortest use: a GEMM on matrices in your own std::vectors, on the CPU, with no copy.
 
 #include <gemmet/gemmet.hpp>
 #include <iostream>

@@ -1,5 +1,5 @@
-// Functions with the arguments of cuBLAS's and cuDNN's calls, written over gemmet. They take any
-// device's pointers, and run here on the host's.
+// Functions with cuBLAS-style and cuDNN-style arguments, implemented with gemmet. They take raw
+// pointers on any device, and here run on the CPU.
 
 #include <gemmet/gemmet.hpp>
 #include <iostream>

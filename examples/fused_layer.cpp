@@ -1,4 +1,4 @@
-// A linear layer with a bias and ReLU, in one call on the best device.
+// A linear layer as one GEMM with a bias and ReLU epilogue, on the first GPU or else the CPU.
 
 #include <gemmet/gemmet.hpp>
 #include <iostream>

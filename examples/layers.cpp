@@ -1,4 +1,4 @@
-// A change of layout, pooling, softmax and BLAS, with no wait until the end.
+// A layout conversion, pooling, softmax and BLAS, with no synchronisation until the end.
 
 #include <gemmet/gemmet.hpp>
 #include <iostream>

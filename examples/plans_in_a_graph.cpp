@@ -1,5 +1,5 @@
-// Layers as an inference engine runs them: planned once, with the filter prepared once, and
-// launched as one graph for each new input.
+// Layers as an inference engine runs them: planned once, with the filter prepacked, and
+// replayed as one graph for each new input.
 
 #include <array>
 #include <gemmet/gemmet.hpp>

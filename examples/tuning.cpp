@@ -1,5 +1,5 @@
-// Measures a product's candidates once, and keeps the winner in a file. Run it twice: the second
-// run times nothing.
+// Autotunes a GEMM once, and saves the winner in a tuning store. Run it twice: the second run times
+// nothing.
 
 #include <gemmet/gemmet.hpp>
 #include <iostream>

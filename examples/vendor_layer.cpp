@@ -1,4 +1,4 @@
-// cuBLAS and cuBLASLt through their wrappers, captured as one graph. It needs no vendor's header.
+// cuBLAS and cuBLASLt through their wrappers, captured as one CUDA graph, with no NVIDIA header.
 
 #include <gemmet/vendor/cublas.hpp>
 #include <gemmet/vendor/cublaslt.hpp>

@@ -1,14 +1,18 @@
 #!/bin/sh
-# Installs those of the named Debian or Ubuntu packages that are missing: by default, the build's.
+# Installs those of the named Debian or Ubuntu packages that are missing: by default, the build's,
+# and with --no-tests only those of the library and the command.
 # If it cannot, it says so and goes on. Some are optional, and CMake names any that is not.
 set -eu
 
-if [ $# -eq 0 ]; then
-  set -- g++ cmake ninja-build libopenblas-openmp-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
-    libgtest-dev libgmock-dev libdnnl-dev libdlpack-dev libblas-test libonnx-testdata \
-    libyaml-cpp-dev libcsv-dev libstb-dev curl pkg-config python3 python3-dev python3-onnx \
-    python3-venv
-fi
+for_command="g++ cmake ninja-build libopenblas-openmp-dev libfmt-dev nlohmann-json3-dev libcli11-dev
+  libyaml-cpp-dev libcsv-dev libdnnl-dev"
+for_tests="libgtest-dev libgmock-dev libdlpack-dev libblas-test libonnx-testdata libstb-dev curl
+  pkg-config python3 python3-dev python3-onnx python3-venv"
+# shellcheck disable=SC2086 # One word a package.
+case ${1:-} in
+  "") set -- $for_command $for_tests ;;
+  --no-tests) set -- $for_command ;;
+esac
 
 if ! command -v dpkg-query >/dev/null; then
   echo "This is not Debian or Ubuntu. Install your system's equivalents of: $*"

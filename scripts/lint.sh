@@ -5,10 +5,11 @@ cd "$(dirname "$0")/.."
 build=${1:-build}
 
 scripts/install-packages.sh clang-format-19 clang-tidy-22 libomp-22-dev python3-venv git
-tools=$build/linters
-if [ ! -x "$tools/bin/mypy" ]; then
-  python3 -m venv "$tools"
-  "$tools/bin/pip" install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
+ruff=0.17 mypy=2.5
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/gemmet/ruff-$ruff-mypy-$mypy
+if ! "$tools/bin/mypy" --version >/dev/null 2>&1; then
+  python3 -m venv --clear "$tools"
+  "$tools/bin/pip" install --quiet "ruff==$ruff.*" "mypy==$mypy.*"
 fi
 
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }

@@ -14,14 +14,10 @@ if(GEMMET_NVTX_INCLUDE_DIR)
 endif()
 add_library(test_future_onednn MODULE programs/future_onednn.cpp)
 
-add_library(gemmet_test_support STATIC
-  support/array.cpp
-  support/candidates.cpp
-  support/conformance.cpp
-  support/device_test.cpp
-  support/draw.cpp
-  support/operations.cpp
-  support/process.cpp)
+gemmet_sources(support support/*.cpp)
+# It replaces operator new, so only the programs that count allocations have it.
+gemmet_take(heap_count support "/heap_count[.]cpp$")
+add_library(gemmet_test_support STATIC ${support})
 target_include_directories(gemmet_test_support PUBLIC .)
 target_compile_options(gemmet_test_support PRIVATE -O2)
 target_link_libraries(gemmet_test_support PUBLIC gemmet_internal GTest::gmock_main)
@@ -43,54 +39,22 @@ function(gemmet_add_test_program target)
   gemmet_precompile(${target} fmt/core.h gmock/gmock.h)
 endfunction()
 
-gemmet_add_test_program(gemmet_tests
-  command/command_test.cpp
-  command/tune_command_test.cpp
-  conformance/amx_faults_test.cpp
-  conformance/blas_test.cpp
-  conformance/context_test.cpp
-  conformance/conv_test.cpp
-  conformance/copy_test.cpp
-  conformance/elementwise_test.cpp
-  conformance/exact_test.cpp
-  conformance/extreme_diagonal_test.cpp
-  conformance/graph_test.cpp
-  conformance/huge_test.cpp
-  conformance/invalid_calls_test.cpp
-  conformance/known_faults_test.cpp
-  conformance/matmul_test.cpp
-  conformance/norm_test.cpp
-  conformance/pool_test.cpp
-  conformance/process_test.cpp
-  conformance/range_test.cpp
-  conformance/refusals_test.cpp
-  conformance/scaled_matmul_test.cpp
-  conformance/softmax_test.cpp
-  conformance/support_table_test.cpp
-  conformance/threads_test.cpp
-  conformance/vendor_faults_test.cpp
-  support/heap_count.cpp
-  tuning/search_test.cpp
-  tuning/store_test.cpp
-  tuning/tuning_test.cpp
-  unit/checker_test.cpp
-  unit/csv_list_test.cpp
-  unit/errata_test.cpp
-  unit/exponentials_test.cpp
-  unit/logs_test.cpp
-  unit/numbers_test.cpp
-  unit/overlap_test.cpp
-  unit/planner_test.cpp
-  unit/view_test.cpp)
+gemmet_sources(tests command/*.cpp conformance/*.cpp tuning/*.cpp unit/*.cpp)
+gemmet_add_test_program(gemmet_tests ${tests} ${heap_count})
 if(GEMMET_HAS_CUDA)
-  target_sources(gemmet_tests PRIVATE
-    cuda/capture_test.cpp cuda/device_test.cpp cuda/errata_test.cpp cuda/matmul_kernels_test.cpp
-    cuda/replay_test.cpp)
+  gemmet_sources(cuda_tests cuda/*.cpp)
+  target_sources(gemmet_tests PRIVATE ${cuda_tests})
+  gemmet_sources(hopper cuda/hopper/*.cu)
+  if(hopper)
+    gemmet_add_hopper_library(gemmet_test_kernels ${hopper})
+    target_include_directories(gemmet_test_kernels PRIVATE .)
+    target_link_libraries(gemmet_tests PRIVATE gemmet_test_kernels)
+  endif()
   # Only Blackwell's cuBLAS reads scalars before it waits, so this reads the kernel's PTX instead.
   add_test(NAME CudaErrata.ScalarsAreWrittenBeforeTheNextKernelStarts
     COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -arch=compute_90 --ptx -o -
       -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
-      ${PROJECT_SOURCE_DIR}/src/backends/cuda/kernels/scalars.cu)
+      ${PROJECT_SOURCE_DIR}/src/backends/cuda/common/scalars.cu)
   set_tests_properties(CudaErrata.ScalarsAreWrittenBeforeTheNextKernelStarts PROPERTIES
     PASS_REGULAR_EXPRESSION "griddepcontrol.wait"
     FAIL_REGULAR_EXPRESSION "griddepcontrol.launch_dependents")
@@ -98,7 +62,8 @@ endif()
 target_link_libraries(gemmet_tests PRIVATE gemmet_tools)
 set_source_files_properties(conformance/support_table_test.cpp unit/errata_test.cpp PROPERTIES
   COMPILE_DEFINITIONS GEMMET_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
-set_source_files_properties(tuning/store_test.cpp unit/csv_list_test.cpp unit/logs_test.cpp
+set_source_files_properties(
+  tuning/format_test.cpp tuning/store_test.cpp unit/csv_list_test.cpp unit/logs_test.cpp
   PROPERTIES COMPILE_DEFINITIONS GEMMET_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_dependencies(gemmet_tests gemmet_command test_layers test_lifetimes test_future_onednn)
 

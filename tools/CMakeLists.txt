@@ -5,55 +5,27 @@ find_package(Iconv REQUIRED)
 find_path(GEMMET_CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(GEMMET_CSV_LIBRARY csv REQUIRED)
 
+gemmet_sources(sources *.cpp)
+gemmet_take(command sources "^[^/]+$")
+gemmet_take(cudnn sources "/cudnn_[^/]*$")
+gemmet_take(cuda sources "(^|/)(cuda/|cuda_|cublas_)")
+
 # The command's parts, which the tests and the benchmarks use too.
-add_library(gemmet_tools STATIC
-  bench/checker.cpp
-  bench/cpu_rig.cpp
-  bench/layers.cpp
-  bench/measure.cpp
-  bench/onednn_layers.cpp
-  bench/openblas_routines.cpp
-  bench/operands.cpp
-  bench/rig.cpp
-  bench/rocm_rig.cpp
-  bench/routines.cpp
-  bench/vendor_form.cpp
-  lists/amd_arguments.cpp
-  lists/built_in.cpp
-  lists/call_outlines.cpp
-  lists/csv_list.cpp
-  lists/csv_record.cpp
-  lists/cublaslt_log.cpp
-  lists/findings.cpp
-  lists/hipblaslt_log.cpp
-  lists/layer.cpp
-  lists/line_reader.cpp
-  lists/list_reader.cpp
-  lists/log_reader.cpp
-  lists/logs.cpp
-  lists/product.cpp
-  lists/recorded.cpp
-  lists/rocblas_log.cpp
-  lists/routine.cpp
-  lists/tunable_op.cpp
-  lists/words.cpp
-  lists/workload.cpp)
+add_library(gemmet_tools STATIC ${sources})
 target_include_directories(gemmet_tools PUBLIC .)
 target_link_libraries(gemmet_tools PUBLIC gemmet_internal nlohmann_json::nlohmann_json
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 target_include_directories(gemmet_tools SYSTEM PRIVATE ${GEMMET_CSV_INCLUDE_DIR})
 target_link_libraries(gemmet_tools PRIVATE Iconv::Iconv ${GEMMET_CSV_LIBRARY})
-gemmet_precompile(gemmet_tools fmt/core.h nlohmann/json.hpp)
+gemmet_precompile(gemmet_tools fmt/core.h)
 if(GEMMET_HAS_CUDA)
-  target_sources(gemmet_tools PRIVATE
-    bench/cublas_baselines.cpp bench/cublas_routines.cpp bench/cuda_rig.cpp)
+  target_sources(gemmet_tools PRIVATE ${cuda})
 endif()
 if(GEMMET_HAS_CUDNN)
-  target_sources(gemmet_tools PRIVATE bench/cudnn_baselines.cpp bench/cudnn_layers.cpp)
+  target_sources(gemmet_tools PRIVATE ${cudnn})
 endif()
 
-add_executable(gemmet_command
-  bench_command.cpp info_command.cpp main.cpp problems_command.cpp report.cpp tune_command.cpp)
+add_executable(gemmet_command ${command})
 set_target_properties(gemmet_command PROPERTIES OUTPUT_NAME gemmet)
 target_compile_definitions(gemmet_command PRIVATE GEMMET_VERSION="${PROJECT_VERSION}")
 # Nothing that is timed is in these files, and they build in a third of the time this way.

@@ -23,24 +23,23 @@ std::optional<double> rate(std::optional<double> amount, const Measurement& meas
 }
 
 std::optional<double> gigaflops(const Workload& workload, const Measurement& measurement) {
-  if (std::holds_alternative<Layer>(workload.shape)) return std::nullopt;
-  return rate(operation_count(workload), measurement);
+  return rate(workload.flop_count(), measurement);
 }
 
 std::optional<double> gigabytes(const Workload& workload, const Measurement& measurement) {
-  return rate(bytes_moved(workload), measurement);
+  return rate(workload.bytes_moved(), measurement);
 }
 
 Json json_row(const WorkloadList::Entry& entry, const Measurement& measurement, bool explains) {
-  Json row{{"problem", to_json(entry.workload, entry.count)},
+  Json row{{"problem", to_json(entry)},
            {"plan", measurement.plan},
            {"source", to_string(measurement.explanation.source)},
            {"us", or_null(measurement.seconds, 1e6)},
            {"baseline", measurement.baseline},
            {"baseline_us", or_null(measurement.baseline_seconds, 1e6)},
            {"speedup", or_null(measurement.speedup())},
-           {"gflops", or_null(gigaflops(entry.workload, measurement))},
-           {"gbps", or_null(gigabytes(entry.workload, measurement))},
+           {"gflops", or_null(gigaflops(*entry.workload, measurement))},
+           {"gbps", or_null(gigabytes(*entry.workload, measurement))},
            {"error", measurement.failure.empty() ? Json(measurement.verdict.error) : Json(nullptr)},
            {"ok", measurement.verdict.ok}};
   if (!measurement.failure.empty()) row["failure"] = measurement.failure;
@@ -80,7 +79,7 @@ class Table {
  public:
   Table(const WorkloadList& list, Device device) {
     for (const auto& entry : list.entries()) {
-      width_ = std::max(width_, to_text(entry.workload).size());
+      width_ = std::max(width_, to_text(*entry.workload).size());
     }
     fmt::print("{}: {}\n", to_string(device), detail::backend_for(device).traits().name);
     fmt::print(fmt::runtime(columns), "problem", width_, "gemmet us", "vendor us", "speedup",
@@ -141,12 +140,12 @@ int bench_command(const WorkloadList& list, const RunSettings& settings) {
   Totals totals;
   for (const WorkloadList::Entry& entry : list.entries()) {
     const Measurement measurement = [&] {
-      const Progress progress{rows.size() + 1, list.entries().size(), entry.workload};
-      return bench.measure(entry.workload);
+      const Progress progress{rows.size() + 1, list.entries().size(), *entry.workload};
+      return bench.measure(*entry.workload);
     }();
-    warn_of_faults(entry.workload, measurement.explanation);
+    warn_of_faults(*entry.workload, measurement.explanation);
     rows.push_back(json_row(entry, measurement, settings.explains));
-    if (table) table->add(entry.workload, measurement, settings.explains);
+    if (table) table->add(*entry.workload, measurement, settings.explains);
     totals.add(measurement, entry.count);
   }
   std::optional<double> copy_rate;

@@ -2,7 +2,8 @@
 
 // Each command prints to standard output and returns the exit status.
 
-#include "lists/workload.hpp"
+#include "families/workload.hpp"
+#include "lists/workload_list.hpp"
 
 namespace gemmet::tools {
 

@@ -8,8 +8,6 @@
 
 namespace gemmet::tools {
 
-using Json = nlohmann::ordered_json;
-
 int info_command(bool as_json) {
   Json info{{"version", GEMMET_VERSION}, {"devices", Json::array()}};
   std::string text = fmt::format("gemmet {}\n\nDevices\n", GEMMET_VERSION);

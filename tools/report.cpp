@@ -15,6 +15,15 @@ Json or_null(std::optional<double> value, double factor) {
   return value ? Json(*value * factor) : Json(nullptr);
 }
 
+Json to_json(const WorkloadList::Entry& entry) {
+  Json json;
+  for (const Field& field : all_fields(*entry.workload)) {
+    std::visit([&](const auto& value) { json[std::string{field.key}] = value; }, field.value);
+  }
+  json["count"] = entry.count;
+  return json;
+}
+
 Json skipped_json(const WorkloadList& list) {
   Json skipped = Json::array();
   for (const auto& [reason, count] : list.skipped()) {

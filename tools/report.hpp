@@ -5,7 +5,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 
-#include "lists/workload.hpp"
+#include "families/workload.hpp"
+#include "lists/workload_list.hpp"
 
 namespace gemmet::tools {
 
@@ -15,6 +16,7 @@ using Json = nlohmann::ordered_json;
 void print_json(const Json& json);
 Json or_null(std::optional<double> value, double factor = 1);
 
+Json to_json(const WorkloadList::Entry& entry);
 Json skipped_json(const WorkloadList& list);
 void print_skipped(const WorkloadList& list);
 

@@ -2,8 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "bench/operands.hpp"
+#include "bench/operand_pool.hpp"
 #include "commands.hpp"
+#include "ops/call.hpp"
 #include "report.hpp"
 
 namespace gemmet::tools {
@@ -11,16 +12,14 @@ namespace {
 
 /// Empty for a problem that has no plans to choose among.
 std::optional<Explanation> tune(Context& ctx, const Workload& workload) {
-  if (std::holds_alternative<Routine>(workload.shape) ||
-      std::holds_alternative<Layer>(workload.shape)) {
-    return std::nullopt;
-  }
-  detail::Call call = reduce_without_data(ctx, workload);
-  if (call.is_empty || !call.problem.is_tunable()) return std::nullopt;
-  ctx.set_workspace_limit(workspace_limit_of(workload));
+  const auto* const tunable = dynamic_cast<const TunableWorkload*>(&workload);
+  if (tunable == nullptr) return std::nullopt;
+  const detail::Call call = reduce_without_data(ctx, *tunable);
+  if (!call.problem || !call.problem->is_tunable()) return std::nullopt;
+  ctx.set_workspace_limit(workload.workspace_limit());
   detail::ContextState& state = detail::ContextState::of(ctx);
-  const detail::PlanPtr plan = detail::Submission{state}.plan(call.problem);
-  Explanation explanation = explain(state.backend(), call.problem, *plan);
+  const detail::PlanPtr plan = detail::Submission{state}.plan(*call.problem);
+  Explanation explanation = explain(state.backend(), *call.problem, *plan);
   if (!explanation.seconds) throw OutOfMemory(explanation.note);
   return explanation;
 }
@@ -49,13 +48,14 @@ int tune_command(const WorkloadList& list, const RunSettings& settings) {
   Json rows = Json::array();
   int stored = 0;
   int lost = 0;
-  for (const auto& [workload, count] : list.entries()) {
-    Json row{{"problem", to_json(workload, count)}, {"plan", nullptr}, {"stored", false}};
+  for (const WorkloadList::Entry& entry : list.entries()) {
+    const Workload& workload = *entry.workload;
+    Json row{{"problem", to_json(entry)}, {"plan", nullptr}, {"stored", false}};
     std::string text = ": there is nothing to tune";
     try {
-      const std::optional<Explanation> tuned = [&, &own = workload] {
-        const Progress progress{rows.size() + 1, list.entries().size(), own};
-        return tune(ctx, own);
+      const std::optional<Explanation> tuned = [&] {
+        const Progress progress{rows.size() + 1, list.entries().size(), workload};
+        return tune(ctx, workload);
       }();
       if (tuned) {
         warn_of_faults(workload, *tuned);

@@ -1,5 +1,4 @@
-// A product whose rows are shared out among MPI's ranks, each with a device of its own and all with
-// one tuning store.
+// A GEMM sharded by rows across MPI ranks. Each has its own device, and all share a tuning store.
 //
 //     mpirun -n 2 example_mpi_matmul [STORE]
 
@@ -20,7 +19,7 @@ constexpr int k = 200;
 struct Ranks {
   int own = 0;
   int count = 0;
-  /// Among those of this machine.
+  /// The rank within this node.
   int local = 0;
 };
 
@@ -101,7 +100,7 @@ bool run(const std::string& store) {
                of_a.sizes[ranks.own], MPI_FLOAT, 0, MPI_COMM_WORLD);
   MPI_Bcast(b.data(), k * n, MPI_FLOAT, 0, MPI_COMM_WORLD);
 
-  // Ranks may all write to the store at once. But if the root goes first, it measures undisturbed,
+  // Ranks may all write to the store at once. But if the root goes first, it autotunes undisturbed,
   // and the others find its choice there.
   if (!is_root) MPI_Barrier(MPI_COMM_WORLD);
   const std::vector<float> own_c = multiply(ranks, own_a, b, store);

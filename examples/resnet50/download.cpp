@@ -26,7 +26,7 @@ bool succeeds(std::vector<std::string> command) {
          waitpid(child, &status, 0) == child && status == 0;
 }
 
-/// The file appears whole or not at all.
+/// Downloads to a temporary name and then renames, so the file appears atomically.
 bool fetch(const std::string& source, const fs::path& file) {
   if (fs::exists(file)) return true;
   const std::string url = variable("HF_ENDPOINT", "https://huggingface.co") + '/' + source;

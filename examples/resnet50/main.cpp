@@ -1,4 +1,4 @@
-// Classifies pictures with timm's pretrained ResNet-50. On an NVIDIA GPU it is one CUDA graph.
+// Classifies images with timm's pretrained ResNet-50. On an NVIDIA GPU it is one CUDA graph.
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -39,14 +39,14 @@ double microseconds_a_launch(gm::Context& ctx, const gm::Graph& graph, int launc
     for (int count = 0; count < launches; ++count) graph.launch(ctx);
     ctx.synchronize();
   };
-  launch_all();  // Until the clocks have settled.
+  launch_all();  // A warm-up, so that the clocks settle.
   const auto start = std::chrono::steady_clock::now();
   launch_all();
   const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
   return time.count() / launches;
 }
 
-/// A file's text must not steer the terminal.
+/// Keeps control characters in a file's text, such as escape sequences, from the terminal.
 std::string printable(std::string text) {
   std::ranges::replace_if(text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
   return text;

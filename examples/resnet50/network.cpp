@@ -23,7 +23,7 @@ Folded fold(const Safetensors& weights, const std::string& conv, const std::stri
   const gm::Tensor shift = load(norm + ".bias");
   Folded folded{load(conv + ".weight"), host.empty(mean.layout())};
 
-  // The norm's linear part scales each filter, and what it makes of zero is the bias.
+  // Each filter is scaled by scale / sqrt(variance + epsilon). The bias is the batch norm of 0.
   const gm::View filters = folded.filter.reshape({1, mean.shape()[0], -1});
   const gm::View bias = folded.bias.reshape({1, -1});
   gm::fill(host, 0, bias);

@@ -24,7 +24,7 @@ class Network {
     std::string norm;
     int stride = 1;
     gemmet::Activation activation = gemmet::Activation::relu();
-    /// If there is one, it is added to the result and then replaced by it.
+    /// If present, it is added in the epilogue, and the output overwrites it.
     std::optional<gemmet::View> residual = std::nullopt;
   };
 

@@ -37,7 +37,7 @@ double cubic(double distance) {
   return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
 }
 
-/// The `[crop, size]` matrix that resamples a side bicubically, and keeps its middle.
+/// The `[crop, size]` matrix that applies the bicubic resize and centre crop along one axis.
 std::vector<float> resampling(std::int64_t size, std::int64_t shorter_size) {
   const std::int64_t resized = size * shorter_side / shorter_size;
   const double step = static_cast<double>(size) / static_cast<double>(resized);
@@ -73,7 +73,7 @@ gm::Tensor load_pictures(const std::vector<std::filesystem::path>& files) {
     const gm::Tensor picture = decode(host, files[index]);
     resize(host, picture, batch.slice(0, index, index + 1).reshape({3, crop, crop}));
   }
-  // ImageNet's means and deviations, times 255.
+  // ImageNet's means and standard deviations, times 255.
   constexpr std::array mean{123.675F, 116.28F, 103.53F};
   constexpr std::array variance{58.395F * 58.395F, 57.12F * 57.12F, 57.375F * 57.375F};
   gm::batch_norm(host, batch, gm::ConstView{mean}, gm::ConstView{variance}, batch, {.epsilon = 0});

@@ -6,7 +6,7 @@
 
 namespace gemmet {
 
-/// Which function an Activation is. Its makers give the formulas.
+/// Which function an Activation is. Activation's factory functions give the formulas.
 enum class ActivationKind : std::uint8_t {
   identity = 0,
   relu = 1,
@@ -17,9 +17,12 @@ enum class ActivationKind : std::uint8_t {
   swish = 6,
   gelu = 7,
   gelu_tanh = 8,
+  leaky_relu = 9,
+  hardswish = 10,
+  hardsigmoid = 11,
 };
 
-/// A function applied to each element of a result. All of them pass NaN through.
+/// A function applied to each element of a result. All of them propagate NaN.
 class GEMMET_API Activation {
  public:
   constexpr Activation() = default;
@@ -41,11 +44,19 @@ class GEMMET_API Activation {
   static constexpr Activation gelu() noexcept { return {ActivationKind::gelu, 0}; }
   /// x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2
   static constexpr Activation gelu_tanh() noexcept { return {ActivationKind::gelu_tanh, 0}; }
-  /// The activation of this name, such as "gelu_tanh", with its default parameter.
+  /// swish with a beta of 1, by PyTorch's name.
+  static constexpr Activation silu() noexcept { return {ActivationKind::swish, 1}; }
+  /// x if x > 0, else negative_slope * x
+  static Activation leaky_relu(double negative_slope = 0.01);
+  /// x * hardsigmoid(x)
+  static constexpr Activation hardswish() noexcept { return {ActivationKind::hardswish, 0}; }
+  /// min(max(x + 3, 0), 6) / 6, as in PyTorch
+  static constexpr Activation hardsigmoid() noexcept { return {ActivationKind::hardsigmoid, 0}; }
+  /// The activation of this name, such as "gelu_tanh" or "silu", with its default parameter.
   static Activation parse(std::string_view name);
 
   constexpr ActivationKind kind() const noexcept { return kind_; }
-  /// The ceiling, alpha or beta; 0 for the kinds that have none.
+  /// The ceiling, alpha, beta or slope; 0 for the kinds that have none.
   constexpr double parameter() const noexcept { return parameter_; }
 
   friend constexpr bool operator==(Activation left, Activation right) noexcept {
@@ -59,7 +70,7 @@ class GEMMET_API Activation {
   double parameter_ = 0;
 };
 
-/// The enumerator's own spelling.
+/// The enumerator's name.
 GEMMET_API std::string_view to_string(ActivationKind kind) noexcept;
 
 }  // namespace gemmet

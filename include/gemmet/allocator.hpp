@@ -6,7 +6,7 @@
 namespace gemmet {
 
 /// Where a Context takes its device memory from: tensors, prepared operands and workspace.
-/// A captured graph's scratch comes from it only if the vendor's own allocator has no room.
+/// A captured graph's workspace comes from it only if cudaMalloc or hipMalloc is out of memory.
 /// It is kept alive until the last block is returned, which may happen on any thread.
 class GEMMET_API Allocator {
  public:
@@ -20,7 +20,7 @@ class GEMMET_API Allocator {
 
   /// `bytes` is never 0. With no memory left, throw OutOfMemory or std::bad_alloc, or return null.
   virtual void* allocate(std::size_t bytes) = 0;
-  /// All that the Context had queued is done by now, so the block can be reused at once.
+  /// All work that the Context had enqueued has completed, so the block can be reused at once.
   virtual void deallocate(void* block, std::size_t bytes) noexcept = 0;
 };
 

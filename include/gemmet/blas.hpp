@@ -1,11 +1,15 @@
 #pragma once
 
-// BLAS over views of any strides, real and complex. A vector has one dimension, and a matrix two.
-// To transpose or conjugate an operand, pass `a.t()`, `a.h()` or `x.conj()`.
+// BLAS over views of any strides, real and complex. To transpose or conjugate an operand, pass
+// `a.t()`, `a.h()` or `x.conj()`.
 //
-// A result that is returned waits for the device. One that is written to a view of one element
-// does not, and can be captured. That view has x's dtype, or f32 for f16 and bf16; for asum and
-// nrm2 it is real.
+// Level 1, from asum to swap, takes arrays of any rank, and x and y have one shape. Operands whose
+// dimensions do not coalesce into one are staged through the workspace. In levels 2 and 3 a vector
+// has one dimension, and a matrix two.
+//
+// A reduction that returns its result synchronises the stream. One that writes it to a view of one
+// element does not, and can be captured. That view has x's dtype, or f32 for f16 and bf16; for asum
+// and nrm2 it is real.
 
 #include <complex>
 #include <concepts>
@@ -26,7 +30,8 @@ GEMMET_API void asum(Context& ctx, const ConstView& x, const View& result);
 GEMMET_API double nrm2(Context& ctx, const ConstView& x);
 GEMMET_API void nrm2(Context& ctx, const ConstView& x, const View& result);
 
-/// The index, from 0, of the first NaN, or else of the first largest |real| + |imaginary|.
+/// The index of the first NaN, or else of the first largest |real| + |imaginary|. It counts from 0,
+/// in row-major order of x's shape, whatever the strides.
 GEMMET_API std::optional<std::int64_t> iamax(Context& ctx, const ConstView& x);
 /// `result` is i64. It gets -1 if x is empty.
 GEMMET_API void iamax(Context& ctx, const ConstView& x, const View& result);
@@ -71,7 +76,7 @@ struct GerOptions {
 GEMMET_API void ger(Context& ctx, const ConstView& x, const ConstView& y, const View& a,
                     const GerOptions& options = {});
 
-/// Of the view as it is passed. The other triangle is neither read nor written.
+/// BLAS's `uplo`, of the view as it is passed. The other triangle is neither read nor written.
 enum class Triangle : std::uint8_t { lower = 0, upper = 1 };
 
 struct SyrkOptions {
@@ -85,7 +90,7 @@ struct SyrkOptions {
 GEMMET_API void syrk(Context& ctx, const ConstView& a, const View& c,
                      const SyrkOptions& options = {});
 
-/// Where the triangular matrix stands in the product.
+/// Whether the triangular matrix is the left or the right factor.
 enum class Side : std::uint8_t { left = 0, right = 1 };
 
 struct TrsmOptions {

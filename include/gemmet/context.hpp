@@ -18,25 +18,25 @@ class ContextState;
 class Marker;
 }  // namespace detail
 
-/// A vendor's stream, such as a cudaStream_t. Null is the vendor's default stream.
+/// A cudaStream_t or a hipStream_t. Null is the default stream.
 using NativeStream = void*;
 
 /// What a Context is made with, beside its device.
 struct ContextOptions {
   /// A stream to borrow, which must live as long as the Context uses it. By default the Context
-  /// makes its own, which is not ordered with the vendor's default stream.
+  /// makes its own non-blocking stream, which does not synchronise with the default stream.
   std::optional<NativeStream> stream = std::nullopt;
-  /// Null is the vendor's own.
+  /// Null means cudaMalloc, hipMalloc or the heap.
   std::shared_ptr<Allocator> allocator = nullptr;
-  /// The most scratch memory that one call may use. It is taken only as needed.
+  /// The most workspace, in bytes, that one call may use. It is allocated only as needed.
   std::size_t workspace_limit = std::size_t{1} << 30U;
   TuningOptions tuning{};
 };
 
-/// A point in a Context's queue that another Context can wait for.
+/// A point in a Context's stream that another Context can wait for.
 class Event {
  public:
-  /// An event that has already passed.
+  /// An event that has already completed.
   Event() = default;
 
  private:
@@ -61,7 +61,7 @@ class GEMMET_API Context {
   Device device() const;
   /// Its own, or the one that it has borrowed. Null on the CPU.
   NativeStream stream() const;
-  /// Borrows `stream` from now on. Its work is ordered after what the Context has queued so far.
+  /// Borrows `stream` from now on. Its work is ordered after what the Context has enqueued so far.
   void set_stream(NativeStream stream);
 
   /// Uninitialised memory, row-major.
@@ -75,13 +75,22 @@ class GEMMET_API Context {
   Tensor upload(const ConstView& source, const Layout& layout);
   /// Copies, and waits for the result.
   void download(const ConstView& source, const View& destination);
+  /// Waits for the stream, and returns the value of a view of one element, of any rank and dtype.
+  /// It is converted to T as by `gemmet::copy`, so `item<std::int64_t>` is exact for integers, and
+  /// a complex element needs a complex T. Throws Unsupported during stream capture.
+  template <detail::Element T = double>
+  T item(const ConstView& element) {
+    T value{};
+    read_item(element, dtype_of<T>, &value);
+    return value;
+  }
   /// Copies between views of one dtype and shape, each on the host or on this device, with any
-  /// strides. It waits only when a host view has gaps or the staging exceeds the workspace limit.
+  /// strides. It waits only if a host view is not dense, or staging exceeds the workspace limit.
   void copy(const ConstView& source, const View& destination);
 
-  /// Waits until all queued work is done.
+  /// Waits until all enqueued work has completed.
   void synchronize();
-  /// Marks the end of the work queued so far.
+  /// Records an event after the work enqueued so far.
   Event record();
   /// Makes later work on this Context start after `event`.
   void wait(const Event& event);
@@ -96,21 +105,22 @@ class GEMMET_API Context {
   void release_workspace();
 
   bool is_tuning() const;
-  /// Whether to measure new products and convolutions. What was measured stays in use either way.
+  /// Whether to autotune new GEMMs and convolutions. Earlier results stay in use either way.
   void set_tuning(bool enabled);
 
   /// How many plans the device's cache holds. All Contexts of a device share that cache.
   std::size_t cached_plan_count() const;
-  /// Bounds the cache, at 4096 plans by default. The plan unused for longest goes first.
+  /// Bounds the cache, at 4096 plans by default. The least recently used plan is evicted first.
   void set_plan_cache_capacity(std::size_t plans);
   /// Bounds the host memory that its plans hold, by an estimate: 128 MiB, or for NVIDIA 1 GiB.
   void set_plan_cache_bytes(std::size_t bytes);
-  /// Empties that cache. A Plan that you hold stays good.
+  /// Empties that cache. A Plan that you hold stays valid.
   void clear_plan_cache();
 
  private:
   friend class detail::ContextState;
   detail::ContextState& state() const;
+  void read_item(const ConstView& element, DType dtype, void* value);
   std::unique_ptr<detail::ContextState> state_;
 };
 
@@ -120,7 +130,8 @@ GEMMET_API Context& default_context(Device device);
 GEMMET_API Context& default_context();
 
 /// Frees what no Context owns, on every device: cached plans, the vendors' idle handles and their
-/// caches, and the scratch of graphs that are gone. It may wait for a GPU, so not during a capture.
+/// caches, and the workspace of destroyed graphs. It may synchronise a GPU, so do not call it
+/// during stream capture.
 GEMMET_API void release_memory();
 
 }  // namespace gemmet

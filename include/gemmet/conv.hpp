@@ -14,23 +14,24 @@
 
 namespace gemmet {
 
-/// Which way round the filter lies on a window.
+/// Whether the filter is flipped, as in cudnnConvolutionMode_t.
 enum class ConvMode : std::uint8_t {
   /// What neural-network frameworks call convolution.
   cross_correlation = 0,
-  /// The filter is reversed in each spatial dimension.
+  /// The filter is flipped in each spatial dimension.
   convolution = 1,
 };
 
-/// The terms of conv's formula, its geometry, and how it may be computed.
+/// conv's epilogue, its geometry, and how it may be computed.
 struct ConvOptions {
-  /// One value an output channel, of shape (K) and out's dtype.
+  /// One value per output channel, of shape (K) and out's dtype.
   std::optional<ConstView> bias = std::nullopt;
   /// Of out's dtype. It broadcasts against out, and may be out itself.
   std::optional<ConstView> residual = std::nullopt;
   Activation activation = Activation::identity();
-  /// One number, or one a spatial dimension. So too the dilation.
+  /// One number, or one per spatial dimension, as is the dilation.
   Dims stride = 1;
+  /// Zero padding. `Padding::same()` works with any stride.
   Padding padding = 0;
   Dims dilation = 1;
   /// It divides C and K. Each group of filters sees its own share of the channels.
@@ -40,9 +41,9 @@ struct ConvOptions {
   /// With beta 0, out is not read.
   Scalar beta = 0;
   Precision precision = Precision::strict;
-  /// False admits plans that sum with atomics, whose last bits can differ from run to run.
+  /// False allows kernels that accumulate with atomics, whose last bits can differ between runs.
   bool deterministic = true;
-  /// False keeps a Context that tunes from measuring this call, as when its shape keeps changing.
+  /// False exempts this call from autotuning, as when its shape keeps changing.
   bool tune = true;
 };
 
@@ -54,10 +55,10 @@ struct ConvOptions {
 GEMMET_API void conv(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
                      const ConvOptions& options = {});
 
-/// The shape that conv's out must have. Stride, padding, dilation and groups bear on it.
+/// The shape that conv's out must have. It depends on stride, padding, dilation and groups.
 GEMMET_API Dims conv_shape(const Dims& x, const Dims& w, const ConvOptions& options = {});
 
-/// ConvOptions, with what is known before there is any data.
+/// ConvOptions without the data: layouts in place of views, and ScalarUses in place of scalars.
 struct ConvPlanOptions {
   std::optional<Layout> bias = std::nullopt;
   std::optional<Layout> residual = std::nullopt;
@@ -84,10 +85,10 @@ Dims conv_shape(const Dims& x, const Dims& w, const Options& options) {
                      .groups = options.groups});
 }
 
-/// conv in its plan form.
+/// A conv that is planned once, for fixed layouts.
 class GEMMET_API ConvPlan : public Plan {
  public:
-  /// Refuses what `conv` would, and gets `ctx` ready to run it, also under capture.
+  /// Refuses what `conv` would, and gets `ctx` ready to run it, also during stream capture.
   ConvPlan(Context& ctx, const Layout& x, const Layout& w, const Layout& out,
            const ConvPlanOptions& options = {});
 };

@@ -15,7 +15,7 @@ enum class DeviceKind : std::uint8_t { cpu = 0, cuda = 1, rocm = 2 };
 class GEMMET_API Device {
  public:
   static constexpr Device cpu() noexcept { return {DeviceKind::cpu, 0}; }
-  /// The index is the vendor's runtime's.
+  /// The index is the CUDA or HIP device ordinal.
   static constexpr Device cuda(int index = 0) noexcept { return {DeviceKind::cuda, index}; }
   static constexpr Device rocm(int index = 0) noexcept { return {DeviceKind::rocm, index}; }
   /// Reads "cpu", "cuda[:N]" or "rocm[:N]".

@@ -6,7 +6,7 @@
 #include <gemmet/export.hpp>
 #include <string_view>
 
-// CUDA's narrow types, declared so that they can be mapped without CUDA's headers.
+// CUDA's 16-bit and FP8 types, declared so that they can be mapped without CUDA's headers.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 struct __half;
 struct __nv_bfloat16;
@@ -52,7 +52,7 @@ constexpr int size_in_bits(DType dtype) noexcept {
   return 0;
 }
 
-/// The enumerator's own spelling, such as "bf16".
+/// The enumerator's name, such as "bf16".
 GEMMET_API std::string_view to_string(DType dtype) noexcept;
 
 /// The DType of the element type T. Specialise it for a type of your own:

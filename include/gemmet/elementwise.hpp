@@ -1,6 +1,6 @@
 #pragma once
 
-// Operations that make each element of out from one element of x. out has x's shape, and may be x
+// Elementwise operations of one input. out has x's shape, and may be x
 // itself: the same memory, dtype and strides.
 
 #include <gemmet/activation.hpp>
@@ -23,19 +23,19 @@ GEMMET_API void activate(Context& ctx, const ConstView& x, Activation activation
 
 /// out = x, between any two layouts and dtypes. Either may be on the host, as in Context::copy.
 ///
-/// Each value is rounded once, to nearest even. An integer dtype saturates, and takes NaN as 0.
+/// Each value is rounded once, to nearest even. An integer dtype saturates, and turns NaN into 0.
 /// E4M3 saturates too. Complex to real is refused: copy `x.real()`.
 GEMMET_API void copy(Context& ctx, const ConstView& x, const View& out);
 
 /// Sets each element of out, of any dtype, to `value` as `copy` would convert it. out is not read.
 GEMMET_API void fill(Context& ctx, const Scalar& value, const View& out);
 
-/// The shape `[N, ceil(C / width), spatial..., width]` of images whose channels are in packs.
-/// Row-major, with a width of 4 or 32, that is cuDNN's vectorised NCHW.
+/// The shape `[N, ceil(C / width), spatial..., width]` of images with packed channels.
+/// Row-major, with a width of 4 or 32, that is cuDNN's NCHW_VECT_C.
 GEMMET_API Dims packed_channels_shape(const Dims& x, std::int64_t width);
-/// A `copy` from `[N, C, spatial...]` into that shape. Zeros complete the last pack.
+/// A `copy` from `[N, C, spatial...]` into that shape. The last pack is padded with zeros.
 GEMMET_API void pack_channels(Context& ctx, const ConstView& x, const View& out);
-/// The way back.
+/// The inverse of pack_channels. out's shape gives the number of channels.
 GEMMET_API void unpack_channels(Context& ctx, const ConstView& x, const View& out);
 
 }  // namespace gemmet

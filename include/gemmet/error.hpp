@@ -45,7 +45,7 @@ class GEMMET_API Unavailable : public Error {
   explicit Unavailable(const std::string& message) : Error(ErrorCode::unavailable, message) {}
 };
 
-/// Memory could not be had. The Context stays usable.
+/// An allocation failed. The Context stays usable.
 class GEMMET_API OutOfMemory : public Error {
  public:
   explicit OutOfMemory(const std::string& message) : Error(ErrorCode::out_of_memory, message) {}

@@ -18,7 +18,7 @@ struct Float16 {
     if (magnitude >= 0x47800000U) {  // 2^16 and above
       result = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
     } else if (magnitude < 0x38800000U) {
-      // Subnormal: beside 0.5 a float's last place is 2^-24, so the sum does the rounding.
+      // Subnormal: the ulp of 0.5F is 2^-24, so the addition does the rounding.
       result = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7ffU;
     } else {
       result = (magnitude - 0x38000000U + 0xfffU + ((magnitude >> 13U) & 1U)) >> 13U;

@@ -20,7 +20,7 @@ struct Float8 {
     const std::uint32_t magnitude = all & 0x7fffffffU;
     std::uint32_t result = 0x7fU;
     if (magnitude < least_normal) {
-      // Beside this number a float's last place is the least subnormal, so the sum rounds.
+      // This float's ulp is the smallest FP8 subnormal, so the addition does the rounding.
       constexpr auto anchor = std::bit_cast<float>(least_normal + (dropped << 23U));
       result = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + anchor) & 0xffU;
     } else if (magnitude <= 0x7f800000U) {
@@ -52,7 +52,7 @@ struct Float8 {
 
 // FP8 for host storage. Both round to nearest even; arithmetic goes through float.
 
-/// E4M3 has no infinity: whatever is beyond 448 becomes 448.
+/// E4M3 has no infinity: it saturates at 448.
 using Float8E4M3 = detail::Float8<3, 0x7eU, false>;
 /// E5M2 reaches 57344, and overflows to infinity.
 using Float8E5M2 = detail::Float8<2, 0x7cU, true>;

@@ -4,6 +4,7 @@
 
 #include <gemmet/activation.hpp>
 #include <gemmet/allocator.hpp>
+#include <gemmet/arithmetic.hpp>
 #include <gemmet/blas.hpp>
 #include <gemmet/causal.hpp>
 #include <gemmet/context.hpp>

@@ -11,9 +11,10 @@ namespace gemmet {
 /// which costs the host one call. Other devices make the calls again at each launch.
 class GEMMET_API Graph {
  public:
-  /// Does the work of `calls` once, which makes its plans, and then captures it, with scratch that
-  /// is the Graph's own. `calls` must enqueue the same work every time, and not allocate, wait or
-  /// launch a Graph. The Graph keeps it, and what it refers to must live while that is launched.
+  /// Does the work of `calls` once, which makes its plans, and then captures it, with a
+  /// workspace that the Graph owns. `calls` must enqueue the same work every time, and not
+  /// allocate, wait or launch a Graph. The Graph keeps it, and what it refers to must live while
+  /// that is launched.
   Graph(Context& ctx, std::function<void()> calls);
 
   /// Enqueues the work again, on what its operands hold by then. `ctx` is the Context that the

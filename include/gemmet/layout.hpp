@@ -8,8 +8,9 @@
 
 namespace gemmet {
 
-/// How an array lies in memory: dtype, shape, strides in elements, and the alignment in bytes of
-/// its first element. It is checked when made, so that no size or offset derived from it can wrap.
+/// How an array is laid out in memory: dtype, shape, strides in elements, and the alignment in
+/// bytes of its first element. It is checked when made, so that no size or offset derived from it
+/// can overflow.
 class GEMMET_API Layout {
  public:
   /// What malloc, operator new and every device allocator give at least.

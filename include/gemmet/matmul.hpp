@@ -11,7 +11,7 @@
 
 namespace gemmet {
 
-/// The terms of matmul's formula, and how it may be computed.
+/// matmul's epilogue, and how the GEMM may be computed.
 struct MatmulOptions {
   Scalar alpha = 1;
   /// With beta 0, out is not read.
@@ -22,12 +22,13 @@ struct MatmulOptions {
   std::optional<ConstView> residual = std::nullopt;
   Activation activation = Activation::identity();
   Precision precision = Precision::strict;
-  /// False admits plans that sum with atomics, whose last bits can differ from run to run.
+  /// False allows kernels that accumulate with atomics, whose last bits can differ between runs.
   bool deterministic = true;
-  /// False keeps a Context that tunes from measuring this call, as when its shape keeps changing.
+  /// False exempts this call from autotuning, as when its shape keeps changing.
   bool tune = true;
-  /// For FP8 and i8 inputs: what a's and b's values are to be multiplied by, in f32. a's scale
-  /// broadcasts against `[..., m, 1]` and b's against `[..., 1, n]`.
+  /// For FP8 and i8 inputs: the f32 scale factors of a and b, per tensor or per row and column.
+  /// a's broadcasts against `[..., m, 1]` and b's against `[..., 1, n]`, where m is 1 for a 1-D a
+  /// and n is 1 for a 1-D b.
   std::optional<ConstView> a_scale = std::nullopt;
   std::optional<ConstView> b_scale = std::nullopt;
 };
@@ -37,15 +38,18 @@ struct MatmulOptions {
 /// a is `[..., m, k]`, b is `[..., k, n]` and out is `[..., m, n]`. Batch dimensions broadcast as
 /// in NumPy. a and b share a dtype, and out has the same, or f32 when theirs is f16 or bf16.
 ///
+/// As in NumPy, a 1-D a is one row and a 1-D b is one column, and out lacks that dimension: two
+/// vectors give an out of rank 0. bias and residual broadcast against that out.
+///
 /// Inputs that are both i8, or each either kind of FP8, give f16, bf16 or f32. i8 also gives i32:
-/// the exact sums, with no scale or other term.
+/// the exact integer product, with no scales and no epilogue.
 GEMMET_API void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
                        const MatmulOptions& options = {});
 
 /// The shape that matmul's out must have.
 GEMMET_API Dims matmul_shape(const Dims& a, const Dims& b);
 
-/// MatmulOptions, with what is known before there is any data.
+/// MatmulOptions without the data: layouts in place of views, and ScalarUses in place of scalars.
 struct MatmulPlanOptions {
   ScalarUse alpha = ScalarUse::host;
   ScalarUse beta = ScalarUse::none;
@@ -62,10 +66,10 @@ struct MatmulPlanOptions {
   std::optional<Layout> b_scale = std::nullopt;
 };
 
-/// matmul in its plan form.
+/// A matmul that is planned once, for fixed layouts.
 class GEMMET_API MatmulPlan : public Plan {
  public:
-  /// Refuses what `matmul` would, and gets `ctx` ready to run it, also under capture.
+  /// Refuses what `matmul` would, and gets `ctx` ready to run it, also during stream capture.
   MatmulPlan(Context& ctx, const Layout& a, const Layout& b, const Layout& out,
              const MatmulPlanOptions& options = {});
 };

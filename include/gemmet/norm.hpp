@@ -14,12 +14,13 @@ struct LayerNormOptions {
   /// These two broadcast against x.
   std::optional<ConstView> scale = std::nullopt;
   std::optional<ConstView> bias = std::nullopt;
-  /// A row is this dimension and all after it. A negative axis counts from the end.
+  /// This dimension and all after it are normalised together, as one row: PyTorch's
+  /// normalized_shape. A negative axis counts from the end.
   int axis = -1;
   double epsilon = 1e-5;
-  /// Outputs with one value a row, of statistics_shape, with or without the ones that end it.
+  /// Outputs with one value per row, of statistics_shape, with or without its trailing ones.
   std::optional<View> mean = std::nullopt;
-  /// 1 / sqrt(variance + epsilon)
+  /// 1 / sqrt(variance + epsilon): PyTorch's rstd.
   std::optional<View> inverse_deviation = std::nullopt;
 };
 
@@ -47,7 +48,7 @@ struct BatchNormOptions {
 };
 
 /// out = (x - mean) / sqrt(variance + epsilon) * scale + bias, for inference.
-/// x is `[N, C, ...]`, and the other inputs have one value a channel, of shape (C).
+/// x is `[N, C, ...]`, and the other inputs have one value per channel, of shape (C).
 GEMMET_API void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean,
                            const ConstView& variance, const View& out,
                            const BatchNormOptions& options = {});

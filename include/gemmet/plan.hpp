@@ -20,7 +20,7 @@ struct PlannedCall;
 enum class ScalarUse : std::uint8_t {
   /// alpha is 1; beta is 0.
   none = 0,
-  /// Any number on the host, but for an alpha of 0.
+  /// Any number on the host, except an alpha of 0.
   host = 1,
   /// Any Scalar, those in device memory included.
   any = 2,
@@ -29,7 +29,7 @@ enum class ScalarUse : std::uint8_t {
 /// One of an operation's two inputs: a and b of matmul, x and w of conv.
 enum class Input : std::uint8_t { first = 0, second = 1 };
 
-/// A constant input in the form that its plan reads. It owns its memory and moves.
+/// A constant input, prepacked in the form that its plan reads. It owns its memory: move-only.
 /// The view that it was made from is no longer needed.
 class Prepared {
  public:
@@ -44,7 +44,7 @@ class Prepared {
   Tensor memory_;
 };
 
-/// The values and views for what the plan's options announced.
+/// The scalars and views that the plan's options declared.
 struct RunOptions {
   Scalar alpha = 1;
   Scalar beta = 0;
@@ -58,7 +58,7 @@ struct RunOptions {
 };
 
 /// An operation planned once for fixed layouts: a MatmulPlan or a ConvPlan.
-/// It never changes, is cheap to copy, can be shared by threads, and outlives the plan cache.
+/// It is immutable, is cheap to copy, can be shared by threads, and outlives the plan cache.
 class GEMMET_API Plan {
  public:
   // Copying stands in for moving, so that no Plan is ever empty.
@@ -72,11 +72,11 @@ class GEMMET_API Plan {
   /// The bytes that RunOptions::workspace needs, with room to align them.
   std::size_t workspace_size() const noexcept;
 
-  /// How it was chosen, and what else there was. Not under capture.
+  /// How it was chosen, and what the other candidates were. Not during stream capture.
   Explanation explain() const;
 
-  /// Makes the handles and takes the workspace that `run` needs on `ctx`, so that its first run
-  /// does not. The Context that the plan was made with is ready already.
+  /// Creates the handles and allocates the workspace that `run` needs on `ctx`, so that its first
+  /// run does not. The Context that the plan was made with is ready already.
   void reserve(Context& ctx) const;
 
   /// Does once the padding or reordering of a constant input that `run` would do each time.

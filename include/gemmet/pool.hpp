@@ -13,15 +13,16 @@
 namespace gemmet {
 
 struct MaxPoolOptions {
-  /// One number, or one a spatial dimension, like the window and the dilation. Empty is the window.
+  /// One number, or one per spatial dimension, like the window (PyTorch's kernel_size) and the
+  /// dilation. By default it is the window.
   Dims stride{};
-  /// It never wins.
+  /// It counts as minus infinity. `Padding::same()` works with any stride.
   Padding padding = 0;
   Dims dilation = 1;
-  /// Whether a last window may hang over the end of the padded image.
+  /// Whether a last window may extend past the end of the padded image.
   bool ceil_mode = false;
-  /// Of i64 or i32 and out's shape: where each maximum lies in its own channel of its own image,
-  /// counting row by row. The first NaN, or else the first of equals, wins.
+  /// Of i64 or i32 and out's shape: each maximum's flat, row-major index within its channel's
+  /// plane, as in PyTorch. It is that of the first NaN, or else of the first of equal maxima.
   std::optional<View> indices = std::nullopt;
 };
 
@@ -30,7 +31,8 @@ struct AvgPoolOptions {
   Dims stride{};
   Padding padding = 0;
   bool ceil_mode = false;
-  /// Whether padding counts in the divisor. What hangs over it in ceil mode never does.
+  /// Whether padding counts in the divisor: PyTorch's count_include_pad. The part of a window that
+  /// extends past the padding in ceil mode never does.
   bool count_padding = true;
 };
 

@@ -25,7 +25,7 @@ class GEMMET_API Scalar {
 
   /// The number, when address() is null.
   constexpr std::complex<double> value() const noexcept { return value_; }
-  /// Where the element lies, or null for a number.
+  /// The element's address, or null for a number.
   constexpr const void* address() const noexcept { return address_; }
   /// These three describe the element at address().
   constexpr DType dtype() const noexcept { return dtype_; }

@@ -15,8 +15,9 @@ struct SoftmaxOptions {
   /// Real. It multiplies x first.
   Scalar scale = 1;
   Causal causal = Causal::none;
-  /// How many leading entries of each row count: i32 or i64, on the device, read when the work runs
-  /// and clamped to the row. It broadcasts against x's shape less the axis, or with 1 in its place.
+  /// How many leading entries of each row are unmasked: i32 or i64, on the device, read when the
+  /// work runs and clamped to the row. It broadcasts against x's shape without the axis, or with 1
+  /// in its place.
   std::optional<ConstView> lengths = std::nullopt;
 };
 

@@ -13,9 +13,9 @@ class Block;
 
 /// An array that owns its memory. Context::empty and Context::upload make one.
 ///
-/// It may outlive its Context, or be dropped while work on it is queued there: the memory is
+/// It may outlive its Context, or be destroyed while work on it is enqueued there: the memory is
 /// released once that work is done. Work on other streams is the caller's to order.
-/// A Tensor that was default-made or moved from is empty, of shape (0).
+/// A Tensor that was default-constructed or moved from is empty, of shape (0).
 class GEMMET_API Tensor {
  public:
   Tensor();
@@ -44,6 +44,7 @@ class GEMMET_API Tensor {
   View permute(const Dims& order) & { return view_.permute(order); }
   View reshape(const Dims& shape) & { return view_.reshape(shape); }
   View broadcast_to(const Dims& shape) & { return view_.broadcast_to(shape); }
+  View select(int dim, std::int64_t index) & { return view_.select(dim, index); }
   View slice(int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1) & {
     return view_.slice(dim, begin, end, step);
   }
@@ -57,6 +58,7 @@ class GEMMET_API Tensor {
   ConstView permute(const Dims& order) const& { return view_.permute(order); }
   ConstView reshape(const Dims& shape) const& { return view_.reshape(shape); }
   ConstView broadcast_to(const Dims& shape) const& { return view_.broadcast_to(shape); }
+  ConstView select(int dim, std::int64_t index) const& { return view_.select(dim, index); }
   ConstView slice(int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const& {
     return view_.slice(dim, begin, end, step);
   }
@@ -70,6 +72,7 @@ class GEMMET_API Tensor {
   void permute(const Dims&) const&& = delete;
   void reshape(const Dims&) const&& = delete;
   void broadcast_to(const Dims&) const&& = delete;
+  void select(int, std::int64_t) const&& = delete;
   void slice(int, std::int64_t, std::int64_t, std::int64_t = 1) const&& = delete;
   // clang-format on
 

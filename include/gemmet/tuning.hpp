@@ -16,30 +16,32 @@ class Context;
 
 /// Where a field is not set, its environment variable decides.
 struct TuningOptions {
-  /// Whether to measure each new product and convolution, once. GEMMET_TUNE.
+  /// Whether to autotune each new GEMM and convolution, once. GEMMET_TUNE.
   std::optional<bool> enabled = std::nullopt;
-  /// The file that keeps what was measured, and serves it whether tuning is on or off. An empty
-  /// name is none. GEMMET_STORE.
+  /// The tuning store: a file that keeps the results, which are used whether tuning is on or off.
+  /// An empty name is none. GEMMET_STORE.
   std::optional<std::string> store = std::nullopt;
   /// Whether to leave that file as it is. GEMMET_STORE_READ_ONLY.
   std::optional<bool> read_only = std::nullopt;
-  /// The time for one problem. The rule's choice is always checked, however long that takes.
+  /// The tuning time for one problem. The heuristic's choice is always verified, however long that
+  /// takes.
   std::chrono::duration<double> budget = std::chrono::seconds{1};
-  /// Told when the store is damaged, or cannot be read or written. By default, standard error is.
+  /// Called when the store is corrupt, or cannot be read or written. By default it prints to
+  /// standard error.
   std::function<void(std::string_view)> on_warning = nullptr;
 };
 
 /// What chose a plan.
 enum class PlanSource : std::uint8_t {
-  /// Nothing was timed.
+  /// The built-in heuristic. Nothing was timed.
   rule = 0,
-  /// In this process. The rule's choice may have won.
+  /// Autotuning in this process. The heuristic's choice may have won.
   measured = 1,
   /// An earlier measurement, read from the file.
   store = 2,
 };
 
-/// The enumerator's own spelling.
+/// The enumerator's name.
 GEMMET_API std::string_view to_string(PlanSource source) noexcept;
 
 /// How a plan was chosen. The wording of its texts may change between releases.
@@ -55,12 +57,12 @@ struct Explanation {
     bool is_faulty = false;
   };
 
-  /// As a record spells it, for a product or a convolution.
+  /// For a GEMM or a convolution, in the syntax of GEMMET_RECORD.
   std::string problem;
   /// As Plan::name.
   std::string plan;
   PlanSource source = PlanSource::rule;
-  /// Of the plan and of the rule's choice, when they were measured.
+  /// Of the plan and of the heuristic's choice, when they were measured.
   std::optional<double> seconds = std::nullopt;
   std::optional<double> rule_seconds = std::nullopt;
   /// Whether the store's file has the choice.
@@ -73,7 +75,7 @@ struct Explanation {
 /// A line for the plan, and one for each candidate.
 GEMMET_API std::string to_string(const Explanation& explanation);
 
-/// Runs `calls`, and explains each plan that it ran on `ctx`, once. Not under capture.
+/// Runs `calls`, and explains each plan that it ran on `ctx`, once. Not during stream capture.
 GEMMET_API std::vector<Explanation> explain(Context& ctx, const std::function<void()>& calls);
 
 }  // namespace gemmet

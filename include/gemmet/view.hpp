@@ -110,7 +110,7 @@ class GEMMET_API ConstView {
   ConstView t() const;
   /// The conjugate transpose.
   ConstView h() const;
-  /// The same memory, standing for the conjugates of its values.
+  /// A lazy conjugate: the same memory, read as the conjugates of its values.
   ConstView conj() const;
   /// The real parts, in the same memory. Of a real view, that is the view itself.
   ConstView real() const;
@@ -118,9 +118,12 @@ class GEMMET_API ConstView {
   ConstView imag() const;
   /// Dimension i of the result is dimension `order[i]` of this view.
   ConstView permute(const Dims& order) const;
-  /// Indices begin, begin + step, ... up to but not including end. Indices never wrap round:
+  /// Indices begin, begin + step, ... up to but not including end. Indices never wrap around:
   /// `slice(0, n - 1, -1, -1)` reverses n rows.
   ConstView slice(int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;
+  /// The slice at one index of a dimension, without that dimension, as in PyTorch. A negative index
+  /// counts from the end.
+  ConstView select(int dim, std::int64_t index) const;
   /// The same elements in row-major order under a new shape, in which one size may be -1.
   /// Throws if that would need a copy.
   ConstView reshape(const Dims& shape) const;
@@ -147,7 +150,7 @@ class GEMMET_API ConstView {
   template <class T, std::size_t Extent>
   ConstView(std::span<T, Extent> storage, const Layout& layout, std::int64_t offset)
       : ConstView(Device::cpu(), storage.data(), storage.size_bytes(), layout, offset) {}
-  /// For sources that vouch for their own extent.
+  /// For sources that give no size of their storage to check against.
   ConstView(Device device, const void* first, const Layout& layout);
   explicit ConstView(const detail::DlpackFields& tensor);
   ConstView derive(const Dims& shape, const Dims& strides, std::int64_t offset = 0) const;
@@ -203,6 +206,7 @@ class GEMMET_API View : public ConstView {
   View slice(int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
     return View{ConstView::slice(dim, begin, end, step)};
   }
+  View select(int dim, std::int64_t index) const { return View{ConstView::select(dim, index)}; }
   View reshape(const Dims& shape) const { return View{ConstView::reshape(shape)}; }
   View broadcast_to(const Dims& shape) const { return View{ConstView::broadcast_to(shape)}; }
 

@@ -8,6 +8,19 @@ array of its first input's kind. A wrong call is refused before anything is writ
 # _cxx_runtime must come before the extension. The extension's calls use the other two, and a child
 # that was forked during their import would wait for ever on its lock.
 from . import _cxx_runtime, _frameworks, _libraries, blas  # noqa: F401
+from ._arithmetic import (
+    add,
+    broadcast_shape,
+    divide,
+    exp,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    rsqrt,
+    sqrt,
+    subtract,
+)
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
 from ._layers import (
     activate,
@@ -27,6 +40,15 @@ from ._layers import (
 )
 from ._native import __version__, devices, release_memory
 from ._products import conv, matmul, set_tuning
+from ._shapes import (
+    avg_pool_shape,
+    conv_shape,
+    global_pool_shape,
+    matmul_shape,
+    max_pool_shape,
+    packed_channels_shape,
+    statistics_shape,
+)
 
 __all__ = [
     "Error",
@@ -37,23 +59,41 @@ __all__ = [
     "VendorError",
     "__version__",
     "activate",
+    "add",
     "avg_pool",
+    "avg_pool_shape",
     "batch_norm",
     "blas",
+    "broadcast_shape",
     "conv",
+    "conv_shape",
     "copy",
     "devices",
+    "divide",
+    "exp",
     "fill",
     "global_avg_pool",
     "global_max_pool",
+    "global_pool_shape",
     "layer_norm",
+    "log",
     "log_softmax",
     "matmul",
+    "matmul_shape",
     "max_pool",
+    "max_pool_shape",
+    "maximum",
+    "minimum",
+    "multiply",
     "pack_channels",
+    "packed_channels_shape",
     "release_memory",
     "rms_norm",
+    "rsqrt",
     "set_tuning",
     "softmax",
+    "sqrt",
+    "statistics_shape",
+    "subtract",
     "unpack_channels",
 ]

@@ -26,7 +26,7 @@ class Unavailable(Error):
 
 
 class OutOfMemory(Error, MemoryError):
-    """Workspace could not be had. Later calls still work."""
+    """Workspace could not be allocated. Later calls still work."""
 
     __module__ = "gemmet"
 

@@ -17,8 +17,9 @@ def max_pool(
 ) -> ArrayT:
     """Return the maximum of each window of x, which is [N, C, spatial...], as PyTorch does.
 
-    The stride is by default the window. `indices`, of int32 or int64 and the result's shape, is
-    written with each maximum's place in its own channel.
+    The window is PyTorch's kernel_size, and is the default stride. `padding` is as in `conv`.
+    `indices`, of int32 or int64 and the result's shape, receives each maximum's flat index within
+    its channel's plane.
     """
     return _native.max_pool(x, window, out, stride, padding, dilation, ceil_mode, indices)
 
@@ -59,9 +60,10 @@ def activate(
 ) -> ArrayT:
     """Return alpha * activation(x) + beta * out. out may be x.
 
-    The activations are "identity", "relu", "clipped_relu", "elu", "sigmoid", "tanh", "swish",
-    "gelu" and "gelu_tanh". A pair such as ("elu", 0.5) sets the ceiling of "clipped_relu", the
-    alpha of "elu" or the beta of "swish".
+    The activations are "identity", "relu", "clipped_relu", "elu", "sigmoid", "tanh", "swish" or
+    "silu", "gelu", "gelu_tanh", "leaky_relu", "hardswish" and "hardsigmoid". A pair such as
+    ("elu", 0.5) sets the ceiling of "clipped_relu" (6), the alpha of "elu" (1), the beta of "swish"
+    (1) or the negative slope of "leaky_relu" (0.01).
     """
     return _native.activate(x, activation, out, alpha, beta)
 
@@ -81,7 +83,7 @@ def fill(value: Scalar, out: ArrayT) -> ArrayT:
 
 
 def pack_channels(x: ArrayT, width: int, *, out: ArrayT | None = None) -> ArrayT:
-    """Copy [N, C, spatial...] into [N, ceil(C / width), spatial..., width], ending with zeros."""
+    """Copy [N, C, spatial...] into [N, ceil(C / width), spatial..., width], padded with zeros."""
     return _native.pack_channels(x, width, out)
 
 
@@ -102,8 +104,8 @@ def softmax(
     """Return exp(scale * x) over its sum along an axis. out may be x.
 
     Entries that `causal` or the rows' `lengths` mask are not read, and give 0. Queries run along
-    the dimension before the axis. With "top_left" the first sees one key, and with "bottom_right"
-    the last sees them all.
+    the dimension before the axis. With "top_left" the first attends to one key, and with
+    "bottom_right" the last attends to them all.
     """
     return _native.softmax(x, axis, out, scale, causal, lengths)
 
@@ -134,8 +136,8 @@ def layer_norm(
 ) -> ArrayT:
     """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, row by row. out may be x.
 
-    A row is `axis` and all dimensions after it. `mean` and `inverse_deviation` are written with one
-    value a row.
+    A row is `axis` and all dimensions after it. `mean` and `inverse_deviation` (PyTorch's rstd)
+    receive one value per row.
     """
     return _native.layer_norm(x, out, scale, bias, axis, epsilon, mean, inverse_deviation)
 
@@ -164,6 +166,6 @@ def batch_norm(
 ) -> ArrayT:
     """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, for inference. out may be x.
 
-    x is [N, C, ...], and the other inputs have one value a channel.
+    x is [N, C, ...], and the other inputs have one value per channel.
     """
     return _native.batch_norm(x, mean, variance, out, scale, bias, epsilon)

@@ -1,4 +1,4 @@
-"""The frameworks' allocators, which lend a call on a GPU its scratch.
+"""The frameworks' allocators, from which a call on a GPU takes its workspace.
 
 `allocate` takes a size and a device's index, and gives a block for that device's current stream
 with its address. The block is dropped once the call has enqueued its work.
@@ -20,7 +20,7 @@ class CuPyMemory:
         return block, block.ptr
 
     def serves_capture(self, index: int) -> bool:
-        return False  # The pool would hand the graph's scratch to the next array.
+        return False  # The pool would hand the graph's workspace to the next array.
 
 
 class TorchMemory:

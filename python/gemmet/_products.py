@@ -1,4 +1,4 @@
-"""Products and convolutions, with their epilogues."""
+"""GEMMs and convolutions, with their epilogues."""
 
 from typing import Literal
 
@@ -25,15 +25,16 @@ def matmul(
     """Return activation(alpha * a @ b + beta * out + bias + residual).
 
     a is [..., m, k] and b is [..., k, n], of one dtype. Their batches broadcast, and bias and
-    residual broadcast against the result. An `out` of float32 may take 16-bit inputs' sums.
+    residual broadcast against the result. As in NumPy, a 1-D a is one row and a 1-D b is one
+    column, and the result lacks that dimension. 16-bit inputs may have an `out` of float32.
 
     FP8 and int8 inputs take float32 scales that broadcast against [..., m, 1] and [..., 1, n].
-    Their result has the dtype of out, bias or residual, or else float32. A bare product of int8
-    gives its exact sums in int32.
+    Their result has the dtype of out, bias or residual, or else float32. int8 with no scales
+    and no epilogue gives the exact product in int32.
 
-    `precision` "tf32" lets float32 inputs be rounded to 10 bits, and "f32_split" lets tensor cores
-    multiply them as accurately as "strict". `deterministic=False` admits plans that sum with
-    atomics, and `tune=False` keeps this call from being measured.
+    `precision` "tf32" lets float32 inputs be rounded to TensorFloat-32, and "f32_split" lets tensor
+    cores multiply them as accurately as "strict". `deterministic=False` allows kernels that
+    accumulate with atomics, and `tune=False` exempts this call from autotuning.
     """
     return _native.matmul(
         a, b, out, alpha, beta, bias, residual, activation, precision, deterministic, tune,
@@ -63,9 +64,10 @@ def conv(
     """Return activation(alpha * conv(x, w) + beta * out + bias + residual).
 
     x is [N, C, spatial...] and w is [K, C / groups, spatial...], with one to three spatial
-    dimensions, and bias has one value a filter. `padding` is a number, one number a dimension, or
-    one (before, after) pair a dimension. The mode "convolution" reverses the filter. The last three
-    options are matmul's.
+    dimensions, and bias has one value per filter. `padding` is a number, a number or a
+    (before, after) pair per dimension, "valid" for none, or "same" for output sizes of
+    ceil(size / stride). The mode "convolution" flips the filter. The last three options are
+    matmul's.
     """
     return _native.conv(
         x, w, out, bias, residual, activation, stride, padding, dilation, groups, mode, alpha, beta,
@@ -74,7 +76,7 @@ def conv(
 
 
 def set_tuning(enabled: bool) -> None:
-    """Say whether every thread measures each new product and convolution, once.
+    """Say whether every thread autotunes each new GEMM and convolution, once.
 
     Until this is called, GEMMET_TUNE decides. GEMMET_STORE names a file that keeps the results.
     """

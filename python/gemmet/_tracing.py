@@ -14,8 +14,8 @@ class TorchTracing:
         self.module = module
         # PyTorch is retiring torch.jit, and bool() is False.
         self.is_jit_tracing = getattr(module._C, "_is_tracing", bool)
-        # Every call asks these C functions. Only if one says yes does it ask `tracer`.
-        self.signs = (
+        # Every call asks these C functions. Only if one is true does it ask `tracer`.
+        self.probes = (
             self.is_jit_tracing,
             module._C._len_torch_dispatch_stack,
             module._C._is_torch_function_mode_enabled,  # Pre-dispatch tracing pushes such a mode.

@@ -14,9 +14,10 @@ ArrayT = TypeVar("ArrayT", bound=Array)
 
 # An array of one element on the GPU is read when the work runs.
 Scalar: TypeAlias = complex | Array
-# One number, or one a spatial dimension.
+Shape: TypeAlias = Sequence[int]
+# One number, or one per spatial dimension.
 Sizes: TypeAlias = int | Sequence[int]
-Padding: TypeAlias = int | Sequence[int | Sequence[int]]
+Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
 # A name, or a name and its parameter.
 Activation: TypeAlias = str | tuple[str, float]
 Precision: TypeAlias = Literal["strict", "tf32", "f32_split"]

@@ -1,5 +1,7 @@
 """BLAS on vectors and matrices of any strides, real and complex.
 
+Level 1, from asum to swap, takes arrays of any rank, and x and y have one shape.
+
 A reduction returns a Python number, and so waits for the device. Given an `out` of one element, it
 writes there instead, does not wait, and can be captured. That element has x's dtype, or float32 for
 16-bit types. It is real for asum and nrm2, and int64 for iamax.
@@ -52,7 +54,7 @@ def iamax(x: Array, *, out: ArrayT) -> ArrayT: ...
 def iamax(x: Array, *, out: Array | None = None) -> object:
     """Return the index of the first NaN, or else of the first largest |real| + |imaginary|.
 
-    An empty x gives None, or -1 in out.
+    It is a flat, row-major index, as in `numpy.argmax`. An empty x gives None, or -1 in out.
     """
     return _native.iamax(x, out)
 
@@ -86,12 +88,12 @@ def scal(alpha: Scalar, x: ArrayT) -> ArrayT:
 
 
 def copy(x: Array, y: ArrayT) -> ArrayT:
-    """Copy the vector x into y, and return y."""
+    """Copy x into y, and return y."""
     return _native.copy_vector(x, y)
 
 
 def swap(x: Array, y: Array) -> None:
-    """Exchange the elements of two vectors."""
+    """Exchange the elements of x and y."""
     _native.swap(x, y)
 
 

@@ -1,7 +1,6 @@
+gemmet_sources(sources *.cpp)
 # The library is linked in, so that it cannot be mixed up with another copy in the process.
-nanobind_add_module(gemmet_python NOMINSIZE
-  arrays.cpp blas.cpp call.cpp contexts.cpp layers.cpp module.cpp options.cpp products.cpp
-  scratch.cpp)
+nanobind_add_module(gemmet_python NOMINSIZE ${sources})
 set_target_properties(gemmet_python PROPERTIES
   OUTPUT_NAME _native
   LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/python/gemmet>

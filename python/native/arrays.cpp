@@ -17,7 +17,7 @@ namespace {
 
 using DlTensor = nb::dlpack::dltensor;
 
-/// The table of functions by which a framework describes its arrays with no call into Python.
+/// DLPack's C exchange API, by which a framework describes its arrays with no call into Python.
 struct DlpackExchange {
   std::uint32_t major_version;
   std::uint32_t minor_version;
@@ -39,7 +39,7 @@ struct ArrayStruct {
   void* data;
 };
 
-/// Never destroyed, as Python may have ended by the time that statics are.
+/// Never destroyed, as Python may have been finalised by the time that statics are.
 struct Names {
   static nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
   nb::handle array_struct = interned("__array_struct__");
@@ -86,7 +86,7 @@ nb::dlpack::dtype element_type(Given array, std::string_view name) {
   return {field(0), field(1), 1};
 }
 
-/// The library's refusals speak of its own arguments, which the caller never saw.
+/// The library's errors name its own arguments, which the caller never saw.
 View view_of(const DlTensor& tensor, std::string_view name) try {
   return View::from_dlpack(tensor);
 } catch (const Error& error) {
@@ -115,10 +115,10 @@ void check_rank(std::size_t rank, std::string_view name) {
                    std::to_string(max_rank));
 }
 
-/// Where a framework will not describe an array, its reason becomes the refusal.
+/// If a framework cannot export an array, its exception's text becomes the InvalidArgument's.
 [[noreturn]] void refuse_for(const nb::python_error& error, std::string_view name) {
   const std::string reason = nb::str(error.value()).c_str();
-  // PyTorch goes on with a backtrace.
+  // PyTorch appends a backtrace.
   refuse(name, "cannot be read in place: " + reason.substr(0, reason.find('\n')));
 }
 
@@ -182,7 +182,7 @@ class OtherOnHost final : public NumPy {
   nb::object adopt_;
 };
 
-/// Its DLPack export would make an event for each array, to order two streams that are one.
+/// It is read by attributes, as its DLPack export would record a needless event for each array.
 class CuPy final : public Framework {
  public:
   explicit CuPy(const nb::object& adapter)
@@ -215,8 +215,8 @@ class Torch final : public Framework {
         forward_ad_(adapter.attr("forward_ad")),
         transform_of_(adapter.attr("tracing").attr("transform_of")),
         tracer_(adapter.attr("tracing").attr("tracer")) {
-    const nb::object signs = adapter.attr("tracing").attr("signs");
-    for (const nb::handle sign : signs) signs_.push_back(nb::borrow(sign));
+    const nb::object probes = adapter.attr("tracing").attr("probes");
+    for (const nb::handle probe : probes) probes_.push_back(nb::borrow(probe));
     const nb::object capsule = adapter.attr("exchange");
     constexpr const char* label = "dlpack_exchange_api";
     if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return;
@@ -235,10 +235,10 @@ class Torch final : public Framework {
   }
 
   void refuse_tracing() const override {
-    const auto shows = [](const nb::object& sign) {
-      return PyObject_IsTrue(checked(PyObject_CallNoArgs(sign.ptr())).ptr()) != 0;
+    const auto is_positive = [](const nb::object& probe) {
+      return PyObject_IsTrue(checked(PyObject_CallNoArgs(probe.ptr())).ptr()) != 0;
     };
-    if (std::ranges::none_of(signs_, shows)) return;
+    if (std::ranges::none_of(probes_, is_positive)) return;
     const nb::object tracer = tracer_();
     if (tracer.is_none()) return;
     throw Unsupported(std::string{"gemmet cannot run under "} + nb::str(tracer).c_str() +
@@ -304,7 +304,7 @@ class Torch final : public Framework {
   nb::object forward_ad_;
   nb::object transform_of_;
   nb::object tracer_;
-  std::vector<nb::object> signs_;
+  std::vector<nb::object> probes_;
   int (*describe_)(void*, DlTensor*) = nullptr;
 };
 
@@ -318,7 +318,7 @@ std::unique_ptr<Framework> make_framework(nb::handle type) {
   return std::make_unique<OtherOnHost>(adapter);
 }
 
-/// Null for what is no array. The GIL guards the table.
+/// Null if it is not an array. The GIL guards the table.
 const Framework* framework_of(Given value) {
   static auto* const known = new std::unordered_map<PyObject*, std::unique_ptr<Framework>>;
   const nb::handle type = value.type();
@@ -348,12 +348,8 @@ Array read_array(const Framework& framework, Given value, std::string_view name,
 
 nb::object empty_array(const Array& like, const Dims& shape, const char* dtype,
                        bool channels_last) {
-  const nb::object sizes = checked(PyTuple_New(shape.size()));
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    PyTuple_SET_ITEM(sizes.ptr(), dim, checked(PyLong_FromLongLong(shape[dim])).release().ptr());
-  }
   const nb::object own = dtype != nullptr ? nb::object{nb::str(dtype)} : nb::none();
-  return like.framework->empty(like.owner, sizes, own, channels_last);
+  return like.framework->empty(like.owner, tuple_of(shape), own, channels_last);
 }
 
 NativeStream current_stream(const Framework& framework, Device device) {

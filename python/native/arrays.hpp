@@ -15,14 +15,14 @@ struct FrameworkMemory;
 struct Array {
   View view;
   const Framework* framework;
-  /// What the view is of, which may be a stand-in for what was passed.
+  /// The array that owns the view's memory: the one passed, or a conversion of it.
   nb::object owner;
 };
 
 bool is_array(Given value);
-/// Refuses what is no array.
+/// Throws InvalidArgument if it is not an array.
 const Framework& framework_for(Given value, std::string_view name);
-/// Throws Unsupported while the framework records its operations, as it would miss gemmet's.
+/// Throws Unsupported while the framework is tracing, as the trace would miss gemmet's work.
 void refuse_tracing(const Framework& framework);
 Array read_array(const Framework& framework, Given value, std::string_view name, bool is_written);
 
@@ -32,6 +32,7 @@ nb::object empty_array(const Array& like, const Dims& shape, const char* dtype, 
 NativeStream current_stream(const Framework& framework, Device device);
 /// Null for one that has no GPU.
 const FrameworkMemory* memory_of(const Framework& framework);
+/// Increments a PyTorch tensor's version counter.
 void note_write(const Framework& framework, Given array);
 
 }  // namespace gemmet::python

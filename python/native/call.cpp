@@ -27,14 +27,14 @@ View Call::keep(Array&& array, std::string_view name, bool is_written) {
   const Entry& entry = entries_.at(count_++).emplace(Entry{std::move(array), name, is_written});
   const Device device = entry.view.device();
   if (device == Device::cpu()) return entry.view;
-  if (leader_ == nullptr) {
-    leader_ = &entry;
+  if (first_on_gpu_ == nullptr) {
+    first_on_gpu_ = &entry;
     device_ = device;
     stream_ = current_stream(*entry.framework, device);
-  } else if (device == device_ && entry.framework != leader_->framework &&
+  } else if (device == device_ && entry.framework != first_on_gpu_->framework &&
              current_stream(*entry.framework, device) != stream_) {
-    refuse(name,
-           "is of a framework whose current stream is not that of " + std::string{leader_->name});
+    refuse(name, "is of a framework whose current stream is not that of " +
+                     std::string{first_on_gpu_->name});
   }
   return entry.view;
 }
@@ -74,7 +74,9 @@ Scalar Call::beta(Given value, Given out) {
 }
 
 nb::object Call::make(const Dims& shape, const Like& like) const {
-  const bool last = like.keeps_format && is_channels_last(first().view);
+  const bool last =
+      like.keeps_format &&
+      is_channels_last(like.format != nullptr ? *like.format : ConstView{first().view});
   return empty_array(first(), shape, like.dtype, last);
 }
 

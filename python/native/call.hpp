@@ -8,7 +8,7 @@
 
 namespace gemmet::python {
 
-/// The arrays of one call from Python. It keeps them alive, and finds where the work must run.
+/// The arrays of one call from Python. It keeps them alive, and finds their device and stream.
 class Call {
  public:
   ConstView input(Given value, std::string_view name) { return add(value, name, false); }
@@ -33,11 +33,13 @@ class Call {
     const char* dtype = nullptr;
     /// Whether it is channels-last if the first array is.
     bool keeps_format = true;
+    /// A view to take that from, in place of the first array.
+    const ConstView* format = nullptr;
   };
 
   /// The argument `out`, or for None a new array of the shape that `shape_of()` gives.
   template <class ShapeOf>
-  View result(Given out, const ShapeOf& shape_of, const Like& like = Like{nullptr, true}) {
+  View result(Given out, const ShapeOf& shape_of, const Like& like = Like{nullptr, true, nullptr}) {
     return out.is_none() ? returned(make(shape_of(), like), "out") : returned(out, "out");
   }
   /// The same, of the first array's shape.
@@ -50,7 +52,7 @@ class Call {
   nb::object run(const Work& work) {
     {
       ContextLease lease{device_, stream_,
-                         leader_ != nullptr ? memory_of(*leader_->framework) : nullptr};
+                         first_on_gpu_ != nullptr ? memory_of(*first_on_gpu_->framework) : nullptr};
       work(lease.context());
     }
     return finish();
@@ -69,15 +71,15 @@ class Call {
   nb::object make(const Dims& shape, const Like& like) const;
   nb::object finish();
 
-  static constexpr std::size_t most_arrays = 9;
-  std::array<std::optional<Entry>, most_arrays> entries_;
+  static constexpr std::size_t max_arrays = 9;
+  std::array<std::optional<Entry>, max_arrays> entries_;
   std::size_t count_ = 0;
-  /// Those of the first array that is on a GPU.
-  const Entry* leader_ = nullptr;
+  /// The first array that is on a GPU, with its device and its framework's current stream.
+  const Entry* first_on_gpu_ = nullptr;
   Device device_ = Device::cpu();
   NativeStream stream_ = nullptr;
   nb::object result_ = nb::none();
-  /// The last that was found not to be tracing.
+  /// The last framework that was found not to be tracing.
   const Framework* untraced_ = nullptr;
 };
 

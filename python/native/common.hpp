@@ -12,7 +12,7 @@ namespace gemmet::python {
 
 namespace nb = nanobind;
 
-/// An argument as Python passed it. Each is checked by hand, so that a refusal can name it.
+/// An argument as Python passed it. Each is converted here, so that an error can name it.
 using Given = nb::handle;
 
 [[noreturn]] inline void refuse(std::string_view argument, const std::string& message) {
@@ -21,7 +21,7 @@ using Given = nb::handle;
 
 inline std::string class_name(Given value) { return Py_TYPE(value.ptr())->tp_name; }
 
-/// Takes over the result of a call to Python's C API.
+/// Steals the new reference that Python's C API returned, or throws its error.
 inline nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
@@ -36,7 +36,15 @@ auto outliving_python(const Work& work) try {
   for (;;) pause();
 }
 
-/// Defines a function whose arguments all come by position, and may be None.
+inline nb::object tuple_of(const Dims& dims) {
+  nb::object tuple = checked(PyTuple_New(dims.size()));
+  for (int dim = 0; dim < dims.size(); ++dim) {
+    PyTuple_SET_ITEM(tuple.ptr(), dim, checked(PyLong_FromLongLong(dims[dim])).release().ptr());
+  }
+  return tuple;
+}
+
+/// Defines a function whose arguments are all positional, and may be None.
 template <class Result, class... Arguments>
 void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
   const auto guarded = [function](Arguments... arguments) {
@@ -48,5 +56,7 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
 void define_products(nb::module_& module);
 void define_layers(nb::module_& module);
 void define_blas(nb::module_& module);
+void define_arithmetic(nb::module_& module);
+void define_shapes(nb::module_& module);
 
 }  // namespace gemmet::python

@@ -3,14 +3,12 @@
 namespace gemmet::python {
 namespace {
 
-Dims stride_of(Given value) { return value.is_none() ? Dims{} : sizes_of(value, "stride"); }
-
 nb::object max_pool(Given x, Given window, Given out, Given stride, Given padding, Given dilation,
                     Given ceil_mode, Given indices) {
   Call call;
   const ConstView image = call.input(x, "x");
   const Dims taps = sizes_of(window, "window");
-  const MaxPoolOptions options{stride_of(stride), padding_of(padding),
+  const MaxPoolOptions options{pool_stride_of(stride), padding_of(padding),
                                sizes_of(dilation, "dilation"), flag_of(ceil_mode, "ceil_mode"),
                                call.optional_output(indices, "indices")};
   const View result =
@@ -23,7 +21,7 @@ nb::object avg_pool(Given x, Given window, Given out, Given stride, Given paddin
   Call call;
   const ConstView image = call.input(x, "x");
   const Dims taps = sizes_of(window, "window");
-  const AvgPoolOptions options{stride_of(stride), padding_of(padding),
+  const AvgPoolOptions options{pool_stride_of(stride), padding_of(padding),
                                flag_of(ceil_mode, "ceil_mode"),
                                flag_of(count_padding, "count_padding")};
   const View result =
@@ -61,7 +59,7 @@ nb::object run_copy(Call& call, Copy copy, const ConstView& source, const View& 
   return call.run([&](Context& ctx) {
     // Python may read, change or free the host's side as soon as the call returns.
     const bool waits = source.device() == Device::cpu() || destination.device() == Device::cpu();
-    if (waits) ctx.synchronize();  // Under capture this refuses, with nothing enqueued.
+    if (waits) ctx.synchronize();  // During capture this throws, with nothing enqueued.
     copy(ctx, source, destination);
     if (waits) ctx.synchronize();
   });

@@ -41,8 +41,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("devices", device_names, "Return the devices that gemmet can use, best first.");
   module.def("release_memory", gemmet::python::release_memory,
              "Free the plans, handles and workspace that gemmet holds, on every device.\n\n"
-             "Graphs stay good. It may wait for a GPU, so do not call it during a capture.");
+             "Graphs stay valid. It may synchronise a GPU, so do not call it during a capture.");
   define_products(module);
   define_layers(module);
   define_blas(module);
+  define_arithmetic(module);
+  define_shapes(module);
 }

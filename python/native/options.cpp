@@ -15,7 +15,7 @@ namespace {
          "must be " + wanted + ", not " + (shown.size() <= longest ? shown : class_name(value)));
 }
 
-/// Empty for what is no string.
+/// Empty if it is not a string.
 std::string_view text_of(Given value) {
   Py_ssize_t size = 0;
   const char* const text =
@@ -24,7 +24,7 @@ std::string_view text_of(Given value) {
   return text == nullptr ? "" : std::string_view{text, static_cast<std::size_t>(size)};
 }
 
-/// The items of a sequence that is no string, or else the value alone.
+/// The items of a sequence other than a string, or else the value alone.
 nb::tuple items_of(Given value, std::string_view name) {
   const bool may_have_items = PySequence_Check(value.ptr()) != 0 && !PyUnicode_Check(value.ptr());
   const Py_ssize_t count = may_have_items ? PySequence_Size(value.ptr()) : -1;
@@ -85,9 +85,14 @@ Dims sizes_of(Given value, std::string_view name) {
   return sizes;
 }
 
+Dims pool_stride_of(Given value) { return value.is_none() ? Dims{} : sizes_of(value, "stride"); }
+
 Padding padding_of(Given value) {
   constexpr std::string_view name = "padding";
   if (PyLong_CheckExact(value.ptr())) return integer_of(value, name);
+  if (PyUnicode_Check(value.ptr())) {
+    return index_of(value, name, {"same", "valid"}) == 0 ? Padding::same() : Padding{0};
+  }
   Dims before;
   Dims after;
   for (const Given item : items_of(value, name)) {
@@ -114,6 +119,7 @@ Activation activation_of(Given value) {
     case ActivationKind::clipped_relu: return Activation::clipped_relu(parameter);
     case ActivationKind::elu: return Activation::elu(parameter);
     case ActivationKind::swish: return Activation::swish(parameter);
+    case ActivationKind::leaky_relu: return Activation::leaky_relu(parameter);
     default: refuse(name, std::string{word} + " has no parameter");
   }
 }

@@ -17,11 +17,14 @@ void* address_in(Given integer);
 
 /// One integer, or a sequence of them.
 Dims sizes_of(Given value, std::string_view name);
+/// None is empty, which stands for the window.
+Dims pool_stride_of(Given value);
+/// Sizes, (before, after) pairs, "same" or "valid".
 Padding padding_of(Given value);
 /// None is the identity.
 Activation activation_of(Given value);
 
-/// The place of a string among `words`.
+/// The index of a string among `words`.
 int index_of(Given value, std::string_view name, std::initializer_list<std::string_view> words);
 
 /// `words` name the enumerators in order.

@@ -7,7 +7,7 @@ Precision precision_of(Given value) {
   return choice_of<Precision>(value, "precision", {"strict", "tf32", "f32_split"});
 }
 
-/// FP8 and int8 cannot hold their own products.
+/// The dtype of a new result. That of FP8 or int8 inputs must be wider than theirs.
 Call::Like product_like(DType input, const MatmulOptions& options) {
   if (size_in_bits(input) != 8) return {.keeps_format = false};
   const std::optional<ConstView>& term = options.bias ? options.bias : options.residual;

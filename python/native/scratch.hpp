@@ -1,6 +1,6 @@
 #pragma once
 
-// Scratch from the allocator of the arrays' own framework.
+// Workspace from the allocator of the arrays' own framework.
 
 #include <optional>
 #include <utility>
@@ -21,8 +21,8 @@ struct FrameworkMemory {
   mutable std::optional<std::pair<std::uint64_t, bool>> last_answer;
 };
 
-/// A framework's pool on one device's current stream. It takes the GIL, so only calls with scratch
-/// do.
+/// A framework's pool on one device's current stream. Each use takes the GIL, which calls that need
+/// no workspace avoid.
 class FrameworkPool final : public detail::StreamPool {
  public:
   FrameworkPool(const FrameworkMemory& memory, const detail::Backend& backend)

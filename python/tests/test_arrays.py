@@ -111,7 +111,7 @@ RAGGED = np.zeros((4, 4), [("value", np.float64), ("tag", np.int8)])["value"]
         ("stride", lambda out: gemmet.conv(IMAGE, IMAGE, stride=0)),
         ("stride", lambda out: gemmet.conv(IMAGE, IMAGE, stride=1.5)),
         ("stride", lambda out: gemmet.conv(IMAGE, IMAGE, stride=[1] * 20)),
-        ("padding", lambda out: gemmet.conv(IMAGE, IMAGE, padding="same")),
+        ("padding", lambda out: gemmet.conv(IMAGE, IMAGE, padding="full")),
         ("padding", lambda out: gemmet.conv(IMAGE, IMAGE, padding=[(1, 1, 1), 1])),
         ("groups", lambda out: gemmet.conv(IMAGE, IMAGE, groups=2**70)),
         ("window", lambda out: gemmet.max_pool(IMAGE, None)),

@@ -24,14 +24,20 @@ Activation Activation::clipped_relu(double ceiling) {
 Activation Activation::elu(double alpha) { return {ActivationKind::elu, finite(alpha, "alpha")}; }
 Activation Activation::swish(double beta) { return {ActivationKind::swish, finite(beta, "beta")}; }
 
+Activation Activation::leaky_relu(double negative_slope) {
+  return {ActivationKind::leaky_relu, finite(negative_slope, "negative_slope")};
+}
+
 Activation Activation::parse(std::string_view name) {
+  if (name == "silu") return silu();
   std::string known;
-  for (const Activation activation : std::array{identity(), relu(), clipped_relu(), elu(),
-                                                sigmoid(), tanh(), swish(), gelu(), gelu_tanh()}) {
+  for (const Activation activation :
+       std::array{identity(), relu(), clipped_relu(), elu(), sigmoid(), tanh(), swish(), gelu(),
+                  gelu_tanh(), leaky_relu(), hardswish(), hardsigmoid()}) {
     if (to_string(activation.kind()) == name) return activation;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", to_string(activation.kind()));
   }
-  detail::refuse("activation", "'{}' is not one of {}", name, known);
+  detail::refuse("activation", "'{}' is not one of {}, silu", name, known);
 }
 
 std::string_view to_string(ActivationKind kind) noexcept {
@@ -45,6 +51,9 @@ std::string_view to_string(ActivationKind kind) noexcept {
     case ActivationKind::swish: return "swish";
     case ActivationKind::gelu: return "gelu";
     case ActivationKind::gelu_tanh: return "gelu_tanh";
+    case ActivationKind::leaky_relu: return "leaky_relu";
+    case ActivationKind::hardswish: return "hardswish";
+    case ActivationKind::hardsigmoid: return "hardsigmoid";
   }
   return "unknown";
 }

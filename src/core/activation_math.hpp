@@ -10,12 +10,13 @@
 
 namespace gemmet::detail {
 
-// `IsRough` asks only for what a 16-bit result can show, where a GPU gains by that.
+// `IsApproximate` allows a GPU's fast-math intrinsics, which are accurate enough for 16-bit
+// results.
 
-template <bool IsRough, class Real>
+template <bool IsApproximate, class Real>
 GEMMET_INLINE Real logistic(Real x) {
 #ifdef __CUDA_ARCH__
-  if constexpr (IsRough) return __fdividef(1, 1 + __expf(-x));
+  if constexpr (IsApproximate) return __fdividef(1, 1 + __expf(-x));
 #endif
   // Beyond the limit the result is 0 or 1, and the exponential is out of range.
   constexpr Real limit = sizeof(Real) == 4 ? 87 : 708;
@@ -23,66 +24,93 @@ GEMMET_INLINE Real logistic(Real x) {
   return (x < -limit ? Real{0} : Real{1}) / (Real{1} + exponential(-clamped));
 }
 
-/// x * gate. A closed gate gives 0 even for an infinite x, which is the function's limit.
+/// x * gate. A gate of 0 gives 0 even for an infinite x, which is the function's limit.
 template <class Real>
 GEMMET_INLINE Real gated(Real x, Real gate) {
   const Real product = x * gate;
   return gate == Real{0} ? Real{0} : product;
 }
 
-/// Every comparison is written so that NaN takes the branch that keeps it.
-template <ActivationKind Function, bool IsRough, class Real>
+template <class Real>
+GEMMET_INLINE Real hard_logistic(Real x) {
+  // A division costs a GPU ten instructions. 6 * (1 / 6) and 3 * (1 / 6) still round to 1 and 0.5.
+  const Real shifted = x + Real{3};
+  const Real floored = shifted < Real{0} ? Real{0} : shifted;
+  return (floored > Real{6} ? Real{6} : floored) * (Real{1} / Real{6});
+}
+
+/// Every comparison is written so that NaN takes the branch that propagates it.
+template <ActivationKind Function, bool IsApproximate, class Real>
 GEMMET_INLINE Real activate(Real x, [[maybe_unused]] Real parameter) {
   if constexpr (Function == ActivationKind::relu) {
     return x < Real{0} ? Real{0} : x;
   } else if constexpr (Function == ActivationKind::clipped_relu) {
     const Real floored = x < Real{0} ? Real{0} : x;
     return floored > parameter ? parameter : floored;
+  } else if constexpr (Function == ActivationKind::leaky_relu) {
+    return x < Real{0} ? gated(x, parameter) : x;
+  } else if constexpr (Function == ActivationKind::hardswish) {
+    return gated(x, hard_logistic(x));
+  } else if constexpr (Function == ActivationKind::hardsigmoid) {
+    return hard_logistic(x);
   } else if constexpr (Function == ActivationKind::elu) {
     const Real negative = x > Real{0} ? Real{0} : x;
     const Real positive = x > Real{0} ? x : Real{0};
     return positive + (parameter * exponential_minus_one(negative));
   } else if constexpr (Function == ActivationKind::sigmoid) {
-    return logistic<IsRough>(x);
+    return logistic<IsApproximate>(x);
   } else if constexpr (Function == ActivationKind::tanh) {
     return hyperbolic_tangent(x);
   } else if constexpr (Function == ActivationKind::swish) {
-    return gated(x, logistic<IsRough>(parameter * x));
-  } else if constexpr (Function == ActivationKind::gelu && IsRough) {
+    return gated(x, logistic<IsApproximate>(parameter * x));
+  } else if constexpr (Function == ActivationKind::gelu && IsApproximate) {
     return gated(x, Real{0.5} + (Real{0.5} * std::erf(x * static_cast<Real>(0.7071067811865476))));
   } else if constexpr (Function == ActivationKind::gelu) {
-    return gated(x, normal_share(x));
+    return gated(x, normal_cdf(x));
   } else {
     // (1 + tanh(u)) / 2 is logistic(2 u).
     const Real cubic = x + (static_cast<Real>(0.044715) * x * x * x);
-    return gated(x, logistic<IsRough>(static_cast<Real>(1.5957691216057308) * cubic));
+    return gated(x, logistic<IsApproximate>(static_cast<Real>(1.5957691216057308) * cubic));
   }
 }
 
-template <ActivationKind Function, bool IsRough, class Real>
+template <ActivationKind Function, bool IsApproximate, class Real>
 GEMMET_INLINE void activate_each(const Real* values, int count, Real parameter, Real* results) {
-  for (int i = 0; i < count; ++i) results[i] = activate<Function, IsRough>(values[i], parameter);
+  for (int i = 0; i < count; ++i) {
+    results[i] = activate<Function, IsApproximate>(values[i], parameter);
+  }
 }
 
 /// Chooses the function once, outside the loop, so that the loop can be unrolled or vectorised.
 /// `results` may be `values`, and for the identity must be.
-template <bool IsRough = false, class Real>
+template <bool IsApproximate = false, class Real>
 GEMMET_INLINE void activate_all(ActivationKind kind, Real parameter, const Real* values, int count,
                                 Real* results) {
   using Name = ActivationKind;
   switch (kind) {
     case Name::identity: return;
-    case Name::relu: return activate_each<Name::relu, IsRough>(values, count, parameter, results);
+    case Name::relu:
+      return activate_each<Name::relu, IsApproximate>(values, count, parameter, results);
     case Name::clipped_relu:
-      return activate_each<Name::clipped_relu, IsRough>(values, count, parameter, results);
-    case Name::elu: return activate_each<Name::elu, IsRough>(values, count, parameter, results);
+      return activate_each<Name::clipped_relu, IsApproximate>(values, count, parameter, results);
+    case Name::elu:
+      return activate_each<Name::elu, IsApproximate>(values, count, parameter, results);
     case Name::sigmoid:
-      return activate_each<Name::sigmoid, IsRough>(values, count, parameter, results);
-    case Name::tanh: return activate_each<Name::tanh, IsRough>(values, count, parameter, results);
-    case Name::swish: return activate_each<Name::swish, IsRough>(values, count, parameter, results);
-    case Name::gelu: return activate_each<Name::gelu, IsRough>(values, count, parameter, results);
+      return activate_each<Name::sigmoid, IsApproximate>(values, count, parameter, results);
+    case Name::tanh:
+      return activate_each<Name::tanh, IsApproximate>(values, count, parameter, results);
+    case Name::swish:
+      return activate_each<Name::swish, IsApproximate>(values, count, parameter, results);
+    case Name::gelu:
+      return activate_each<Name::gelu, IsApproximate>(values, count, parameter, results);
     case Name::gelu_tanh:
-      return activate_each<Name::gelu_tanh, IsRough>(values, count, parameter, results);
+      return activate_each<Name::gelu_tanh, IsApproximate>(values, count, parameter, results);
+    case Name::leaky_relu:
+      return activate_each<Name::leaky_relu, IsApproximate>(values, count, parameter, results);
+    case Name::hardswish:
+      return activate_each<Name::hardswish, IsApproximate>(values, count, parameter, results);
+    case Name::hardsigmoid:
+      return activate_each<Name::hardsigmoid, IsApproximate>(values, count, parameter, results);
   }
 }
 

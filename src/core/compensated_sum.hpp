@@ -14,17 +14,17 @@ template <class Real>
 class CompensatedSum {
  public:
   GEMMET_INLINE void add(Real addend) {
-    const Real corrected = addend - excess_;
+    const Real corrected = addend - compensation_;
     const Real next = sum_ + corrected;
-    // Beside an infinity the correction would be NaN.
-    excess_ = std::isfinite(next) ? (next - sum_) - corrected : 0;
+    // With an infinite sum the compensation would be NaN.
+    compensation_ = std::isfinite(next) ? (next - sum_) - corrected : 0;
     sum_ = next;
   }
   GEMMET_INLINE Real value() const { return sum_; }
 
  private:
   Real sum_ = 0;
-  Real excess_ = 0;
+  Real compensation_ = 0;
 };
 
 }  // namespace gemmet::detail

@@ -21,7 +21,7 @@ constexpr DType real_part_of(DType dtype) {
   return dtype == DType::c128 ? DType::f64 : dtype;
 }
 
-/// The dtype that sums of `dtype` are kept in.
+/// The dtype of the accumulators for inputs of `dtype`.
 constexpr DType accumulator_of(DType dtype) { return is_16_bit_float(dtype) ? DType::f32 : dtype; }
 
 }  // namespace gemmet::detail

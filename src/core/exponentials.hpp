@@ -1,9 +1,9 @@
 #pragma once
 
-// exp and its kin, for the activations and softmax. C++17, for nvcc.
+// exp and related functions, for the activations and softmax. C++17, for nvcc.
 //
-// f64 and the GPU take the library's. f32 on the CPU has forms that inline into a vectorised loop,
-// where a call to the library's vector forms would spill every register. They keep NaN, and their
+// f64 and the GPU use libm's. f32 on the CPU has forms that inline into a vectorised loop,
+// where a call to libmvec would spill every register. They propagate NaN, and their
 // polynomials are minimax fits of the relative error.
 
 #include <cmath>
@@ -31,16 +31,16 @@ GEMMET_INLINE Real hyperbolic_tangent(Real x) {
   return std::tanh(x);
 }
 
-/// The standard normal distribution's share below x.
+/// The standard normal distribution's cumulative distribution function.
 template <class Real>
-GEMMET_INLINE Real normal_share(Real x) {
+GEMMET_INLINE Real normal_cdf(Real x) {
   // erfc keeps its accuracy in the negative tail, where 1 + erf cancels.
   return Real{0.5} * std::erfc(x * static_cast<Real>(-0.7071067811865476));
 }
 
 #ifndef __CUDACC__
 
-/// The lowest power's coefficient comes first.
+/// Horner's rule. The lowest power's coefficient comes first.
 template <class... Higher>
 GEMMET_INLINE float polynomial([[maybe_unused]] float x, float lowest, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
@@ -50,7 +50,7 @@ GEMMET_INLINE float polynomial([[maybe_unused]] float x, float lowest, Higher...
   }
 }
 
-/// exp(x) as a power of two times 1 + `excess`.
+/// Range reduction: exp(x) as a power of two times 1 + `excess`.
 struct SplitExponential {
   /// Below this the power is not a normal number, and both parts are meaningless.
   static constexpr float least = -87.3F;
@@ -63,7 +63,7 @@ struct SplitExponential {
     std::memcpy(&bits, &shifted, sizeof bits);
     bits <<= 23;
     std::memcpy(&power, &bits, sizeof power);
-    // log(2) in two parts, the first so short that its product is exact.
+    // Cody-Waite: log(2) in two parts, the first so short that its product is exact.
     const float doublings = shifted - rounder;
     const float rest = (x - (doublings * 0.693359375F)) + (doublings * 2.12194440e-4F);
     excess = rest + (rest * rest *
@@ -92,7 +92,7 @@ GEMMET_INLINE float hyperbolic_tangent(float x) {
   return std::copysign(shortfall / (2 + shortfall), x);
 }
 
-GEMMET_INLINE float normal_share(float x) {
+GEMMET_INLINE float normal_cdf(float x) {
   // The tail over exp(-x^2 / 2) is nearly a polynomial in t.
   const float t = 2.5F / (2.5F + std::abs(x));
   const float tail = exponential(-0.5F * x * x) * t *

@@ -5,7 +5,7 @@
 
 namespace gemmet::detail {
 
-/// The most that a vendor's 32-bit interface can count.
+/// The largest size that a vendor's 32-bit interface takes.
 inline constexpr std::int64_t int32_limit = std::numeric_limits<std::int32_t>::max();
 
 /// For a value that is not negative and a positive divisor.

@@ -11,15 +11,15 @@ std::optional<std::string> environment_text(const char* name);
 /// Throws InvalidArgument unless it is a word such as 1, 0, on or false.
 std::optional<bool> environment_flag(const char* name);
 
-/// Lines for a file that an environment variable names. Threads and processes may share the file.
+/// An append-only log file that an environment variable names. Threads and processes may share it.
 class Journal {
  public:
   /// A flag that is on stands for standard error. Throws InvalidArgument if it cannot be opened.
   explicit Journal(const char* variable);
 
   bool is_on() const { return descriptor_ >= 0; }
-  /// Adds the line's end. A line that a full disk cuts short is taken back, and the call goes on.
-  /// The first loss is told on standard error.
+  /// Appends a newline. A line that a full disk cuts short is removed, and nothing is thrown.
+  /// The first loss is reported on standard error.
   void write(std::string line) const;
 
  private:
@@ -31,7 +31,7 @@ class Journal {
 
 /// GEMMET_LOG: each planning decision.
 const Journal& planning_log();
-/// GEMMET_RECORD: each product and convolution.
+/// GEMMET_RECORD: each GEMM and convolution.
 const Journal& call_record();
 
 }  // namespace gemmet::detail

@@ -16,7 +16,7 @@ Overlap overlap_between(const void* first, const Layout& first_layout, const voi
 /// Whether two different indices of an array name one element.
 Overlap overlap_within(const Layout& layout);
 
-/// Whether two layouts place every index at the same offset.
+/// Whether two layouts have one dtype and shape, and map every index to the same offset.
 bool same_placement(const Layout& first, const Layout& second);
 
 }  // namespace gemmet::detail

@@ -1,7 +1,8 @@
 #pragma once
 
 // Level 1's reductions, shared by the CPU's loops and the GPU's kernels. C++17, for nvcc.
-// Each is a running state: `add` takes elements in rising order, and `merge` takes another state.
+// Each is an accumulator: `add` takes elements in increasing order of index, and `merge` combines
+// two partial results.
 
 #include <cmath>
 #include <cstdint>
@@ -69,7 +70,7 @@ struct Norm {
   double squares = 0;
 };
 
-/// Blue's method: very small and very large doubles are scaled, and summed apart.
+/// Blue's algorithm: very small and very large doubles are scaled, and summed separately.
 template <bool IsComplex>
 struct Norm<double, IsComplex> {
   GEMMET_INLINE void add_part(double part) {
@@ -101,7 +102,7 @@ struct Norm<double, IsComplex> {
   double large = 0;
 };
 
-/// Sizes are compared by their bits, which rise as they do, and go on to NaN.
+/// Magnitudes are compared as integers, which keeps their order and puts NaN above infinity.
 template <class Real, bool IsComplex>
 struct Largest {
   using Bits = std::conditional_t<sizeof(Real) == 4, std::int32_t, std::int64_t>;
@@ -123,7 +124,7 @@ struct Largest {
   }
   GEMMET_INLINE std::int64_t result() const { return index; }
   Bits bits = -1;
-  /// In place of padding, as states are moved word by word.
+  /// Explicit padding, as warp shuffles move an accumulator word by word.
   Bits unused = 0;
   std::int64_t index = -1;
 };

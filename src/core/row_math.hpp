@@ -2,9 +2,13 @@
 
 // The arithmetic of softmax and the row norms, for the CPU and the GPU. C++17, for nvcc.
 //
-// A row takes three passes. The survey finds a sum and a maximum. From those each element gives a
-// term, and the terms are tallied in two sums. From those each term gives a result. The parts of a
-// survey or a tally may be gathered in any order.
+// A row takes two reductions and an output pass. Partial results may be combined in any order.
+//
+//   step              softmax                  layer_norm and rms_norm
+//   `reduce_first`    max(x)                   an approximate mean, and max(|x|)
+//   `term`            exp(x - max)             x - that mean, scaled by a power of two
+//   `reduce_second`   the terms' sum           the terms' sum and sum of squares
+//   `result`          term / sum               (term - its mean) / sqrt(variance + epsilon)
 
 #include <cmath>
 #include <cstdint>
@@ -17,7 +21,7 @@
 
 namespace gemmet::detail {
 
-/// How many leading entries of a row count. `given` is its length before any causal mask.
+/// How many leading entries of a row are unmasked. `given` is its length before any causal mask.
 GEMMET_INLINE std::int64_t unmasked_length(std::int64_t size, std::int64_t given, Causal causal,
                                            std::int64_t query, std::int64_t queries) {
   std::int64_t length = given < size ? given : size;
@@ -27,21 +31,21 @@ GEMMET_INLINE std::int64_t unmasked_length(std::int64_t size, std::int64_t given
   return length < 0 ? 0 : length;
 }
 
-/// It passes over NaN, which the tally meets anyway.
+/// A maximum that ignores NaN, which the second reduction propagates anyway.
 template <class Real>
-GEMMET_INLINE Real larger(Real top, Real value) {
+GEMMET_INLINE Real larger(Real maximum, Real value) {
 #ifdef __CUDA_ARCH__
-  return fmax(top, value);
+  return fmax(maximum, value);
 #else
-  return value > top ? value : top;
+  return value > maximum ? value : maximum;
 #endif
 }
 
-/// For an exponent that is not positive. `IsRough` is enough for a 16-bit result.
-template <bool IsRough, class Real>
-GEMMET_INLINE Real decay(Real exponent) {
+/// exp, of an exponent that is not positive. `IsApproximate` is enough for a 16-bit result.
+template <bool IsApproximate, class Real>
+GEMMET_INLINE Real nonpositive_exp(Real exponent) {
 #ifdef __CUDA_ARCH__
-  if constexpr (IsRough) {
+  if constexpr (IsApproximate) {
     // __expf would spend three more instructions on subnormal results.
     float power = exponent * 1.442695041F;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
@@ -64,33 +68,34 @@ GEMMET_INLINE Real inverse_root(Real value) {
 #endif
 }
 
-/// What a run sets for every row.
+/// The run-time values that all rows share.
 template <class Real>
 struct RowSettings {
   Real scale;
   Real epsilon;
   Real root_of_epsilon;
-  /// 1 / the elements of a row.
-  Real share;
+  Real inverse_length;
 };
 
 /// Softmax's scale as two factors. A row's maximum is subtracted between them, which is exact for
 /// close values, however large they are.
 template <class Real>
 struct SoftmaxScale {
-  // Halves keep a difference from overflowing where a small scale would bring it back in range.
+  // Halving keeps a difference from overflowing where a small scale would bring it back in range.
   GEMMET_INLINE explicit SoftmaxScale(Real scale)
       : before((scale < 0 ? Real{-1} : Real{1}) * (std::abs(scale) < 1 ? Real{0.5} : Real{1})),
         after(std::abs(scale) < 1 ? 2 * std::abs(scale) : std::abs(scale)) {}
 
-  /// `top` is the largest of the row's `before * x`.
-  GEMMET_INLINE Real exponent(Real x, Real top) const { return ((before * x) - top) * after; }
+  /// `maximum` is the largest of the row's `before * x`.
+  GEMMET_INLINE Real exponent(Real x, Real maximum) const {
+    return ((before * x) - maximum) * after;
+  }
 
   Real before;
   Real after;
 };
 
-template <class Real, bool IsLog, bool IsRough>
+template <class Real, bool IsLog, bool IsApproximate>
 class SoftmaxRow {
  public:
   static constexpr bool is_norm = false;
@@ -100,30 +105,30 @@ class SoftmaxRow {
 
   GEMMET_INLINE static Real masked() { return IsLog ? static_cast<Real>(-INFINITY) : Real{0}; }
 
-  GEMMET_INLINE void survey(Real x, Real& /*sum*/, Real& top) const {
-    top = larger(top, scale_.before * x);
+  GEMMET_INLINE void reduce_first(Real x, Real& /*sum*/, Real& maximum) const {
+    maximum = larger(maximum, scale_.before * x);
   }
-  GEMMET_INLINE void end_survey(Real /*sum*/, Real top) { top_ = top; }
+  GEMMET_INLINE void end_survey(Real /*sum*/, Real maximum) { max_ = maximum; }
 
   GEMMET_INLINE Real term(Real x) const {
-    const Real exponent = scale_.exponent(x, top_);
-    return IsLog ? exponent : decay<IsRough>(exponent);
+    const Real exponent = scale_.exponent(x, max_);
+    return IsLog ? exponent : nonpositive_exp<IsApproximate>(exponent);
   }
-  GEMMET_INLINE static void tally(Real term, Real& first, Real& /*second*/) {
-    first += IsLog ? decay<IsRough>(term) : term;
+  GEMMET_INLINE static void reduce_second(Real term, Real& first, Real& /*second*/) {
+    first += IsLog ? nonpositive_exp<IsApproximate>(term) : term;
   }
   GEMMET_INLINE void end_tally(Real first, Real /*second*/) {
-    last_step_ = IsLog ? std::log(first) : 1 / first;
+    normaliser_ = IsLog ? std::log(first) : 1 / first;
   }
 
   GEMMET_INLINE Real result(Real term) const {
-    return IsLog ? term - last_step_ : term * last_step_;
+    return IsLog ? term - normaliser_ : term * normaliser_;
   }
 
  private:
   SoftmaxScale<Real> scale_;
-  Real top_ = 0;
-  Real last_step_ = 0;
+  Real max_ = 0;
+  Real normaliser_ = 0;
 };
 
 /// The power of two that brings a number to between 1 and 2, or as near as a normal one can.
@@ -140,8 +145,9 @@ GEMMET_INLINE Real unit_for(Real size) {
   return size;
 }
 
-/// Terms are deviations from a rough mean, so that a large mean does not swamp the variance, in a
-/// unit near the row's largest value, so that their squares neither overflow nor vanish.
+/// The corrected two-pass variance. Terms are deviations from an approximate mean, which avoids
+/// cancellation when the mean is large. They are scaled by a power of two near 1 / max(|x|), so
+/// that their squares neither overflow nor underflow.
 template <class Real, bool IsCentred>
 class NormRow {
  public:
@@ -151,49 +157,54 @@ class NormRow {
   /// Summing differences from the row's `first` element finds a constant row's mean exactly.
   GEMMET_INLINE NormRow(const RowSettings<Real>& settings, Real first)
       : epsilon_(settings.epsilon),
-        least_top_(settings.root_of_epsilon),
-        share_(settings.share),
+        least_maximum_(settings.root_of_epsilon),
+        inverse_length_(settings.inverse_length),
         centre_(first * quarter) {}
 
-  GEMMET_INLINE void survey(Real x, Real& sum, Real& top) const {
-    if constexpr (IsCentred) sum += ((x * quarter) - centre_) * share_;
-    top = larger(top, std::abs(x));
+  GEMMET_INLINE void reduce_first(Real x, Real& sum, Real& maximum) const {
+    if constexpr (IsCentred) sum += ((x * quarter) - centre_) * inverse_length_;
+    maximum = larger(maximum, std::abs(x));
   }
-  GEMMET_INLINE void end_survey(Real sum, Real top) {
-    unit_ = unit_for(larger(least_top_, top));
-    centre_ = (centre_ + sum) * unit_ * 4;
+  GEMMET_INLINE void end_survey(Real sum, Real maximum) {
+    prescale_ = unit_for(larger(least_maximum_, maximum));
+    centre_ = (centre_ + sum) * prescale_ * 4;
   }
 
-  GEMMET_INLINE Real term(Real x) const { return IsCentred ? (x * unit_) - centre_ : x * unit_; }
-  GEMMET_INLINE static void tally(Real term, Real& first, Real& second) {
+  GEMMET_INLINE Real term(Real x) const {
+    return IsCentred ? (x * prescale_) - centre_ : x * prescale_;
+  }
+  GEMMET_INLINE static void reduce_second(Real term, Real& first, Real& second) {
     if constexpr (IsCentred) first += term;
     second += term * term;
   }
   GEMMET_INLINE void end_tally(Real first, Real second) {
-    offset_ = first * share_;
-    const Real least = epsilon_ * unit_ * unit_;
-    // A constant row has only epsilon, which may be too small to show in the row's unit.
-    is_flat_ = second == 0 && least < Real{0.5};
-    factor_ = inverse_root(is_flat_ ? epsilon_ : (second * share_) - (offset_ * offset_) + least);
+    offset_ = first * inverse_length_;
+    const Real least = epsilon_ * prescale_ * prescale_;
+    // A constant row has only epsilon, which may underflow once it is scaled.
+    is_constant_ = second == 0 && least < Real{0.5};
+    factor_ = inverse_root(is_constant_ ? epsilon_
+                                        : (second * inverse_length_) - (offset_ * offset_) + least);
   }
 
   GEMMET_INLINE Real result(Real term) const {
     return IsCentred ? (term * factor_) - (offset_ * factor_) : term * factor_;
   }
-  GEMMET_INLINE Real mean() const { return (centre_ + offset_) / unit_; }
-  GEMMET_INLINE Real inverse_deviation() const { return is_flat_ ? factor_ : factor_ * unit_; }
+  GEMMET_INLINE Real mean() const { return (centre_ + offset_) / prescale_; }
+  GEMMET_INLINE Real inverse_deviation() const {
+    return is_constant_ ? factor_ : factor_ * prescale_;
+  }
 
  private:
-  /// Quarters of differences cannot overflow.
+  /// Differences are scaled by this, so that they cannot overflow.
   static constexpr Real quarter = 0.25;
   Real epsilon_;
-  Real least_top_;
-  Real share_;
+  Real least_maximum_;
+  Real inverse_length_;
   Real centre_;
-  Real unit_ = 1;
+  Real prescale_ = 1;
   Real offset_ = 0;
   Real factor_ = 0;
-  bool is_flat_ = false;
+  bool is_constant_ = false;
 };
 
 /// What batch_norm multiplies x and the mean by before it subtracts them, so that their difference

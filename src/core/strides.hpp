@@ -15,7 +15,7 @@ Dims without(const Dims& dims, int index);
 Dims joined(Dims front, const Dims& back);
 Dims permuted(const Dims& dims, const Dims& order);
 
-/// The product of the sizes. It cannot wrap for the shape of a Layout.
+/// The product of the sizes. It cannot overflow for the shape of a Layout.
 inline std::int64_t count_of(const Dims& shape) {
   std::int64_t count = 1;
   for (const std::int64_t size : shape) count *= size;
@@ -45,10 +45,10 @@ inline std::int64_t offset_of(const Dims& index, const Dims& strides, int first_
 }
 
 Dims row_major_order(int rank);
-/// Row-major, but for the last two dimensions, which are swapped.
+/// Row-major, except for the last two dimensions, which are swapped.
 Dims column_major_order(int rank);
 Dims channels_last_order(int rank);
-/// The order that `strides` follow. Repeated dimensions and those of size 1 come first.
+/// The order that `strides` follow. Broadcast dimensions and those of size 1 come first.
 Dims order_of(const Dims& shape, const Dims& strides);
 
 /// Strides with no gaps. Throws if the elements are too many to count.
@@ -57,7 +57,7 @@ Dims dense_strides(const Dims& shape, const Dims& order);
 Dims strides_in(const Dims& shape, Dims strides, const Dims& order);
 /// Whether the elements fill a block of memory, in `order`.
 bool is_dense(const Dims& shape, const Dims& strides, const Dims& order);
-/// Like is_dense, but each dimension outside the contiguous one may leave a gap.
+/// Like is_dense, but each outer stride may be padded, as a leading dimension is.
 bool is_nested(const Dims& shape, const Dims& strides, const Dims& order);
 
 /// The least and the greatest offset of any element from the first. The shape is not empty.

@@ -105,7 +105,7 @@ ConstView ConstView::real() const {
   if (!detail::is_complex(dtype())) return *this;
   Dims of_parts = strides();
   for (int dim = 0; dim < rank(); ++dim) {
-    // A stride that is never taken may be anything, and must not overflow.
+    // The stride of a size of 1, or of an empty view, may be anything, and must not overflow.
     if (shape()[dim] > 1 && layout_.element_count() > 0) of_parts[dim] *= 2;
   }
   return {device_, data_, Layout{detail::real_part_of(dtype()), shape(), of_parts}};
@@ -141,6 +141,16 @@ ConstView ConstView::slice(int dim, std::int64_t begin, std::int64_t end, std::i
   new_shape[dim] = begin == end ? 0 : 1 + ((end - begin - (step > 0 ? 1 : -1)) / step);
   if (new_shape[dim] > 1) new_strides[dim] *= step;
   return derive(new_shape, new_strides, new_shape[dim] > 0 ? begin * strides()[dim] : 0);
+}
+
+ConstView ConstView::select(int dim, std::int64_t index) const {
+  dim = dimension(dim, rank(), "dim");
+  const std::int64_t size = shape()[dim];
+  if (index < -size || index >= size) {
+    refuse("index", "{} does not lie within a size of {}", index, size);
+  }
+  return derive(detail::without(shape(), dim), detail::without(strides(), dim),
+                (index < 0 ? index + size : index) * strides()[dim]);
 }
 
 ConstView ConstView::reshape(const Dims& shape) const {

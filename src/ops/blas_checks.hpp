@@ -1,20 +1,19 @@
 #pragma once
 
 #include "core/dtypes.hpp"
-#include "core/errors.hpp"
-#include "ops/call.hpp"
+#include "ops/checks.hpp"
 
 namespace gemmet::detail {
 
-/// A vector or a matrix of a floating-point dtype.
-inline void check_operand(const ConstView& view, std::string_view name, int rank) {
-  if (view.rank() != rank) {
-    refuse(name, "must be a {}, not of shape {}", rank == 1 ? "vector" : "matrix",
-           to_string(view.shape()));
-  }
+inline void check_blas_dtype(const ConstView& view, std::string_view name) {
   if (!is_floating(view.dtype())) {
     throw Unsupported(fmt::format("{}: BLAS takes no {}", name, to_string(view.dtype())));
   }
+}
+
+inline void check_matrix(const ConstView& view, std::string_view name) {
+  if (view.rank() != 2) refuse(name, "must be a matrix, not of shape {}", to_string(view.shape()));
+  check_blas_dtype(view, name);
 }
 
 /// An operand of this shape, with the dtype of an earlier one.

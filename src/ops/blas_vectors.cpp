@@ -1,12 +1,12 @@
 // Level 1.
 
+#include "families/blas_vectors.hpp"
+
 #include <gemmet/blas.hpp>
 
-#include "core/dtypes.hpp"
-#include "core/errors.hpp"
-#include "core/overlap.hpp"
 #include "ops/blas_checks.hpp"
-#include "plan/normalise.hpp"
+#include "ops/call.hpp"
+#include "ops/scalars.hpp"
 
 namespace gemmet::blas {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using namespace detail;
 
 void check_pair(const ConstView& x, const ConstView& y) {
-  check_operand(x, "x", 1);
+  check_blas_dtype(x, "x");
   check_like(y, "y", x, "x", x.shape());
 }
 
@@ -23,26 +23,32 @@ DType result_dtype(Routine routine, DType x) {
   return routine == Routine::dot ? accumulator_of(x) : real_part_of(accumulator_of(x));
 }
 
-void run(Context& ctx, Routine routine, const Views& views, const Names& names,
-         const Scalar& alpha) {
-  ContextState& state = ContextState::of(ctx);
-  check_writable(views.out->layout(), names.out);
-  // An element-wise routine's x may be exactly y, as a residual may be out.
-  const bool in_place = !is_reduction(routine) && views.a != nullptr &&
-                        views.a->data() == views.out->data() &&
-                        views.a->device() == views.out->device() &&
-                        same_placement(views.a->layout(), views.out->layout());
-  Arguments arguments =
-      detail::bind(ctx.device(), in_place ? Views{.out = views.out} : views, names, alpha, 0);
-  if (in_place) arguments.data.a = arguments.data.out;
-  if (views.out->layout().element_count() == 0) return;
+struct UpdateSettings {
+  Routine routine;
+  ScalarUse alpha;
 
-  Problem problem = problem_of(Kind::vector, views, state.backend().traits());
-  problem.routine = routine;
-  problem.formula.alpha = std::max(alpha_use(alpha), ScalarUse::host);
-  if (is_reduction(routine)) problem.out.shape = problem.out.strides = {1};
-  normalise(problem);
-  Submission{state}.run(problem, arguments);
+  auto fields() const {
+    const auto& [first, second] = *this;
+    return std::tie(first, second);
+  }
+};
+
+void reduce_update(Request<VectorUpdateProblem>& request, const UpdateSettings& settings) {
+  request.problem.routine = settings.routine;
+  request.problem.alpha = settings.alpha;
+}
+
+/// x is null for scal.
+void update(Context& ctx, Routine routine, const Scalar& alpha, const ConstView* x, const View& y) {
+  const Names<VectorUpdateProblem> names{"x", x != nullptr ? "y" : "x"};
+  invocation(
+      reduce_update, {x, &y}, {routine, std::max(alpha_use(alpha), ScalarUse::host)},
+      [&] { return scalars_of(alpha, 0, y, names.y); }, names)
+      .run(ctx);
+}
+
+void reduce_reduction(Request<VectorReductionProblem>& request, const Routine& routine) {
+  request.problem.routine = routine;
 }
 
 /// y is null but for dot.
@@ -57,13 +63,13 @@ void reduce(Context& ctx, Routine routine, const ConstView& x, const ConstView* 
   if (result.dtype() != usual && !(may_be_narrow && result.dtype() == x.dtype())) {
     refuse("result", "is {}, and must be {}", to_string(result.dtype()), to_string(usual));
   }
-  run(ctx, routine, {.a = &x, .b = y, .out = &result}, {.a = "x", .b = "y", .out = "result"}, 1);
+  invocation(reduce_reduction, {&x, y, &result}, routine).run(ctx);
 }
 
 template <class Result>
 Result reduce_to_host(Context& ctx, Routine routine, const ConstView& x,
                       const ConstView* y = nullptr) {
-  check_operand(x, "x", 1);
+  check_blas_dtype(x, "x");
   const Submission submission{ContextState::of(ctx)};
   submission.forbid_capture("return a result to the host");
   const DType dtype = result_dtype(routine, x.dtype());
@@ -84,7 +90,6 @@ Result reduce_to_host(Context& ctx, Routine routine, const ConstView& x,
 }
 
 using Complex = std::complex<double>;
-constexpr Names pair_names{.a = "x", .out = "y"};
 
 }  // namespace
 
@@ -142,24 +147,23 @@ void dotc(Context& ctx, const ConstView& x, const ConstView& y, const View& resu
 
 void axpy(Context& ctx, const Scalar& alpha, const ConstView& x, const View& y) {
   check_pair(x, y);
-  run(ctx, Routine::axpy, {.a = &x, .out = &y}, pair_names, alpha);
+  update(ctx, Routine::axpy, alpha, &x, y);
 }
 
 void scal(Context& ctx, const Scalar& alpha, const View& x) {
-  check_operand(x, "x", 1);
-  run(ctx, Routine::scal, {.out = &x}, {.out = "x"}, alpha);
+  check_blas_dtype(x, "x");
+  update(ctx, Routine::scal, alpha, nullptr, x);
 }
 
 void copy(Context& ctx, const ConstView& x, const View& y) {
   check_pair(x, y);
-  run(ctx, Routine::copy, {.a = &x, .out = &y}, pair_names, 1);
+  update(ctx, Routine::copy, 1, &x, y);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): this is BLAS's swap, not the standard's.
 void swap(Context& ctx, const View& x, const View& y) {
   check_pair(x, y);
-  check_writable(x.layout(), "x");
-  run(ctx, Routine::swap, {.a = &x, .out = &y}, pair_names, 1);
+  invocation(as_given<SwapProblem>, {&x, &y}).run(ctx);
 }
 
 }  // namespace gemmet::blas

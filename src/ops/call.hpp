@@ -1,134 +1,192 @@
 #pragma once
 
-// What every operation does alike: check operands and scalars, and hand a Problem over.
+// How every operation gets from its caller's views to a running plan. An operation writes one
+// function, its `reduce`, which checks shapes and dtypes and fills in a Problem. All else follows
+// from its family's declaration.
 
-#include <gemmet/plan.hpp>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 
-#include "plan/normalise.hpp"
+#include "plan/key.hpp"
 #include "runtime/context_state.hpp"
 
 namespace gemmet::detail {
 
 /// What the caller calls each operand, for messages.
-using Names = PerSlot<std::string_view>;
+template <class P>
+using Names = P::template Operands<std::string_view>;
 /// Null where an operand is absent.
-using Layouts = PerSlot<const Layout*>;
-using Views = PerSlot<const ConstView*>;
+template <class P>
+using Views = P::template Operands<const ConstView*>;
+template <class P>
+using Layouts = P::template Operands<const Layout*>;
+
+template <class P>
+inline constexpr Names<P> declared_names = [] {
+  Names<P> names;
+  for (std::size_t i = 0; i < P::declared_family.roles.size(); ++i) {
+    operand_at(names, i) = P::declared_family.roles[i].name;
+  }
+  return names;
+}();
 
 template <class T>
 const T* address_or_null(const std::optional<T>& value) {
   return value ? &*value : nullptr;
 }
 
-/// An operation's arguments, checked and reduced.
-struct Request {
-  Problem problem;
-  /// With an empty out there is nothing to do, and `problem` means nothing.
-  bool is_empty = false;
-  /// The bytes from the first element of the caller's b to the first of the problem's.
-  std::int64_t b_offset = 0;
+/// A call's shapes and options, checked and reduced.
+struct Reduced {
+  /// Normalised. It is null when the output is empty, and there is nothing to do.
+  std::shared_ptr<Problem> problem;
+  Rebind rebind;
   bool may_tune = true;
 };
 
-/// The operands as they were passed, with their layouts' own shapes.
-Problem problem_of(Kind kind, const Layouts& layouts, const DeviceTraits& device);
-/// The same for views, which may be conjugated.
-Problem problem_of(Kind kind, const Views& views, const DeviceTraits& device);
-
-/// Checks the dtypes of a product or a convolution, and what goes with them.
-void check_dtypes(const Problem& problem, const Names& names);
-/// The part of that which does not depend on the inputs' dtype.
-void check_terms(const Problem& problem, const Names& names);
-[[noreturn]] void refuse_beside_integers(std::string_view name);
-/// Gives bias or residual the shape of out.
-void broadcast_to_out(Problem& problem, Slot slot, const Names& names);
-/// Gives an operand with one value a channel the shape of out.
-void spread_over_channels(Problem& problem, Slot slot, const Names& names);
-/// Normalises. An operation whose sums have no terms becomes its epilogue alone.
-void finish(Request& request);
-
-/// Throws Unsupported unless x is f16, bf16, f32 or f64.
-void check_real(const ConstView& x, Kind kind);
-void check_dtype_of_out(const ConstView& x, const ConstView& out);
-void check_shape_of_out(const ConstView& x, const ConstView& out);
-/// All three.
-void check_like_x(Kind kind, const ConstView& x, const ConstView& out);
-/// Refuses a copy that would drop an imaginary part.
-void check_conversion(const ConstView& x, const ConstView& out, const Names& names);
-/// Refuses a number that would become 0 or an infinity in the type that sums of `dtype` have.
-void check_range(std::complex<double> number, DType dtype, std::string_view name);
-/// The same for the activation's parameter.
-void check_range(Activation activation, DType dtype);
-void check_index_dtype(const ConstView& view, std::string_view name);
-/// An axis that may count from the end, counted from the start.
-int checked_axis(int axis, const Dims& shape);
-
-void check_device(Device actual, Device expected, std::string_view name);
-/// Refuses an output that repeats an element.
-void check_writable(const Layout& out, std::string_view name);
-/// Refuses an input that shares an element with an output.
-void check_apart(const void* input, const Layout& input_layout, std::string_view input_name,
-                 const ConstView& out, std::string_view out_name);
-
-/// The narrowest ScalarUse that admits each scalar.
-ScalarUse alpha_use(const Scalar& alpha);
-ScalarUse beta_use(const Scalar& beta);
-
-/// Checks what only the data can show (devices, overlap, scalars), and gathers it for a plan.
-Arguments bind(Device device, const Views& views, const Names& names, const Scalar& alpha,
-               const Scalar& beta);
-
-/// The same for one more scalar.
-Factor factor_of(const Scalar& scalar, std::string_view name, const ConstView& out,
-                 std::string_view out_name);
-/// For a scalar that is only converted to out's dtype, and so may have any size.
-Factor element_of(const Scalar& scalar, std::string_view name, const ConstView& out,
-                  std::string_view out_name);
-
-/// A one-shot call, ready to run.
-struct Call : Request {
-  Arguments arguments;
+/// The same with its data, ready to run.
+struct Call {
+  std::shared_ptr<Problem> problem;
+  AnyArguments arguments;
+  bool may_tune = true;
 };
 
-/// Finds the plan and runs it.
-inline void submit(ContextState& state, Call&& call) {
-  if (!call.is_empty) Submission{state}.run(call.problem, call.arguments, call.may_tune);
+/// What an operation's `reduce` works on. It starts with the operands as they were passed.
+template <class P>
+struct Request {
+  P problem;
+  const Names<P>& names;
+  const DeviceTraits& device;
+  /// `reduce` sets `reduced.problem` only to have another family's problem run in place of P.
+  Reduced reduced{};
+};
+
+/// For an operation that has no options.
+struct NoOptions {
+  static std::tuple<> fields() { return {}; }
+};
+
+/// A plan is reused for all calls with the same `reduce`, layouts and options. So `reduce` is a
+/// plain function, and can see nothing else. Options is anything that Key::add takes.
+template <class P, class Options>
+using Reduce = void (*)(Request<P>&, const Options&);
+
+/// For an operation that takes any layouts, or has checked them already.
+template <class P>
+void as_given(Request<P>& /*request*/, const NoOptions& /*options*/) {}
+
+void describe(Operand& operand, const Layout& layout, bool conjugate, const DeviceTraits& device);
+/// These two check what the declaration asks of a problem's operands, as they were passed.
+void check_index_dtypes(const Problem& given, const std::string_view* names);
+void check_outputs(const Problem& given, const std::string_view* names);
+/// Checks what only addresses can show, the devices and the overlaps, and fills `arguments.data`.
+void bind_views(Device device, const Family& family, const ConstView* const* views,
+                const std::string_view* names, AnyArguments& arguments);
+
+template <class P>
+P problem_of(const Views<P>& views, const DeviceTraits& device) {
+  P problem;
+  for (std::size_t i = 0; i < problem.operand_count(); ++i) {
+    if (const ConstView* view = operand_at(views, i)) {
+      describe(problem.operand(i), view->layout(), view->is_conjugate(), device);
+    }
+  }
+  return problem;
 }
 
-/// How an operation's operands may share memory.
-struct Sharing {
-  /// The input that may be out itself.
-  std::optional<Slot> in_place = std::nullopt;
-  bool writes_c_and_d = false;
-};
-
-/// The start of a one-shot call that has no plan form: its operands as they were passed, with their
-/// devices and their overlap checked.
-Call call_of(const ContextState& state, Kind kind, const Views& views, const Names& names,
-             const Sharing& sharing = {});
-
-inline void normalise_and_submit(ContextState& state, Call& call) {
-  if (call.is_empty) return;
-  normalise(call.problem);
-  Submission{state}.run(call.problem, call.arguments);
+template <class P, class Options>
+Reduced reduce_given(Reduce<P, Options> reduce, const P& given, const Options& options,
+                     const Names<P>& names, const DeviceTraits& device) {
+  Request<P> request{given, names, device};
+  check_index_dtypes(given, to_array(names).data());
+  reduce(request, options);
+  check_outputs(given, to_array(names).data());
+  Reduced& reduced = request.reduced;
+  if (std::ranges::count(given.operand(given.family().output()).shape, 0) > 0) return {};
+  if (!reduced.problem) reduced.problem = std::make_shared<P>(request.problem);
+  reduced.problem->normalise();
+  return std::move(reduced);
 }
 
-/// The plan form's state.
-struct PlannedCall {
-  Device device;
-  Names names;
-  /// The operands as they were passed, to compare views with.
-  Problem given;
-  PerSlot<std::optional<Layout>> layouts;
-  Request request;
-  /// Null for an empty out.
-  PlanPtr plan;
+/// One call of an operation. `values_of` gives the family's Values, and is called once the
+/// operands have passed their checks.
+template <class P, class Options, class ValuesOf>
+struct Invocation {
+  Reduce<P, Options> reduce;
+  Views<P> views;
+  Options options;
+  ValuesOf values_of;
+  const Names<P>& names;
+
+  /// Checks it all, and runs nothing.
+  Call check(const ContextState& state) const { return bound(state, reduced(state)); }
+
+  /// Takes the plan, its handles and its workspace, so that `run` will not fail for want of them.
+  void reserve(Context& ctx) const {
+    ContextState& state = ContextState::of(ctx);
+    if (state.find_recent(key_of(state)) != nullptr) return;
+    const Call call = check(state);
+    if (call.problem) Submission{state}.plan_and_reserve(*call.problem, call.may_tune);
+  }
+
+  void run(Context& ctx) const {
+    ContextState& state = ContextState::of(ctx);
+    const Key key = key_of(state);
+    const RecentPlan* const recent = state.find_recent(key);
+    if (recent == nullptr) return run_anew(state, key);
+    AnyArguments arguments = bind(state, recent->rebind);
+    Submission{state}.run_unobserved(recent->operation, recent->plan, arguments);
+  }
+
+ private:
+  Key key_of(const ContextState& state) const {
+    Key key;
+    key.add(reinterpret_cast<std::uintptr_t>(reduce));
+    for (const ConstView* view : to_array(views)) key.add_view(view);
+    key.add(options);
+    key.add(state.workspace_limit());
+    return key;
+  }
+
+  Reduced reduced(const ContextState& state) const {
+    const DeviceTraits& device = state.backend().traits();
+    return reduce_given(reduce, problem_of<P>(views, device), options, names, device);
+  }
+
+  AnyArguments bind(const ContextState& state, const Rebind& rebind) const {
+    AnyArguments arguments;
+    bind_views(state.backend().device(), P::declared_family, to_array(views).data(),
+               to_array(names).data(), arguments);
+    arguments.values.set<typename P::Values>(values_of());
+    if (rebind) rebind(arguments);
+    return arguments;
+  }
+
+  Call bound(const ContextState& state, const Reduced& call) const {
+    return {call.problem, bind(state, call.rebind), call.may_tune};
+  }
+
+  [[gnu::noinline]] void run_anew(ContextState& state, const Key& key) const {
+    const Reduced call = reduced(state);
+    AnyArguments arguments = bind(state, call.rebind);
+    if (!call.problem) return;
+    Submission{state}.run_and_remember(key, *call.problem, call.rebind, arguments, call.may_tune);
+  }
 };
 
-std::shared_ptr<const PlannedCall> plan_call(ContextState& state, const Layouts& layouts,
-                                             const Names& names, const Problem& given,
-                                             Request request);
+inline constexpr auto no_values = [] { return NoValues{}; };
+
+template <class P, class Options = NoOptions, class ValuesOf = decltype(no_values)>
+auto invocation(Reduce<P, Options> reduce, const std::type_identity_t<Views<P>>& views,
+                const std::type_identity_t<Options>& options = {}, ValuesOf values_of = {},
+                const std::type_identity_t<Names<P>>& names = declared_names<P>) {
+  return Invocation<P, Options, ValuesOf>{reduce, views, options, values_of, names};
+}
+
+/// Finds the plan of a checked call and runs it.
+inline void submit(ContextState& state, Call call) {
+  if (call.problem) Submission{state}.run(*call.problem, call.arguments, call.may_tune);
+}
 
 }  // namespace gemmet::detail

@@ -1,44 +1,63 @@
 #include "ops/conv.hpp"
 
-#include "core/dtypes.hpp"
-#include "core/errors.hpp"
 #include "core/integers.hpp"
-#include "core/strides.hpp"
+#include "ops/fused.hpp"
+#include "ops/plan_form.hpp"
+#include "ops/scalars.hpp"
 #include "ops/windows.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
 
-constexpr Names names{"x", "w", "bias", "residual", "out"};
+struct Settings {
+  WindowOptions window;
+  std::int64_t groups;
+  ConvMode mode;
+  FusedOptions fused;
+
+  auto fields() const {
+    const auto& [first, second, third, fourth] = *this;
+    return std::tie(first, second, third, fourth);
+  }
+};
+
+/// Of ConvOptions or ConvPlanOptions.
+template <class Options>
+Settings settings_of(const Options& options, ScalarUse alpha, ScalarUse beta) {
+  return {
+      {options.stride, options.dilation, options.padding},
+      options.groups,
+      options.mode,
+      {{alpha, beta, options.activation}, options.precision, options.deterministic, options.tune}};
+}
 
 /// Checks the shapes and the window, and returns the window and out's shape.
-template <class Options>
-std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options& options) {
-  check_image(x, names.a);
+std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const WindowOptions& options,
+                                    std::int64_t groups) {
+  check_image(x, "x");
   if (w.size() != x.size()) {
-    refuse(names.b, "shape {} does not have the rank of x {}", to_string(w), to_string(x));
+    refuse("w", "shape {} does not have the rank of x {}", to_string(w), to_string(x));
   }
-  check_sizes(w, names.b);
-  Window window;
-  window.groups = options.groups;
-  if (window.groups < 1 || x[1] % window.groups != 0 || w[0] % window.groups != 0) {
-    refuse("groups", "{} must be positive and divide both {} channels and {} filters",
-           window.groups, x[1], w[0]);
+  check_sizes(w, "w");
+  if (groups < 1 || x[1] % groups != 0 || w[0] % groups != 0) {
+    refuse("groups", "{} must be positive and divide both {} channels and {} filters", groups, x[1],
+           w[0]);
   }
-  if (w[1] != x[1] / window.groups) {
-    refuse(names.b, "shape {} has {} channels, but x {} has {} in each of {} groups", to_string(w),
-           w[1], to_string(x), x[1] / window.groups, window.groups);
+  if (w[1] != x[1] / groups) {
+    refuse("w", "shape {} has {} channels, but x {} has {} in each of {} groups", to_string(w),
+           w[1], to_string(x), x[1] / groups, groups);
   }
 
+  Window window;
   Dims shape{x[0], w[0]};
   for (int dim = 2; dim < x.size(); ++dim) {
-    const WindowAxis axis = window_axis(x, dim, options.stride, options.dilation, options.padding);
-    if (w[dim] == 0) refuse(names.b, "shape {} has an empty window", to_string(w));
+    const WindowAxis axis = window_axis(x, dim, w[dim], options);
+    if (w[dim] == 0) refuse("w", "shape {} has an empty window", to_string(w));
     const std::int64_t padded = axis.before + x[dim] + axis.after;
     if (padded == 0 || w[dim] - 1 > (padded - 1) / axis.dilation) {
-      refuse(names.b, "a window of {} with dilation {} does not fit in x's padded size of {}",
-             w[dim], axis.dilation, padded);
+      refuse("w", "a window of {} with dilation {} does not fit in x's padded size of {}", w[dim],
+             axis.dilation, padded);
     }
     shape.push_back(((padded - 1 - ((w[dim] - 1) * axis.dilation)) / axis.stride) + 1);
     window.at(dim) = axis;
@@ -47,88 +66,88 @@ std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const Options&
 }
 
 /// A true convolution is a cross-correlation with the filter read backwards.
-void reverse_filter(Request& request, const DeviceTraits& device) {
-  Operand& filter = request.problem.b;
+void reverse_filter(Request<ConvProblem>& request) {
+  Operand& filter = request.problem.w;
+  std::int64_t offset = 0;
   for (int dim = 2; dim < filter.rank(); ++dim) {
     if (filter.shape[dim] == 1) continue;
-    request.b_offset += (filter.shape[dim] - 1) * filter.strides[dim] * bytes_of(filter.dtype);
+    offset += (filter.shape[dim] - 1) * filter.strides[dim] * bytes_of(filter.dtype);
     filter.strides[dim] = -filter.strides[dim];
   }
-  if (!device.needs_alignment) return;
-  filter.alignment = static_cast<std::uint8_t>(
-      alignment_of(static_cast<std::uint64_t>(request.b_offset), filter.alignment));
+  request.reduced.rebind = [offset](AnyArguments& arguments) {
+    std::byte*& w = arguments.data[ConvProblem::position_of("w")];
+    if (w != nullptr) w += offset;
+  };
+  if (!request.device.needs_alignment) return;
+  filter.alignment =
+      static_cast<std::uint8_t>(alignment_of(static_cast<std::uint64_t>(offset), filter.alignment));
 }
 
-/// Makes a signal an image of one row.
-void add_row_dimension(Problem& problem) {
-  for (const Slot slot : all_slots) {
-    Operand& operand = problem[slot];
-    if (!operand) continue;
-    operand.shape = {operand.shape[0], operand.shape[1], 1, operand.shape[2]};
-    operand.strides = {operand.strides[0], operand.strides[1], 0, operand.strides[2]};
+void reduce(Request<ConvProblem>& request, const Settings& settings) {
+  ConvProblem& problem = request.problem;
+  apply(settings.fused, request);
+  check_input_dtypes(problem, request.names, false);
+  check_epilogue(problem);
+  if (settings.mode > ConvMode::convolution) {
+    refuse("mode", "{} is no ConvMode", static_cast<int>(settings.mode));
   }
-  std::swap(problem.window.axes[0], problem.window.axes[1]);
-}
-
-template <class Options>
-void reduce(Request& request, const Layout& out, const Options& options,
-            const DeviceTraits& device) {
-  Problem& problem = request.problem;
-  problem.precision = options.precision;
-  problem.deterministic = options.deterministic;
-  request.may_tune = options.tune;
-  check_dtypes(problem, names);
-  if (options.mode > ConvMode::convolution) {
-    refuse("mode", "{} is no ConvMode", static_cast<int>(options.mode));
-  }
-  const auto [window, shape] = geometry_of(problem.a.shape, problem.b.shape, options);
-  if (shape != out.shape()) {
-    refuse(names.out, "has shape {}, but x {} with w {} gives {}", to_string(out.shape()),
-           to_string(problem.a.shape), to_string(problem.b.shape), to_string(shape));
+  const auto [window, shape] =
+      geometry_of(problem.x.shape, problem.w.shape, settings.window, settings.groups);
+  if (shape != problem.out.shape) {
+    refuse("out", "has shape {}, but x {} with w {} gives {}", to_string(problem.out.shape),
+           to_string(problem.x.shape), to_string(problem.w.shape), to_string(shape));
   }
   problem.window = window;
-  check_writable(out, names.out);
-  spread_over_channels(problem, Slot::bias, names);
-  broadcast_to_out(problem, Slot::residual, names);
-  if (options.mode == ConvMode::convolution && count_of(problem.b.shape) > 0) {
-    reverse_filter(request, device);
+  problem.groups = settings.groups;
+  broadcast_channels(problem.bias, "bias", shape);
+  broadcast_to_out(problem.residual, "residual", shape);
+  if (settings.mode == ConvMode::convolution && count_of(problem.w.shape) > 0) {
+    reverse_filter(request);
   }
-  if (shape.size() == 3) add_row_dimension(problem);
-  finish(request);
+  if (shape.size() == 3) {
+    // A signal is an image of one row.
+    for_each_operand(problem, [](Operand& operand) { unsqueeze(operand, 2); });
+    std::swap(problem.window.axes[0], problem.window.axes[1]);
+  }
+  drop_empty_sums(request);
 }
 
-std::shared_ptr<const PlannedCall> plan_conv(ContextState& state, const Layouts& layouts,
+std::shared_ptr<const PlannedCall> plan_conv(ContextState& state,
+                                             const Layouts<ConvProblem>& layouts,
                                              const ConvPlanOptions& options) {
-  Problem given = problem_of(Kind::conv, layouts, state.backend().traits());
-  given.formula = {options.alpha, options.beta, options.activation};
-  Request request{given};
-  reduce(request, *layouts.out, options, state.backend().traits());
-  return plan_call(state, layouts, names, given, request);
+  const DeviceTraits& device = state.backend().traits();
+  const auto given = problem_of<ConvProblem>(layouts, device);
+  const Settings settings = settings_of(options, options.alpha, options.beta);
+  return plan_reduced(state, given, to_array(layouts), settings.fused.epilogue,
+                      reduce_given(reduce, given, settings, declared_names<ConvProblem>, device));
+}
+
+auto invocation_of(const ConstView& x, const ConstView& w, const View& out,
+                   const ConvOptions& options) {
+  return invocation(
+      reduce, {&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out},
+      settings_of(options, alpha_use(options.alpha), beta_use(options.beta)),
+      [&] { return scalars_of(options.alpha, options.beta, out, "out"); });
 }
 
 }  // namespace
 
 Call check_conv(const ContextState& state, const ConstView& x, const ConstView& w, const View& out,
                 const ConvOptions& options) {
-  const Views views{&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out};
-  Call call{{problem_of(Kind::conv, views, state.backend().traits())}, {}};
-  call.problem.formula = {alpha_use(options.alpha), beta_use(options.beta), options.activation};
-  reduce(call, out.layout(), options, state.backend().traits());
-  call.arguments = bind(state.backend().device(), views, names, options.alpha, options.beta);
-  call.arguments.data.b += call.b_offset;
-  return call;
+  return invocation_of(x, w, out, options).check(state);
 }
 
 }  // namespace detail
 
 Dims conv_shape(const Dims& x, const Dims& w, const ConvOptions& options) {
-  return detail::geometry_of(x, w, options).second;
+  return detail::geometry_of(x, w, {options.stride, options.dilation, options.padding},
+                             options.groups)
+      .second;
 }
 
 void conv(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
           const ConvOptions& options) {
-  detail::ContextState& state = detail::ContextState::of(ctx);
-  detail::submit(state, detail::check_conv(state, x, w, out, options));
+  detail::invocation_of(x, w, out, options).run(ctx);
 }
 
 ConvPlan::ConvPlan(Context& ctx, const Layout& x, const Layout& w, const Layout& out,

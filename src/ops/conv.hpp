@@ -2,6 +2,7 @@
 
 #include <gemmet/conv.hpp>
 
+#include "families/conv.hpp"
 #include "ops/call.hpp"
 
 namespace gemmet::detail {

@@ -4,28 +4,27 @@
 
 #include <gemmet/elementwise.hpp>
 
-#include "core/errors.hpp"
 #include "core/overlap.hpp"
 #include "core/strides.hpp"
+#include "families/elementwise.hpp"
 #include "ops/call.hpp"
+#include "ops/checks.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
 
-Problem copy_problem(const ContextState& state, const ConstView& source, const View& destination) {
-  Problem problem =
-      problem_of(Kind::copy, Views{.a = &source, .out = &destination}, state.backend().traits());
-  normalise(problem);
-  return problem;
+using CopyNames = Names<CopyProblem>;
+
+void reduce(Request<CopyProblem>& request, const NoOptions& /*options*/) {
+  const auto& [x, out] = request.problem.named();
+  check_conversion(x.dtype, request.names.x, out.dtype, request.names.out);
 }
 
-/// Both views are on the Context's device.
-void copy_within(Context& ctx, const ConstView& source, const View& destination) {
-  ContextState& state = ContextState::of(ctx);
-  Problem problem = copy_problem(state, source, destination);
-  Arguments arguments{.data = {.a = bytes_at(source), .out = bytes_at(destination)}};
-  Submission{state}.run(problem, arguments);
+/// Both views are on the Context's device, and have one shape.
+void copy_within(Context& ctx, const ConstView& source, const View& destination,
+                 const CopyNames& names = declared_names<CopyProblem>) {
+  invocation(reduce, {&source, &destination}, {}, no_values, names).run(ctx);
 }
 
 /// The layout with no gaps, repeats or reversals that is nearest to a view's.
@@ -75,8 +74,8 @@ void copy_across(Context& ctx, const ConstView& source, const View& destination)
     transfer(mirror.view(), destination);
   } else {
     const Mirror mirror{ctx, submission, source};
-    Problem onward = copy_problem(state, mirror.view(), destination);
-    submission.plan(onward);  // So that a refusal comes before the transfer.
+    const Call onward = invocation(reduce, {&mirror.view(), &destination}).check(state);
+    submission.plan(*onward.problem);  // So that a refusal comes before the transfer.
     transfer(source, mirror.view());
     copy_within(ctx, mirror.view(), destination);
   }
@@ -84,21 +83,21 @@ void copy_across(Context& ctx, const ConstView& source, const View& destination)
 
 /// The two have one shape.
 void copy_anywhere(Context& ctx, const ConstView& source, const View& destination,
-                   const Names& names) {
+                   const CopyNames& names) {
   const Device device = ctx.device();
-  if (source.device() != Device::cpu()) check_device(source.device(), device, names.a);
+  const bool from_device = source.device() == device;
+  const bool to_device = destination.device() == device;
+  if (from_device && to_device) return copy_within(ctx, source, destination, names);
+  if (source.device() != Device::cpu()) check_device(source.device(), device, names.x);
   if (destination.device() != Device::cpu()) check_device(destination.device(), device, names.out);
-  check_conversion(source, destination, names);
+  check_conversion(source.dtype(), names.x, destination.dtype(), names.out);
   check_writable(destination.layout(), names.out);
   const bool in_place =
       source.data() == destination.data() && same_placement(source.layout(), destination.layout());
   if (source.device() == destination.device() && !in_place) {
-    check_apart(source.data(), source.layout(), names.a, destination, names.out);
+    check_apart(source.data(), source.layout(), names.x, destination, names.out);
   }
   if (source.layout().element_count() == 0) return;
-  const bool from_device = source.device() == device;
-  const bool to_device = destination.device() == device;
-  if (from_device && to_device) return copy_within(ctx, source, destination);
   if (from_device != to_device && is_packed(from_device ? destination : source)) {
     return copy_across(ctx, source, destination);
   }
@@ -122,22 +121,22 @@ void copy_anywhere(Context& ctx, const ConstView& source, const View& destinatio
 }  // namespace
 
 void replicate(ContextState& state, const ConstView& source, std::byte* first) {
-  Problem problem = problem_of(Kind::copy, Views{.a = &source}, state.backend().traits());
+  auto problem = problem_of<CopyProblem>(Views<CopyProblem>{&source}, state.backend().traits());
   for (int dim = 0; dim < source.rank(); ++dim) {
-    if (source.strides()[dim] == 0) problem.a.shape[dim] = 1;
+    if (source.strides()[dim] == 0) problem.x.shape[dim] = 1;
   }
-  problem.a.conjugate = false;
-  problem.out = problem.a;
-  normalise(problem);
-  Arguments arguments{.data = {.a = bytes_at(source), .out = first}};
+  problem.x.conjugate = false;
+  problem.out = problem.x;
+  problem.normalise();
+  AnyArguments arguments{{}, {bytes_at(source), first}, {}};
   Submission{state}.run(problem, arguments);
 }
 
 }  // namespace detail
 
 void copy(Context& ctx, const ConstView& x, const View& out) {
-  detail::check_shape_of_out(x, out);
-  detail::copy_anywhere(ctx, x, out, {.a = "x", .out = "out"});
+  detail::check_shape_of_out(x.shape(), out.shape());
+  detail::copy_anywhere(ctx, x, out, {.x = "x", .out = "out"});
 }
 
 void Context::copy(const ConstView& source, const View& destination) {
@@ -146,7 +145,7 @@ void Context::copy(const ConstView& source, const View& destination) {
                    to_string(destination.shape()), to_string(source.dtype()),
                    to_string(source.shape()));
   }
-  detail::copy_anywhere(*this, source, destination, {.a = "source", .out = "destination"});
+  detail::copy_anywhere(*this, source, destination, {.x = "source", .out = "destination"});
 }
 
 Tensor Context::upload(const ConstView& source) { return upload(source, detail::packed(source)); }
@@ -159,7 +158,7 @@ Tensor Context::upload(const ConstView& source, const Layout& layout) {
   detail::check_writable(layout, "layout");
   Tensor tensor = empty(layout);
   detail::Submission{state()}.forbid_capture("wait for a copy");
-  detail::copy_anywhere(*this, source, tensor, {.a = "source", .out = "layout"});
+  detail::copy_anywhere(*this, source, tensor, {.x = "source", .out = "layout"});
   synchronize();
   return tensor;
 }

@@ -1,10 +1,13 @@
-#include <cstring>
+#include <bit>
 #include <gemmet/elementwise.hpp>
 
 #include "core/conversion.hpp"
 #include "core/dtypes.hpp"
 #include "core/element_types.hpp"
+#include "families/elementwise.hpp"
 #include "ops/call.hpp"
+#include "ops/checks.hpp"
+#include "ops/scalars.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -24,13 +27,16 @@ Pattern pattern_of(std::complex<double> value, const View& out) {
 
 void fill(Context& ctx, const Scalar& value, const View& out) {
   using namespace detail;
-  ContextState& state = ContextState::of(ctx);
-  Call call = call_of(state, Kind::fill, {.out = &out}, {.out = "out"});
-  const Factor factor = element_of(value, "value", out, "out");
-  if (factor.address == nullptr) {
-    call.arguments.pattern = pattern_of(factor.value, out);
-    return normalise_and_submit(state, call);
+  if (value.address() == nullptr) {
+    return invocation(
+               as_given<FillProblem>, {&out}, {},
+               [&] {
+                 return FillValues{pattern_of(element_of(value, "value", out, "out").value, out)};
+               })
+        .run(ctx);
   }
+  if (out.layout().element_count() > 0) check_device(out.device(), ctx.device(), "out");
+  const Factor factor = element_of(value, "value", out, "out");
   const ConstView element{value.device(), factor.address,
                           static_cast<std::size_t>(bytes_of(factor.dtype)),
                           Layout{factor.dtype, {}}};

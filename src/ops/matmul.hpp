@@ -2,6 +2,7 @@
 
 #include <gemmet/matmul.hpp>
 
+#include "families/matmul.hpp"
 #include "ops/call.hpp"
 
 namespace gemmet::detail {
@@ -10,8 +11,8 @@ namespace gemmet::detail {
 Call check_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
                   const View& out, const MatmulOptions& options);
 
-/// The same for an operation that is a product, and has its own names for the operands.
-Call check_matmul_as(const Names& names, const ContextState& state, const ConstView& a,
-                     const ConstView& b, const View& out, const MatmulOptions& options);
+/// matmul, for an operation that has its own names for the operands.
+void matmul_as(const Names<MatmulProblem>& names, Context& ctx, const ConstView& a,
+               const ConstView& b, const View& out, const MatmulOptions& options);
 
 }  // namespace gemmet::detail

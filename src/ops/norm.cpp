@@ -1,41 +1,41 @@
+#include "families/norm.hpp"
+
 #include <cmath>
 #include <gemmet/elementwise.hpp>
 #include <gemmet/norm.hpp>
 
 #include "core/dtypes.hpp"
-#include "core/errors.hpp"
 #include "core/strides.hpp"
 #include "ops/call.hpp"
+#include "ops/checks.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
 
-/// What all norms check.
-Call norm_call(const ContextState& state, Kind kind, const Views& views, const Names& names,
-               double epsilon) {
-  const DType dtype = views.a->dtype();
-  check_like_x(kind, *views.a, *views.out);
-  for (const Slot slot : all_slots) {
-    const ConstView* const view = views[slot];
-    if (view == nullptr || view->dtype() == dtype || view->dtype() == accumulator_of(dtype)) {
-      continue;
-    }
-    refuse(names[slot], "is {}, but x of {} takes {}{}", to_string(view->dtype()), to_string(dtype),
-           to_string(dtype), is_16_bit_float(dtype) ? " or f32" : "");
+template <class P>
+void check_dtypes(const Request<P>& request) {
+  const P& problem = request.problem;
+  const DType dtype = problem.x.dtype;
+  check_like_x(problem.x, problem.out, problem.name());
+  for (std::size_t i = 0; i < problem.operand_count(); ++i) {
+    const Operand& operand = problem.operand(i);
+    if (!operand || operand.dtype == dtype || operand.dtype == accumulator_of(dtype)) continue;
+    refuse(operand_at(request.names, i), "is {}, but x of {} takes {}{}", to_string(operand.dtype),
+           to_string(dtype), to_string(dtype), is_16_bit_float(dtype) ? " or f32" : "");
   }
+}
+
+NormValues values_of(double epsilon, DType dtype) {
   if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
     refuse("epsilon", "must be from 0 to the largest f32, not {}", epsilon);
   }
   check_range(epsilon, dtype, "epsilon");
-  Call call = call_of(state, kind, views, names,
-                      {.in_place = Slot::a, .writes_c_and_d = kind == Kind::layer_norm});
-  call.arguments.epsilon = epsilon;
-  return call;
+  return {epsilon};
 }
 
 /// Gives an operand with one value a row the shape of x.
-void spread_statistic(Operand& statistic, const Dims& x, int axis, std::string_view name) {
+void broadcast_statistic(Operand& statistic, const Dims& x, int axis, std::string_view name) {
   if (!statistic) return;
   const Dims shape = statistics_shape(x, axis);
   if (statistic.shape != shape && statistic.shape != part_of(x, 0, axis)) {
@@ -46,30 +46,29 @@ void spread_statistic(Operand& statistic, const Dims& x, int axis, std::string_v
   statistic.strides = joined(part_of(statistic.strides, 0, axis), filled(x.size() - axis, 0));
 }
 
-void norm_rows(Context& ctx, Kind kind, const ConstView& x, const View& out,
-               const LayerNormOptions& options) {
-  constexpr Names names{
-      .a = "x", .b = "scale", .bias = "bias", .out = "out", .c = "mean", .d = "inverse_deviation"};
-  ContextState& state = ContextState::of(ctx);
-  Call call = norm_call(state, kind,
-                        {.a = &x,
-                         .b = address_or_null(options.scale),
-                         .bias = address_or_null(options.bias),
-                         .out = &out,
-                         .c = address_or_null(options.mean),
-                         .d = address_or_null(options.inverse_deviation)},
-                        names, options.epsilon);
-  const int axis = checked_axis(options.axis, x.shape());
-  call.problem.rows.rank = x.rank() - axis;
-  for (const Slot slot : {Slot::b, Slot::bias}) broadcast_to_out(call.problem, slot, names);
-  for (const Slot slot : {Slot::c, Slot::d}) {
-    spread_statistic(call.problem[slot], x.shape(), axis, names[slot]);
-  }
-  normalise_and_submit(state, call);
-  // A row with no elements has 0 / 0 for its statistics.
-  for (const auto* statistic : {&options.mean, &options.inverse_deviation}) {
-    if (call.is_empty && *statistic) fill(ctx, std::nan(""), **statistic);
-  }
+template <bool IsRms>
+void reduce_rows(Request<RowNormProblem>& request, const int& given_axis) {
+  RowNormProblem& problem = request.problem;
+  const Dims& shape = problem.x.shape;
+  problem.is_rms = IsRms;
+  check_dtypes(request);
+  const int axis = checked_axis(given_axis, shape);
+  problem.row_rank = shape.size() - axis;
+  broadcast_to_out(problem.scale, "scale", shape);
+  broadcast_to_out(problem.bias, "bias", shape);
+  broadcast_statistic(problem.mean, shape, axis, "mean");
+  broadcast_statistic(problem.inverse_deviation, shape, axis, "inverse_deviation");
+}
+
+void reduce_batch(Request<BatchNormProblem>& request, const NoOptions& /*options*/) {
+  BatchNormProblem& problem = request.problem;
+  const Dims& shape = problem.x.shape;
+  if (shape.size() < 2) refuse("x", "needs shape (N, C, ...), not {}", to_string(shape));
+  check_dtypes(request);
+  broadcast_channels(problem.scale, "scale", shape);
+  broadcast_channels(problem.bias, "bias", shape);
+  broadcast_channels(problem.mean, "mean", shape);
+  broadcast_channels(problem.variance, "variance", shape);
 }
 
 }  // namespace
@@ -85,33 +84,34 @@ Dims statistics_shape(const Dims& x, int axis) {
 
 void layer_norm(Context& ctx, const ConstView& x, const View& out,
                 const LayerNormOptions& options) {
-  detail::norm_rows(ctx, detail::Kind::layer_norm, x, out, options);
+  using namespace detail;
+  invocation(reduce_rows<false>,
+             {&x, address_or_null(options.scale), address_or_null(options.bias), &out,
+              address_or_null(options.mean), address_or_null(options.inverse_deviation)},
+             options.axis, [&] { return values_of(options.epsilon, x.dtype()); })
+      .run(ctx);
+  if (count_of(x.shape()) > 0) return;
+  // A row with no elements has 0 / 0 for its statistics.
+  for (const auto* statistic : {&options.mean, &options.inverse_deviation}) {
+    if (*statistic) fill(ctx, std::nan(""), **statistic);
+  }
 }
 
 void rms_norm(Context& ctx, const ConstView& x, const View& out, const RmsNormOptions& options) {
-  detail::norm_rows(ctx, detail::Kind::rms_norm, x, out,
-                    {.scale = options.scale, .axis = options.axis, .epsilon = options.epsilon});
+  using namespace detail;
+  invocation(reduce_rows<true>, {.x = &x, .scale = address_or_null(options.scale), .out = &out},
+             options.axis, [&] { return values_of(options.epsilon, x.dtype()); })
+      .run(ctx);
 }
 
 void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean, const ConstView& variance,
                 const View& out, const BatchNormOptions& options) {
   using namespace detail;
-  constexpr Names names{
-      .a = "x", .b = "scale", .bias = "bias", .out = "out", .c = "mean", .d = "variance"};
-  if (x.rank() < 2) refuse(names.a, "needs shape (N, C, ...), not {}", to_string(x.shape()));
-  ContextState& state = ContextState::of(ctx);
-  Call call = norm_call(state, Kind::batch_norm,
-                        {.a = &x,
-                         .b = address_or_null(options.scale),
-                         .bias = address_or_null(options.bias),
-                         .out = &out,
-                         .c = &mean,
-                         .d = &variance},
-                        names, options.epsilon);
-  for (const Slot slot : {Slot::b, Slot::bias, Slot::c, Slot::d}) {
-    spread_over_channels(call.problem, slot, names);
-  }
-  normalise_and_submit(state, call);
+  invocation(
+      reduce_batch,
+      {&x, address_or_null(options.scale), address_or_null(options.bias), &out, &mean, &variance},
+      {}, [&] { return values_of(options.epsilon, x.dtype()); })
+      .run(ctx);
 }
 
 }  // namespace gemmet

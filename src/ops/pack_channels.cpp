@@ -1,16 +1,14 @@
 #include <gemmet/elementwise.hpp>
-#include <vector>
 
-#include "core/errors.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
+#include "families/elementwise.hpp"
 #include "ops/call.hpp"
+#include "ops/checks.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
-
-constexpr Names names{.a = "x", .out = "out"};
 
 /// Checks one side's shape against the other's, and returns the width of a pack.
 std::int64_t checked_width(const Dims& plain, const Dims& packed, std::string_view packed_name) {
@@ -38,39 +36,36 @@ ConstView packs_of(const ConstView& view, bool is_packed, std::int64_t full_widt
 void repack(Context& ctx, const ConstView& x, const View& out, bool packs) {
   const Dims& plain = packs ? x.shape() : out.shape();
   if (plain.size() < 2) {
-    refuse(packs ? names.a : names.out, "needs shape (N, C, ...), not {}", to_string(plain));
+    refuse(packs ? "x" : "out", "needs shape (N, C, ...), not {}", to_string(plain));
   }
-  const std::int64_t width = packs ? checked_width(plain, out.shape(), names.out)
-                                   : checked_width(plain, x.shape(), names.a);
-  check_conversion(x, out, names);
-  ContextState& state = ContextState::of(ctx);
-  if (call_of(state, Kind::copy, {.a = &x, .out = &out}, names).is_empty) return;
+  const std::int64_t width =
+      packs ? checked_width(plain, out.shape(), "out") : checked_width(plain, x.shape(), "x");
+  check_conversion(x.dtype(), "x", out.dtype(), "out");
+  check_writable(out.layout(), "out");
+  if (count_of(out.shape()) == 0) return;
+  check_device(x.device(), ctx.device(), "x");
+  check_device(out.device(), ctx.device(), "out");
+  check_apart(x.data(), x.layout(), "x", out, "out");
 
-  std::vector<Call> calls;
-  const auto add_copy = [&](std::int64_t first, std::int64_t count, std::int64_t channels) {
-    const ConstView from = packs_of(x, !packs, width, first, count, channels);
-    const ConstView to = packs_of(out, packs, width, first, count, channels);
-    calls.push_back(call_of(state, Kind::copy, {.a = &from, .out = &to}, names));
-  };
   const std::int64_t whole = plain[1] / width;
   const std::int64_t rest = plain[1] % width;
-  if (whole > 0) add_copy(0, whole, width);
-  if (rest > 0 && packs) {
-    // Clearing all of the pack writes whole vectors, which is faster than clearing its end.
-    const ConstView last = out.slice(1, whole, whole + 1);
-    calls.push_back(call_of(state, Kind::fill, {.out = &last}, names));
-  }
-  if (rest > 0) add_copy(whole, 1, rest);
-
-  const Submission submission{state};
-  std::vector<PlanPtr> plans;
-  for (Call& call : calls) {
-    normalise(call.problem);
-    plans.push_back(submission.plan_and_reserve(call.problem));
-  }
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    submission.run(calls[i].problem, plans[i], calls[i].arguments);
-  }
+  const auto for_each_step = [&](const auto& visit) {
+    const auto copy_packs = [&](std::int64_t first, std::int64_t count, std::int64_t channels) {
+      const ConstView from = packs_of(x, !packs, width, first, count, channels);
+      const ConstView to = packs_of(out, packs, width, first, count, channels);
+      visit(invocation(as_given<CopyProblem>, {&from, &to}));
+    };
+    if (whole > 0) copy_packs(0, whole, width);
+    if (rest > 0 && packs) {
+      // Clearing all of the pack writes whole vectors, which is faster than clearing its end.
+      const ConstView last = out.slice(1, whole, whole + 1);
+      visit(invocation(as_given<FillProblem>, {&last}, {}, [] { return FillValues{}; }));
+    }
+    if (rest > 0) copy_packs(whole, 1, rest);
+  };
+  // Whatever could refuse a later step does so before the first has written.
+  if (rest > 0) for_each_step([&](const auto& step) { step.reserve(ctx); });
+  for_each_step([&](const auto& step) { step.run(ctx); });
 }
 
 }  // namespace

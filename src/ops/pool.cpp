@@ -1,15 +1,46 @@
+#include "families/pool.hpp"
+
 #include <gemmet/pool.hpp>
 
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "ops/call.hpp"
+#include "ops/checks.hpp"
 #include "ops/windows.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
 
-constexpr Names names{.a = "x", .out = "out", .c = "indices"};
+struct Settings {
+  bool is_max;
+  const Dims& window;
+  WindowOptions placement;
+  bool ceil_mode = false;
+  bool counts_padding = false;
+
+  auto fields() const {
+    const auto& [first, second, third, fourth, fifth] = *this;
+    return std::tie(first, second, third, fourth, fifth);
+  }
+};
+
+constexpr Dims undilated{1};
+
+Settings settings_of(const Dims& window, const MaxPoolOptions& options) {
+  return {true,
+          window,
+          {options.stride.empty() ? window : options.stride, options.dilation, options.padding},
+          options.ceil_mode};
+}
+
+Settings settings_of(const Dims& window, const AvgPoolOptions& options) {
+  return {false,
+          window,
+          {options.stride.empty() ? window : options.stride, undilated, options.padding},
+          options.ceil_mode,
+          options.count_padding};
+}
 
 struct Geometry {
   Window window;
@@ -29,23 +60,21 @@ bool every_window_has_input(const WindowAxis& axis, std::int64_t size, std::int6
   return true;
 }
 
-Geometry geometry_of(const Dims& x, const Dims& window, const MaxPoolOptions& options) {
-  check_image(x, names.a);
+Geometry geometry_of(const Dims& x, const Settings& settings) {
+  check_image(x, "x");
   Geometry geometry{{}, {x[0], x[1]}};
   for (int dim = 2; dim < x.size(); ++dim) {
-    const std::int64_t taps = per_dimension(window, x, dim, 1, "window");
-    WindowAxis& axis = geometry.window.at(dim) =
-        window_axis(x, dim, options.stride.empty() ? window : options.stride, options.dilation,
-                    options.padding);
+    const std::int64_t taps = per_dimension(settings.window, x, dim, 1, "window");
+    WindowAxis& axis = geometry.window.at(dim) = window_axis(x, dim, taps, settings.placement);
     axis.taps = taps;
     const std::int64_t padded = axis.before + x[dim] + axis.after;
-    const std::int64_t room = padded + (options.ceil_mode ? axis.stride - 1 : 0);
+    const std::int64_t room = padded + (settings.ceil_mode ? axis.stride - 1 : 0);
     if (padded == 0 || taps - 1 > (room - 1) / axis.dilation) {
       refuse("window", "{} with dilation {} does not fit in x's padded size of {}", taps,
              axis.dilation, padded);
     }
     std::int64_t count = ((room - 1 - ((taps - 1) * axis.dilation)) / axis.stride) + 1;
-    if (options.ceil_mode && count > 1 && (count - 1) * axis.stride >= axis.before + x[dim]) {
+    if (settings.ceil_mode && count > 1 && (count - 1) * axis.stride >= axis.before + x[dim]) {
       --count;
     }
     if (!every_window_has_input(axis, x[dim], count)) {
@@ -58,62 +87,57 @@ Geometry geometry_of(const Dims& x, const Dims& window, const MaxPoolOptions& op
   return geometry;
 }
 
-Geometry geometry_of(const Dims& x, const Dims& window, const AvgPoolOptions& options) {
-  Geometry geometry = geometry_of(
-      x, window,
-      MaxPoolOptions{
-          .stride = options.stride, .padding = options.padding, .ceil_mode = options.ceil_mode});
-  geometry.window.counts_padding = options.count_padding;
-  return geometry;
-}
-
-Geometry global_geometry(const Dims& x) {
-  check_image(x, names.a);
+/// The window of global pooling.
+Dims whole_image(const Dims& x) {
+  check_image(x, "x");
   const Dims image = part_of(x, 2, x.size());
-  if (std::ranges::min(image) == 0) refuse(names.a, "shape {} has empty images", to_string(x));
-  return geometry_of(x, image, MaxPoolOptions{});
+  if (std::ranges::min(image) == 0) refuse("x", "shape {} has empty images", to_string(x));
+  return image;
 }
 
 /// Gives `[N, C]` its spatial dimensions.
-View with_spatial_ones(const View& out, const Dims& shape) {
-  return out.shape() == part_of(shape, 0, 2) ? out.reshape(shape) : out;
+void add_spatial_ones(Operand& output, const Dims& x) {
+  if (!output || output.shape != part_of(x, 0, 2)) return;
+  while (output.rank() < x.size()) unsqueeze(output, 2);
 }
 
-void check_indices(const View& indices, const ConstView& x, const View& out) {
-  check_index_dtype(indices, names.c);
-  if (indices.shape() != out.shape()) {
-    refuse(names.c, "has shape {}, but out has {}", to_string(indices.shape()),
-           to_string(out.shape()));
+void check_indices(const PoolProblem& problem) {
+  const auto& [x, out, indices] = problem.named();
+  if (indices.shape != out.shape) {
+    refuse("indices", "has shape {}, but out has {}", to_string(indices.shape),
+           to_string(out.shape));
   }
-  if (indices.dtype() == DType::i32 && count_of(out.shape()) > 0 &&
-      count_of(part_of(x.shape(), 2, x.rank())) > int32_limit) {
-    refuse(names.c, "i32 cannot count the pixels of x {}", to_string(x.shape()));
+  if (indices.dtype == DType::i32 && count_of(out.shape) > 0 &&
+      count_of(part_of(x.shape, 2, x.rank())) > int32_limit) {
+    refuse("indices", "i32 cannot count the pixels of x {}", to_string(x.shape));
   }
 }
 
-void pool(Context& ctx, Kind kind, const ConstView& x, const Geometry& geometry, const View& out,
-          const View* indices) {
-  const bool is_byte = x.dtype() == DType::i8 || x.dtype() == DType::u8;
-  if (kind != Kind::max_pool || !is_byte) check_real(x, kind);
-  check_dtype_of_out(x, out);
-  if (out.shape() != geometry.shape) {
-    refuse(names.out, "has shape {}, but pooling x {} gives {}", to_string(out.shape()),
-           to_string(x.shape()), to_string(geometry.shape));
+void reduce(Request<PoolProblem>& request, const Settings& settings) {
+  PoolProblem& problem = request.problem;
+  const Operand& x = problem.x;
+  const Geometry geometry = geometry_of(x.shape, settings);
+  problem.is_max = settings.is_max;
+  problem.window = geometry.window;
+  problem.counts_padding = settings.counts_padding;
+  const bool is_byte = x.dtype == DType::i8 || x.dtype == DType::u8;
+  if (!problem.is_max || !is_byte) check_real(x, problem.name());
+  check_dtype_of_out(x, problem.out);
+  if (problem.out.shape != geometry.shape) {
+    refuse("out", "has shape {}, but pooling x {} gives {}", to_string(problem.out.shape),
+           to_string(x.shape), to_string(geometry.shape));
   }
-  if (indices != nullptr) check_indices(*indices, x, out);
-
-  ContextState& state = ContextState::of(ctx);
-  Call call =
-      call_of(state, kind, {.a = &x, .out = &out, .c = indices}, names, {.writes_c_and_d = true});
-  call.problem.window = geometry.window;
+  if (problem.indices) check_indices(problem);
   // A signal is an image of one column.
-  for (const Slot slot : all_slots) {
-    Operand& operand = call.problem[slot];
-    if (operand.rank() != 3) continue;
-    operand.shape.push_back(1);
-    operand.strides.push_back(0);
-  }
-  normalise_and_submit(state, call);
+  if (x.rank() == 3) for_each_operand(problem, [](Operand& operand) { unsqueeze(operand, 3); });
+}
+
+void reduce_global(Request<PoolProblem>& request, const bool& is_max) {
+  PoolProblem& problem = request.problem;
+  const Dims image = whole_image(problem.x.shape);
+  add_spatial_ones(problem.out, problem.x.shape);
+  add_spatial_ones(problem.indices, problem.x.shape);
+  reduce(request, {is_max, image, {image, undilated, Padding{}}});
 }
 
 }  // namespace
@@ -121,39 +145,36 @@ void pool(Context& ctx, Kind kind, const ConstView& x, const Geometry& geometry,
 
 void max_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
               const MaxPoolOptions& options) {
-  detail::pool(ctx, detail::Kind::max_pool, x, detail::geometry_of(x.shape(), window, options), out,
-               detail::address_or_null(options.indices));
+  using namespace detail;
+  invocation(reduce, {&x, &out, address_or_null(options.indices)}, settings_of(window, options))
+      .run(ctx);
 }
 
 void avg_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
               const AvgPoolOptions& options) {
-  detail::pool(ctx, detail::Kind::avg_pool, x, detail::geometry_of(x.shape(), window, options), out,
-               nullptr);
+  using namespace detail;
+  invocation(reduce, {&x, &out}, settings_of(window, options)).run(ctx);
 }
 
 void global_max_pool(Context& ctx, const ConstView& x, const View& out,
                      const GlobalMaxPoolOptions& options) {
-  const detail::Geometry geometry = detail::global_geometry(x.shape());
-  std::optional<View> indices;
-  if (options.indices) indices = detail::with_spatial_ones(*options.indices, geometry.shape);
-  detail::pool(ctx, detail::Kind::max_pool, x, geometry,
-               detail::with_spatial_ones(out, geometry.shape), detail::address_or_null(indices));
+  using namespace detail;
+  invocation(reduce_global, {&x, &out, address_or_null(options.indices)}, true).run(ctx);
 }
 
 void global_avg_pool(Context& ctx, const ConstView& x, const View& out) {
-  const detail::Geometry geometry = detail::global_geometry(x.shape());
-  detail::pool(ctx, detail::Kind::avg_pool, x, geometry,
-               detail::with_spatial_ones(out, geometry.shape), nullptr);
+  using namespace detail;
+  invocation(reduce_global, {&x, &out}, false).run(ctx);
 }
 
 Dims max_pool_shape(const Dims& x, const Dims& window, const MaxPoolOptions& options) {
-  return detail::geometry_of(x, window, options).shape;
+  return detail::geometry_of(x, detail::settings_of(window, options)).shape;
 }
 
 Dims avg_pool_shape(const Dims& x, const Dims& window, const AvgPoolOptions& options) {
-  return detail::geometry_of(x, window, options).shape;
+  return detail::geometry_of(x, detail::settings_of(window, options)).shape;
 }
 
-Dims global_pool_shape(const Dims& x) { return detail::global_geometry(x).shape; }
+Dims global_pool_shape(const Dims& x) { return max_pool_shape(x, detail::whole_image(x), {}); }
 
 }  // namespace gemmet

@@ -2,10 +2,12 @@
 
 // Checks of a window's arguments, for convolution and pooling.
 
+#include <algorithm>
 #include <gemmet/padding.hpp>
+#include <tuple>
 
 #include "core/errors.hpp"
-#include "plan/problem.hpp"
+#include "families/window.hpp"
 
 namespace gemmet::detail {
 
@@ -37,12 +39,34 @@ inline std::int64_t per_dimension(const Dims& values, const Dims& x, int dim, st
   return value;
 }
 
-inline WindowAxis window_axis(const Dims& x, int dim, const Dims& stride, const Dims& dilation,
-                              const Padding& padding) {
-  return {.stride = per_dimension(stride, x, dim, 1, "stride"),
-          .dilation = per_dimension(dilation, x, dim, 1, "dilation"),
-          .before = per_dimension(padding.before(), x, dim, 0, "padding"),
-          .after = per_dimension(padding.after(), x, dim, 0, "padding")};
+/// The options that place a window.
+struct WindowOptions {
+  const Dims& stride;
+  const Dims& dilation;
+  const Padding& padding;
+
+  auto fields() const {
+    const auto& [steps, spacing, border] = *this;
+    return std::tuple<const Dims&, const Dims&, const Dims&, const Dims&, bool>{
+        steps, spacing, border.before(), border.after(), border.is_same()};
+  }
+};
+
+/// The axis of a window of `taps` along dimension `dim` of the image x. Its own `taps` stays 1.
+inline WindowAxis window_axis(const Dims& x, int dim, std::int64_t taps,
+                              const WindowOptions& options) {
+  WindowAxis axis{.stride = per_dimension(options.stride, x, dim, 1, "stride"),
+                  .dilation = per_dimension(options.dilation, x, dim, 1, "dilation"),
+                  .before = per_dimension(options.padding.before(), x, dim, 0, "padding"),
+                  .after = per_dimension(options.padding.after(), x, dim, 0, "padding")};
+  if (!options.padding.is_same() || x[dim] == 0) return axis;
+  if (taps - 1 > size_limit / axis.dilation) refuse("dilation", "{} is too large", axis.dilation);
+  const std::int64_t last_start = (x[dim] - 1) / axis.stride * axis.stride;
+  const std::int64_t total =
+      std::max<std::int64_t>(last_start + ((taps - 1) * axis.dilation) + 1 - x[dim], 0);
+  axis.before = total / 2;
+  axis.after = total - axis.before;
+  return axis;
 }
 
 }  // namespace gemmet::detail

@@ -9,34 +9,50 @@ namespace gemmet::detail {
 
 PlanPtr PlanCache::find(const Problem& problem) {
   const Key key{problem};
+  const Lookup lookup{key.words(), key.hash()};
   const ForkGuard guard;
   const std::lock_guard lock{mutex_};
-  const auto found = index_.find(key);
+  const auto found = index_.find(lookup);
   if (found == index_.end()) return nullptr;
   newest_first_.splice(newest_first_.begin(), newest_first_, found->second);
   return found->second->plan;
 }
 
 PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
+  const Key key{problem};
   Entries outside;
-  outside.push_back({problem, plan, sizeof(Entry) + plan->held_bytes()});
-  const Key key{outside.front().problem};
+  outside.push_back({{key.words().begin(), key.words().end()},
+                     key.hash(),
+                     plan,
+                     sizeof(Entry) + key.words().size_bytes() + plan->held_bytes()});
+  const auto entry = outside.begin();
+  const Lookup lookup{entry->words, entry->hash};
   const ForkGuard guard;
   const std::lock_guard lock{mutex_};
-  const auto [position, is_new] = index_.emplace(key, outside.begin());
-  if (!is_new) {
-    Entry& held = *position->second;
-    if (plan->explanation() == nullptr || held.plan->explanation() != nullptr) return held.plan;
-    held.plan.swap(outside.front().plan);
-    bytes_ -= std::exchange(held.bytes, outside.front().bytes);
-    bytes_ += held.bytes;
-    trim(capacity_, outside);
-    return plan;
+  if (const auto found = index_.find(lookup); found != index_.end()) {
+    const PlanPtr& held = found->second->plan;
+    if (plan->explanation() == nullptr || held->explanation() != nullptr) return held;
+    evict(found->second, outside);
   }
-  bytes_ += outside.front().bytes;
-  newest_first_.splice(newest_first_.begin(), outside);
+  index_.emplace(lookup, entry);
+  bytes_ += entry->bytes;
+  // Or it would be the first to go, once all the others have had their second chance.
+  entry->residence->renew();
+  newest_first_.splice(newest_first_.begin(), outside, entry);
   trim(capacity_, outside);
+  entry->residence->was_used_.store(false, std::memory_order_relaxed);
   return plan;
+}
+
+std::shared_ptr<PlanCache::Residence> PlanCache::residence(const Problem& problem,
+                                                           const Plan& plan) const {
+  const Key key{problem};
+  const Lookup lookup{key.words(), key.hash()};
+  const ForkGuard guard;
+  const std::lock_guard lock{mutex_};
+  const auto found = index_.find(lookup);
+  if (found == index_.end() || found->second->plan.get() != &plan) return nullptr;
+  return found->second->residence;
 }
 
 std::size_t PlanCache::size() const {
@@ -68,12 +84,24 @@ void PlanCache::clear() {
   trim(0, evicted);
 }
 
+void PlanCache::evict(Entries::iterator entry, Entries& evicted) {
+  entry->residence->is_current_.store(false, std::memory_order_relaxed);
+  ++evictions_;
+  bytes_ -= entry->bytes;
+  index_.erase({entry->words, entry->hash});
+  evicted.splice(evicted.end(), newest_first_, entry);
+}
+
 void PlanCache::trim(std::size_t plans, Entries& evicted) {
-  ++revision_;
+  std::size_t chances = newest_first_.size();
   while (newest_first_.size() > plans || bytes_ > most_bytes_) {
-    bytes_ -= newest_first_.back().bytes;
-    index_.erase(Key{newest_first_.back().problem});
-    evicted.splice(evicted.end(), newest_first_, std::prev(newest_first_.end()));
+    const auto oldest = std::prev(newest_first_.end());
+    if (chances > 0 && oldest->residence->was_used_.exchange(false, std::memory_order_relaxed)) {
+      --chances;
+      newest_first_.splice(newest_first_.begin(), newest_first_, oldest);
+    } else {
+      evict(oldest, evicted);
+    }
   }
 }
 

@@ -1,40 +1,31 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/text.hpp"
-
 namespace gemmet::detail {
 
-/// A row of a back end's table, and which of the row's plans. No variant is the row's own first.
-struct Pick {
-  std::string row;
+/// How to plan a tunable problem, and the tunable parts that a rewrite makes of it. Tuning stores
+/// hold its text, so candidates and variants keep their names for good.
+struct Choice {
+  /// Empty leaves the problem, and all its parts, to the rules.
+  std::string candidate{};
+  /// Empty is the candidate's default plan.
   std::string variant{};
+  /// In the order in which the candidate plans them. A single one applies to all the parts. Parts
+  /// beyond the last of several are left to the rules.
+  std::vector<Choice> parts{};
+
+  bool is_rule() const { return candidate.empty(); }
+  friend bool operator==(const Choice&, const Choice&) = default;
 };
 
-/// The picks for a product or a convolution, then for the one that its rewrite leaves, and so on.
-/// Rules decide where they end. Stores hold their text, so rows and variants keep their names.
-using Choice = std::vector<Pick>;
-
-/// Such as "pad>cublaslt:66.23", or "rule" for no picks.
-inline std::string to_text(const Choice& choice) {
-  std::string text;
-  for (const Pick& pick : choice) {
-    text += (text.empty() ? "" : ">") + pick.row + (pick.variant.empty() ? "" : ":") + pick.variant;
-  }
-  return text.empty() ? "rule" : text;
-}
-
-inline Choice parse_choice(std::string_view text) {
-  Choice choice;
-  if (text == "rule") return choice;
-  while (!text.empty()) {
-    std::string_view pick = take_until(text, '>');
-    choice.push_back({std::string{take_until(pick, ':')}, std::string{pick}});
-  }
-  return choice;
-}
+/// Such as "rule", "pad>cublaslt:66.23" or "split_huge>(hopper:b64s4,rule)". A release that knows
+/// only single parts finds no candidate whose name starts with a bracket, and ignores the choice.
+std::string to_text(const Choice& choice);
+/// Empty if the text is malformed.
+std::optional<Choice> parse_choice(std::string_view text);
 
 }  // namespace gemmet::detail

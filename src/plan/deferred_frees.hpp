@@ -8,8 +8,8 @@
 
 namespace gemmet::detail {
 
-/// What one device's dead graphs retained. The driver reports a graph's end on a thread that may
-/// not call it, so that only pushes onto this list, and the device's next call frees.
+/// What one device's destroyed graphs retained. A user object's destructor may not call the driver,
+/// so it only pushes onto this list, and the device's next call frees.
 class DeferredFrees {
  public:
   /// Keeps `object` until the graph that `queue` is capturing has ended, and `collect` has run.

@@ -1,50 +1,17 @@
 #pragma once
 
-#include <complex>
 #include <cstddef>
 #include <gemmet/tuning.hpp>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
+#include "plan/arguments.hpp"
 #include "plan/problem.hpp"
 
 namespace gemmet::detail {
 
 class Queue;
-
-/// alpha or beta as a plan gets it: `value`, or the element at `address` in the device's memory.
-struct Factor {
-  std::complex<double> value;
-  const void* address = nullptr;
-  DType dtype = DType::f32;
-  bool conjugate = false;
-};
-
-/// One element's bytes, repeated.
-using Pattern = std::array<std::byte, vector_bytes>;
-
-/// What a Problem leaves out.
-struct Arguments {
-  /// Each operand's first element. Plans write only through `out`, unless their Kind says more.
-  PerSlot<std::byte*> data;
-  Factor alpha{.value = 1};
-  Factor beta{.value = 0};
-  double epsilon = 0;
-  Pattern pattern{};
-  /// Plan::workspace_bytes() of scratch, aligned as an Allocator's block is.
-  std::byte* workspace = nullptr;
-  /// A 32-bit word on the device that is 0 between runs, if the plan asks for it.
-  std::byte* counter = nullptr;
-  /// What Plan::prepare made of one operand, if anything.
-  std::optional<Slot> prepared_slot = std::nullopt;
-  std::byte* prepared = nullptr;
-  /// Whether the plan may run beside the copy that was enqueued just before it.
-  bool is_independent = false;
-  /// Whether the next plan may run beside this one.
-  bool precedes_independent = false;
-};
 
 /// What a plan can do once for a constant operand.
 struct Preparation {
@@ -54,12 +21,14 @@ struct Preparation {
 };
 
 /// One way to run one Problem. It never changes and holds no stream, handle or scratch.
+/// A back end's plans derive from PlanFor.
 class Plan {
  public:
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   virtual ~Plan() = default;
 
+  const Family& family() const { return family_; }
   const std::string& name() const { return name_; }
   std::size_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -73,20 +42,46 @@ class Plan {
   /// Has the queue take the handles that `run` uses.
   virtual void equip(Queue& /*queue*/) const {}
   /// Enqueues the work. The queue is equipped, and its device is current.
-  virtual void run(Queue& queue, const Arguments& arguments) const = 0;
+  virtual void run_any(Queue& queue, const AnyArguments& arguments) const = 0;
 
-  virtual Preparation preparation(Slot /*slot*/) const { return {}; }
-  /// Fills `arguments.prepared` from the operand in `arguments.prepared_slot`. It needs no scratch.
-  virtual void prepare(Queue& /*queue*/, const Arguments& /*arguments*/) const {}
+  /// For the operand at this position in the family's declaration.
+  virtual Preparation preparation(std::size_t /*operand*/) const { return {}; }
+  /// Fills `arguments.prepared` from `arguments.prepared_operand`. It needs no scratch.
+  virtual void prepare_any(Queue& /*queue*/, const AnyArguments& /*arguments*/) const {}
 
  protected:
-  explicit Plan(std::string name, std::size_t workspace_bytes = 0, bool uses_counter = false)
-      : name_(std::move(name)), workspace_bytes_(workspace_bytes), uses_counter_(uses_counter) {}
+  Plan(const Family& family, std::string name, std::size_t workspace_bytes, bool uses_counter)
+      : family_(family),
+        name_(std::move(name)),
+        workspace_bytes_(workspace_bytes),
+        uses_counter_(uses_counter) {}
 
  private:
+  const Family& family_;
   std::string name_;
   std::size_t workspace_bytes_;
   bool uses_counter_;
+};
+
+/// A plan for the family of problem `P`, which takes that family's arguments by name.
+template <class P>
+class PlanFor : public Plan {
+ public:
+  using Arguments = ArgumentsFor<P>;
+
+  virtual void run(Queue& queue, const Arguments& arguments) const = 0;
+  virtual void prepare(Queue& /*queue*/, const Arguments& /*arguments*/) const {}
+
+  void run_any(Queue& queue, const AnyArguments& arguments) const final {
+    run(queue, Arguments{arguments});
+  }
+  void prepare_any(Queue& queue, const AnyArguments& arguments) const final {
+    prepare(queue, Arguments{arguments});
+  }
+
+ protected:
+  explicit PlanFor(std::string name, std::size_t workspace_bytes = 0, bool uses_counter = false)
+      : Plan(P::declared_family, std::move(name), workspace_bytes, uses_counter) {}
 };
 
 using PlanPtr = std::shared_ptr<const Plan>;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "plan/backend.hpp"
@@ -7,44 +8,54 @@
 
 namespace gemmet::detail {
 
-/// How a product or a convolution was planned: it, then the one that its rewrite left, and so on.
-struct TrailStep {
-  Problem problem;
-  Pick pick;
+/// How a tunable problem was planned, whether by a Choice or by the rules.
+struct Decision {
+  std::shared_ptr<const Problem> problem;
+  std::string candidate{};
+  std::string variant{};
+  /// One for each tunable part, in the order in which they were planned.
+  std::vector<Decision> parts{};
 };
-using Trail = std::vector<TrailStep>;
 
-/// Chooses plans from a back end's table, by its rules or as it is told. Nothing is run or timed.
-/// The device is current, and problems are normalised.
+/// Chooses plans from a back end's candidates, by their rules or by a Choice. Nothing is run or
+/// timed. The device is current, problems are normalised, and only one thread uses it.
 class Planner {
  public:
   explicit Planner(const Backend& backend) : backend_(backend) {}
-  /// Follows `choice` as far as it goes, and writes what it did in `trail` if that is not null.
-  Planner(const Backend& backend, const Choice& choice, Trail* trail = nullptr)
-      : backend_(backend), choice_(choice), trail_(trail) {}
+  /// Follows `choice`, which must outlive it. Each tunable problem that gets a plan adds one entry
+  /// to `decisions`, unless that is null.
+  Planner(const Backend& backend, const Choice& choice, std::vector<Decision>* decisions = nullptr)
+      : backend_(backend), choices_(&choice, 1), decisions_(decisions) {}
 
   const Backend& backend() const { return backend_; }
 
-  /// The first plan that a row offers. The refusal has the reasons of the rows before it.
+  /// The first plan that a candidate offers. `refusal` has the reasons of those before it.
   Offer plan(const Problem& problem) const;
-  /// What one row offers, whatever its rule says.
-  Offer ask(const Candidate& candidate, const Problem& problem) const;
-  /// The names of a row's other plans. One that is named may still be refused.
+  /// What one candidate offers, whatever its rule says. Its parts are left to the rules.
+  Offer ask(const Candidate& candidate, const Problem& problem,
+            std::string_view variant = {}) const;
+  /// The names of a candidate's other plans. One that is named may still be refused.
   std::vector<std::string> variants(const Candidate& candidate, const Problem& problem) const;
 
-  /// For the row that is handed this planner: which of its plans is wanted.
+  /// For the candidate that is handed this planner: which of its plans is wanted.
   std::string_view variant() const { return variant_; }
   /// Whether a rewrite that is handed this planner may still ask it for parts.
   bool can_plan_parts() const { return depth_ < max_depth; }
 
  private:
-  Offer ask(const Candidate& candidate, const Problem& problem, std::string_view variant) const;
-  Offer follow(const Pick& pick, const Problem& problem) const;
+  // In these three, `decision` may be null.
+  Offer plan_by_rules(const Problem& problem, Decision* decision) const;
+  Offer plan_by_choice(const Choice& choice, const Problem& problem, Decision* decision) const;
+  Offer make(const Candidate& candidate, const Problem& problem, std::string_view variant,
+             std::span<const Choice> parts, Decision* decision) const;
 
   static constexpr std::size_t max_depth = 8;
   const Backend& backend_;
-  std::span<const Pick> choice_;
-  Trail* trail_ = nullptr;
+  /// For the tunable problems that this planner is asked for, as in Choice::parts.
+  std::span<const Choice> choices_;
+  std::vector<Decision>* decisions_ = nullptr;
+  /// How many of those have a plan so far.
+  mutable std::size_t planned_ = 0;
   std::size_t depth_ = 0;
   std::string_view variant_;
 };

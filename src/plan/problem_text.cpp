@@ -10,19 +10,8 @@
 namespace gemmet::detail {
 namespace {
 
-using Words = std::initializer_list<std::string_view>;
-
-constexpr PerSlot<std::string_view> slot_names{"a", "b", "bias", "residual", "out", "c", "d"};
-const Words scalar_uses{"none", "host", "any"};
-const Words precisions{"strict", "tf32", "f32_split"};
 constexpr std::array dtypes{DType::f16,  DType::bf16,    DType::f32,     DType::f64, DType::c64,
                             DType::c128, DType::f8_e4m3, DType::f8_e5m2, DType::i8,  DType::i32};
-constexpr std::array kinds{Kind::matmul, Kind::scaled_matmul, Kind::conv};
-
-template <class Enum>
-std::string_view word_for(Enum value, Words words) {
-  return words.begin()[static_cast<std::size_t>(value)];
-}
 
 std::string list_text(const Dims& dims, char separator) {
   std::string text;
@@ -31,21 +20,6 @@ std::string list_text(const Dims& dims, char separator) {
     text += std::to_string(value);
   }
   return text;
-}
-
-template <class Enum>
-Enum value_for(std::string_view word, Words words, std::string_view name) {
-  const auto* const found = std::ranges::find(words, word);
-  if (found == words.end()) refuse(name, "'{}' is not known", word);
-  return static_cast<Enum>(found - words.begin());
-}
-
-template <class Enum, std::size_t Count, class Name>
-Enum one_named(std::string_view word, const std::array<Enum, Count>& values, Name name_for,
-               std::string_view name) {
-  const auto* const found = std::ranges::find(values, word, name_for);
-  if (found == values.end()) refuse(name, "'{}' is not known", word);
-  return *found;
 }
 
 template <class Number>
@@ -64,8 +38,11 @@ Dims list_in(std::string_view text, char separator, std::string_view name) {
 Operand operand_in(std::string_view text, std::string_view name) {
   Operand operand;
   operand.present = true;
-  operand.dtype =
-      one_named(take_until(text, ':'), dtypes, [](DType dtype) { return to_string(dtype); }, name);
+  const std::string_view dtype = take_until(text, ':');
+  const auto* const found =
+      std::ranges::find(dtypes, dtype, [](DType known) { return to_string(known); });
+  if (found == dtypes.end()) refuse(name, "'{}' is not known", dtype);
+  operand.dtype = *found;
   operand.shape = list_in(take_until(text, ':'), 'x', name);
   operand.strides = list_in(take_until(text, ':'), ',', name);
   operand.alignment = number_for<std::uint8_t>(take_until(text, ':'), name);
@@ -84,14 +61,39 @@ Activation activation_in(std::string_view text) {
   switch (plain.kind()) {
     case ActivationKind::clipped_relu: return Activation::clipped_relu(parameter);
     case ActivationKind::elu: return Activation::elu(parameter);
+    case ActivationKind::leaky_relu: return Activation::leaky_relu(parameter);
     case ActivationKind::swish: return Activation::swish(parameter);
     default: return plain;
   }
 }
 
-class Fields {
+class Printer final : public AttributeVisitor {
  public:
-  explicit Fields(std::string_view text) {
+  explicit Printer(std::string& text) : text_(text) {}
+
+ private:
+  template <class Value>
+  void print(std::string_view name, const Value& value) {
+    text_ += fmt::format(" {}={}", name, value);
+  }
+
+  void visit(std::string_view name, std::int64_t& value) override { print(name, value); }
+  void visit(std::string_view name, std::uint64_t& value) override { print(name, value); }
+  void visit(std::string_view name, std::size_t& index, Spellings spellings) override {
+    print(name, spellings[index]);
+  }
+  void visit(std::string_view name, Dims& value) override { print(name, list_text(value, ',')); }
+  void visit(std::string_view name, Activation& value) override {
+    // Adding 0 turns -0 into 0, which it equals.
+    print(name, fmt::format("{}:{}", to_string(value.kind()), value.parameter() + 0.0));
+  }
+
+  std::string& text_;
+};
+
+class Parser final : public AttributeVisitor {
+ public:
+  explicit Parser(std::string_view text) {
     while (!text.empty()) {
       std::string_view value = take_until(text, ' ');
       if (value.empty()) continue;
@@ -111,82 +113,79 @@ class Fields {
   }
 
  private:
+  void visit(std::string_view name, std::int64_t& value) override {
+    value = number_for<std::int64_t>(take(name), name);
+  }
+  void visit(std::string_view name, std::uint64_t& value) override {
+    value = number_for<std::uint64_t>(take(name), name);
+  }
+  void visit(std::string_view name, std::size_t& index, Spellings spellings) override {
+    const std::string_view word = take(name);
+    const auto found = std::ranges::find(spellings, word);
+    if (found == spellings.end()) refuse(name, "'{}' is not known", word);
+    index = static_cast<std::size_t>(found - spellings.begin());
+  }
+  void visit(std::string_view name, Dims& value) override {
+    value = list_in(take(name), ',', name);
+  }
+  void visit(std::string_view name, Activation& value) override {
+    value = activation_in(take(name));
+  }
+
   std::map<std::string_view, std::string_view> fields_;
 };
 
-Window window_in(Fields& fields, int spatial_rank) {
-  Window window;
-  for (const auto& [name, member] : {std::pair{"stride", &WindowAxis::stride},
-                                     {"dilation", &WindowAxis::dilation},
-                                     {"before", &WindowAxis::before},
-                                     {"after", &WindowAxis::after}}) {
-    const Dims values = list_in(fields.take(name), ',', name);
-    if (values.size() != spatial_rank || spatial_rank > max_spatial_rank || spatial_rank < 2) {
-      refuse(name, "needs one number for each of two or three spatial dimensions");
-    }
-    for (int axis = 0; axis < spatial_rank; ++axis) window.at(axis + 2).*member = values[axis];
-  }
-  window.groups = number_for<std::int64_t>(fields.take("groups"), "groups");
-  return window;
+/// The family's attributes, and those that every problem has.
+void visit_all(Problem& problem, AttributeVisitor& visit) {
+  problem.attributes(visit);
+  visit("deterministic", problem.deterministic);
+  visit("workspace", problem.workspace_limit);
 }
 
 }  // namespace
 
-std::string_view name_of(Precision precision) { return word_for(precision, precisions); }
-
-Precision parse_precision(std::string_view name) {
-  return value_for<Precision>(name, precisions, "precision");
+std::string to_text(const Problem& problem) {
+  std::string text{problem.name()};
+  for (std::size_t position = 0; position < problem.operand_count(); ++position) {
+    const Operand& operand = problem.operand(position);
+    if (!operand) continue;
+    text +=
+        fmt::format(" {}={}{}:{}", problem.family().roles[position].name, to_string(operand.dtype),
+                    to_string(operand.shape), to_string(operand.strides));
+  }
+  return text;
 }
 
 std::string exact_text(const Problem& problem) {
-  std::string text{name_of(problem.kind)};
-  for (const Slot slot : all_slots) {
-    const Operand& operand = problem[slot];
+  std::string text{problem.name()};
+  for (std::size_t position = 0; position < problem.operand_count(); ++position) {
+    const Operand& operand = problem.operand(position);
     if (!operand) continue;
-    text += fmt::format(" {}={}:{}:{}:{}{}", slot_names[slot], to_string(operand.dtype),
-                        list_text(operand.shape, 'x'), list_text(operand.strides, ','),
-                        operand.alignment, operand.conjugate ? ":conj" : "");
+    text += fmt::format(" {}={}:{}:{}:{}{}", problem.family().roles[position].stored_name,
+                        to_string(operand.dtype), list_text(operand.shape, 'x'),
+                        list_text(operand.strides, ','), operand.alignment,
+                        operand.conjugate ? ":conj" : "");
   }
-  if (problem.kind == Kind::conv) {
-    const auto [stride, dilation, before, after] = lists_of(problem);
-    text += fmt::format(" stride={} dilation={} before={} after={} groups={}",
-                        list_text(stride, ','), list_text(dilation, ','), list_text(before, ','),
-                        list_text(after, ','), problem.window.groups);
-  }
-  const Formula& formula = problem.formula;
-  // Adding 0 turns -0 into 0, which it equals.
-  return text +
-         fmt::format(
-             " alpha={} beta={} activation={}:{} precision={} deterministic={:d} workspace={}",
-             word_for(formula.alpha, scalar_uses), word_for(formula.beta, scalar_uses),
-             to_string(formula.activation.kind()), formula.activation.parameter() + 0.0,
-             name_of(problem.precision), problem.deterministic, problem.workspace_limit);
+  Printer printer{text};
+  visit_all(const_cast<Problem&>(problem), printer);
+  return text;
 }
 
-Problem parse_problem(std::string_view text) {
-  Problem problem;
-  problem.kind =
-      one_named(take_until(text, ' '), kinds, [](Kind kind) { return name_of(kind); }, "op");
-  Fields fields{text};
-  for (const Slot slot : all_slots) {
-    const std::string_view name = slot_names[slot];
-    const bool is_needed = slot == Slot::a || slot == Slot::b || slot == Slot::out;
-    const bool is_scale = slot == Slot::c || slot == Slot::d;
-    const bool is_allowed = !is_scale || problem.kind == Kind::scaled_matmul;
-    if (!is_needed && !(is_allowed && fields.has(name))) continue;
-    problem[slot] = operand_in(fields.take(name), name);
-    if (problem[slot].rank() != problem.a.rank()) refuse(name, "does not have the rank of a");
+void parse_into(Problem& problem, std::string_view text) {
+  const std::string_view operation = take_until(text, ' ');
+  Parser parser{text};
+  const std::span roles = problem.family().roles;
+  for (std::size_t position = 0; position < roles.size(); ++position) {
+    const std::string_view name = roles[position].stored_name;
+    if (roles[position].is(Use::optional) && !parser.has(name)) continue;
+    problem.operand(position) = operand_in(parser.take(name), name);
+    if (problem.operand(position).rank() != problem.operand(0).rank()) {
+      refuse(name, "does not have the rank of {}", roles[0].stored_name);
+    }
   }
-  if (problem.kind == Kind::conv) problem.window = window_in(fields, problem.out.rank() - 2);
-  problem.formula = {value_for<ScalarUse>(fields.take("alpha"), scalar_uses, "alpha"),
-                     value_for<ScalarUse>(fields.take("beta"), scalar_uses, "beta"),
-                     activation_in(fields.take("activation"))};
-  problem.precision = parse_precision(fields.take("precision"));
-  problem.deterministic =
-      value_for<bool>(fields.take("deterministic"), {"0", "1"}, "deterministic");
-  problem.workspace_limit = number_for<std::size_t>(fields.take("workspace"), "workspace");
-  fields.expect_no_more();
-  return problem;
+  visit_all(problem, parser);
+  parser.expect_no_more();
+  if (operation != problem.name()) refuse("op", "these operands make a {}", problem.name());
 }
 
 }  // namespace gemmet::detail

@@ -1,7 +1,7 @@
 #pragma once
 
-// The text of a product or a convolution with nothing left out. Users' files hold it, as the
-// store's keys and as recorded calls, so what it says for a problem must never change.
+// A problem as text, from its family's declaration. Users' files hold the exact form, as the
+// store's keys and as recorded calls, so what it says for a tunable problem must never change.
 
 #include <string>
 #include <string_view>
@@ -10,16 +10,12 @@
 
 namespace gemmet::detail {
 
-/// What starts a line of GEMMET_RECORD's file, before the format's number.
-inline constexpr std::string_view record_marker = "gemmet-call ";
-inline constexpr int record_format = 1;
-
+/// The operation and its operands, for messages.
+std::string to_text(const Problem& problem);
+/// With nothing left out.
 std::string exact_text(const Problem& problem);
-/// Throws InvalidArgument. It does not check that the operands fit one another.
-Problem parse_problem(std::string_view text);
-
-std::string_view name_of(Precision precision);
-/// Throws InvalidArgument.
-Precision parse_precision(std::string_view name);
+/// Fills a blank problem of the right family from its exact text. Throws InvalidArgument. It does
+/// not check that the operands fit one another.
+void parse_into(Problem& problem, std::string_view text);
 
 }  // namespace gemmet::detail

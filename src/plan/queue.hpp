@@ -10,7 +10,7 @@
 
 namespace gemmet::detail {
 
-/// A point in some queue.
+/// A point in some queue: on a GPU, an event.
 class Marker {
  public:
   Marker() = default;
@@ -53,8 +53,9 @@ class Queue {
 
   /// Of the capture in progress. All its streams have the same, and no other capture has.
   virtual std::uint64_t capture_id() const { return 0; }
-  /// Has the driver call `notify(data)` once that capture's graph and its executables are gone and
-  /// idle, on a thread that may not call the vendor. It does so too if this throws.
+  /// Attaches a user object to that capture's graph. The driver calls `notify(data)` once the graph
+  /// and its executables are destroyed and idle, on a thread that may not call the vendor. It is
+  /// called too if this throws.
   virtual void on_graph_end(void (*notify)(void*), void* data) { notify(data); }
   /// Calls `work` in relaxed capture mode, in which it may allocate, and wait for other streams.
   virtual void relaxed(const std::function<void()>& work) { work(); }
@@ -66,7 +67,7 @@ class Queue {
   virtual void synchronize() const = 0;
 };
 
-/// Refuses an action, such as "allocate", that would spoil a capture.
+/// Refuses an action, such as "allocate", that would invalidate a stream capture.
 [[noreturn]] void throw_under_capture(std::string_view action);
 
 }  // namespace gemmet::detail

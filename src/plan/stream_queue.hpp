@@ -128,8 +128,8 @@ class StreamQueue : public Queue {
   HandlePool& pool_;
   Stream first_stream_;
   Stream stream_ = first_stream_.share();
-  /// The end of the work on earlier streams, which used the same workspace. A capture cannot wait
-  /// for it, so the wait is owed until there is work outside one.
+  /// An event after the work on earlier streams, which used the same workspace. A capture cannot
+  /// wait on it, so the wait is deferred until there is work outside one.
   Event handover_{EventFlag::disable_timing};
   bool owes_wait_ = false;
   HandlePool::Entries loans_;

@@ -7,7 +7,7 @@
 namespace gemmet::reference {
 namespace {
 
-/// Its range holds the square of any f64, and its precision leaves f64's errors to show.
+/// Its range holds the square of any f64, and it is precise enough to measure f64's errors.
 using Long = long double;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -41,10 +41,13 @@ void for_each_tap(const ConstView& x, const Dims& window, const MaxPoolOptions& 
   for_each_from(2, sizes, index, [&](Dims at) {
     bool is_image = true;
     for (int dim = 2; dim < x.rank(); ++dim) {
-      at[dim] = (index[dim] * per_axis(options.stride.empty() ? window : options.stride, dim - 2)) +
-                (at[dim] * per_axis(options.dilation, dim - 2)) -
-                per_axis(options.padding.before(), dim - 2);
-      if (at[dim] >= x.shape()[dim] + per_axis(options.padding.after(), dim - 2)) return;
+      const std::int64_t stride =
+          per_axis(options.stride.empty() ? window : options.stride, dim - 2);
+      const std::int64_t dilation = per_axis(options.dilation, dim - 2);
+      const Sides padding =
+          padding_of(options.padding, dim - 2, x.shape()[dim], sizes[dim], stride, dilation);
+      at[dim] = (index[dim] * stride) + (at[dim] * dilation) - padding.before;
+      if (at[dim] >= x.shape()[dim] + padding.after) return;
       is_image = is_image && at[dim] >= 0 && at[dim] < x.shape()[dim];
     }
     visit(at, is_image);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The reference for the operations that are no products. All views and scalars are on the host.
+// The reference for the elementwise operations, pooling, softmax and norms. All views and scalars
+// are on the host.
 
 #include <gemmet/elementwise.hpp>
 #include <gemmet/norm.hpp>

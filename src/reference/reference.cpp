@@ -42,11 +42,11 @@ Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const 
             element(b, column + (k * b.strides()[b.rank() - 2])));
   }
   if (out.dtype() == DType::i32) return {std::clamp(sum.value.real(), -0x1p31, 0x1p31 - 1)};
-  // The short runs in which a GPU's tensor cores sum FP8 are exact up to this addend.
+  // Tensor cores accumulate short runs of FP8 in reduced precision, exactly up to this addend.
   constexpr double most_exact_fp8_addend = 16;
   if (device != Device::cpu() && (a.dtype() == DType::f8_e4m3 || a.dtype() == DType::f8_e5m2) &&
       (!sum.has_small_integers || sum.largest_addend > most_exact_fp8_addend)) {
-    sum.roughness = 0x1p-11;
+    sum.accumulation_error = 0x1p-11;
   }
   for (const std::optional<ConstView>* scale : {&options.a_scale, &options.b_scale}) {
     const double factor = *scale ? read(**scale, index).real() : 1;
@@ -54,11 +54,11 @@ Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const 
     sum.size *= std::abs(factor);
     sum.has_small_integers = sum.has_small_integers && is_small_integer(factor);
   }
-  if (a.dtype() != DType::i8) return finish(sum, a.dtype(), out, options, index, index);
+  if (a.dtype() != DType::i8) return apply_epilogue(sum, a.dtype(), out, options, index, index);
   // The sum is exact, and what follows is done in f32.
   sum.size = size_of(sum.value);
   sum.terms = std::min(sum.terms, 1.0);
-  return finish(sum, DType::f32, out, options, index, index);
+  return apply_epilogue(sum, DType::f32, out, options, index, index);
 }
 
 Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,
@@ -76,9 +76,11 @@ Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,
     std::int64_t rest = tap;
     for (int dim = 2; dim < w.rank(); rest /= w.shape()[dim++]) {
       const std::int64_t step = rest % w.shape()[dim];
-      const std::int64_t at = (index[dim] * per_axis(options.stride, dim - 2)) +
-                              (step * per_axis(options.dilation, dim - 2)) -
-                              per_axis(options.padding.before(), dim - 2);
+      const std::int64_t stride = per_axis(options.stride, dim - 2);
+      const std::int64_t dilation = per_axis(options.dilation, dim - 2);
+      const Sides padding =
+          padding_of(options.padding, dim - 2, x.shape()[dim], w.shape()[dim], stride, dilation);
+      const std::int64_t at = (index[dim] * stride) + (step * dilation) - padding.before;
       is_padding = is_padding || at < 0 || at >= x.shape()[dim];
       in_x += at * x.strides()[dim];
       in_w += (options.mode == ConvMode::convolution ? w.shape()[dim] - 1 - step : step) *
@@ -89,7 +91,7 @@ Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,
               element(w, in_w + (channel * w.strides()[1])));
     }
   }
-  return finish(sum, x.dtype(), out, options, index, {index[1]});
+  return apply_epilogue(sum, x.dtype(), out, options, index, {index[1]});
 }
 
 }  // namespace gemmet::reference

@@ -14,7 +14,7 @@ using Value = std::complex<double>;
 
 Value read(const ConstView& view, const Dims& index);
 
-/// The right value of one output, and how far rounding may take a result from it. Sums of small
+/// The correct value of one output, and a bound on a result's rounding error. Sums of small
 /// integers are exact, so for those the value is rounded to out's dtype and the tolerance is 0.
 struct Expected {
   Value value;
@@ -27,7 +27,7 @@ struct Expected {
 /// `out` holds what it did before the call. All views and scalars are on the host.
 Expected matmul(const ConstView& a, const ConstView& b, const ConstView& out,
                 const MatmulOptions& options, const Dims& index);
-/// The same as `device` may compute it: a GPU's tensor cores keep 14 bits of short sums of FP8.
+/// The same as `device` may compute it: tensor cores keep 14 bits of FP8 partial sums.
 Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const ConstView& out,
                    const MatmulOptions& options, const Dims& index);
 Expected conv(const ConstView& x, const ConstView& w, const ConstView& out,
@@ -43,7 +43,7 @@ Expected axpy(const Scalar& alpha, const ConstView& x, const ConstView* y, std::
 /// Outside the triangle, c as it was.
 Expected syrk(const ConstView& a, const ConstView& c, const blas::SyrkOptions& options,
               const Dims& index);
-/// The tolerance holds for an a whose diagonal dominates.
+/// The tolerance holds for a diagonally dominant a.
 Expected trsm(const ConstView& a, const ConstView& b, const blas::TrsmOptions& options,
               const Dims& index);
 

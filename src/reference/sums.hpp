@@ -1,6 +1,6 @@
 #pragma once
 
-// The reference's elements, its sums, and how far rounding may take them.
+// How the reference reads elements and accumulates, and its rounding-error bounds.
 
 #include <array>
 #include <cmath>
@@ -23,7 +23,8 @@ T load(const void* data, std::int64_t offset) {
   return value;
 }
 
-/// The value of every bit pattern of a narrow format. With no infinity, its one NaN is all ones.
+/// The value of every bit pattern of a 16-bit or FP8 format. With no infinity, its one NaN is all
+/// ones.
 inline std::vector<double> values_of_format(int exponent_bits, int fraction_bits,
                                             bool has_infinity = true) {
   const int sign = 1 << (exponent_bits + fraction_bits);
@@ -79,7 +80,24 @@ inline std::int64_t per_axis(const Dims& values, int axis) {
   return values[values.size() == 1 ? 0 : axis];
 }
 
-/// Indices are matched from the end, and a size of 1 takes any index.
+struct Sides {
+  std::int64_t before;
+  std::int64_t after;
+};
+
+/// The padding of one spatial axis of `size`, for a window of `taps`.
+inline Sides padding_of(const Padding& padding, int axis, std::int64_t size, std::int64_t taps,
+                        std::int64_t stride, std::int64_t dilation) {
+  if (!padding.is_same()) {
+    return {per_axis(padding.before(), axis), per_axis(padding.after(), axis)};
+  }
+  const std::int64_t last_start = (size - 1) / stride * stride;
+  const std::int64_t total =
+      std::max<std::int64_t>(last_start + ((taps - 1) * dilation) + 1 - size, 0);
+  return {total / 2, total - (total / 2)};
+}
+
+/// It broadcasts: dimensions are matched from the end, and a size of 1 takes any index.
 inline std::int64_t offset_in(const ConstView& view, const Dims& index) {
   std::int64_t offset = 0;
   for (int dim = 0; dim < view.rank(); ++dim) {
@@ -91,7 +109,7 @@ inline std::int64_t offset_in(const ConstView& view, const Dims& index) {
 }
 
 struct Format {
-  /// Half the gap between 1 and the next number.
+  /// The unit roundoff: half the gap between 1 and the next number.
   double roundoff;
   double least_normal;
   double most;
@@ -128,7 +146,7 @@ inline bool is_whole(Value value) {
   return value.real() == std::trunc(value.real()) && value.imag() == std::trunc(value.imag());
 }
 
-/// A real factor leaves the other's imaginary part alone, even beside an infinity.
+/// A real factor leaves the other's imaginary part alone, even if it is infinite.
 inline Value times(Value x, Value y) {
   if (x.imag() == 0 && y.imag() == 0) return x.real() * y.real();
   return {(x.real() * y.real()) - (x.imag() * y.imag()),
@@ -140,16 +158,16 @@ inline double size_of(Value value) { return std::abs(value.real()) + std::abs(va
 /// One that bf16 and TF32 hold too.
 inline bool is_small_integer(Value value) { return size_of(value) <= 256 && is_whole(value); }
 
-/// Integers of any lesser size add up exactly, in any order, in the sums' type.
+/// Integers of any smaller magnitude add up exactly, in any order, in the accumulators' type.
 inline double exact_limit(DType input) { return 1 / std::min(format_of(input).roundoff, 0x1p-24); }
 
 struct Sum {
   Value value;
-  /// The sum of the terms' sizes, which rounding errors are relative to.
+  /// The sum of the addends' magnitudes, which rounding errors are relative to.
   double size = 0;
   double terms = 0;
-  /// What hardware may lose beyond f32's rounding, relative to the size.
-  double roughness = 0;
+  /// The error of reduced-precision accumulation, beyond f32's rounding, relative to `size`.
+  double accumulation_error = 0;
   bool has_small_integers = true;
   double largest_addend = 0;
 
@@ -178,22 +196,36 @@ inline double activate(Activation activation, double x) {
     case ActivationKind::gelu_tanh:
       return gated((1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)))) /
                    2);
+    case ActivationKind::leaky_relu: return x > 0 ? x : gated(parameter);
+    case ActivationKind::hardswish: return gated(std::clamp((x / 6) + 0.5, 0.0, 1.0));
+    case ActivationKind::hardsigmoid: return std::clamp((x / 6) + 0.5, 0.0, 1.0);
   }
   return x;
 }
 
+/// A bound on the activation's derivative, by which it can amplify an error.
+inline double steepest_slope(Activation activation) {
+  switch (activation.kind()) {
+    case ActivationKind::elu:
+    case ActivationKind::leaky_relu: return std::max(1.0, std::abs(activation.parameter()));
+    case ActivationKind::hardswish: return 1.5;
+    default: return 1.2;
+  }
+}
+
+/// Applies the epilogue to an accumulated product, and bounds the error of the whole.
 template <class Options>
-Expected finish(const Sum& product, DType input, const ConstView& out, const Options& options,
-                const Dims& index, const Dims& bias_index) {
+Expected apply_epilogue(const Sum& product, DType input, const ConstView& out,
+                        const Options& options, const Dims& index, const Dims& bias_index) {
   Sum total;
   const Value alpha = value_of(options.alpha);
   if (product.terms > 0) total.add(alpha, product.value);
   const double product_size = size_of(alpha) * product.size;
   total.size = product_size;
-  // Scalars in quarters keep a formula over integers exact.
+  // Scalars that are multiples of 1/4 keep an epilogue over integers exact.
   constexpr double quarters = 4;
   bool is_exact =
-      product.has_small_integers && product.roughness == 0 && is_whole(quarters * alpha);
+      product.has_small_integers && product.accumulation_error == 0 && is_whole(quarters * alpha);
   const auto add_term = [&](Value factor, Value term) {
     total.add(factor, term);
     is_exact = is_exact && is_whole(quarters * factor) && is_whole(term);
@@ -204,30 +236,29 @@ Expected finish(const Sum& product, DType input, const ConstView& out, const Opt
   if (options.bias) add_term(1, read(*options.bias, bias_index));
 
   const Activation activation = options.activation;
-  const bool is_curved = activation.kind() > ActivationKind::clipped_relu;
+  // The activations up to clipped_relu only select a value, and so commute with rounding.
+  const bool activation_rounds = activation.kind() > ActivationKind::clipped_relu;
   const Value value = activation.kind() == ActivationKind::identity
                           ? total.value
                           : activate(activation, total.value.real());
-  if (is_exact && !is_curved && is_whole(quarters * activation.parameter()) &&
+  if (is_exact && !activation_rounds && is_whole(quarters * activation.parameter()) &&
       product.size < exact_limit(input) && quarters * total.size < exact_limit(input)) {
     return exactly(value, out.dtype());
   }
 
-  // Sums are kept in f32 or better, and their errors grow like a random walk.
+  // Accumulators are f32 or wider, and their errors grow like a random walk.
   const double summing = 1 / exact_limit(input);
   double error = (8 + (2 * std::sqrt(product.terms))) * summing * total.size;
-  if (product.roughness > 0) error += product.roughness * product_size;
+  if (product.accumulation_error > 0) error += product.accumulation_error * product_size;
   const bool is_single = input == DType::f32 || input == DType::c64;
   if (is_single && options.precision == Precision::tf32) error += 0x1p-9 * product_size;
 
   const Format stored = format_of(out.dtype());
   Expected expected{value, error};
-  if (is_curved) {
-    // It may be a pass of its own over rounded values. Only ELU's slope can pass 1.2.
-    const double slope = activation.kind() == ActivationKind::elu
-                             ? std::max(1.0, std::abs(activation.parameter()))
-                             : 1.2;
-    expected.tolerance = slope * (error + (stored.roundoff * size_of(total.value)) + (8 * summing));
+  if (activation_rounds) {
+    // It may run unfused, on values that were already rounded to out's dtype.
+    expected.tolerance = steepest_slope(activation) *
+                         (error + (stored.roundoff * size_of(total.value)) + (8 * summing));
   }
   expected.tolerance +=
       stored.roundoff * (size_of(expected.value) + expected.tolerance + stored.least_normal);

@@ -21,46 +21,48 @@ std::optional<Ref> as_matrices(const Ref& image, std::int64_t groups) {
 
 }  // namespace
 
-bool is_pointwise(const Problem& problem) {
-  const Operand& filter = problem.b;
+bool is_pointwise(const ConvProblem& problem) {
+  const Operand& filter = problem.w;
   return count_of(part_of(filter.shape, 2, filter.rank())) == 1 && !problem.window.has_padding();
 }
 
-Offer conv_as_matmul(const Problem& problem, const Planner& planner) {
+Offer conv_as_matmul(const ConvProblem& problem, const Planner& planner) {
   if (!is_pointwise(problem)) return refusal("the filter is not a single point");
   Recipe recipe{problem, planner};
-  const Refs given = recipe.operands();
-  const std::int64_t groups = problem.window.groups;
+  const Refs<ConvProblem> given = recipe.operands();
+  const std::int64_t groups = problem.groups;
   const int rank = problem.out.rank();
 
-  Ref image = given.a;
+  Ref image = given.x;
   for (int dim = 2; dim < rank; ++dim) {
     image = image.slice(dim, 0, problem.out.shape[dim], problem.window.at(dim).stride);
   }
   auto pixels = as_matrices(image, groups);
-  const bool is_strided = image.shape != given.a.shape && image.stride(1) != 1;
+  const bool is_strided = image.shape != given.x.shape && image.stride(1) != 1;
   if (!pixels || is_strided) {
-    const bool is_last = image.stride(1) == 1;
-    pixels = as_matrices(recipe.stage(image, image.shape,
-                                      is_last ? channels_last_order(rank) : row_major_order(rank)),
-                         groups);
+    const bool is_channels_last = image.stride(1) == 1;
+    pixels = as_matrices(
+        recipe.stage(image, image.shape,
+                     is_channels_last ? channels_last_order(rank) : row_major_order(rank)),
+        groups);
   }
   const auto bias = as_matrices(given.bias, groups);
   const auto residual = as_matrices(given.residual, groups);
   const auto out = as_matrices(given.out, groups);
   if (!pixels || !bias || !residual || !out) return refusal("out's pixels are not evenly spaced");
 
-  const Ref& w = given.b;
+  const Ref& w = given.w;
   const std::int64_t filters = w.size(0) / groups;
-  Problem product = problem;
-  product.kind = Kind::matmul;
-  product.window = {};
-  recipe.part(product, {.a = *pixels,
-                        .b = w.with({image.size(0), groups, w.size(1), filters},
-                                    {0, filters * w.stride(0), w.stride(1), w.stride(0)}),
-                        .bias = *bias,
-                        .residual = *residual,
-                        .out = *out});
+  MatmulProblem gemm;
+  gemm.epilogue = problem.epilogue;
+  gemm.precision = problem.precision;
+  gemm.deterministic = problem.deterministic;
+  recipe.part(gemm, {.a = *pixels,
+                     .b = w.with({image.size(0), groups, w.size(1), filters},
+                                 {0, filters * w.stride(0), w.stride(1), w.stride(0)}),
+                     .bias = *bias,
+                     .residual = *residual,
+                     .out = *out});
   return or_tiled(recipe.finish("as_matmul"), problem, planner);
 }
 

@@ -6,7 +6,6 @@
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
-#include "plan/normalise.hpp"
 
 namespace gemmet::detail {
 
@@ -39,21 +38,23 @@ Ref Ref::repeated_to(const Dims& target) const {
   return with(target, repeating);
 }
 
-Problem with_operands(Problem pattern, const Refs& operands) {
-  for (const Slot slot : all_slots) pattern[slot] = static_cast<const Operand&>(operands[slot]);
-  normalise(pattern);
-  return pattern;
+StepValues scalars_for(const Epilogue& epilogue) {
+  return [takes_alpha = epilogue.alpha != ScalarUse::none,
+          takes_beta = epilogue.beta != ScalarUse::none](const AnyValues& outer) {
+    auto scalars = outer.as<Scalars>();
+    if (!takes_alpha) scalars.alpha = Scalars{}.alpha;
+    if (!takes_beta) scalars.beta = Scalars{}.beta;
+    return AnyValues{scalars};
+  };
 }
 
-Refs Recipe::operands() const {
-  Refs refs;
-  for (const Slot slot : all_slots) {
-    if (problem_[slot]) refs[slot] = {problem_[slot], {.slot = slot}};
-  }
-  return refs;
+Ref RecipeBase::operand(std::size_t position) const {
+  const Operand& given = problem_.operand(position);
+  return given ? Ref{given, {.operand = position}} : Ref{};
 }
 
-Ref Recipe::scratch(DType dtype, const Dims& shape, const Dims& order, std::optional<Slot> holds) {
+Ref RecipeBase::scratch(DType dtype, const Dims& shape, const Dims& order,
+                        std::optional<std::size_t> holds) {
   const Layout layout{dtype, shape, dense_strides(shape, order)};
   const std::size_t bytes = round_up(layout.span_bytes(), Allocator::alignment);
   buffers_.push_back({.bytes = bytes, .offset = scratch_bytes_, .holds = holds});
@@ -66,46 +67,37 @@ Ref Recipe::scratch(DType dtype, const Dims& shape, const Dims& order, std::opti
           {.buffer = buffers_.size() - 1}};
 }
 
-Ref Recipe::stage(const Ref& source, const Dims& shape, const Dims& order) {
-  const Ref staged = scratch(source.dtype, shape, order, source.place.slot);
+Ref RecipeBase::stage(const Ref& source, const Dims& shape, const Dims& order) {
+  const Ref staged = scratch(source.dtype, shape, order, source.place.operand);
   copy(source, staged);
   return staged;
 }
 
-void Recipe::elementwise(Kind kind, const Refs& operands, const Formula& formula) {
-  Problem pattern;
-  pattern.kind = kind;
-  pattern.formula = formula;
-  part(pattern, operands);
+void RecipeBase::copy(const Ref& source, const Ref& destination) {
+  part(CopyProblem{}, {.x = source, .out = destination}, constant(NoValues{}));
 }
 
-void Recipe::copy(const Ref& source, const Ref& destination) {
-  elementwise(Kind::copy, {.a = source, .out = destination});
+void RecipeBase::zero(const Ref& destination) {
+  part(FillProblem{}, {.out = destination}, constant(FillValues{}));
 }
 
-void Recipe::zero(const Ref& destination) { elementwise(Kind::fill, {.out = destination}); }
-
-void Recipe::epilogue(const Refs& operands, const Formula& formula) {
-  const bool only_moves = formula == Formula{} && !operands.bias && !operands.residual &&
-                          operands.a.dtype == operands.out.dtype;
-  elementwise(only_moves ? Kind::copy : Kind::epilogue, operands, formula);
+void RecipeBase::add_epilogue(const Refs<EpilogueProblem>& operands, const Epilogue& epilogue) {
+  const bool only_moves = epilogue == Epilogue{} && !operands.bias && !operands.residual &&
+                          operands.x.dtype == operands.out.dtype;
+  if (only_moves) return copy(operands.x, operands.out);
+  EpilogueProblem pass;
+  pass.epilogue = epilogue;
+  part(pass, operands, scalars_for(epilogue));
 }
 
-void Recipe::part(const Problem& pattern, const Refs& operands) {
-  step(nullptr, operands, pattern.formula);
-  entries_.back().problem = with_operands(pattern, operands);
+void RecipeBase::add(PlanPtr plan, std::unique_ptr<Problem> problem, std::span<const Ref> operands,
+                     StepValues values) {
+  Sequence::Step step{.plan = std::move(plan), .places = {}, .values = std::move(values)};
+  for (const Ref& ref : operands) step.places.push_back(ref.place);
+  entries_.push_back({std::move(step), std::move(problem)});
 }
 
-void Recipe::step(PlanPtr plan, const Refs& operands, const Formula& formula) {
-  Sequence::Step step{.plan = std::move(plan),
-                      .places = {},
-                      .takes_alpha = formula.alpha != ScalarUse::none,
-                      .takes_beta = formula.beta != ScalarUse::none};
-  for (const Slot slot : all_slots) step.places[slot] = operands[slot].place;
-  entries_.push_back({std::move(step), std::nullopt});
-}
-
-Offer Recipe::finish(const std::string& name) const {
+Offer RecipeBase::finish(const std::string& name) const {
   if (!planner_.can_plan_parts()) return refusal("too many rewrites deep");
   if (scratch_bytes_ > problem_.workspace_limit) return over_limit(scratch_bytes_);
 
@@ -115,18 +107,19 @@ Offer Recipe::finish(const std::string& name) const {
   for (const Entry& entry : entries_) {
     Sequence::Step step = entry.step;
     if (entry.problem) {
-      Problem part = *entry.problem;
-      part.workspace_limit = problem_.workspace_limit - scratch_bytes_;
-      Offer planned = planner_.plan(part);
+      const std::unique_ptr<Problem> part = entry.problem->clone();
+      part->workspace_limit = problem_.workspace_limit - scratch_bytes_;
+      Offer planned = planner_.plan(*part);
       if (!planned) return refusal("a part has no plan (" + planned.refusal + ")");
       step.plan = std::move(planned.plan);
-      if (part.b) main_part = "(" + step.plan->name() + ")";
+      if (part->is_tunable()) main_part = "(" + step.plan->name() + ")";
     }
     step.workspace_offset = scratch_bytes_;
     step_bytes = std::max(step_bytes, step.plan->workspace_bytes());
     steps.push_back(std::move(step));
   }
-  return offer<Sequence>(name + main_part, scratch_bytes_ + step_bytes, buffers_, steps);
+  return offer<Sequence>(problem_.family(), name + main_part, scratch_bytes_ + step_bytes, buffers_,
+                         steps);
 }
 
 }  // namespace gemmet::detail

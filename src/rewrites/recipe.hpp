@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "families/elementwise.hpp"
 #include "plan/planner.hpp"
 #include "rewrites/sequence.hpp"
 
@@ -20,52 +21,113 @@ struct Ref : Operand {
   Ref repeated_to(const Dims& target) const;
 };
 
-using Refs = PerSlot<Ref>;
+template <class P>
+using Refs = P::template Operands<Ref>;
 
 /// `pattern`, normalised, with `operands` in place of its own.
-Problem with_operands(Problem pattern, const Refs& operands);
+template <class P>
+P with_operands(P pattern, const Refs<P>& operands) {
+  pattern.named() = map_operands(operands, [](const Ref& ref) -> Operand { return ref; });
+  pattern.normalise();
+  return pattern;
+}
 
-/// How a rewrite says what to run: scratch buffers, and smaller problems over them.
-/// Nothing is planned until `finish`, when it is known how much workspace is left for the parts.
-class Recipe {
+/// A step's values that are the same at every run.
+template <class Values>
+StepValues constant(const Values& values) {
+  return [any = AnyValues{values}](const AnyValues& /*outer*/) { return any; };
+}
+
+/// The caller's alpha and beta, where `epilogue` has them, and else 1 and 0.
+StepValues scalars_for(const Epilogue& epilogue);
+
+/// The part of a Recipe that does not depend on the caller's family.
+class RecipeBase {
  public:
-  Recipe(const Problem& problem, const Planner& planner) : problem_(problem), planner_(planner) {}
-
-  /// The caller's operands.
-  Refs operands() const;
-
-  /// A dense buffer. `holds` names the operand that its contents are made from, if only one.
+  /// A dense buffer. `holds` is the one operand of the caller's that its contents are made from.
   Ref scratch(DType dtype, const Dims& shape, const Dims& order,
-              std::optional<Slot> holds = std::nullopt);
-  /// A dense copy of one of the caller's operands, extended to `shape` with zeros.
+              std::optional<std::size_t> holds = std::nullopt);
+  /// A dense copy of one of the caller's operands, padded to `shape` with zeros.
   Ref stage(const Ref& source, const Dims& shape, const Dims& order);
 
   void copy(const Ref& source, const Ref& destination);
   void zero(const Ref& destination);
-  /// Applies `formula` to `operands.a`, which may be `operands.out`.
-  void epilogue(const Refs& operands, const Formula& formula);
-  /// A problem like `pattern`, on other operands.
-  void part(const Problem& pattern, const Refs& operands);
-  /// A plan that the caller has made. It takes the scalars that `formula` has.
-  void step(PlanPtr plan, const Refs& operands, const Formula& formula = {});
 
-  /// The plan is called `name`, followed in brackets by the name of its product or convolution.
+  /// A problem of any family, like `pattern` but on other operands.
+  template <class Q>
+  void part(const Q& pattern, const Refs<Q>& operands, StepValues values) {
+    add(nullptr, with_operands(pattern, operands).clone(), to_array(operands), std::move(values));
+  }
+
+  /// A plan of the family of Q that the caller has made.
+  template <class Q>
+  void step(PlanPtr plan, const Refs<Q>& operands,
+            StepValues values = constant(typename Q::Values{})) {
+    add(std::move(plan), nullptr, to_array(operands), std::move(values));
+  }
+
+  /// The plan is called `name`, followed in brackets by the name of its GEMM or convolution.
   Offer finish(const std::string& name) const;
+
+ protected:
+  RecipeBase(const Problem& problem, const Planner& planner)
+      : problem_(problem), planner_(planner) {}
+
+  Ref operand(std::size_t position) const;
+  void add_epilogue(const Refs<EpilogueProblem>& operands, const Epilogue& epilogue);
 
  private:
   struct Entry {
     Sequence::Step step;
     /// What to plan, when the step has no plan yet.
-    std::optional<Problem> problem;
+    std::shared_ptr<const Problem> problem;
   };
 
-  void elementwise(Kind kind, const Refs& operands, const Formula& formula = {});
+  void add(PlanPtr plan, std::unique_ptr<Problem> problem, std::span<const Ref> operands,
+           StepValues values);
 
   const Problem& problem_;
   const Planner& planner_;
   std::vector<Sequence::Buffer> buffers_;
   std::vector<Entry> entries_;
   std::size_t scratch_bytes_ = 0;
+};
+
+/// How a rewrite says what to run: scratch buffers, and smaller problems over them.
+/// Nothing is planned until `finish`, when it is known how much workspace is left for the parts.
+template <class P>
+class Recipe : public RecipeBase {
+ public:
+  Recipe(const P& problem, const Planner& planner) : RecipeBase(problem, planner) {}
+
+  /// The caller's operands.
+  Refs<P> operands() const {
+    Refs<P> refs;
+    for (std::size_t i = 0; i < P::declared_family.roles.size(); ++i) {
+      operand_at(refs, i) = operand(i);
+    }
+    return refs;
+  }
+
+  using RecipeBase::part;
+  /// A part that takes the caller's values, if its family has the same kind.
+  template <class Q>
+  void part(const Q& pattern, const Refs<Q>& operands) {
+    if constexpr (!std::is_same_v<typename Q::Values, typename P::Values>) {
+      part(pattern, operands, constant(typename Q::Values{}));
+    } else if constexpr (requires { pattern.epilogue; }) {
+      part(pattern, operands, scalars_for(pattern.epilogue));
+    } else {
+      part(pattern, operands, [](const AnyValues& outer) { return outer; });
+    }
+  }
+
+  /// Applies `epilogue`, with the caller's scalars, to `operands.x`, which may be `operands.out`.
+  void epilogue(const Refs<EpilogueProblem>& operands, const Epilogue& epilogue)
+    requires std::is_same_v<typename P::Values, Scalars>
+  {
+    add_epilogue(operands, epilogue);
+  }
 };
 
 }  // namespace gemmet::detail

@@ -12,74 +12,87 @@
 namespace gemmet::detail {
 namespace {
 
-/// One plan, run several times on operands that move on by a fixed distance.
+/// A byte offset for each operand, by position.
+using Offsets = std::array<std::int64_t, max_operands>;
+
+/// One plan, run several times on operands that advance by a fixed number of bytes.
 class Repeat final : public Plan {
  public:
-  Repeat(PlanPtr piece, std::int64_t count, const PerSlot<std::int64_t>& distances)
-      : Plan(piece->name(), piece->workspace_bytes()),
+  Repeat(PlanPtr piece, std::int64_t count, const Offsets& steps)
+      : Plan(piece->family(), piece->name(), piece->workspace_bytes(), piece->uses_counter()),
         piece_(std::move(piece)),
         count_(count),
-        distances_(distances) {}
+        steps_(steps) {}
 
   std::size_t held_bytes() const override { return piece_->held_bytes(); }
   void equip(Queue& queue) const override { piece_->equip(queue); }
 
-  void run(Queue& queue, const Arguments& arguments) const override {
-    Arguments moved = arguments;
+  void run_any(Queue& queue, const AnyArguments& arguments) const override {
+    AnyArguments moved = arguments;
     for (std::int64_t index = 0; index < count_; ++index) {
-      for (const Slot slot : all_slots) {
-        moved.data[slot] = arguments.data[slot] + (index * distances_[slot]);
+      for (std::size_t i = 0; i < family().roles.size(); ++i) {
+        moved.data[i] = arguments.data[i] + (index * steps_[i]);
       }
-      piece_->run(queue, moved);
+      piece_->run_any(queue, moved);
     }
   }
 
  private:
   PlanPtr piece_;
   std::int64_t count_;
-  PerSlot<std::int64_t> distances_;
+  Offsets steps_;
 };
 
-/// Whether an operand is cut when out is cut along `dim`.
-bool follows(const Problem& problem, Slot slot, int dim) {
-  if (problem.kind == Kind::conv) return slot != Slot::b;
-  const int rank = problem.out.rank();
-  return !(slot == Slot::a && dim == rank - 1) && !(slot == Slot::b && dim == rank - 2);
+/// The input that every piece reads whole when out is cut along `dim`, or null.
+const Ref* shared_input(const Refs<MatmulProblem>& operands, int dim) {
+  const int rank = operands.out.rank();
+  if (dim == rank - 1) return &operands.a;
+  return dim == rank - 2 ? &operands.b : nullptr;
 }
 
-/// Cuts out's dimension `dim` into pieces of `length`, and a shorter one if some is left.
-Offer split(const Problem& problem, const Planner& planner, int dim, std::int64_t length) {
+const Ref* shared_input(const Refs<ConvProblem>& operands, int /*dim*/) { return &operands.w; }
+
+/// The dimension of out whose cutting shrinks the operands most.
+int dimension_to_cut(const MatmulProblem& problem) {
+  return problem.out.rank() == 2 && problem.out.size(1) > problem.out.size(0) ? 1 : 0;
+}
+
+int dimension_to_cut(const ConvProblem& /*problem*/) { return 0; }
+
+/// Cuts out's dimension `dim` into pieces of `length`, and a shorter one for the remainder.
+template <class P>
+Offer split(const P& problem, const Planner& planner, int dim, std::int64_t length) {
   const std::int64_t size = problem.out.shape[dim];
   if (length >= size) return refusal("there is nothing to cut");
   if (!planner.can_plan_parts()) return refusal("too many rewrites deep");
   const std::int64_t count = size / length;
 
   Recipe recipe{problem, planner};
+  const Refs<P> whole = recipe.operands();
   const auto piece_at = [&](std::int64_t begin, std::int64_t piece_length) {
-    Refs piece = recipe.operands();
-    for (const Slot slot : all_slots) {
-      if (follows(problem, slot, dim)) piece[slot] = piece[slot].slice(dim, begin, piece_length);
-    }
-    return piece;
+    return map_operands(whole, [&](const Ref& ref) {
+      return &ref == shared_input(whole, dim) ? ref : ref.slice(dim, begin, piece_length);
+    });
   };
   // The second piece is the least aligned of all, so its plan serves the others.
-  const Refs second = piece_at(length, length);
+  const Refs<P> second = piece_at(length, length);
   const Offer piece = planner.plan(with_operands(problem, second));
   if (!piece) return refusal("a piece has no plan (" + piece.refusal + ")");
-  PerSlot<std::int64_t> distances;
-  for (const Slot slot : all_slots) distances[slot] = second[slot].place.offset;
-  recipe.step(std::make_shared<Repeat>(piece.plan, count, distances), recipe.operands(),
-              problem.formula);
+  Offsets steps{};
+  std::ranges::transform(to_array(second), steps.begin(),
+                         [](const Ref& ref) { return ref.place.offset; });
+  recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole,
+                          scalars_for(problem.epilogue));
   if (size % length == 0) return recipe.finish(fmt::format("split({})", piece.plan->name()));
   recipe.part(problem, piece_at(count * length, size % length));
   return recipe.finish("split");
 }
 
-/// Cuts the dimension that shrinks the most operands into `pieces` or more.
-Offer split_into(const Problem& problem, const Planner& planner, std::int64_t pieces) {
+/// Cuts a problem into `pieces` or more.
+template <class P>
+Offer split_into(const P& problem, const Planner& planner, std::int64_t pieces) {
   const Dims& shape = problem.out.shape;
-  int dim = 0;
-  if (problem.is_product() && shape.size() == 2 && shape[1] > shape[0]) dim = 1;
+  const int dim = dimension_to_cut(problem);
   std::int64_t length = std::max<std::int64_t>(shape[dim] / pieces, 1);
   // Round lengths keep each piece as aligned as the whole, and fill the vendors' tiles.
   for (const std::int64_t multiple : {256, 16}) {
@@ -90,31 +103,19 @@ Offer split_into(const Problem& problem, const Planner& planner, std::int64_t pi
   return split(problem, planner, dim, length);
 }
 
-int smallest_batch_dim(const Problem& problem) {
-  const Dims& shape = problem.out.shape;
-  return static_cast<int>(std::min_element(shape.begin(), shape.end() - 2) - shape.begin());
-}
-
-}  // namespace
-
-Offer split_batch(const Problem& problem, const Planner& planner) {
-  if (problem.out.rank() == 2) return refusal("there is no batch");
-  return split(problem, planner, smallest_batch_dim(problem), 1);
-}
-
-Offer split_huge(const Problem& problem, const Planner& planner) {
+template <class P>
+Offer split_to_int32(const P& problem, const Planner& planner) {
   if (!exceeds_int32(problem)) return refusal("all offsets fit 32 bits");
   std::int64_t largest = 0;
-  for (const Slot slot : all_slots) {
-    const Operand& operand = problem[slot];
-    if (!operand) continue;
+  for_each_operand(problem, [&](const Operand& operand) {
     const Reach reach = reach_of(operand.shape, operand.strides);
     largest = std::max({largest, count_of(operand.shape), reach.highest - reach.lowest + 1});
-  }
+  });
   return split_into(problem, planner, divide_up(largest, int32_limit));
 }
 
-Offer or_tiled(Offer whole, const Problem& problem, const Planner& planner) {
+template <class P>
+Offer tile_if_over_limit(Offer whole, const P& problem, const Planner& planner) {
   // Tiles smaller than this spend their time on launches, and another plan does better.
   constexpr std::size_t least_tile_bytes = std::size_t{1} << 20U;
   if (whole.wanted_bytes == 0 || problem.workspace_limit < least_tile_bytes) return whole;
@@ -122,6 +123,31 @@ Offer or_tiled(Offer whole, const Problem& problem, const Planner& planner) {
   const std::size_t pieces = divide_up(whole.wanted_bytes, problem.workspace_limit / 2);
   Offer tiled = split_into(problem, planner, static_cast<std::int64_t>(pieces));
   return tiled ? std::move(tiled) : std::move(whole);
+}
+
+}  // namespace
+
+Offer split_batch(const MatmulProblem& problem, const Planner& planner) {
+  const Dims& shape = problem.out.shape;
+  if (shape.size() == 2) return refusal("there is no batch");
+  const auto* const smallest = std::min_element(shape.begin(), shape.end() - 2);
+  return split(problem, planner, static_cast<int>(smallest - shape.begin()), 1);
+}
+
+Offer split_huge(const MatmulProblem& problem, const Planner& planner) {
+  return split_to_int32(problem, planner);
+}
+
+Offer split_huge(const ConvProblem& problem, const Planner& planner) {
+  return split_to_int32(problem, planner);
+}
+
+Offer or_tiled(Offer whole, const MatmulProblem& problem, const Planner& planner) {
+  return tile_if_over_limit(std::move(whole), problem, planner);
+}
+
+Offer or_tiled(Offer whole, const ConvProblem& problem, const Planner& planner) {
+  return tile_if_over_limit(std::move(whole), problem, planner);
 }
 
 }  // namespace gemmet::detail

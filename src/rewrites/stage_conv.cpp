@@ -15,15 +15,14 @@ bool is_packed(const Operand& operand, const Dims& order) {
   return operand.alignment == vector_bytes && is_dense(operand.shape, operand.strides, order);
 }
 
-bool widens(const Problem& problem) { return problem.out.dtype != problem.a.dtype; }
+bool has_wider_out(const ConvProblem& problem) { return problem.out.dtype != problem.x.dtype; }
 
-bool image_is_usable(const Problem& problem, Slot slot, const Dims& order) {
-  const Operand& image = problem[slot];
-  const bool is_last = order == channels_last_order(image.rank());
-  // cuDNN's engine for these writes over out's gaps, and misaligns its copies of channels first.
-  if (widens(problem)) return is_last && is_packed(image, order);
+bool image_is_usable(const ConvProblem& problem, const Operand& image, const Dims& order) {
+  const bool is_channels_last = order == channels_last_order(image.rank());
+  // cuDNN's engine for an f32 out writes over gaps, and misaligns its own copies of NCHW images.
+  if (has_wider_out(problem)) return is_channels_last && is_packed(image, order);
   if (is_packed(image, order)) return true;
-  if (!is_last || image.alignment < vector_bytes) return false;
+  if (!is_channels_last || image.alignment < vector_bytes) return false;
   const std::int64_t multiple = vector_bytes / bytes_of(image.dtype);
   for (int dim = 0; dim < image.rank(); ++dim) {
     if ((dim == 1 ? image.shape[dim] : image.strides[dim]) % multiple != 0) return false;
@@ -43,28 +42,28 @@ bool residual_is_usable(const Operand& residual, const Operand& out) {
   return residual.shape == out.shape && residual.alignment == vector_bytes;
 }
 
-Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
+Offer restage(const ConvProblem& problem, const Planner& planner, const Dims& order,
               std::int64_t multiple, const std::string& name) {
   Recipe recipe{problem, planner};
-  const Refs given = recipe.operands();
-  Refs staged = given;
+  const Refs<ConvProblem> given = recipe.operands();
+  Refs<ConvProblem> staged = given;
   std::string copied;
 
-  // Channels of zeros would fall inside the groups.
-  if (problem.window.groups > 1) multiple = 1;
-  Dims x_shape = problem.a.shape;
-  Dims w_shape = problem.b.shape;
+  // Padded channels would shift the boundaries between groups.
+  if (problem.groups > 1) multiple = 1;
+  Dims x_shape = problem.x.shape;
+  Dims w_shape = problem.w.shape;
   Dims y_shape = problem.out.shape;
   for (std::int64_t* size : {&x_shape[1], &w_shape[1], &w_shape[0], &y_shape[1]}) {
     *size = round_up(*size, multiple);
   }
 
-  if (x_shape != problem.a.shape || !image_is_usable(problem, Slot::a, order)) {
-    staged.a = recipe.stage(given.a, x_shape, order);
+  if (x_shape != problem.x.shape || !image_is_usable(problem, problem.x, order)) {
+    staged.x = recipe.stage(given.x, x_shape, order);
     copied += ",x";
   }
-  if (w_shape != problem.b.shape || !is_packed(problem.b, order)) {
-    staged.b = recipe.stage(given.b, w_shape, order);
+  if (w_shape != problem.w.shape || !is_packed(problem.w, order)) {
+    staged.w = recipe.stage(given.w, w_shape, order);
     copied += ",w";
   }
   if (problem.bias && (y_shape != problem.out.shape || !bias_is_usable(problem.bias))) {
@@ -76,10 +75,10 @@ Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
     copied += ",bias";
   }
   const bool copies_out =
-      y_shape != problem.out.shape || !image_is_usable(problem, Slot::out, order) ||
+      y_shape != problem.out.shape || !image_is_usable(problem, problem.out, order) ||
       (!residual_is_usable(problem.residual, problem.out) && !is_packed(problem.out, order));
   if (copies_out) {
-    if (problem.formula.beta != ScalarUse::none) return refusal("beta needs out where it is");
+    if (problem.epilogue.beta != ScalarUse::none) return refusal("beta needs out where it is");
     staged.out = recipe.scratch(problem.out.dtype, y_shape, order);
     copied += ",out";
   }
@@ -89,30 +88,30 @@ Offer restage(const Problem& problem, const Planner& planner, const Dims& order,
   }
   if (copied.empty()) return refusal("no operand needs a copy");
 
-  Problem part = problem;
-  if (copies_out) part.formula.activation = {};  // The copy back takes it at no cost.
+  ConvProblem part = problem;
+  if (copies_out) part.epilogue.activation = {};  // The copy back fuses it.
   recipe.part(part, staged);
   if (copies_out) {
-    recipe.epilogue({.a = staged.out.with(problem.out.shape, staged.out.strides), .out = given.out},
-                    {.activation = problem.formula.activation});
+    recipe.epilogue({.x = staged.out.with(problem.out.shape, staged.out.strides), .out = given.out},
+                    {.activation = problem.epilogue.activation});
   }
   return or_tiled(recipe.finish(name + "[" + copied.substr(1) + "]"), problem, planner);
 }
 
 }  // namespace
 
-bool conv_is_in_order(const Problem& problem, const Dims& order) {
-  return image_is_usable(problem, Slot::a, order) && is_packed(problem.b, order) &&
-         image_is_usable(problem, Slot::out, order) && bias_is_usable(problem.bias) &&
+bool conv_is_in_order(const ConvProblem& problem, const Dims& order) {
+  return image_is_usable(problem, problem.x, order) && is_packed(problem.w, order) &&
+         image_is_usable(problem, problem.out, order) && bias_is_usable(problem.bias) &&
          residual_is_usable(problem.residual, problem.out);
 }
 
-Offer stage_conv(const Problem& problem, const Planner& planner) {
+Offer stage_conv(const ConvProblem& problem, const Planner& planner) {
   const Dims first = row_major_order(problem.out.rank());
   const Dims last = channels_last_order(problem.out.rank());
   const auto bytes_in = [&](const Dims& order) {
     double bytes = 0;
-    for (const Operand* operand : {&problem.a, &problem.b, &problem.out}) {
+    for (const Operand* operand : {&problem.x, &problem.w, &problem.out}) {
       if (is_nested(operand->shape, operand->strides, order)) bytes += distinct_bytes(*operand);
     }
     return bytes;
@@ -120,38 +119,39 @@ Offer stage_conv(const Problem& problem, const Planner& planner) {
   if (conv_is_in_order(problem, first) || conv_is_in_order(problem, last)) {
     return refusal("no operand needs a copy");
   }
-  const bool stays_first = bytes_in(first) > bytes_in(last) && !widens(problem);
+  const bool stays_first = bytes_in(first) > bytes_in(last) && !has_wider_out(problem);
   return restage(problem, planner, stays_first ? first : last, 1, "stage");
 }
 
-Offer pad_channels(const Problem& problem, const Planner& planner) {
+Offer pad_channels(const ConvProblem& problem, const Planner& planner) {
   return restage(problem, planner, channels_last_order(problem.out.rank()),
-                 vector_bytes / bytes_of(problem.a.dtype), "pad_channels");
+                 vector_bytes / bytes_of(problem.x.dtype), "pad_channels");
 }
 
-Offer pad_image(const Problem& problem, const Planner& planner) {
+Offer pad_image(const ConvProblem& problem, const Planner& planner) {
   if (!problem.window.has_padding()) return refusal("there is no padding");
   Recipe recipe{problem, planner};
-  Refs operands = recipe.operands();
-  const Ref image = operands.a;
+  Refs<ConvProblem> operands = recipe.operands();
+  const Ref image = operands.x;
   const int rank = image.rank();
   Dims shape = image.shape;
   for (int dim = 2; dim < rank; ++dim) {
     shape[dim] += problem.window.at(dim).before + problem.window.at(dim).after;
   }
   const Dims last = channels_last_order(rank);
-  const bool is_last = is_nested(problem.out.shape, problem.out.strides, last) &&
-                       is_nested(problem.b.shape, problem.b.strides, last);
-  operands.a = recipe.scratch(image.dtype, shape, is_last ? last : row_major_order(rank), Slot::a);
+  const bool is_channels_last = is_nested(problem.out.shape, problem.out.strides, last) &&
+                                is_nested(problem.w.shape, problem.w.strides, last);
+  operands.x = recipe.scratch(image.dtype, shape, is_channels_last ? last : row_major_order(rank),
+                              image.place.operand);
 
-  Problem part = problem;
-  Ref interior = operands.a;
+  ConvProblem part = problem;
+  Ref interior = operands.x;
   for (int dim = 2; dim < rank; ++dim) {
     WindowAxis& axis = part.window.at(dim);
     interior = interior.slice(dim, axis.before, image.shape[dim]);
     axis.before = axis.after = 0;
   }
-  recipe.zero(operands.a);
+  recipe.zero(operands.x);
   recipe.copy(image, interior);
   recipe.part(part, operands);
   return or_tiled(recipe.finish("pad_image"), problem, planner);

@@ -18,7 +18,7 @@ class CaptureState {
   /// At least `bytes`, which is within `limit`. `ordinary` is the Context's own workspace.
   std::byte* workspace(const Backend& backend, Queue& queue, Workspace& ordinary, std::size_t bytes,
                        std::size_t limit);
-  /// It is 0 now, and every kernel leaves it so.
+  /// The zeroed word of Resources::counter.
   std::byte* counter(const Backend& backend);
   /// Kernel nodes may point into a plan, and into the handles that the queue has taken for it.
   void retain(const PlanPtr& plan, Queue& queue);

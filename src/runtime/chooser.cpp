@@ -13,11 +13,11 @@
 namespace gemmet::detail {
 namespace {
 
-/// A plan, with the account of how it was chosen.
+/// A plan, with the explanation of how it was chosen.
 class ChosenPlan final : public Plan {
  public:
   ChosenPlan(PlanPtr plan, Explanation explanation)
-      : Plan(plan->name(), plan->workspace_bytes(), plan->uses_counter()),
+      : Plan(plan->family(), plan->name(), plan->workspace_bytes(), plan->uses_counter()),
         plan_(std::move(plan)),
         explanation_(std::move(explanation)) {
     explanation_.plan = name();
@@ -26,12 +26,14 @@ class ChosenPlan final : public Plan {
   const Explanation* explanation() const override { return &explanation_; }
   std::size_t held_bytes() const override { return Plan::held_bytes() + plan_->held_bytes(); }
   void equip(Queue& queue) const override { plan_->equip(queue); }
-  void run(Queue& queue, const Arguments& arguments) const override {
-    plan_->run(queue, arguments);
+  void run_any(Queue& queue, const AnyArguments& arguments) const override {
+    plan_->run_any(queue, arguments);
   }
-  Preparation preparation(Slot slot) const override { return plan_->preparation(slot); }
-  void prepare(Queue& queue, const Arguments& arguments) const override {
-    plan_->prepare(queue, arguments);
+  Preparation preparation(std::size_t operand) const override {
+    return plan_->preparation(operand);
+  }
+  void prepare_any(Queue& queue, const AnyArguments& arguments) const override {
+    plan_->prepare_any(queue, arguments);
   }
 
  private:
@@ -43,11 +45,11 @@ std::string text_of(const Problem& problem) {
   return problem.is_tunable() ? exact_text(problem) : to_text(problem);
 }
 
-Explanation account_of(const Problem& problem, PlanSource source, const StoredChoice& entry) {
+Explanation explanation_of(const Problem& problem, PlanSource source, const StoredChoice& entry) {
   return {exact_text(problem), "", source, entry.seconds, entry.rule_seconds, entry.is_in_file};
 }
 
-/// A later change of folder must not move the store.
+/// A later change of working directory must not move the store.
 std::string path_of(const TuningOptions& options) {
   const std::string path =
       options.store ? *options.store : environment_text("GEMMET_STORE").value_or("");
@@ -92,11 +94,11 @@ std::uint32_t Chooser::open_store() {
   store_id_ = store_->id();
   Warnings warnings;
   store_->refresh(warnings, is_read_only_);
-  pass_on(warnings);
+  report(warnings);
   return store_id_;
 }
 
-void Chooser::pass_on(Warnings& warnings) const {
+void Chooser::report(Warnings& warnings) const {
   for (const std::string& warning : std::exchange(warnings, {})) {
     if (on_warning_) {
       on_warning_(warning);
@@ -109,14 +111,16 @@ void Chooser::pass_on(Warnings& warnings) const {
 PlanPtr Chooser::from_store(const Problem& problem, const std::optional<StoredChoice>& entry,
                             std::string& note) const {
   if (!entry) return nullptr;
+  const std::optional<Choice> choice = parse_choice(entry->choice);
   // Planning it asks the vendor whether it still offers that algorithm for this problem.
-  Offer offer = Planner{backend_, parse_choice(entry->choice)}.plan(problem);
+  Offer offer = choice ? Planner{backend_, *choice}.plan(problem) : refusal("it cannot be read");
   if (!offer) {
     note = fmt::format("the stored choice {} was ignored: {}", entry->choice, offer.refusal);
     return nullptr;
   }
   const PlanSource source = entry->is_in_file ? PlanSource::store : PlanSource::measured;
-  return std::make_shared<ChosenPlan>(std::move(offer.plan), account_of(problem, source, *entry));
+  return std::make_shared<ChosenPlan>(std::move(offer.plan),
+                                      explanation_of(problem, source, *entry));
 }
 
 PlanPtr Chooser::measure(const Problem& problem, const StoreKey& key, const PlanPtr& by_rule,
@@ -124,13 +128,13 @@ PlanPtr Chooser::measure(const Problem& problem, const StoreKey& key, const Plan
   const std::unique_lock lock = backend_.lock_for_timing();
   Warnings warnings;
   store_->refresh(warnings);
-  pass_on(warnings);
+  report(warnings);
   if (PlanPtr stored = from_store(problem, store_->find(key), note)) return stored;
 
   const vendor::TraceRange range{"tune"};
   Tuned tuned;
   try {
-    if (!trial_queue_) trial_queue_ = backend_.make_queue(std::nullopt);
+    if (!tuning_queue_) tuning_queue_ = backend_.make_queue(std::nullopt);
     const auto allocate = [this](std::size_t bytes) {
       if (bytes > backend_.spare_bytes()) {
         throw OutOfMemory(fmt::format("there are no {} bytes to spare", bytes));
@@ -140,8 +144,9 @@ PlanPtr Chooser::measure(const Problem& problem, const StoreKey& key, const Plan
       queue_.synchronize();
       return std::shared_ptr<std::byte>{block, block->data()};
     };
-    tuned = tune(problem, {backend_, *trial_queue_, allocate}, budget_seconds_);
-    trial_queue_->end_work();
+    tuned = tune(problem, *oracle_for(problem, backend_.device()),
+                 {backend_, *tuning_queue_, allocate}, budget_seconds_);
+    tuning_queue_->end_work();
   } catch (const OutOfMemory& shortage) {
     return std::make_shared<ChosenPlan>(
         by_rule, Explanation{.problem = key.problem,
@@ -150,14 +155,14 @@ PlanPtr Chooser::measure(const Problem& problem, const StoreKey& key, const Plan
   }
 
   const StoredChoice own{to_text(tuned.choice), tuned.seconds, tuned.rule_seconds};
-  const StoredChoice standing = store_->add(key, own, warnings);
-  pass_on(warnings);
+  const StoredChoice in_store = store_->add(key, own, warnings);
+  report(warnings);
   // Processes that share a store all take the first choice to reach it, and so give the same bits.
-  if (standing.choice != own.choice) {
-    if (PlanPtr stored = from_store(problem, standing, note)) return stored;
+  if (in_store.choice != own.choice) {
+    if (PlanPtr stored = from_store(problem, in_store, note)) return stored;
   }
-  Explanation explanation = account_of(problem, PlanSource::measured, own);
-  explanation.is_stored = standing.is_in_file && standing.choice == own.choice;
+  Explanation explanation = explanation_of(problem, PlanSource::measured, own);
+  explanation.is_stored = in_store.is_in_file && in_store.choice == own.choice;
   explanation.note = note;
   explanation.candidates = std::move(tuned.candidates);
   return std::make_shared<ChosenPlan>(std::move(tuned.plan), std::move(explanation));
@@ -168,7 +173,7 @@ PlanPtr Chooser::choose(const Problem& problem, bool tunes) {
   std::string note;
   StoreKey key;
   if (problem.store != 0) {
-    key = {backend_.model(), backend_.libraries_for(problem.kind), exact_text(problem)};
+    key = {backend_.model(), backend_.libraries_for(problem), exact_text(problem)};
     plan = from_store(problem, store_->find(key), note);
   }
   if (!plan) {
@@ -194,14 +199,14 @@ Explanation explain(const Backend& backend, const Problem& problem, const Plan& 
                                 : Explanation{text_of(problem), plan.name()};
   if (!explanation.candidates.empty()) return explanation;
   const DeviceScope scope{backend};
-  for (const Candidate& row : backend.candidates()) {
-    if (row.kind != problem.kind) continue;
-    const bool is_slow = row.least_seconds != nullptr && row.least_seconds(problem) >= 1;
+  for (const Candidate& candidate : backend.candidates(problem)) {
+    const bool is_slow =
+        candidate.least_seconds != nullptr && candidate.least_seconds(problem) >= 1;
     const Offer offer = is_slow ? refusal("it is a slow last resort, and was not asked")
-                                : Planner{backend}.ask(row, problem);
+                                : Planner{backend}.ask(candidate, problem);
     explanation.candidates.push_back(
         offer ? Explanation::Candidate{offer.plan->name()}
-              : Explanation::Candidate{std::string{row.name}, std::nullopt, offer.refusal});
+              : Explanation::Candidate{std::string{candidate.name}, std::nullopt, offer.refusal});
   }
   return explanation;
 }

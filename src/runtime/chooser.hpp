@@ -9,7 +9,7 @@
 
 namespace gemmet::detail {
 
-/// How one Context comes by a plan that is not cached: from its store, by measuring, or by rule.
+/// How one Context gets a plan that is not cached: from its store, by measuring, or by rule.
 class Chooser {
  public:
   /// Reads the environment. The store is opened only when a plan needs it.
@@ -28,7 +28,7 @@ class Chooser {
 
  private:
   std::uint32_t open_store();
-  void pass_on(Warnings& warnings) const;
+  void report(Warnings& warnings) const;
   PlanPtr from_store(const Problem& problem, const std::optional<StoredChoice>& entry,
                      std::string& note) const;
   PlanPtr measure(const Problem& problem, const StoreKey& key, const PlanPtr& by_rule,
@@ -46,10 +46,10 @@ class Chooser {
   std::shared_ptr<Store> store_;
   std::uint32_t store_id_ = 0;
   /// The tuner's own, so that it never touches the caller's stream.
-  std::unique_ptr<Queue> trial_queue_;
+  std::unique_ptr<Queue> tuning_queue_;
 };
 
-/// For a plan that was not measured in this process, it asks each row what it would offer.
+/// For a plan that was not measured in this process, it asks each candidate what it would offer.
 Explanation explain(const Backend& backend, const Problem& problem, const Plan& plan);
 
 }  // namespace gemmet::detail

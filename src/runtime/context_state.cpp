@@ -1,6 +1,7 @@
 #include "runtime/context_state.hpp"
 
 #include "core/errors.hpp"
+#include "families/recorded.hpp"
 #include "plan/problem_text.hpp"
 #include "vendor/trace_range.hpp"
 
@@ -41,9 +42,9 @@ PlanPtr Submission::find(const Problem& problem, bool tunes) const {
   if (cached && (!tunes || capturing_ || cached->explanation() != nullptr)) return cached;
   if (capturing_ && problem.store != 0) {
     // The call may have been warmed up before tuning was first turned on.
-    Problem untuned = problem;
-    untuned.store = 0;
-    if ((cached = cache.find(untuned))) return cached;
+    const std::unique_ptr<Problem> untuned = problem.clone();
+    untuned->store = 0;
+    if ((cached = cache.find(*untuned))) return cached;
   }
   forbid_capture("plan a new problem");
   const vendor::TraceRange range{"plan"};
@@ -104,23 +105,46 @@ std::byte* Submission::cells() const {
   return state_.cells_->data();
 }
 
-void Submission::run(const Problem& problem, const PlanPtr& plan, Arguments& arguments) const {
+void Submission::run(const Problem& problem, const PlanPtr& plan, AnyArguments& arguments) const {
   if (state_.on_call_) state_.on_call_(problem, plan, arguments);
   if (state_.record_.is_on() && problem.is_tunable()) {
     state_.record_.write(fmt::format("{}{} {}", record_marker, record_format, exact_text(problem)));
   }
-  run_unobserved(problem.kind, plan, arguments);
+  run_unobserved(problem.name(), plan, arguments);
 }
 
-void Submission::run_unobserved(Kind kind, const PlanPtr& plan, Arguments& arguments) const {
-  const vendor::TraceRange range{name_of(kind)};
+void Submission::run_and_remember(const Key& key, Problem& problem, const Rebind& rebind,
+                                  AnyArguments& arguments, bool may_tune) const {
+  const PlanPtr plan = plan_and_reserve(problem, may_tune);
+  // A plan that was taken for want of memory is not kept: the better one may fit next time. Nor is
+  // one that a capture kept from being tuned.
+  const bool awaits_tuning = may_tune && problem.is_tunable() && state_.chooser_.is_tuning() &&
+                             plan->explanation() == nullptr;
+  const PlanCache& cache = state_.backend_.cache();
+  if (problem.workspace_limit == state_.workspace_limit_ && !awaits_tuning) {
+    if (auto residence = cache.residence(problem, *plan)) {
+      state_.recent_plans_.insert(key.hash(),
+                                  {{key.words().begin(), key.words().end()},
+                                   problem.name(),
+                                   plan,
+                                   rebind,
+                                   std::move(residence)},
+                                  cache.evictions());
+    }
+  }
+  run(problem, plan, arguments);
+}
+
+void Submission::run_unobserved(const char* operation, const PlanPtr& plan,
+                                AnyArguments& arguments) const {
+  const vendor::TraceRange range{operation};
   plan->equip(queue());
   if (plan->uses_counter()) {
     arguments.counter = capturing_ ? capture().counter(state_.backend_) : cells();
   }
   if (arguments.workspace == nullptr) arguments.workspace = workspace(plan->workspace_bytes());
   if (capturing_) capture().retain(plan, queue());
-  plan->run(queue(), arguments);
+  plan->run_any(queue(), arguments);
 }
 
 }  // namespace gemmet::detail

@@ -14,7 +14,7 @@
 
 namespace gemmet::detail {
 
-using OnCall = std::function<void(const Problem&, const PlanPtr&, const Arguments&)>;
+using OnCall = std::function<void(const Problem&, const PlanPtr&, const AnyArguments&)>;
 
 /// What a Context holds.
 class ContextState {
@@ -33,8 +33,15 @@ class ContextState {
   Captures& captures() { return captures_; }
   RecentPlans& recent_plans() { return recent_plans_; }
   Chooser& chooser() { return chooser_; }
-  /// Whether anyone must be told of each call's problem.
-  bool is_observed() const { return on_call_ || record_.is_on(); }
+  /// The plan that such a call ran last, unless someone must be told of the call's problem, or the
+  /// workspace would have to grow, which may fail and call for another plan.
+  const RecentPlan* find_recent(const Key& key) const {
+    if (on_call_ || record_.is_on()) return nullptr;
+    const RecentPlan* const recent = recent_plans_.find(key);
+    const bool fits =
+        recent != nullptr && recent->plan->workspace_bytes() <= workspace_.size_in_use();
+    return fits ? recent : nullptr;
+  }
   std::size_t workspace_limit() const { return workspace_limit_; }
   void set_workspace_limit(std::size_t bytes) { workspace_limit_ = bytes; }
 
@@ -94,12 +101,15 @@ class Submission {
   std::byte* result_cell() const { return cells() + vector_bytes; }
 
   /// Runs with `arguments.workspace`, or with the Context's if that is null.
-  void run(const Problem& problem, const PlanPtr& plan, Arguments& arguments) const;
-  void run(Problem& problem, Arguments& arguments, bool may_tune = true) const {
+  void run(const Problem& problem, const PlanPtr& plan, AnyArguments& arguments) const;
+  void run(Problem& problem, AnyArguments& arguments, bool may_tune = true) const {
     run(problem, plan_and_reserve(problem, may_tune), arguments);
   }
+  /// The same, and later calls with this key take the fast path.
+  void run_and_remember(const Key& key, Problem& problem, const Rebind& rebind,
+                        AnyArguments& arguments, bool may_tune) const;
   /// For a call that has not been reduced to a problem, which needs a Context that is not observed.
-  void run_unobserved(Kind kind, const PlanPtr& plan, Arguments& arguments) const;
+  void run_unobserved(const char* operation, const PlanPtr& plan, AnyArguments& arguments) const;
 
  private:
   PlanPtr find(const Problem& problem, bool tunes) const;
@@ -112,7 +122,7 @@ class Submission {
   bool capturing_;
 };
 
-/// Plans take every operand as bytes, and write only to out.
+/// Plans take every operand as bytes, and write only to those that are declared as written.
 inline std::byte* bytes_at(const ConstView& view) {
   return static_cast<std::byte*>(const_cast<void*>(view.data()));
 }

@@ -37,12 +37,13 @@ std::vector<Explanation> explain(Context& ctx, const std::function<void()>& call
   if (!calls) detail::refuse("calls", "is empty");
   ContextState& state = ContextState::of(ctx);
   Submission{state}.forbid_capture("explain a plan");
-  std::vector<std::pair<Problem, PlanPtr>> seen;
+  using Seen = std::pair<std::unique_ptr<Problem>, PlanPtr>;
+  std::vector<Seen> seen;
   {
     const CallWatch watch{
-        state, [&](const Problem& problem, const PlanPtr& plan, const Arguments& /*arguments*/) {
-          if (std::ranges::find(seen, plan, &std::pair<Problem, PlanPtr>::second) == seen.end()) {
-            seen.emplace_back(problem, plan);
+        state, [&](const Problem& problem, const PlanPtr& plan, const AnyArguments& /*arguments*/) {
+          if (std::ranges::find(seen, plan, &Seen::second) == seen.end()) {
+            seen.emplace_back(problem.clone(), plan);
           }
         }};
     calls();
@@ -50,7 +51,7 @@ std::vector<Explanation> explain(Context& ctx, const std::function<void()>& call
   std::vector<Explanation> explanations;
   explanations.reserve(seen.size());
   for (const auto& [problem, plan] : seen) {
-    explanations.push_back(explain(state.backend(), problem, *plan));
+    explanations.push_back(explain(state.backend(), *problem, *plan));
   }
   return explanations;
 }

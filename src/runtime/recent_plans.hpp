@@ -1,83 +1,66 @@
 #pragma once
 
-// A repeated call need not be reduced to a Problem again, nor take the shared cache's lock.
+// The fast path: a repeated call is not reduced to a Problem again, and takes no lock.
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <gemmet/view.hpp>
-#include <span>
+#include <functional>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "plan/plan.hpp"
+#include "plan/cache.hpp"
+#include "plan/key.hpp"
 
 namespace gemmet::detail {
 
-/// All that decides a call's checks of shape and its plan, as it was passed.
-class Signature {
- public:
-  template <class Integer>
-  void add(Integer value) {
-    const auto word = static_cast<std::uint64_t>(value);
-    words_[size_++] = word;
-    sum_ = std::rotl(sum_, 11) + word;
-  }
+/// Turns a call's arguments into its problem's, where the two differ. It is mostly empty.
+using Rebind = std::function<void(AnyArguments&)>;
 
-  /// The view may be null.
-  void add_view(const ConstView* view) {
-    if (view == nullptr) return add(0);
-    const std::size_t alignment = std::min<std::size_t>(view->layout().alignment(), vector_bytes);
-    add(alignment | (static_cast<unsigned>(view->dtype()) << 8U) |
-        (static_cast<unsigned>(view->rank()) << 16U) | (view->is_conjugate() ? 1U << 24U : 0));
-    for (int dim = 0; dim < view->rank(); ++dim) {
-      add(view->shape()[dim]);
-      add(view->strides()[dim]);
-    }
-  }
-
-  std::span<const std::uint64_t> words() const { return {words_.data(), size_}; }
-  std::uint64_t hash() const { return sum_ * 0x9e3779b97f4a7c15U; }
-
- private:
-  static constexpr std::size_t most_option_words = 8;
-  std::array<std::uint64_t, (all_slots.size() * (1 + (2 * max_rank))) + most_option_words> words_;
-  std::size_t size_ = 0;
-  std::uint64_t sum_ = 0;
+struct RecentPlan {
+  std::vector<std::uint64_t> words;
+  const char* operation;
+  PlanPtr plan;
+  Rebind rebind;
+  std::shared_ptr<PlanCache::Residence> residence;
+  /// Since room was last made.
+  mutable bool was_found = false;
 };
 
-/// One Context's last plans, by signature. An entry lasts for one revision of the shared cache,
-/// so that the cache still sees which plans are in use before it drops any.
+/// One Context's plans, by the key of the call as it was passed. An entry holds for as long as the
+/// shared cache keeps its plan.
 class RecentPlans {
  public:
   /// Null on a miss.
-  const PlanPtr* find(const Signature& signature, std::uint64_t revision) const {
-    const Entry& entry = entries_[index_of(signature)];
-    return entry.revision == revision && std::ranges::equal(entry.words, signature.words())
-               ? &entry.plan
-               : nullptr;
+  const RecentPlan* find(const Key& key) const {
+    const auto found = entries_.find(key.hash());
+    if (found == entries_.end()) return nullptr;
+    const RecentPlan& entry = found->second;
+    if (!std::ranges::equal(entry.words, key.words()) || !entry.residence->renew()) return nullptr;
+    entry.was_found = true;
+    return &entry;
   }
 
-  void insert(const Signature& signature, std::uint64_t revision, PlanPtr plan) {
-    Entry& entry = entries_[index_of(signature)];
-    entry.words.assign(signature.words().begin(), signature.words().end());
-    entry.revision = revision;
-    entry.plan = std::move(plan);
+  /// `evictions` is the shared cache's count, which bounds how many entries are stale.
+  void insert(std::uint64_t hash, RecentPlan entry, std::uint64_t evictions) {
+    // A stale entry keeps its evicted plan alive, but a sweep visits every entry.
+    if (evictions - swept_at_ > entries_.size() / 8) {
+      std::erase_if(entries_, [](const auto& one) { return !one.second.residence->is_current(); });
+      swept_at_ = evictions;
+    }
+    // The entries in use stay, unless there is nothing else.
+    while (entries_.size() >= most_entries) {
+      std::erase_if(entries_,
+                    [](const auto& one) { return !std::exchange(one.second.was_found, false); });
+    }
+    entries_.insert_or_assign(hash, std::move(entry));
   }
 
-  void clear() { entries_ = {}; }
+  void clear() { entries_.clear(); }
 
  private:
-  struct Entry {
-    std::uint64_t revision = 0;
-    std::vector<std::uint64_t> words;
-    PlanPtr plan;
-  };
-
-  static constexpr unsigned index_bits = 6;
-  static std::size_t index_of(const Signature& signature) {
-    return signature.hash() >> (64 - index_bits);
-  }
-  std::array<Entry, std::size_t{1} << index_bits> entries_;
+  static constexpr std::size_t most_entries = 512;
+  std::unordered_map<std::uint64_t, RecentPlan> entries_;
+  std::uint64_t swept_at_ = 0;
 };
 
 }  // namespace gemmet::detail

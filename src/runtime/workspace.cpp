@@ -7,8 +7,8 @@ namespace gemmet::detail {
 
 namespace {
 
-/// Kept beside a pool. Asking that costs the host microseconds, and reductions and many of
-/// cuBLASLt's kernels need only a few bytes.
+/// Kept even when there is a pool, whose allocations cost the host microseconds. Reductions and
+/// many of cuBLASLt's kernels need only a few bytes.
 constexpr std::size_t small_bytes = std::size_t{64} << 10U;
 
 }  // namespace

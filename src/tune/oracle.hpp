@@ -1,69 +1,66 @@
 #pragma once
 
+// All that the tuner knows of a family. Buffers, guard zones and which operands are checked follow
+// from the family's declaration.
+
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "plan/plan.hpp"
+#include "plan/arguments.hpp"
+#include "plan/problem.hpp"
 #include "reference/reference.hpp"
 
 namespace gemmet::detail {
 
-struct Sample {
-  Dims index;
-  reference::Expected expected;
-};
+class HostOperands;
 
-/// One element of a, set to NaN or an infinity, with an output that it reaches and that output's
-/// neighbours.
-struct Probe {
-  std::int64_t offset;
-  Pattern value;
-  std::vector<Sample> samples;
-};
-
-enum class Inputs : std::uint8_t {
+enum class Distribution : std::uint8_t {
   /// From -1 to 1. They show a kernel that keeps too few bits.
   fractions,
   /// Their results are compared exactly, which shows one lost addend in a long sum.
   small_integers,
 };
 
-/// The data of a trial, and the right results for it. Each operand's memory repeats a short run of
-/// random values, so the host needs no copy of it, however large it is.
-class Oracle {
- public:
-  Oracle(const Problem& problem, Device device, Inputs inputs);
-
-  /// What fills an operand's memory, from its lowest element on, over and over.
-  std::span<const std::byte> period(Slot slot) const { return periods_[slot]; }
-  /// With the scalars set, and no data.
-  const Arguments& arguments() const { return arguments_; }
-
-  const std::vector<Sample>& samples() const { return samples_; }
-  /// Vendors' kernels lose NaN and infinities in clamps, and spread them by weights of zero.
-  const std::vector<Probe>& probes() const { return probes_; }
-
- private:
-  struct Term {
-    std::int64_t a;
-    std::int64_t b;
-  };
-
-  std::vector<Term> terms_of(const Dims& index) const;
-  const std::byte* element(Slot slot, std::int64_t offset) const;
-  reference::Expected expect(const Dims& index, const Probe* probe) const;
-  void add_probes();
-
-  const Problem& problem_;
-  Device device_;
-  Arguments arguments_;
-  PerSlot<std::vector<std::byte>> periods_;
-  PerSlot<std::int64_t> lowest_;
-  std::vector<Sample> samples_;
-  std::vector<Probe> probes_;
+/// One input element to set to NaN or an infinity. Vendors' kernels lose those in clamps, and
+/// spread them through weights of zero.
+struct Probe {
+  /// The operand, and the offset in elements from its first.
+  std::size_t position;
+  std::int64_t offset;
+  double value;
+  /// Where to check the family's first output: an element that it reaches, and neighbours.
+  std::vector<Dims> indices;
 };
 
-/// The value of one element of an operand, on the host.
-reference::Value value_at(const std::byte* element, const Operand& operand);
+/// Valid inputs and expected outputs for one problem. Operands go by position in the declaration.
+class Oracle {
+ public:
+  Oracle() = default;
+  Oracle(const Oracle&) = delete;
+  Oracle& operator=(const Oracle&) = delete;
+  virtual ~Oracle() = default;
+
+  /// The family's run-time values. Repeating a run with them must keep its outputs bounded.
+  virtual AnyValues values() const = 0;
+  /// Whether this problem ignores the contents of an operand that its family may read.
+  virtual bool ignores(std::size_t /*position*/) const { return false; }
+  /// Maps a uniform random number from -1 to 1 to a valid element of an operand that is read.
+  virtual double input(std::size_t position, Distribution distribution, double uniform) const = 0;
+
+  /// One element of an operand that is written.
+  virtual reference::Expected expected(const HostOperands& operands, std::size_t position,
+                                       const Dims& index) const = 0;
+  /// Roughly the multiply-adds in one call of `expected`.
+  virtual double cost() const = 0;
+  /// `sampled` are the indices at which the first output is checked.
+  virtual std::vector<Probe> probes(const HostOperands& /*operands*/,
+                                    std::span<const Dims> /*sampled*/) const {
+    return {};
+  }
+};
+
+/// For a problem of a tunable family, which must outlive it.
+std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device);
 
 }  // namespace gemmet::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// How to check a large product: on which inputs, and at which outputs.
+// How to check a large GEMM: on which inputs, and at which outputs.
 
 #include <algorithm>
 #include <array>
@@ -15,12 +15,12 @@
 namespace gemmet::detail {
 
 /// The largest integer input for which every partial sum of so many addends is exact in f32, with
-/// room for an epilogue. The sums still outgrow 16 bits, so an early rounding shows.
+/// room for an epilogue. The accumulators still outgrow 16 bits, so an early rounding shows.
 inline double largest_exact_input(DType dtype, double addends) {
   const double room = (is_complex(dtype) ? 0x1p18 : 0x1p20) / std::max(addends, 1.0);
   return std::clamp(std::floor(std::sqrt(room)), 1.0, is_fp8(dtype) ? 4.0 : 64.0);
 }
-/// The same for a bias, a residual or out, which are then about as large as the sums.
+/// The same for a bias, a residual or out, which are then about as large as the accumulators.
 inline constexpr double largest_exact_term = 8192;
 
 inline std::vector<Dims> every_index(const Dims& shape) {
@@ -49,7 +49,7 @@ inline std::vector<Dims> sample_indices(const Dims& shape, std::int64_t count) {
   while (std::ssize(indices) < count) {
     Dims index = shape;
     for (std::int64_t& at : index) {
-      // Half the time near an end, where tiles are cut short.
+      // Half the time near an end, where tiles are partial.
       const std::int64_t near = below(std::min<std::int64_t>(at, 8));
       at =
           std::array{near, at - 1 - near, below(at), below(at)}[static_cast<std::size_t>(below(4))];

@@ -66,13 +66,13 @@ std::shared_ptr<Store> Store::shared(const std::string& path, bool is_read_only)
 }
 
 void Store::warn(Warnings& warnings, const std::string& message) {
-  if (std::ranges::find(given_, message) != given_.end()) return;
-  given_.push_back(message);
+  if (std::ranges::find(warned_, message) != warned_.end()) return;
+  warned_.push_back(message);
   warnings.push_back(fmt::format("the tuning store {} {}", path_, message));
 }
 
-bool Store::take_line(std::string_view line) {
-  if (is_remark(line) || format_in(line) == store_format) return true;
+bool Store::parse_line(std::string_view line) {
+  if (is_blank_or_comment(line) || format_in(line) == store_format) return true;
   bool is_text = line.size() <= most_line_bytes;
   for (const char letter : line) is_text &= is_printable(letter) || letter == '\t';
   std::string_view rest = line;
@@ -90,21 +90,21 @@ bool Store::take_line(std::string_view line) {
   return true;
 }
 
-Store::Reading Store::take_lines(std::string_view text, bool keeps_sound_lines) {
-  Reading reading;
+Store::ParseResult Store::parse_lines(std::string_view text, bool keeps_valid_lines) {
+  ParseResult parsed;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = take_trimmed_line(text);
     const bool is_title = format_in(line) == store_format;
-    const bool is_sound = take_line(line);
-    if (!is_sound && reading.damaged_lines++ == 0) {
-      reading.first_damaged_line = number;
+    const bool is_valid = parse_line(line);
+    if (!is_valid && parsed.damaged_lines++ == 0) {
+      parsed.first_damaged_line = number;
     }
-    if (keeps_sound_lines && is_sound && !is_title && !line.empty() &&
+    if (keeps_valid_lines && is_valid && !is_title && !line.empty() &&
         !line.starts_with("# device\t")) {
-      reading.sound_lines.append(line).append("\n");
+      parsed.valid_lines.append(line).append("\n");
     }
   }
-  return reading;
+  return parsed;
 }
 
 bool Store::catch_up(const LockedFile& file, Warnings& warnings) {
@@ -128,14 +128,15 @@ bool Store::catch_up(const LockedFile& file, Warnings& warnings) {
   // end may be a sign that someone else has changed what comes before.
   const bool has_only_grown =
       bytes_read_ > 0 && file.inode() == inode_ && file.size() >= bytes_read_;
-  if (!has_only_grown || take_lines(file.read(bytes_read_, file.size()), false).damaged_lines > 0) {
-    const Reading reading = take_lines(file.read(0, file.size()), false);
-    is_damaged_ = reading.damaged_lines > 0;
+  if (!has_only_grown ||
+      parse_lines(file.read(bytes_read_, file.size()), false).damaged_lines > 0) {
+    const ParseResult parsed = parse_lines(file.read(0, file.size()), false);
+    is_damaged_ = parsed.damaged_lines > 0;
     if (is_damaged_) {
       warn(warnings,
            fmt::format(
                "is damaged: {} of its lines cannot be read, from line {} on; the rest are used",
-               reading.damaged_lines, reading.first_damaged_line));
+               parsed.damaged_lines, parsed.first_damaged_line));
     }
   }
   inode_ = file.inode();
@@ -168,9 +169,9 @@ void Store::write(LockedFile& file, const std::string& line, Warnings& warnings)
     bytes_read_ = file.size();
     return;
   }
-  const Reading reading = take_lines(file.read(0, file.size()), true);
+  const ParseResult parsed = parse_lines(file.read(0, file.size()), true);
   const std::string aside =
-      file.set_aside_and_replace(header() + '\n' + reading.sound_lines + line + '\n');
+      file.set_aside_and_replace(header() + '\n' + parsed.valid_lines + line + '\n');
   bytes_read_ = 0;
   warn(warnings, "was written anew, and the damaged file is now " + aside);
 }

@@ -42,24 +42,24 @@ class Store {
 
   /// Never 0, and never the same for two stores.
   std::uint32_t id() const { return id_; }
-  /// Reads what has been added to the file since the last look.
+  /// Reads what has been added to the file since it was last read.
   void refresh(Warnings& warnings, bool file_is_expected = false);
   std::optional<StoredChoice> find(const StoreKey& key) const;
-  /// Returns the entry that stands: another writer's, if that came since the last look.
+  /// Returns the entry now in effect: another writer's, if that came since it was last read.
   StoredChoice add(const StoreKey& key, StoredChoice entry, Warnings& warnings);
 
  private:
-  struct Reading {
+  struct ParseResult {
     std::size_t damaged_lines = 0;
     /// Counted from the start of what was read.
     std::size_t first_damaged_line = 0;
-    std::string sound_lines;
+    std::string valid_lines;
   };
 
   /// Returns whether this release may read and write the file.
   bool catch_up(const LockedFile& file, Warnings& warnings);
-  Reading take_lines(std::string_view text, bool keeps_sound_lines);
-  bool take_line(std::string_view line);
+  ParseResult parse_lines(std::string_view text, bool keeps_valid_lines);
+  bool parse_line(std::string_view line);
   void write(LockedFile& file, const std::string& line, Warnings& warnings);
   void warn(Warnings& warnings, const std::string& message);
 
@@ -71,7 +71,7 @@ class Store {
   ino_t inode_ = 0;
   std::size_t bytes_read_ = 0;
   bool is_damaged_ = false;
-  Warnings given_;
+  Warnings warned_;
 };
 
 }  // namespace gemmet::detail

@@ -19,7 +19,7 @@ std::string_view take_trimmed_line(std::string_view& text) {
   return line.substr(0, line.find_last_not_of(" \r") + 1);
 }
 
-bool is_remark(std::string_view line) { return line.empty() || line.starts_with('#'); }
+bool is_blank_or_comment(std::string_view line) { return line.empty() || line.starts_with('#'); }
 
 std::optional<std::uint64_t> format_in(std::string_view line) {
   if (!line.starts_with(store_title)) return std::nullopt;
@@ -38,7 +38,7 @@ std::optional<std::uint64_t> format_of(const LockedFile& file) {
   const std::string start = file.read(0, most_bytes_to_the_title);
   for (std::string_view text = start; !text.empty();) {
     const std::string_view line = take_trimmed_line(text);
-    if (!is_remark(line)) return format_in(line);
+    if (!is_blank_or_comment(line)) return format_in(line);
   }
   return is_blank(file) ? std::optional{store_format} : std::nullopt;
 }

@@ -17,14 +17,14 @@ inline constexpr std::uint64_t store_format = 1;
 
 /// Editors add byte-order marks, carriage returns and spaces.
 std::string_view take_trimmed_line(std::string_view& text);
-bool is_remark(std::string_view line);
+bool is_blank_or_comment(std::string_view line);
 /// Empty unless the line is a title.
 std::optional<std::uint64_t> format_in(std::string_view line);
 
 /// Whether it has nothing to lose, so that it may become a store.
 bool is_blank(const LockedFile& file);
-/// That of the first line that is no remark, or this release's if the file is blank. Empty if it is
-/// no store. Entries alone prove nothing: a list with tabs looks the same.
+/// That of the first line that is not blank or a comment, or this release's if the file is blank.
+/// Empty if it is no store. Entries alone prove nothing: a list with tabs looks the same.
 std::optional<std::uint64_t> format_of(const LockedFile& file);
 /// Follows the file's name.
 std::string no_store_message();

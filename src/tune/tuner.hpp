@@ -3,13 +3,12 @@
 #include <gemmet/tuning.hpp>
 
 #include "plan/choice.hpp"
-#include "tune/trial.hpp"
+#include "tune/harness.hpp"
 
 namespace gemmet::detail {
 
 struct Tuned {
   PlanPtr plan;
-  /// Empty when the rule's choice stays.
   Choice choice;
   double seconds = 0;
   /// Empty if the rule's choice was dropped.
@@ -17,8 +16,9 @@ struct Tuned {
   std::vector<Explanation::Candidate> candidates;
 };
 
-/// Checks and times the plans for a product or a convolution, likeliest first, within a budget.
+/// Checks and times a tunable problem's plans, likeliest first, within a budget.
 /// Throws Unsupported if none is right, and OutOfMemory if there is no room to try them.
-Tuned tune(const Problem& problem, const Testbed& testbed, double budget_seconds);
+Tuned tune(const Problem& problem, const Oracle& oracle, const Testbed& testbed,
+           double budget_seconds);
 
 }  // namespace gemmet::detail

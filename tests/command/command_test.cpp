@@ -149,6 +149,49 @@ TEST_P(Bench, CoversEveryBlasRoutine) {
   }
 }
 
+TEST_P(Bench, CoversEveryLayer) {
+  GEMMET_SKIP_ON_AMD("layers");
+  std::string list = "op,n,c,h,w,window\n";
+  for (const char* name :
+       {"relu", "silu", "leaky_relu", "hardswish", "hardsigmoid", "copy", "transpose", "fill",
+        "max_pool", "avg_pool", "global_max_pool", "global_avg_pool", "softmax", "log_softmax",
+        "layer_norm", "rms_norm", "batch_norm"}) {
+    list.append(name).append(",2,5,6,7,2\n");
+  }
+  const Json bench =
+      json_of(command({"bench", "-", "--device", to_string(GetParam()), "--json"}, list));
+  ASSERT_EQ(bench.at("rows").size(), 17);
+  for (const Json& row : bench.at("rows")) {
+    EXPECT_EQ(row.at("ok"), true) << row;
+    EXPECT_GT(row.at("gbps"), 0) << row;
+    EXPECT_TRUE(row.at("gflops").is_null()) << row;
+  }
+}
+
+TEST_P(Bench, CoversArithmeticAndTimesItAgainstACopy) {
+  GEMMET_SKIP_ON_AMD("arithmetic");
+  const Json bench = json_of(command({"bench", "-", "--device", to_string(GetParam()), "--json"},
+                                     "op,n,c,h,broadcast,dtype\n"
+                                     "add,10,30,1,,f32\nsubtract,10,30,1,row,i64\n"
+                                     "multiply,10,30,1,column,c64\ndivide,10,30,1,scalar,i32\n"
+                                     "divide,10,30,3,row,f16\ndivide,10,30,1,none,i32\n"
+                                     "maximum,10,30,3,column,bf16\nminimum,10,30,1,scalar,f64\n"
+                                     "exp,10,30,1,,f16\nlog,10,30,1,,bf16\n"
+                                     "sqrt,10,30,1,,f32\nrsqrt,10,30,1,,f64\n"));
+  const Json& rows = bench.at("rows");
+  ASSERT_EQ(rows.size(), 12);
+  for (const Json& row : rows) {
+    EXPECT_EQ(row.at("ok"), true) << row;
+    EXPECT_LT(row.at("error").get<double>(), 1e-2) << row;
+    EXPECT_TRUE(row.at("baseline_us").is_number()) << row;
+  }
+  const std::array bytes{900 * 4, 630 * 8, 610 * 8, 600 * 4};
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    EXPECT_NEAR(rows[i].at("gbps").get<double>() * rows[i].at("us").get<double>() * 1e3, bytes[i],
+                1e-6);
+  }
+}
+
 TEST_P(Bench, PrintsATableAndNoProgressOffATerminal) {
   GEMMET_SKIP_ON_AMD("conv");
   const Outcome outcome = command({"bench", "-", "--device", to_string(GetParam())}, small_list);

@@ -313,7 +313,7 @@ TEST_P(Blas, WrongCallsAreRefusedByNameAndTheNextWorks) {
   EXPECT_THAT([&] { blas::dot(ctx(), x, y, square); }, refuses("result", "one element"));
   EXPECT_THAT([&] { blas::dot(ctx(), x, y, y.slice(0, 0, 1)); }, refuses("result", "overlaps y"));
   EXPECT_THAT([&] { blas::dot(ctx(), complex, complex); }, refuses("x", "complex"));
-  EXPECT_THAT([&] { blas::asum(ctx(), square); }, refuses("x", "vector"));
+  EXPECT_THAT([&] { blas::gemv(ctx(), square, square, y); }, refuses("x", "has shape (2, 2)"));
   EXPECT_THAT([&] { blas::axpy(ctx(), 2, x, y.slice(0, 0, 1)); }, refuses("y", "shape"));
   EXPECT_THAT([&] { blas::axpy(ctx(), 2, y.slice(0, 1, -1, -1), y); }, refuses("y", "overlaps x"));
   EXPECT_THAT([&] { blas::scal(ctx(), std::complex{0.0, 1.0}, y); }, refuses("alpha", "complex"));

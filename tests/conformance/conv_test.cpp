@@ -288,7 +288,7 @@ TEST_P(Conv, LongPointwiseSumsAreNotSplitIntoSixteenBits) {
   for (const int channels : {256, 1024}) {
     in_both_layouts(DType::f16, {1, channels, 14, 14}, {256, channels, 1, 1}, {});
   }
-  // Ragged channels and a bias each bring other engines.
+  // Unaligned channels and a bias each bring other engines.
   for (const std::optional<Term>& bias : {std::optional<Term>{}, std::optional{Term{}}}) {
     for (const int channels : {255, 4093}) {
       in_both_layouts({.dtype = DType::f16,

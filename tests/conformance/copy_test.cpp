@@ -34,7 +34,7 @@ class Copy : public DeviceTest {
   }
 };
 
-TEST_P(Copy, TransposesOfRaggedMatrices) {
+TEST_P(Copy, TransposesOfUnalignedMatrices) {
   for (const DType dtype : floating_dtypes) {
     for (const int offset : {0, 1, 5}) {
       in_every_direction(dtype, {2, 131, 70}, column_major(3), {.offset = offset});

@@ -145,6 +145,19 @@ TEST_P(Huge, RowsAndElementsBeyondTwoTo31) {
   EXPECT_THAT(values(bytes.slice(0, 0, x.shape()[0], 1 << 16)), Each(1));
 }
 
+TEST_P(Huge, ArithmeticBeyondTwoTo31) {
+  GEMMET_SKIP_ON_AMD("arithmetic");
+  Tensor x = ctx().empty(DType::f16, {(two_to_31 / 4099) + 2, 4099});
+  const View last = x.slice(0, x.shape()[0] - 1, x.shape()[0]);
+  Tensor column = full(2, {x.shape()[0], 1}, DType::f16);
+  fill(ctx(), 5, column.slice(0, x.shape()[0] - 1, x.shape()[0]));
+  fill(ctx(), 1, x);
+  add(ctx(), x, column, x);
+  multiply(ctx(), x, 3, x);
+  EXPECT_THAT(values(x.slice(0, 0, x.shape()[0] - 1, 1 << 16)), Each(9));
+  EXPECT_THAT(values(last), Each(18));
+}
+
 GEMMET_ON_EVERY_DEVICE(Huge);
 
 }  // namespace

@@ -38,7 +38,10 @@ bool grow_a_dimension(Victim& victim) {
 bool add_a_dimension(Victim& victim) {
   Argument& argument = victim.argument();
   argument.shape = detail::joined({41}, argument.shape);
-  return victim.operation.name != "fill";
+  // These take one array, of any rank.
+  const std::string& name = victim.operation.name;
+  const bool is_reduction = name == "blas::asum" || name == "blas::nrm2" || name == "blas::iamax";
+  return name != "fill" && name != "blas::scal" && (!is_reduction || argument.is_output);
 }
 
 bool change_a_dtype(Victim& victim) {

@@ -145,7 +145,7 @@ TEST_P(Matmul, AlphaOfZeroKeepsNan) {
                             }});
 }
 
-TEST_P(Matmul, LargeRaggedShapesCrossManyTiles) {
+TEST_P(Matmul, LargeUnalignedShapesCrossManyTiles) {
   for (const DType dtype : {DType::f16, DType::f32}) {
     conform(ctx(), MatmulCase{.dtype = dtype,
                               .a_shape = {131, 72},

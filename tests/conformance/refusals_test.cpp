@@ -40,7 +40,8 @@ class Refusals : public DeviceTest {
 };
 
 TEST_P(Refusals, ShapesOfAProduct) {
-  EXPECT_THAT(multiplying(square.reshape({16}), square, out), refuses("a", "two dimensions"));
+  EXPECT_THAT(multiplying(square.select(0, 0).select(0, 0), square, out),
+              refuses("a", "one dimension"));
   EXPECT_THAT(multiplying(square, square.reshape({2, 8}), out), refuses("b", "(2, 8)"));
   EXPECT_THAT(multiplying(square, square, out.reshape({2, 8})), refuses("out", "(4, 4)"));
   EXPECT_THAT(multiplying(square.broadcast_to({2, 4, 4}), square.broadcast_to({3, 4, 4}), out),

@@ -1,6 +1,7 @@
 // Products of FP8 and i8.
 
 #include "core/strides.hpp"
+#include "ops/scalars.hpp"
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
 #include "support/draw.hpp"

@@ -1,4 +1,5 @@
-// Inputs on which NVIDIA's libraries are wrong, each with its exact result. See plan/errata.cpp.
+// Inputs on which NVIDIA's libraries are wrong, each with its exact result. See
+// backends/common/errata.cpp.
 
 #include <bit>
 #include <cmath>

@@ -10,7 +10,8 @@ foreach(soname libopenblas.so.0 libdnnl.so.2 libdnnl.so.3)
   add_dependencies(test_host test_other_${soname})
 endforeach()
 
-target_sources(gemmet_tests PRIVATE blocks_test.cpp errata_test.cpp host_test.cpp)
+gemmet_sources(tests *.cpp)
+target_sources(gemmet_tests PRIVATE ${tests})
 add_dependencies(gemmet_tests test_host)
 
 # The blocks depend on the thread count, and a small machine would see only halves.

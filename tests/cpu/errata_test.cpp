@@ -1,7 +1,8 @@
 // The decisions on oneDNN's kernels, by their names, so that they are tested without AMX.
 
-#include "plan/errata.hpp"
+#include "backends/common/errata.hpp"
 
+#include "families/conv.hpp"
 #include "ops/conv.hpp"
 #include "support/device_test.hpp"
 #include "vendor/onednn.hpp"
@@ -20,12 +21,14 @@ class OnednnErrata : public WithContext {
  protected:
   void SetUp() override { open(Device::cpu()); }
 
-  detail::Problem problem(const Dims& x, const Dims& w, const ConvOptions& options = {},
-                          DType dtype = DType::bf16) {
+  detail::ConvProblem problem(const Dims& x, const Dims& w, const ConvOptions& options = {},
+                              DType dtype = DType::bf16) {
     Tensor out = ctx().empty(dtype, conv_shape(x, w, options));
     const Tensor image = ctx().empty(dtype, x);
     const Tensor filters = ctx().empty(dtype, w);
-    return check_conv(detail::ContextState::of(ctx()), image, filters, out, options).problem;
+    const detail::Call call =
+        check_conv(detail::ContextState::of(ctx()), image, filters, out, options);
+    return *call.problem->as<detail::ConvProblem>();
   }
 
   static std::string_view fault(std::string_view name, vendor::Version version,
@@ -38,7 +41,7 @@ class OnednnErrata : public WithContext {
 };
 
 TEST_F(OnednnErrata, AnAmxKernelIsPassedOverWhenAStridePassesTheFilter) {
-  for (const detail::Problem& strided :
+  for (const detail::ConvProblem& strided :
        {problem({1, 16, 32, 32}, {16, 16, 1, 3}, {.stride = 4}),
         problem({1, 64, 90, 18}, {32, 64, 1, 2}, {.stride = 4}),
         problem({1, 32, 20, 20}, {32, 32, 3, 2}, {.stride = 3, .dilation = 2}),
@@ -57,12 +60,13 @@ TEST_F(OnednnErrata, AnAmxKernelIsPassedOverWhenAStridePassesTheFilter) {
 TEST_F(OnednnErrata, ChannelsThatFillNoAmxTileAreChecked) {
   for (const int channels : {4, 12, 34, 40, 48, 50, 66, 72, 100}) {
     for (const DType dtype : {DType::bf16, DType::f16}) {
-      const detail::Problem ragged = problem({1, channels, 12, 12}, {8, channels, 3, 3}, {}, dtype);
-      EXPECT_EQ(fault(amx_of_v2, v2, ragged, Remedy::redo), "onednn-amx-channels");
-      EXPECT_EQ(fault("brgconv_1x1:avx10_1_512_amx", v3, ragged, Remedy::redo),
+      const detail::ConvProblem partial =
+          problem({1, channels, 12, 12}, {8, channels, 3, 3}, {}, dtype);
+      EXPECT_EQ(fault(amx_of_v2, v2, partial, Remedy::redo), "onednn-amx-channels");
+      EXPECT_EQ(fault("brgconv_1x1:avx10_1_512_amx", v3, partial, Remedy::redo),
                 "onednn-amx-channels");
-      EXPECT_EQ(fault("brgconv:avx512_core_bf16", v2, ragged, Remedy::redo), "");
-      EXPECT_EQ(fault(amx_of_v3, v3, ragged), "") << "the kernel is kept";
+      EXPECT_EQ(fault("brgconv:avx512_core_bf16", v2, partial, Remedy::redo), "");
+      EXPECT_EQ(fault(amx_of_v3, v3, partial), "") << "the kernel is kept";
     }
   }
   EXPECT_EQ(fault(amx_of_v3, v3, problem({1, 96, 9, 9}, {8, 96, 3, 3}), Remedy::redo), "");

@@ -5,6 +5,7 @@
 #include <gemmet/vendor/cuda.hpp>
 
 #include "backends/cuda/backend.hpp"
+#include "families/blas_vectors.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
 #include "support/conformance.hpp"
@@ -159,23 +160,38 @@ TEST_F(Cuda, ACardWithNoKernelsStillGetsLevelOne) {
   ctx().synchronize();
   const detail::cuda::CudaBackend backend{0, {}};
   detail::ContextState state{backend, {}};
-  const auto run = [&](detail::Routine routine, const detail::Views& views) {
-    detail::Problem problem = problem_of(detail::Kind::vector, views, backend.traits());
-    problem.routine = routine;
-    detail::Arguments arguments = detail::bind(Device::cuda(), views, {}, 2, 0);
+  const auto run = [&]<class P>(P problem, const detail::Views<P>& views, const ConstView& output) {
+    problem.named() = detail::problem_of<P>(views, backend.traits()).named();
+    problem.normalise();
+    detail::ArgumentsFor<P> typed;
+    typed.data = map_operands(views, [](const ConstView* view) {
+      return view != nullptr ? detail::bytes_at(*view) : nullptr;
+    });
+    if constexpr (requires { typed.alpha; }) typed.alpha.value = 2;
+    detail::AnyArguments arguments = typed.erased();
     detail::Submission{state}.run(problem, arguments);
     state.queue().synchronize();
-    return values(*views.out);
+    return values(output);
+  };
+  const auto reduction = [](detail::Routine routine) {
+    detail::VectorReductionProblem problem;
+    problem.routine = routine;
+    return problem;
+  };
+  const auto update = [](detail::Routine routine) {
+    detail::VectorUpdateProblem problem;
+    problem.routine = routine;
+    return problem;
   };
   using enum detail::Routine;
   const auto [xs, ys, cell] = std::array<ConstView, 3>{x, y, result};
-  EXPECT_EQ(run(asum, {.a = &xs, .out = &cell}), Floats{7});
-  EXPECT_EQ(run(nrm2, {.a = &xs, .out = &cell}), Floats{5});
-  EXPECT_EQ(run(dot, {.a = &xs, .b = &ys, .out = &cell}), Floats{-1});
-  EXPECT_EQ(run(axpy, {.a = &xs, .out = &ys}), (Floats{7, -7}));
-  EXPECT_EQ(run(scal, {.out = &ys}), (Floats{14, -14}));
-  EXPECT_EQ(run(swap, {.a = &xs, .out = &ys}), (Floats{3, -4}));
-  EXPECT_EQ(run(copy, {.a = &xs, .out = &ys}), (Floats{14, -14}));
+  EXPECT_EQ(run(reduction(asum), {.x = &xs, .result = &cell}, cell), Floats{7});
+  EXPECT_EQ(run(reduction(nrm2), {.x = &xs, .result = &cell}, cell), Floats{5});
+  EXPECT_EQ(run(reduction(dot), {.x = &xs, .y = &ys, .result = &cell}, cell), Floats{-1});
+  EXPECT_EQ(run(update(axpy), {.x = &xs, .y = &ys}, ys), (Floats{7, -7}));
+  EXPECT_EQ(run(update(scal), {.y = &ys}, ys), (Floats{14, -14}));
+  EXPECT_EQ(run(detail::SwapProblem{}, {.x = &xs, .y = &ys}, ys), (Floats{3, -4}));
+  EXPECT_EQ(run(update(copy), {.x = &xs, .y = &ys}, ys), (Floats{14, -14}));
 }
 
 TEST_F(Cuda, TheSuiteReachesTheRewritesAndTheKernels) {
@@ -192,7 +208,7 @@ TEST_F(Cuda, TheSuiteReachesTheRewritesAndTheKernels) {
               IsSupersetOf({"depthwise", "loops"}));
 }
 
-TEST_F(Cuda, RulesRewriteALargeRaggedProductAndLeaveOthersAlone) {
+TEST_F(Cuda, RulesRewriteALargeUnalignedGemmAndLeaveOthersAlone) {
   const auto plan_for = [&](int m, int n, int k) {
     return MatmulPlan{ctx(), {DType::f16, {m, k}}, {DType::f16, {k, n}}, {DType::f16, {m, n}}}
         .name();
@@ -206,7 +222,7 @@ TEST_F(Cuda, RulesRewriteALargeRaggedProductAndLeaveOthersAlone) {
   EXPECT_EQ(plan_for(9, 9, 9), "cublaslt");
 }
 
-TEST_F(Cuda, AThinRaggedLayerReachesCudnnOnlyOnItsFastEngine) {
+TEST_F(Cuda, AThinUnalignedLayerReachesCudnnOnlyOnItsFastEngine) {
   const auto plan_for = [&](int channels, int filters) {
     const auto image = [](int depth) {
       return Layout{DType::f16, {8, depth, 14, 14}, {196 * depth, 1, 14 * depth, depth}};

@@ -6,7 +6,7 @@
 #include <gemmet/vendor/cublaslt.hpp>
 
 #include "backends/cuda/backend.hpp"
-#include "backends/cuda/cublaslt_algorithms.hpp"
+#include "backends/cuda/gemm/cublaslt_algorithms.hpp"
 #include "ops/matmul.hpp"
 #include "plan/problem_text.hpp"
 #include "runtime/backends.hpp"
@@ -31,12 +31,12 @@ TEST_F(CudaErrata, AStoredChoiceThatTheTableBarsIsPassedOver) {
   ctx().synchronize();
   detail::ContextState& state = detail::ContextState::of(ctx());
   ConstView x = tall;
-  detail::Problem problem;
+  detail::MatmulProblem problem;
   std::string choice;
-  // Which sums the heuristic splits, and how, depends on the card.
+  // Where the heuristic uses split-K, and how, depends on the card.
   for (std::int64_t k = 4097; k <= rows && choice.empty(); k += 1024) {
     x = tall.slice(0, rows - k, rows);
-    problem = check_matmul(state, x.t(), x, out, {}).problem;
+    problem = *check_matmul(state, x.t(), x, out, {}).problem->as<detail::MatmulProblem>();
     problem.workspace_limit = ctx().workspace_limit();
     const detail::cuda::Descriptors descriptors{problem, detail::cuda::lower(problem).value()};
     const detail::Planner planner{state.backend()};
@@ -50,15 +50,16 @@ TEST_F(CudaErrata, AStoredChoiceThatTheTableBarsIsPassedOver) {
   const std::string store = folder / "store";
   std::ofstream{store} << fmt::format(
       "gemmet tuning store, format 1\n{}\t{}\t{}\t{}\t1.00\t2.00\n", state.backend().model(),
-      state.backend().libraries_for(problem.kind), exact_text(problem), choice);
+      state.backend().libraries_for(problem), exact_text(problem), choice);
   Context own{Device::cuda(), {.tuning = {.store = store}}};
   const Explanation chosen = explain(own, [&] { matmul(own, x.t(), x, out); }).at(0);
   own.synchronize();
   EXPECT_EQ(chosen.source, PlanSource::rule);
   EXPECT_EQ(chosen.plan, "cublaslt") << "the fast kernel stays, with another split count";
   EXPECT_THAT(values(out), Each(40));
-  EXPECT_THAT(detail::Planner(state.backend(), detail::parse_choice(choice)).plan(problem).refusal,
-              HasSubstr("cublaslt-split-k"));
+  EXPECT_THAT(
+      detail::Planner(state.backend(), detail::parse_choice(choice).value()).plan(problem).refusal,
+      HasSubstr("cublaslt-split-k"));
 }
 
 TEST_F(CudaErrata, RemediesKeepTheVendorsKernel) {
@@ -82,13 +83,14 @@ TEST_F(CudaErrata, ClustersStayWithinWhatASliceOfTheCardCanLaunch) {
     target.most_cluster_blocks = most_cluster_blocks;
     const CudaBackend backend{0, target};
     detail::ContextState state{backend, {}};
-    const detail::Problem problem = check_matmul(state, a, a.t(), out, {}).problem;
+    const detail::Call call = check_matmul(state, a, a.t(), out, {});
+    const detail::Problem& problem = *call.problem;
     const detail::Planner planner{backend};
     std::string names;
-    for (const detail::Candidate& row : backend.candidates()) {
-      if (row.kind != problem.kind || row.name == "cublaslt") continue;
-      if (const auto offer = planner.ask(row, problem)) names += offer.plan->name() + ' ';
-      for (const std::string& name : planner.variants(row, problem)) names += name + ' ';
+    for (const detail::Candidate& candidate : backend.candidates(problem)) {
+      if (candidate.name == "cublaslt") continue;
+      if (const auto offer = planner.ask(candidate, problem)) names += offer.plan->name() + ' ';
+      for (const std::string& name : planner.variants(candidate, problem)) names += name + ' ';
     }
     return names;
   };

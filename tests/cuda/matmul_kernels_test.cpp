@@ -1,4 +1,4 @@
-// gemmet's own products, at the sizes where their tiles, rings and clusters come into play.
+// gemmet's own GEMM kernels, at the sizes where their tiles, pipelines and clusters come into play.
 
 #include <gemmet/vendor/cuda.hpp>
 #include <random>
@@ -16,7 +16,7 @@ using testing::Contains;
 using testing::HasSubstr;
 using FewRows = CudaTest;
 
-/// Lines padded to whole vectors.
+/// With a leading dimension of whole 16-byte vectors.
 Placement aligned(bool is_column_major, const Dims& shape) {
   Placement placement = is_column_major ? column_major() : Placement{};
   placement.gap = -shape[is_column_major ? 0 : 1] & 7;
@@ -63,11 +63,11 @@ class Hopper : public CudaTest {
 };
 
 // These two have one case each, to be short enough for racecheck.
-TEST_F(Hopper, EveryTilingGoesRoundItsRing) {
+TEST_F(Hopper, EveryTilingWrapsItsPipeline) {
   conform_on_hopper({DType::f16, {140, 648}, {648, 264}, {}, column_major()});
 }
 
-TEST_F(Hopper, EveryTilingGoesRoundItsRingOnRaggedLines) {
+TEST_F(Hopper, EveryTilingWrapsItsPipelineOnUnalignedRows) {
   conform_on_hopper({DType::f16, {35, 701}, {701, 75}});
 }
 
@@ -81,7 +81,7 @@ TEST_F(Hopper, ReadsEachInputInEitherOrder) {
   }
 }
 
-TEST_F(Hopper, ReadsRaggedInputsInEitherOrder) {
+TEST_F(Hopper, ReadsUnalignedInputsInEitherOrder) {
   for (unsigned mix = 0; mix < 4; ++mix) {
     const auto order = [&](unsigned bit) {
       return (mix & bit) != 0 ? column_major() : Placement{};
@@ -105,7 +105,7 @@ TEST_F(Hopper, WritesRowsOfEveryLengthAtEveryAlignment) {
   }
 }
 
-TEST_F(Hopper, FusesEveryTerm) {
+TEST_F(Hopper, FusesEveryEpilogue) {
   const MatmulCase plain{DType::bf16, {140, 136}, {136, 203}, {}, column_major()};
   for (const Activation activation : every_activation()) {
     MatmulCase call = plain;
@@ -138,17 +138,17 @@ TEST_F(Hopper, ReachesBeyondTwoTo31Elements) {
   constexpr std::int64_t size = 46401;
   const Tensor thin = full(1, {size, 16}, DType::f16);
   Tensor square = full(0, {size, size}, DType::f16);
-  // By name, as the rules turn on the card's bandwidth, and tuning may take any row.
-  const auto multiply = [&](const char* row, const ConstView& a, const ConstView& b,
+  // By name, as the rules turn on the card's bandwidth, and tuning may take any candidate.
+  const auto multiply = [&](const char* candidate, const ConstView& a, const ConstView& b,
                             const View& out) {
     detail::ContextState& state = detail::ContextState::of(ctx());
     detail::Call call = detail::check_matmul(state, a, b, out, {});
-    call.problem.workspace_limit = ctx().workspace_limit();
-    const detail::Choice choice{detail::Pick{row}};
-    const detail::Offer offer = detail::Planner{state.backend(), choice}.plan(call.problem);
+    call.problem->workspace_limit = ctx().workspace_limit();
+    const detail::Choice choice{candidate};
+    const detail::Offer offer = detail::Planner{state.backend(), choice}.plan(*call.problem);
     ASSERT_NE(offer.plan, nullptr) << offer.refusal;
-    ASSERT_THAT(offer.plan->name(), HasSubstr(row));
-    detail::Submission{state}.run(call.problem, offer.plan, call.arguments);
+    ASSERT_THAT(offer.plan->name(), HasSubstr(candidate));
+    detail::Submission{state}.run(*call.problem, offer.plan, call.arguments);
   };
   multiply("hopper", thin, thin.t(), square);
   EXPECT_THAT(values(square.slice(0, 0, size, size - 1)), testing::Each(16));
@@ -184,7 +184,7 @@ TEST_F(Hopper, RunsOnAThreadThatHasNotUsedTheDeviceAndUnderCapture) {
 }
 
 TEST_F(Hopper, EachProductOfAChainSeesTheOneBefore) {
-  // Kernels start before the one before them ends. Each of these doubles its input.
+  // With PDL a kernel starts before its predecessor ends. Each of these doubles its input.
   for (const auto& [rows, size] : {std::pair{1, 1024}, {35, 1027}, {1100, 1027}}) {
     Tensor twice = full(0, {size, size}, DType::bf16);
     fill(ctx(), 2, twice.reshape({-1}).slice(0, 0, std::int64_t{size} * size, size + 1));

@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "families/elementwise.hpp"
 #include "faults/vendor_calls.hpp"
 #include "rocm/support.hpp"
 #include "runtime/context_state.hpp"
@@ -17,10 +18,10 @@ namespace gemmet::test {
 namespace {
 
 /// Enqueues nothing, and notes what it was given to write to.
-class Spy final : public detail::Plan {
+class Spy final : public detail::PlanFor<detail::CopyProblem> {
  public:
-  explicit Spy(std::size_t bytes) : Plan("spy", bytes, true) {}
-  void run(detail::Queue& /*queue*/, const detail::Arguments& arguments) const override {
+  explicit Spy(std::size_t bytes) : PlanFor("spy", bytes, true) {}
+  void run(detail::Queue& /*queue*/, const Arguments& arguments) const override {
     workspaces.insert(arguments.workspace);
     counters.insert(arguments.counter);
   }
@@ -29,8 +30,8 @@ class Spy final : public detail::Plan {
 };
 
 void run(Context& ctx, const std::shared_ptr<Spy>& plan) {
-  detail::Arguments arguments;
-  detail::Submission{detail::ContextState::of(ctx)}.run(detail::Problem{}, plan, arguments);
+  detail::AnyArguments arguments;
+  detail::Submission{detail::ContextState::of(ctx)}.run(detail::CopyProblem{}, plan, arguments);
 }
 
 class GraphMemory : public DeviceTest {

@@ -12,10 +12,11 @@ if(NOT GEMMET_FUZZ)
 endif()
 
 # Only the readers are traced for coverage, as that would slow every other test down.
-file(GLOB readers ${PROJECT_SOURCE_DIR}/tools/lists/*.cpp)
-set_source_files_properties(${readers} ${PROJECT_SOURCE_DIR}/src/tune/store.cpp
-  ${PROJECT_SOURCE_DIR}/src/plan/problem_text.cpp ${PROJECT_SOURCE_DIR}/src/core/layout.cpp
-  TARGET_DIRECTORY gemmet_objects gemmet_tools
+set(readers tools/families/*.cpp tools/lists/*.cpp src/core/layout.cpp src/families/recorded.cpp
+  src/plan/problem_text.cpp src/tune/store*.cpp)
+list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
+file(GLOB readers ${readers})
+set_source_files_properties(${readers} TARGET_DIRECTORY gemmet_objects gemmet_tools
   PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link SKIP_PRECOMPILE_HEADERS ON)
 foreach(reader lists store)
   add_executable(fuzz_${reader})

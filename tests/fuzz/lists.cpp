@@ -1,6 +1,5 @@
 // Any bytes are a list or a log, or are refused as bad input.
 
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "fuzz/checks.hpp"
@@ -25,8 +24,12 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   if (!list) return 0;
   for (const auto& [workload, count] : list->entries()) {
     test::require(count > 0, "a count does not wrap");
-    test::require_text(to_text(workload));
-    test::require_text(to_json(workload, count).dump());
+    test::require_text(to_text(*workload));
+    for (const tools::Field& field : all_fields(*workload)) {
+      if (const auto* const text = std::get_if<std::string>(&field.value)) {
+        test::require_text(*text);
+      }
+    }
   }
   for (const auto& [reason, count] : list->skipped()) {
     test::require(count > 0, "a count does not wrap");

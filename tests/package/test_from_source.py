@@ -17,7 +17,8 @@ def commit(run, checkout):
 def test_fetch_content(run, checkout, commit, user):
     build = user / "build"
     source = [f"-DREPOSITORY={checkout.as_uri()}", f"-DCOMMIT={commit}"]
-    run("cmake", "-G", "Ninja", "-S", user, "-B", build, *source, *QUICK)
+    quicker = ["-DGEMMET_CCACHE=ON", "-DGEMMET_UNITY=ALL"]
+    run("cmake", "-G", "Ninja", "-S", user, "-B", build, *source, *QUICK, *quicker)
     run("cmake", "--build", build)
     assert run(build / "user").startswith("7 22\nout: ")
     assert list(build.glob("_deps/gemmet-build/bin/*")) == []

@@ -1,7 +1,8 @@
 set(GEMMET_AMD_DIR "" CACHE PATH "Where scripts/fetch-rocm.sh put AMD's headers and library")
 
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-target_sources(gemmet_tests PRIVATE backend_test.cpp handle_test.cpp routines_test.cpp trace_test.cpp)
+gemmet_sources(tests *_test.cpp)
+target_sources(gemmet_tests PRIVATE ${tests})
 
 function(add_rocm_test name)
   add_test(NAME rocm.${name} COMMAND ${ARGN})
@@ -26,7 +27,8 @@ add_library(stand_in_properties OBJECT stand_in/properties.cpp)
 add_library(stand_in_blas OBJECT stand_in/handle.cpp stand_in/matrices.cpp stand_in/vectors.cpp)
 target_include_directories(stand_in_blas PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(stand_in_blas PUBLIC gemmet_openblas OpenMP::OpenMP_CXX)
-target_compile_options(stand_in_blas PRIVATE -O2)
+# Its loops over elements are a third of the time of the tests that run on it.
+target_compile_options(stand_in_blas PRIVATE -O3 -fvisibility-inlines-hidden)
 # Or netlib's library would take the stand-in's calls to CBLAS, and pass them back to gemmet.
 target_link_options(stand_in_blas INTERFACE LINKER:--exclude-libs,ALL)
 set_target_properties(stand_in_runtime stand_in_properties stand_in_blas PROPERTIES

@@ -81,42 +81,40 @@ void verify(const std::vector<Output>& outputs, const std::string& way,
 }
 
 detail::Call watched(Context& ctx, const std::function<void()>& one_shot) {
-  detail::Call call{{.problem = {}, .is_empty = true}, {}};
+  detail::Call call;
   const detail::CallWatch watch{
       detail::ContextState::of(ctx),
       [&](const detail::Problem& problem, const detail::PlanPtr&,
-          const detail::Arguments& arguments) { call = {{problem}, arguments}; }};
+          const detail::AnyArguments& arguments) { call = {problem.clone(), arguments}; }};
   one_shot();
   return call;
 }
 
-std::vector<Way> ways_to_run(Context& ctx, detail::Call call, bool may_compile) {
+std::vector<Way> ways_to_run(Context& ctx, const detail::Call& call, bool may_compile) {
   std::vector<Way> ways;
-  if (call.is_empty) return ways;
+  if (!call.problem) return ways;
   detail::ContextState& state = detail::ContextState::of(ctx);
   const detail::DeviceScope scope{state.backend()};
-  call.problem.workspace_limit = ctx.workspace_limit();
-  for (const detail::Candidate& candidate : state.backend().candidates()) {
-    if (candidate.kind != call.problem.kind) continue;
+  const detail::Planner planner{state.backend()};
+  const std::shared_ptr<detail::Problem> problem = call.problem->clone();
+  problem->workspace_limit = ctx.workspace_limit();
+  for (const detail::Candidate& candidate : state.backend().candidates(*problem)) {
     if (candidate.name.ends_with("compiled") && !may_compile) continue;
     std::vector<std::string> variants;
     // The vendors' own are too many for every run.
     if (!candidate.name.starts_with("cu") || checks_all_vendor_plans()) {
-      variants = detail::Planner{state.backend()}.variants(candidate, call.problem);
+      variants = planner.variants(candidate, *problem);
     }
     variants.emplace_back();
     for (const std::string& variant : variants) {
-      const detail::Choice choice{{std::string{candidate.name}, variant}};
-      const detail::PlanPtr plan =
-          variant.empty() ? detail::Planner{state.backend()}.ask(candidate, call.problem).plan
-                          : detail::Planner{state.backend(), choice}.plan(call.problem).plan;
+      const detail::PlanPtr plan = planner.ask(candidate, *problem, variant).plan;
       if (!plan) continue;
-      ways.push_back(
-          {std::string{candidate.name}, plan, [&state, call, plan](std::byte* workspace) {
-             detail::Arguments arguments = call.arguments;
-             arguments.workspace = workspace;
-             detail::Submission{state}.run(call.problem, plan, arguments);
-           }});
+      const auto run = [&state, problem, plan, given = call.arguments](std::byte* workspace) {
+        detail::AnyArguments arguments = given;
+        arguments.workspace = workspace;
+        detail::Submission{state}.run(*problem, plan, arguments);
+      };
+      ways.push_back({std::string{candidate.name}, plan, run});
     }
   }
   return ways;
@@ -130,7 +128,7 @@ std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,
     verify(outputs, way.plan->name(),
            [&] { way.run(static_cast<std::byte*>(workspace.view().data())); });
     EXPECT_TRUE(workspace.guards_are_intact()) << way.plan->name() << " overran its workspace";
-    ran.insert(way.row);
+    ran.insert(way.candidate);
   }
   return ran;
 }
@@ -145,7 +143,7 @@ std::set<std::string> verify_every_way(Context& ctx, const std::vector<Array*>& 
     text += "\n  " + input->text();
   }
   SCOPED_TRACE(text);
-  detail::Call call{{.problem = {}, .is_empty = true}, {}};
+  detail::Call call;
   verify(outputs, "one-shot", [&] { call = watched(ctx, one_shot); });
   std::set<std::string> ran = verify_candidates(ctx, call, outputs, false);
   std::vector<Array*> only_read = inputs;

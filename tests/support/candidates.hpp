@@ -44,16 +44,17 @@ void verify(const std::vector<Output>& outputs, const std::string& way,
 
 /// One plan that a candidate offers for a call.
 struct Way {
-  std::string row;
+  std::string candidate;
   detail::PlanPtr plan;
   /// Takes the workspace, or null for the Context's.
   std::function<void(std::byte*)> run;
 };
 
-/// Makes a one-shot call, and returns the problem and the arguments that it ran.
+/// Makes a one-shot call, and returns the problem and the arguments that it ran, if any.
 detail::Call watched(Context& ctx, const std::function<void()>& one_shot);
-/// Those that compile a kernel take up to seconds.
-std::vector<Way> ways_to_run(Context& ctx, detail::Call call, bool may_compile);
+/// Every candidate and variant of the call's family. Those that compile a kernel take up to
+/// seconds.
+std::vector<Way> ways_to_run(Context& ctx, const detail::Call& call, bool may_compile);
 
 /// Verifies each candidate that offers a plan for the call, and returns their names.
 std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,

@@ -7,6 +7,7 @@
 #include "core/strides.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
+#include "ops/scalars.hpp"
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
 #include "tune/samples.hpp"
@@ -241,9 +242,10 @@ std::set<std::string> conform(Context& ctx, const ConvCase& call) {
 }
 
 std::vector<Activation> every_activation() {
-  return {Activation::identity(), Activation::relu(),    Activation::clipped_relu(0.75),
-          Activation::elu(1.5),   Activation::sigmoid(), Activation::tanh(),
-          Activation::swish(1.7), Activation::gelu(),    Activation::gelu_tanh()};
+  return {Activation::identity(),      Activation::relu(),      Activation::clipped_relu(0.75),
+          Activation::elu(1.5),        Activation::sigmoid(),   Activation::tanh(),
+          Activation::swish(1.7),      Activation::gelu(),      Activation::gelu_tanh(),
+          Activation::leaky_relu(0.2), Activation::hardswish(), Activation::hardsigmoid()};
 }
 
 }  // namespace gemmet::test

@@ -80,7 +80,8 @@ void Draw::epilogue(Case<Options>& call, const Dims& out) {
   if (one_in(12)) call.residual = broadcast_term();
   call.residual_is_out = !call.residual && one_in(8);
   if (!is_complex && one_in(2)) {
-    call.options.activation = one_in(2) ? Activation::relu() : every_activation()[between(2, 8)];
+    const std::vector<Activation> all = every_activation();
+    call.options.activation = one_in(2) ? Activation::relu() : all[between(2, std::ssize(all) - 1)];
   }
 }
 

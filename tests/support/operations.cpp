@@ -66,6 +66,26 @@ Operation layer(std::string name, Run run) {
   return layer(std::move(name), [](const Dims& x) { return x; }, 0, std::move(run));
 }
 
+/// Of a matrix and a row.
+Operation binary(std::string name,
+                 void (*run)(Context&, const ArrayOrNumber&, const ArrayOrNumber&, const View&)) {
+  return {std::move(name), [run](DType dtype, Draw& draw) {
+            const Dims shape{size(draw), size(draw)};
+            return Sample{
+                {{"a", dtype, shape}, {"b", dtype, {shape[1]}}, {"out", dtype, shape, output}},
+                [run](Context& ctx, const Views& v) { run(ctx, v[0], v[1], v[2]); }};
+          }};
+}
+
+Operation unary(std::string name, void (*run)(Context&, const ConstView&, const View&)) {
+  return {std::move(name), [run](DType dtype, Draw& draw) {
+            const Dims x = image(draw);
+            return Sample{{{.name = "x", .dtype = dtype, .shape = x, .is_positive = true},
+                           {"out", dtype, x, output}},
+                          [run](Context& ctx, const Views& v) { run(ctx, v[0], v[1]); }};
+          }};
+}
+
 Sample max_pooling(DType dtype, Draw& draw) {
   const Dims x = image(draw);
   const Dims out = max_pool_shape(x, 3, {.stride = 1});
@@ -203,6 +223,16 @@ std::vector<Operation> list_operations() {
       on_one_array("fill", "out", [](Context& ctx, const Views& v) { fill(ctx, 3, v[0]); }),
       {"pack_channels", [](DType dtype, Draw& draw) { return packing(dtype, draw, true); }},
       {"unpack_channels", [](DType dtype, Draw& draw) { return packing(dtype, draw, false); }},
+      binary("add", add),
+      binary("subtract", subtract),
+      binary("multiply", multiply),
+      binary("divide", divide),
+      binary("maximum", maximum),
+      binary("minimum", minimum),
+      unary("exp", exp),
+      unary("log", log),
+      unary("sqrt", sqrt),
+      unary("rsqrt", rsqrt),
       {"max_pool", max_pooling},
       layer(
           "avg_pool", [](const Dims& x) { return avg_pool_shape(x, 2, {.stride = 1}); }, 0,
@@ -250,6 +280,7 @@ SampleArrays::SampleArrays(Context& ctx, const Sample& sample, Draw* draw) {
         draw != nullptr ? draw->placement(argument.shape.size(), {}, !argument.is_output)
                         : Placement{};
     arrays_.emplace_back(ctx, argument.dtype, argument.shape, placement, arrays_.size());
+    if (argument.is_positive) arrays_.back().edit([](auto value) { return std::abs(value) + 1; });
   }
   reset();
 }

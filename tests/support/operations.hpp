@@ -19,6 +19,8 @@ struct Argument {
   bool is_output = false;
   /// Bit d says that the call may stay valid when dimension d alone grows.
   unsigned free_dims = 0;
+  /// For a function that has no negative inputs.
+  bool is_positive = false;
 };
 
 using Views = std::vector<View>;

@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "ops/matmul.hpp"
-#include "plan/planner.hpp"
-#include "runtime/backends.hpp"
+#include "rewrites/recipe.hpp"
 #include "support/device_test.hpp"
+#include "support/fake_backend.hpp"
 #include "support/scratch_folder.hpp"
 #include "support/test_allocator.hpp"
 
@@ -35,10 +35,11 @@ enum class Fault : std::uint8_t {
   throws
 };
 
-class PretendPlan final : public Plan {
+class PretendPlan final : public PlanFor<MatmulProblem> {
  public:
-  PretendPlan(const std::string& name, const Problem& problem, double microseconds, Fault fault)
-      : Plan(name, 1 << 16),
+  PretendPlan(const std::string& name, const MatmulProblem& problem, double microseconds,
+              Fault fault)
+      : PlanFor(name, 1 << 16),
         real_(Planner{backend_for(Device::cpu())}.plan(problem).plan),
         last_(((problem.out.size(0) - 1) * problem.out.stride(0)) + problem.out.size(1) - 1),
         columns_(problem.out.size(1)),
@@ -52,7 +53,7 @@ class PretendPlan final : public Plan {
     const float before = out[0];
     const float skipped = out[last_ - 20];
     if (fault_ == Fault::throws) throw VendorError("pretendGemm", 13, "it failed");
-    real_->run(queue, arguments);
+    real_->run_any(queue, arguments.erased());
     if (fault_ == Fault::wrong) std::fill_n(out, columns_, 0.5F);
     if (fault_ == Fault::wrong_corner) out[last_] += 1e-3F;
     if (fault_ == Fault::lazy) out[last_ - 20] = skipped;
@@ -79,21 +80,34 @@ class PretendPlan final : public Plan {
 };
 
 template <int Microseconds, Fault Which = Fault::none>
-Offer taking(const Problem& problem, const Planner& /*planner*/) {
+Offer taking(const MatmulProblem& problem, const Planner& /*planner*/) {
   return offer<PretendPlan>(std::to_string(Microseconds), problem, Microseconds, Which);
 }
 
-Offer by_variant(const Problem& problem, const Planner& planner) {
+Offer by_variant(const MatmulProblem& problem, const Planner& planner) {
   const std::string name{planner.variant().empty() ? "900" : planner.variant()};
   return offer<PretendPlan>(name, problem, std::stod(name), Fault::none);
 }
 
 /// A rewrite that changes nothing.
-Offer wrapping(const Problem& problem, const Planner& planner) {
+Offer wrapping(const MatmulProblem& problem, const Planner& planner) {
   if (!problem.deterministic) return refusal("it is wrapped already");
-  Problem part = problem;
+  MatmulProblem part = problem;
   part.deterministic = false;
   return planner.plan(part);
+}
+
+/// A rewrite with two parts, of 24 and 16 rows.
+Offer halving(const MatmulProblem& problem, const Planner& planner) {
+  if (problem.out.size(0) < 40) return refusal("it is halved already");
+  Recipe recipe{problem, planner};
+  for (const auto& [begin, count] : {std::pair{0, 24}, {24, 16}}) {
+    Refs<MatmulProblem> half = recipe.operands();
+    half.a = half.a.slice(0, begin, count);
+    half.out = half.out.slice(0, begin, count);
+    recipe.part(problem, half);
+  }
+  return recipe.finish("halves");
 }
 
 class PretendQueue final : public Queue {
@@ -117,33 +131,31 @@ class PretendQueue final : public Queue {
   }
 };
 
-class PretendBackend final : public Backend {
+class PretendBackend final : public test::FakeBackend {
  public:
-  explicit PretendBackend(std::span<const Candidate> table)
-      : Backend(Device::cpu(), {"pretend"}, table) {}
+  using FakeBackend::FakeBackend;
   std::unique_ptr<Queue> make_queue(std::optional<NativeStream> /*borrowed*/) const override {
     return std::make_unique<PretendQueue>();
   }
-  std::shared_ptr<Allocator> default_allocator() const override {
-    return backend_for(Device::cpu()).default_allocator();
-  }
 };
+
+using MatmulCandidate = CandidateFor<MatmulProblem>;
 
 class Search : public testing::Test {
  protected:
-  static Candidate row(std::string_view name, Offer (*make)(const Problem&, const Planner&)) {
-    return {Kind::matmul, name, always, make};
+  static MatmulCandidate candidate(std::string_view name, decltype(MatmulCandidate::make) make) {
+    return {name, always, make};
   }
 
   /// Multiplies ones with ReLU, into rows that have gaps between them.
-  Explanation multiply(const std::vector<Candidate>& table) {
-    const PretendBackend backend{table};
+  Explanation multiply(std::initializer_list<MatmulCandidate> table) {
+    const PretendBackend backend{test::table_of(table)};
     ContextState state{backend, options};
     const std::vector<float> ones(std::size_t{40} * 30, 1);
     std::vector<float> out(std::size_t{40} * 42, 30);
     Explanation explanation;
     const CallWatch watch{state,
-                          [&](const Problem& problem, const PlanPtr& plan, const Arguments&) {
+                          [&](const Problem& problem, const PlanPtr& plan, const AnyArguments&) {
                             explanation = explain(backend, problem, *plan);
                           }};
     submit(state, check_matmul(state, ConstView{ones, {40, 30}}, ConstView{ones, {30, 40}},
@@ -172,8 +184,8 @@ TEST_F(Search, AFaultyCandidateIsDroppedHoweverFastItIs) {
                                      {taking<1, Fault::inexact>, "within 0.0e+00"},
                                      {taking<1, Fault::throws>, "pretendGemm"}}) {
     std::filesystem::remove(store);
-    const Explanation chosen =
-        multiply({row("slow", taking<900>), row("faulty", make), row("quick", taking<500>)});
+    const Explanation chosen = multiply({candidate("slow", taking<900>), candidate("faulty", make),
+                                         candidate("quick", taking<500>)});
     EXPECT_EQ(chosen.plan, "500") << saying;
     ASSERT_EQ(chosen.candidates.size(), 3);
     EXPECT_TRUE(chosen.candidates[1].is_faulty) << saying;
@@ -184,18 +196,19 @@ TEST_F(Search, AFaultyCandidateIsDroppedHoweverFastItIs) {
 }
 
 TEST_F(Search, EvenTheRulesChoiceMustBeRight) {
-  EXPECT_THAT([&] { multiply({row("faulty", taking<1, Fault::wrong>)}); },
+  EXPECT_THAT([&] { multiply({candidate("faulty", taking<1, Fault::wrong>)}); },
               testing::ThrowsMessage<Unsupported>(HasSubstr("passed its check")));
   EXPECT_FALSE(std::filesystem::exists(store));
   const Explanation chosen =
-      multiply({row("faulty", taking<1, Fault::wrong>), row("slow", taking<900>)});
+      multiply({candidate("faulty", taking<1, Fault::wrong>), candidate("slow", taking<900>)});
   EXPECT_EQ(chosen.plan, "900");
   EXPECT_FALSE(chosen.rule_seconds);
 }
 
 TEST_F(Search, TheRulesChoiceStaysUnlessClearlyBeatenAndIsStoredEitherWay) {
-  for (const auto& table : {std::vector{row("first", taking<900>), row("close", taking<895>)},
-                            std::vector{row("first", taking<900>)}}) {
+  const auto with_rival = {candidate("first", taking<900>), candidate("close", taking<895>)};
+  const auto alone = {candidate("first", taking<900>)};
+  for (const auto& table : {with_rival, alone}) {
     std::filesystem::remove(store);
     EXPECT_EQ(multiply(table).source, PlanSource::measured);
     const double before = pretend_microseconds;
@@ -207,25 +220,47 @@ TEST_F(Search, TheRulesChoiceStaysUnlessClearlyBeatenAndIsStoredEitherWay) {
 }
 
 TEST_F(Search, ReachesTheVariantsOfARewritesPart) {
-  Candidate vendor = row("vendor", by_variant);
-  vendor.variants = [](const Problem& problem, const Planner&) {
+  MatmulCandidate vendor = candidate("vendor", by_variant);
+  vendor.variants = [](const MatmulProblem& problem, const Planner&) {
     return problem.deterministic ? std::vector<std::string>{"800"}
                                  : std::vector<std::string>{"950", "400"};
   };
-  const std::vector table{vendor, row("wrap", wrapping)};
+  const std::initializer_list<MatmulCandidate> table{vendor, candidate("wrap", wrapping)};
   EXPECT_EQ(multiply(table).plan, "400");
   EXPECT_THAT(test::contents_of(store), HasSubstr("\twrap>vendor:400\t"));
   options.tuning.enabled = false;
   EXPECT_EQ(multiply(table).plan, "400");
 }
 
+TEST_F(Search, TunesEachPartOfARewriteOnItsOwn) {
+  // The whole takes 1300, and each of its parts 900 by default.
+  const auto whole = [](const MatmulProblem& problem, const Planner& planner) {
+    return problem.out.size(0) == 40 ? taking<1300>(problem, planner) : refusal("it is a part");
+  };
+  MatmulCandidate vendor =
+      candidate("vendor", [](const MatmulProblem& problem, const Planner& planner) {
+        return problem.out.size(0) == 40 ? refusal("it is whole") : by_variant(problem, planner);
+      });
+  vendor.variants = [](const MatmulProblem& problem, const Planner&) {
+    return std::vector{std::to_string(problem.out.size(0) * 10)};
+  };
+  const auto table = {candidate("whole", whole), vendor, candidate("halves", halving)};
+  multiply(table);
+  EXPECT_THAT(test::contents_of(store), HasSubstr("\thalves>(vendor:240,vendor:160)\t400.00\t"));
+  options.tuning.enabled = false;
+  const double before = pretend_microseconds;
+  EXPECT_EQ(multiply(table).source, PlanSource::store);
+  EXPECT_EQ(pretend_microseconds - before, 400);
+}
+
 TEST_F(Search, WhatDoesNotFitTheBudgetOrTheLimitIsNamed) {
-  Candidate slow_to_try = row("compiled", taking<1>);
-  slow_to_try.least_seconds = [](const Problem&) { return 1e3; };
-  const auto vast = [](const Problem&, const Planner&) {
+  MatmulCandidate slow_to_try = candidate("compiled", taking<1>);
+  slow_to_try.least_seconds = [](const MatmulProblem&) { return 1e3; };
+  const auto vast = [](const MatmulProblem&, const Planner&) {
     return over_limit(std::size_t{48} << 30U);
   };
-  const Explanation chosen = multiply({row("first", taking<900>), slow_to_try, row("vast", vast)});
+  const Explanation chosen =
+      multiply({candidate("first", taking<900>), slow_to_try, candidate("vast", vast)});
   EXPECT_EQ(chosen.plan, "900");
   EXPECT_THAT(to_string(chosen),
               testing::AllOf(HasSubstr("compiled: it did not fit the time budget"),
@@ -233,14 +268,15 @@ TEST_F(Search, WhatDoesNotFitTheBudgetOrTheLimitIsNamed) {
 
   std::filesystem::remove(store);
   options.tuning.budget = std::chrono::nanoseconds{1};
-  EXPECT_EQ(multiply({row("first", taking<900>), row("quick", taking<1>)}).plan, "900");
+  EXPECT_EQ(multiply({candidate("first", taking<900>), candidate("quick", taking<1>)}).plan, "900");
 }
 
 TEST_F(Search, WithNoRoomToMeasureTheRuleServesAndNothingIsStored) {
   const auto allocator = std::make_shared<test::TestAllocator>(Device::cpu());
   allocator->most_bytes = 1 << 16;
   options.allocator = allocator;
-  const Explanation chosen = multiply({row("first", taking<900>), row("quick", taking<1>)});
+  const Explanation chosen =
+      multiply({candidate("first", taking<900>), candidate("quick", taking<1>)});
   EXPECT_EQ(chosen.source, PlanSource::rule);
   EXPECT_THAT(chosen.note, HasSubstr("could not be measured"));
   EXPECT_FALSE(std::filesystem::exists(store));

@@ -80,7 +80,7 @@ TEST_F(StoreFile, FormatOneIsReadAsItWasReleased) {
 }
 
 TEST_F(StoreFile, AReleasedStoreOpensWholeAndIsAddedTo) {
-  const std::string released = contents_of(GEMMET_DATA_DIR "/store_format_1.txt");
+  const std::string released = contents_of(GEMMET_DATA_DIR "/store-h100.txt");
   write_file(path, released);
   ASSERT_TRUE(add(0));
   EXPECT_THAT(contents_of(path), testing::StartsWith(released));

@@ -1,6 +1,8 @@
 // Tuning through the public API, on real devices.
 
-#include "bench/operands.hpp"
+#include "bench/operand_pool.hpp"
+#include "families/recorded_call.hpp"
+#include "ops/call.hpp"
 #include "plan/problem_text.hpp"
 #include "support/device_test.hpp"
 #include "support/draw.hpp"
@@ -120,9 +122,9 @@ TEST_P(Tuning, ChoicesThatDoNotApplyAreIgnoredAndKept) {
   const std::size_t start = text.rfind('\n', text.size() - 2) + 1;
   const std::string entry = text.substr(start);
   const std::string key = entry.substr(0, entry.find('\t', entry.find("workspace=")));
-  for (const std::string& other :
-       {"Other " + entry, replaced(entry, "\tmatmul", ".1\tmatmul"),
-        key + "\tcublaslt:999.1\t1\t2\n", key + "\tloops:7\t1\t2\n", key + "\tgone\t1\t2\n"}) {
+  for (const std::string& other : {"Other " + entry, replaced(entry, "\tmatmul", ".1\tmatmul"),
+                                   key + "\tcublaslt:999.1\t1\t2\n", key + "\tloops:7\t1\t2\n",
+                                   key + "\tgone\t1\t2\n", key + "\tloops>(\t1\t2\n"}) {
     write_file(store, text.substr(0, start) + other);
     Context own = with_store(false);
     EXPECT_EQ(multiply(own).source, PlanSource::rule) << other;
@@ -149,13 +151,10 @@ TEST_P(Tuning, RandomCallsConformAndCanBeRecorded) {
       for (const auto& candidate : tuned.candidates) {
         EXPECT_FALSE(candidate.is_faulty) << to_string(tuned);
       }
-      const detail::Problem problem = detail::parse_problem(tuned.problem);
-      const tools::Workload recorded{tools::Recorded{tuned.problem},
-                                     problem.a.dtype,
-                                     {problem.bias.present, problem.residual.present}};
-      detail::Problem again = reduce_without_data(own, recorded).problem;
-      again.workspace_limit = workspace_limit_of(recorded);
-      EXPECT_EQ(exact_text(again), tuned.problem);
+      const auto recorded = tools::recorded_workload(tuned.problem);
+      const detail::Call again = reduce_without_data(own, *recorded);
+      again.problem->workspace_limit = recorded->workspace_limit();
+      EXPECT_EQ(exact_text(*again.problem), tuned.problem);
     }
   }
   EXPECT_GT(std::ranges::count(contents_of(store), '\n'), draw_count() / 8);

@@ -1,5 +1,7 @@
 #include "bench/checker.hpp"
 
+#include "bench/operand_pool.hpp"
+#include "families/gemm.hpp"
 #include "support/device_test.hpp"
 
 namespace gemmet::tools {
@@ -8,10 +10,11 @@ namespace {
 TEST(Checker, SeesAWrongCornerAndAnOutputThatWasNotWritten) {
   Context ctx{Device::cpu()};
   OperandPool pool{ctx};
-  const Trial trial = pool.trial_for({Product{300, 200, 16}});
+  const Gemm gemm{{300, 200, 16}};
+  const Trial trial = pool.trial_for(gemm);
   const Operands& operands = trial.sets.front();
-  const Checker checker{ctx, trial};
-  const auto compute = [&] { run(ctx, trial.workload, operands); };
+  const Checker checker{ctx, gemm, trial};
+  const auto compute = [&] { gemm.run(ctx, operands); };
   EXPECT_TRUE(checker.check(compute).ok);
   EXPECT_FALSE(checker.check([] {}).ok);
   const Verdict spoiled = checker.check([&] {

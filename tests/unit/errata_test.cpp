@@ -1,29 +1,27 @@
 // The table of vendors' faults, on versions and cards that no test machine has.
 
-#include "plan/errata.hpp"
+#include "backends/common/errata.hpp"
 
 #include <gmock/gmock.h>
 
 #include <set>
 
-#include "core/strides.hpp"
+#include "families/conv.hpp"
+#include "families/matmul.hpp"
+#include "support/fake_backend.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace gemmet::detail {
 namespace {
 
+using test::dense_operand;
 using vendor::Version;
 
-Operand dense(DType dtype, const Dims& shape) {
-  return {true, dtype, false, vector_bytes, shape, Layout{dtype, shape}.strides()};
-}
-
-Problem product(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype = DType::f16) {
-  Problem problem;
-  problem.kind = Kind::matmul;
-  problem.a = dense(dtype, {m, k});
-  problem.b = dense(dtype, {k, n});
-  problem.out = dense(dtype, {m, n});
+MatmulProblem gemm(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype = DType::f16) {
+  MatmulProblem problem;
+  problem.a = dense_operand(dtype, {m, k});
+  problem.b = dense_operand(dtype, {k, n});
+  problem.out = dense_operand(dtype, {m, n});
   return problem;
 }
 
@@ -52,7 +50,7 @@ TEST(Errata, ASplitIsFaultyOnlyWhereItsRemainderIsDropped) {
     VendorKernel kernel = algorithm(66, version, card);
     kernel.splits = splits;
     kernel.stage_k = 64;
-    return fault(kernel, product(256, 256, k), Remedy::other_split_count);
+    return fault(kernel, gemm(256, 256, k), Remedy::other_split_count);
   };
   EXPECT_EQ(fault_with(4097, 4, {13, 1, 0}, 90), "cublaslt-split-k");
   EXPECT_EQ(fault_with(4099, 4, {12, 6, 3}, 110), "cublaslt-split-k");
@@ -65,15 +63,15 @@ TEST(Errata, ASplitIsFaultyOnlyWhereItsRemainderIsDropped) {
 }
 
 TEST(Errata, ABackportMendsOnlyItsOwnBranch) {
-  Problem spread = product(24, 256, 256);
+  MatmulProblem spread = gemm(24, 256, 256);
   spread.a.strides[0] = (1 << 30) + 64;
   for (const Version version : {Version{12, 8, 4}, {13, 0, 2}, {13, 1, 0}, {13, 2, 1}}) {
     EXPECT_EQ(fault(algorithm(66, version), spread), "cublaslt-leading-dimension");
-    EXPECT_EQ(fault(algorithm(66, version, 100), product(8, 8, 8)), "cublaslt-tensor-memory");
+    EXPECT_EQ(fault(algorithm(66, version, 100), gemm(8, 8, 8)), "cublaslt-tensor-memory");
   }
   for (const Version version : {Version{12, 8, 5}, {12, 9, 3}, {13, 1, 1}, {13, 3, 0}}) {
     EXPECT_EQ(fault(algorithm(66, version), spread), "");
-    EXPECT_EQ(fault(algorithm(66, version, 100), product(8, 8, 8)), "");
+    EXPECT_EQ(fault(algorithm(66, version, 100), gemm(8, 8, 8)), "");
   }
   EXPECT_EQ(fault(algorithm(21), spread), "");
 }
@@ -81,23 +79,22 @@ TEST(Errata, ABackportMendsOnlyItsOwnBranch) {
 TEST(Errata, OtherReleasesAndCardsHaveTheirOwn) {
   VendorKernel with_bias = algorithm(13, {12, 8, 3});
   with_bias.adds_bias = true;
-  EXPECT_EQ(fault(with_bias, product(1, 64, 64)), "cublaslt-vector-bias");
-  EXPECT_EQ(fault(with_bias, product(2, 64, 64)), "");
-  EXPECT_EQ(fault(algorithm(13, {12, 4, 5}), product(1, 1 << 16, 1 << 16)),
-            "cublaslt-vector-offsets");
-  EXPECT_EQ(fault(algorithm(21, {13, 0, 0}), product(64, 64, 64, DType::i8)), "cublaslt-int8");
-  EXPECT_EQ(fault(algorithm(21, {13, 0, 2}), product(64, 64, 64, DType::i8)), "");
+  EXPECT_EQ(fault(with_bias, gemm(1, 64, 64)), "cublaslt-vector-bias");
+  EXPECT_EQ(fault(with_bias, gemm(2, 64, 64)), "");
+  EXPECT_EQ(fault(algorithm(13, {12, 4, 5}), gemm(1, 1 << 16, 1 << 16)), "cublaslt-vector-offsets");
+  EXPECT_EQ(fault(algorithm(21, {13, 0, 0}), gemm(64, 64, 64, DType::i8)), "cublaslt-int8");
+  EXPECT_EQ(fault(algorithm(21, {13, 0, 2}), gemm(64, 64, 64, DType::i8)), "");
 
   VendorKernel under_mps = algorithm(66);
   under_mps.outgrows_mps_share = true;
-  EXPECT_EQ(fault(under_mps, product(64, 64, 64)), "cublaslt-mps");
+  EXPECT_EQ(fault(under_mps, gemm(64, 64, 64)), "cublaslt-mps");
   VendorKernel with_beta = algorithm(13, {13, 6, 0}, 120);
   with_beta.adds_c = true;
-  EXPECT_EQ(fault(with_beta, product(4'000'000, 1, 8)), "cublaslt-long-vector");
+  EXPECT_EQ(fault(with_beta, gemm(4'000'000, 1, 8)), "cublaslt-long-vector");
 
-  Problem batch = product(64, 64, 64);
+  MatmulProblem batch = gemm(64, 64, 64);
   for (Operand* matrices : {&batch.a, &batch.b, &batch.out}) {
-    *matrices = dense(DType::f16, {4, 64, 64});
+    *matrices = dense_operand(DType::f16, {4, 64, 64});
   }
   EXPECT_EQ(fault(algorithm(21, {13, 1, 0}, 120), batch), "");
   batch.b.strides[0] = 0;
@@ -106,10 +103,9 @@ TEST(Errata, OtherReleasesAndCardsHaveTheirOwn) {
 }
 
 TEST(Errata, CudnnsEnginesAreBarredByVersionCardAndGroups) {
-  Problem conv;
-  conv.kind = Kind::conv;
-  conv.a = conv.out = dense(DType::f16, {1, 128, 8, 8});
-  conv.b = dense(DType::f16, {128, 128, 1, 1});
+  ConvProblem conv;
+  conv.x = conv.out = dense_operand(DType::f16, {1, 128, 8, 8});
+  conv.w = dense_operand(DType::f16, {128, 128, 1, 1});
   const auto engine = [](std::int64_t number, Version version, int card) {
     return VendorKernel{.library = VendorLibrary::cudnn,
                         .version = version,
@@ -123,15 +119,20 @@ TEST(Errata, CudnnsEnginesAreBarredByVersionCardAndGroups) {
   EXPECT_EQ(fault(engine(5, {9, 23, 1}, 90), conv), "");
   EXPECT_EQ(fault(engine(58, {9, 24, 0}, 120), conv), "cudnn-engine-58");
   EXPECT_EQ(fault(engine(62, {9, 19, 0}, 90), conv), "");
-  Problem ragged = conv;
-  ragged.a = ragged.out = dense(DType::f32, {1, 46, 1, 1});
-  ragged.b = dense(DType::f32, {46, 46, 1, 1});
-  EXPECT_EQ(fault(engine(26, {9, 14, 0}, 90), ragged), "");
-  ragged.bias = dense(DType::f32, {1, 46, 1, 1});
-  EXPECT_EQ(fault(engine(26, {9, 14, 0}, 90), ragged), "cudnn-tf32-bias");
-  conv.window.groups = 32;
-  conv.b = dense(DType::f16, {128, 4, 1, 1});
+  ConvProblem unaligned = conv;
+  unaligned.x = unaligned.out = dense_operand(DType::f32, {1, 46, 1, 1});
+  unaligned.w = dense_operand(DType::f32, {46, 46, 1, 1});
+  EXPECT_EQ(fault(engine(26, {9, 14, 0}, 90), unaligned), "");
+  unaligned.bias = dense_operand(DType::f32, {1, 46, 1, 1});
+  EXPECT_EQ(fault(engine(26, {9, 14, 0}, 90), unaligned), "cudnn-tf32-bias");
+  conv.groups = 32;
+  conv.w = dense_operand(DType::f16, {128, 4, 1, 1});
   EXPECT_EQ(fault(engine(62, {9, 19, 0}, 90), conv), "cudnn-groups");
+}
+
+TEST(Errata, AConditionHoldsOnlyForItsOwnFamily) {
+  const VendorKernel engine{VendorLibrary::cudnn, {9, 14, 0}, 90, 23};
+  EXPECT_EQ(fault(engine, gemm(8, 8, 8)), "");
 }
 
 }  // namespace

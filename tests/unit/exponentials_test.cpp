@@ -50,7 +50,7 @@ TEST(Exponentials, NormalShareKeepsItsAccuracyInTheTail) {
   const auto error = [](float x) {
     // Rounding x itself moves the tail by x^2 roundoffs.
     const double condition = x < 0 ? 1 + (double{x} * x) : 1;
-    return relative_error(normal_share(x), std::erfc(-x / std::numbers::sqrt2) / 2) / condition;
+    return relative_error(normal_cdf(x), std::erfc(-x / std::numbers::sqrt2) / 2) / condition;
   };
   EXPECT_LT(worst_up_to(infinity, error), 8);
 }
@@ -62,10 +62,10 @@ TEST(Exponentials, ReachTheirLimitsAndKeepNan) {
   EXPECT_EQ(hyperbolic_tangent(infinity), 1);
   EXPECT_EQ(hyperbolic_tangent(-infinity), -1);
   EXPECT_TRUE(std::signbit(hyperbolic_tangent(-0.0F)));
-  EXPECT_EQ(normal_share(infinity), 1);
-  EXPECT_EQ(normal_share(-infinity), 0);
+  EXPECT_EQ(normal_cdf(infinity), 1);
+  EXPECT_EQ(normal_cdf(-infinity), 0);
   for (const float result :
-       {exponential(NAN), exponential_minus_one(NAN), hyperbolic_tangent(NAN), normal_share(NAN)}) {
+       {exponential(NAN), exponential_minus_one(NAN), hyperbolic_tangent(NAN), normal_cdf(NAN)}) {
     EXPECT_TRUE(std::isnan(result));
   }
 }

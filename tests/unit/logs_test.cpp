@@ -29,9 +29,15 @@ std::vector<std::string> problems_in(const std::string& text) {
   const WorkloadList list = read(text);
   std::vector<std::string> problems;
   for (const auto& [workload, count] : list.entries()) {
-    problems.push_back(fmt::format("{} {}", count, to_text(workload)));
+    problems.push_back(fmt::format("{} {}", count, to_text(*workload)));
   }
   return problems;
+}
+
+std::string recorded_text(const Workload& workload) {
+  const Fields fields = workload.fields();
+  EXPECT_EQ(fields.back().key, "call");
+  return std::get<std::string>(fields.back().value);
 }
 
 std::string warnings_of(const std::string& text) {
@@ -325,11 +331,11 @@ TEST(Logs, ATableAboveTheCallsDoesNotSpoilThem) {
 }
 
 TEST(Logs, AReleasedRecordIsReadWhole) {
-  const std::string record = contents_of(GEMMET_DATA_DIR "/record_format_1.txt");
+  const std::string record = contents_of(GEMMET_DATA_DIR "/record.txt");
   const WorkloadList list = read(record);
   std::string again;
   for (const auto& [workload, count] : list.entries()) {
-    again += "gemmet-call 1 " + std::get<Recorded>(workload.shape).text + '\n';
+    again += "gemmet-call 1 " + recorded_text(*workload) + '\n';
   }
   EXPECT_EQ(list.entries().size(), 9);
   EXPECT_EQ(again, record);
@@ -338,12 +344,11 @@ TEST(Logs, AReleasedRecordIsReadWhole) {
 TEST(Logs, RecordedCallsOfFormatOne) {
   EXPECT_THAT(problems_in(recorded + "\n      4 " + recorded + "\n"),
               ElementsAre("5 matmul f16 4x5x6 recorded bias+elu"));
-  const Workload workload = read(recorded).entries().at(0).workload;
-  EXPECT_EQ("gemmet-call 1 " + std::get<Recorded>(workload.shape).text, recorded);
-  EXPECT_EQ(workspace_limit_of(workload), 1024);
-  EXPECT_THAT(
-      std::get<Recorded>(read(recorded, {DType::f64, {}}).entries().at(0).workload.shape).text,
-      HasSubstr("b=f64:6x4:1,6:8"));
+  const auto workload = read(recorded).entries().at(0).workload;
+  EXPECT_EQ("gemmet-call 1 " + recorded_text(*workload), recorded);
+  EXPECT_EQ(workload->workspace_limit(), 1024);
+  EXPECT_THAT(recorded_text(*read(recorded, {DType::f64, {}}).entries().at(0).workload),
+              HasSubstr("b=f64:6x4:1,6:8"));
 }
 
 TEST(Logs, ABulletDoesNotSwallowTheCallsUnderIt) {

@@ -29,6 +29,11 @@ static_assert(!std::is_constructible_v<View, const Tensor&>);
 static_assert(!std::is_constructible_v<ConstView, std::vector<std::string>&, Dims>);
 static_assert(!std::is_copy_constructible_v<Tensor> && !std::is_copy_constructible_v<Context>);
 
+template <class Owner>
+constexpr bool can_select = requires { std::declval<Owner>().select(0, 0); };
+static_assert(can_select<Tensor&> && can_select<const Tensor&>);
+static_assert(!can_select<Tensor>, "a temporary would dangle");
+
 class Views : public WithContext {
  protected:
   void SetUp() override {
@@ -46,8 +51,8 @@ TEST_F(Views, AreCheckedAgainstTheirStorage) {
   EXPECT_THROW((ConstView{storage, {3}, {-1}, 1}), InvalidArgument);
   EXPECT_THROW((ConstView{storage, {1}, {1}, INT64_MAX}), InvalidArgument);
   EXPECT_THROW((ConstView{Device::cpu(), nullptr, 24, matrix.layout()}), InvalidArgument);
-  const void* const crooked = reinterpret_cast<const char*>(storage.data()) + 1;
-  EXPECT_THROW((ConstView{Device::cpu(), crooked, 20, {DType::f32, {2}}}), InvalidArgument);
+  const void* const misaligned = reinterpret_cast<const char*>(storage.data()) + 1;
+  EXPECT_THROW((ConstView{Device::cpu(), misaligned, 20, {DType::f32, {2}}}), InvalidArgument);
   EXPECT_THAT(values(ConstView{storage, {3}, {-1}, 2}), ElementsAre(2, 1, 0));
 }
 
@@ -83,6 +88,21 @@ TEST_F(Views, TransposePermuteAndSlice) {
   EXPECT_THROW(matrix.reshape({6}).t(), InvalidArgument);
 }
 
+TEST_F(Views, SelectDropsADimension) {
+  EXPECT_EQ(matrix.select(0, 1).shape(), Dims{3});
+  EXPECT_THAT(values(matrix.select(0, 1)), ElementsAre(3, 4, 5));
+  EXPECT_THAT(values(matrix.select(-1, -1)), ElementsAre(2, 5));
+  EXPECT_THAT(values(matrix.slice(1, 2, -1, -1).select(1, 2)), ElementsAre(0, 3));
+  EXPECT_EQ(matrix.select(1, 1).select(0, 1).data(), &storage[4]);
+  EXPECT_EQ(matrix.slice(0, 0, 0).select(1, 2).shape(), Dims{0});
+  EXPECT_THAT([&] { matrix.select(2, 0); }, refuses("dim"));
+  EXPECT_THAT([&] { matrix.select(0, 0).select(0, 0).select(0, 0); }, refuses("dim"));
+  EXPECT_THAT([&] { matrix.slice(0, 0, 0).select(0, 0); }, refuses("index"));
+  for (const std::int64_t index : {2L, -3L, INT64_MAX, INT64_MIN}) {
+    EXPECT_THAT([&] { matrix.select(0, index); }, refuses("index"));
+  }
+}
+
 TEST_F(Views, ReshapeAndBroadcastNeverCopy) {
   EXPECT_EQ(matrix.reshape({-1, 2}).shape(), (Dims{3, 2}));
   EXPECT_THAT(values(matrix.t().reshape({3, 1, 2})), ElementsAre(0, 3, 1, 4, 2, 5));
@@ -97,6 +117,7 @@ TEST_F(Views, OnlyComplexViewsAreConjugated) {
   const std::vector<std::complex<float>> numbers(4);
   const ConstView complex{numbers, {2, 2}};
   EXPECT_TRUE(complex.h().is_conjugate());
+  EXPECT_TRUE(complex.h().select(0, 1).is_conjugate());
   EXPECT_FALSE(complex.h().conj().is_conjugate());
   EXPECT_FALSE(matrix.h().is_conjugate());
 }
@@ -158,6 +179,11 @@ TEST(Names, OfDevicesAndActivationsAreReadBack) {
     EXPECT_THAT([&] { Device::parse(wrong); }, refuses("device")) << wrong;
   }
   EXPECT_EQ(Activation::parse("clipped_relu"), Activation::clipped_relu(6));
+  EXPECT_EQ(Activation::parse("silu"), Activation::swish(1));
+  EXPECT_EQ(Activation::parse("leaky_relu"), Activation::leaky_relu(0.01));
+  EXPECT_EQ(Activation::parse("hardswish"), Activation::hardswish());
+  EXPECT_EQ(Activation::parse("hardsigmoid"), Activation::hardsigmoid());
+  EXPECT_THAT([] { Activation::leaky_relu(std::nan("")); }, refuses("negative_slope"));
   EXPECT_THAT([] { Activation::parse("softplus"); }, refuses("activation"));
   EXPECT_THAT([] { Activation::clipped_relu(-1); }, refuses("ceiling"));
   EXPECT_THAT([] { Activation::elu(std::nan("")); }, refuses("alpha"));

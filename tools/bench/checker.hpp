@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "bench/operands.hpp"
+#include "families/workload.hpp"
 #include "reference/reference.hpp"
 
 namespace gemmet::tools {
@@ -11,7 +11,7 @@ namespace gemmet::tools {
 struct Verdict {
   /// Over the outputs that were checked: the error's Euclidean norm over the reference's.
   double error = 0;
-  /// Whether each of them was within the bound for its dtype and depth.
+  /// Whether each of them was within the bound for its dtype and the length of its sum.
   bool ok = true;
 };
 
@@ -19,9 +19,10 @@ struct Verdict {
 /// one its corners, and points on its edges and inside it.
 class Checker {
  public:
-  Checker(Context& ctx, const Trial& trial);
+  Checker(Context& ctx, const Workload& workload, const Trial& trial);
 
-  /// Fills the output with NaN or its first values, has `compute` write it, and judges the result.
+  /// Fills the output with NaN or its initial values, has `compute` write it, and judges the
+  /// result.
   Verdict check(const std::function<void()>& compute) const;
 
  private:

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "bench/vendor_form.hpp"
+#include "families/routine.hpp"
+#include "runtime/context_state.hpp"
 
 namespace gemmet::tools {
 
@@ -26,30 +27,30 @@ Measurement Bench::measure(const Workload& workload) {
 
 double Bench::copy_rate() {
   // Far larger than any cache.
-  const Trial trial = pool_.trial_for(
-      {Routine{Routine::Name::copy, ctx_.device() == Device::cpu() ? 1 << 26 : 1 << 28}});
-  const std::size_t bytes = trial.on_host.a.layout().span_bytes();
+  const Routine copy{{RoutineName::copy, ctx_.device() == Device::cpu() ? 1 << 26 : 1 << 28}};
+  const Trial trial = pool_.trial_for(copy);
+  const std::size_t bytes = trial.on_host.out.layout().span_bytes();
   const std::array<Contender, 2> copying{
       [&](const Operands& operands) {
-        detail::ContextState::of(ctx_).queue().transfer(operands.out.data(), operands.a.data(),
-                                                        bytes);
+        detail::ContextState::of(ctx_).queue().transfer(operands.out.data(),
+                                                        operands[Routine::first].data(), bytes);
       },
-      [&](const Operands& operands) { run(ctx_, trial.workload, operands); }};
-  return 2 * static_cast<double>(bytes) / std::ranges::min(race(ctx_, *rig_, trial, copying));
+      [&](const Operands& operands) { copy.run(ctx_, operands); }};
+  return 2 * static_cast<double>(bytes) / std::ranges::min(rig_.time(trial, copying));
 }
 
 void Bench::measure(const Workload& workload, Measurement& measurement) {
-  ctx_.set_workspace_limit(workspace_limit_of(workload));
+  ctx_.set_workspace_limit(workload.workspace_limit());
   const Trial trial = pool_.trial_for(workload);
   const Operands& first = trial.sets.front();
-  const Checker checker{ctx_, trial};
+  const Checker checker{ctx_, workload, trial};
   std::vector<Contender> contenders{
-      [&](const Operands& operands) { run(ctx_, workload, operands); }};
+      [&](const Operands& operands) { workload.run(ctx_, operands); }};
   measurement.verdict = checker.check([&] {
     detail::ContextState& state = detail::ContextState::of(ctx_);
     const detail::CallWatch watch{
         state, [&](const detail::Problem& problem, const detail::PlanPtr& plan,
-                   const detail::Arguments& /*arguments*/) {
+                   const detail::AnyArguments& /*arguments*/) {
           measurement.plan = plan->name();
           if (explains_ || plan->explanation() != nullptr) {
             measurement.explanation = explain(state.backend(), problem, *plan);
@@ -65,13 +66,11 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
   }
 
   try {
-    const Baseline baseline = baseline_for(*rig_, ctx_, trial);
+    const Baseline baseline = workload.baseline(rig_, trial);
     // A vendor's default may round more than gemmet does, but it must compute the same thing.
     constexpr double most_baseline_error = 0.05;
     const double error = checker.check([&] { baseline.run(first); }).error;
-    // cuBLAS counts its index from 1.
-    const bool is_comparable = baseline.is_complete && first.out.dtype() != DType::i64;
-    if (is_comparable && !(error < most_baseline_error)) {
+    if (baseline.is_complete && baseline.is_checked && !(error < most_baseline_error)) {
       throw Unsupported(
           fmt::format("{} gave a wrong result, with error {:.1e}", baseline.name, error));
     }
@@ -82,7 +81,7 @@ void Bench::measure(const Workload& workload, Measurement& measurement) {
   } catch (const Error& absence) {
     measurement.baseline = absence.what();
   }
-  const std::vector<double> seconds = race(ctx_, *rig_, trial, contenders);
+  const std::vector<double> seconds = rig_.time(trial, contenders);
   measurement.seconds = seconds.front();
   if (seconds.size() > 1) {
     measurement.baseline_seconds = *std::min_element(seconds.begin() + 1, seconds.end());

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bench/checker.hpp"
+#include "bench/operand_pool.hpp"
 #include "bench/rig.hpp"
 
 namespace gemmet::tools {
@@ -27,10 +28,9 @@ struct Measurement {
 class Bench {
  public:
   explicit Bench(Device device, const TuningOptions& tuning = {}, bool explains = false)
-      : ctx_(device, {.tuning = tuning}), rig_(make_rig(ctx_)), pool_(ctx_), explains_(explains) {}
+      : ctx_(device, {.tuning = tuning}), rig_(ctx_), pool_(ctx_), explains_(explains) {}
 
-  Context& context() { return ctx_; }
-  Rig& rig() { return *rig_; }
+  Rig& rig() { return rig_; }
   OperandPool& pool() { return pool_; }
 
   /// A workload that fails is reported in the result, and the next one can still run.
@@ -43,7 +43,7 @@ class Bench {
   void measure(const Workload& workload, Measurement& measurement);
 
   Context ctx_;
-  std::unique_ptr<Rig> rig_;
+  Rig rig_;
   OperandPool pool_;
   /// Whether to ask every candidate for a plan, even where none was measured.
   bool explains_;

@@ -1,71 +1,59 @@
 #pragma once
 
-#include <map>
+#include <cstdint>
+#include <gemmet/view.hpp>
 #include <optional>
 #include <vector>
 
-#include "lists/workload.hpp"
-#include "ops/call.hpp"
-
 namespace gemmet::tools {
+
+/// The distribution of an input's random values.
+enum class Values : std::uint8_t {
+  /// Uniform in -1 to 1, or -8 to 8 for integers.
+  either_sign,
+  /// Uniform in 1/8 to 17/8, or 1 to 17 for integers: for a divisor, say.
+  positive
+};
+
+/// An operand that has no memory yet.
+struct OperandSpec {
+  Layout layout;
+  bool conjugate = false;
+  Values values = Values::either_sign;
+};
+
+inline std::optional<OperandSpec> only_if(bool is_present, const Layout& layout) {
+  return is_present ? std::optional{OperandSpec{layout}} : std::nullopt;
+}
+
+struct OperandSpecs {
+  /// By the family's own numbering. An optional input that the call leaves out is empty.
+  std::vector<std::optional<OperandSpec>> inputs;
+  OperandSpec out;
+  /// The position of the input that, if present, holds out's initial values.
+  std::optional<std::size_t> initial = std::nullopt;
+  /// Elements from an aligned address to each operand.
+  std::int64_t offset = 0;
+};
 
 /// The views of one call.
 struct Operands {
-  ConstView a;
-  ConstView b;
-  std::optional<ConstView> bias;
-  std::optional<ConstView> residual;
+  /// As in OperandSpecs.
+  std::vector<std::optional<ConstView>> inputs;
   View out;
   /// What out holds beforehand, for a call that reads it.
   std::optional<ConstView> initial = std::nullopt;
-  std::optional<ConstView> a_scale = std::nullopt;
-  std::optional<ConstView> b_scale = std::nullopt;
+
+  /// An input that is present.
+  const ConstView& operator[](std::size_t position) const { return *inputs[position]; }
 };
 
-/// The beta of every call that has one. It is the usual value, and cuBLASLt has a faster way for
-/// it.
-inline constexpr double listed_beta = 1;
-
-/// A workload with its data.
+/// A workload's data.
 struct Trial {
-  Workload workload;
-  /// Copies at different addresses, enough to outgrow the device's cache when used in turn.
+  /// Copies at different addresses, enough to overflow the device's cache when used in turn.
   std::vector<Operands> sets;
   /// The inputs of the first set, on the host. Its out is only a shape.
   Operands on_host;
-};
-
-/// The options that a product or a convolution stands for.
-std::variant<MatmulOptions, ConvOptions> options_of(const Workload& workload,
-                                                    const Operands& operands);
-
-/// The user's one-shot call.
-void run(Context& ctx, const Workload& workload, const Operands& operands);
-/// The same call, checked and reduced but not run. It is a product or a convolution.
-detail::Call reduce(Context& ctx, const Workload& workload, const Operands& operands);
-
-/// The same on operands that have no memory, so that it can be planned but not run.
-detail::Call reduce_without_data(Context& ctx, const Workload& workload);
-
-/// Random inputs and room for outputs, made once and shared by all the workloads of a list.
-class OperandPool {
- public:
-  explicit OperandPool(Context& ctx) : ctx_(ctx) {}
-
-  /// The views last until the next call.
-  Trial trial_for(const Workload& workload);
-
- private:
-  void grow_inputs(DType dtype, std::size_t bytes);
-
-  Context& ctx_;
-  Context host_{Device::cpu()};
-  std::map<DType, Tensor> host_inputs_;
-  std::map<DType, Tensor> device_inputs_;
-  Tensor outputs_;
-  /// An operand that random values would not do for.
-  Tensor host_special_;
-  Tensor device_special_;
 };
 
 }  // namespace gemmet::tools

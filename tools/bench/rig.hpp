@@ -1,15 +1,34 @@
 #pragma once
 
 #include <functional>
+#include <gemmet/context.hpp>
+#include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
+#include <typeindex>
 #include <vector>
 
 #include "bench/operands.hpp"
 
+namespace gemmet::detail {
+class DeviceScope;
+}
+
 namespace gemmet::tools {
+
+// The cublas_ and cudnn_ files are built only with those libraries' headers, so calls to their
+// functions stand under `if constexpr`.
+#ifdef GEMMET_HAS_CUDA
+inline constexpr bool has_cublas = true;
+#else
+inline constexpr bool has_cublas = false;
+#endif
+#ifdef GEMMET_HAS_CUDNN
+inline constexpr bool has_cudnn = true;
+#else
+inline constexpr bool has_cudnn = false;
+#endif
 
 /// One way to compute a workload.
 using Contender = std::function<void(const Operands&)>;
@@ -22,30 +41,41 @@ struct Baseline {
   bool is_complete = true;
   /// Another ordinary way to make the call. Both are timed, and the faster counts.
   Contender alternative = nullptr;
+  /// False when its output is not meant to match the reference.
+  bool is_checked = true;
 };
 
-/// What benchmarking needs of a kind of device.
+/// For a call whose operands the vendor cannot take as they lie.
+[[noreturn]] void throw_layouts_unsupported();
+
+/// The device that baselines run on, which stays current, and the vendors' handles that they share.
 class Rig {
  public:
-  Rig() = default;
-  Rig(const Rig&) = delete;
-  Rig& operator=(const Rig&) = delete;
-  virtual ~Rig() = default;
+  explicit Rig(Context& ctx);
+  ~Rig();
 
-  /// Roughly how long each contender is timed for.
-  virtual double budget_seconds() const = 0;
-  /// Throws Unsupported or Unavailable where the vendor has no such call.
-  virtual Baseline baseline(const Trial& trial) = 0;
+  Context& context() const { return ctx_; }
+  bool is(DeviceKind kind) const { return ctx_.device().kind() == kind; }
+
+  /// The rig's one object of this type, constructed from its Context at first use.
+  template <class Handles>
+  Handles& get() {
+    std::shared_ptr<void>& handles = handles_[typeid(Handles)];
+    if (!handles) handles = std::make_shared<Handles>(ctx_);
+    return *static_cast<Handles*>(handles.get());
+  }
+
+  /// For a GPU whose vendor's library lacks the operation, or was left out of the build.
+  [[noreturn]] void throw_no_baseline() const;
+
+  /// Each contender's median seconds for one call. They are interleaved, after a warm-up.
+  std::vector<double> time(const Trial& trial, std::span<const Contender> contenders) const;
+
+ private:
+  Context& ctx_;
+  std::unique_ptr<detail::DeviceScope> scope_;
+  std::map<std::type_index, std::shared_ptr<void>> handles_;
 };
-
-std::unique_ptr<Rig> make_rig(Context& ctx);
-std::unique_ptr<Rig> make_cpu_rig(Context& ctx);
-std::unique_ptr<Rig> make_cuda_rig(Context& ctx);
-std::unique_ptr<Rig> make_rocm_rig(Context& ctx);
-
-/// Each contender's median seconds for one call. They take turns, after a warm-up.
-std::vector<double> race(Context& ctx, Rig& rig, const Trial& trial,
-                         std::span<const Contender> contenders);
 
 double median_of(std::vector<double> values);
 

@@ -99,32 +99,32 @@ bool AmdArguments::is_on(std::string_view name) const {
   return value != "0" && value != "false";
 }
 
-Product AmdArguments::product(bool is_batched) const {
-  Product product{.m = number({"m", "sizem"}, 0),
+GemmShape AmdArguments::gemm_shape(bool is_batched) const {
+  GemmShape shape{.m = number({"m", "sizem"}, 0),
                   .n = number({"n", "sizen"}, 0),
                   .k = number({"k", "sizek"}, 0),
                   .trans_a = parse_transpose(text({"transposea", "transa"}), "transposeA"),
                   .trans_b = parse_transpose(text({"transposeb", "transb"}), "transposeB")};
-  // The benchmarks raise what is too small.
-  product.lda = std::max(number({"lda"}, 0, 0), product.a_rows());
-  product.ldb = std::max(number({"ldb"}, 0, 0), product.b_rows());
-  product.ldc = std::max(number({"ldd", "ldc"}, 0, 0), product.m);
+  // rocblas-bench and hipblaslt-bench raise a leading dimension that is too small.
+  shape.lda = std::max(number({"lda"}, 0, 0), shape.a_rows());
+  shape.ldb = std::max(number({"ldb"}, 0, 0), shape.b_rows());
+  shape.ldc = std::max(number({"ldd", "ldc"}, 0, 0), shape.m);
   if (is_batched) {
-    product.batch = number({"batch_count", "batch"}, 0, 1);
+    shape.batch = number({"batch_count", "batch"}, 0, 1);
     const auto stride = [&](Names names) {
       return text(names).empty() ? std::nullopt : std::optional{number(names, 0)};
     };
-    product.stride_a = stride({"stride_a"});
-    product.stride_b = stride({"stride_b"});
-    product.stride_c = stride({"stride_d", "stride_c"});
-    if (product.stride_c == 0) product.stride_c.reset();
+    shape.stride_a = stride({"stride_a"});
+    shape.stride_b = stride({"stride_b"});
+    shape.stride_c = stride({"stride_d", "stride_c"});
+    if (shape.stride_c == 0) shape.stride_c.reset();
   }
   const std::string_view beta = text({"beta"}, "0");
   if (!detail::number_in<double>(beta) && !beta.ends_with("nan")) {
     refuse("beta", "'{}' is not a number", beta);
   }
-  product.adds_out = !is_zero(beta) || !is_zero(text({"betai"}, "0"));
-  return product;
+  shape.has_beta = !is_zero(beta) || !is_zero(text({"betai"}, "0"));
+  return shape;
 }
 
 DType parse_amd_dtype(std::string_view type) {

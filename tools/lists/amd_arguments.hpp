@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "families/gemm.hpp"
 #include "lists/logs.hpp"
 
 namespace gemmet::tools {
@@ -28,7 +29,7 @@ class AmdArguments {
   bool is_on(std::string_view name) const;
 
   /// The sizes, transposes, leading dimensions and beta, and the batch if `is_batched`.
-  Product product(bool is_batched) const;
+  GemmShape gemm_shape(bool is_batched) const;
 
  private:
   std::map<std::string, std::string, std::less<>> values_;

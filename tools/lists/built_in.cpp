@@ -1,41 +1,56 @@
 #include "lists/built_in.hpp"
 
-#include <array>
+#include <fmt/core.h>
+
+#include <iostream>
+#include <sstream>
 
 #include "core/dtypes.hpp"
+#include "lists/list_reader.hpp"
 
 namespace gemmet::tools {
 namespace {
 
-struct ConvLayer {
-  std::int64_t channels;
-  std::int64_t size;
-  std::int64_t filters;
-  std::int64_t window;
-  std::int64_t stride;
-};
+// In these tables {0} is the dtype, and {1} the batch size or the number of tokens.
 
-constexpr std::array<ConvLayer, 8> resnet50{{{3, 224, 64, 7, 2},
-                                             {64, 56, 64, 3, 1},
-                                             {64, 56, 256, 1, 1},
-                                             {256, 56, 64, 1, 1},
-                                             {128, 28, 128, 3, 1},
-                                             {256, 14, 256, 3, 1},
-                                             {1024, 14, 256, 1, 1},
-                                             {512, 7, 512, 3, 1}}};
+constexpr const char* resnet50 = R"(dtype,n,c,h,w,k,r,s,pad,stride,epilogue
+{0},{1},3,224,224,64,7,7,3,2,bias+relu
+{0},{1},64,56,56,64,3,3,1,1,bias+relu
+{0},{1},64,56,56,256,1,1,0,1,bias+relu
+{0},{1},256,56,56,64,1,1,0,1,bias+relu
+{0},{1},128,28,28,128,3,3,1,1,bias+relu
+{0},{1},256,14,14,256,3,3,1,1,bias+relu
+{0},{1},1024,14,14,256,1,1,0,1,bias+relu
+{0},{1},512,7,7,512,3,3,1,1,bias+relu
+)";
 
-struct LinearLayer {
-  std::int64_t outputs;
-  std::int64_t inputs;
-  Epilogue epilogue{};
-};
+/// {2} is the MLP's activation.
+constexpr const char* gpt2 = R"(dtype,n,m,k,trans_a,epilogue
+{0},{1},2304,768,T,bias
+{0},{1},3072,768,T,bias+{2}
+{0},{1},768,3072,T,bias
+{0},{1},50257,768,T,
+)";
 
-constexpr std::array<LinearLayer, 4> gpt2{
-    {{2304, 768, {.bias = true}},
-     {3072, 768, {.bias = true, .activation = ActivationKind::gelu_tanh}},
-     {768, 3072, {.bias = true}},
-     {50257, 768}}};
-constexpr std::array<LinearLayer, 3> llama{{{6144, 4096}, {14336, 4096}, {4096, 14336}}};
+constexpr const char* llama = R"(dtype,n,m,k,trans_a
+{0},{1},6144,4096,T
+{0},{1},14336,4096,T
+{0},{1},4096,14336,T
+)";
+
+/// {2} is softmax's number of rows.
+constexpr const char* layers = R"(op,dtype,n,c,h,w,window,stride,pad
+max_pool,{0},{1},64,112,112,3,2,1
+global_avg_pool,{0},{1},2048,7,7,,,
+transpose,{0},{1},64,56,56,,,
+softmax,{0},{2},50257,,,,,
+)";
+
+constexpr const char* routines = R"(routine,n
+nrm2,1048576
+dot,1048576
+axpy,1048576
+)";
 
 }  // namespace
 
@@ -44,40 +59,19 @@ WorkloadList built_in_list(Device device, const Overrides& overrides) {
   const DType dtype = overrides.dtype.value_or(is_gpu ? DType::f16 : DType::f32);
   // Complex numbers have no convolutions and no activations.
   const bool is_real = !detail::is_complex(dtype);
-  WorkloadList list;
-  for (const std::int64_t batch : {1, 64}) {
-    if (batch > 1 && !is_gpu) break;
-    for (const auto& [channels, size, filters, window, stride] : resnet50) {
-      const Convolution conv{batch,  channels,   size,       size,   filters, window,
-                             window, window / 2, window / 2, stride, stride};
-      if (is_real) {
-        list.add(overrides.applied_to(
-            {conv, dtype, {.bias = true, .activation = ActivationKind::relu}}));
-      }
-    }
-  }
-  const auto add_linear = [&](const auto& layers, std::int64_t tokens) {
-    for (LinearLayer layer : layers) {
-      if (!is_real) layer.epilogue.activation = ActivationKind::identity;
-      list.add({Product{.m = layer.outputs, .n = tokens, .k = layer.inputs, .trans_a = 'T'}, dtype,
-                layer.epilogue});
-    }
+  std::stringstream list;
+  const auto add = [&](const char* table, const auto&... values) {
+    list << fmt::format(fmt::runtime(table), to_string(dtype), values...);
   };
-  add_linear(gpt2, is_gpu ? 1024 : 128);
-  add_linear(llama, 1);
-  add_linear(llama, is_gpu ? 2048 : 16);
-  const std::int64_t images = is_gpu ? 64 : 4;
-  for (const Layer& layer : {Layer{Layer::Name::max_pool, images, 64, 112, 112, 3, 2, 1},
-                             Layer{Layer::Name::global_avg_pool, images, 2048, 7, 7},
-                             Layer{Layer::Name::transpose, images, 64, 56, 56},
-                             Layer{Layer::Name::softmax, 16 * images, 50257}}) {
-    if (is_real) list.add(overrides.applied_to({layer, dtype}));
-  }
-  for (const Routine::Name name : {Routine::Name::nrm2, Routine::Name::dot, Routine::Name::axpy}) {
-    list.add(
-        {Routine{name, 1 << 20}, dtype == DType::f16 && !overrides.dtype ? DType::f32 : dtype});
-  }
-  return list;
+  if (is_real) add(resnet50, 1);
+  if (is_real && is_gpu) add(resnet50, 64);
+  add(gpt2, is_gpu ? 1024 : 128, is_real ? "gelu_tanh" : "identity");
+  add(llama, 1);
+  add(llama, is_gpu ? 2048 : 16);
+  const int images = is_gpu ? 64 : 4;
+  if (is_real) add(layers, images, 16 * images);
+  list << routines;
+  return read_list(list, "<built-in>", overrides, std::cerr);
 }
 
 }  // namespace gemmet::tools

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "lists/workload.hpp"
+#include "families/workload.hpp"
+#include "lists/workload_list.hpp"
 
 namespace gemmet::tools {
 

@@ -4,16 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "lists/workload.hpp"
+#include "lists/workload_list.hpp"
 
 namespace gemmet::tools {
 
 struct CsvHeader;
 
-/// The records of a table of problems, whose header may change on the way. Both readers throw
+/// The records of a table of problems, whose header may change on the way. The read functions throw
 /// InvalidArgument for a bad one.
 class CsvTable {
  public:
+  /// For a message: those that each kind of table needs.
+  static std::string needed_columns();
   static bool is_header(std::string_view text);
   /// Whether three cells or more are numbers, under any separator.
   static bool has_numbers(std::string_view text);

@@ -2,8 +2,10 @@
 
 #include <csv.h>
 
+#include <algorithm>
 #include <memory>
 
+#include "core/errors.hpp"
 #include "lists/words.hpp"
 
 namespace gemmet::tools {
@@ -30,6 +32,39 @@ CsvRecord parse_csv_record(std::string_view text, char separator) {
   csv_fini(&parser, on_cell, nullptr, &record);
   if (record.cells.empty()) record.cells.emplace_back();
   return record;
+}
+
+std::string column_key(std::string_view name) {
+  std::string key{name};
+  std::erase_if(key, [](char letter) { return letter == '_' || letter == ' ' || letter == '-'; });
+  return key;
+}
+
+std::string_view CsvRow::text(std::string_view column) const {
+  const auto at =
+      static_cast<std::size_t>(std::ranges::find(keys_, column_key(column)) - keys_.begin());
+  return at < std::min(cells_.size(), keys_.size()) ? std::string_view{cells_[at]} : "";
+}
+
+std::int64_t CsvRow::number(std::string_view column, std::int64_t least,
+                            std::optional<std::int64_t> fallback) const {
+  return whole_number(text(column), column, least, fallback);
+}
+
+std::size_t CsvRow::choice(std::string_view column, std::span<const std::string_view> names) const {
+  const auto found = std::ranges::find(names, text(column));
+  if (found == names.end()) {
+    detail::refuse(column, "'{}' is not one of {}", text(column), comma_separated(names));
+  }
+  return static_cast<std::size_t>(found - names.begin());
+}
+
+bool CsvRow::is_channels_last() const {
+  const std::string_view layout = text("layout");
+  if (!layout.empty() && layout != "nchw" && layout != "nhwc") {
+    detail::refuse("layout", "'{}' is not nchw or nhwc", layout);
+  }
+  return layout != "nchw";
 }
 
 }  // namespace gemmet::tools

@@ -1,5 +1,6 @@
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "families/gemm.hpp"
 #include "lists/logs.hpp"
 #include "lists/words.hpp"
 
@@ -11,9 +12,9 @@ using detail::refuse;
 constexpr std::string_view marker = "[Trace][cublasLt";
 
 /// Words of the form name=value, where a value may be a [list] of the same.
-class Fields {
+class TraceFields {
  public:
-  Fields(std::string_view text, std::string_view name) : text_(text), name_(name) {}
+  TraceFields(std::string_view text, std::string_view name) : text_(text), name_(name) {}
 
   /// Empty if it is left out.
   std::string_view text(std::string_view key) const {
@@ -27,7 +28,7 @@ class Fields {
     return {};
   }
 
-  Fields list(std::string_view key) const {
+  TraceFields list(std::string_view key) const {
     const std::string_view value = text(key);
     if (!value.starts_with('[')) refuse(key, "is missing or cut short");
     return {value.substr(1, value.size() - 2), key};
@@ -48,7 +49,7 @@ class Fields {
 };
 
 struct Matrix {
-  explicit Matrix(const Fields& fields)
+  explicit Matrix(const TraceFields& fields)
       : type(fields.text("type")),
         order(fields.text("order")),
         rows(fields.number("rows", 0)),
@@ -90,7 +91,7 @@ DType dtype_of(const Matrix& matrix) {
   throw Unsupported(fmt::format("matrices of {}", matrix.type));
 }
 
-char operation_in(const Fields& compute, std::string_view key) {
+char operation_in(const TraceFields& compute, std::string_view key) {
   const std::string_view text = compute.text(key);
   if (text.empty()) return 'N';
   if (text != "OP_N" && text != "OP_T" && text != "OP_C") {
@@ -106,7 +107,7 @@ char stored_operation(char operation, const Matrix& matrix) {
   return operation == 'N' ? 'T' : 'N';
 }
 
-Epilogue epilogue_in(const Fields& compute) {
+Epilogue epilogue_in(const TraceFields& compute) {
   const std::string_view name = compute.text("epilogue");
   using enum ActivationKind;
   if (name.empty() || name == "EPILOGUE_DEFAULT") return {};
@@ -126,7 +127,7 @@ std::size_t call_start(std::string_view text, std::size_t at) {
 }
 
 /// Another thread's message may follow, with fields of the same names.
-Fields fields_of(std::string_view text) {
+TraceFields fields_of(std::string_view text) {
   return {text.substr(0, std::min(text.find('\n'), text.find("[cublasLt]["))), "the call"};
 }
 
@@ -136,8 +137,8 @@ Ending call_ending(std::string_view text) {
 }
 
 bool read_call(std::string_view text, WorkloadList::Entry& call) {
-  const Fields fields = fields_of(text);
-  const Fields compute = fields.list("computeDesc");
+  const TraceFields fields = fields_of(text);
+  const TraceFields compute = fields.list("computeDesc");
   const Matrix a{fields.list("Adesc")};
   const Matrix b{fields.list("Bdesc")};
   const Matrix d{fields.list("Ddesc")};
@@ -149,7 +150,7 @@ bool read_call(std::string_view text, WorkloadList::Entry& call) {
           (op_b == 'N' ? std::pair{k, d.columns} : std::pair{d.columns, k})) {
     refuse("Ddesc", "is not the size of the product of Adesc and Bdesc");
   }
-  Product product{.m = d.rows,
+  GemmShape shape{.m = d.rows,
                   .n = d.columns,
                   .k = k,
                   .trans_a = stored_operation(op_a, a),
@@ -162,13 +163,12 @@ bool read_call(std::string_view text, WorkloadList::Entry& call) {
                   .stride_b = b.stride,
                   .stride_c = d.stride,
                   .trans_c = stored_operation('N', d)};
-  Workload& workload = call.workload;
-  workload.dtype = dtype_of(a);
-  product.set_dtypes(workload.dtype, dtype_of(b), dtype_of(d));
-  if (workload.dtype == DType::f32 && compute.text("computeType").starts_with("COMPUTE_32F_FAST")) {
-    product.precision = Precision::tf32;
+  const DType dtype = dtype_of(a);
+  shape.set_dtypes(dtype, dtype_of(b), dtype_of(d));
+  if (dtype == DType::f32 && compute.text("computeType").starts_with("COMPUTE_32F_FAST")) {
+    shape.precision = Precision::tf32;
   }
-  workload.epilogue = epilogue_in(compute);
+  Epilogue epilogue = epilogue_in(compute);
   if (compute.text("pointerMode").find("VECTOR") != nowhere) {
     throw Unsupported("a vector of alphas");
   }
@@ -183,11 +183,11 @@ bool read_call(std::string_view text, WorkloadList::Entry& call) {
     if (beta != "?" && detail::number_in<double>(beta) != 1) {
       throw Unsupported("a scaled C that is not D");
     }
-    workload.epilogue.residual = true;
+    epilogue.residual = true;
   } else {
-    product.adds_out = adds_c;
+    shape.has_beta = adds_c;
   }
-  workload.shape = product.checked();
+  call.workload = std::make_shared<Gemm>(shape.canonical(), dtype, epilogue);
   return true;
 }
 

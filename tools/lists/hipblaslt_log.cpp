@@ -18,21 +18,21 @@ Epilogue epilogue_in(const AmdArguments& arguments) {
   throw Unsupported(fmt::format("hipBLASLt's activation {}", name));
 }
 
-Workload workload_in(const AmdArguments& arguments) {
+std::shared_ptr<Gemm> gemm_in(const AmdArguments& arguments) {
   if (const auto function = arguments.text({"f", "function"}, "matmul"); function != "matmul") {
     throw Unsupported(fmt::format("hipBLASLt's {}", function));
   }
-  Product product = arguments.product(true);
+  GemmShape shape = arguments.gemm_shape(true);
   const auto dtype_of = [&](std::string_view name) {
     return parse_amd_dtype(arguments.text({name, "r", "precision"}, "f16_r"));
   };
   const DType dtype = dtype_of("a_type");
-  product.set_dtypes(dtype, dtype_of("b_type"), dtype_of("d_type"));
+  shape.set_dtypes(dtype, dtype_of("b_type"), dtype_of("d_type"));
   for (const std::string_view option :
        {"grouped_gemm", "batch_mode", "gradient", "use_e", "bias_stride", "scaleA", "scaleB",
         "scaleC", "scaleD", "scaleAlpha_vector", "amaxD", "swizzleA", "swizzleB"}) {
     // One matrix has one bias, whatever its stride.
-    if (option == "bias_stride" && product.batch == 1) continue;
+    if (option == "bias_stride" && shape.batch == 1) continue;
     if (arguments.is_on(plain_text(option))) {
       throw Unsupported(fmt::format("hipBLASLt's {}", option));
     }
@@ -40,14 +40,14 @@ Workload workload_in(const AmdArguments& arguments) {
   // xf32_r, and the names of f32 through 16 bits, such as f32_bf16_r.
   const std::string_view compute = arguments.text({"compute_type"});
   if (dtype == DType::f32 && (compute.find('x') != nowhere || compute.find("f16") != nowhere)) {
-    product.precision = Precision::tf32;
+    shape.precision = Precision::tf32;
   }
-  return {product.checked(), dtype, epilogue_in(arguments)};
+  return std::make_shared<Gemm>(shape.canonical(), dtype, epilogue_in(arguments));
 }
 
 bool read_command(std::string_view text, WorkloadList::Entry& call) {
   const std::optional<AmdArguments> arguments = AmdArguments::of_command(text);
-  if (arguments) call.workload = workload_in(*arguments);
+  if (arguments) call.workload = gemm_in(*arguments);
   return arguments.has_value();
 }
 
@@ -61,7 +61,7 @@ std::size_t profile_start(std::string_view text, std::size_t at) {
 bool read_item(std::string_view text, WorkloadList::Entry& call) {
   const AmdArguments arguments = AmdArguments::of_item(text);
   call.count = arguments.number({"call_count"}, 1, 1);
-  call.workload = workload_in(arguments);
+  call.workload = gemm_in(arguments);
   return true;
 }
 

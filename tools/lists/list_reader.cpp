@@ -32,7 +32,7 @@ class ListReader {
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(findings_.located(lines_.line_number(), error.what()));
     }
-    if (!log_.has_calls()) refuse_unless_a_sound_list();
+    if (!log_.has_calls()) refuse_unless_a_valid_list();
     if (has_rows_ && headless_row_) {
       findings_.warn(*headless_row_, "rows above the first header are not read");
     }
@@ -43,14 +43,13 @@ class ListReader {
   }
 
  private:
-  void refuse_unless_a_sound_list() const {
+  void refuse_unless_a_valid_list() const {
     if (bad_row_) throw InvalidArgument(*bad_row_);
     if (has_rows_) return;
     if (const auto& fault = log_.first_fault()) throw InvalidArgument(*fault);
     if (table_.has_header()) refuse(findings_.name, "there are no problems under the header");
-    refuse(findings_.name,
-           "no line is a call from a log, and no header names the columns m,n,k; n,c,h,w,k,r,s; "
-           "op,n,c; or routine,n");
+    refuse(findings_.name, "no line is a call from a log, and no header names the columns {}",
+           CsvTable::needed_columns());
   }
 
   void take(Line line) {
@@ -110,10 +109,10 @@ class ListReader {
   }
 
   bool take_row(const std::string& text, std::int64_t number) {
-    WorkloadList::Entry row{{}, 1};
+    WorkloadList::Entry row;
     try {
       if (!table_.read_row(text, row)) return false;
-      findings_.list.add(findings_.checked(row.workload), row.count);
+      findings_.list.add_calls(findings_.insert(row.workload), row.count);
     } catch (const Unsupported& reason) {
       findings_.list.skip(printable(reason.what()), row.count);
     }

@@ -4,7 +4,8 @@
 #include <ostream>
 #include <string>
 
-#include "lists/workload.hpp"
+#include "families/workload.hpp"
+#include "lists/workload_list.hpp"
 
 namespace gemmet::tools {
 

@@ -137,27 +137,27 @@ bool LogReader::take_calls(const Line& line, const std::vector<FoundCall>& calls
 
 bool LogReader::take_call(const FoundCall& found, std::int64_t count, std::int64_t number,
                           End end) {
-  using enum Meaning::Kind;
+  using enum Parsed::Kind;
   const Ending ending = end == End::line_break ? Ending::whole : found.format->ending(found.text);
   const bool is_in_doubt = end == End::file && ending == Ending::unknown;
   if (ending == Ending::cut || (is_in_doubt && outlines_.stops_early(found.text))) {
-    pass_over(number, count, "it is cut short");
+    skip_unreadable(number, count, "it is cut short");
     return true;
   }
-  const Meaning& meaning = meaning_of(found);
-  if (meaning.kind == no_call) return false;
-  if (meaning.kind == unreadable) {
-    pass_over(number, count, (is_in_doubt ? "it is cut short: " : "") + meaning.reason);
+  const Parsed& parsed = parse(found);
+  if (parsed.kind == no_call) return false;
+  if (parsed.kind == unreadable) {
+    skip_unreadable(number, count, (is_in_doubt ? "it is cut short: " : "") + parsed.reason);
     return true;
   }
   has_calls_ = true;
-  if (__builtin_mul_overflow(count, meaning.call.count, &count)) {
+  if (__builtin_mul_overflow(count, parsed.count, &count)) {
     detail::refuse("count", "the total is too large");
   }
-  if (meaning.kind == skipped) {
-    findings_.list.skip(meaning.reason, count);
+  if (parsed.kind == skipped) {
+    findings_.list.skip(parsed.reason, count);
   } else {
-    findings_.list.add(meaning.call.workload, count);
+    findings_.list.add_calls(parsed.position, count);
   }
   if (is_in_doubt) {
     warnings_ +=
@@ -167,34 +167,36 @@ bool LogReader::take_call(const FoundCall& found, std::int64_t count, std::int64
   return true;
 }
 
-const LogReader::Meaning& LogReader::meaning_of(const FoundCall& found) {
-  using enum Meaning::Kind;
+const LogReader::Parsed& LogReader::parse(const FoundCall& found) {
+  using enum Parsed::Kind;
   std::string text{found.text};
-  if (const auto known = known_.find(text); known != known_.end()) return known->second;
-  Meaning meaning;
+  if (const auto known = cache_.find(text); known != cache_.end()) return known->second;
+  Parsed parsed;
+  WorkloadList::Entry entry;
   try {
-    if (found.format->read(text, meaning.call)) {
-      meaning.call.workload = findings_.checked(meaning.call.workload);
-      meaning.kind = call;
+    if (found.format->read(text, entry)) {
+      parsed.position = findings_.insert(entry.workload);
+      parsed.kind = call;
     }
   } catch (const Unsupported& reason) {
-    meaning.kind = skipped;
-    meaning.reason = printable(reason.what());
+    parsed.kind = skipped;
+    parsed.reason = printable(reason.what());
   } catch (const InvalidArgument& cause) {
-    meaning.kind = unreadable;
-    meaning.reason = cause.what();
+    parsed.kind = unreadable;
+    parsed.reason = cause.what();
   }
+  parsed.count = entry.count;
   // A trace shows its own end, and its pointers would make every outline differ.
-  if (meaning.kind == call && found.format != &cublaslt_trace) outlines_.add(text);
-  constexpr std::size_t most_known_bytes = std::size_t{4} << 20U;
-  if ((known_bytes_ += text.size() + sizeof(Meaning)) > most_known_bytes) {
-    known_.clear();
-    known_bytes_ = 0;
+  if (parsed.kind == call && found.format != &cublaslt_trace) outlines_.add(text);
+  constexpr std::size_t most_cache_bytes = std::size_t{4} << 20U;
+  if ((cache_bytes_ += text.size() + sizeof(Parsed)) > most_cache_bytes) {
+    cache_.clear();
+    cache_bytes_ = 0;
   }
-  return known_.emplace(std::move(text), std::move(meaning)).first->second;
+  return cache_.emplace(std::move(text), std::move(parsed)).first->second;
 }
 
-void LogReader::pass_over(std::int64_t number, std::int64_t count, std::string_view cause) {
+void LogReader::skip_unreadable(std::int64_t number, std::int64_t count, std::string_view cause) {
   findings_.list.skip("a call that is cut short or cannot be read", count);
   if (!first_fault_) first_fault_ = findings_.located(number, cause);
   constexpr std::int64_t most_warnings = 20;

@@ -17,7 +17,7 @@ bool is_count(std::size_t indent, std::string_view number, std::string_view rest
   const bool is_date = number.size() == 8 && rest.find(':') == 2;
   // uniq pads to seven columns.
   if (indent > 0 || number.size() >= 7) return !is_date;
-  // Trimmed, it must lead straight to the call: through a path or a tag.
+  // Without that padding, only a path or a tag may stand between it and the call.
   return rest.find(' ') == nowhere || rest.starts_with('[');
 }
 
@@ -41,7 +41,7 @@ std::vector<FoundCall> find_calls(std::string_view text) {
 }
 
 std::int64_t count_in(std::string_view prefix) {
-  // Logs that were shrunk, joined and shrunk again have a count for each time.
+  // Each pass through `uniq -c` adds a count, and they multiply.
   constexpr std::int64_t most_factor = 1'000'000'000;
   std::int64_t count = 1;
   do {

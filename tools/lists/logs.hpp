@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lists/workload.hpp"
+#include "lists/workload_list.hpp"
 
 namespace gemmet::tools {
 

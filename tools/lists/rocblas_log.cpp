@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::string_view function_key = "rocblas_function";
 
-Workload workload_in(const AmdArguments& arguments) {
+std::shared_ptr<Gemm> gemm_in(const AmdArguments& arguments) {
   const std::string_view function = arguments.text({function_key, "f", "function"});
   if (function.empty()) detail::refuse("function", "is missing");
   std::string_view form = function.substr(function.starts_with("rocblas_") ? 8 : 0);
@@ -23,17 +23,17 @@ Workload workload_in(const AmdArguments& arguments) {
     throw Unsupported(fmt::format("rocBLAS's {}, which is no strided product", function));
   }
 
-  Product product = arguments.product(form != "gemm");
+  GemmShape shape = arguments.gemm_shape(form != "gemm");
   const std::string_view a_type = arguments.text({"a_type"}, precision);
   const DType dtype = parse_amd_dtype(a_type);
-  product.set_dtypes(dtype, parse_amd_dtype(arguments.text({"b_type"}, a_type)),
-                     parse_amd_dtype(arguments.text({"d_type", "c_type"}, a_type)));
-  return {product.checked(), dtype};
+  shape.set_dtypes(dtype, parse_amd_dtype(arguments.text({"b_type"}, a_type)),
+                   parse_amd_dtype(arguments.text({"d_type", "c_type"}, a_type)));
+  return std::make_shared<Gemm>(shape.canonical(), dtype);
 }
 
 bool read_command(std::string_view text, WorkloadList::Entry& call) {
   const std::optional<AmdArguments> arguments = AmdArguments::of_command(text);
-  if (arguments) call.workload = workload_in(*arguments);
+  if (arguments) call.workload = gemm_in(*arguments);
   return arguments.has_value();
 }
 
@@ -47,7 +47,7 @@ std::size_t profile_start(std::string_view text, std::size_t at) {
 bool read_item(std::string_view text, WorkloadList::Entry& call) {
   const AmdArguments arguments = AmdArguments::of_item(text);
   call.count = arguments.number({"call_count", "iters"}, 1, 1);
-  call.workload = workload_in(arguments);
+  call.workload = gemm_in(arguments);
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/errors.hpp"
 #include "core/text.hpp"
+#include "families/gemm.hpp"
 #include "lists/csv_record.hpp"
 #include "lists/logs.hpp"
 #include "lists/words.hpp"
@@ -29,13 +30,13 @@ DType dtype_in(std::string_view type) {
 }
 
 /// tn_M_N_K[_B_BATCH][_ld_LDA_LDB_LDC]
-Product product_in(std::string_view rest) {
+GemmShape shape_in(std::string_view rest) {
   const std::string_view transposes = take_until(rest, '_');
   if (transposes.size() != 2) refuse("params", "'{}' is not two of n, t and c", transposes);
   const auto next = [&](std::string_view name) {
     return whole_number(take_until(rest, '_'), name, 0);
   };
-  Product product{.m = next("m"),
+  GemmShape shape{.m = next("m"),
                   .n = next("n"),
                   .k = next("k"),
                   .trans_a = parse_transpose(transposes.substr(0, 1), "params"),
@@ -43,16 +44,16 @@ Product product_in(std::string_view rest) {
   while (!rest.empty()) {
     const std::string_view part = take_until(rest, '_');
     if (part == "b") {
-      product.batch = next("batch");
+      shape.batch = next("batch");
     } else if (part == "ld") {
-      product.lda = next("lda");
-      product.ldb = next("ldb");
-      product.ldc = next("ldc");
+      shape.lda = next("lda");
+      shape.ldb = next("ldb");
+      shape.ldc = next("ldc");
     } else {
       refuse("params", "'{}' is not B or ld", part);
     }
   }
-  return product.checked();
+  return shape.canonical();
 }
 
 std::size_t call_start(std::string_view text, std::size_t at) {
@@ -95,12 +96,11 @@ bool read_call(std::string_view text, WorkloadList::Entry& call) {
   if (cells.size() < 2 || cells[1].empty()) refuse("params", "are missing");
   std::string_view type = op.substr(at + marker.size());
   type = type.substr(0, type.rfind('_'));
-  call.workload.dtype = dtype_in(type);
-  call.workload.epilogue.bias = kind == "gemmandbias";
+  const DType dtype = dtype_in(type);
   const std::string params{cells[1].begin(), std::ranges::find_if_not(cells[1], is_in_name)};
-  Product product = product_in(params);
-  if (type == "tf32") product.precision = Precision::tf32;
-  call.workload.shape = product;
+  GemmShape shape = shape_in(params);
+  if (type == "tf32") shape.precision = Precision::tf32;
+  call.workload = std::make_shared<Gemm>(shape, dtype, Epilogue{.bias = kind == "gemmandbias"});
   return true;
 }
 

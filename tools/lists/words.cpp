@@ -24,6 +24,12 @@ std::string plain_text(std::string_view text) {
   return plain;
 }
 
+std::string comma_separated(std::span<const std::string_view> words) {
+  std::string text;
+  for (const std::string_view word : words) text.append(text.empty() ? "" : ", ").append(word);
+  return text;
+}
+
 std::size_t indent_of(std::string_view line) {
   return std::min(line.find_first_not_of(" \t"), line.size());
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,7 @@ inline bool is_in_name(char letter) {
 std::string printable(std::string_view text);
 /// That, trimmed and in lower case.
 std::string plain_text(std::string_view text);
+std::string comma_separated(std::span<const std::string_view> words);
 std::size_t indent_of(std::string_view line);
 inline std::string_view unindented(std::string_view line) { return line.substr(indent_of(line)); }
 

@@ -13,9 +13,10 @@
 #include <new>
 
 #include "backends/cpu/candidates.hpp"
-#include "backends/cpu/simd.hpp"
-#include "backends/cpu/team.hpp"
+#include "backends/cpu/common/simd.hpp"
+#include "backends/cpu/common/thread_team.hpp"
 #include "core/errors.hpp"
+#include "families/conv.hpp"
 #include "vendor/onednn.hpp"
 #include "vendor/openblas.hpp"
 
@@ -48,7 +49,7 @@ class HostAllocator final : public Allocator {
  public:
   void* allocate(std::size_t bytes) override {
     void* const block = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
-    // Faulting fresh scratch in by small pages takes half as long as the convolution that uses it.
+    // With 4 KiB pages, faulting in a new workspace takes half as long as a convolution.
     constexpr std::size_t huge_page = std::size_t{2} << 20U;
     void* first = block;
     if (block != nullptr && std::align(huge_page, 2 * huge_page, first, bytes) != nullptr) {
@@ -124,12 +125,13 @@ class CpuBackend final : public Backend {
     return fmt::format("{}, {} threads", traits().name, thread_count());
   }
 
-  std::string libraries_for(Kind kind) const override {
+  std::string libraries_for(const Problem& problem) const override {
     const std::string blas = name_and_version(vendor::openblas::status());
-    return kind == Kind::conv ? blas + ", " + name_and_version(vendor::onednn::status()) : blas;
+    return problem.is<ConvProblem>() ? blas + ", " + name_and_version(vendor::onednn::status())
+                                     : blas;
   }
 
-  /// The system would promise more memory than it has, and end the process when that is touched.
+  /// Linux overcommits, so asking for too much would bring the OOM killer and not a refusal.
   std::size_t spare_bytes() const override {
     std::ifstream info{"/proc/meminfo"};
     std::size_t kibibytes = 0;

@@ -3,6 +3,7 @@
 #include <gemmet/vendor/cuda_memory.hpp>
 
 #include "backends/cuda/candidates.hpp"
+#include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
 #include "plan/device_allocator.hpp"
@@ -16,7 +17,7 @@ namespace runtime = vendor::cuda;
 
 DeviceTraits traits_of(int index, const kernels::Target& target) {
   const runtime::DeviceProperties card = runtime::properties(index);
-  // Dense 16-bit operations of one multiprocessor in one cycle. The x.0 parts are for data centres.
+  // Dense 16-bit FLOPs of one SM in one cycle. Compute capabilities x.0 are the data-centre parts.
   const auto [major, minor, patch] = card.compute_capability;
   double per_cycle = 1024;
   if (minor == 0 && major >= 8 && major <= 10) per_cycle = major == 8 ? 2048 : 4096;
@@ -39,7 +40,7 @@ CudaBackend::CudaBackend(int index, const kernels::Target& target)
     : Backend(Device::cuda(index), traits_of(index, target), candidate_table()),
       target_(target),
       allocator_(std::make_shared<DeviceAllocator<runtime::Allocation>>()) {
-  // cuDNN's plans are large, and a capture must still find all that its warm-up made.
+  // cuDNN's plans are large, and a graph capture must still find every plan from its warm-up.
   cache().set_most_bytes(std::size_t{1} << 30U);
 }
 
@@ -53,13 +54,13 @@ std::unique_ptr<Queue> CudaBackend::make_queue(std::optional<NativeStream> borro
 }
 
 std::string CudaBackend::model() const {
-  // A partition of a card has its name, and fewer multiprocessors.
+  // A MIG slice has the whole card's name, and fewer SMs.
   return fmt::format("{}, {} SMs", traits().name, target_.multiprocessors);
 }
 
-std::string CudaBackend::libraries_for(Kind kind) const {
+std::string CudaBackend::libraries_for(const Problem& problem) const {
   const std::string blas = name_and_version(vendor::status_of<vendor::cublaslt::Api>("cublaslt"));
-  return kind == Kind::conv ? blas + ", " + name_and_version(cudnn_status()) : blas;
+  return problem.is<ConvProblem>() ? blas + ", " + name_and_version(cudnn_status()) : blas;
 }
 
 int CudaBackend::enter() const { return runtime::enter_device(device().index()); }

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "backends/cuda/kernels/target.hpp"
+#include "backends/cuda/common/target.hpp"
 #include "plan/handles.hpp"
 #include "plan/planner.hpp"
 
@@ -31,7 +31,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const override;
   std::shared_ptr<Allocator> default_allocator() const override { return allocator_; }
   std::string model() const override;
-  std::string libraries_for(Kind kind) const override;
+  std::string libraries_for(const Problem& problem) const override;
   int enter() const override;
   void leave(int previous) const noexcept override;
 

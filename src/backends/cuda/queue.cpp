@@ -15,7 +15,7 @@ std::function<void()> CudaQueue::capture(std::function<void()> work) {
 }
 
 std::function<double()> CudaQueue::timed(std::function<void()> work) {
-  // A graph's replay leaves out the host's time, which would hide a short kernel's.
+  // Replaying a graph leaves out the launch overhead, which would hide a short kernel's time.
   return between_events(capture(std::move(work)));
 }
 

@@ -4,6 +4,9 @@
 #include "backends/rocm/driver.hpp"
 #include "backends/rocm/queue.hpp"
 #include "core/dtypes.hpp"
+#include "families/blas_vectors.hpp"
+#include "families/elementwise.hpp"
+#include "families/matmul.hpp"
 #include "plan/device_allocator.hpp"
 #include "vendor/rocblas_api.hpp"
 
@@ -12,7 +15,7 @@ namespace {
 
 DeviceTraits traits_of(int index) {
   const hip::DeviceProperties card = hip::properties(index);
-  // The last cache of recent cards lies beyond L2, and HIP does not give its size.
+  // Recent cards have an Infinity Cache beyond L2, whose size HIP does not report.
   constexpr std::size_t largest_cache_bytes = std::size_t{256} << 20U;
   // Rules here only weigh one copy against another, so round figures serve.
   return {.name = fmt::format("{} ({}, {} CUs)", card.name, card.architecture, card.compute_units),
@@ -23,20 +26,32 @@ DeviceTraits traits_of(int index) {
           .cache_bytes = std::min(largest_cache_bytes, card.total_bytes / 64)};
 }
 
-/// How many of beta's, the bias and the residual a problem adds.
-int term_count(const Problem& problem) {
-  return (problem.bias ? 1 : 0) + (problem.residual ? 1 : 0) +
-         (problem.formula.beta != ScalarUse::none ? 1 : 0);
+std::string no_kernel(std::string_view for_what) {
+  return fmt::format("rocBLAS has no kernel for {}", for_what);
 }
 
-/// What rocBLAS would have to add in a pass of its own.
-bool needs_sums(const Problem& problem) {
-  if (problem.kind == Kind::vector) {
-    return problem.routine == Routine::axpy || problem.routine == Routine::scal;
+/// For a problem that needs an axpy or a scal in this dtype.
+std::string lacks_vector_arithmetic(DType dtype) {
+  if (dtype != DType::bf16 || vendor::rocblas::has_bf16_vectors()) return "";
+  return no_kernel("adding or scaling in bf16 before ROCm 5.6");
+}
+
+/// `has_result` is false for an epilogue pass with no x.
+template <HasEpilogue P>
+std::string lacks_epilogue(const P& problem, bool has_result) {
+  const Epilogue& epilogue = problem.epilogue;
+  if (epilogue.has_activation()) {
+    return no_kernel(fmt::format("the activation {}", to_string(epilogue.activation.kind())));
   }
-  const bool has_beta = problem.formula.beta != ScalarUse::none;
-  const int terms = term_count(problem);
-  return terms > 1 || (problem.kind == Kind::epilogue && (has_beta || (problem.a && terms > 0)));
+  const bool has_beta = epilogue.beta != ScalarUse::none;
+  const int addends = (problem.bias ? 1 : 0) + (problem.residual ? 1 : 0) + (has_beta ? 1 : 0);
+  // A GEMM takes one addend and a pass adds two arrays, and each then rounds to out's dtype.
+  if (is_16_bit_float(problem.out.dtype) && addends + (has_result ? 1 : 0) > 2) {
+    return no_kernel("adding two terms to a 16-bit sum with one rounding; ask for an f32 out");
+  }
+  const bool is_pass = std::is_same_v<P, EpilogueProblem>;
+  const bool needs_axpy = addends > 1 || (is_pass && (has_beta || (has_result && addends > 0)));
+  return needs_axpy ? lacks_vector_arithmetic(problem.out.dtype) : "";
 }
 
 }  // namespace
@@ -57,32 +72,24 @@ std::unique_ptr<Queue> RocmBackend::make_queue(std::optional<NativeStream> borro
 }
 
 std::string RocmBackend::lacks(const Problem& problem) const {
-  const auto no_kernel = [](std::string_view for_what) {
-    return fmt::format("rocBLAS has no kernel for {}", for_what);
-  };
-  if (problem.kind == Kind::scaled_matmul) return "only the CPU and NVIDIA multiply FP8 and i8";
-  if (std::ranges::find(candidates(), problem.kind, &Candidate::kind) == candidates().end()) {
-    return no_kernel(name_of(problem.kind));
+  const auto* const gemm = problem.as<MatmulProblem>();
+  if (gemm != nullptr && is_scaled(*gemm)) return "only the CPU and NVIDIA multiply FP8 and i8";
+  if (candidates(problem).empty()) return no_kernel(problem.name());
+  if (gemm != nullptr) return lacks_epilogue(*gemm, true);
+  if (const auto* pass = problem.as<EpilogueProblem>()) {
+    return lacks_epilogue(*pass, pass->x.present);
   }
-  if (problem.formula.has_activation()) {
-    return no_kernel(
-        fmt::format("the activation {}", to_string(problem.formula.activation.kind())));
-  }
-  if (problem.kind == Kind::copy && problem.a.dtype != problem.out.dtype) {
+  if (const auto* copy = problem.as<CopyProblem>(); copy && copy->x.dtype != copy->out.dtype) {
     return no_kernel("a copy that changes the dtype");
   }
-  // A product takes one addend and a pass adds two arrays, and each then rounds to out's dtype.
-  if (is_16_bit_float(problem.out.dtype) && term_count(problem) + (problem.a ? 1 : 0) > 2) {
-    return no_kernel("adding two terms to a 16-bit sum with one rounding; ask for an f32 out");
-  }
-  if (problem.out.dtype == DType::bf16 && needs_sums(problem) &&
-      !vendor::rocblas::has_bf16_vectors()) {
-    return no_kernel("adding or scaling in bf16 before ROCm 5.6");
+  if (const auto* update = problem.as<VectorUpdateProblem>();
+      update && update->routine != Routine::copy) {
+    return lacks_vector_arithmetic(update->y.dtype);
   }
   return "";
 }
 
-std::string RocmBackend::libraries_for(Kind /*kind*/) const {
+std::string RocmBackend::libraries_for(const Problem& /*problem*/) const {
   // The whole string, as builds of one version number their solutions differently.
   return "rocblas " + vendor::rocblas::version_string();
 }

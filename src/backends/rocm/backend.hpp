@@ -15,13 +15,13 @@ class RocmBackend final : public Backend {
     return static_cast<const RocmBackend&>(planner.backend());
   }
 
-  /// Lends the device's one handle for questions to rocBLAS, on which nothing runs.
+  /// Lends the device's one handle for size and solution queries, on which nothing runs.
   void with_planning_handle(const std::function<void(vendor::rocblas::Handle&)>& ask) const;
 
   std::unique_ptr<Queue> make_queue(std::optional<NativeStream> borrowed) const override;
   std::shared_ptr<Allocator> default_allocator() const override { return allocator_; }
   std::string lacks(const Problem& problem) const override;
-  std::string libraries_for(Kind kind) const override;
+  std::string libraries_for(const Problem& problem) const override;
   int enter() const override;
   void leave(int previous) const noexcept override;
 

@@ -1,0 +1,100 @@
+#include <cstring>
+#include <gemmet/arithmetic.hpp>
+
+#include "call.hpp"
+
+namespace gemmet::python {
+namespace {
+
+using Binary = void (*)(Context&, const ArrayOrNumber&, const ArrayOrNumber&, const View&);
+using Unary = void (*)(Context&, const ConstView&, const View&);
+
+/// Newer NumPy gives its scalars DLPack, so that they pass for arrays on the host.
+bool is_numpy_scalar(Given value) {
+  const auto bases = nb::borrow<nb::tuple>(Py_TYPE(value.ptr())->tp_mro);
+  for (const nb::handle base : bases) {
+    const char* const name = reinterpret_cast<PyTypeObject*>(base.ptr())->tp_name;
+    if (std::strcmp(name, "numpy.generic") == 0) return true;
+  }
+  return false;
+}
+
+std::optional<ConstView> input_if_array(Call& call, Given value, std::string_view name) {
+  if (is_array(value) && !is_numpy_scalar(value)) return call.input(value, name);
+  // A masked array has the number protocol, and is a sequence as well.
+  if (PyNumber_Check(value.ptr()) == 0 ||
+      (PySequence_Check(value.ptr()) != 0 && !is_numpy_scalar(value))) {
+    refuse(name, "must be a NumPy, PyTorch or CuPy array, or a number, not " + class_name(value));
+  }
+  return std::nullopt;
+}
+
+/// An integer that fits 64 bits does not pass through a double. `dtype` is the other operand's.
+ArrayOrNumber number_of(Given value, std::string_view name, DType dtype) {
+  if (PyIndex_Check(value.ptr()) != 0) {
+    if (dtype == DType::i64 || dtype == DType::i32) return integer_of(value, name);
+    const std::int64_t integer = PyLong_AsLongLong(value.ptr());
+    if (PyErr_Occurred() == nullptr) return integer;
+    PyErr_Clear();
+    if (PyFloat_AsDouble(value.ptr()) == -1 && PyErr_Occurred() != nullptr) {
+      PyErr_Clear();
+      refuse(name, "is outside the range of f64");
+    }
+  }
+  return complex_of(value, name);
+}
+
+nb::object run_binary(Binary operation, Given a, Given b, Given out) {
+  Call call;
+  const std::optional<ConstView> a_array = input_if_array(call, a, "a");
+  const std::optional<ConstView> b_array = input_if_array(call, b, "b");
+  if (!a_array && !b_array) refuse("b", "must be an array, as a is a number");
+  const ConstView& first = a_array ? *a_array : *b_array;
+  const ConstView& last = b_array ? *b_array : *a_array;
+  const ArrayOrNumber left = a_array ? *a_array : number_of(a, "a", first.dtype());
+  const ArrayOrNumber right = b_array ? *b_array : number_of(b, "b", first.dtype());
+  // As in PyTorch, a broadcast operand has no say in the memory format.
+  const ConstView& larger = std::pair{last.rank(), last.layout().element_count()} >
+                                    std::pair{first.rank(), first.layout().element_count()}
+                                ? last
+                                : first;
+  const View result = call.result(out, [&] { return broadcast_shape(first.shape(), last.shape()); },
+                                  {.format = &larger});
+  return call.run([&](Context& ctx) { operation(ctx, left, right, result); });
+}
+
+template <Binary Operation>
+nb::object binary(Given a, Given b, Given out) {
+  return run_binary(Operation, a, b, out);
+}
+
+template <Unary Operation>
+nb::object unary(Given x, Given out) {
+  Call call;
+  const ConstView input = call.input(x, "x");
+  const View result = call.result(out);
+  return call.run([&](Context& ctx) { Operation(ctx, input, result); });
+}
+
+nb::object broadcast_tuple(Given a, Given b) {
+  const Dims left = sizes_of(a, "a");
+  return tuple_of(broadcast_shape(left, sizes_of(b, "b")));
+}
+
+}  // namespace
+
+void define_arithmetic(nb::module_& module) {
+  define(module, "add", binary<gemmet::add>);
+  define(module, "subtract", binary<gemmet::subtract>);
+  define(module, "multiply", binary<gemmet::multiply>);
+  define(module, "divide", binary<gemmet::divide>);
+  define(module, "maximum", binary<gemmet::maximum>);
+  define(module, "minimum", binary<gemmet::minimum>);
+  define(module, "exp", unary<gemmet::exp>);
+  define(module, "log", unary<gemmet::log>);
+  define(module, "sqrt", unary<gemmet::sqrt>);
+  define(module, "rsqrt", unary<gemmet::rsqrt>);
+  define(module, "broadcast_shape", broadcast_tuple);
+}
+
+}  // namespace gemmet::python

@@ -1,0 +1,69 @@
+// The functions that give an output's shape. They take shapes, and touch no array or device.
+
+#include "options.hpp"
+
+namespace gemmet::python {
+namespace {
+
+nb::object matmul_shape(Given a, Given b) {
+  const Dims left = sizes_of(a, "a");
+  return tuple_of(gemmet::matmul_shape(left, sizes_of(b, "b")));
+}
+
+nb::object conv_shape(Given x, Given w, Given stride, Given padding, Given dilation, Given groups) {
+  const Dims image = sizes_of(x, "x");
+  const Dims filter = sizes_of(w, "w");
+  return tuple_of(gemmet::conv_shape(image, filter,
+                                     {.stride = sizes_of(stride, "stride"),
+                                      .padding = padding_of(padding),
+                                      .dilation = sizes_of(dilation, "dilation"),
+                                      .groups = integer_of(groups, "groups")}));
+}
+
+nb::object max_pool_shape(Given x, Given window, Given stride, Given padding, Given dilation,
+                          Given ceil_mode) {
+  const Dims image = sizes_of(x, "x");
+  const Dims taps = sizes_of(window, "window");
+  return tuple_of(gemmet::max_pool_shape(image, taps,
+                                         {.stride = pool_stride_of(stride),
+                                          .padding = padding_of(padding),
+                                          .dilation = sizes_of(dilation, "dilation"),
+                                          .ceil_mode = flag_of(ceil_mode, "ceil_mode")}));
+}
+
+nb::object avg_pool_shape(Given x, Given window, Given stride, Given padding, Given ceil_mode) {
+  const Dims image = sizes_of(x, "x");
+  const Dims taps = sizes_of(window, "window");
+  return tuple_of(gemmet::avg_pool_shape(image, taps,
+                                         {.stride = pool_stride_of(stride),
+                                          .padding = padding_of(padding),
+                                          .ceil_mode = flag_of(ceil_mode, "ceil_mode")}));
+}
+
+nb::object global_pool_shape(Given x) {
+  return tuple_of(gemmet::global_pool_shape(sizes_of(x, "x")));
+}
+
+nb::object statistics_shape(Given x, Given axis) {
+  const Dims shape = sizes_of(x, "x");
+  return tuple_of(gemmet::statistics_shape(shape, axis_of(axis)));
+}
+
+nb::object packed_channels_shape(Given x, Given width) {
+  const Dims shape = sizes_of(x, "x");
+  return tuple_of(gemmet::packed_channels_shape(shape, integer_of(width, "width")));
+}
+
+}  // namespace
+
+void define_shapes(nb::module_& module) {
+  define(module, "matmul_shape", matmul_shape);
+  define(module, "conv_shape", conv_shape);
+  define(module, "max_pool_shape", max_pool_shape);
+  define(module, "avg_pool_shape", avg_pool_shape);
+  define(module, "global_pool_shape", global_pool_shape);
+  define(module, "statistics_shape", statistics_shape);
+  define(module, "packed_channels_shape", packed_channels_shape);
+}
+
+}  // namespace gemmet::python

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "families/norm.hpp"
+#include "families/softmax.hpp"
+#include "plan/planner.hpp"
+
+namespace gemmet::detail::cpu {
+
+void add_norm_candidates(CandidateTable& table);
+
+/// One row at a time, vectorised along it.
+Offer softmax_rows(const SoftmaxProblem& problem, const Planner& planner);
+Offer norm_rows(const RowNormProblem& problem, const Planner& planner);
+/// With no mask, vectorised across rows.
+Offer softmax_across_rows(const SoftmaxProblem& problem, const Planner& planner);
+Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,25 @@
+#include "backends/cpu/pool/candidates.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+bool is_channels_last(const PoolProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.x.stride(1) == 1 && problem.x.size(1) >= 4;
+}
+
+bool has_many_short_rows(const PoolProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.x.size(1) >= 8 && problem.out.size(-1) <= 20;
+}
+
+}  // namespace
+
+void add_pool_candidates(CandidateTable& table) {
+  table.add<PoolProblem>({
+      {"by_vectors", always, pool_by_vectors},
+      {"small_planes", has_many_short_rows, pool_small_planes},
+      {"along_channels", is_channels_last, pool_along_channels},
+      {"along_rows", always, pool_along_rows},
+  });
+}
+
+}  // namespace gemmet::detail::cpu

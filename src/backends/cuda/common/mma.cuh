@@ -1,0 +1,31 @@
+#pragma once
+
+// The warp-level tensor-core instruction mma.sync, for f16 and bf16.
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace gemmet::detail::cuda::kernels {
+
+/// d += a b, on each thread's fragments of a 16x16 a, a 16x8 b and 16x8 f32 accumulators.
+template <class T>
+__device__ __forceinline__ void mma_m16n8k16(float (&d)[4], const std::uint32_t (&a)[4], uint2 b) {
+#if __CUDA_ARCH__ >= 800
+#define GEMMET_MMA(type)                                                \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+      ".f32 "                                                           \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                  \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.x), "r"(b.y))
+  if constexpr (std::is_same_v<T, __half>) {
+    GEMMET_MMA("f16");
+  } else {
+    GEMMET_MMA("bf16");
+  }
+#undef GEMMET_MMA
+#endif
+}
+
+}  // namespace gemmet::detail::cuda::kernels

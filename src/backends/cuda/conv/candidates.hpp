@@ -1,0 +1,46 @@
+#pragma once
+
+// The ways that an NVIDIA GPU runs a convolution.
+
+#include <string>
+#include <vector>
+
+#include "families/conv.hpp"
+#include "plan/planner.hpp"
+#include "vendor/library.hpp"
+
+namespace gemmet::detail::cuda {
+
+void add_conv_candidates(CandidateTable& table);
+
+/// One of cuDNN's precompiled engines that keep gemmet's numerical rules.
+Offer cudnn_conv(const ConvProblem& problem, const Planner& planner);
+std::vector<std::string> cudnn_variants(const ConvProblem& problem, const Planner& planner);
+/// Only its engine for few channels, and only if `is_thin_unaligned_layer`.
+Offer cudnn_few_channels(const ConvProblem& problem, const Planner& planner);
+/// One of its runtime-compiled engines, which can take a second to plan.
+Offer cudnn_compiled_conv(const ConvProblem& problem, const Planner& planner);
+std::vector<std::string> cudnn_compiled_variants(const ConvProblem& problem,
+                                                 const Planner& planner);
+bool cudnn_fuses(const ConvProblem& problem);
+vendor::LibraryStatus cudnn_status();
+
+/// Implicit GEMM on tensor cores, for 16-bit images of few channels.
+Offer implicit_gemm(const ConvProblem& problem, const Planner& planner);
+bool implicit_gemm_fuses(const ConvProblem& problem);
+/// Whether that kernel takes the problem, leaving its epilogue aside.
+bool implicit_gemm_fits(const ConvProblem& problem);
+
+/// One filter a channel, over channels-last images, with any epilogue.
+Offer depthwise_conv(const ConvProblem& problem, const Planner& planner);
+bool is_depthwise(const ConvProblem& problem);
+
+/// Thin 16-bit groups on tensor cores, one at a time, over channels-last images, with any epilogue.
+Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
+/// Whether that kernel takes the problem, leaving its layouts aside.
+bool grouped_conv_fits(const ConvProblem& problem);
+
+/// Thin 16-bit groups, depthwise ones too, on CUDA cores, with any window, strides and epilogue.
+Offer direct_conv(const ConvProblem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cuda

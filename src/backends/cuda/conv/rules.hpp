@@ -1,0 +1,31 @@
+#pragma once
+
+// When each convolution candidate is tried in its turn. The thresholds come from bench_candidates,
+// on an H100, over random shapes.
+
+#include "families/conv.hpp"
+#include "plan/device_traits.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// A channels-last 1x1 layer with a ReLU and few channels, where they or the filters do not fill
+/// whole 16-byte vectors. Of the engines that gemmet may use, cuDNN has only one that is fast
+/// there.
+bool is_thin_unaligned_layer(const ConvProblem& problem);
+/// Groups of so few channels that cuDNN's tensor-core engines would pack several into one MMA.
+bool has_thin_groups(const ConvProblem& problem);
+
+/// cuDNN's depthwise kernels are faster only on large images with nothing to fuse.
+bool own_depthwise_pays(const ConvProblem& problem, const DeviceTraits& device);
+/// 16-bit groups too thin for the grouped kernel, or a depthwise layer with addends.
+bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
+/// cuDNN's fused depthwise kernels take many times as long as its plain ones plus an epilogue pass.
+bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& device);
+/// The channels are too few, or too unaligned, for cuDNN to fill the tensor cores' k with.
+bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& device);
+/// The convolution is a GEMM that cuBLASLt runs at full speed.
+bool matmul_pays(const ConvProblem& problem, const DeviceTraits& device);
+/// Tensor cores could run the convolution, but not in its operands' present layouts.
+bool padding_channels_pays(const ConvProblem& problem, const DeviceTraits& device);
+
+}  // namespace gemmet::detail::cuda

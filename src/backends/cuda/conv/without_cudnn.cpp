@@ -1,0 +1,34 @@
+// Stands in for cudnn_conv.cpp in a build with no cuDNN headers.
+
+#include "backends/cuda/conv/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+
+vendor::LibraryStatus cudnn_status() {
+  return {.name = "cudnn", .reason = "gemmet was built without cuDNN's headers"};
+}
+
+std::vector<std::string> cudnn_variants(const ConvProblem& /*problem*/,
+                                        const Planner& /*planner*/) {
+  return {};
+}
+std::vector<std::string> cudnn_compiled_variants(const ConvProblem& /*problem*/,
+                                                 const Planner& /*planner*/) {
+  return {};
+}
+
+bool cudnn_fuses(const ConvProblem& /*problem*/) { return false; }
+
+Offer cudnn_conv(const ConvProblem& /*problem*/, const Planner& /*planner*/) {
+  return refusal(cudnn_status().reason);
+}
+
+Offer cudnn_few_channels(const ConvProblem& problem, const Planner& planner) {
+  return cudnn_conv(problem, planner);
+}
+
+Offer cudnn_compiled_conv(const ConvProblem& problem, const Planner& planner) {
+  return cudnn_conv(problem, planner);
+}
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,41 @@
+#include "backends/cuda/gemm/candidates.hpp"
+
+#include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/gemm/rules.hpp"
+#include "rewrites/split.hpp"
+#include "rewrites/stage_matmul.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+bool has_several_batch_dims(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.out.rank() > 3;
+}
+
+}  // namespace
+
+void add_gemm_candidates(CandidateTable& table) {
+  table.add<MatmulProblem>(
+      is_scaled, {
+                     {"cublaslt", scaled_cublaslt_pays, cublaslt_matmul, cublaslt_variants},
+                     {"hopper", always, hopper_matmul, hopper_variants},
+                     {"split_batch", has_several_batch_dims, split_batch},
+                     {"unfuse", fallback, unfuse_scaled},
+                     {"widen", fallback, widen_scaled},
+                     {"loops", fallback, naive_scaled, nullptr, naive_seconds},
+                 });
+  table.add<MatmulProblem>({
+      {"outer_product", outer_product_pays, outer_product},
+      {"few_rows", few_rows_pay, few_rows, few_rows_variants},
+      {"split_batch", splitting_batch_pays, split_batch},
+      {"hopper", hopper_pays, hopper_matmul, hopper_variants},
+      {"pad", padding_pays, pad_matmul},
+      {"stage", matmul_needs_staging, stage_matmul},
+      {"cublaslt", always, cublaslt_matmul, cublaslt_variants},
+      {"unfuse", always, unfuse_for<cublaslt_fuses>},
+      {"split_huge", always, split_huge},
+      {"loops", fallback, naive, nullptr, naive_seconds},
+  });
+}
+
+}  // namespace gemmet::detail::cuda

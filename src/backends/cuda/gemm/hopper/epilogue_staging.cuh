@@ -1,0 +1,117 @@
+#pragma once
+
+// Epilogue staging: how a wide tile's 16-bit rows are stored, at any alignment. A consumer
+// warpgroup writes each row to shared memory with the same skew (offset from a 16-byte boundary) as
+// it has in out. While the warpgroup runs its next main loop, its store warp stores the row's whole
+// vectors by TMA, and the few elements at its ends itself.
+
+#include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/gemm/hopper/config.cuh"
+#include "backends/cuda/sm90/tma.cuh"
+
+namespace gemmet::detail::cuda::kernels::hopper {
+
+template <class Config>
+class EpilogueStaging {
+ public:
+  __device__ __forceinline__ static bool is_used(const Params& params) {
+    return Config::has_staging && params.arrays[out].column_stride == 1 &&
+           (params.out_dtype == DType::f16 || params.out_dtype == DType::bf16);
+  }
+
+  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup)
+      : params_(params),
+        buffer_(Config::shared().staging[warpgroup]),
+        barrier_(staging_barrier(warpgroup)),
+        rows_(min(wgmma_m, params.m - tile.row - (warpgroup * wgmma_m))),
+        columns_(min(Config::block_n, params.n - tile.column)),
+        first_(static_cast<std::uint16_t*>(params.arrays[out].data) +
+               offset_of(params.arrays[out], tile) +
+               (warpgroup * wgmma_m * params.arrays[out].row_stride)) {}
+
+  /// Called by the consumer warpgroup.
+  __device__ __forceinline__ void fill(
+      const std::uint32_t (&pairs)[Config::accumulators / 2]) const {
+    const int row = (threadIdx.x % warpgroup_threads / 32 * 16) + (threadIdx.x % 32 / 4);
+    std::uint16_t* const own[2] = {staged_row(row) + (threadIdx.x % 4 * 2),
+                                   staged_row(row + 8) + (threadIdx.x % 4 * 2)};
+    barrier_.sync();  // The buffer is empty.
+    if ((skew(0) | skew(1)) % 2 == 0) {
+#pragma unroll
+      for (int i = 0; i < Config::accumulators / 2; ++i) {
+        *reinterpret_cast<std::uint32_t*>(own[i % 2] + (i / 2 * 8)) = pairs[i];
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < Config::accumulators / 2; ++i) {
+        own[i % 2][i / 2 * 8] = pairs[i];
+        own[i % 2][(i / 2 * 8) + 1] = pairs[i] >> 16U;
+      }
+    }
+    fence_async_proxy();
+    barrier_.sync();  // The buffer is full.
+  }
+
+  /// Called by the store warp.
+  __device__ __forceinline__ void drain() const {
+    barrier_.sync();  // The buffer is empty.
+    barrier_.sync();  // The buffer is full.
+    for (int row = threadIdx.x % 32; row < rows_; row += 32) store_row(row);
+    tma_wait_for_store_reads();
+    __syncwarp();
+  }
+
+ private:
+  __device__ __forceinline__ int skew(int row) const {
+    const auto elements = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(first_) / 2);
+    return (elements + (row * static_cast<unsigned>(params_.arrays[out].row_stride))) % 8;
+  }
+  __device__ __forceinline__ std::uint16_t* staged_row(int row) const {
+    return buffer_ + (row * Config::staging_pitch) + skew(row);
+  }
+
+  /// The head is stored in 2, 4 and 8 bytes up to the first aligned vector, and the tail in 8, 4
+  /// and 2.
+  __device__ __forceinline__ void store_row(int row) const {
+    const std::uint16_t* const from = staged_row(row);
+    std::uint16_t* const to = first_ + (row * params_.arrays[out].row_stride);
+    int done = 0;
+    const auto move = [&](auto piece, bool is_head) {
+      using Piece = decltype(piece);
+      constexpr int size = sizeof(Piece) / 2;
+      if (done + size > columns_ || (is_head && ((skew(row) + done) & size) == 0)) return;
+      *reinterpret_cast<Piece*>(to + done) = *reinterpret_cast<const Piece*>(from + done);
+      done += size;
+    };
+    move(std::uint16_t{}, true);
+    move(std::uint32_t{}, true);
+    move(std::uint64_t{}, true);
+    const int head = done;
+    const int body = (columns_ - done) & ~7;
+    done += body;
+    move(std::uint64_t{}, false);
+    move(std::uint32_t{}, false);
+    move(std::uint16_t{}, false);
+    if (body > 0) tma_store_bytes(to + head, shared_address(from + head), 2 * body);
+  }
+
+  const Params& params_;
+  std::uint16_t* buffer_;
+  NamedBarrier<warpgroup_threads + 32> barrier_;
+  int rows_;
+  int columns_;
+  std::uint16_t* first_;
+};
+
+/// A store warp's loop.
+template <class Config>
+__device__ __forceinline__ void store_staged_tiles(const Params& params, const TileScheduler& work,
+                                                   int warpgroup) {
+  pdl_wait_and_trigger();
+  for (int tile = work.first_tile; tile < params.schedule.tiles; tile += work.tile_stride) {
+    const Coord origin = work.origin(params.schedule, tile, Config::block_m, Config::block_n);
+    EpilogueStaging<Config>{params, origin, warpgroup}.drain();
+  }
+}
+
+}  // namespace gemmet::detail::cuda::kernels::hopper

@@ -1,0 +1,199 @@
+#include "backends/cuda/gemm/hopper/tiling.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "core/strides.hpp"
+#include "families/blas_form.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+namespace hopper = kernels::hopper;
+using hopper::MmaKind;
+
+std::vector<int> tile_widths(MmaKind kind) {
+  switch (kind) {
+    case MmaKind::half: return {256, 192, 128, 64};
+    case MmaKind::bf16x3: return {128};
+    case MmaKind::fp8: return {128, 64};
+    default: return {256, 64};
+  }
+}
+
+double tiles_of(const MatmulProblem& problem, const HopperTiling& tiling) {
+  const Operand& out = problem.out;
+  const std::int64_t tiles_m = round_up<std::int64_t>(
+      divide_up<std::int64_t>(out.size(tiling.m_dim()), tiling.block_m()), tiling.cluster_m);
+  return static_cast<double>(tiles_m *
+                             divide_up<std::int64_t>(out.size(tiling.n_dim()), tiling.block_n) *
+                             count_of(part_of(out.shape, 0, out.rank() - 2)));
+}
+
+int unaligned_inputs(const MatmulProblem& problem) {
+  const auto count = [](const Operand& input, int k_dim) {
+    return hopper_layout(input, k_dim).value_or(HopperLayout{}).is_unaligned ? 1 : 0;
+  };
+  return count(problem.a, -1) + count(problem.b, -2);
+}
+
+/// A tiling's time. The constants are fitted to an H100, where the error is about a seventh.
+class CostModel {
+ public:
+  CostModel(const MatmulProblem& problem, MmaKind kind, const DeviceTraits& device)
+      : problem_(problem), kind_(kind), device_(device) {}
+
+  double seconds(const HopperTiling& tiling) const {
+    const bool is_narrow = tiling.block_n == hopper::narrow_block_n;
+    const double waves = tiles_of(problem_, tiling) * tiling.splits / device_.multiprocessors;
+    const auto k_blocks =
+        static_cast<double>(divide_up<std::int64_t>(hopper_k_blocks(problem_), tiling.splits));
+    const double compute = std::ceil(waves) * (is_narrow ? narrow_tile(tiling, k_blocks)
+                                                         : wide_tile(tiling, k_blocks));
+    const double memory = reading(tiling);
+    double start = is_narrow ? 1.8e-6 : 2.5e-6;
+    if (tiling.reads_unaligned) start = 1.35e-6 + (1.4e-6 * unaligned_inputs(problem_));
+    const double reduction = tiling.splits > 1 ? 0.53e-6 + (0.09e-6 * waves * tiling.splits) : 0;
+    // A smoothed roofline: the larger of the two times, and a little more where they are close.
+    return copying(tiling) + start + reduction +
+           std::sqrt(std::hypot(compute * compute, memory * memory));
+  }
+
+ private:
+  double narrow_tile(const HopperTiling& tiling, double k_blocks) const {
+    const double filled =
+        std::min(1.0, static_cast<double>(problem_.out.size(tiling.n_dim())) / tiling.block_n);
+    double per_k_block = kind_ == MmaKind::fp8 ? 0.27e-6 : 0.14e-6 + (0.05e-6 * filled);
+    if (tiling.reads_unaligned) per_k_block = 0.26e-6 + (0.38e-6 * unaligned_inputs(problem_));
+    return (k_blocks * per_k_block) + (filled * (0.9e-6 + (0.8e-6 * (activates() + adds()))));
+  }
+
+  double wide_tile(const HopperTiling& tiling, double k_blocks) const {
+    // A tile of 128 columns is bound by its loads, unless bf16x3's six products share them.
+    const double columns =
+        kind_ == MmaKind::bf16x3 ? 6.8 * tiling.block_n : std::max(tiling.block_n, 153);
+    const double operations = 2.0 * tiling.block_m() * 64 * columns;
+    const double rate = (tiling.cluster_m == 2 ? 1.26 : 1.235) * device_.operations_per_second;
+    return (k_blocks * operations * device_.multiprocessors / rate) +
+           (tiling.block_n * (17e-9 + (20e-9 * activates()) + (32e-9 * adds())));
+  }
+
+  double reading(const HopperTiling& tiling) const {
+    const double inputs = distinct_bytes(problem_.a) + distinct_bytes(problem_.b);
+    const auto straddles_cache_lines = [&](const Operand& input, int k_dim) {
+      return !is_copied(input, k_dim, tiling) && 4 * distinct_bytes(input) > inputs &&
+             std::max(input.stride(-1), input.stride(-2)) * bytes_of(input.dtype) % 128 != 0;
+    };
+    const double waste =
+        straddles_cache_lines(problem_.a, -1) || straddles_cache_lines(problem_.b, -2) ? 1.12
+                                                                                       : 0.97;
+    return waste * (inputs + distinct_bytes(problem_.out)) / device_.bytes_per_second;
+  }
+
+  double copying(const HopperTiling& tiling) const {
+    // Some of what is written stays in the cache.
+    const double passes = kind_ == MmaKind::bf16x3 ? 2.3 : 1.63;
+    const auto copy = [&](const Operand& input, int k_dim) {
+      if (!is_copied(input, k_dim, tiling)) return 0.0;
+      return 0.5e-6 + (passes * distinct_bytes(input) / device_.bytes_per_second);
+    };
+    const double seconds = copy(problem_.a, -1) + copy(problem_.b, -2);
+    return seconds > 0 ? 0.94e-6 + seconds : 0;
+  }
+
+  static bool is_copied(const Operand& input, int k_dim, const HopperTiling& tiling) {
+    return !tiling.reads(hopper_layout(input, k_dim));
+  }
+
+  /// All but the identity and ReLU take the epilogue's slower, rolled loop.
+  double activates() const {
+    return problem_.epilogue.activation.kind() > ActivationKind::relu ? 1 : 0;
+  }
+  double adds() const {
+    return problem_.residual || problem_.epilogue.beta != ScalarUse::none ? 1 : 0;
+  }
+
+  const MatmulProblem& problem_;
+  MmaKind kind_;
+  const DeviceTraits& device_;
+};
+
+}  // namespace
+
+std::string HopperTiling::name() const {
+  return fmt::format("{}{}{}{}", swap_ab ? 'b' : 'a', block_n, cluster_m == 2 ? "p" : "",
+                     splits > 1 ? fmt::format("s{}", splits) : "") +
+         (reads_unaligned ? "r" : "");
+}
+
+std::optional<MmaKind> hopper_mma_kind(const MatmulProblem& problem) {
+  const DType dtype = problem.a.dtype;
+  if (is_16_bit_float(dtype)) return MmaKind::half;
+  if (is_fp8(dtype)) return MmaKind::fp8;
+  if (dtype == DType::i8) return MmaKind::int8;
+  if (dtype == DType::f32 && problem.precision == Precision::f32_split) return MmaKind::bf16x3;
+  return std::nullopt;
+}
+
+std::int64_t hopper_k_blocks(const MatmulProblem& problem) {
+  const std::int64_t bytes = std::min<std::int64_t>(bytes_of(problem.a.dtype), 2);
+  return divide_up(problem.a.size(-1), hopper::block_k_bytes / bytes);
+}
+
+std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const DeviceTraits& device) {
+  const MmaKind kind = hopper_mma_kind(problem).value_or(MmaKind::half);
+  const Operand& out = problem.out;
+  const bool is_column_major =
+      out.size(-1) == 1 ||
+      (out.size(-2) > 1 && std::abs(out.stride(-2)) < std::abs(out.stride(-1)));
+  std::vector<HopperTiling> tilings;
+  for (const int block_n : tile_widths(kind)) {
+    // A wide tile's n is out's contiguous dimension, for its stores. A narrow one's is the shorter.
+    HopperTiling tiling{is_column_major, block_n};
+    if (block_n == hopper::narrow_block_n && out.size(-1) != out.size(-2)) {
+      tiling.swap_ab = out.size(-2) < out.size(-1);
+    }
+    tilings.push_back(tiling);
+    if (block_n == hopper::narrow_block_n) {
+      const double room = 2.0 * device.multiprocessors / tiles_of(problem, tiling);
+      const auto most = std::min<std::int64_t>(
+          {hopper::max_splits, device.most_cluster_blocks, hopper_k_blocks(problem)});
+      for (tiling.splits = 2; tiling.splits <= most && tiling.splits <= room; tiling.splits *= 2) {
+        tilings.push_back(tiling);
+      }
+    } else if (out.size(tiling.m_dim()) > tiling.block_m() && device.most_cluster_blocks > 1) {
+      tiling.cluster_m = 2;
+      tilings.push_back(tiling);
+    }
+  }
+  for (HopperTiling tiling : unaligned_inputs(problem) > 0 ? tilings : decltype(tilings){}) {
+    tiling.reads_unaligned = true;
+    if (tiling.block_n == hopper::narrow_block_n) tilings.push_back(tiling);
+  }
+  const CostModel model{problem, kind, device};
+  for (HopperTiling& tiling : tilings) tiling.seconds = model.seconds(tiling);
+  std::ranges::stable_sort(tilings, {}, &HopperTiling::seconds);
+  return tilings;
+}
+
+std::optional<HopperLayout> hopper_layout(const Operand& input, int k_dim) {
+  // A tensor map's strides have 40 bits.
+  const auto fits = [&](std::int64_t stride) {
+    return stride >= 0 && stride * bytes_of(input.dtype) < std::int64_t{1} << 40U;
+  };
+  if (input.dtype == DType::f32 || input.alignment < vector_bytes ||
+      !std::ranges::all_of(input.strides, fits)) {
+    return std::nullopt;
+  }
+  // Only 16-bit inputs may be MN-major. A vector is one long row if it can be.
+  const auto order =
+      is_16_bit_float(input.dtype) ? matrix_order(input) : matrix_order(input, k_dim);
+  if (!order) return std::nullopt;
+  return HopperLayout{order->contiguous,
+                      !rows_are_aligned(input, input.rank() + order->contiguous)};
+}
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "families/norm.hpp"
+#include "families/softmax.hpp"
+#include "plan/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+
+void add_norm_candidates(CandidateTable& table);
+
+// In these three, `P` is SoftmaxProblem or RowNormProblem.
+
+/// Contiguous rows, which are read once and cached in shared memory.
+template <class P>
+Offer contiguous_rows(const P& problem, const Planner& planner);
+/// Short or column-major rows, staged through shared memory a tile at a time.
+template <class P>
+Offer staged_rows(const P& problem, const Planner& planner);
+/// Rows with any strides, read once in each of three passes.
+template <class P>
+Offer any_rows(const P& problem, const Planner& planner);
+
+Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cuda

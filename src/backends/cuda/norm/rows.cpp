@@ -1,0 +1,222 @@
+#include "backends/cuda/norm/rows.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/norm/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::block_threads_log;
+
+// What differs between softmax and the norms.
+
+int row_rank(const SoftmaxProblem& /*problem*/) { return 1; }
+int row_rank(const RowNormProblem& problem) { return problem.row_rank; }
+
+bool is_masked(const SoftmaxProblem& problem) {
+  return problem.lengths || problem.causal != Causal::none;
+}
+bool is_masked(const RowNormProblem& /*problem*/) { return false; }
+
+/// The operands that have a value for each column. Some may be absent.
+std::array<const Operand*, 2> column_operands(const SoftmaxProblem& problem) {
+  return {&problem.x, &problem.out};
+}
+std::array<const Operand*, 4> column_operands(const RowNormProblem& problem) {
+  return {&problem.x, &problem.scale, &problem.bias, &problem.out};
+}
+
+template <class P>
+bool has_aligned_rows(const P& problem) {
+  return std::ranges::all_of(column_operands(problem), [&](const Operand* operand) {
+    return rows_are_aligned(*operand, problem.out.rank() - 1);
+  });
+}
+
+kernels::SoftmaxOffsets softmax_strides(const SoftmaxProblem& problem, int dim) {
+  return {.x = problem.x.stride(dim),
+          .out = problem.out.stride(dim),
+          .lengths = problem.lengths.stride(dim),
+          .query = problem.query_stride(dim)};
+}
+
+kernels::RowNormOffsets norm_strides(const RowNormProblem& problem, int dim) {
+  return {.x = problem.x.stride(dim),
+          .scale = problem.scale.stride(dim),
+          .bias = problem.bias.stride(dim),
+          .out = problem.out.stride(dim),
+          .mean = problem.mean.stride(dim),
+          .inverse_deviation = problem.inverse_deviation.stride(dim)};
+}
+
+template <class Params, class P>
+Params with_dimensions(const P& problem, typename Params::Offsets (*strides_of)(const P&, int)) {
+  const int rank = problem.out.rank();
+  Params params;
+  params.rows = nest_of(problem, strides_of, 0, rank - row_rank(problem));
+  params.columns = nest_of(problem, strides_of, rank - row_rank(problem), rank);
+  return params;
+}
+
+kernels::SoftmaxParams params_of(const SoftmaxProblem& problem) {
+  auto params = with_dimensions<kernels::SoftmaxParams>(problem, softmax_strides);
+  params.is_log = problem.is_log;
+  params.lengths_are_i64 = problem.lengths.dtype == DType::i64;
+  params.causal = problem.causal;
+  params.queries = problem.queries;
+  return params;
+}
+
+kernels::RowNormParams params_of(const RowNormProblem& problem) {
+  auto params = with_dimensions<kernels::RowNormParams>(problem, norm_strides);
+  const DType wide = accumulator_of(problem.x.dtype);
+  const auto is_plain = [&](const Operand& weights) {
+    return weights && weights.dtype == problem.x.dtype;
+  };
+  params.is_rms = problem.is_rms;
+  params.scale_is_wide = problem.scale.dtype == wide;
+  params.bias_is_wide = problem.bias.dtype == wide;
+  params.mean_is_wide = problem.mean.dtype == wide;
+  params.inverse_deviation_is_wide = problem.inverse_deviation.dtype == wide;
+  params.has_plain_weights = has_aligned_rows(problem) && is_plain(problem.scale) &&
+                             (problem.is_rms || is_plain(problem.bias));
+  params.inverse_length = 1 / static_cast<double>(params.columns.count);
+  return params;
+}
+
+void bind_rows(kernels::SoftmaxParams& params, const SoftmaxArguments& arguments) {
+  params.x = arguments.data.x;
+  params.out = arguments.data.out;
+  params.lengths = arguments.data.lengths;
+  params.scale = kernel_factor(arguments.scale);
+}
+
+void bind_rows(kernels::RowNormParams& params, const RowNormArguments& arguments) {
+  params.x = arguments.data.x;
+  params.out = arguments.data.out;
+  params.scale = arguments.data.scale;
+  params.bias = arguments.data.bias;
+  params.mean = arguments.data.mean;
+  params.inverse_deviation = arguments.data.inverse_deviation;
+  params.epsilon = arguments.epsilon;
+  params.root_of_epsilon = std::sqrt(arguments.epsilon);
+}
+
+/// Whether the last two dimensions are a column-major matrix with aligned columns, or else a dense
+/// row-major one that starts aligned.
+bool has_aligned_tiles(const Operand& operand, bool is_column_major) {
+  const int rank = operand.rank();
+  if (is_column_major) return operand.stride(-2) == 1 && rows_are_aligned(operand, rank - 2);
+  Operand starts = operand;
+  starts.strides[rank - 2] = 0;
+  return operand.stride(-1) == 1 && operand.stride(-2) == operand.size(-1) &&
+         rows_are_aligned(starts, rank - 1);
+}
+
+/// How many threads it takes to keep the device busy.
+std::int64_t busy_threads(const kernels::Target& target) {
+  return std::int64_t{target.multiprocessors} * 1024;
+}
+
+}  // namespace
+
+template <class P>
+Offer contiguous_rows(const P& problem, const Planner& planner) {
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  const DType dtype = problem.x.dtype;
+  auto params = params_of(problem);
+  const auto is_strided = [](const Operand* one) { return *one && one->stride(-1) != 1; };
+  if (row_rank(problem) != 1 || std::ranges::any_of(column_operands(problem), is_strided)) {
+    return refusal("the rows are not contiguous");
+  }
+  if (params.columns.count > int32_limit / 2 || params.rows.count > int32_limit / 16) {
+    return refusal("it counts in 32 bits");
+  }
+  params.is_unaligned = !has_aligned_rows(problem);
+
+  const bool has_tail = is_masked(problem) || params.columns.count % per_vector(dtype) != 0;
+  // Several vectors a thread amortise the two reductions. Few rows get more threads each.
+  const auto vectors = std::max<std::int64_t>(params.columns.count / per_vector(dtype), 1);
+  const auto per_thread =
+      std::clamp<std::int64_t>(vectors * params.rows.count / busy_threads(target), 1, 6);
+  params.row_threads_log =
+      clamped_log2(divide_up(vectors, per_thread),
+                   params.is_unaligned ? 4 : (has_tail ? 3 : clamped_log2(vectors / 2, 0, 2)),
+                   block_threads_log);
+  if (params.row_threads_log == block_threads_log) {
+    const std::int64_t per_block = std::max<std::int64_t>(4, 2 * per_thread) << block_threads_log;
+    params.blocks_per_row = static_cast<int>(
+        std::min<std::int64_t>(divide_up(vectors, per_block),
+                               std::min(kernels::most_blocks_per_row, target.most_cluster_blocks)));
+  }
+  params.cached_vectors = static_cast<int>(std::min<std::int64_t>(
+      divide_up(vectors, std::int64_t{params.blocks_per_row} << params.row_threads_log),
+      kernels::most_cached_vectors));
+  return offer_kernel<P>("contiguous_rows", kernels::contiguous_rows_launcher(params, dtype),
+                         params, bind_rows, planner);
+}
+
+template <class P>
+Offer staged_rows(const P& problem, const Planner& planner) {
+  const Operand& x = problem.x;
+  auto params = params_of(problem);
+  if (row_rank(problem) != 1 || params.rows.rank == 0 || is_masked(problem) ||
+      params.rows.count > int32_limit / 2) {
+    return refusal("it takes plain rows, without a mask");
+  }
+  params.is_column_major = x.stride(-1) != 1;
+  if (!has_aligned_tiles(x, params.is_column_major) ||
+      !has_aligned_tiles(problem.out, params.is_column_major)) {
+    return refusal("the rows do not lie in aligned runs");
+  }
+  // Seven tiles of the usual size fit an SM. A tile has at least 16 rows, so that column-major
+  // loads use whole 32-byte sectors.
+  constexpr std::int64_t usual_bytes = 28 << 10;
+  constexpr std::int64_t most_bytes = 40 << 10;
+  constexpr int most_row_threads_log = block_threads_log - 4;
+  const std::int64_t row_bytes = params.columns.count * bytes_of(x.dtype);
+  if (row_bytes > most_bytes >> 4) return refusal("the rows are too long for a tile");
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  const std::int64_t wanted = busy_threads(target) / params.rows.count;
+  const std::int64_t row_threads =
+      std::max({divide_up(row_bytes * kernels::block_threads, usual_bytes),
+                kernels::block_threads / x.size(-2), std::min(wanted, params.columns.count / 4)});
+  params.row_threads_log = clamped_log2(row_threads, 0, most_row_threads_log);
+  // Tiles of very short rows grow while enough blocks remain to fill the device.
+  const auto can_double = [&](std::int64_t rows) {
+    return 2 * rows * row_bytes <= usual_bytes && rows < x.size(-2) &&
+           params.rows.count / rows > busy_threads(target) / 128;
+  };
+  params.tile_rows_log = block_threads_log - params.row_threads_log;
+  while (can_double(std::int64_t{1} << params.tile_rows_log)) ++params.tile_rows_log;
+  return offer_kernel<P>("staged_rows", kernels::staged_rows_launcher(params, x.dtype), params,
+                         bind_rows, planner);
+}
+
+template <class P>
+Offer any_rows(const P& problem, const Planner& planner) {
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  auto params = params_of(problem);
+  params.is_column_major = params.rows.count > 1 && std::abs(params.rows.dims[0].strides.x) <
+                                                        std::abs(params.columns.dims[0].strides.x);
+  // Column-major loads coalesce with 32 rows a block, unless that leaves too few blocks.
+  const int most =
+      params.is_column_major
+          ? clamped_log2(divide_up(busy_threads(target), params.rows.count), 3, block_threads_log)
+          : block_threads_log;
+  params.row_threads_log = clamped_log2(divide_up<std::int64_t>(params.columns.count, 8), 0, most);
+  return offer_kernel<P>("any_rows", kernels::any_rows_launcher(params, problem.x.dtype), params,
+                         bind_rows, planner);
+}
+
+template Offer contiguous_rows(const SoftmaxProblem&, const Planner&);
+template Offer contiguous_rows(const RowNormProblem&, const Planner&);
+template Offer staged_rows(const SoftmaxProblem&, const Planner&);
+template Offer staged_rows(const RowNormProblem&, const Planner&);
+template Offer any_rows(const SoftmaxProblem&, const Planner&);
+template Offer any_rows(const RowNormProblem&, const Planner&);
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "families/pool.hpp"
+#include "plan/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+
+void add_pool_candidates(CandidateTable& table);
+
+/// One window over the whole image, which many threads reduce together.
+Offer global_pooling(const PoolProblem& problem, const Planner& planner);
+/// Channels-last images, vectorised over channels.
+Offer channel_pooling(const PoolProblem& problem, const Planner& planner);
+/// Dense NCHW images, staged through shared memory.
+Offer plane_pooling(const PoolProblem& problem, const Planner& planner);
+/// A thread an output, with any strides, dilation and indices.
+Offer any_pooling(const PoolProblem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cuda

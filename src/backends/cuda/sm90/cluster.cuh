@@ -1,0 +1,38 @@
+#pragma once
+
+// Thread block clusters. Blocks exchange data by st.async and mbarriers, since a cluster-scope
+// fence would wait for all of a block's global accesses. This needs only sm_90, not sm_90a.
+
+#include "backends/cuda/sm90/barriers.cuh"
+
+namespace gemmet::detail::cuda::kernels::sm90 {
+
+/// The two halves of a barrier for all the cluster's threads that have not exited. The arrival is
+/// relaxed: it publishes Mbarrier::init, but no other write.
+__device__ __forceinline__ void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+__device__ __forceinline__ void cluster_wait() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+
+/// Stores to the shared memory of block `rank`, and counts the bytes at that block's `barrier`.
+/// Both are given by their addresses in this block.
+__device__ __forceinline__ void store_remote(int rank, SharedAddress to, float value,
+                                             Mbarrier barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+                   map_to_rank(to, rank)),
+               "f"(value), "r"(map_to_rank(barrier.address, rank))
+               : "memory");
+}
+__device__ __forceinline__ void store_remote(int rank, SharedAddress to, uint4 words,
+                                             Mbarrier barrier) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
+      "[%5];" ::"r"(map_to_rank(to, rank)),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w),
+      "r"(map_to_rank(barrier.address, rank))
+      : "memory");
+}
+
+}  // namespace gemmet::detail::cuda::kernels::sm90

@@ -1,0 +1,80 @@
+#pragma once
+
+// The norms. Every operand has x's shape, and x's dtype or its accumulator's.
+
+#include "plan/arguments.hpp"
+#include "plan/merge_dimensions.hpp"
+
+namespace gemmet::detail {
+
+struct NormValues {
+  double epsilon = 0;
+};
+
+template <class T>
+struct RowNormOperands {
+  T x{};
+  T scale{};
+  T bias{};
+  T out{};
+  T mean{};
+  T inverse_deviation{};
+
+  static constexpr auto declaration() {
+    using Self = RowNormOperands;
+    return std::array{
+        declare(&Self::x, "x", Use::read | Use::in_place),
+        declare(&Self::scale, "scale", Use::read | Use::optional),
+        declare(&Self::bias, "bias", Use::read | Use::optional),
+        declare(&Self::out, "out", Use::written),
+        declare(&Self::mean, "mean", Use::written | Use::optional),
+        declare(&Self::inverse_deviation, "inverse_deviation", Use::written | Use::optional)};
+  }
+};
+
+/// Layer norm or RMS norm. The dimensions that make a row are merged where they can be, and so are
+/// those that count rows.
+struct RowNormProblem final : ProblemOf<RowNormProblem, RowNormOperands, NormValues> {
+  bool is_rms = false;
+  /// How many of the last dimensions make a row.
+  int row_rank = 1;
+
+  const char* name() const override { return is_rms ? "rms_norm" : "layer_norm"; }
+  void attributes(AttributeVisitor& visit) override {
+    visit("rms", is_rms);
+    visit("row_rank", row_rank);
+  }
+  void simplify() override { row_rank = merge_rows(lockstep_of(*this), row_rank); }
+};
+
+template <class T>
+struct BatchNormOperands {
+  T x{};
+  T scale{};
+  T bias{};
+  T out{};
+  T mean{};
+  T variance{};
+
+  static constexpr auto declaration() {
+    using Self = BatchNormOperands;
+    return std::array{declare(&Self::x, "x", Use::read | Use::in_place),
+                      declare(&Self::scale, "scale", Use::read | Use::optional),
+                      declare(&Self::bias, "bias", Use::read | Use::optional),
+                      declare(&Self::out, "out", Use::written),
+                      declare(&Self::mean, "mean", Use::read),
+                      declare(&Self::variance, "variance", Use::read)};
+  }
+};
+
+/// Batch norm for inference, with dimensions as an element-wise problem's.
+struct BatchNormProblem final : ProblemOf<BatchNormProblem, BatchNormOperands, NormValues> {
+  const char* name() const override { return "batch_norm"; }
+  void attributes(AttributeVisitor& /*visit*/) override {}
+  void simplify() override { merge_all_dimensions(lockstep_of(*this)); }
+};
+
+using RowNormArguments = ArgumentsFor<RowNormProblem>;
+using BatchNormArguments = ArgumentsFor<BatchNormProblem>;
+
+}  // namespace gemmet::detail

@@ -1,0 +1,35 @@
+#include "families/recorded.hpp"
+
+#include <algorithm>
+
+#include "core/errors.hpp"
+#include "families/conv.hpp"
+#include "families/matmul.hpp"
+#include "plan/problem_text.hpp"
+
+namespace gemmet::detail {
+namespace {
+
+std::unique_ptr<Problem> blank_problem(std::string_view operation) {
+  if (operation == "matmul" || operation == "scaled_matmul") {
+    return std::make_unique<MatmulProblem>();
+  }
+  if (operation == "conv") return std::make_unique<ConvProblem>();
+  refuse("op", "'{}' is not known", operation);
+}
+
+}  // namespace
+
+std::unique_ptr<Problem> parse_problem(std::string_view text) {
+  std::unique_ptr<Problem> problem = blank_problem(text.substr(0, text.find(' ')));
+  parse_into(*problem, text);
+  return problem;
+}
+
+Precision parse_precision(std::string_view name) {
+  const auto* const found = std::ranges::find(precision_names, name);
+  if (found == precision_names.end()) refuse("precision", "'{}' is not known", name);
+  return static_cast<Precision>(found - precision_names.begin());
+}
+
+}  // namespace gemmet::detail

@@ -1,0 +1,109 @@
+#include "ops/checks.hpp"
+
+#include "core/dtypes.hpp"
+#include "core/overlap.hpp"
+#include "core/strides.hpp"
+
+namespace gemmet::detail {
+
+void broadcast_to_out(Operand& operand, std::string_view name, const Dims& out) {
+  if (!operand) return;
+  const auto strides = broadcast_strides(operand.shape, operand.strides, out);
+  if (!strides) {
+    refuse(name, "shape {} does not broadcast to out's {}", to_string(operand.shape),
+           to_string(out));
+  }
+  operand.shape = out;
+  operand.strides = *strides;
+}
+
+void broadcast_channels(Operand& operand, std::string_view name, const Dims& out) {
+  if (!operand) return;
+  if (operand.shape != Dims{out[1]}) {
+    refuse(name, "needs shape ({}), one value a channel, not {}", out[1], to_string(operand.shape));
+  }
+  const std::int64_t stride = operand.strides[0];
+  operand.shape = out;
+  operand.strides = filled(out.size(), 0);
+  operand.strides[1] = stride;
+}
+
+void check_real(const Operand& x, std::string_view operation) {
+  if (!is_floating(x.dtype) || is_complex(x.dtype)) {
+    throw Unsupported(fmt::format("x: {} takes no {}", operation, to_string(x.dtype)));
+  }
+}
+
+void check_dtype_of_out(const Operand& x, const Operand& out) {
+  if (out.dtype != x.dtype) {
+    refuse("out", "is {}, but x is {}", to_string(out.dtype), to_string(x.dtype));
+  }
+}
+
+void check_shape_of_out(const Dims& x, const Dims& out) {
+  if (out != x) refuse("out", "has shape {}, but x has {}", to_string(out), to_string(x));
+}
+
+void check_like_x(const Operand& x, const Operand& out, std::string_view operation) {
+  check_real(x, operation);
+  check_dtype_of_out(x, out);
+  check_shape_of_out(x.shape, out.shape);
+}
+
+void check_conversion(DType x, std::string_view x_name, DType out, std::string_view out_name) {
+  if (is_complex(x) && !is_complex(out)) {
+    refuse(out_name,
+           "is {}, which would drop the imaginary part of {}; copy a view of the real part",
+           to_string(out), x_name);
+  }
+}
+
+void check_range(std::complex<double> number, DType dtype, std::string_view name) {
+  if (real_part_of(dtype) == DType::f64) return;
+  const std::complex<float> narrow{number};
+  const auto overflows = [](double part, float rounded) {
+    return std::isinf(rounded) && !std::isinf(part);
+  };
+  // One part of a complex number may vanish beside the other, as any rounding error does.
+  if (overflows(number.real(), narrow.real()) || overflows(number.imag(), narrow.imag()) ||
+      (narrow == 0.0F && number != 0.0)) {
+    refuse(name, "{} is outside the range of f32, in which {} is computed",
+           std::abs(number.real()) >= std::abs(number.imag()) ? number.real() : number.imag(),
+           to_string(dtype));
+  }
+}
+
+void check_range(Activation activation, DType dtype) {
+  // A ceiling is only compared with, so its rounding is that of the result.
+  if (activation.kind() == ActivationKind::clipped_relu) return;
+  check_range(activation.parameter(), dtype, "activation");
+}
+
+int checked_axis(int axis, const Dims& shape) {
+  if (axis < -shape.size() || axis >= shape.size()) {
+    refuse("axis", "{} is no dimension of x {}", axis, to_string(shape));
+  }
+  return axis < 0 ? axis + shape.size() : axis;
+}
+
+void check_device(Device actual, Device expected, std::string_view name) {
+  if (actual != expected) {
+    refuse(name, "is on {}, but the Context is on {}", to_string(actual), to_string(expected));
+  }
+}
+
+void check_writable(const Layout& out, std::string_view name) {
+  const Overlap overlap = overlap_within(out);
+  if (overlap == Overlap::no) return;
+  refuse(name, "shape {} with strides {} {} an element", to_string(out.shape()),
+         to_string(out.strides()), overlap == Overlap::yes ? "repeats" : "may repeat");
+}
+
+void check_apart(const void* input, const Layout& input_layout, std::string_view input_name,
+                 const ConstView& out, std::string_view out_name) {
+  const Overlap overlap = overlap_between(input, input_layout, out.data(), out.layout());
+  if (overlap == Overlap::no) return;
+  refuse(out_name, "{} {}", overlap == Overlap::yes ? "overlaps" : "may overlap", input_name);
+}
+
+}  // namespace gemmet::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+// The checks of dtypes, shapes and addresses that operations share. Each throws InvalidArgument
+// with the operand's name, or Unsupported for a dtype that the operation does not take.
+
+#include <complex>
+#include <gemmet/activation.hpp>
+#include <gemmet/view.hpp>
+#include <string_view>
+
+#include "core/errors.hpp"
+#include "plan/operand.hpp"
+
+namespace gemmet::detail {
+
+/// x must be f16, bf16, f32 or f64.
+void check_real(const Operand& x, std::string_view operation);
+void check_dtype_of_out(const Operand& x, const Operand& out);
+void check_shape_of_out(const Dims& x, const Dims& out);
+/// All three.
+void check_like_x(const Operand& x, const Operand& out, std::string_view operation);
+/// Refuses a copy that would drop an imaginary part.
+void check_conversion(DType x, std::string_view x_name, DType out, std::string_view out_name);
+/// Refuses a number that would become 0 or an infinity in the accumulator of `dtype`.
+void check_range(std::complex<double> number, DType dtype, std::string_view name);
+/// The same for the activation's parameter.
+void check_range(Activation activation, DType dtype);
+/// An axis that may count from the end, counted from the start.
+int checked_axis(int axis, const Dims& shape);
+
+/// Gives an operand the shape of out, if it is present.
+void broadcast_to_out(Operand& operand, std::string_view name, const Dims& out);
+/// The same for one that has one value a channel.
+void broadcast_channels(Operand& operand, std::string_view name, const Dims& out);
+
+void check_device(Device actual, Device expected, std::string_view name);
+/// Refuses an output that repeats an element.
+void check_writable(const Layout& out, std::string_view name);
+/// Refuses an input that shares an element with an output.
+void check_apart(const void* input, const Layout& input_layout, std::string_view input_name,
+                 const ConstView& out, std::string_view out_name);
+
+}  // namespace gemmet::detail

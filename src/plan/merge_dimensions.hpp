@@ -1,0 +1,31 @@
+#pragma once
+
+// Coalescing: dimensions that every operand walks with one stride become one.
+
+#include <span>
+#include <vector>
+
+#include "plan/problem.hpp"
+
+namespace gemmet::detail {
+
+/// Operands of one rank that move together. The first is the output.
+using Lockstep = std::vector<Operand*>;
+
+/// A problem's operands that are present.
+Lockstep lockstep_of(Problem& problem);
+
+bool can_merge(const Operand& operand, int outer, int inner);
+void merge(Operand& operand, int outer, int inner);
+void erase(Operand& operand, int dim);
+
+/// Sorts the first `count` dimensions by the output's strides and merges them. Returns how many are
+/// left of them.
+int merge_leading_dimensions(const Lockstep& operands, int count);
+/// The same for all dimensions. At least one remains.
+void merge_all_dimensions(const Lockstep& operands);
+/// Merges the last `row_rank` dimensions and, apart from them, those before. Returns the rank that
+/// a row then has.
+int merge_rows(const Lockstep& operands, int row_rank);
+
+}  // namespace gemmet::detail

@@ -1,0 +1,34 @@
+// The one list of families. Each is defined in the file of its name.
+
+#include <array>
+
+#include "families/family.hpp"
+
+namespace gemmet::tools {
+
+extern const Family gemm_family;
+extern const Family convolution_family;
+extern const Family elementwise_family;
+extern const Family pooling_family;
+extern const Family softmax_family;
+extern const Family norm_family;
+extern const Family arithmetic_family;
+extern const Family routine_family;
+
+std::span<const Family* const> all_families() {
+  // clang-format off
+  static constexpr std::array families{
+      &gemm_family,
+      &convolution_family,
+      &elementwise_family,
+      &pooling_family,
+      &softmax_family,
+      &norm_family,
+      &arithmetic_family,
+      &routine_family,
+  };
+  // clang-format on
+  return families;
+}
+
+}  // namespace gemmet::tools

@@ -1,0 +1,226 @@
+// The calls of GEMMET_RECORD's file, which are run with exactly their recorded strides, alignments
+// and options.
+
+#include "families/recorded_call.hpp"
+
+#include "bench/operand_pool.hpp"
+#include "core/dtypes.hpp"
+#include "core/errors.hpp"
+#include "core/strides.hpp"
+#include "core/text.hpp"
+#include "families/blas_form.hpp"
+#include "families/conv.hpp"
+#include "families/convolution.hpp"
+#include "families/gemm.hpp"
+#include "families/recorded.hpp"
+#include "lists/logs.hpp"
+#include "lists/words.hpp"
+#include "ops/call.hpp"
+#include "plan/problem_text.hpp"
+
+namespace gemmet::tools {
+namespace {
+
+using detail::Operand;
+
+Layout layout_of(const Operand& operand) {
+  return {operand.dtype, operand.shape, operand.strides, operand.alignment};
+}
+
+std::optional<OperandSpec> spec_of(const Operand& operand) {
+  if (!operand) return std::nullopt;
+  return OperandSpec{layout_of(operand), operand.conjugate};
+}
+
+/// `Base` is the workload of P's family.
+template <class Base, class P>
+class Recorded : public Base {
+ public:
+  explicit Recorded(const P& problem)
+      : Base(problem.operand(0).dtype,
+             {problem.bias.present, problem.residual.present, problem.epilogue.activation.kind()}),
+        problem_(problem) {}
+
+  /// Operands of the inputs' dtype take the new one, and the others its accumulator's.
+  void apply(const Overrides& overrides) override {
+    if (!overrides.dtype) return;
+    const DType from = problem_.operand(0).dtype;
+    const DType to = this->dtype = *overrides.dtype;
+    for_each_operand(problem_, [&](Operand& operand) {
+      operand.dtype = operand.dtype == from ? to : detail::accumulator_of(to);
+      operand.alignment =
+          std::max(operand.alignment, static_cast<std::uint8_t>(detail::bytes_of(operand.dtype)));
+      operand.conjugate = operand.conjugate && detail::is_complex(to);
+    });
+  }
+
+  std::optional<double> flop_count() const final {
+    return (detail::is_complex(this->dtype) ? 4 : 1) * operation_count(problem_);
+  }
+  std::size_t workspace_limit() const final { return problem_.workspace_limit; }
+
+  detail::Call reduce(Context& ctx, const Operands& operands) const final {
+    detail::Call call = Base::reduce(ctx, operands);
+    // The record may ask for a plan that takes any scalars, which takes these too.
+    if (call.problem && call.problem->is<P>()) {
+      static_cast<P&>(*call.problem).epilogue = problem_.epilogue;
+    }
+    return call;
+  }
+
+  void run(Context& ctx, const Operands& operands) const final {
+    submit(detail::ContextState::of(ctx), reduce(ctx, operands));
+  }
+
+ protected:
+  template <class Options>
+  Options with_recorded_options(Options options, const Operands& operands) const {
+    options.precision = problem_.precision;
+    options.deterministic = problem_.deterministic;
+    return with_epilogue<typename Base::Input>(std::move(options), operands,
+                                               problem_.epilogue.activation);
+  }
+
+  std::optional<OperandSpec> initial_spec() const {
+    return only_if(problem_.epilogue.beta != ScalarUse::none, out_spec().layout);
+  }
+  OperandSpec out_spec() const { return {layout_of(problem_.out), problem_.out.conjugate}; }
+
+  P problem_;
+};
+
+class RecordedMatmul final : public Recorded<MatmulWorkload, detail::MatmulProblem> {
+ public:
+  using Recorded::Recorded;
+
+  /// A scaled GEMM becomes a plain one.
+  void apply(const Overrides& overrides) override {
+    if (overrides.dtype && is_scaled(problem_)) {
+      problem_.a_scale = problem_.b_scale = {};
+      for_each_operand(problem_, [&](Operand& operand) { operand.dtype = *overrides.dtype; });
+    }
+    Recorded::apply(overrides);
+  }
+
+  std::string summary() const override {
+    const auto [m, n, k, batch] = sizes();
+    return fmt::format("{}x{}x{}{} recorded", m, n, k,
+                       batch > 1 ? fmt::format(" batch {}", batch) : "");
+  }
+
+  Fields fields() const override {
+    const auto [m, n, k, batch] = sizes();
+    return {{"m", m}, {"n", n}, {"k", k}, {"batch", batch}, {"call", exact_text(problem_)}};
+  }
+
+  OperandSpecs operands() const override {
+    // A problem's scales are broadcast to out's shape, and a call's are not.
+    const auto scale = [](Operand operand, int broadcast_dim) -> std::optional<OperandSpec> {
+      if (!operand) return std::nullopt;
+      operand.shape[operand.rank() + broadcast_dim] = 1;
+      return OperandSpec{layout_of(operand)};
+    };
+    return {{spec_of(problem_.a), spec_of(problem_.b), spec_of(problem_.bias),
+             spec_of(problem_.residual), initial_spec(), scale(problem_.a_scale, -1),
+             scale(problem_.b_scale, -2)},
+            out_spec(),
+            initial};
+  }
+
+ private:
+  /// m, n, k and batch, with m along out's contiguous dimension as BLAS has it.
+  std::array<std::int64_t, 4> sizes() const {
+    const Operand& out = problem_.out;
+    const auto order = detail::matrix_order(out);
+    const int m_dim = order ? order->contiguous : -1;
+    return {out.size(m_dim), out.size(-3 - m_dim), problem_.a.size(-1),
+            detail::count_of(out.shape) / out.size(-1) / out.size(-2)};
+  }
+
+  MatmulOptions options(const Operands& operands) const override {
+    MatmulOptions scaled;
+    scaled.a_scale = operands.inputs[a_scale];
+    scaled.b_scale = operands.inputs[b_scale];
+    return with_recorded_options(scaled, operands);
+  }
+};
+
+class RecordedConv final : public Recorded<ConvWorkload, detail::ConvProblem> {
+ public:
+  using Recorded::Recorded;
+
+  void check_call() const override { dry_run(*this); }
+
+  std::string summary() const override {
+    return fmt::format("{} by {} recorded", to_string(problem_.x.shape),
+                       to_string(problem_.w.shape));
+  }
+
+  Fields fields() const override { return {{"call", exact_text(problem_)}}; }
+
+  OperandSpecs operands() const override {
+    // A problem's bias is broadcast to out's shape, and a call's has one value a channel.
+    Operand per_channel = problem_.bias;
+    per_channel.shape = {problem_.bias.size(1)};
+    per_channel.strides = {problem_.bias.stride(1)};
+    return {{spec_of(problem_.x), spec_of(problem_.w), spec_of(per_channel),
+             spec_of(problem_.residual), initial_spec()},
+            out_spec(),
+            initial};
+  }
+
+ private:
+  ConvOptions options(const Operands& operands) const override {
+    const auto [stride, dilation, before, after] = lists_of(problem_);
+    return with_recorded_options(ConvOptions{.stride = stride,
+                                             .padding = Padding::before_after(before, after),
+                                             .dilation = dilation,
+                                             .groups = problem_.groups},
+                                 operands);
+  }
+};
+
+/// Without whatever follows the number that ends it.
+std::string_view call_alone(std::string_view text) {
+  constexpr std::string_view last_field = " workspace=";
+  const std::size_t at = text.find(last_field);
+  if (at == nowhere) return text;
+  return text.substr(0, text.find_first_not_of(decimal_digits, at + last_field.size()));
+}
+
+/// The marker is followed by the number of a format.
+std::size_t call_start(std::string_view text, std::size_t at) {
+  const std::string_view rest = text.substr(at + detail::record_marker.size());
+  return rest.empty() || is_digit(rest.front()) ? at : nowhere;
+}
+
+Ending call_ending(std::string_view text) {
+  return call_alone(text).size() < text.size() ? Ending::whole : Ending::unknown;
+}
+
+bool read_call(std::string_view text, WorkloadList::Entry& call) {
+  std::string_view line = call_alone(text).substr(detail::record_marker.size());
+  const std::int64_t format = whole_number(detail::take_until(line, ' '), "format", 1);
+  if (format > detail::record_format) {
+    detail::refuse("format", "is {}, and this gemmet knows only {}", format, detail::record_format);
+  }
+  call.workload = recorded_workload(plain_text(line));
+  return true;
+}
+
+}  // namespace
+
+std::shared_ptr<TunableWorkload> recorded_workload(std::string_view text) {
+  const std::unique_ptr<detail::Problem> problem = detail::parse_problem(text);
+  if (const auto* const gemm = problem->as<detail::MatmulProblem>()) {
+    return std::make_shared<RecordedMatmul>(*gemm);
+  }
+  if (const auto* const conv = problem->as<detail::ConvProblem>()) {
+    return std::make_shared<RecordedConv>(*conv);
+  }
+  throw Unsupported(fmt::format("a recorded {}", problem->name()));
+}
+
+const LogFormat gemmet_record{detail::record_marker, call_start, read_call, call_ending};
+
+}  // namespace gemmet::tools
