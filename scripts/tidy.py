@@ -110,6 +110,7 @@ def findings_in(group: list[Unit]) -> str:
             json.dumps({"version": 0, "use-external-names": False, "roots": [entry]})
         )
         command = [CLANG_TIDY, "-quiet", f"--vfsoverlay={overlay}", str(first.path), "--"]
+        command += [f"-iquote{unit.path.parent}" for unit in group]
         result = subprocess.run(
             [*command, *first.flags], capture_output=True, text=True, check=False
         )

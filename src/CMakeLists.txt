@@ -21,6 +21,11 @@ target_link_libraries(gemmet_objects
 target_compile_options(gemmet_objects PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>")
 gemmet_precompile(gemmet_objects fmt/core.h)
+if(GEMMET_SANITIZE)
+  # These layers have no hot loops, and their instrumented code is slow to optimise.
+  gemmet_take(cold sources "^(families|ops|rewrites|runtime|vendor)/")
+  set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_objects PRIVATE ${cuda})

@@ -23,17 +23,18 @@ void VectorReductionProblem::simplify() {
   result.shape = {1};
   result.strides = {0};
   if (x.rank() == 1) return;
-  Lockstep inputs{&x};
-  if (y) inputs.push_back(&y);
   if (count_of(x.shape) == 0) {
-    for (Operand* input : inputs) input->shape = input->strides = {0};
+    x.shape = x.strides = {0};
+    if (y) y.shape = y.strides = {0};
     return;
   }
   // iamax counts in row-major order, so that order leads the merging and not x's own.
   Operand index{.present = true,
                 .shape = x.shape,
                 .strides = dense_strides(x.shape, row_major_order(x.rank()))};
-  if (routine == Routine::iamax) inputs.insert(inputs.begin(), &index);
+  Lockstep inputs{routine == Routine::iamax ? &index : &x};
+  if (routine == Routine::iamax) inputs.push_back(&x);
+  if (y) inputs.push_back(&y);
   merge_all_dimensions(inputs);
 }
 

@@ -9,7 +9,7 @@ namespace gemmet {
 namespace detail {
 namespace {
 
-void reduce(Request<ActivateProblem>& request, const Epilogue& epilogue) {
+void reduce_activate(Request<ActivateProblem>& request, const Epilogue& epilogue) {
   ActivateProblem& problem = request.problem;
   check_like_x(problem.x, problem.out, problem.name());
   check_range(epilogue.activation, problem.x.dtype);
@@ -22,7 +22,8 @@ void reduce(Request<ActivateProblem>& request, const Epilogue& epilogue) {
 void activate(Context& ctx, const ConstView& x, Activation activation, const View& out,
               const ActivateOptions& options) {
   using namespace detail;
-  invocation(reduce, {&x, &out}, {alpha_use(options.alpha), beta_use(options.beta), activation},
+  invocation(reduce_activate, {&x, &out},
+             {alpha_use(options.alpha), beta_use(options.beta), activation},
              [&] { return scalars_of(options.alpha, options.beta, out, "out"); })
       .run(ctx);
 }

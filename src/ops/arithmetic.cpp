@@ -19,7 +19,7 @@ bool takes(Arithmetic binary, DType dtype) {
   return is_complex(dtype) ? binary <= Arithmetic::divide : is_floating(dtype) || is_integer(dtype);
 }
 
-void reduce(Request<ArithmeticProblem>& request, const Arithmetic& operation) {
+void reduce_arithmetic(Request<ArithmeticProblem>& request, const Arithmetic& operation) {
   ArithmeticProblem& problem = request.problem;
   problem.operation = operation;
   auto& [a, b, out] = problem.named();
@@ -50,7 +50,7 @@ ArithmeticValues values_with(T number) {
   return values;
 }
 
-ArithmeticValues values_of(std::int64_t number, DType dtype, std::string_view name) {
+ArithmeticValues number_as(std::int64_t number, DType dtype, std::string_view name) {
   if (dtype == DType::i64) return values_with(number);
   if (real_part_of(dtype) == DType::f64) return values_with(static_cast<double>(number));
   // Straight to f32, as by way of f64 it would be rounded twice.
@@ -59,7 +59,7 @@ ArithmeticValues values_of(std::int64_t number, DType dtype, std::string_view na
   return values_with(static_cast<std::int32_t>(number));
 }
 
-ArithmeticValues values_of(Complex number, DType dtype, std::string_view name) {
+ArithmeticValues number_as(Complex number, DType dtype, std::string_view name) {
   if (!is_complex(dtype) && number.imag() != 0) {
     refuse(name, "is complex, but out is {}", to_string(dtype));
   }
@@ -67,34 +67,35 @@ ArithmeticValues values_of(Complex number, DType dtype, std::string_view name) {
     if (real != std::trunc(real) || real < -0x1p63 || real >= 0x1p63) {
       refuse(name, "{} is no value of {}, and integers are not promoted", real, to_string(dtype));
     }
-    return values_of(static_cast<std::int64_t>(real), dtype, name);
+    return number_as(static_cast<std::int64_t>(real), dtype, name);
   }
   check_range(number, dtype, name);
   return real_part_of(dtype) == DType::f64 ? values_with(number)
                                            : values_with(std::complex<float>{number});
 }
 
-void run(Context& ctx, Arithmetic operation, const ArrayOrNumber& a, const ArrayOrNumber& b,
-         const View& out) {
+void run_arithmetic(Context& ctx, Arithmetic operation, const ArrayOrNumber& a,
+                    const ArrayOrNumber& b, const View& out) {
   const auto values = [&]() -> ArithmeticValues {
     const bool a_is_number = a.array() == nullptr;
     const ArrayOrNumber::Value& number = (a_is_number ? a : b).value();
     const char* const name = a_is_number ? "a" : "b";
     if (const auto* whole = std::get_if<std::int64_t>(&number)) {
-      return values_of(*whole, out.dtype(), name);
+      return number_as(*whole, out.dtype(), name);
     }
     if (const auto* other = std::get_if<Complex>(&number)) {
-      return values_of(*other, out.dtype(), name);
+      return number_as(*other, out.dtype(), name);
     }
     return {};
   };
-  invocation(reduce, {a.array(), b.array(), &out}, operation, values).run(ctx);
+  invocation(reduce_arithmetic, {a.array(), b.array(), &out}, operation, values).run(ctx);
 }
 
-void run(Context& ctx, Arithmetic operation, const ConstView& x, const View& out) {
+void run_arithmetic(Context& ctx, Arithmetic operation, const ConstView& x, const View& out) {
   static constexpr Names<ArithmeticProblem> names{.a = "x", .out = "out"};
   invocation(
-      reduce, {.a = &x, .out = &out}, operation, [] { return ArithmeticValues{}; }, names)
+      reduce_arithmetic, {.a = &x, .out = &out}, operation, [] { return ArithmeticValues{}; },
+      names)
       .run(ctx);
 }
 
@@ -119,43 +120,43 @@ Dims broadcast_shape(const Dims& a, const Dims& b) {
 }
 
 void add(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const View& out) {
-  detail::run(ctx, Arithmetic::add, a, b, out);
+  detail::run_arithmetic(ctx, Arithmetic::add, a, b, out);
 }
 
 void subtract(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const View& out) {
-  detail::run(ctx, Arithmetic::subtract, a, b, out);
+  detail::run_arithmetic(ctx, Arithmetic::subtract, a, b, out);
 }
 
 void multiply(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const View& out) {
-  detail::run(ctx, Arithmetic::multiply, a, b, out);
+  detail::run_arithmetic(ctx, Arithmetic::multiply, a, b, out);
 }
 
 void divide(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const View& out) {
-  detail::run(ctx, Arithmetic::divide, a, b, out);
+  detail::run_arithmetic(ctx, Arithmetic::divide, a, b, out);
 }
 
 void maximum(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const View& out) {
-  detail::run(ctx, Arithmetic::maximum, a, b, out);
+  detail::run_arithmetic(ctx, Arithmetic::maximum, a, b, out);
 }
 
 void minimum(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const View& out) {
-  detail::run(ctx, Arithmetic::minimum, a, b, out);
+  detail::run_arithmetic(ctx, Arithmetic::minimum, a, b, out);
 }
 
 void exp(Context& ctx, const ConstView& x, const View& out) {
-  detail::run(ctx, Arithmetic::exp, x, out);
+  detail::run_arithmetic(ctx, Arithmetic::exp, x, out);
 }
 
 void log(Context& ctx, const ConstView& x, const View& out) {
-  detail::run(ctx, Arithmetic::log, x, out);
+  detail::run_arithmetic(ctx, Arithmetic::log, x, out);
 }
 
 void sqrt(Context& ctx, const ConstView& x, const View& out) {
-  detail::run(ctx, Arithmetic::sqrt, x, out);
+  detail::run_arithmetic(ctx, Arithmetic::sqrt, x, out);
 }
 
 void rsqrt(Context& ctx, const ConstView& x, const View& out) {
-  detail::run(ctx, Arithmetic::rsqrt, x, out);
+  detail::run_arithmetic(ctx, Arithmetic::rsqrt, x, out);
 }
 
 }  // namespace gemmet

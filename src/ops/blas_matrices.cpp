@@ -22,7 +22,7 @@ bool is_upper(Triangle triangle) {
   return triangle == Triangle::upper;
 }
 
-struct Settings {
+struct TriangularSettings {
   bool is_trsm;
   detail::Triangle triangle;
   detail::Epilogue epilogue;
@@ -33,7 +33,8 @@ struct Settings {
   }
 };
 
-void reduce(detail::Request<TriangularProblem>& request, const Settings& settings) {
+void reduce_triangular(detail::Request<TriangularProblem>& request,
+                       const TriangularSettings& settings) {
   TriangularProblem& problem = request.problem;
   if (detail::is_16_bit_float(problem.a.dtype)) {
     throw Unsupported(fmt::format("a: syrk and trsm take no {}", to_string(problem.a.dtype)));
@@ -43,13 +44,13 @@ void reduce(detail::Request<TriangularProblem>& request, const Settings& setting
   problem.epilogue = settings.epilogue;
 }
 
-void run(Context& ctx, bool is_trsm, detail::Triangle triangle, const ConstView& a, const View& out,
-         const Scalar& alpha, const Scalar& beta) {
+void run_triangular(Context& ctx, bool is_trsm, detail::Triangle triangle, const ConstView& a,
+                    const View& out, const Scalar& alpha, const Scalar& beta) {
   const detail::Names<TriangularProblem> names{"a", is_trsm ? "b" : "c"};
   const detail::Epilogue scalars{alpha.address() != nullptr ? ScalarUse::any : ScalarUse::host,
                                  detail::beta_use(beta)};
   detail::invocation(
-      reduce, {&a, &out}, {is_trsm, triangle, scalars},
+      reduce_triangular, {&a, &out}, {is_trsm, triangle, scalars},
       [&] { return detail::scalars_of(alpha, beta, out, names.out); }, names)
       .run(ctx);
 }
@@ -77,7 +78,8 @@ void ger(Context& ctx, const ConstView& x, const ConstView& y, const View& a,
 void syrk(Context& ctx, const ConstView& a, const View& c, const SyrkOptions& options) {
   check_matrix(a, "a");
   check_like(c, "c", a, "a", {a.shape()[0], a.shape()[0]});
-  run(ctx, false, {.is_upper = is_upper(options.triangle)}, a, c, options.alpha, options.beta);
+  run_triangular(ctx, false, {.is_upper = is_upper(options.triangle)}, a, c, options.alpha,
+                 options.beta);
 }
 
 void trsm(Context& ctx, const ConstView& a, const View& b, const TrsmOptions& options) {
@@ -88,8 +90,8 @@ void trsm(Context& ctx, const ConstView& a, const View& b, const TrsmOptions& op
   check_like(a, "a", b, "b", {order, order});
   detail::check_writable(b.layout(), "b");
   // x a = b is a^T x^T = b^T.
-  run(ctx, true, {is_upper(options.triangle) != is_right, options.unit_diagonal},
-      is_right ? a.t() : a, is_right ? b.t() : b, options.alpha, 0);
+  run_triangular(ctx, true, {is_upper(options.triangle) != is_right, options.unit_diagonal},
+                 is_right ? a.t() : a, is_right ? b.t() : b, options.alpha, 0);
 }
 
 }  // namespace gemmet::blas

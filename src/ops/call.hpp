@@ -95,18 +95,29 @@ P problem_of(const Views<P>& views, const DeviceTraits& device) {
   return problem;
 }
 
+/// Checks a request whose problem has the operands as they were passed. Returns the normalised
+/// problem to run, which the request holds, or null if the output is empty.
+template <class P, class Options>
+Problem* check_and_reduce(Request<P>& request, Reduce<P, Options> reduce, const Options& options) {
+  const P given = request.problem;
+  check_index_dtypes(given, to_array(request.names).data());
+  reduce(request, options);
+  check_outputs(given, to_array(request.names).data());
+  if (std::ranges::count(given.operand(given.family().output()).shape, 0) > 0) return nullptr;
+  Problem* const problem =
+      request.reduced.problem ? request.reduced.problem.get() : &request.problem;
+  problem->normalise();
+  return problem;
+}
+
+/// The same, for a caller that keeps the problem.
 template <class P, class Options>
 Reduced reduce_given(Reduce<P, Options> reduce, const P& given, const Options& options,
                      const Names<P>& names, const DeviceTraits& device) {
   Request<P> request{given, names, device};
-  check_index_dtypes(given, to_array(names).data());
-  reduce(request, options);
-  check_outputs(given, to_array(names).data());
-  Reduced& reduced = request.reduced;
-  if (std::ranges::count(given.operand(given.family().output()).shape, 0) > 0) return {};
-  if (!reduced.problem) reduced.problem = std::make_shared<P>(request.problem);
-  reduced.problem->normalise();
-  return std::move(reduced);
+  const Problem* const problem = check_and_reduce(request, reduce, options);
+  if (problem == nullptr) return {};
+  return {problem->clone(), request.reduced.rebind, request.reduced.may_tune};
 }
 
 /// One call of an operation. `values_of` gives the family's Values, and is called once the
@@ -120,7 +131,11 @@ struct Invocation {
   const Names<P>& names;
 
   /// Checks it all, and runs nothing.
-  Call check(const ContextState& state) const { return bound(state, reduced(state)); }
+  Call check(const ContextState& state) const {
+    const DeviceTraits& device = state.backend().traits();
+    const Reduced call = reduce_given(reduce, problem_of<P>(views, device), options, names, device);
+    return {call.problem, bind(state, call.rebind), call.may_tune};
+  }
 
   /// Takes the plan, its handles and its workspace, so that `run` will not fail for want of them.
   void reserve(Context& ctx) const {
@@ -149,11 +164,6 @@ struct Invocation {
     return key;
   }
 
-  Reduced reduced(const ContextState& state) const {
-    const DeviceTraits& device = state.backend().traits();
-    return reduce_given(reduce, problem_of<P>(views, device), options, names, device);
-  }
-
   AnyArguments bind(const ContextState& state, const Rebind& rebind) const {
     AnyArguments arguments;
     bind_views(state.backend().device(), P::declared_family, to_array(views).data(),
@@ -163,15 +173,14 @@ struct Invocation {
     return arguments;
   }
 
-  Call bound(const ContextState& state, const Reduced& call) const {
-    return {call.problem, bind(state, call.rebind), call.may_tune};
-  }
-
   [[gnu::noinline]] void run_anew(ContextState& state, const Key& key) const {
-    const Reduced call = reduced(state);
+    const DeviceTraits& device = state.backend().traits();
+    Request<P> request{problem_of<P>(views, device), names, device};
+    Problem* const problem = check_and_reduce(request, reduce, options);
+    const Reduced& call = request.reduced;
     AnyArguments arguments = bind(state, call.rebind);
-    if (!call.problem) return;
-    Submission{state}.run_and_remember(key, *call.problem, call.rebind, arguments, call.may_tune);
+    if (problem == nullptr) return;
+    Submission{state}.run_and_remember(key, *problem, call.rebind, arguments, call.may_tune);
   }
 };
 

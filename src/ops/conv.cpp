@@ -10,7 +10,7 @@ namespace gemmet {
 namespace detail {
 namespace {
 
-struct Settings {
+struct ConvSettings {
   WindowOptions window;
   std::int64_t groups;
   ConvMode mode;
@@ -24,7 +24,7 @@ struct Settings {
 
 /// Of ConvOptions or ConvPlanOptions.
 template <class Options>
-Settings settings_of(const Options& options, ScalarUse alpha, ScalarUse beta) {
+ConvSettings conv_settings(const Options& options, ScalarUse alpha, ScalarUse beta) {
   return {
       {options.stride, options.dilation, options.padding},
       options.groups,
@@ -33,8 +33,8 @@ Settings settings_of(const Options& options, ScalarUse alpha, ScalarUse beta) {
 }
 
 /// Checks the shapes and the window, and returns the window and out's shape.
-std::pair<Window, Dims> geometry_of(const Dims& x, const Dims& w, const WindowOptions& options,
-                                    std::int64_t groups) {
+std::pair<Window, Dims> conv_geometry(const Dims& x, const Dims& w, const WindowOptions& options,
+                                      std::int64_t groups) {
   check_image(x, "x");
   if (w.size() != x.size()) {
     refuse("w", "shape {} does not have the rank of x {}", to_string(w), to_string(x));
@@ -83,7 +83,7 @@ void reverse_filter(Request<ConvProblem>& request) {
       static_cast<std::uint8_t>(alignment_of(static_cast<std::uint64_t>(offset), filter.alignment));
 }
 
-void reduce(Request<ConvProblem>& request, const Settings& settings) {
+void reduce_conv(Request<ConvProblem>& request, const ConvSettings& settings) {
   ConvProblem& problem = request.problem;
   apply(settings.fused, request);
   check_input_dtypes(problem, request.names, false);
@@ -92,7 +92,7 @@ void reduce(Request<ConvProblem>& request, const Settings& settings) {
     refuse("mode", "{} is no ConvMode", static_cast<int>(settings.mode));
   }
   const auto [window, shape] =
-      geometry_of(problem.x.shape, problem.w.shape, settings.window, settings.groups);
+      conv_geometry(problem.x.shape, problem.w.shape, settings.window, settings.groups);
   if (shape != problem.out.shape) {
     refuse("out", "has shape {}, but x {} with w {} gives {}", to_string(problem.out.shape),
            to_string(problem.x.shape), to_string(problem.w.shape), to_string(shape));
@@ -117,16 +117,17 @@ std::shared_ptr<const PlannedCall> plan_conv(ContextState& state,
                                              const ConvPlanOptions& options) {
   const DeviceTraits& device = state.backend().traits();
   const auto given = problem_of<ConvProblem>(layouts, device);
-  const Settings settings = settings_of(options, options.alpha, options.beta);
-  return plan_reduced(state, given, to_array(layouts), settings.fused.epilogue,
-                      reduce_given(reduce, given, settings, declared_names<ConvProblem>, device));
+  const ConvSettings settings = conv_settings(options, options.alpha, options.beta);
+  return plan_reduced(
+      state, given, to_array(layouts), settings.fused.epilogue,
+      reduce_given(reduce_conv, given, settings, declared_names<ConvProblem>, device));
 }
 
-auto invocation_of(const ConstView& x, const ConstView& w, const View& out,
-                   const ConvOptions& options) {
+auto conv_invocation(const ConstView& x, const ConstView& w, const View& out,
+                     const ConvOptions& options) {
   return invocation(
-      reduce, {&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out},
-      settings_of(options, alpha_use(options.alpha), beta_use(options.beta)),
+      reduce_conv, {&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out},
+      conv_settings(options, alpha_use(options.alpha), beta_use(options.beta)),
       [&] { return scalars_of(options.alpha, options.beta, out, "out"); });
 }
 
@@ -134,20 +135,20 @@ auto invocation_of(const ConstView& x, const ConstView& w, const View& out,
 
 Call check_conv(const ContextState& state, const ConstView& x, const ConstView& w, const View& out,
                 const ConvOptions& options) {
-  return invocation_of(x, w, out, options).check(state);
+  return conv_invocation(x, w, out, options).check(state);
 }
 
 }  // namespace detail
 
 Dims conv_shape(const Dims& x, const Dims& w, const ConvOptions& options) {
-  return detail::geometry_of(x, w, {options.stride, options.dilation, options.padding},
-                             options.groups)
+  return detail::conv_geometry(x, w, {options.stride, options.dilation, options.padding},
+                               options.groups)
       .second;
 }
 
 void conv(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
           const ConvOptions& options) {
-  detail::invocation_of(x, w, out, options).run(ctx);
+  detail::conv_invocation(x, w, out, options).run(ctx);
 }
 
 ConvPlan::ConvPlan(Context& ctx, const Layout& x, const Layout& w, const Layout& out,

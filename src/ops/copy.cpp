@@ -16,7 +16,7 @@ namespace {
 
 using CopyNames = Names<CopyProblem>;
 
-void reduce(Request<CopyProblem>& request, const NoOptions& /*options*/) {
+void reduce_copy(Request<CopyProblem>& request, const NoOptions& /*options*/) {
   const auto& [x, out] = request.problem.named();
   check_conversion(x.dtype, request.names.x, out.dtype, request.names.out);
 }
@@ -24,7 +24,7 @@ void reduce(Request<CopyProblem>& request, const NoOptions& /*options*/) {
 /// Both views are on the Context's device, and have one shape.
 void copy_within(Context& ctx, const ConstView& source, const View& destination,
                  const CopyNames& names = declared_names<CopyProblem>) {
-  invocation(reduce, {&source, &destination}, {}, no_values, names).run(ctx);
+  invocation(reduce_copy, {&source, &destination}, {}, no_values, names).run(ctx);
 }
 
 /// The layout with no gaps, repeats or reversals that is nearest to a view's.
@@ -74,7 +74,7 @@ void copy_across(Context& ctx, const ConstView& source, const View& destination)
     transfer(mirror.view(), destination);
   } else {
     const Mirror mirror{ctx, submission, source};
-    const Call onward = invocation(reduce, {&mirror.view(), &destination}).check(state);
+    const Call onward = invocation(reduce_copy, {&mirror.view(), &destination}).check(state);
     submission.plan(*onward.problem);  // So that a refusal comes before the transfer.
     transfer(source, mirror.view());
     copy_within(ctx, mirror.view(), destination);

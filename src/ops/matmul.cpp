@@ -34,7 +34,7 @@ void promote_vectors(MatmulProblem& problem) {
   }
 }
 
-void reduce(Request<MatmulProblem>& request, const FusedOptions& options) {
+void reduce_matmul(Request<MatmulProblem>& request, const FusedOptions& options) {
   MatmulProblem& problem = request.problem;
   const Names<MatmulProblem>& names = request.names;
   apply(options, request);
@@ -69,17 +69,18 @@ std::shared_ptr<const PlannedCall> plan_matmul(ContextState& state,
                            options.precision,
                            options.deterministic,
                            options.tune};
-  return plan_reduced(state, given, to_array(layouts), fused.epilogue,
-                      reduce_given(reduce, given, fused, declared_names<MatmulProblem>, device));
+  return plan_reduced(
+      state, given, to_array(layouts), fused.epilogue,
+      reduce_given(reduce_matmul, given, fused, declared_names<MatmulProblem>, device));
 }
 
-auto invocation_of(const ConstView& a, const ConstView& b, const View& out,
-                   const MatmulOptions& options, const Names<MatmulProblem>& names) {
+auto matmul_invocation(const ConstView& a, const ConstView& b, const View& out,
+                       const MatmulOptions& options, const Names<MatmulProblem>& names) {
   // Every GEMM takes a host alpha, so 1 needs no plan of its own.
   const Epilogue epilogue{std::max(alpha_use(options.alpha), ScalarUse::host),
                           beta_use(options.beta), options.activation};
   return invocation(
-      reduce,
+      reduce_matmul,
       {&a, &b, address_or_null(options.bias), address_or_null(options.residual), &out,
        address_or_null(options.a_scale), address_or_null(options.b_scale)},
       {epilogue, options.precision, options.deterministic, options.tune},
@@ -90,12 +91,12 @@ auto invocation_of(const ConstView& a, const ConstView& b, const View& out,
 
 Call check_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
                   const View& out, const MatmulOptions& options) {
-  return invocation_of(a, b, out, options, declared_names<MatmulProblem>).check(state);
+  return matmul_invocation(a, b, out, options, declared_names<MatmulProblem>).check(state);
 }
 
 void matmul_as(const Names<MatmulProblem>& names, Context& ctx, const ConstView& a,
                const ConstView& b, const View& out, const MatmulOptions& options) {
-  invocation_of(a, b, out, options, names).run(ctx);
+  matmul_invocation(a, b, out, options, names).run(ctx);
 }
 
 }  // namespace detail

@@ -26,7 +26,7 @@ void check_dtypes(const Request<P>& request) {
   }
 }
 
-NormValues values_of(double epsilon, DType dtype) {
+NormValues norm_values(double epsilon, DType dtype) {
   if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
     refuse("epsilon", "must be from 0 to the largest f32, not {}", epsilon);
   }
@@ -88,7 +88,7 @@ void layer_norm(Context& ctx, const ConstView& x, const View& out,
   invocation(reduce_rows<false>,
              {&x, address_or_null(options.scale), address_or_null(options.bias), &out,
               address_or_null(options.mean), address_or_null(options.inverse_deviation)},
-             options.axis, [&] { return values_of(options.epsilon, x.dtype()); })
+             options.axis, [&] { return norm_values(options.epsilon, x.dtype()); })
       .run(ctx);
   if (count_of(x.shape()) > 0) return;
   // A row with no elements has 0 / 0 for its statistics.
@@ -100,7 +100,7 @@ void layer_norm(Context& ctx, const ConstView& x, const View& out,
 void rms_norm(Context& ctx, const ConstView& x, const View& out, const RmsNormOptions& options) {
   using namespace detail;
   invocation(reduce_rows<true>, {.x = &x, .scale = address_or_null(options.scale), .out = &out},
-             options.axis, [&] { return values_of(options.epsilon, x.dtype()); })
+             options.axis, [&] { return norm_values(options.epsilon, x.dtype()); })
       .run(ctx);
 }
 
@@ -110,7 +110,7 @@ void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean, const C
   invocation(
       reduce_batch,
       {&x, address_or_null(options.scale), address_or_null(options.bias), &out, &mean, &variance},
-      {}, [&] { return values_of(options.epsilon, x.dtype()); })
+      {}, [&] { return norm_values(options.epsilon, x.dtype()); })
       .run(ctx);
 }
 

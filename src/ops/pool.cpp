@@ -12,7 +12,7 @@ namespace gemmet {
 namespace detail {
 namespace {
 
-struct Settings {
+struct PoolSettings {
   bool is_max;
   const Dims& window;
   WindowOptions placement;
@@ -27,14 +27,14 @@ struct Settings {
 
 constexpr Dims undilated{1};
 
-Settings settings_of(const Dims& window, const MaxPoolOptions& options) {
+PoolSettings pool_settings(const Dims& window, const MaxPoolOptions& options) {
   return {true,
           window,
           {options.stride.empty() ? window : options.stride, options.dilation, options.padding},
           options.ceil_mode};
 }
 
-Settings settings_of(const Dims& window, const AvgPoolOptions& options) {
+PoolSettings pool_settings(const Dims& window, const AvgPoolOptions& options) {
   return {false,
           window,
           {options.stride.empty() ? window : options.stride, undilated, options.padding},
@@ -60,7 +60,7 @@ bool every_window_has_input(const WindowAxis& axis, std::int64_t size, std::int6
   return true;
 }
 
-Geometry geometry_of(const Dims& x, const Settings& settings) {
+Geometry pool_geometry(const Dims& x, const PoolSettings& settings) {
   check_image(x, "x");
   Geometry geometry{{}, {x[0], x[1]}};
   for (int dim = 2; dim < x.size(); ++dim) {
@@ -113,10 +113,10 @@ void check_indices(const PoolProblem& problem) {
   }
 }
 
-void reduce(Request<PoolProblem>& request, const Settings& settings) {
+void reduce_pool(Request<PoolProblem>& request, const PoolSettings& settings) {
   PoolProblem& problem = request.problem;
   const Operand& x = problem.x;
-  const Geometry geometry = geometry_of(x.shape, settings);
+  const Geometry geometry = pool_geometry(x.shape, settings);
   problem.is_max = settings.is_max;
   problem.window = geometry.window;
   problem.counts_padding = settings.counts_padding;
@@ -137,7 +137,7 @@ void reduce_global(Request<PoolProblem>& request, const bool& is_max) {
   const Dims image = whole_image(problem.x.shape);
   add_spatial_ones(problem.out, problem.x.shape);
   add_spatial_ones(problem.indices, problem.x.shape);
-  reduce(request, {is_max, image, {image, undilated, Padding{}}});
+  reduce_pool(request, {is_max, image, {image, undilated, Padding{}}});
 }
 
 }  // namespace
@@ -146,14 +146,15 @@ void reduce_global(Request<PoolProblem>& request, const bool& is_max) {
 void max_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
               const MaxPoolOptions& options) {
   using namespace detail;
-  invocation(reduce, {&x, &out, address_or_null(options.indices)}, settings_of(window, options))
+  invocation(reduce_pool, {&x, &out, address_or_null(options.indices)},
+             pool_settings(window, options))
       .run(ctx);
 }
 
 void avg_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
               const AvgPoolOptions& options) {
   using namespace detail;
-  invocation(reduce, {&x, &out}, settings_of(window, options)).run(ctx);
+  invocation(reduce_pool, {&x, &out}, pool_settings(window, options)).run(ctx);
 }
 
 void global_max_pool(Context& ctx, const ConstView& x, const View& out,
@@ -168,11 +169,11 @@ void global_avg_pool(Context& ctx, const ConstView& x, const View& out) {
 }
 
 Dims max_pool_shape(const Dims& x, const Dims& window, const MaxPoolOptions& options) {
-  return detail::geometry_of(x, detail::settings_of(window, options)).shape;
+  return detail::pool_geometry(x, detail::pool_settings(window, options)).shape;
 }
 
 Dims avg_pool_shape(const Dims& x, const Dims& window, const AvgPoolOptions& options) {
-  return detail::geometry_of(x, detail::settings_of(window, options)).shape;
+  return detail::pool_geometry(x, detail::pool_settings(window, options)).shape;
 }
 
 Dims global_pool_shape(const Dims& x) { return max_pool_shape(x, detail::whole_image(x), {}); }

@@ -11,7 +11,7 @@ namespace gemmet {
 namespace detail {
 namespace {
 
-struct Settings {
+struct SoftmaxSettings {
   bool is_log;
   int axis;
   Causal causal;
@@ -48,7 +48,7 @@ void add_causal_mask(SoftmaxProblem& problem, Causal causal, int axis) {
   problem.query_strides[axis - 1] = problem.queries > 1 ? 1 : 0;
 }
 
-void reduce(Request<SoftmaxProblem>& request, const Settings& settings) {
+void reduce_softmax(Request<SoftmaxProblem>& request, const SoftmaxSettings& settings) {
   SoftmaxProblem& problem = request.problem;
   problem.is_log = settings.is_log;
   check_like_x(problem.x, problem.out, problem.name());
@@ -58,9 +58,9 @@ void reduce(Request<SoftmaxProblem>& request, const Settings& settings) {
   permute(problem, joined(without(row_major_order(problem.x.rank()), axis), {axis}));
 }
 
-void run(Context& ctx, bool is_log, const ConstView& x, const View& out,
-         const SoftmaxOptions& options) {
-  invocation(reduce, {&x, &out, address_or_null(options.lengths)},
+void run_softmax(Context& ctx, bool is_log, const ConstView& x, const View& out,
+                 const SoftmaxOptions& options) {
+  invocation(reduce_softmax, {&x, &out, address_or_null(options.lengths)},
              {is_log, options.axis, options.causal},
              [&] { return SoftmaxValues{factor_of(options.scale, "scale", out, "out")}; })
       .run(ctx);
@@ -70,11 +70,11 @@ void run(Context& ctx, bool is_log, const ConstView& x, const View& out,
 }  // namespace detail
 
 void softmax(Context& ctx, const ConstView& x, const View& out, const SoftmaxOptions& options) {
-  detail::run(ctx, false, x, out, options);
+  detail::run_softmax(ctx, false, x, out, options);
 }
 
 void log_softmax(Context& ctx, const ConstView& x, const View& out, const SoftmaxOptions& options) {
-  detail::run(ctx, true, x, out, options);
+  detail::run_softmax(ctx, true, x, out, options);
 }
 
 }  // namespace gemmet

@@ -36,23 +36,23 @@ PlanPtr PlanCache::insert(const Problem& problem, PlanPtr plan) {
   }
   index_.emplace(lookup, entry);
   bytes_ += entry->bytes;
-  // Or it would be the first to go, once all the others have had their second chance.
-  entry->residence->renew();
+  ++insertions_;
   newest_first_.splice(newest_first_.begin(), outside, entry);
-  trim(capacity_, outside);
-  entry->residence->was_used_.store(false, std::memory_order_relaxed);
+  trim(capacity_, outside, &*entry);
   return plan;
 }
 
 std::shared_ptr<PlanCache::Residence> PlanCache::residence(const Problem& problem,
-                                                           const Plan& plan) const {
+                                                           const Plan& plan) {
   const Key key{problem};
   const Lookup lookup{key.words(), key.hash()};
   const ForkGuard guard;
   const std::lock_guard lock{mutex_};
   const auto found = index_.find(lookup);
   if (found == index_.end() || found->second->plan.get() != &plan) return nullptr;
-  return found->second->residence;
+  std::shared_ptr<Residence>& residence = found->second->residence;
+  if (!residence) residence = std::make_shared<Residence>();
+  return residence;
 }
 
 std::size_t PlanCache::size() const {
@@ -85,18 +85,20 @@ void PlanCache::clear() {
 }
 
 void PlanCache::evict(Entries::iterator entry, Entries& evicted) {
-  entry->residence->is_current_.store(false, std::memory_order_relaxed);
+  if (entry->residence) entry->residence->is_current_.store(false, std::memory_order_relaxed);
   ++evictions_;
   bytes_ -= entry->bytes;
   index_.erase({entry->words, entry->hash});
   evicted.splice(evicted.end(), newest_first_, entry);
 }
 
-void PlanCache::trim(std::size_t plans, Entries& evicted) {
+void PlanCache::trim(std::size_t plans, Entries& evicted, const Entry* fresh) {
   std::size_t chances = newest_first_.size();
   while (newest_first_.size() > plans || bytes_ > most_bytes_) {
     const auto oldest = std::prev(newest_first_.end());
-    if (chances > 0 && oldest->residence->was_used_.exchange(false, std::memory_order_relaxed)) {
+    const bool was_used = oldest->residence &&
+                          oldest->residence->was_used_.exchange(false, std::memory_order_relaxed);
+    if (chances > 0 && (was_used || &*oldest == fresh)) {
       --chances;
       newest_first_.splice(newest_first_.begin(), newest_first_, oldest);
     } else {

@@ -42,9 +42,10 @@ class PlanCache {
   /// with an explanation takes the place of one without.
   PlanPtr insert(const Problem& problem, PlanPtr plan);
   /// Null unless the cache holds this plan for the problem.
-  std::shared_ptr<Residence> residence(const Problem& problem, const Plan& plan) const;
+  std::shared_ptr<Residence> residence(const Problem& problem, const Plan& plan);
 
-  /// How many plans have left so far.
+  /// How many plans have come so far, and how many have left.
+  std::uint64_t insertions() const { return insertions_.load(std::memory_order_relaxed); }
   std::uint64_t evictions() const { return evictions_.load(std::memory_order_relaxed); }
   std::size_t size() const;
   void set_capacity(std::size_t plans);
@@ -67,13 +68,15 @@ class PlanCache {
     std::size_t hash;
     PlanPtr plan;
     std::size_t bytes;
-    std::shared_ptr<Residence> residence = std::make_shared<Residence>();
+    /// Null until a Context asks for it.
+    std::shared_ptr<Residence> residence = nullptr;
   };
   using Entries = std::list<Entry>;
 
   /// Plans are moved to `evicted`, so that vendors' destructors run outside the lock.
   void evict(Entries::iterator entry, Entries& evicted);
-  void trim(std::size_t plans, Entries& evicted);
+  /// A plan that has just come, `fresh`, gets a second chance too.
+  void trim(std::size_t plans, Entries& evicted, const Entry* fresh = nullptr);
 
   mutable std::mutex mutex_;
   Entries newest_first_;
@@ -81,6 +84,7 @@ class PlanCache {
   std::size_t capacity_ = 4096;
   std::size_t most_bytes_ = std::size_t{128} << 20U;
   std::size_t bytes_ = 0;
+  std::atomic<std::uint64_t> insertions_ = 0;
   std::atomic<std::uint64_t> evictions_ = 0;
 };
 

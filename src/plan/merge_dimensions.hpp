@@ -2,15 +2,26 @@
 
 // Coalescing: dimensions that every operand walks with one stride become one.
 
-#include <span>
-#include <vector>
+#include <array>
 
 #include "plan/problem.hpp"
 
 namespace gemmet::detail {
 
 /// Operands of one rank that move together. The first is the output.
-using Lockstep = std::vector<Operand*>;
+class Lockstep {
+ public:
+  explicit Lockstep(Operand* output) { push_back(output); }
+  void push_back(Operand* operand) { operands_[size_++] = operand; }
+  Operand* front() const { return operands_.front(); }
+  Operand* const* begin() const { return operands_.data(); }
+  Operand* const* end() const { return begin() + size_; }
+
+ private:
+  /// A family may add one that has strides but no memory.
+  std::array<Operand*, max_operands + 1> operands_{};
+  std::size_t size_ = 0;
+};
 
 /// A problem's operands that are present.
 Lockstep lockstep_of(Problem& problem);

@@ -37,9 +37,10 @@ Expected matmul_on(Device device, const ConstView& a, const ConstView& b, const 
   const std::int64_t row = offset_in(a, in_a);
   const std::int64_t column = offset_in(b, in_b);
   Sum sum;
-  for (std::int64_t k = 0; k < a.shape()[a.rank() - 1]; ++k) {
-    sum.add(element(a, row + (k * a.strides()[a.rank() - 1])),
-            element(b, column + (k * b.strides()[b.rank() - 2])));
+  const std::int64_t a_stride = a.strides()[-1];
+  const std::int64_t b_stride = b.strides()[-2];
+  for (std::int64_t k = 0, end = a.shape()[-1]; k < end; ++k) {
+    sum.add(element(a, row + (k * a_stride)), element(b, column + (k * b_stride)));
   }
   if (out.dtype() == DType::i32) return {std::clamp(sum.value.real(), -0x1p31, 0x1p31 - 1)};
   // Tensor cores accumulate short runs of FP8 in reduced precision, exactly up to this addend.

@@ -44,17 +44,22 @@ inline std::vector<double> values_of_format(int exponent_bits, int fraction_bits
   return values;
 }
 
-inline Value element(DType dtype, const void* data, std::int64_t offset, bool conjugate) {
-  static const std::vector<double> f16 = values_of_format(5, 10);
-  static const std::vector<double> bf16 = values_of_format(8, 7);
-  static const std::vector<double> e4m3 = values_of_format(4, 3, false);
-  static const std::vector<double> e5m2 = values_of_format(5, 2);
+template <int ExponentBits, int FractionBits, bool HasInfinity = true>
+double decoded(unsigned bits) {
+  static const std::vector<double> values =
+      values_of_format(ExponentBits, FractionBits, HasInfinity);
+  return values[bits];
+}
+
+/// Inlined, as a call for each addend would take most of the tests' time.
+[[gnu::always_inline]] inline Value element(DType dtype, const void* data, std::int64_t offset,
+                                            bool conjugate) {
   const auto oriented = [&](Value value) { return conjugate ? std::conj(value) : value; };
   switch (dtype) {
-    case DType::f16: return f16[load<std::uint16_t>(data, offset)];
-    case DType::bf16: return bf16[load<std::uint16_t>(data, offset)];
-    case DType::f8_e4m3: return e4m3[load<std::uint8_t>(data, offset)];
-    case DType::f8_e5m2: return e5m2[load<std::uint8_t>(data, offset)];
+    case DType::f16: return decoded<5, 10>(load<std::uint16_t>(data, offset));
+    case DType::bf16: return decoded<8, 7>(load<std::uint16_t>(data, offset));
+    case DType::f8_e4m3: return decoded<4, 3, false>(load<std::uint8_t>(data, offset));
+    case DType::f8_e5m2: return decoded<5, 2>(load<std::uint8_t>(data, offset));
     case DType::f32: return load<float>(data, offset);
     case DType::f64: return load<double>(data, offset);
     case DType::c64: return oriented(load<std::complex<float>>(data, offset));
@@ -67,7 +72,7 @@ inline Value element(DType dtype, const void* data, std::int64_t offset, bool co
   throw Unsupported("the reference reads no such dtype");
 }
 
-inline Value element(const ConstView& view, std::int64_t offset) {
+[[gnu::always_inline]] inline Value element(const ConstView& view, std::int64_t offset) {
   return element(view.dtype(), view.data(), offset, view.is_conjugate());
 }
 
@@ -156,7 +161,10 @@ inline Value times(Value x, Value y) {
 inline double size_of(Value value) { return std::abs(value.real()) + std::abs(value.imag()); }
 
 /// One that bf16 and TF32 hold too.
-inline bool is_small_integer(Value value) { return size_of(value) <= 256 && is_whole(value); }
+inline bool is_small_integer(Value value) {
+  return size_of(value) <= 256 && value.real() == static_cast<int>(value.real()) &&
+         value.imag() == static_cast<int>(value.imag());
+}
 
 /// Integers of any smaller magnitude add up exactly, in any order, in the accumulators' type.
 inline double exact_limit(DType input) { return 1 / std::min(format_of(input).roundoff, 0x1p-24); }
@@ -171,7 +179,7 @@ struct Sum {
   bool has_small_integers = true;
   double largest_addend = 0;
 
-  void add(Value x, Value y) {
+  [[gnu::always_inline]] void add(Value x, Value y) {
     has_small_integers = has_small_integers && is_small_integer(x) && is_small_integer(y);
     largest_addend = std::max(largest_addend, size_of(x) * size_of(y));
     value += times(x, y);

@@ -115,13 +115,16 @@ void Submission::run(const Problem& problem, const PlanPtr& plan, AnyArguments& 
 
 void Submission::run_and_remember(const Key& key, Problem& problem, const Rebind& rebind,
                                   AnyArguments& arguments, bool may_tune) const {
+  PlanCache& cache = state_.backend_.cache();
+  const std::uint64_t insertions = cache.insertions();
   const PlanPtr plan = plan_and_reserve(problem, may_tune);
+  const bool is_admitted =
+      state_.recent_plans_.admits_new_plans() || cache.insertions() == insertions;
   // A plan that was taken for want of memory is not kept: the better one may fit next time. Nor is
   // one that a capture kept from being tuned.
   const bool awaits_tuning = may_tune && problem.is_tunable() && state_.chooser_.is_tuning() &&
                              plan->explanation() == nullptr;
-  const PlanCache& cache = state_.backend_.cache();
-  if (problem.workspace_limit == state_.workspace_limit_ && !awaits_tuning) {
+  if (is_admitted && problem.workspace_limit == state_.workspace_limit_ && !awaits_tuning) {
     if (auto residence = cache.residence(problem, *plan)) {
       state_.recent_plans_.insert(key.hash(),
                                   {{key.words().begin(), key.words().end()},

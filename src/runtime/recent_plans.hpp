@@ -40,6 +40,9 @@ class RecentPlans {
     return &entry;
   }
 
+  /// When it is half full, a call has to come twice. So shapes that never repeat cost nothing here.
+  bool admits_new_plans() const { return entries_.size() < most_entries / 2; }
+
   /// `evictions` is the shared cache's count, which bounds how many entries are stale.
   void insert(std::uint64_t hash, RecentPlan entry, std::uint64_t evictions) {
     // A stale entry keeps its evicted plan alive, but a sweep visits every entry.

@@ -49,9 +49,16 @@ TEST_F(RecentPlansTest, MoreShapesThanItHoldsDropOnlyThoseNotInUse) {
   is_recent(1);
   for (int size = 2; size <= 2000; ++size) {
     is_recent(size);
+    is_recent(size);
     ASSERT_TRUE(is_recent(1)) << "after " << size << " shapes";
   }
   EXPECT_FALSE(is_recent(2));
+}
+
+TEST_F(RecentPlansTest, AmongManyShapesOneThatRepeatsIsAdmitted) {
+  for (int size = 1; size <= 1000; ++size) is_recent(size);
+  EXPECT_FALSE(is_recent(1000));
+  EXPECT_TRUE(is_recent(1000));
 }
 
 TEST_F(RecentPlansTest, AnEvictedPlanIsDroppedAndFreed) {

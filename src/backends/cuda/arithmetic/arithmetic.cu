@@ -97,6 +97,20 @@ __device__ __forceinline__ bool is_column(const ArithmeticParams& params,
   return per_vector<T> > 2 && input.strides[0] == 0 && params.sizes[0].value >= per_vector<T>;
 }
 
+/// Over short rows most of a column's values come from DRAM. A load of one would first wait for the
+/// streams' scoreboard, and so add a second DRAM latency; a prefetch does not wait.
+template <class T, class Index>
+__device__ __forceinline__ void prefetch_column(const ArithmeticParams& params,
+                                                const ArithmeticOperand& input, Index first) {
+  constexpr int longest_row = 1024;
+  if (input.data == nullptr || !is_column<T>(params, input) ||
+      params.sizes[0].value > longest_row || !is_whole<T>(params, first)) {
+    return;
+  }
+  const T* const value = static_cast<const T*>(input.data) + locate(params, input, first).offset;
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(value));
+}
+
 /// Those two values' bits in x and y, and in z how many elements have the first.
 template <class T, class Index>
 __device__ __forceinline__ uint4 gather_column(const ArithmeticParams& params,
@@ -212,8 +226,12 @@ __device__ __forceinline__ Vector<T> calculate(const ArithmeticParams& params, u
   return narrowed<T>(x);
 }
 
+/// For each SM. Narrow elements need the most warps to keep DRAM busy.
 template <class T, class Index>
-__global__ void __launch_bounds__(block_threads, sizeof(Index) == 4 ? 5 : 1)
+constexpr int least_blocks = sizeof(Index) == 8 ? 1 : (sizeof(T) <= 4 ? 6 : 5);
+
+template <class T, class Index>
+__global__ void __launch_bounds__(block_threads, least_blocks<T, Index>)
     arithmetic(const __grid_constant__ ArithmeticParams params, const Streaming streams) {
   constexpr int step = block_threads * per_vector<T>;
   Index first = (static_cast<Index>(blockIdx.x) * chunks_per_thread * step) +
@@ -227,6 +245,11 @@ __global__ void __launch_bounds__(block_threads, sizeof(Index) == 4 ? 5 : 1)
     const Index at = first + (i * step);
     a[i] = streams.a && is_whole<T>(params, at) ? stream<T>(params.a, at) : uint4{};
     b[i] = streams.b && is_whole<T>(params, at) ? stream<T>(params.b, at) : uint4{};
+  }
+#pragma unroll
+  for (int i = 0; i < chunks_per_thread; ++i) {
+    prefetch_column<T>(params, params.a, first + (i * step));
+    prefetch_column<T>(params, params.b, first + (i * step));
   }
 #pragma unroll
   for (int i = 0; i < chunks_per_thread; ++i) {
