@@ -1,7 +1,7 @@
 #pragma once
 
-// Level 1. x and y have one shape, whose dimensions are merged where they can be. A back end's own
-// candidates see only vectors: rewrites/stage_vectors.hpp takes what is left with more dimensions.
+// Level 1. x and y have one shape, whose dimensions are merged where they can be. Where several
+// remain, rewrites/stage_vectors.hpp has the candidates.
 
 #include "core/reductions.hpp"
 #include "families/epilogue.hpp"

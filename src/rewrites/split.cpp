@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <gemmet/allocator.hpp>
 
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -52,6 +53,20 @@ const Ref* shared_input(const Refs<MatmulProblem>& operands, int dim) {
 
 const Ref* shared_input(const Refs<ConvProblem>& operands, int /*dim*/) { return &operands.w; }
 
+template <template <class> class Operands>
+const Ref* shared_input(const Operands<Ref>& /*operands*/, int /*dim*/) {
+  return nullptr;
+}
+
+template <class P>
+StepValues values_for(const P& problem) {
+  if constexpr (requires { problem.epilogue; }) {
+    return scalars_for(problem.epilogue);
+  } else {
+    return [](const AnyValues& outer) { return outer; };
+  }
+}
+
 /// The dimension of out whose cutting shrinks the operands most.
 int dimension_to_cut(const MatmulProblem& problem) {
   return problem.out.rank() == 2 && problem.out.size(1) > problem.out.size(0) ? 1 : 0;
@@ -62,7 +77,7 @@ int dimension_to_cut(const ConvProblem& /*problem*/) { return 0; }
 /// Cuts out's dimension `dim` into pieces of `length`, and a shorter one for the remainder.
 template <class P>
 Offer split(const P& problem, const Planner& planner, int dim, std::int64_t length) {
-  const std::int64_t size = problem.out.shape[dim];
+  const std::int64_t size = problem.operand(problem.family().output()).shape[dim];
   if (length >= size) return refusal("there is nothing to cut");
   if (!planner.can_plan_parts()) return refusal("too many rewrites deep");
   const std::int64_t count = size / length;
@@ -82,7 +97,7 @@ Offer split(const P& problem, const Planner& planner, int dim, std::int64_t leng
   std::ranges::transform(to_array(second), steps.begin(),
                          [](const Ref& ref) { return ref.place.offset; });
   recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole,
-                          scalars_for(problem.epilogue));
+                          values_for(problem));
   if (size % length == 0) return recipe.finish(fmt::format("split({})", piece.plan->name()));
   recipe.part(problem, piece_at(count * length, size % length));
   return recipe.finish("split");
@@ -125,7 +140,25 @@ Offer tile_if_over_limit(Offer whole, const P& problem, const Planner& planner) 
   return tiled ? std::move(tiled) : std::move(whole);
 }
 
+/// A piece of one row is a vector, and needs no workspace at all.
+template <class P>
+Offer split_to_workspace(const P& problem, const Planner& planner) {
+  // Both operands may be staged, and half of the limit is left for padding and the vendor.
+  const std::int64_t row_bytes = count_of(without(problem.y.shape, 0)) * bytes_of(problem.y.dtype);
+  const std::size_t share = problem.workspace_limit / 4;
+  const auto rows = static_cast<std::int64_t>(share < Allocator::alignment ? 0 : share) / row_bytes;
+  return split(problem, planner, 0, std::max<std::int64_t>(rows, 1));
+}
+
 }  // namespace
+
+Offer split_rows(const VectorUpdateProblem& problem, const Planner& planner) {
+  return split_to_workspace(problem, planner);
+}
+
+Offer split_rows(const SwapProblem& problem, const Planner& planner) {
+  return split_to_workspace(problem, planner);
+}
 
 Offer split_batch(const MatmulProblem& problem, const Planner& planner) {
   const Dims& shape = problem.out.shape;

@@ -1,8 +1,8 @@
 #include "rewrites/stage_vectors.hpp"
 
 #include "core/strides.hpp"
-#include "families/blas_vectors.hpp"
 #include "rewrites/recipe.hpp"
+#include "rewrites/split.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -65,10 +65,18 @@ bool is_no_vector(const P& problem) {
 
 }  // namespace
 
-void add_vector_staging(CandidateTable& table) {
-  table.add<VectorReductionProblem>(is_no_vector, {{"stage", always, stage}});
-  table.add<VectorUpdateProblem>(is_no_vector, {{"stage", always, stage_update}});
-  table.add<SwapProblem>(is_no_vector, {{"stage", always, stage_update}});
+void add_vector_staging(CandidateTable& table,
+                        decltype(CandidateFor<VectorReductionProblem>::make) gather) {
+  if (gather != nullptr) {
+    table.add<VectorReductionProblem>(is_no_vector,
+                                      {{"stage", always, stage}, {"gather", fallback, gather}});
+  } else {
+    table.add<VectorReductionProblem>(is_no_vector, {{"stage", always, stage}});
+  }
+  table.add<VectorUpdateProblem>(
+      is_no_vector, {{"stage", always, stage_update}, {"split", fallback, split_rows}});
+  table.add<SwapProblem>(is_no_vector,
+                         {{"stage", always, stage_update}, {"split", fallback, split_rows}});
 }
 
 }  // namespace gemmet::detail

@@ -27,11 +27,19 @@ class Level1OfAnyRank : public DeviceTest {
     Array x{ctx(), dtype, shape, of_x, 1};
     Array y{ctx(), dtype, shape, of_y, 2};
     SCOPED_TRACE(x.text() + " and " + y.text());
-    check_reductions(x, y);
+    if (!skips_reductions_) check_reductions(x, y);
     check_updates(x, y, of_x.repeated == 0);
   }
 
+  void limit_workspace(std::size_t bytes) {
+    ctx().set_workspace_limit(bytes);
+    // AMD's reductions must stage their operands whole.
+    skips_reductions_ = GetParam().kind() == DeviceKind::rocm;
+  }
+
  private:
+  bool skips_reductions_ = false;
+
   void check_reductions(Array& x, Array& y) {
     const Tensor xs = flattened(x.initial());
     const Tensor ys = flattened(y.initial());
@@ -87,6 +95,24 @@ TEST_P(Level1OfAnyRank, EveryDtypeInMixedLayouts) {
     if (lacks_sums(GetParam(), dtype)) continue;
     check(dtype, {2, 3, 5, 7}, channels_last(), channels_last());
     check(dtype, {9, 13}, column_major(), {});
+    check(dtype, {9, 13}, {.gap = 3}, {.gap = 1, .offset = 1});
+    check(dtype, {9, 13}, {.repeated = 1}, {.reversed = 2});
+  }
+}
+
+TEST_P(Level1OfAnyRank, ArraysTooLargeToStage) {
+  limit_workspace(16 << 10);
+  check(DType::f32, {301, 131}, column_major(), {});
+  check(DType::c64, {3, 5, 37, 41}, channels_last(), {.gap = 1, .offset = 1});
+  check(DType::f64, {2, 9001}, {.gap = 3}, {.reversed = 1});
+}
+
+TEST_P(Level1OfAnyRank, EveryDtypeWithNoWorkspace) {
+  limit_workspace(0);
+  for (const DType dtype : floating_dtypes) {
+    // rocBLAS has no 16-bit swap, so there even two vectors pass through the workspace.
+    if (GetParam().kind() == DeviceKind::rocm && detail::is_16_bit_float(dtype)) continue;
+    check(dtype, {2, 3, 5, 7}, channels_last(), {});
     check(dtype, {9, 13}, {.gap = 3}, {.gap = 1, .offset = 1});
     check(dtype, {9, 13}, {.repeated = 1}, {.reversed = 2});
   }

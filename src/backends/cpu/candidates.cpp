@@ -7,13 +7,11 @@
 #include "backends/cpu/gemm/candidates.hpp"
 #include "backends/cpu/norm/candidates.hpp"
 #include "backends/cpu/pool/candidates.hpp"
-#include "rewrites/stage_vectors.hpp"
 
 namespace gemmet::detail::cpu {
 
 CandidateTable candidate_table() {
   CandidateTable table;
-  add_vector_staging(table);
   add_arithmetic_candidates(table);
   add_blas_candidates(table);
   add_conv_candidates(table);

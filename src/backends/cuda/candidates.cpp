@@ -7,13 +7,11 @@
 #include "backends/cuda/gemm/candidates.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/pool/candidates.hpp"
-#include "rewrites/stage_vectors.hpp"
 
 namespace gemmet::detail::cuda {
 
 CandidateTable candidate_table() {
   CandidateTable table;
-  add_vector_staging(table);
   add_arithmetic_candidates(table);
   add_elementwise_candidates(table);
   add_gemm_candidates(table);

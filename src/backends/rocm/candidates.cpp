@@ -3,13 +3,11 @@
 #include "backends/rocm/blas/candidates.hpp"
 #include "backends/rocm/elementwise/candidates.hpp"
 #include "backends/rocm/gemm/candidates.hpp"
-#include "rewrites/stage_vectors.hpp"
 
 namespace gemmet::detail::rocm {
 
 CandidateTable candidate_table() {
   CandidateTable table;
-  add_vector_staging(table);
   add_blas_candidates(table);
   add_elementwise_candidates(table);
   add_gemm_candidates(table);

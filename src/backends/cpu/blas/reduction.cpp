@@ -12,6 +12,7 @@
 #include "backends/cpu/common/simd.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
+#include "core/strides.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
@@ -116,7 +117,7 @@ class ReductionPlan final : public PlanFor<VectorReductionProblem> {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     constexpr std::int64_t most_chunks = 256;
-    const std::int64_t n = problem_.x.size(0);
+    const std::int64_t n = count_of(problem_.x.shape);
     const std::int64_t length =
         round_up(std::max(divide_up(n, most_chunks), least_length), row_capacity);
     const std::int64_t chunks = divide_up(n, length);
@@ -135,8 +136,24 @@ class ReductionPlan final : public PlanFor<VectorReductionProblem> {
 
   /// Null for an input that is absent, or can be read in place.
   static LoadRow loader_for(const Operand& input) {
-    const bool is_plain = input.stride(0) == 1 && !input.conjugate && input.dtype == dtype_of<T>;
+    const bool is_plain =
+        input.rank() == 1 && input.stride(0) == 1 && !input.conjugate && input.dtype == dtype_of<T>;
     return input && !is_plain ? row_loader(input) : nullptr;
+  }
+
+  /// Loads `count` elements from the row-major position `first` on, a run of the last dimension at
+  /// a time.
+  static void gather(const Operand& input, const std::byte* data, LoadRow load, std::int64_t first,
+                     std::int64_t count, std::byte* buffer) {
+    const int last = input.rank() - 1;
+    for (Dims index = index_at(first, input.shape); count > 0; advance(index, input.shape)) {
+      const std::int64_t run = std::min(count, input.size(last) - index[last]);
+      load(data + (offset_of(index, input.strides) * bytes_of(input.dtype)), input.stride(last),
+           run, buffer);
+      buffer += run * sizeof(T);
+      count -= run;
+      index[last] += run - 1;
+    }
   }
 
   State reduce(const Arguments& arguments, std::int64_t begin, std::int64_t end) const {
@@ -154,9 +171,8 @@ class ReductionPlan final : public PlanFor<VectorReductionProblem> {
       const std::int64_t count = std::min(step, end - first);
       const auto row = [&](const Operand& input, const std::byte* data, LoadRow load,
                            RowBuffer& buffer) {
-        const std::byte* const start = data + (first * input.stride(0) * bytes_of(input.dtype));
-        if (load == nullptr) return reinterpret_cast<const T*>(start);
-        load(start, input.stride(0), count, buffer.data());
+        if (load == nullptr) return reinterpret_cast<const T*>(data) + first;
+        gather(input, data, load, first, count, buffer.data());
         return reinterpret_cast<const T*>(buffer.data());
       };
       const T* const x = row(problem_.x, arguments.data.x, load_x_, buffers[0]);

@@ -1,10 +1,12 @@
 #include "backends/cuda/blas/candidates.hpp"
 
 #include "rewrites/stage_triangular.hpp"
+#include "rewrites/stage_vectors.hpp"
 
 namespace gemmet::detail::cuda {
 
 void add_blas_candidates(CandidateTable& table) {
+  add_vector_staging(table, vector_reduction);
   table.add<VectorReductionProblem>({
       {"vectors", always, vector_reduction},
       {"cublas", fallback, cublas_reduction},

@@ -103,6 +103,24 @@ class PacketLoad {
   std::conditional_t<How == Access::contiguous, uint4[2], typename Loop::Packet> held_;
 };
 
+struct GatherOffsets {
+  std::int64_t x = 0;
+  std::int64_t y = 0;
+};
+
+/// Not inlined, as its 64-bit divisions would be repeated for each slot of the unrolled loop.
+__device__ __noinline__ GatherOffsets offsets_of(const GatherLayout& layout, std::int64_t index) {
+  GatherOffsets offsets;
+  for (int dim = 0; dim < layout.rank; ++dim) {
+    const std::int64_t outer = index / layout.sizes[dim];
+    const std::int64_t inner = index - (outer * layout.sizes[dim]);
+    offsets.x += inner * layout.x_strides[dim];
+    offsets.y += inner * layout.y_strides[dim];
+    index = outer;
+  }
+  return offsets;
+}
+
 template <Routine Which, class T, Access How>
 __global__ void __launch_bounds__(block_threads, 4)
     reduce(const __grid_constant__ ReductionParams params) {
@@ -127,8 +145,10 @@ __global__ void __launch_bounds__(block_threads, 4)
   Loop::run(
       params.range,
       [&](int slot, std::int64_t packet) {
-        xs[slot].load(params.x, params.x_stride, packet);
-        if constexpr (has_y) ys[slot].load(params.y, params.y_stride, packet);
+        GatherOffsets at{packet, packet};
+        if constexpr (How == Access::gathered) at = offsets_of(params.gather, packet);
+        xs[slot].load(params.x, params.x_stride, at.x);
+        if constexpr (has_y) ys[slot].load(params.y, params.y_stride, at.y);
       },
       [&](int slot, std::int64_t packet) {
         const auto x = xs[slot].get(params.x);

@@ -6,6 +6,7 @@
 #include "backends/cuda/queue.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
+#include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -16,11 +17,22 @@ using kernels::UpdateParams;
 using kernels::VectorKernel;
 
 Access access_for(const Operand& x, const Operand& y) {
+  if (x.rank() > 1) return Access::gathered;
   const auto allowed = [](const Operand& vector) {
     if (vector && vector.stride(0) != 1) return Access::strided;
     return vector && vector.alignment < vector_bytes ? Access::contiguous : Access::aligned;
   };
   return std::min(allowed(x), allowed(y));
+}
+
+kernels::GatherLayout gather_layout(const Operand& x, const Operand& y) {
+  kernels::GatherLayout layout{.rank = x.rank()};
+  for (int dim = 0; dim < layout.rank; ++dim) {
+    layout.sizes[dim] = x.size(-1 - dim);
+    layout.x_strides[dim] = x.stride(-1 - dim);
+    layout.y_strides[dim] = y.stride(-1 - dim);
+  }
+  return layout;
 }
 
 template <class Params>
@@ -122,14 +134,15 @@ Offer vector_reduction(const VectorReductionProblem& problem, const Planner& pla
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   const VectorKernel<ReductionParams> kernel =
       kernels::reduction_kernel(problem.routine, problem.x.dtype, access_for(problem.x, problem.y));
-  const std::int64_t size = problem.x.size(0);
+  const std::int64_t size = count_of(problem.x.shape);
   ReductionParams params{.x_stride = problem.x.stride(0),
                          .y_stride = problem.y.stride(0),
                          .range = {.size = size},
                          .result_dtype = problem.result.dtype,
                          .conjugate_x = problem.x.conjugate,
                          .conjugate_y = problem.y.conjugate,
-                         .conjugate_result = problem.result.conjugate};
+                         .conjugate_result = problem.result.conjugate,
+                         .gather = gather_layout(problem.x, problem.y)};
   // One wave of blocks. Merging their partial results takes about as long as a second tile.
   const auto most =
       static_cast<std::int64_t>(std::min(4 * static_cast<std::size_t>(target.multiprocessors),

@@ -85,6 +85,9 @@ template <template <Routine, class, Access> class Kernels, Routine Which>
 auto kernel_of(DType dtype, Access access) {
   const auto for_type = [access](auto element) {
     using T = decltype(element);
+    if constexpr (Which <= Routine::dot) {
+      if (access == Access::gathered) return instance_of<Kernels, Which, T, Access::gathered>();
+    }
     if (access == Access::aligned) return instance_of<Kernels, Which, T, Access::aligned>();
     // For wider elements the strided kernel is as fast.
     constexpr Access narrow = sizeof(T) <= 8 ? Access::contiguous : Access::strided;

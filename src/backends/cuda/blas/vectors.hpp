@@ -22,6 +22,14 @@ struct VectorRange {
   bool is_spread = false;
 };
 
+/// x and y where their dimensions do not coalesce. Dimensions count from the innermost.
+struct GatherLayout {
+  int rank = 0;
+  std::int64_t sizes[8]{};
+  std::int64_t x_strides[8]{};
+  std::int64_t y_strides[8]{};
+};
+
 /// asum, nrm2, iamax and dot. Only dot has y.
 struct ReductionParams {
   const void* x = nullptr;
@@ -37,6 +45,7 @@ struct ReductionParams {
   /// Each block's partial result, and the count of blocks that have finished.
   void* states = nullptr;
   unsigned* counter = nullptr;
+  GatherLayout gather{};
 };
 
 /// No reduction's state is larger.
@@ -63,8 +72,8 @@ struct VectorKernel {
 };
 
 /// The widest access that all the operands allow: strided; contiguous; or contiguous and aligned
-/// to 16 bytes.
-enum class Access : std::uint8_t { strided, contiguous, aligned };
+/// to 16 bytes. Only reductions gather, which is for operands of several dimensions.
+enum class Access : std::uint8_t { gathered, strided, contiguous, aligned };
 
 VectorKernel<ReductionParams> reduction_kernel(Routine routine, DType dtype, Access access);
 VectorKernel<UpdateParams> update_kernel(Routine routine, DType dtype, Access access);

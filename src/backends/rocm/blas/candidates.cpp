@@ -1,10 +1,12 @@
 #include "backends/rocm/blas/candidates.hpp"
 
 #include "rewrites/stage_triangular.hpp"
+#include "rewrites/stage_vectors.hpp"
 
 namespace gemmet::detail::rocm {
 
 void add_blas_candidates(CandidateTable& table) {
+  add_vector_staging(table, nullptr);
   table.add<VectorReductionProblem>({
       {"reduction", always, rocblas_reduction},
       {"stage", always, stage_reduction},
