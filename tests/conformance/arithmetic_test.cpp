@@ -153,6 +153,24 @@ TEST_P(Arithmetic, AColumnOverRowsOfEveryShortLength) {
   }
 }
 
+TEST_P(Arithmetic, ARowOrAColumnOverManyShortRows) {
+  for (const DType dtype : dtypes) {
+    for (const std::int64_t length : {2, 3, 100, 256, 257}) {
+      const Dims shape{1500 / length + 2, length};
+      const bool conjugate = detail::is_complex(dtype);
+      Array row{
+          ctx(), dtype, {length}, {.reversed = length == 3 ? 1U : 0U, .conjugate = conjugate}, 1};
+      Array x{ctx(), dtype, shape, {.offset = 1}, 2};
+      Array out{ctx(), dtype, shape, {.conjugate = conjugate}, 3};
+      conform(binaries[1], row, x, out);
+      conform(binaries[1], x, row, x);
+      Array column{ctx(), dtype, {shape[0], 1}, {.gap = length % 2}, 4};
+      conform(binaries[1], x, column, out);
+      conform(binaries[1], column, x, x);
+    }
+  }
+}
+
 TEST_P(Arithmetic, TakesANumberOnEitherSide) {
   for (const Binary& binary : binaries) {
     for (const DType dtype : std::span{dtypes}.first(binary.takes_complex ? 8 : 6)) {

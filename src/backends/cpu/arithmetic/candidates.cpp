@@ -6,6 +6,7 @@
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/common/traversal.hpp"
 #include "core/dtypes.hpp"
+#include "core/integers.hpp"
 #include "families/arithmetic.hpp"
 
 namespace gemmet::detail::cpu {
@@ -98,21 +99,93 @@ Offer offer_rows(const ArithmeticProblem& problem) {
   });
 }
 
-Offer by_rows(const ArithmeticProblem& problem, const Planner& /*planner*/) {
-  switch (accumulator_of(problem.out.dtype)) {
-    case DType::f32: return offer_rows<float>(problem);
-    case DType::f64: return offer_rows<double>(problem);
-    case DType::c64: return offer_rows<Parts<float>>(problem);
-    case DType::c128: return offer_rows<Parts<double>>(problem);
-    case DType::i32: return offer_rows<std::int32_t>(problem);
-    default: return offer_rows<std::int64_t>(problem);
+/// A row or a column that is broadcast over short rows, such as an offset for each colour. It is
+/// expanded into a tile of whole rows, so that the other operands stream as long vectors.
+template <class T>
+Offer offer_short_rows(const ArithmeticProblem& problem, bool is_a_broadcast) {
+  const auto flat = [](Operand operand) {
+    merge(operand, 0, 1);
+    return Rows<T>{operand, 0};
+  };
+  const Operand& small = is_a_broadcast ? problem.a : problem.b;
+  const bool is_row = small.stride(0) == 0;
+  const Rows<T> broadcast{small, is_row ? 1 : 0};
+  const Rows<T> other = flat(is_a_broadcast ? problem.b : problem.a);
+  const Rows<T> out = flat(problem.out);
+  const std::int64_t height = problem.out.size(0);
+  const std::int64_t width = problem.out.size(1);
+  const std::int64_t tile_rows = std::min(row_capacity / width, height);
+  const Arithmetic operation = problem.operation;
+  const auto calculate = dispatch_avx2<calculate_all<T>>();
+
+  const auto run_tiles = [=](const ArithmeticArguments& arguments, std::int64_t begin,
+                             std::int64_t end) {
+    const std::byte* const small_data = is_a_broadcast ? arguments.data.a : arguments.data.b;
+    const std::byte* const other_data = is_a_broadcast ? arguments.data.b : arguments.data.a;
+    std::array<RowBuffer, 2> buffers;
+    T* const tile = reinterpret_cast<T*>(buffers[0].data());
+    T* const buffer = reinterpret_cast<T*>(buffers[1].data());
+    if (is_row) {
+      const T* const row = broadcast.load(small_data, {0, 0}, static_cast<int>(width), {}, buffer);
+      for (std::int64_t i = 0; i < tile_rows; ++i) std::copy_n(row, width, tile + (i * width));
+    }
+    for (std::int64_t first = begin * tile_rows; first < end * tile_rows; first += tile_rows) {
+      const auto rows = static_cast<int>(std::min(tile_rows, height - first));
+      if (!is_row) {
+        const T* const column = broadcast.load(small_data, {first, 0}, rows, {}, buffer);
+        for (int i = 0; i < rows; ++i) std::fill_n(tile + (i * width), width, T{column[i]});
+      }
+      const Dims index{first * width};
+      const auto count = static_cast<int>(rows * width);
+      const T* const x = other.load(other_data, index, count, {}, buffer);
+      T* const results = out.results(arguments.data.out, index, buffer);
+      calculate(operation, is_a_broadcast ? tile : x, is_a_broadcast ? x : tile, count, results);
+      out.store(results, count, arguments.data.out, index);
+    }
+  };
+  return offer_function<ArithmeticProblem>("short_rows", [=](const ArithmeticArguments& arguments) {
+    parallel_for(divide_up(height, tile_rows), tile_rows * width,
+                 [&](std::int64_t begin, std::int64_t end) { run_tiles(arguments, begin, end); });
+  });
+}
+
+/// Calls `offer.operator()<T>()` with the accumulator's type.
+template <class Offerer>
+Offer with_accumulator(DType dtype, const Offerer& offer) {
+  switch (accumulator_of(dtype)) {
+    case DType::f32: return offer.template operator()<float>();
+    case DType::f64: return offer.template operator()<double>();
+    case DType::c64: return offer.template operator()<Parts<float>>();
+    case DType::c128: return offer.template operator()<Parts<double>>();
+    case DType::i32: return offer.template operator()<std::int32_t>();
+    default: return offer.template operator()<std::int64_t>();
   }
+}
+
+Offer by_rows(const ArithmeticProblem& problem, const Planner& /*planner*/) {
+  return with_accumulator(problem.out.dtype, [&]<class T>() { return offer_rows<T>(problem); });
+}
+
+Offer by_short_rows(const ArithmeticProblem& problem, const Planner& /*planner*/) {
+  const auto& [a, b, out] = problem.named();
+  if (out.rank() != 2 || out.size(1) > row_capacity / 2 || !a || !b) {
+    return refusal("not two arrays with short rows");
+  }
+  const auto is_broadcast_over = [](const Operand& small, const Operand& whole) {
+    return (small.stride(0) == 0 || small.stride(1) == 0) && can_merge(whole, 0, 1);
+  };
+  if (!can_merge(out, 0, 1) || !(is_broadcast_over(a, b) || is_broadcast_over(b, a))) {
+    return refusal("more than one broadcast keeps the dimensions apart");
+  }
+  const bool is_a_broadcast = is_broadcast_over(a, b);
+  return with_accumulator(out.dtype,
+                          [&]<class T>() { return offer_short_rows<T>(problem, is_a_broadcast); });
 }
 
 }  // namespace
 
 void add_arithmetic_candidates(CandidateTable& table) {
-  table.add<ArithmeticProblem>({{"rows", always, by_rows}});
+  table.add<ArithmeticProblem>({{"short_rows", always, by_short_rows}, {"rows", always, by_rows}});
 }
 
 }  // namespace gemmet::detail::cpu
