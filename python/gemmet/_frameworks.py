@@ -24,6 +24,9 @@ _DLPACK_TYPES = {
     "float8_e5m2": (12, 8),
 }
 
+# A result's dimensions from the outermost in memory, or None for row-major.
+Order = tuple[int, ...] | None
+
 
 def dlpack_type(dtype: Any) -> tuple[int, int] | None:
     """For a dtype of NumPy or CuPy."""
@@ -36,12 +39,12 @@ class NumPy:
     def __init__(self, module: ModuleType) -> None:
         self.module = module
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
-        """On like's device, and by default of its dtype. `last` asks for channels last."""
-        if not last:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, order: Order) -> Any:
+        """On like's device, and by default of its dtype."""
+        if order is None:
             return self.module.empty(shape, dtype or like.dtype)
-        images = self.module.empty((shape[0], *shape[2:], shape[1]), dtype or like.dtype)
-        return images.transpose(0, -1, *range(1, len(shape) - 1))
+        permuted = self.module.empty([shape[dim] for dim in order], dtype or like.dtype)
+        return permuted.transpose([order.index(dim) for dim in range(len(shape))])
 
 
 class CuPy(NumPy):
@@ -52,9 +55,9 @@ class CuPy(NumPy):
         self.is_hip = bool(module.cuda.runtime.is_hip)
         self.memory = CuPyMemory(module)
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, order: Order) -> Any:
         with like.device:
-            return super().empty(like, shape, dtype, last)
+            return super().empty(like, shape, dtype, order)
 
     def stream(self, index: int) -> int:
         with self.module.cuda.Device(index):
@@ -88,11 +91,10 @@ class Torch:
     def _public_stream(self, index: int) -> int:
         return int(self.module.cuda.current_stream(index).cuda_stream)
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, last: bool) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, order: Order) -> Any:
         own = getattr(self.module, dtype) if dtype else like.dtype
-        if not last:
+        if order is None:
             return self.module.empty(shape, dtype=own, device=like.device)
-        order = (0, *range(2, len(shape)), 1)
         return self.module.empty_permuted(shape, order, dtype=own, device=like.device)
 
 

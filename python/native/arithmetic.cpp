@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstring>
 #include <gemmet/arithmetic.hpp>
 
@@ -29,6 +30,21 @@ std::optional<ConstView> input_if_array(Call& call, Given value, std::string_vie
   return std::nullopt;
 }
 
+/// Whether a wider number, such as a long double or a Decimal, would become 0 or infinity.
+bool is_outside_f64(Given value) {
+  const Py_complex number = PyComplex_AsCComplex(value.ptr());
+  const bool overflows = PyErr_ExceptionMatches(PyExc_OverflowError) != 0;
+  PyErr_Clear();
+  const double rounded = std::max(std::abs(number.real), std::abs(number.imag));
+  if (rounded != 0 && !std::isinf(rounded)) return overflows;
+  try {
+    const nb::object size = checked(PyNumber_Absolute(value.ptr()));
+    return size > nb::int_(0) && size < nb::float_(HUGE_VAL);
+  } catch (const nb::python_error&) {
+    return false;  // It has no order, and is left to the conversion.
+  }
+}
+
 /// An integer that fits 64 bits does not pass through a double. `dtype` is the other operand's.
 ArrayOrNumber number_of(Given value, std::string_view name, DType dtype) {
   if (PyIndex_Check(value.ptr()) != 0) {
@@ -36,11 +52,8 @@ ArrayOrNumber number_of(Given value, std::string_view name, DType dtype) {
     const std::int64_t integer = PyLong_AsLongLong(value.ptr());
     if (PyErr_Occurred() == nullptr) return integer;
     PyErr_Clear();
-    if (PyFloat_AsDouble(value.ptr()) == -1 && PyErr_Occurred() != nullptr) {
-      PyErr_Clear();
-      refuse(name, "is outside the range of f64");
-    }
   }
+  if (is_outside_f64(value)) refuse(name, "is outside the range of f64");
   return complex_of(value, name);
 }
 
@@ -72,13 +85,13 @@ template <Unary Operation>
 nb::object unary(Given x, Given out) {
   Call call;
   const ConstView input = call.input(x, "x");
-  const View result = call.result(out);
+  const View result = call.result(out, [&] { return input.shape(); }, {.format = &input});
   return call.run([&](Context& ctx) { Operation(ctx, input, result); });
 }
 
 nb::object broadcast_tuple(Given a, Given b) {
-  const Dims left = sizes_of(a, "a");
-  return tuple_of(broadcast_shape(left, sizes_of(b, "b")));
+  const Dims left = shape_in(a, "a");
+  return tuple_of(broadcast_shape(left, shape_in(b, "b")));
 }
 
 }  // namespace

@@ -347,9 +347,10 @@ Array read_array(const Framework& framework, Given value, std::string_view name,
 }
 
 nb::object empty_array(const Array& like, const Dims& shape, const char* dtype,
-                       bool channels_last) {
+                       const std::optional<Dims>& order) {
   const nb::object own = dtype != nullptr ? nb::object{nb::str(dtype)} : nb::none();
-  return like.framework->empty(like.owner, tuple_of(shape), own, channels_last);
+  return like.framework->empty(like.owner, tuple_of(shape), own,
+                               order ? tuple_of(*order) : nb::none());
 }
 
 NativeStream current_stream(const Framework& framework, Device device) {

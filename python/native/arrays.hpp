@@ -26,8 +26,10 @@ const Framework& framework_for(Given value, std::string_view name);
 void refuse_tracing(const Framework& framework);
 Array read_array(const Framework& framework, Given value, std::string_view name, bool is_written);
 
-/// A new array of like's kind and device. With no dtype it has like's.
-nb::object empty_array(const Array& like, const Dims& shape, const char* dtype, bool channels_last);
+/// A new array of like's kind and device. With no dtype it has like's. `order` lists its
+/// dimensions from the outermost in memory, unless it is row-major.
+nb::object empty_array(const Array& like, const Dims& shape, const char* dtype,
+                       const std::optional<Dims>& order);
 /// The framework's current stream on a GPU.
 NativeStream current_stream(const Framework& framework, Device device);
 /// Null for one that has no GPU.

@@ -10,6 +10,22 @@ bool is_channels_last(const ConstView& x) {
   return std::any_of(x.shape().begin() + 2, x.shape().end(), [](auto size) { return size > 1; });
 }
 
+/// The dimensions by falling stride, or nothing if that is row-major. As in NumPy and PyTorch, one
+/// that is broadcast or has one element keeps its place.
+std::optional<Dims> memory_order(const ConstView& x) {
+  const auto step = [&](std::int64_t dim) {
+    return x.shape()[static_cast<int>(dim)] > 1 ? std::abs(x.strides()[static_cast<int>(dim)]) : 0;
+  };
+  Dims order;
+  for (int dim = 0; dim < x.rank(); ++dim) order.push_back(dim);
+  for (int outer = 0; outer < x.rank(); ++outer) {
+    for (int inner = outer + 1; inner < x.rank() && step(order[outer]) != 0; ++inner) {
+      if (step(order[inner]) > step(order[outer])) std::swap(order[outer], order[inner]);
+    }
+  }
+  return std::ranges::is_sorted(order) ? std::nullopt : std::optional{order};
+}
+
 }  // namespace
 
 Array Call::read(Given value, std::string_view name, bool is_written) {
@@ -74,10 +90,15 @@ Scalar Call::beta(Given value, Given out) {
 }
 
 nb::object Call::make(const Dims& shape, const Like& like) const {
-  const bool last =
-      like.keeps_format &&
-      is_channels_last(like.format != nullptr ? *like.format : ConstView{first().view});
-  return empty_array(first(), shape, like.dtype, last);
+  std::optional<Dims> order;
+  if (like.format != nullptr) {
+    order = memory_order(*like.format);
+  } else if (like.keeps_format && is_channels_last(first().view)) {
+    order = Dims{0};
+    for (int dim = 2; dim < shape.size(); ++dim) order->push_back(dim);
+    order->push_back(1);
+  }
+  return empty_array(first(), shape, like.dtype, order);
 }
 
 nb::object Call::finish() {

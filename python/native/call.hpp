@@ -33,7 +33,7 @@ class Call {
     const char* dtype = nullptr;
     /// Whether it is channels-last if the first array is.
     bool keeps_format = true;
-    /// A view to take that from, in place of the first array.
+    /// A view of the result's rank, whose order in memory it takes in place of that.
     const ConstView* format = nullptr;
   };
 

@@ -85,6 +85,13 @@ Dims sizes_of(Given value, std::string_view name) {
   return sizes;
 }
 
+Dims shape_in(Given value, std::string_view name) {
+  if (nb::getattr(value, "ndim", nb::int_(0)) > nb::int_(1)) {
+    refuse(name, "must be a shape, not an array: pass its .shape");
+  }
+  return sizes_of(value, name);
+}
+
 Dims pool_stride_of(Given value) { return value.is_none() ? Dims{} : sizes_of(value, "stride"); }
 
 Padding padding_of(Given value) {
@@ -96,6 +103,9 @@ Padding padding_of(Given value) {
   Dims before;
   Dims after;
   for (const Given item : items_of(value, name)) {
+    if (PyUnicode_Check(item.ptr())) {
+      refuse_value(value, name, "numbers, or one word for all dimensions");
+    }
     const Dims sides = sizes_of(item, name);
     if (sides.empty() || sides.size() > 2) {
       refuse_value(item, name, "numbers or (before, after) pairs");
@@ -114,6 +124,7 @@ Activation activation_of(Given value) {
   if (word.empty()) refuse_value(value, name, "a name, or a name and a number");
   const Activation plain = Activation::parse(word);
   if (!is_pair) return plain;
+  if (word == "silu") refuse(name, "silu has no parameter; swish has");
   const double parameter = real_of(PyTuple_GET_ITEM(value.ptr(), 1), name);
   switch (plain.kind()) {
     case ActivationKind::clipped_relu: return Activation::clipped_relu(parameter);

@@ -17,6 +17,8 @@ void* address_in(Given integer);
 
 /// One integer, or a sequence of them.
 Dims sizes_of(Given value, std::string_view name);
+/// The same, with a message of its own for an array that is passed in place of its shape.
+Dims shape_in(Given value, std::string_view name);
 /// None is empty, which stands for the window.
 Dims pool_stride_of(Given value);
 /// Sizes, (before, after) pairs, "same" or "valid".

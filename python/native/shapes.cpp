@@ -6,13 +6,13 @@ namespace gemmet::python {
 namespace {
 
 nb::object matmul_shape(Given a, Given b) {
-  const Dims left = sizes_of(a, "a");
-  return tuple_of(gemmet::matmul_shape(left, sizes_of(b, "b")));
+  const Dims left = shape_in(a, "a");
+  return tuple_of(gemmet::matmul_shape(left, shape_in(b, "b")));
 }
 
 nb::object conv_shape(Given x, Given w, Given stride, Given padding, Given dilation, Given groups) {
-  const Dims image = sizes_of(x, "x");
-  const Dims filter = sizes_of(w, "w");
+  const Dims image = shape_in(x, "x");
+  const Dims filter = shape_in(w, "w");
   return tuple_of(gemmet::conv_shape(image, filter,
                                      {.stride = sizes_of(stride, "stride"),
                                       .padding = padding_of(padding),
@@ -22,7 +22,7 @@ nb::object conv_shape(Given x, Given w, Given stride, Given padding, Given dilat
 
 nb::object max_pool_shape(Given x, Given window, Given stride, Given padding, Given dilation,
                           Given ceil_mode) {
-  const Dims image = sizes_of(x, "x");
+  const Dims image = shape_in(x, "x");
   const Dims taps = sizes_of(window, "window");
   return tuple_of(gemmet::max_pool_shape(image, taps,
                                          {.stride = pool_stride_of(stride),
@@ -32,7 +32,7 @@ nb::object max_pool_shape(Given x, Given window, Given stride, Given padding, Gi
 }
 
 nb::object avg_pool_shape(Given x, Given window, Given stride, Given padding, Given ceil_mode) {
-  const Dims image = sizes_of(x, "x");
+  const Dims image = shape_in(x, "x");
   const Dims taps = sizes_of(window, "window");
   return tuple_of(gemmet::avg_pool_shape(image, taps,
                                          {.stride = pool_stride_of(stride),
@@ -41,16 +41,16 @@ nb::object avg_pool_shape(Given x, Given window, Given stride, Given padding, Gi
 }
 
 nb::object global_pool_shape(Given x) {
-  return tuple_of(gemmet::global_pool_shape(sizes_of(x, "x")));
+  return tuple_of(gemmet::global_pool_shape(shape_in(x, "x")));
 }
 
 nb::object statistics_shape(Given x, Given axis) {
-  const Dims shape = sizes_of(x, "x");
+  const Dims shape = shape_in(x, "x");
   return tuple_of(gemmet::statistics_shape(shape, axis_of(axis)));
 }
 
 nb::object packed_channels_shape(Given x, Given width) {
-  const Dims shape = sizes_of(x, "x");
+  const Dims shape = shape_in(x, "x");
   return tuple_of(gemmet::packed_channels_shape(shape, integer_of(width, "width")));
 }
 

@@ -1,5 +1,9 @@
 """Elementwise arithmetic, against NumPy and PyTorch."""
 
+import itertools
+from decimal import Decimal
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -81,11 +85,36 @@ def test_channels_last_gives_channels_last(draw):
         assert result.transpose(0, 2, 3, 1).flags.c_contiguous
 
 
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_result_keeps_the_order_in_memory(draw, torch, order):
+    x = draw(2, 3, 4).transpose(order)
+    for result in (gemmet.add(x[0, 0], x), gemmet.exp(x)):
+        assert result.strides == x.strides
+    assert_array_equal(gemmet.add(x[0, 0], x), x[0, 0] + x)
+    tensor = torch.from_numpy(x)
+    assert gemmet.multiply(tensor, 2).stride() == tensor.stride()
+
+
+def test_a_broadcast_dimension_has_no_say_in_the_order(draw):
+    assert gemmet.exp(np.broadcast_to(draw(5), (4, 5))).flags.c_contiguous
+
+
+@pytest.mark.parametrize(
+    "number", [10**400, Fraction(10**400), Fraction(1, 10**400), Decimal("-1e400")]
+)
+def test_a_number_beyond_f64_is_refused(number):
+    with pytest.raises(gemmet.InvalidArgument, match=r"^b: is outside the range of f64"):
+        gemmet.add(np.ones(2), number)
+
+
+def test_a_wide_zero_or_infinity_is_taken():
+    for number in (Fraction(0), Decimal("inf"), np.longdouble(0), np.float32("-inf")):
+        assert gemmet.add(np.ones(1), number) == 1 + float(number)
+
+
 def test_what_is_neither_an_array_nor_a_number_is_named():
     with pytest.raises(gemmet.InvalidArgument, match=r"^a: .* or a number, not MaskedArray"):
         gemmet.add(np.ma.array([1.0, 2.0]), 1)
-    with pytest.raises(gemmet.InvalidArgument, match=r"^b: is outside the range of f64"):
-        gemmet.add(np.ones(2), 10**400)
 
 
 def test_pytorch_is_told_of_writes_and_its_tracers_are_refused(torch):

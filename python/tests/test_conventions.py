@@ -97,6 +97,14 @@ def test_shapes_are_those_of_the_results(draw):
     assert gemmet.statistics_shape([2, 6, 11], axis=1) == (2, 1, 1)
 
 
+def test_likely_mistakes_are_explained():
+    x = np.ones((1, 1, 4, 4))
+    with pytest.raises(gemmet.InvalidArgument, match=r"^x: must be a shape, not an array"):
+        gemmet.conv_shape(x, x.shape)
+    with pytest.raises(gemmet.InvalidArgument, match=r"^padding: .* one word for all dimensions"):
+        gemmet.conv(x, x, padding=("same", "same"))
+
+
 @pytest.mark.parametrize(
     ("argument", "call"),
     [
@@ -114,6 +122,7 @@ def test_shapes_are_those_of_the_results(draw):
         ("x", lambda: gemmet.packed_channels_shape((1, -3, 2), 4)),
         ("width", lambda: gemmet.packed_channels_shape((1, 3, 2), 0)),
         ("activation", lambda: gemmet.activate(np.ones(1), ("hardswish", 1))),
+        ("activation", lambda: gemmet.activate(np.ones(1), ("silu", 2))),
         ("negative_slope", lambda: gemmet.activate(np.ones(1), ("leaky_relu", np.inf))),
     ],
 )
