@@ -47,6 +47,7 @@ bool is_outside_f64(Given value) {
 
 /// An integer that fits 64 bits does not pass through a double. `dtype` is the other operand's.
 ArrayOrNumber number_of(Given value, std::string_view name, DType dtype) {
+  if (PyFloat_CheckExact(value.ptr())) return complex_of(value, name);  // It is an f64 already.
   if (PyIndex_Check(value.ptr()) != 0) {
     if (dtype == DType::i64 || dtype == DType::i32) return integer_of(value, name);
     const std::int64_t integer = PyLong_AsLongLong(value.ptr());

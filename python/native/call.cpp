@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/strides.hpp"
+
 namespace gemmet::python {
 namespace {
 
@@ -16,8 +18,7 @@ std::optional<Dims> memory_order(const ConstView& x) {
   const auto step = [&](std::int64_t dim) {
     return x.shape()[static_cast<int>(dim)] > 1 ? std::abs(x.strides()[static_cast<int>(dim)]) : 0;
   };
-  Dims order;
-  for (int dim = 0; dim < x.rank(); ++dim) order.push_back(dim);
+  Dims order = detail::row_major_order(x.rank());
   for (int outer = 0; outer < x.rank(); ++outer) {
     for (int inner = outer + 1; inner < x.rank() && step(order[outer]) != 0; ++inner) {
       if (step(order[inner]) > step(order[outer])) std::swap(order[outer], order[inner]);
@@ -94,9 +95,7 @@ nb::object Call::make(const Dims& shape, const Like& like) const {
   if (like.format != nullptr) {
     order = memory_order(*like.format);
   } else if (like.keeps_format && is_channels_last(first().view)) {
-    order = Dims{0};
-    for (int dim = 2; dim < shape.size(); ++dim) order->push_back(dim);
-    order->push_back(1);
+    order = detail::channels_last_order(shape.size());
   }
   return empty_array(first(), shape, like.dtype, order);
 }

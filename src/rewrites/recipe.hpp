@@ -109,17 +109,22 @@ class Recipe : public RecipeBase {
     return refs;
   }
 
+  /// The caller's values, if the family of `pattern` has the same kind, and else its defaults.
+  template <class Q>
+  static StepValues values_for(const Q& pattern) {
+    if constexpr (!std::is_same_v<typename Q::Values, typename P::Values>) {
+      return constant(typename Q::Values{});
+    } else if constexpr (requires { pattern.epilogue; }) {
+      return scalars_for(pattern.epilogue);
+    } else {
+      return [](const AnyValues& outer) { return outer; };
+    }
+  }
+
   using RecipeBase::part;
-  /// A part that takes the caller's values, if its family has the same kind.
   template <class Q>
   void part(const Q& pattern, const Refs<Q>& operands) {
-    if constexpr (!std::is_same_v<typename Q::Values, typename P::Values>) {
-      part(pattern, operands, constant(typename Q::Values{}));
-    } else if constexpr (requires { pattern.epilogue; }) {
-      part(pattern, operands, scalars_for(pattern.epilogue));
-    } else {
-      part(pattern, operands, [](const AnyValues& outer) { return outer; });
-    }
+    part(pattern, operands, values_for(pattern));
   }
 
   /// Applies `epilogue`, with the caller's scalars, to `operands.x`, which may be `operands.out`.

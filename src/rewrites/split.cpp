@@ -58,15 +58,6 @@ const Ref* shared_input(const Operands<Ref>& /*operands*/, int /*dim*/) {
   return nullptr;
 }
 
-template <class P>
-StepValues values_for(const P& problem) {
-  if constexpr (requires { problem.epilogue; }) {
-    return scalars_for(problem.epilogue);
-  } else {
-    return [](const AnyValues& outer) { return outer; };
-  }
-}
-
 /// The dimension of out whose cutting shrinks the operands most.
 int dimension_to_cut(const MatmulProblem& problem) {
   return problem.out.rank() == 2 && problem.out.size(1) > problem.out.size(0) ? 1 : 0;
@@ -97,7 +88,7 @@ Offer split(const P& problem, const Planner& planner, int dim, std::int64_t leng
   std::ranges::transform(to_array(second), steps.begin(),
                          [](const Ref& ref) { return ref.place.offset; });
   recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole,
-                          values_for(problem));
+                          Recipe<P>::values_for(problem));
   if (size % length == 0) return recipe.finish(fmt::format("split({})", piece.plan->name()));
   recipe.part(problem, piece_at(count * length, size % length));
   return recipe.finish("split");

@@ -85,7 +85,7 @@ template <template <Routine, class, Access> class Kernels, Routine Which>
 auto kernel_of(DType dtype, Access access) {
   const auto for_type = [access](auto element) {
     using T = decltype(element);
-    if constexpr (Which <= Routine::dot) {
+    if constexpr (is_reduction(Which)) {
       if (access == Access::gathered) return instance_of<Kernels, Which, T, Access::gathered>();
     }
     if (access == Access::aligned) return instance_of<Kernels, Which, T, Access::aligned>();
