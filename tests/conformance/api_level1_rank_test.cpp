@@ -118,6 +118,32 @@ TEST_P(Level1OfAnyRank, EveryDtypeWithNoWorkspace) {
   }
 }
 
+TEST_P(Level1OfAnyRank, SumsOfIntegersAreExact) {
+  // With the first limit the operands are staged, and with the others gathered.
+  for (const std::size_t limit : {16 << 20, 16 << 10, 0}) {
+    if (limit < (1 << 20) && GetParam().kind() == DeviceKind::rocm) continue;
+    ctx().set_workspace_limit(limit);
+    for (const DType dtype : floating_dtypes) {
+      if (lacks_sums(GetParam(), dtype)) continue;
+      Array x{ctx(), dtype, {151, 131}, column_major(), 1};
+      Array y{ctx(), dtype, {151, 131}, {.gap = 1}, 2};
+      for (Array* const array : {&x, &y}) {
+        array->make_integers(9);
+        array->reset();
+      }
+      SCOPED_TRACE(x.text() + " under a limit of " + std::to_string(limit));
+      const Tensor xs = flattened(x.initial());
+      const Tensor ys = flattened(y.initial());
+      const DType sum = detail::accumulator_of(dtype);
+      EXPECT_EQ(blas::asum(ctx(), y.on_device()),
+                reference::asum(ys, detail::real_part_of(sum)).value.real());
+      EXPECT_EQ(blas::dot<Complex>(ctx(), x.on_device(), y.on_device()),
+                reference::dot(xs, ys, sum).value);
+      EXPECT_EQ(blas::iamax(ctx(), x.on_device()), reference::iamax(xs).value.real());
+    }
+  }
+}
+
 TEST_P(Level1OfAnyRank, RandomLayouts) {
   Draw draw{11};
   for (unsigned done = 0; done < draw_count(); ++done) {
