@@ -1,0 +1,122 @@
+#pragma once
+
+// An item's epilogue, and the ways that results reach out.
+
+#include "backends/cuda/common/epilogue.cuh"
+#include "backends/cuda/conv/depthwise/tile.cuh"
+
+namespace gemmet::detail::cuda::kernels::depthwise {
+
+/// Calls `visit(address, index)` for each `Width` channels of each of the item's outputs that
+/// exist, with their address in the selected addend and their index among the accumulators.
+template <class T, int Run, int Width, class Select, class Visit>
+__device__ __forceinline__ void for_each_piece(const Params& params, const Tile& tile,
+                                               const Item& item, Select select, Visit visit) {
+  const int channel = item.quad_index * quad;
+  T* const first = static_cast<T*>(select(params.epilogue.data)) +
+                   tile.offset_in(params, select, channel, item.row, item.column);
+  const int step = params.columns.dilation * select(params.columns.strides);
+#pragma unroll
+  for (int i = 0; i < quad; i += Width) {
+    if (i > 0 && tile.channel + channel + i >= params.channels) break;
+#pragma unroll
+    for (int at = 0; at < Run; ++at) {
+      if (at > 0 && item.column + at >= tile.columns.outputs) continue;
+      T* const address = first + ((at * step) + (i * select(params.channel_strides)));
+      visit(reinterpret_cast<Chunk<T, Width>*>(address), (at * quad) + i);
+    }
+  }
+}
+
+template <class T, bool IsPlanar, int Count>
+__device__ __forceinline__ void finish(const Params& params, const Tile& tile, const Item& item,
+                                       const Quad<float>* filter, float (&accumulators)[Count]) {
+  apply_epilogue<sizeof(T) == 2>(params.epilogue, accumulators, [&](auto select) {
+    if constexpr (std::is_same_v<decltype(select), SelectBias>) {
+      const Quad<float> bias = filter[size_of(params.filter_entries) - 1];
+      Chunk<float, Count> addends;
+#pragma unroll
+      for (int i = 0; i < Count; ++i) addends.values[i] = bias.values[i % quad];
+      return addends;
+    } else {
+      Chunk<T, Count> addends{};
+      const auto load = [&](const auto* address, int index) {
+        const auto piece = *address;
+        memcpy(&addends.values[index], &piece, sizeof piece);
+      };
+      if (!IsPlanar && params.has_quad_addends) {
+        for_each_piece<T, Count / quad, quad>(params, tile, item, select, load);
+      } else {
+        for_each_piece<T, Count / quad, 1>(params, tile, item, select, load);
+      }
+      return addends;
+    }
+  });
+}
+
+/// Straight from the registers, for channels-last images.
+template <int Width, class T, int Count>
+__device__ __forceinline__ void store_item(const Params& params, const Tile& tile, const Item& item,
+                                           const Chunk<T, Count>& results) {
+  const auto store = [&](Chunk<T, Width>* address, int index) {
+    Chunk<T, Width> piece;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) piece.values[i] = results.values[index + i];
+    *address = piece;
+  };
+  for_each_piece<T, Count / quad, Width>(params, tile, item, SelectOut{}, store);
+}
+
+template <class T, int Count>
+__device__ __forceinline__ void stage_item(const Params& params, const Tile& tile, const Item& item,
+                                           const Chunk<T, Count>& results, T* staged) {
+  const Staging& staging = params.staging;
+  staged +=
+      (item.quad_index * quad * staging.plane_pitch) + (item.row * staging.row_pitch) + item.column;
+#pragma unroll
+  for (int at = 0; at < Count / quad; ++at) {
+    if (at > 0 && item.column + at >= tile.columns.outputs) continue;
+#pragma unroll
+    for (int i = 0; i < quad; ++i) {
+      staged[(i * staging.plane_pitch) + at] = results.values[(at * quad) + i];
+    }
+  }
+}
+
+/// Copies the staged tile to out. A thread takes `Width` neighbours in each plane of a quad.
+template <int Width, class T>
+__device__ __forceinline__ void store_staged(const Params& params, const Tile& tile,
+                                             const T* staged) {
+  using Piece = Chunk<T, Width>;
+  const Staging& staging = params.staging;
+  const int length = tile.columns.outputs * (staging.joins_rows ? tile.rows.outputs : 1);
+  const int count =
+      size_of(params.quads) * size_of(staging.segments) * size_of(staging.stores_per_segment);
+  T* const corner =
+      static_cast<T*>(params.epilogue.data.out) + tile.offset_in(params, SelectOut{}, 0, 0, 0);
+#pragma unroll 1
+  for (int unit = threadIdx.x; unit < count; unit += params.threads) {
+    int quad_index = unit;
+    const int column = staging.stores_per_segment.divmod(quad_index) * Width;
+    const int row = staging.segments.divmod(quad_index);
+    if (column >= length || row >= tile.rows.outputs) continue;
+    const int channel = quad_index * quad;
+    const T* const source =
+        staged + ((channel * staging.plane_pitch) + (row * staging.row_pitch) + column);
+    const int pixel = (row * params.rows.dilation * params.rows.strides.out) +
+                      (column * params.columns.dilation * params.columns.strides.out);
+    Piece pieces[quad];
+#pragma unroll
+    for (int i = 0; i < quad; ++i) {
+      pieces[i] = *reinterpret_cast<const Piece*>(source + (i * staging.plane_pitch));
+    }
+#pragma unroll
+    for (int i = 0; i < quad; ++i) {
+      if (tile.channel + channel + i >= params.channels) continue;
+      *reinterpret_cast<Piece*>(corner + (pixel + ((channel + i) * params.channel_strides.out))) =
+          pieces[i];
+    }
+  }
+}
+
+}  // namespace gemmet::detail::cuda::kernels::depthwise
