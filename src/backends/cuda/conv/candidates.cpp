@@ -1,6 +1,7 @@
 #include "backends/cuda/conv/candidates.hpp"
 
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "backends/cuda/conv/rules.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/split.hpp"
@@ -26,7 +27,7 @@ double seconds_to_compile(const ConvProblem& /*problem*/) { return 2; }
 void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
       {"split_huge", is_huge, split_huge},
-      {"depthwise", own_depthwise_pays, depthwise_conv},
+      {"depthwise", depthwise_pays, depthwise_conv, depthwise_variants},
       {"grouped", always, grouped_conv},
       {"direct", direct_conv_pays, direct_conv},
       {"unfuse_depthwise", unfusing_pays, unfuse_in_place<has_no_epilogue>},

@@ -31,10 +31,6 @@ bool implicit_gemm_fuses(const ConvProblem& problem);
 /// Whether that kernel takes the problem, leaving its epilogue aside.
 bool implicit_gemm_fits(const ConvProblem& problem);
 
-/// One filter a channel, over channels-last images, with any epilogue.
-Offer depthwise_conv(const ConvProblem& problem, const Planner& planner);
-bool is_depthwise(const ConvProblem& problem);
-
 /// Thin 16-bit groups on tensor cores, one at a time, over channels-last images, with any epilogue.
 Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
 /// Whether that kernel takes the problem, leaving its layouts aside.

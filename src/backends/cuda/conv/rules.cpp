@@ -3,6 +3,7 @@
 #include "backends/common/errata.hpp"
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
+#include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/stage_conv.hpp"
@@ -41,12 +42,6 @@ bool is_thin_unaligned_layer(const ConvProblem& problem) {
          has_channels_last(problem) && problem.epilogue.activation.kind() == ActivationKind::relu &&
          channels <= few_channels &&
          !(fills_vectors(problem, channels) && fills_vectors(problem, problem.out.size(1)));
-}
-
-bool own_depthwise_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  constexpr std::int64_t large = 1 << 20;
-  return has_epilogue(problem) || count_of(problem.out.shape) < large || problem.w.size(-1) > 5 ||
-         !is_16_bit_float(problem.x.dtype) || spatial_count(problem.x) < 64;
 }
 
 bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {

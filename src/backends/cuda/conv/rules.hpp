@@ -15,8 +15,6 @@ bool is_thin_unaligned_layer(const ConvProblem& problem);
 /// Groups of so few channels that cuDNN's tensor-core engines would pack several into one MMA.
 bool has_thin_groups(const ConvProblem& problem);
 
-/// cuDNN's depthwise kernels are faster only on large images with nothing to fuse.
-bool own_depthwise_pays(const ConvProblem& problem, const DeviceTraits& device);
 /// 16-bit groups too thin for the grouped kernel, or a depthwise layer with addends.
 bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
 /// cuDNN's fused depthwise kernels take many times as long as its plain ones plus an epilogue pass.
