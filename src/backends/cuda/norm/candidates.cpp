@@ -17,6 +17,7 @@ template <class P>
 void add_row_candidates(CandidateTable& table) {
   table.add<P>({
       {"staged_rows", staging_rows_pays<P>, staged_rows<P>},
+      {"register_rows", always, register_rows<P>},
       {"contiguous_rows", always, contiguous_rows<P>},
       {"any_rows", always, any_rows<P>},
   });

@@ -8,8 +8,11 @@ namespace gemmet::detail::cuda {
 
 void add_norm_candidates(CandidateTable& table);
 
-// In these three, `P` is SoftmaxProblem or RowNormProblem.
+// In these four, `P` is SoftmaxProblem or RowNormProblem.
 
+/// Contiguous rows of up to 16 KiB, which stay in registers.
+template <class P>
+Offer register_rows(const P& problem, const Planner& planner);
 /// Contiguous rows, which are read once and cached in shared memory.
 template <class P>
 Offer contiguous_rows(const P& problem, const Planner& planner);

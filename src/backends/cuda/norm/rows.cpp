@@ -5,6 +5,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/candidates.hpp"
+#include "backends/cuda/norm/register_rows.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -34,6 +35,25 @@ bool has_aligned_rows(const P& problem) {
   return std::ranges::all_of(column_operands(problem), [&](const Operand* operand) {
     return rows_are_aligned(*operand, problem.out.rank() - 1);
   });
+}
+
+template <class P>
+bool has_contiguous_rows(const P& problem) {
+  const auto is_strided = [](const Operand* one) { return *one && one->stride(-1) != 1; };
+  return row_rank(problem) == 1 && std::ranges::none_of(column_operands(problem), is_strided);
+}
+
+/// Whether a thread's vectors lie at the same place in every operand.
+bool shares_vectors(const SoftmaxProblem& problem, const kernels::SoftmaxParams& /*params*/) {
+  Operand difference = problem.x;
+  for (int dim = 0; dim < difference.rank(); ++dim) {
+    difference.strides[dim] -= problem.out.strides[dim];
+  }
+  return problem.out.alignment == vector_bytes &&
+         rows_are_aligned(difference, difference.rank() - 1);
+}
+bool shares_vectors(const RowNormProblem& problem, const kernels::RowNormParams& params) {
+  return params.has_plain_weights && params.columns.count % per_vector(problem.x.dtype) == 0;
 }
 
 kernels::SoftmaxOffsets softmax_strides(const SoftmaxProblem& problem, int dim) {
@@ -124,14 +144,35 @@ std::int64_t busy_threads(const kernels::Target& target) {
 }  // namespace
 
 template <class P>
+Offer register_rows(const P& problem, const Planner& planner) {
+  const DType dtype = problem.x.dtype;
+  auto params = params_of(problem);
+  if (!has_contiguous_rows(problem) || is_masked(problem) || !shares_vectors(problem, params)) {
+    return refusal("it takes contiguous rows that are aligned alike, without a mask");
+  }
+  const std::int64_t vectors = params.columns.count / per_vector(dtype);
+  if (vectors > std::int64_t{kernels::register_vectors} * kernels::block_threads ||
+      params.rows.count > int32_limit / 16) {
+    return refusal("the rows are too long or too many");
+  }
+  const bool has_ends = !has_aligned_rows(problem) || params.columns.count % per_vector(dtype) != 0;
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  const auto per_thread = std::clamp<std::int64_t>(
+      2 * vectors * params.rows.count / busy_threads(target), 1, kernels::register_vectors);
+  params.row_threads_log = clamped_log2(
+      divide_up(vectors, per_thread),
+      clamped_log2(has_ends ? per_vector(dtype) : std::min<std::int64_t>(vectors, 2), 0, 3),
+      block_threads_log);
+  return offer_kernel<P>("register_rows", kernels::register_rows_launcher(params, dtype), params,
+                         bind_rows, planner);
+}
+
+template <class P>
 Offer contiguous_rows(const P& problem, const Planner& planner) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   const DType dtype = problem.x.dtype;
   auto params = params_of(problem);
-  const auto is_strided = [](const Operand* one) { return *one && one->stride(-1) != 1; };
-  if (row_rank(problem) != 1 || std::ranges::any_of(column_operands(problem), is_strided)) {
-    return refusal("the rows are not contiguous");
-  }
+  if (!has_contiguous_rows(problem)) return refusal("the rows are not contiguous");
   if (params.columns.count > int32_limit / 2 || params.rows.count > int32_limit / 16) {
     return refusal("it counts in 32 bits");
   }
@@ -212,6 +253,8 @@ Offer any_rows(const P& problem, const Planner& planner) {
                          bind_rows, planner);
 }
 
+template Offer register_rows(const SoftmaxProblem&, const Planner&);
+template Offer register_rows(const RowNormProblem&, const Planner&);
 template Offer contiguous_rows(const SoftmaxProblem&, const Planner&);
 template Offer contiguous_rows(const RowNormProblem&, const Planner&);
 template Offer staged_rows(const SoftmaxProblem&, const Planner&);
