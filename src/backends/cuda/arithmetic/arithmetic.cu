@@ -272,6 +272,31 @@ __global__ void __launch_bounds__(block_threads, least_blocks<T, Index>)
   }
 }
 
+/// A small call's time is latency, so this form has nothing to locate and one vector a thread.
+template <class T>
+__global__ void __launch_bounds__(block_threads)
+    arithmetic_vectors(const __grid_constant__ ArithmeticParams params) {
+  const int vector = (blockIdx.x * block_threads) + threadIdx.x;
+  int row = vector * per_vector<T>;
+  const int column = params.sizes[0].divmod(row);
+  const auto load = [&](const ArithmeticOperand& input) {
+    if (input.data == nullptr) return uint4{};
+    return stream<T>(input, (row * static_cast<int>(input.strides[1])) + column);
+  };
+  pdl_wait_and_trigger();
+  if (vector * per_vector<T> >= params.count) return;
+  const uint4 a = load(params.a);
+  const uint4 b = load(params.b);
+  static_cast<uint4*>(params.out.data)[vector] = bits_of<T>(calculate<T>(params, a, b));
+}
+
+template <class T>
+cudaError_t launch_vectors(const ArithmeticParams& params, const Target& target,
+                           cudaStream_t stream) {
+  return launch(arithmetic_vectors<T>, grid_for_threads(params.count, per_vector<T>), 0, target,
+                stream, params);
+}
+
 template <class T, class Index>
 cudaError_t launch_arithmetic(const ArithmeticParams& params, const Target& target,
                               cudaStream_t stream) {
@@ -286,20 +311,30 @@ cudaError_t launch_arithmetic(const ArithmeticParams& params, const Target& targ
                 stream, params, streams);
 }
 
+template <class Use>
+Launcher<ArithmeticParams> with_element(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::c64: return use(Parts<float>{});
+    case DType::c128: return use(Parts<double>{});
+    case DType::i32: return use(std::int32_t{});
+    case DType::i64: return use(std::int64_t{});
+    default: return with_real_type(dtype, use);
+  }
+}
+
 }  // namespace
 
 Launcher<ArithmeticParams> arithmetic_launcher(DType dtype, bool is_huge) {
-  const auto launcher = [is_huge](auto element) -> Launcher<ArithmeticParams> {
+  return with_element(dtype, [is_huge](auto element) -> Launcher<ArithmeticParams> {
     using T = decltype(element);
     return is_huge ? launch_arithmetic<T, std::int64_t> : launch_arithmetic<T, int>;
-  };
-  switch (dtype) {
-    case DType::c64: return launcher(Parts<float>{});
-    case DType::c128: return launcher(Parts<double>{});
-    case DType::i32: return launcher(std::int32_t{});
-    case DType::i64: return launcher(std::int64_t{});
-    default: return with_real_type(dtype, launcher);
-  }
+  });
+}
+
+Launcher<ArithmeticParams> arithmetic_vectors_launcher(DType dtype) {
+  return with_element(dtype, [](auto element) -> Launcher<ArithmeticParams> {
+    return launch_vectors<decltype(element)>;
+  });
 }
 
 }  // namespace gemmet::detail::cuda::kernels

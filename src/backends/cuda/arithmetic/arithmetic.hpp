@@ -33,5 +33,7 @@ struct ArithmeticParams {
 
 /// With `is_huge`, indices and offsets have 64 bits.
 Launcher<ArithmeticParams> arithmetic_launcher(DType dtype, bool is_huge);
+/// For up to two dimensions, with rows of whole, aligned vectors, a dense out and 32-bit offsets.
+Launcher<ArithmeticParams> arithmetic_vectors_launcher(DType dtype);
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -13,7 +13,8 @@ constexpr int vectors_per_thread = 2;
 
 template <class T>
 __global__ void __launch_bounds__(block_threads)
-    activate_contiguous(const __grid_constant__ ContiguousActivationParams params) {
+    activate_contiguous(const __grid_constant__ ContiguousActivationParams params,
+                        const int per_thread) {
   using Real = Accumulator<T>;
   constexpr int count = per_vector<T>;
 
@@ -24,16 +25,15 @@ __global__ void __launch_bounds__(block_threads)
                                  size, values);
   };
   const std::int64_t vectors = params.size / count;
-  const std::int64_t first =
-      (std::int64_t{blockIdx.x} * vectors_per_thread * block_threads) + threadIdx.x;
+  const std::int64_t first = (std::int64_t{blockIdx.x} * per_thread * block_threads) + threadIdx.x;
+  const std::int64_t end = min(vectors, first + (per_thread * block_threads));
   pdl_wait_and_trigger();
   uint4 next = first < vectors ? reinterpret_cast<const uint4*>(x)[first] : uint4{};
-  const uint4 second = first + block_threads < vectors
+  const uint4 second = first + block_threads < end
                            ? reinterpret_cast<const uint4*>(x)[first + block_threads]
                            : uint4{};
 #pragma unroll 1
-  for (std::int64_t at = first; at < min(vectors, first + (vectors_per_thread * block_threads));
-       at += block_threads, next = second) {
+  for (std::int64_t at = first; at < end; at += block_threads, next = second) {
     const Chunk<T, count> chunk = as_chunk<T>(next);
     Real values[count];
 #pragma unroll
@@ -121,10 +121,11 @@ Launcher<ContiguousActivationParams> contiguous_activation_launcher(DType dtype)
   return with_real_type(dtype, [](auto element) -> Launcher<ContiguousActivationParams> {
     using T = decltype(element);
     return [](const ContiguousActivationParams& params, const Target& target, cudaStream_t stream) {
-      return launch(
-          activate_contiguous<T>,
-          grid_for_threads(divide_up<std::int64_t>(params.size, per_vector<T>), vectors_per_thread),
-          0, target, stream, params);
+      // While all are resident at once, more threads start their arithmetic sooner.
+      const auto vectors = divide_up<std::int64_t>(params.size, per_vector<T>);
+      const int per_thread = vectors > target.multiprocessors * 2048 ? vectors_per_thread : 1;
+      return launch(activate_contiguous<T>, grid_for_threads(vectors, per_thread), 0, target,
+                    stream, params, per_thread);
     };
   });
 }

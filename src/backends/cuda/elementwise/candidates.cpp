@@ -14,6 +14,12 @@ bool transpose_8x8_pays(const CopyProblem& problem, const DeviceTraits& device) 
          outlasts_a_launch(problem.out, device);
 }
 
+/// A block takes part of one matrix, so tiny ones would leave most of its threads idle.
+bool transpose_strips_pays(const CopyProblem& problem, const DeviceTraits& /*device*/) {
+  const std::optional<int> dim = transposed_dimension(problem.x);
+  return dim && problem.out.size(*dim) * problem.out.size(-1) * bytes_of(problem.x.dtype) >= 2048;
+}
+
 /// The transpose converts, or does not suit the general kernel's square tiles.
 bool convert_tiles_pays(const CopyProblem& problem, const DeviceTraits& device) {
   const std::optional<int> dim = transposed_dimension(problem.x);
@@ -34,6 +40,7 @@ void add_elementwise_candidates(CandidateTable& table) {
       {"flat", always, contiguous_copy},
       {"realign", always, realign},
       {"squares", transpose_8x8_pays, transpose_8x8},
+      {"strips", transpose_strips_pays, transpose_strips},
       {"convert_tiles", convert_tiles_pays, convert_tiles},
       {"elementwise", always, elementwise},
       {"convert_lines", always, convert_rows},

@@ -23,6 +23,8 @@ Offer contiguous_activation(const ActivateProblem& problem, const Planner& plann
 Offer realign(const CopyProblem& problem, const Planner& planner);
 /// Transposes aligned 16-bit elements in registers, 8x8 a thread.
 Offer transpose_8x8(const CopyProblem& problem, const Planner& planner);
+/// Transposes dense, short rows of any length to or from long, aligned ones.
+Offer transpose_strips(const CopyProblem& problem, const Planner& planner);
 
 /// Copies that may convert: transposing by tiles, along out's rows, or an element a thread.
 Offer convert_tiles(const CopyProblem& problem, const Planner& planner);
