@@ -21,8 +21,42 @@ GEMMET_INLINE Real logistic(Real x) {
   // Beyond the limit the result is 0 or 1, and the exponential is out of range.
   constexpr Real limit = sizeof(Real) == 4 ? 87 : 708;
   const Real clamped = std::abs(x) > limit ? std::copysign(limit, x) : x;
-  return (x < -limit ? Real{0} : Real{1}) / (Real{1} + exponential(-clamped));
+  const Real numerator = x < -limit ? Real{0} : Real{1};
+  const Real denominator = Real{1} + exponential(-clamped);
+#ifdef __CUDA_ARCH__
+  // The denominator is in the range where this is within an ulp, at a quarter of the instructions.
+  if constexpr (sizeof(Real) == 4) return __fdividef(numerator, denominator);
+#endif
+  return numerator / denominator;
 }
+
+#ifdef __CUDA_ARCH__
+/// GELU as max(x, 0) - |x| tail(|x|), where tail is the normal distribution's, in half the
+/// instructions of erf or erfc. The polynomials are minimax fits. The approximate one is of the
+/// tail's logarithm, and leaves the result within 3e-7.
+template <bool IsApproximate>
+__device__ __forceinline__ float gelu_by_tail(float x) {
+  // The tail is 0 from here on, and an infinite x must not multiply it.
+  const float a = fminf(fabsf(x), 14);
+  const auto horner = [](float t, float sum, auto... lower) {
+    ((sum = (sum * t) + lower), ...);
+    return sum;
+  };
+  float tail = IsApproximate
+                   ? horner(a, -9.88043553e-07F, 4.46306294e-05F, -0.000809146673F, 0.00811887532F,
+                            -0.0533710085F, -0.458862722F, -1.15115356F, -1.0F)
+                   : -0.7213475204F * a * a;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+  if constexpr (!IsApproximate) {
+    // The tail over exp(-a^2 / 2) is nearly a polynomial in t.
+    const float t = __fdividef(1, 1 + (0.4F * a));
+    tail *= horner(t, -0.037017316F, 0.18814419F, -0.34834424F, 0.22270074F, 0.006440998F,
+                   0.15080112F, 0.15760164F, 0.15967284F) *
+            t;
+  }
+  return (x < 0 ? 0 : x) - (a * tail);
+}
+#endif
 
 /// x * gate. A gate of 0 gives 0 even for an infinite x, which is the function's limit.
 template <class Real>
@@ -63,9 +97,10 @@ GEMMET_INLINE Real activate(Real x, [[maybe_unused]] Real parameter) {
     return hyperbolic_tangent(x);
   } else if constexpr (Function == ActivationKind::swish) {
     return gated(x, logistic<IsApproximate>(parameter * x));
-  } else if constexpr (Function == ActivationKind::gelu && IsApproximate) {
-    return gated(x, Real{0.5} + (Real{0.5} * std::erf(x * static_cast<Real>(0.7071067811865476))));
   } else if constexpr (Function == ActivationKind::gelu) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(Real) == 4) return gelu_by_tail<IsApproximate>(x);
+#endif
     return gated(x, normal_cdf(x));
   } else {
     // (1 + tanh(u)) / 2 is logistic(2 u).
