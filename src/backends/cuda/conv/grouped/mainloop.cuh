@@ -1,0 +1,124 @@
+#pragma once
+
+// A warp's MMAs. Pixels are their rows and filters their columns. ldmatrix takes an address for
+// each row, so it reads the windows straight from the patch: im2col is only a table of offsets.
+
+#include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/conv/grouped/places.cuh"
+#include "backends/cuda/conv/grouped/ptx.cuh"
+
+namespace gemmet::detail::cuda::kernels::grouped {
+
+/// For each row tile of 16 pixels, and each column tile.
+template <int RowTiles>
+using Accumulators = float[RowTiles][column_tiles][4];
+
+/// Fills the table of each vector of k's offset from a window's first tap. More entries follow, so
+/// that the main loop can read ahead.
+__device__ __forceinline__ void tabulate_tap_offsets(const Params& params) {
+  int* const table = reinterpret_cast<int*>(shared_memory() + params.shared.tap_offsets);
+#pragma unroll 1
+  for (int k = threadIdx.x; k < params.k_vectors + spare_tap_offsets; k += blockDim.x) {
+    int vector = min(k, params.k_vectors - 1);
+    const int row = params.window_rows.divmod(vector);
+    const int column = params.window_columns.divmod(vector);
+    table[k] = patch_offset(params.shared, row * params.conv.rows.dilation,
+                            column * params.conv.columns.dilation) +
+               (16 * vector);
+  }
+}
+
+/// The addresses that this lane gives to ldmatrix.
+template <int RowTiles>
+struct Sources {
+  /// The offset in the patch of each row tile's window, in the slice's first group.
+  int windows[RowTiles];
+  unsigned filters[column_tiles];
+};
+
+template <class T, int Count>
+__device__ __forceinline__ void load_fragment(std::uint32_t (&words)[Count], unsigned row) {
+  ldmatrix(words, row);
+  if constexpr (sizeof(T) == 4) {
+#pragma unroll
+    for (std::uint32_t& word : words) word = rounded_to_tf32(word);
+  }
+}
+
+template <int Count>
+using Vectors = std::integral_constant<int, Count>;
+
+/// Calls `step(Vectors<2>, k, offset in a window, offset in a filter)` along k. It takes `Taps`
+/// rows of the window at once. An odd last vector gets a step of its own, as padding it with zero
+/// weights would let an infinity make a NaN.
+template <int Taps, int Unroll, class Step>
+__device__ __forceinline__ void for_each_step(const Params& params, Step step) {
+  const int* const table =
+      reinterpret_cast<const int*>(shared_memory() + params.shared.tap_offsets) +
+      (threadIdx.x % 32 / 16 * Taps);
+  const int second = threadIdx.x / 8 % 2 * Taps * 16;
+  int window = table[0];
+  int k = 0;
+#pragma unroll Unroll
+  for (; k + Taps < params.k_vectors; k += 2 * Taps) {
+    const int next = table[k + (2 * Taps)];
+    step(Vectors<2>{}, k, window, (16 * k) + second);
+    window = next;
+  }
+  if (k < params.k_vectors) step(Vectors<1>{}, k, window, 16 * k);
+}
+
+/// A slice with too few groups repeats its last, and the results are dropped.
+__device__ __forceinline__ int group_offset(const Params& params, const Slice& slice, int group) {
+  return min(group, slice.groups - 1) * value_of(params.group_vectors) * 16;
+}
+
+/// Each group has MMAs of its own, so no NaN passes from one to another. With 3 `Taps`, a row of
+/// the patch is loaded once for the three row tiles that read it.
+template <class T, int Taps, int Groups, int GroupTiles, int RowTiles>
+__device__ __forceinline__ void multiply_groups(const Params& params, const Slice& slice,
+                                                const Sources<RowTiles>& sources, unsigned patch,
+                                                Accumulators<RowTiles>& accumulators) {
+  constexpr int unroll = Groups == 1 && Taps == 1 ? 2 : 1;
+  for_each_step<Taps, unroll>(params, [&](auto vectors, int /*k*/, int window, int filter) {
+#pragma unroll
+    for (int group = 0; group < Groups; ++group) {
+      const unsigned start = patch + window + (group == 0 ? 0 : group_offset(params, slice, group));
+      std::uint32_t a[RowTiles + Taps - 1][2 * vectors.value];
+#pragma unroll
+      for (int row = 0; row < RowTiles + Taps - 1; ++row) {
+        load_fragment<T>(a[row],
+                         Taps == 1 ? start + sources.windows[row % RowTiles]
+                                   : start + sources.windows[0] + (row * params.shared.row_pitch));
+      }
+#pragma unroll
+      for (int i = 0; i < Taps * GroupTiles; ++i) {
+        const int tap = i / GroupTiles;
+        const int tile = (group * GroupTiles) + (i % GroupTiles);
+        std::uint32_t b[vectors.value];
+        load_fragment<T>(b, sources.filters[tile] + filter + (16 * tap));
+#pragma unroll
+        for (int row = 0; row < RowTiles; ++row) mma<T>(accumulators[row][tile], a[row + tap], b);
+      }
+    }
+  });
+}
+
+template <class T, int Taps, int RowTiles>
+__device__ __forceinline__ void multiply_slice(const Params& params, const Slice& slice,
+                                               const Sources<RowTiles>& sources, unsigned patch,
+                                               Accumulators<RowTiles>& accumulators) {
+  if (params.slice_groups == 4) {
+    multiply_groups<T, Taps, 4, 1>(params, slice, sources, patch, accumulators);
+  } else if (params.slice_groups == 2) {
+    multiply_groups<T, Taps, 2, 2>(params, slice, sources, patch, accumulators);
+  } else if (slice.filters > 24) {
+    multiply_groups<T, Taps, 1, 4>(params, slice, sources, patch, accumulators);
+  } else if (slice.filters > 16) {
+    multiply_groups<T, Taps, 1, 3>(params, slice, sources, patch, accumulators);
+  } else {
+    multiply_groups<T, Taps, 1, 2>(params, slice, sources, patch, accumulators);
+  }
+}
+
+}  // namespace gemmet::detail::cuda::kernels::grouped

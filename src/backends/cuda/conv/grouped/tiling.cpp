@@ -1,0 +1,246 @@
+#include "backends/cuda/conv/grouped/tiling.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda::kernels::grouped {
+namespace {
+
+using Size = std::int64_t;
+
+constexpr int vector_size = 16;
+
+/// The inputs, halo included, that `outputs` neighbouring outputs read.
+Size extent(const ConvAxis& axis, Size outputs) {
+  return ((outputs - 1) * axis.stride) + (Size{axis.taps - 1} * axis.dilation) + 1;
+}
+
+/// The rows of the stacked output from one image to the next. The zeros below one image may be
+/// those above the next.
+Size out_period(const ConvAxis& rows) {
+  const Size apart = extent(rows, rows.outputs);
+  const Size shared = std::max(Size{rows.size} + rows.before, apart - rows.before);
+  return std::max<Size>(rows.outputs, divide_up<Size>(std::min(apart, shared), rows.stride));
+}
+
+Sweep sweep_of(Size width, int threads) {
+  return {Divisor{width}, static_cast<int>(std::max<Size>(threads / width, 1))};
+}
+
+/// The parameters that no tiling changes.
+Params slices_of(const Conv& conv) {
+  constexpr int slice_filters = 8 * column_tiles;
+  constexpr int most_slice_vectors = 16;
+  Params params;
+  params.conv = conv;
+  const int vectors = divide_up(conv.channels * conv.element_bytes, vector_size);
+  params.slice_groups = conv.filters <= 8 ? 4 : (conv.filters <= 16 ? 2 : 1);
+  if (conv.groups == 1 || params.slice_groups * vectors > most_slice_vectors) {
+    params.slice_groups = 1;
+  }
+  // Parts of nearly equal size, in whole column tiles.
+  params.part_filters = std::min(
+      conv.filters, round_up(divide_up(conv.filters, divide_up(conv.filters, slice_filters)), 8));
+  params.group_filters = Divisor{conv.filters};
+  params.parts = Divisor{divide_up(conv.filters, params.part_filters)};
+  params.group_vectors = Divisor{vectors};
+  params.window_rows = Divisor{conv.rows.taps};
+  params.window_columns = Divisor{conv.columns.taps};
+  params.k_vectors = vectors * conv.rows.taps * conv.columns.taps;
+  params.group_copies = Divisor{vectors * vector_size / std::max(conv.copy_bytes, 4)};
+  params.tiles.out_period = Divisor{out_period(conv.rows)};
+  params.tiles.x_period = Divisor{out_period(conv.rows) * conv.rows.stride};
+  params.shared.filter_pitch = (params.k_vectors | 1) * vector_size;
+  params.shared.column_stride = Divisor{conv.columns.stride};
+  return params;
+}
+
+/// Sets the slabs. Returns false if the tiling does not suit the slices.
+bool cut_slabs(Params& params, const Tiling& tiling) {
+  const Conv& conv = params.conv;
+  const Size parts = params.parts.value;
+  const Size slices = divide_up(conv.groups, params.slice_groups) * parts;
+  const int warps = tiling.warp_rows * tiling.warp_columns;
+  if (tiling.warp_columns > slices || (parts > 1 && parts % tiling.warp_columns != 0)) return false;
+  params.warp_rows = tiling.warp_rows;
+  params.warp_columns = Divisor{tiling.warp_columns};
+  params.stages = tiling.stages;
+  params.slides = tiling.slides;
+  params.slabs = Divisor{divide_up<Size>(slices, tiling.warp_columns)};
+  params.slab_groups =
+      parts > 1 ? 1 : std::min(tiling.warp_columns * params.slice_groups, conv.groups);
+  params.slab_filters =
+      params.part_filters * (parts > 1 ? tiling.warp_columns : params.slab_groups);
+  params.pixel_copies = Divisor{params.slab_groups * params.group_copies.value};
+  params.filter_sweep = sweep_of(params.k_vectors, 32 * warps);
+
+  SharedLayout& shared = params.shared;
+  const auto pixel_vectors = static_cast<int>(params.slab_groups * params.group_vectors.value);
+  shared.pixel_bytes = pixel_vectors * vector_size;
+  shared.column_gap = conv.columns.stride % 2 == 0 || pixel_vectors % 2 == 0 ? vector_size : 0;
+  shared.filters = warps * exchange_bytes;
+  shared.tap_offsets = shared.filters + (params.slab_filters * shared.filter_pitch);
+  shared.patches =
+      round_up(shared.tap_offsets + (4 * (params.k_vectors + spare_tap_offsets)), 8 * vector_size);
+  return true;
+}
+
+struct RowPitch {
+  Size bytes;
+  bool has_conflicts;
+};
+
+/// Where it can, it lets the banks run on from a tile's last column to the first of the row that
+/// the next lanes take, which is `band` rows down.
+RowPitch row_pitch(const Params& params, Size width, Size band) {
+  constexpr Size banks_size = 128;
+  const Conv& conv = params.conv;
+  const SharedLayout& shared = params.shared;
+  const Size columns = extent(conv.columns, width);
+  const Size least =
+      (columns * shared.pixel_bytes) + ((columns - 1) / conv.columns.stride * shared.column_gap);
+  if (width % 8 == 0) return {least, false};
+  const Size row = width * ((Size{conv.columns.stride} * shared.pixel_bytes) + shared.column_gap);
+  for (Size pitch = least; pitch < least + banks_size; pitch += vector_size) {
+    if (((pitch * conv.rows.stride * band) - row) % banks_size == 0) return {pitch, false};
+  }
+  return {least, true};
+}
+
+/// Sets the tiles, to the shape that wastes the least on idle pixels and on its halo. Returns false
+/// if none fits.
+bool cut_tiles(Params& params, const Tiling& tiling, const Machine& machine) {
+  const Conv& conv = params.conv;
+  Tiles& tiles = params.tiles;
+  const Size pixels = Size{tiling.warp_pixels} * tiling.warp_rows;
+  const Size band = tiling.slides ? tiling.warp_pixels / 16 : 1;
+  const Size all_rows = ((conv.images - 1) * tiles.out_period.value) + conv.rows.outputs;
+  const Size room = (machine.shared_bytes - params.shared.patches) / tiling.stages;
+  // Each piece of a row has ragged sectors at its ends, if the channels are first.
+  const Size ragged = conv.stores_along_filters ? 0 : 32 / conv.element_bytes;
+  double least_cost = std::numeric_limits<double>::infinity();
+  const auto consider = [&](Size width) {
+    const RowPitch pitch = row_pitch(params, width, band);
+    const Size spare_rows = (room / pitch.bytes) - extent(conv.rows, 1);
+    if (spare_rows < 0) return;
+    const Size height =
+        std::min({round_up(all_rows, band), pixels / width, (spare_rows / conv.rows.stride) + 1}) /
+        band * band;
+    if (height == 0) return;
+    const Size across = divide_up<Size>(conv.columns.outputs, width);
+    const Size count = across * divide_up(all_rows, height);
+    const Size patch_width = extent(conv.columns, width);
+    const Size patch_height = extent(conv.rows, height);
+    // A pixel of out costs about three times what one of the patch does.
+    const Size work = (3 * pixels) +
+                      (pitch.has_conflicts ? 4 * pixels / std::max<Size>(width, 4) : 0) +
+                      (patch_height * (patch_width + (across > 1 ? 2 * ragged : 0)));
+    const double cost = static_cast<double>(count) * static_cast<double>(work);
+    if (cost >= least_cost) return;
+    least_cost = cost;
+    tiles.count = static_cast<int>(count);
+    tiles.across.value = across;
+    tiles.width.value = width;
+    tiles.height = static_cast<int>(height);
+    tiles.patch_width = static_cast<int>(patch_width);
+    tiles.patch_height = static_cast<int>(patch_height);
+    params.shared.row_pitch = static_cast<int>(pitch.bytes);
+  };
+  for (Size width = std::min<Size>(conv.columns.outputs, pixels); width > 0; --width) {
+    width = divide_up<Size>(conv.columns.outputs, divide_up<Size>(conv.columns.outputs, width));
+    consider(width);
+    if (width % band != 0) consider(round_up(width, band));
+  }
+  if (tiles.count == 0) return false;
+  tiles.across = Divisor{tiles.across.value};
+  tiles.width = Divisor{tiles.width.value};
+  // A patch may start in the middle of a word.
+  const bool gathers_pairs = conv.gathers_words && conv.element_bytes == 2;
+  tiles.row_gathers = Divisor{gathers_pairs ? (tiles.patch_width / 2) + 1 : tiles.patch_width};
+  params.patch_sweep = sweep_of(tiles.patch_width * params.pixel_copies.value,
+                                32 * tiling.warp_rows * tiling.warp_columns);
+  params.shared.patch_bytes = tiles.patch_height * params.shared.row_pitch;
+  params.shared.bytes = params.shared.patches + (tiling.stages * params.shared.patch_bytes);
+  return true;
+}
+
+int resident_blocks(const Params& params, const Tiling& tiling, const Machine& machine) {
+  constexpr int reserved_bytes = 1024;
+  return std::min(resident_warps(tiling.warp_pixels) / (tiling.warp_rows * tiling.warp_columns),
+                  (machine.shared_bytes + reserved_bytes) / (params.shared.bytes + reserved_bytes));
+}
+
+/// One wave of blocks, with equal shares of the tiles.
+void set_grid(Params& params, int slots) {
+  const auto most = static_cast<int>(std::max<Size>(slots / params.slabs.value, 1));
+  params.slab_blocks = divide_up(params.tiles.count, divide_up(params.tiles.count, most));
+}
+
+double cycles_of(const Params& params, const Tiling& tiling, const Machine& machine, int resident) {
+  const Size blocks = params.slab_blocks * params.slabs.value;
+  const double per_sm = static_cast<double>(divide_up<Size>(blocks, machine.multiprocessors));
+  const double turns = divide_up(params.tiles.count, params.slab_blocks);
+  const double warps = tiling.warp_rows * tiling.warp_columns;
+  const double row_tiles = tiling.warp_pixels / 16.0;
+  const double warp_work = (params.k_vectors / 2.0 * ((4 * row_tiles) + 8)) + (40 * row_tiles);
+  const double tile_work = (warps * warp_work) + (params.shared.patch_bytes / 20.0);
+  const double latency = (3 * warp_work) + (tiling.stages == 1 ? 1500 : 500);
+  const double waves = std::ceil(per_sm / resident);
+  return (per_sm * params.slab_filters * params.shared.filter_pitch / 40) +
+         (turns * std::hypot(per_sm * tile_work, waves * latency));
+}
+
+}  // namespace
+
+std::string Tiling::name() const {
+  return std::to_string(warp_pixels) + "x" + std::to_string(warp_rows) + "x" +
+         std::to_string(warp_columns) + "s" + std::to_string(stages) + (slides ? "v" : "");
+}
+
+std::vector<Tiled> tilings_of(const Conv& conv, const Machine& machine) {
+  // Beyond these, sizes in bytes or rows of the stacked images could overflow.
+  const Size filter_bytes = Size{conv.rows.taps} * conv.columns.taps *
+                            round_up<Size>(Size{conv.channels} * conv.element_bytes, vector_size);
+  if (filter_bytes > machine.shared_bytes ||
+      std::max(conv.rows.stride, conv.columns.stride) > 1024 ||
+      (Size{conv.images} + 1) * out_period(conv.rows) * conv.rows.stride > int32_limit / 2) {
+    return {};
+  }
+  const Params slices = slices_of(conv);
+  std::vector<Tiled> all;
+  const auto add = [&](const Tiling& tiling) {
+    Params params = slices;
+    if (!cut_slabs(params, tiling) || !cut_tiles(params, tiling, machine)) return;
+    const int resident = resident_blocks(params, tiling, machine);
+    set_grid(params, resident * machine.multiprocessors);
+    // A second stage is of no use to a block with one tile.
+    if (tiling.stages == 2 && params.slab_blocks == params.tiles.count) return;
+    all.push_back({tiling, params, cycles_of(params, tiling, machine, resident)});
+  };
+  const bool can_slide = conv.rows.taps == 3 && conv.rows.stride == 1 && conv.rows.dilation == 1;
+  for (const int warp_pixels : {32, 64}) {
+    for (const auto& [rows, columns] : {std::pair{2, 1},
+                                        {4, 1},
+                                        {7, 1},
+                                        {8, 1},
+                                        {1, 2},
+                                        {2, 2},
+                                        {4, 2},
+                                        {2, 3},
+                                        {1, 4},
+                                        {2, 4}}) {
+      for (const int stages : {1, 2}) {
+        add({warp_pixels, rows, columns, stages, false});
+        if (can_slide) add({warp_pixels, rows, columns, stages, true});
+      }
+    }
+  }
+  std::ranges::stable_sort(all, {}, &Tiled::cycles);
+  return all;
+}
+
+}  // namespace gemmet::detail::cuda::kernels::grouped

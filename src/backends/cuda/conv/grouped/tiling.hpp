@@ -1,0 +1,41 @@
+#pragma once
+
+// How the grouped kernel cuts a convolution into blocks and warps.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/conv/grouped/params.hpp"
+
+namespace gemmet::detail::cuda::kernels::grouped {
+
+struct Tiling {
+  /// Such as "64x4x2s2v": the members in their order, with a "v" if it slides.
+  std::string name() const;
+
+  int warp_pixels;
+  int warp_rows;
+  int warp_columns;
+  int stages;
+  bool slides;
+};
+
+struct Machine {
+  int multiprocessors;
+  /// The most that a block may have, which is 1 KiB less than an SM has.
+  int shared_bytes;
+};
+
+struct Tiled {
+  Tiling tiling;
+  /// All but the pointers and the epilogue.
+  Params params;
+  /// The cost model's estimate.
+  double cycles;
+};
+
+/// Each tiling that suits the convolution and fits shared memory, the likely fastest first.
+std::vector<Tiled> tilings_of(const Conv& conv, const Machine& machine);
+
+}  // namespace gemmet::detail::cuda::kernels::grouped

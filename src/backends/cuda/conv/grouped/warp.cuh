@@ -1,0 +1,111 @@
+#pragma once
+
+#include "backends/cuda/conv/grouped/bundles.cuh"
+#include "backends/cuda/conv/grouped/loads.cuh"
+#include "backends/cuda/conv/grouped/stores.cuh"
+
+namespace gemmet::detail::cuda::kernels::grouped {
+
+/// One warp's share of a block's work.
+template <class T, int RowTiles>
+class Warp {
+ public:
+  __device__ __forceinline__ Warp(const Params& params, const Slice& slab_start, int slice,
+                                  int warp_row)
+      : params_(params), slice_(params, slice), warp_row_(warp_row) {
+    const Conv& conv = params.conv;
+    const int lane = threadIdx.x % 32;
+    const int channels =
+        (slice_.first_group - slab_start.first_group) * value_of(params.group_vectors) * 16;
+#pragma unroll
+    for (int row = 0; row < RowTiles; ++row) {
+      // Idle pixels read the first window, and are dropped.
+      const Spot spot = spot_of<RowTiles>(params, warp_row, (16 * row) + (lane % 16));
+      const int window = patch_offset(params.shared, spot.row * conv.rows.stride,
+                                      spot.column * conv.columns.stride);
+      sources_.windows[row] = channels + (spot.row < params.tiles.height ? window : 0);
+    }
+#pragma unroll
+    for (int tile = 0; tile < column_tiles; ++tile) {
+      // Idle columns take a filter that is loaded, and are dropped.
+      const ColumnTile own = slice_.column_tile(params, tile);
+      const int filter = lane % 8 < own.count ? own.first_filter + (lane % 8) : slice_.first_filter;
+      sources_.filters[tile] = shared_address(shared_memory()) + params.shared.filters +
+                               ((filter - slab_start.first_filter) * params.shared.filter_pitch);
+    }
+  }
+
+  /// A plain epilogue's bias is the accumulators' first value. Each lane holds one column's.
+  __device__ __forceinline__ void load_bias() {
+    const auto* const bias = static_cast<const BitsOf<T>*>(params_.epilogue.data.bias);
+    const ColumnTile tile = slice_.column_tile(params_, threadIdx.x % 32 / 8);
+    const int column = threadIdx.x % 8;
+    bias_ = load_or_zero(
+        advanced(bias, (tile.first_filter + column) * params_.conv.channel_strides.bias),
+        bias != nullptr && params_.conv.has_plain_epilogue && column < tile.count);
+  }
+
+  __device__ __forceinline__ bool has_work() const { return slice_.groups > 0; }
+
+  __device__ __forceinline__ void multiply(unsigned patch,
+                                           Accumulators<RowTiles>& accumulators) const {
+    start(accumulators);
+    if (params_.slides) {
+      multiply_slice<T, 3>(params_, slice_, sources_, patch, accumulators);
+    } else {
+      multiply_slice<T, 1>(params_, slice_, sources_, patch, accumulators);
+    }
+    if (params_.conv.is_bundled() && warp_has_nan(accumulators)) {
+      start(accumulators);
+      multiply_unbundled<T>(params_, slice_, sources_, patch, accumulators);
+    }
+  }
+
+  __device__ __forceinline__ void store(const Tile& tile,
+                                        Accumulators<RowTiles>& accumulators) const {
+    const Conv& conv = params_.conv;
+    if (!conv.has_plain_epilogue) {
+      return store_any<T>(params_, slice_, tile, warp_row_, accumulators);
+    }
+    if (params_.epilogue.activation == ActivationKind::relu) {
+#pragma unroll
+      for (int i = 0; i < RowTiles * column_tiles; ++i) {
+        float(&four)[4] = accumulators[i / column_tiles][i % column_tiles];
+        activate_each<ActivationKind::relu, false>(four, 4, 0.0F, four);
+      }
+    }
+    int offsets[RowTiles / 2];
+#pragma unroll
+    for (int i = 0; i < RowTiles / 2; ++i) {
+      const Pixel pixel = tile.out_pixel(
+          params_, spot_of<RowTiles>(params_, warp_row_, (32 * i) + (threadIdx.x % 32)));
+      offsets[i] = pixel.exists ? pixel.offset(conv, SelectOut{}) : no_pixel;
+    }
+    if (!conv.stores_along_filters) {
+      store_along_pixels<T>(params_, slice_, offsets, accumulators);
+    } else if constexpr (sizeof(T) == 4) {
+      store_pairs(params_, slice_, offsets, accumulators);
+    } else {
+      store_along_filters<T>(params_, slice_, offsets, accumulators);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void start(Accumulators<RowTiles>& accumulators) const {
+    const auto own = static_cast<float>(as_chunk<T>(bias_).values[0]);
+#pragma unroll
+    for (int i = 0; i < 2 * column_tiles; ++i) {
+      const float bias = __shfl_sync(~0U, own, (i / 2 * 8) + (threadIdx.x % 4 * 2) + (i % 2));
+#pragma unroll
+      for (auto& row : accumulators) row[i / 2][i % 2] = row[i / 2][2 + (i % 2)] = bias;
+    }
+  }
+
+  const Params& params_;
+  Slice slice_;
+  int warp_row_;
+  Sources<RowTiles> sources_;
+  std::uint32_t bias_ = 0;
+};
+
+}  // namespace gemmet::detail::cuda::kernels::grouped
