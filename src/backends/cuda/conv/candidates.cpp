@@ -2,6 +2,7 @@
 
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/depthwise/candidate.hpp"
+#include "backends/cuda/conv/grouped/candidates.hpp"
 #include "backends/cuda/conv/rules.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/split.hpp"
@@ -28,7 +29,7 @@ void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
       {"split_huge", is_huge, split_huge},
       {"depthwise", depthwise_pays, depthwise_conv, depthwise_variants},
-      {"grouped", always, grouped_conv},
+      {"grouped", grouped_conv_pays, grouped_conv, grouped_variants},
       {"direct", direct_conv_pays, direct_conv},
       {"unfuse_depthwise", unfusing_pays, unfuse_in_place<has_no_epilogue>},
       {"cudnn_few_channels", has_several_channels, cudnn_few_channels},

@@ -31,12 +31,4 @@ bool implicit_gemm_fuses(const ConvProblem& problem);
 /// Whether that kernel takes the problem, leaving its epilogue aside.
 bool implicit_gemm_fits(const ConvProblem& problem);
 
-/// Thin 16-bit groups on tensor cores, one at a time, over channels-last images, with any epilogue.
-Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
-/// Whether that kernel takes the problem, leaving its layouts aside.
-bool grouped_conv_fits(const ConvProblem& problem);
-
-/// Thin 16-bit groups, depthwise ones too, on CUDA cores, with any window, strides and epilogue.
-Offer direct_conv(const ConvProblem& problem, const Planner& planner);
-
 }  // namespace gemmet::detail::cuda

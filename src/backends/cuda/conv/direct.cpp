@@ -1,9 +1,8 @@
 #include "backends/cuda/conv/direct.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
-#include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/geometry.hpp"
-#include "backends/cuda/conv/rules.hpp"
+#include "backends/cuda/conv/grouped/candidates.hpp"
 
 namespace gemmet::detail::cuda {
 

@@ -44,19 +44,6 @@ bool is_thin_unaligned_layer(const ConvProblem& problem) {
          !(fills_vectors(problem, channels) && fills_vectors(problem, problem.out.size(1)));
 }
 
-bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  if (!is_16_bit_float(problem.x.dtype) || !has_thin_groups(problem)) return false;
-  if (!is_depthwise(problem)) {
-    return !grouped_conv_fits(problem) || problem.epilogue.beta != ScalarUse::none;
-  }
-  return problem.bias || problem.residual || problem.epilogue.has_scalars() ||
-         problem.out.dtype != problem.x.dtype;
-}
-
-bool has_thin_groups(const ConvProblem& problem) {
-  return problem.groups > 1 && problem.w.size(1) < least_unpacked_channels;
-}
-
 bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   return is_depthwise(problem) && !problem.residual && !problem.epilogue.has_scalars();
 }
@@ -109,7 +96,6 @@ bool matmul_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
 
 bool padding_channels_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (!runs_on_tensor_cores(problem)) return false;
-  if (grouped_conv_fits(problem)) return true;
   const std::int64_t window = spatial_count(problem.w);
   if (window == 1) {
     // A 1x1 layer repays only a change of layout, and not a copy of pixels that a stride skips.

@@ -12,11 +12,7 @@ namespace gemmet::detail::cuda {
 /// whole 16-byte vectors. Of the engines that gemmet may use, cuDNN has only one that is fast
 /// there.
 bool is_thin_unaligned_layer(const ConvProblem& problem);
-/// Groups of so few channels that cuDNN's tensor-core engines would pack several into one MMA.
-bool has_thin_groups(const ConvProblem& problem);
 
-/// 16-bit groups too thin for the grouped kernel, or a depthwise layer with addends.
-bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
 /// cuDNN's fused depthwise kernels take many times as long as its plain ones plus an epilogue pass.
 bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& device);
 /// The channels are too few, or too unaligned, for cuDNN to fill the tensor cores' k with.

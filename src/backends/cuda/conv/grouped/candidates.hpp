@@ -1,0 +1,27 @@
+#pragma once
+
+// The candidates for grouped convolutions, and their rules. The thresholds come from an H100.
+
+#include <string>
+#include <vector>
+
+#include "families/conv.hpp"
+#include "plan/planner.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// Groups of so few channels that cuDNN's tensor-core engines would pack several into one MMA.
+bool has_thin_groups(const ConvProblem& problem);
+
+/// Implicit GEMM on tensor cores, a group at a time, in 16 bits or TF32, with any strides and
+/// epilogue. Its variants are tilings.
+Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
+std::vector<std::string> grouped_variants(const ConvProblem& problem, const Planner& planner);
+bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
+
+/// Thin 16-bit groups, depthwise ones too, on CUDA cores, with any window, strides and epilogue.
+Offer direct_conv(const ConvProblem& problem, const Planner& planner);
+/// Groups that the grouped kernel has passed over, or a depthwise layer with addends.
+bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
+
+}  // namespace gemmet::detail::cuda
