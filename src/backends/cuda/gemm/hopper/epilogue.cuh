@@ -4,6 +4,7 @@
 // of the tile's first element, and `own` of the thread's.
 
 #include "backends/cuda/common/any_real.cuh"
+#include "backends/cuda/gemm/hopper/gelu.cuh"
 #include "backends/cuda/gemm/hopper/stores.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper {
@@ -141,6 +142,10 @@ __device__ __forceinline__ void add_matrices_and_activate(float (&values)[Count]
   if (!adds && activation == ActivationKind::identity) return;
   if (!adds && activation == ActivationKind::relu) {
     return activate_each<ActivationKind::relu, false>(values, Count, 0.F, values);
+  }
+  if (!adds && params.out_dtype != DType::f32 &&
+      (activation == ActivationKind::gelu || activation == ActivationKind::gelu_tanh)) {
+    return gelu_for_16_bits(activation, values);
   }
   // Unrolled, this would outgrow the instruction cache. Registers cannot be indexed at run time,
   // so each iteration rotates them by one chunk.

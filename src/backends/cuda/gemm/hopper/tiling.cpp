@@ -108,9 +108,14 @@ class CostModel {
     return !tiling.reads(hopper_layout(input, k_dim));
   }
 
-  /// All but the identity and ReLU take the epilogue's slower, rolled loop.
+  /// All but the identity, ReLU and a 16-bit GELU take the epilogue's slower, rolled loop.
   double activates() const {
-    return problem_.epilogue.activation.kind() > ActivationKind::relu ? 1 : 0;
+    const ActivationKind kind = problem_.epilogue.activation.kind();
+    if ((kind == ActivationKind::gelu || kind == ActivationKind::gelu_tanh) &&
+        is_16_bit_float(problem_.out.dtype) && adds() == 0) {
+      return 0.3;
+    }
+    return kind > ActivationKind::relu ? 1 : 0;
   }
   double adds() const {
     return problem_.residual || problem_.epilogue.beta != ScalarUse::none ? 1 : 0;
