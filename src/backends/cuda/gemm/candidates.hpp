@@ -31,6 +31,16 @@ std::vector<std::string> hopper_variants(const MatmulProblem& problem, const Pla
 Offer few_rows(const MatmulProblem& problem, const Planner& planner);
 std::vector<std::string> few_rows_variants(const MatmulProblem& problem, const Planner& planner);
 
+/// A batch of small matrices, or a tall matrix by a small one, in any float or complex dtype and
+/// with any epilogue. Its variants are tiles and sizes of a step.
+Offer small_matmul(const MatmulProblem& problem, const Planner& planner);
+std::vector<std::string> small_matmul_variants(const MatmulProblem& problem,
+                                               const Planner& planner);
+/// The same for a small out and a long k.
+Offer small_split_k(const MatmulProblem& problem, const Planner& planner);
+std::vector<std::string> small_split_k_variants(const MatmulProblem& problem,
+                                                const Planner& planner);
+
 /// A GEMM with k = 1, such as ger, and any epilogue.
 Offer outer_product(const MatmulProblem& problem, const Planner& planner);
 

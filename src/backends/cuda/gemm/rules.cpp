@@ -103,6 +103,15 @@ bool outer_product_pays(const MatmulProblem& problem, const DeviceTraits& /*devi
   return problem.a.size(-1) == 1 && count_of(problem.out.shape) <= 1 << 22;
 }
 
+bool small_matmul_pays(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
+  const std::int64_t narrow = std::min(problem.out.size(-2), problem.out.size(-1));
+  return narrow <= 32 && problem.a.size(-1) <= 32 && count_of(problem.out.shape) / narrow >= 16384;
+}
+
+bool small_split_k_pays(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
+  return std::max(problem.out.size(-2), problem.out.size(-1)) <= 32 && problem.a.size(-1) >= 65536;
+}
+
 bool splitting_batch_pays(const MatmulProblem& problem, const DeviceTraits& device) {
   const int rank = problem.out.rank();
   if (rank <= 3) return false;

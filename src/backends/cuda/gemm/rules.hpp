@@ -10,6 +10,9 @@ namespace gemmet::detail::cuda {
 
 /// k is 1, and out is not so large that cuBLAS reaches the memory bandwidth too.
 bool outer_product_pays(const MatmulProblem& problem, const DeviceTraits& device);
+/// The matrices are so small or skinny that cuBLAS's tiles would be mostly padding.
+bool small_matmul_pays(const MatmulProblem& problem, const DeviceTraits& device);
+bool small_split_k_pays(const MatmulProblem& problem, const DeviceTraits& device);
 /// The batch has no single stride, and a call for each part costs less than copying it to one.
 bool splitting_batch_pays(const MatmulProblem& problem, const DeviceTraits& device);
 /// Reading the matrix is nearly all of the work, and it has enough outputs to fill every SM.

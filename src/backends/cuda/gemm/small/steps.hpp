@@ -1,0 +1,33 @@
+#pragma once
+
+// Cuts a product into steps, and makes the parameters of the kernels that take them.
+
+#include <optional>
+#include <string>
+
+#include "backends/cuda/gemm/small/params.hpp"
+#include "families/matmul.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// A variant of either kernel.
+struct SmallTiling {
+  /// Of a thread's tile, or mma_side.
+  int side = 0;
+  /// The most shared memory that a step's own matrices should take.
+  int step_kib = 0;
+
+  std::string name() const;
+  friend bool operator==(const SmallTiling&, const SmallTiling&) = default;
+};
+
+/// Neither has a run's pointers and scalars. They give nothing if a step does not fit a block, or
+/// an operand has no layout.
+std::optional<kernels::small::MatmulParams> small_matmul_params(const MatmulProblem& problem,
+                                                                const SmallTiling& tiling,
+                                                                int multiprocessors);
+std::optional<kernels::small::SplitKParams> small_split_k_params(const MatmulProblem& problem,
+                                                                 const SmallTiling& tiling,
+                                                                 int multiprocessors);
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,53 @@
+#include "backends/cuda/gemm/small/tilings.hpp"
+
+#include <algorithm>
+
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+namespace small = kernels::small;
+
+/// Roughly the instructions that threads run for one matrix.
+double instructions(const MatmulProblem& problem, int side) {
+  const DType dtype = problem.a.dtype;
+  const auto tiles = static_cast<double>(divide_up<std::int64_t>(problem.out.size(-2), side) *
+                                         divide_up<std::int64_t>(problem.out.size(-1), side));
+  const auto k = static_cast<double>(problem.a.size(-1));
+  if (side == small::mma_side) {
+    const double per_k = is_16_bit_float(dtype) ? 3 : (is_complex(dtype) ? 16 : 6);
+    return 32 * tiles * (100 + (per_k * k));
+  }
+  const double per_product =
+      (is_complex(dtype) ? 4 : 1) * (real_part_of(dtype) == DType::f64 ? 2 : 1);
+  return tiles * (30 + (4 * side * side) + (k * side * (5 + (per_product * side))));
+}
+
+std::vector<SmallTiling> tilings_of(const MatmulProblem& problem, int step_kib) {
+  std::vector<SmallTiling> all{{small::mma_side, step_kib}};
+  for (int side = small::max_fma_side(static_cast<int>(bytes_of(problem.a.dtype))); side > 1;
+       --side) {
+    all.push_back({side, step_kib});
+  }
+  std::ranges::stable_sort(all, {},
+                           [&](const SmallTiling& one) { return instructions(problem, one.side); });
+  return all;
+}
+
+}  // namespace
+
+std::vector<SmallTiling> small_matmul_tilings(const MatmulProblem& problem,
+                                              const DeviceTraits& /*device*/) {
+  if (std::min(problem.out.size(-2), problem.out.size(-1)) > 64) return {};
+  return tilings_of(problem, 24);
+}
+
+std::vector<SmallTiling> small_split_k_tilings(const MatmulProblem& problem,
+                                               const DeviceTraits& /*device*/) {
+  if (std::max(problem.out.size(-2), problem.out.size(-1)) > 64) return {};
+  return tilings_of(problem, 16);
+}
+
+}  // namespace gemmet::detail::cuda
