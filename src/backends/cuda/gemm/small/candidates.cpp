@@ -15,7 +15,15 @@ void bind_small(Params& params, const MatmulArguments& arguments) {
   product.a = product.swap_ab ? arguments.data.b : arguments.data.a;
   product.b = product.swap_ab ? arguments.data.a : arguments.data.b;
   bind(params.epilogue, arguments);
-  if constexpr (std::is_same_v<Params, small::SplitKParams>) params.partials = arguments.workspace;
+  if constexpr (std::is_same_v<Params, small::SplitKParams>) {
+    params.partials = arguments.workspace;
+  } else {
+    const auto is = [](const Factor& factor, double value) {
+      return factor.address == nullptr && factor.value == value;
+    };
+    params.has_beta = !is(arguments.beta, 0);
+    params.is_plain = params.is_plain && !params.has_beta && is(arguments.alpha, 1);
+  }
 }
 
 /// The one that the planner names, or else the first.

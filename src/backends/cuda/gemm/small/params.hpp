@@ -120,7 +120,7 @@ struct MatmulParams {
   /// In all of a step's matrices.
   int tiles = 0;
   Epilogue epilogue;
-  /// Whether out is the bare product, and whether beta may be other than 0.
+  /// Whether out is the bare product, and whether beta may be other than 0, in this run.
   bool is_plain = false;
   bool has_beta = false;
   /// Whether 16-bit inputs give f32.

@@ -169,8 +169,8 @@ std::optional<small::MatmulParams> with_out(const MatmulProblem& problem, const 
       .product = product,
       .tiles = step.tiles(),
       .epilogue = kernel_epilogue(problem),
-      .is_plain = !has_epilogue(problem) && !out.conjugate,
-      .has_beta = problem.epilogue.beta != ScalarUse::none,
+      .is_plain = !problem.bias && !problem.residual && !problem.epilogue.has_activation() &&
+                  !out.conjugate,
       .is_wide = out.dtype != problem.a.dtype,
       .out_box = layout->box,
       .is_like_out = {is_like_out(problem.bias, out), is_like_out(problem.residual, out), true}};
