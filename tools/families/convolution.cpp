@@ -5,6 +5,7 @@
 #include "core/strides.hpp"
 #include "families/conv.hpp"
 #include "families/family.hpp"
+#include "families/recorded.hpp"
 #include "lists/csv_record.hpp"
 #include "ops/conv.hpp"
 #include "vendor/onednn.hpp"
@@ -18,36 +19,40 @@ using vendor::onednn::Primitive;
 constexpr TableKind convolution_table{
     .needed = "n,c,h,w,k,r,s",
     .optional =
-        "pad,pad_h,pad_w,stride,stride_h,stride_w,dilation,dilation_h,dilation_w,groups,layout",
+        "pad,pad_h,pad_w,stride,stride_h,stride_w,dilation,dilation_h,dilation_w,groups,layout,"
+        "precision",
     .unless = "routine"};
 
 std::shared_ptr<Workload> read_convolution(const CsvRow& row) {
   const std::int64_t pad = row.number("pad", 0, 0);
   const std::int64_t stride = row.number("stride", 1, 1);
   const std::int64_t dilation = row.number("dilation", 1, 1);
-  return std::make_shared<Convolution>(
-      ConvShape{.n = row.number("n", 0),
-                .c = row.number("c", 1),
-                .h = row.number("h", 1),
-                .w = row.number("w", 1),
-                .k = row.number("k", 1),
-                .r = row.number("r", 1),
-                .s = row.number("s", 1),
-                .pad_h = row.number("pad_h", 0, pad),
-                .pad_w = row.number("pad_w", 0, pad),
-                .stride_h = row.number("stride_h", 1, stride),
-                .stride_w = row.number("stride_w", 1, stride),
-                .dilation_h = row.number("dilation_h", 1, dilation),
-                .dilation_w = row.number("dilation_w", 1, dilation),
-                .groups = row.number("groups", 1, 1),
-                .channels_last = row.is_channels_last()});
+  const std::string_view precision = row.text("precision");
+  return std::make_shared<Convolution>(ConvShape{
+      .n = row.number("n", 0),
+      .c = row.number("c", 1),
+      .h = row.number("h", 1),
+      .w = row.number("w", 1),
+      .k = row.number("k", 1),
+      .r = row.number("r", 1),
+      .s = row.number("s", 1),
+      .pad_h = row.number("pad_h", 0, pad),
+      .pad_w = row.number("pad_w", 0, pad),
+      .stride_h = row.number("stride_h", 1, stride),
+      .stride_w = row.number("stride_w", 1, stride),
+      .dilation_h = row.number("dilation_h", 1, dilation),
+      .dilation_w = row.number("dilation_w", 1, dilation),
+      .groups = row.number("groups", 1, 1),
+      .channels_last = row.is_channels_last(),
+      .precision = precision.empty() ? Precision::strict : detail::parse_precision(precision)});
 }
 
 ConvOptions window_of(const ConvShape& shape) {
   return {.stride = {shape.stride_h, shape.stride_w},
           .padding = {shape.pad_h, shape.pad_w},
           .dilation = {shape.dilation_h, shape.dilation_w},
-          .groups = shape.groups};
+          .groups = shape.groups,
+          .precision = shape.precision};
 }
 
 /// Throws Unsupported if no list could state it.
@@ -70,10 +75,10 @@ ConvShape shape_of(const detail::ConvProblem& problem) {
   if (!channels_last && !all_are_in(detail::row_major_order(4))) throw_layouts_unsupported();
   const Dims& x = problem.x.shape;
   const Dims& w = problem.w.shape;
-  return {x[0],           x[1],           x[2],         x[3],
-          w[0],           w[2],           w[3],         height.before,
-          width.before,   height.stride,  width.stride, height.dilation,
-          width.dilation, problem.groups, channels_last};
+  return {x[0],           x[1],           x[2],          x[3],
+          w[0],           w[2],           w[3],          height.before,
+          width.before,   height.stride,  width.stride,  height.dilation,
+          width.dilation, problem.groups, channels_last, problem.precision};
 }
 
 /// oneDNN as its manual has it: let it choose formats, and reorder what is not in them.
@@ -188,6 +193,7 @@ Baseline ConvWorkload::baseline(Rig& rig, const Trial& trial) const {
 void Convolution::apply(const Overrides& overrides) {
   Workload::apply(overrides);
   shape.channels_last = overrides.channels_last.value_or(shape.channels_last);
+  shape.precision = detail::precision_for(dtype, shape.precision);
 }
 
 std::string Convolution::summary() const {
@@ -198,10 +204,12 @@ std::string Convolution::summary() const {
                            : fmt::format(" {}{},{}", letter, first, second);
   };
   return fmt::format(
-      "{}x{}x{}x{} k{} {}x{}{}{}{}{} {}", shape.n, shape.c, shape.h, shape.w, shape.k, shape.r,
+      "{}x{}x{}x{} k{} {}x{}{}{}{}{} {}{}", shape.n, shape.c, shape.h, shape.w, shape.k, shape.r,
       shape.s, pair('s', shape.stride_h, shape.stride_w, 1), pair('p', shape.pad_h, shape.pad_w, 0),
       pair('d', shape.dilation_h, shape.dilation_w, 1), pair('g', shape.groups, shape.groups, 1),
-      shape.channels_last ? "nhwc" : "nchw");
+      shape.channels_last ? "nhwc" : "nchw",
+      shape.precision == Precision::strict ? ""
+                                           : fmt::format(" {}", detail::name_of(shape.precision)));
 }
 
 Fields Convolution::fields() const {
@@ -219,7 +227,8 @@ Fields Convolution::fields() const {
           {"dilation_h", shape.dilation_h},
           {"dilation_w", shape.dilation_w},
           {"groups", shape.groups},
-          {"layout", shape.channels_last ? "nhwc" : "nchw"}};
+          {"layout", shape.channels_last ? "nhwc" : "nchw"},
+          {"precision", std::string{detail::name_of(shape.precision)}}};
 }
 
 std::optional<double> Convolution::flop_count() const {

@@ -23,6 +23,7 @@ struct ConvShape {
   std::int64_t dilation_w = 1;
   std::int64_t groups = 1;
   bool channels_last = true;
+  Precision precision = Precision::strict;
 };
 
 /// A call of conv, whether listed or recorded.

@@ -74,9 +74,11 @@ class LegacyConvolution {
     dnn::check(api_.cudnnSetConvolutionGroupCount(window_.get(), narrow(conv.groups)),
                "cudnnSetConvolutionGroupCount");
     // The default math type would round f32 inputs to TF32.
+    const cudnnMathType_t wide_math =
+        conv.precision == Precision::tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
     dnn::check(api_.cudnnSetConvolutionMathType(
                    window_.get(),
-                   detail::is_16_bit_float(workload.dtype) ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH),
+                   detail::is_16_bit_float(workload.dtype) ? CUDNN_TENSOR_OP_MATH : wide_math),
                "cudnnSetConvolutionMathType");
 
     const bool has_relu = workload.epilogue.activation == ActivationKind::relu;
