@@ -152,6 +152,30 @@ TEST_P(Conv, FewAndOddChannels) {
   }
 }
 
+TEST_P(Conv, DisjointWindowsAreAProduct) {
+  for (const DType dtype : real_dtypes) {
+    for (const auto& [x, w, options] :
+         {std::tuple<Dims, Dims, ConvOptions>{{3, 8, 4, 5}, {12, 8, 4, 5}, {}},
+          {{2, 3, 17, 24}, {16, 3, 8, 8}, {.stride = 8}},
+          {{2, 5, 9, 11},
+           {7, 5, 2, 3},
+           {.stride = {3, 5}, .dilation = 2, .mode = ConvMode::convolution}},
+          {{2, 3, 4, 6, 6}, {8, 3, 2, 3, 3}, {.stride = {2, 3, 3}}}}) {
+      ConvCase call{.dtype = dtype,
+                    .a_shape = x,
+                    .b_shape = w,
+                    .bias = Term{},
+                    .options = options,
+                    .is_exact = true};
+      EXPECT_THAT(conform(ctx(), call), testing::Contains("as_matmul"));
+      call.a = call.out = channels_last(x.size());
+      EXPECT_THAT(conform(ctx(), call), testing::Contains("as_matmul"));
+      call.b = call.a;
+      EXPECT_THAT(conform(ctx(), call), testing::Contains("as_matmul"));
+    }
+  }
+}
+
 TEST_P(Conv, ManyPixelsCrossManyTiles) {
   for (const DType dtype : {DType::f16, DType::f32}) {
     in_both_layouts(dtype, {3, 2, 170, 190}, {3, 2, 2, 2}, {});
