@@ -1,6 +1,6 @@
 #pragma once
 
-// The warp-level tensor-core instruction mma.sync, for f16 and bf16.
+// The warp-level tensor-core instruction mma.sync, for f16, bf16 and TF32.
 
 #include <cuda_fp16.h>
 
@@ -25,6 +25,16 @@ __device__ __forceinline__ void mma_m16n8k16(float (&d)[4], const std::uint32_t 
     GEMMET_MMA("bf16");
   }
 #undef GEMMET_MMA
+#endif
+}
+
+/// The same for a 16x8 a and an 8x8 b of TF32. `d` has four accumulators.
+__device__ __forceinline__ void mma_m16n8k8_tf32(float* d, const std::uint32_t (&a)[4], uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.x), "r"(b.y));
 #endif
 }
 

@@ -32,6 +32,7 @@ void add_conv_candidates(CandidateTable& table) {
       {"grouped", grouped_conv_pays, grouped_conv, grouped_variants},
       {"direct", direct_conv_pays, direct_conv},
       {"unfuse_depthwise", unfusing_pays, unfuse_in_place<has_no_epilogue>},
+      {"hopper", hopper_conv_pays, hopper_conv, hopper_conv_variants},
       {"cudnn_few_channels", has_several_channels, cudnn_few_channels},
       {"folded", implicit_gemm_pays, implicit_gemm},
       {"unfuse_folded", implicit_gemm_pays, unfuse_in_place<implicit_gemm_fuses>},

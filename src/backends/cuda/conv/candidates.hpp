@@ -25,6 +25,11 @@ std::vector<std::string> cudnn_compiled_variants(const ConvProblem& problem,
 bool cudnn_fuses(const ConvProblem& problem);
 vendor::LibraryStatus cudnn_status();
 
+/// Implicit GEMM for Hopper, in 16 bits or TF32, with any layouts and epilogue. Its variants are
+/// tilings.
+Offer hopper_conv(const ConvProblem& problem, const Planner& planner);
+std::vector<std::string> hopper_conv_variants(const ConvProblem& problem, const Planner& planner);
+
 /// Implicit GEMM on tensor cores, for 16-bit images of few channels.
 Offer implicit_gemm(const ConvProblem& problem, const Planner& planner);
 bool implicit_gemm_fuses(const ConvProblem& problem);

@@ -48,6 +48,10 @@ bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   return is_depthwise(problem) && !problem.residual && !problem.epilogue.has_scalars();
 }
 
+bool hopper_conv_pays(const ConvProblem& /*problem*/, const DeviceTraits& /*device*/) {
+  return false;
+}
+
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   const std::int64_t channels = problem.x.size(1);
   const bool is_last = has_channels_last(problem);
@@ -74,7 +78,9 @@ bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device
 }
 
 bool matmul_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  if (!is_pointwise(problem) || problem.groups > 1) return false;
+  if (problem.groups > 1 || !has_disjoint_windows(problem)) return false;
+  // Few filters do not repay a copy of the windows.
+  if (!is_pointwise(problem)) return spatial_count(problem.out) == 1 || problem.out.size(1) >= 128;
   if (!runs_on_tensor_cores(problem) || is_thin_unaligned_layer(problem)) return true;
   const std::int64_t channels = problem.x.size(1);
   const bool is_unaligned = !fills_vectors(problem, spatial_count(problem.out));

@@ -16,6 +16,21 @@ __device__ __forceinline__ void cluster_wait() {
   asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
+/// Both halves, for a block that has no global access in flight. It publishes every write.
+__device__ __forceinline__ void cluster_sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/// Loads from the shared memory of block `rank`, by the address in this block.
+__device__ __forceinline__ float4 load_remote(int rank, SharedAddress from) {
+  float4 values;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+               : "r"(map_to_rank(from, rank))
+               : "memory");
+  return values;
+}
+
 /// Stores to the shared memory of block `rank`, and counts the bytes at that block's `barrier`.
 /// Both are given by their addresses in this block.
 __device__ __forceinline__ void store_remote(int rank, SharedAddress to, float value,

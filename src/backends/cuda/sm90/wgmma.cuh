@@ -1,8 +1,8 @@
 #pragma once
 
 // wgmma, a warpgroup's asynchronous tensor core instruction: D (64 x n) += A (64 x k) B (k x n).
-// k is 32 bytes, and n is 64, 128, 192 or 256. B is in shared memory, and A is there too (the SS
-// form) or in registers (RS). It needs sm_90a. All threads of the warpgroup run this sequence:
+// k is 32 bytes, and n is 32, 64, 128, 192 or 256. B is in shared memory, and A is there too (the
+// SS form) or in registers (RS). It needs sm_90a. All threads of the warpgroup run this sequence:
 //
 //   wgmma_fence();     // orders earlier accesses to the registers of D and A
 //   wgmma_ss(...);     // any number, of either form

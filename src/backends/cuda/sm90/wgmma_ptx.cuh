@@ -4,8 +4,9 @@
 // and types must be literals, so macros assemble it. They use the enclosing function's `d` (the
 // accumulators), `Count`, `a`, `b` and `accumulate`.
 
-#define GEMMET_OPERANDS_32                                               \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+#define GEMMET_OPERANDS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define GEMMET_OPERANDS_32 \
+  GEMMET_OPERANDS_16       \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define GEMMET_OPERANDS_64                                                           \
   GEMMET_OPERANDS_32                                                                 \
@@ -47,7 +48,9 @@
 /// `form` is SS or RS, `options` are the immediates that end the instruction, and `as` is the
 /// accumulators' constraint.
 #define GEMMET_WGMMA(form, types, options, as)                                                     \
-  if constexpr (Count == 32) {                                                                     \
+  if constexpr (Count == 16) {                                                                     \
+    GEMMET_WGMMA_N(form, types, options, 32, 16, 17, 18, 19, 20, 21, GEMMET_BIND_16(as, 0));       \
+  } else if constexpr (Count == 32) {                                                              \
     GEMMET_WGMMA_N(form, types, options, 64, 32, 33, 34, 35, 36, 37, GEMMET_BIND_32(as, 0));       \
   } else if constexpr (Count == 64) {                                                              \
     GEMMET_WGMMA_N(form, types, options, 128, 64, 65, 66, 67, 68, 69, GEMMET_BIND_64(as, 0));      \
@@ -55,7 +58,7 @@
     GEMMET_WGMMA_N(form, types, options, 192, 96, 97, 98, 99, 100, 101, GEMMET_BIND_64(as, 0),     \
                    GEMMET_BIND_32(as, 64));                                                        \
   } else {                                                                                         \
-    static_assert(Count == 128, "n is 64, 128, 192 or 256");                                       \
+    static_assert(Count == 128, "n is 32, 64, 128, 192 or 256");                                   \
     GEMMET_WGMMA_N(form, types, options, 256, 128, 129, 130, 131, 132, 133, GEMMET_BIND_64(as, 0), \
                    GEMMET_BIND_64(as, 64));                                                        \
   }

@@ -1,0 +1,33 @@
+#pragma once
+
+// The Hopper convolution kernel's tilings, and a cost model that ranks them.
+
+#include <string>
+#include <vector>
+
+#include "backends/cuda/conv/hopper/conv.hpp"
+#include "families/conv.hpp"
+#include "plan/device_traits.hpp"
+
+namespace gemmet::detail::cuda {
+
+struct HopperConvTiling {
+  /// An index into `tiles`.
+  int tile = 0;
+  /// Whether the kernel reads channels-last copies of x and w.
+  bool copies = false;
+  int depth = 0;  // DEV
+  /// Complete but for the addresses and the scalars.
+  kernels::hopper_conv::Params params;
+  /// The cost model's estimate.
+  double seconds = 0;
+
+  /// Such as "128x64s2c": the tile's pixels and filters; s and a count for split-K; c for copies.
+  std::string name() const;
+};
+
+/// The fastest first. Empty if the kernel does not take the problem.
+std::vector<HopperConvTiling> hopper_conv_tilings(const ConvProblem& problem,
+                                                  const DeviceTraits& device);
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,130 @@
+// The Hopper convolution kernel: every tiling, on the layouts that reach each of its loads and
+// stores. The data are exact, and hold a NaN and an infinity that must stay in their windows.
+
+#include <cmath>
+
+#include "backends/cuda/conv/hopper/tiling.hpp"
+#include "plan/planner.hpp"
+#include "support/candidates.hpp"
+#include "support/conformance.hpp"
+#include "support/device_test.hpp"
+
+namespace gemmet::test {
+namespace {
+
+class HopperConv : public CudaTest {
+ protected:
+  void SetUp() override {
+    CudaTest::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    if (detail::ContextState::of(ctx()).backend().traits().architecture != 90) {
+      GTEST_SKIP() << "the card is no Hopper";
+    }
+  }
+
+  /// `placement` is that of x, w, the residual and out.
+  void check_every_tiling(DType dtype, const Dims& x_shape, const Dims& w_shape,
+                          const Placement& placement, ConvOptions options) {
+    options.precision = Precision::tf32;
+    const Dims shape = conv_shape(x_shape, w_shape, options);
+    Array x{ctx(), dtype, x_shape, placement, 1};
+    Array w{ctx(), dtype, w_shape, placement, 2};
+    Array bias{ctx(), dtype, {shape[1]}, {}, 3};
+    Array residual{ctx(), dtype, shape, placement, 4};
+    Array out{ctx(), dtype, shape, placement, 5};
+    for (Array* array : {&x, &w, &bias, &residual, &out}) array->make_integers(9);
+    write(x.initial(), {0, x_shape[1] - 1, 0, 0}, std::nan(""));
+    write(x.initial(), {x_shape[0] - 1, 0, x_shape[2] - 1, x_shape[3] - 1}, INFINITY);
+    for (Array* array : {&x, &w, &bias, &residual, &out}) array->reset();
+
+    options.bias = bias.initial();
+    options.residual = residual.initial();
+    const std::vector<Output> outputs{expecting(out, [&](const Dims& index) {
+      return reference::conv(x.initial(), w.initial(), out.initial(), options, index);
+    })};
+    expect_no_tolerance(outputs.front());
+    options.bias = bias.on_device();
+    options.residual = residual.on_device();
+    const detail::Call call = watched(
+        ctx(), [&] { conv(ctx(), x.on_device(), w.on_device(), out.on_device(), options); });
+
+    detail::ContextState& state = detail::ContextState::of(ctx());
+    const detail::DeviceScope scope{state.backend()};
+    const auto& problem = *call.problem->as<detail::ConvProblem>();
+    const auto candidates = state.backend().candidates(problem);
+    const auto& hopper = *std::ranges::find(candidates, "hopper", &detail::Candidate::name);
+    const auto tilings = detail::cuda::hopper_conv_tilings(problem, state.backend().traits());
+    ASSERT_FALSE(tilings.empty());
+    for (const auto& tiling : tilings) {
+      const detail::Offer offer =
+          detail::Planner{state.backend()}.ask(hopper, problem, tiling.name());
+      ASSERT_TRUE(offer) << offer.refusal;
+      detail::AnyArguments arguments = call.arguments;
+      arguments.workspace = nullptr;
+      verify(outputs, offer.plan->name(),
+             [&] { detail::Submission{state}.run(problem, offer.plan, arguments); });
+    }
+  }
+};
+
+TEST_F(HopperConv, EveryTilingWrapsItsPipeline) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    for (const Placement& placement : {Placement{}, channels_last()}) {
+      check_every_tiling(dtype, {3, 72, 8, 6}, {140, 72, 3, 3}, placement, {.padding = 1});
+    }
+  }
+}
+
+TEST_F(HopperConv, PiecesOfEveryWidth) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    for (const std::int64_t width : {8, 4, 2, 1}) {
+      const Dims x{3, 72 + width, 5, 8 + width};
+      const Dims w{128 + width, x[1], 1, 1};
+      check_every_tiling(dtype, x, w, {}, {.activation = Activation::relu()});
+      check_every_tiling(dtype, x, w, channels_last(), {.beta = -0.5});
+    }
+  }
+}
+
+TEST_F(HopperConv, WindowsAndGroups) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    for (const Placement& placement : {Placement{}, channels_last(), Placement{.reversed = 13}}) {
+      check_every_tiling(dtype, {2, 3, 32, 40}, {20, 3, 8, 8}, placement, {.stride = 8});
+      check_every_tiling(dtype, {2, 4, 6, 16}, {9, 4, 7, 1}, placement, {.padding = {3, 0}});
+      check_every_tiling(dtype, {1, 24, 1, 90}, {24, 8, 1, 40}, placement,
+                         {.padding = {0, 20}, .groups = 3});
+      check_every_tiling(dtype, {2, 5, 9, 11}, {6, 5, 3, 2}, placement,
+                         {.stride = {2, 3},
+                          .padding = Padding::before_after({4, 0}, {1, 2}),
+                          .dilation = {2, 1},
+                          .mode = ConvMode::convolution,
+                          .alpha = 0.25});
+    }
+  }
+}
+
+// Truncation would give 1024.
+TEST_F(HopperConv, Tf32IsRoundedToNearest) {
+  const auto value = [&](const Dims& shape, double number) {
+    Tensor tensor = ctx().empty(DType::f32, shape);
+    fill(ctx(), number, tensor);
+    return tensor;
+  };
+  const Tensor x = value({1, 1, 7, 7}, 1 + 0x3p-12);
+  const Tensor w = value({1, 1, 1, 1}, 1024.75);
+  Array out{ctx(), DType::f32, {1, 1, 7, 7}, {}, 1};
+  const detail::Call call =
+      watched(ctx(), [&] { conv(ctx(), x, w, out.on_device(), {.precision = Precision::tf32}); });
+  int checked = 0;
+  for (const Way& way : ways_to_run(ctx(), call, false)) {
+    if (way.candidate != "hopper") continue;
+    out.reset();
+    way.run(nullptr);
+    EXPECT_EQ(*static_cast<const float*>(out.fetch().data()), 1025 * (1 + 0x1p-10F));
+    ++checked;
+  }
+  EXPECT_GT(checked, 0);
+}
+
+}  // namespace
+}  // namespace gemmet::test
