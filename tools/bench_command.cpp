@@ -47,6 +47,18 @@ Json json_row(const WorkloadList::Entry& entry, const Measurement& measurement, 
   return row;
 }
 
+/// The geomean of the rows' shares of the copy rate, over those that are right and have a rate.
+std::optional<double> copy_share(const Json& rows, std::optional<double> copy_rate) {
+  double log_sum = 0;
+  int count = 0;
+  for (const Json& row : rows) {
+    if (!copy_rate || row["gbps"].is_null() || row["ok"] != true) continue;
+    log_sum += std::log(row["gbps"].get<double>() / *copy_rate);
+    ++count;
+  }
+  return count > 0 ? std::optional{std::exp(log_sum / count)} : std::nullopt;
+}
+
 /// Over the rows that are right and have a baseline.
 struct Totals {
   void add(const Measurement& measurement, std::int64_t count) {
@@ -110,10 +122,12 @@ class Table {
                   measurement.baseline);
   }
 
-  void finish(std::optional<double> copy_rate, const Totals& totals) const {
+  void finish(std::optional<double> copy_rate, std::optional<double> share,
+              const Totals& totals) const {
     fmt::print("\n");
     for (const std::string& note : notes_) fmt::print("{}\n", note);
     if (copy_rate) fmt::print("The device's copy rate: {:.0f} GB/s\n", *copy_rate);
+    if (share) fmt::print("Geomean share of the copy rate: {:.0f}%\n", 100 * *share);
     if (totals.compared > 0) {
       fmt::print("Geomean speedup: {:.2f}x over {} problems\n", totals.geomean().value_or(0),
                  totals.compared);
@@ -153,7 +167,7 @@ int bench_command(const WorkloadList& list, const RunSettings& settings) {
     copy_rate = bench.copy_rate() * 1e-9;
   }
   if (table) {
-    table->finish(copy_rate, totals);
+    table->finish(copy_rate, copy_share(rows, copy_rate), totals);
     print_skipped(list);
   } else {
     print_json({{"device", to_string(settings.device)},
@@ -161,6 +175,7 @@ int bench_command(const WorkloadList& list, const RunSettings& settings) {
                 {"rows", rows},
                 {"skipped", skipped_json(list)},
                 {"copy_gbps", or_null(copy_rate)},
+                {"geomean_copy_share", or_null(copy_share(rows, copy_rate))},
                 {"geomean_speedup", or_null(totals.geomean())},
                 {"total_us", totals.seconds * 1e6},
                 {"baseline_total_us", totals.baseline_seconds * 1e6},

@@ -149,6 +149,16 @@ TEST_P(Bench, CoversEveryBlasRoutine) {
   }
 }
 
+TEST_P(Bench, GivesTheShareOfTheCopyRateForSkinnyProducts) {
+  const Json bench = json_of(command({"bench", "-", "--device", to_string(GetParam()), "--json"},
+                                     "m,n,k\n4,150000,4\n64,64,64\n"));
+  const Json& skinny = bench.at("rows").at(0);
+  const double rate = skinny.at("gbps");
+  EXPECT_NEAR(rate * skinny.at("us").get<double>() * 1e3, 4 * ((2 * 600'000) + 16), 1e-3);
+  EXPECT_TRUE(bench.at("rows").at(1).at("gbps").is_null());
+  EXPECT_NEAR(bench.at("geomean_copy_share"), rate / bench.at("copy_gbps").get<double>(), 1e-9);
+}
+
 TEST_P(Bench, CoversEveryLayer) {
   GEMMET_SKIP_ON_AMD("layers");
   std::string list = "op,n,c,h,w,window\n";

@@ -290,6 +290,19 @@ std::optional<double> Gemm::flop_count() const {
          static_cast<double>(shape.layouts(dtype).out.element_count());
 }
 
+std::optional<double> Gemm::bytes_moved() const {
+  std::array sides{shape.m, shape.n, shape.k};
+  std::ranges::sort(sides);
+  const OperandSpecs specs = operands();
+  std::size_t bytes = specs.out.layout.span_bytes();
+  for (const std::optional<OperandSpec>& input : specs.inputs) {
+    if (input) bytes += input->layout.span_bytes();
+  }
+  // Memory bounds a product with two short sides, unless it is so small that latency does.
+  if (sides[1] > 32 || bytes < 4'000'000) return std::nullopt;
+  return static_cast<double>(bytes);
+}
+
 OperandSpecs Gemm::operands() const {
   const GemmLayouts layouts = shape.layouts(dtype);
   return {{OperandSpec{layouts.a, shape.trans_a == 'C'},

@@ -91,6 +91,7 @@ class Gemm final : public MatmulWorkload {
   std::string summary() const override;
   Fields fields() const override;
   std::optional<double> flop_count() const override;
+  std::optional<double> bytes_moved() const override;
   OperandSpecs operands() const override;
   void run(Context& ctx, const Operands& operands) const override;
   Baseline baseline(Rig& rig, const Trial& trial) const override;
