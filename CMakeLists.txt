@@ -6,6 +6,8 @@ option(GEMMET_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT
 option(GEMMET_COMMAND "Build the gemmet command" ${PROJECT_IS_TOP_LEVEL})
 option(GEMMET_INSTALL "Have install rules for the library and the command" ${PROJECT_IS_TOP_LEVEL})
 option(GEMMET_PYTHON "Build the Python package if nanobind is found" ${GEMMET_TESTS})
+option(GEMMET_SCIPY_OPENBLAS "Take OpenBLAS from Python's scipy-openblas32 if it is found"
+  ${PROJECT_IS_TOP_LEVEL})
 option(GEMMET_WERROR "Treat compiler warnings as errors" OFF)
 option(GEMMET_CCACHE "Compile through ccache if it is found" OFF)
 option(GEMMET_THIS_MACHINE "Build no tests, and kernels only for this machine's cards" OFF)
@@ -40,6 +42,7 @@ include(cmake/Cuda.cmake)
 include(cmake/CompilerCache.cmake)
 include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Python.cmake)
+include(cmake/OpenBlas.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Sources.cmake)
 

@@ -13,6 +13,7 @@ all:
 # A folder that already has the tests keeps its settings, so that none of it is compiled again.
 run:
 	@scripts/install-packages.sh --no-tests
+	@scripts/python-env.sh $(BUILD) scipy-openblas32
 	@grep -qs gemmet_tests $(BUILD)/build.ninja || \
 	  cmake --preset $(PRESET) -DGEMMET_THIS_MACHINE=ON $(CMAKE_FLAGS)
 	cmake --build --preset $(PRESET) --target gemmet gemmet_command

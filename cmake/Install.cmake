@@ -4,8 +4,10 @@ include(GNUInstallDirs)
 
 install(TARGETS gemmet EXPORT gemmet INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/gemmet TYPE INCLUDE)
+gemmet_install_openblas(gemmet ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_LIBDIR}/gemmet)
 if(TARGET gemmet_command)
   install(TARGETS gemmet_command)
+  gemmet_install_openblas(gemmet_command ${CMAKE_INSTALL_BINDIR} ${CMAKE_INSTALL_LIBDIR}/gemmet)
 endif()
 
 # All dependencies are private, so the exported target is the whole package.

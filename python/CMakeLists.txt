@@ -15,6 +15,8 @@ endif()
 if(SKBUILD)
   install(TARGETS gemmet_python DESTINATION gemmet)
   install(TARGETS gemmet_command DESTINATION gemmet/bin)
+  gemmet_install_openblas(gemmet_python gemmet gemmet/lib)
+  gemmet_install_openblas(gemmet_command gemmet/bin gemmet/lib)
 elseif(nanobind_FOUND)
   # So that this folder of the build, on PYTHONPATH, is the package.
   file(GLOB sources CONFIGURE_DEPENDS gemmet/*.py)

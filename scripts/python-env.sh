@@ -1,11 +1,12 @@
 #!/bin/sh
 # Makes sure that BUILD/venv, or else python3, has the named packages: by default, those of the
-# Python tests. If it cannot, it says so and goes on, and the tests that need them are skipped.
+# build and the Python tests. If it cannot, it says so and goes on: the tests that need them are
+# skipped, and the build takes the system's OpenBLAS.
 #     scripts/python-env.sh BUILD [PACKAGE...]
 set -eu
 venv=$1/venv
 shift
-[ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes
+[ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes scipy-openblas32
 
 has() {
   python=$1

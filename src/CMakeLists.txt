@@ -2,6 +2,8 @@ gemmet_sources(sources *.cpp *.cu)
 gemmet_take(reference sources "^reference/")
 gemmet_take(without_toolkit sources "/without_toolkit[.]cpp$")
 gemmet_take(without_cudnn sources "/without_cudnn[.]cpp$")
+gemmet_take(loaded_openblas sources "/openblas_loaded[.]cpp$")
+gemmet_take(linked_openblas sources "/openblas_linked[.]cpp$")
 gemmet_take(cudnn sources "/cudnn[^/]*$")
 gemmet_take(hopper sources "/hopper/.*[.]cu$")
 gemmet_take(cuda sources "^backends/cuda/|^vendor/(cuda|cublas|tensor_map)")
@@ -16,7 +18,13 @@ set_target_properties(gemmet_objects PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(gemmet_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(gemmet_objects
-  PUBLIC fmt::fmt gemmet_openblas OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC fmt::fmt $<TARGET_NAME_IF_EXISTS:gemmet_openblas> OpenMP::OpenMP_CXX Threads::Threads
+  ${CMAKE_DL_LIBS})
+if(GEMMET_OPENBLAS_FILES)
+  target_sources(gemmet_objects PRIVATE ${loaded_openblas})
+else()
+  target_sources(gemmet_objects PRIVATE ${linked_openblas})
+endif()
 # Neither errno nor floating-point traps are looked at, and both keep loops from being vectorised.
 target_compile_options(gemmet_objects PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-trapping-math>")

@@ -1,9 +1,6 @@
 // OpenBLAS through its Fortran interface, which takes every argument by address whatever the dtype.
 
-#include <f77blas.h>
 #include <fmt/core.h>
-
-#include <map>
 
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -27,31 +24,6 @@ std::string symbol_of(RoutineName name, DType dtype) {
   if (!is_complex) return fmt::format("{}{}_", letter, name_of(name == dotc ? dot : name));
   if (name <= nrm2) return fmt::format("{}{}{}_", real, letter, name_of(name));
   return fmt::format("{}{}{}_", letter, name_of(name), name == dot || name == ger ? "u" : "");
-}
-
-/// In gemmet's own OpenBLAS, which dlsym cannot see.
-void* address_of(const std::string& symbol) {
-#define GEMMET_ONE(name) {#name "_", reinterpret_cast<void*>(name##_)}
-#define GEMMET_FOUR(s, d, c, z) GEMMET_ONE(s), GEMMET_ONE(d), GEMMET_ONE(c), GEMMET_ONE(z)
-#define GEMMET_ALIKE(name) GEMMET_FOUR(s##name, d##name, c##name, z##name)
-  static const std::map<std::string, void*> functions{GEMMET_FOUR(sasum, dasum, scasum, dzasum),
-                                                      GEMMET_FOUR(snrm2, dnrm2, scnrm2, dznrm2),
-                                                      GEMMET_FOUR(isamax, idamax, icamax, izamax),
-                                                      GEMMET_FOUR(sdot, ddot, cdotu, zdotu),
-                                                      GEMMET_FOUR(sger, dger, cgeru, zgeru),
-                                                      GEMMET_ONE(cdotc),
-                                                      GEMMET_ONE(zdotc),
-                                                      GEMMET_ALIKE(axpy),
-                                                      GEMMET_ALIKE(scal),
-                                                      GEMMET_ALIKE(swap),
-                                                      GEMMET_ALIKE(copy),
-                                                      GEMMET_ALIKE(gemv),
-                                                      GEMMET_ALIKE(syrk),
-                                                      GEMMET_ALIKE(trsm)};
-#undef GEMMET_ALIKE
-#undef GEMMET_FOUR
-#undef GEMMET_ONE
-  return functions.at(symbol);
 }
 
 template <class Result = void, class... Values>
@@ -79,7 +51,7 @@ Baseline openblas_routine(const Routine& routine) {
   if (std::max({shape.n, shape.m, shape.increment}) > detail::int32_limit) {
     throw Unsupported("OpenBLAS counts in 32 bits");
   }
-  void* const function = address_of(symbol_of(shape.name, routine.dtype));
+  void* const function = vendor::openblas::symbol(symbol_of(shape.name, routine.dtype));
   const bool is_single = detail::real_part_of(routine.dtype) == DType::f32;
 
   return {"OpenBLAS", [=](const Operands& operands) {

@@ -99,7 +99,6 @@ class CpuBackend final : public Backend {
                 candidate_table()) {
     // A back end is made under a ForkGuard, so no child finds these statics half initialised.
     thread_count();
-    vendor::openblas::most_callers();
 #ifdef __x86_64__
     has_avx2();
 #endif
