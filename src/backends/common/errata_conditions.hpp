@@ -188,6 +188,17 @@ inline bool overruns_amx_input_buffer(const VendorKernel& kernel, const ConvProb
   return false;
 }
 
+/// A GEMM's bf16 kernels read pairs along k, and AMX whole rows of a tile, as a convolution's do.
+inline bool reads_past_k(const VendorKernel& kernel, const MatmulProblem& problem) {
+  if (!is_16_bit_float(problem.a.dtype)) return false;
+  const std::int64_t unit = name_has(kernel, "amx") ? 32 : 2;
+  return problem.a.size(-1) % unit != 0;
+}
+
+inline bool saturates_i8_pairs(const VendorKernel& kernel, const MatmulProblem& problem) {
+  return problem.a.dtype == DType::i8 && !name_has(kernel, "vnni") && !name_has(kernel, "amx");
+}
+
 // cuBLAS and OpenBLAS
 
 inline bool inverts_a_diagonal(const VendorKernel& /*kernel*/, const TriangularProblem& problem) {

@@ -1,10 +1,35 @@
 #include "backends/cpu/gemm/candidates.hpp"
 
 #include "backends/cpu/common/naive.hpp"
+#include "backends/cpu/gemm/gemm_form.hpp"
+#include "backends/cpu/gemm/kernels/instruction_sets.hpp"
 #include "rewrites/unfuse.hpp"
+#include "vendor/onednn.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
+
+/// oneDNN is the faster where it has an instruction that gemmet's microkernels lack.
+bool suits_onednn_matmul(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
+  const DType dtype = problem.a.dtype;
+  const double batch = static_cast<double>(count_of(GemmForm{problem, false}.batch));
+  // A smaller GEMM does not repay the cost of a call.
+  if ((dtype != DType::i8 && bytes_of(dtype) != 2) || operation_count(problem) / batch < 1 << 22 ||
+      !vendor::onednn::is_present()) {
+    return false;
+  }
+  if (!has(InstructionSet::avx2)) return true;
+  const std::string isa = vendor::onednn::isa_name();
+  if (dtype == DType::i8) return isa.starts_with("avx2_vnni");
+  return dtype == DType::f16 && (isa.ends_with("amx_fp16") || isa.ends_with("amx_2"));
+}
+
+bool suits_packed(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
+  if (!openblas_supports(problem)) return true;
+  // OpenBLAS starts one tiny GEMM sooner, and a very long gemv has compensated sums there.
+  const bool is_gemv = problem.out.size(-1) == 1 || problem.out.size(-2) == 1;
+  return operation_count(problem) > 512 && !is_gemv;
+}
 
 bool suits_openblas(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   return openblas_supports(problem);
@@ -24,9 +49,17 @@ Offer blas_matmul_unfused(const MatmulProblem& problem, const Planner& planner) 
 void add_gemm_candidates(CandidateTable& table) {
   const CandidateFor<MatmulProblem> tiles{"tiles", always, tiled_matmul};
   const CandidateFor<MatmulProblem> loops{"loops", fallback, naive, nullptr, naive_seconds};
-  table.add<MatmulProblem>(is_scaled, {tiles, loops});
+  const CandidateFor<MatmulProblem> few_rows{"gemv", suits_gemv, gemv, gemv_variants};
+  const CandidateFor<MatmulProblem> packed{"packed", suits_packed, packed_matmul, packed_variants};
+  const CandidateFor<MatmulProblem> onednn{"onednn", suits_onednn_matmul, onednn_matmul,
+                                           onednn_matmul_variants};
+  table.add<MatmulProblem>(is_scaled, {few_rows, onednn, packed, tiles, loops});
   table.add<MatmulProblem>({
       {"outer_product", always, outer_product},
+      {"small_batch", suits_small_batch, small_batch},
+      few_rows,
+      onednn,
+      packed,
       {"openblas", suits_openblas, blas_matmul},
       {"unfuse", suits_openblas_unfused, blas_matmul_unfused},
       tiles,

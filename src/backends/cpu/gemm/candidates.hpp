@@ -14,6 +14,24 @@ bool openblas_supports(const MatmulProblem& problem);
 /// The same with k = 1, such as ger.
 Offer outer_product(const MatmulProblem& problem, const Planner& planner);
 
+/// gemmet's own kernels, for any real dtype, layout and epilogue.
+Offer packed_matmul(const MatmulProblem& problem, const Planner& planner);
+std::vector<std::string> packed_variants(const MatmulProblem& problem, const Planner& planner);
+
+/// Up to 8 rows or columns by a matrix, which is read once and not packed.
+Offer gemv(const MatmulProblem& problem, const Planner& planner);
+bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& device);
+std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& planner);
+
+/// Real matrices of up to 32 a side.
+Offer small_batch(const MatmulProblem& problem, const Planner& planner);
+bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& device);
+
+/// f32, 16-bit and i8 GEMMs that oneDNN has an exact, optimised kernel for.
+Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner);
+std::vector<std::string> onednn_matmul_variants(const MatmulProblem& problem,
+                                                const Planner& planner);
+
 /// Any GEMM, by tiles that are packed into the accumulator's dtype.
 Offer tiled_matmul(const MatmulProblem& problem, const Planner& planner);
 

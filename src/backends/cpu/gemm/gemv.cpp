@@ -1,0 +1,216 @@
+// A few rows by a matrix, whose time is that of reading the matrix once.
+
+#include <numeric>
+
+#include "backends/cpu/common/parallel.hpp"
+#include "backends/cpu/gemm/candidates.hpp"
+#include "backends/cpu/gemm/gemm_output.hpp"
+#include "backends/cpu/gemm/kernels/gemv_kernels.hpp"
+#include "backends/cpu/gemm/packer.hpp"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+constexpr std::int64_t most_gemv_rows = 8;
+/// Beyond this, one running sum an output drifts, or overflows i32.
+constexpr std::int64_t most_gemv_k = (1 << 16);
+
+GemmForm gemv_form(const MatmulProblem& problem) {
+  return {problem, problem.out.size(-1) < problem.out.size(-2)};
+}
+
+template <class Sum>
+void add_partial_sums(const std::byte* from, std::int64_t count, std::byte* to) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    reinterpret_cast<Sum*>(to)[i] += reinterpret_cast<const Sum*>(from)[i];
+  }
+}
+
+/// How the work is cut, and the parts of a worker's workspace.
+struct GemvShare {
+  GemvShare(const GemmForm& form, const Packer& pack_a, std::int64_t word_bytes) {
+    const std::int64_t batch = count_of(form.batch);
+    const std::int64_t row_bytes = form.n * form.b.element_bytes;
+    constexpr double least_bytes_per_thread = 96 << 10;
+    const double bytes = static_cast<double>(batch * (form.m + 3)) / 4 *
+                         static_cast<double>(form.k) * static_cast<double>(row_bytes + cache_line);
+    workers = static_cast<std::int64_t>(
+        std::clamp<double>(bytes / least_bytes_per_thread, 1, thread_count()));
+    // Threads take whole stretches of memory: with short rows of an N-major B, those are along k.
+    const bool has_few_columns =
+        form.b.is_k_major() ? form.n < 8 * workers : row_bytes < 4096 * workers;
+    splits_k = workers > 1 && batch == 1 && has_few_columns && form.k >= 64 * workers;
+    k = splits_k ? round_up<std::int64_t>(divide_up(form.k, workers), 16) : form.k;
+    // The accumulators of an N-major B are read and written for each few rows, so they fit L1.
+    const std::int64_t most =
+        form.b.is_k_major() ? 256 : std::max<std::int64_t>((16 << 10) / word_bytes / form.m, 1024);
+    const std::int64_t parts = splits_k ? 1 : workers / std::gcd(workers, batch);
+    const std::int64_t blocks = round_up(divide_up(form.n, most), parts);
+    columns = round_up<std::int64_t>(divide_up(form.n, blocks), form.b.is_k_major() ? 4 : 64);
+    blocks_n = divide_up(form.n, columns);
+    workers = splits_k ? divide_up(form.k, k) : std::min(workers, batch * blocks_n);
+    a_stride = pack_a.padded_bytes(k) + cache_line;
+    c_stride = round_up((splits_k ? form.n : columns) * word_bytes, cache_line) + cache_line;
+    c = form.m * a_stride;
+    end = c + (most_gemv_rows * c_stride);
+  }
+
+  std::int64_t workers;
+  /// Whether each worker takes a part of k (split-K), rather than some blocks of columns.
+  bool splits_k;
+  std::int64_t k;
+  std::int64_t columns;
+  std::int64_t blocks_n;
+  std::int64_t a_stride;
+  std::int64_t c_stride;
+  /// A comes first.
+  std::int64_t c;
+  std::int64_t end;
+};
+
+class CpuGemv final : public PlanFor<MatmulProblem> {
+ public:
+  CpuGemv(const MatmulProblem& problem, const GemmForm& form, const GemvKernels& kernels,
+          const Packer& pack_a, const GemvShare& share)
+      : PlanFor("gemv", share.end * share.workers),
+        form_(form),
+        pack_a_(pack_a),
+        share_(share),
+        accumulator_(accumulator_for(kernels.element)),
+        output_(problem, form, accumulator_),
+        multiply_(form.b.is_k_major() ? kernels.by_dot_products : kernels.by_axpys) {}
+
+  std::size_t held_bytes() const override { return sizeof *this; }
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    parallel_chunks(share_.workers, [&](std::int64_t worker) {
+      share_.splits_k ? run_part_of_k(arguments, worker) : run_columns(arguments, worker);
+    });
+    if (share_.splits_k) add_parts_and_store(arguments);
+  }
+
+ private:
+  /// Packs A, and returns the block that starts at B's first column.
+  GemvBlock begin_matrix(const Arguments& arguments, const Dims& index, std::int64_t worker,
+                         std::int64_t k) const {
+    std::byte* const workspace = arguments.workspace + (worker * share_.end);
+    const std::byte* const a = form_.a.matrix(form_.a_of(arguments.data), index);
+    const std::byte* const b = form_.b.matrix(form_.b_of(arguments.data), index);
+    const std::int64_t count = std::min(share_.k, form_.k - k);
+    for (std::int64_t row = 0; row < form_.m; ++row) {
+      pack_a_.pack_line(form_.a.at(a, row, k), count, workspace + (row * share_.a_stride));
+    }
+    const std::int64_t b_stride = form_.b.is_k_major() ? form_.b.line_stride : form_.b.k_stride;
+    return {form_.m,
+            0,
+            count,
+            workspace,
+            share_.a_stride,
+            form_.b.at(b, 0, k),
+            b_stride * form_.b.element_bytes,
+            workspace + share_.c,
+            share_.c_stride};
+  }
+
+  GemvBlock from_column(GemvBlock block, std::int64_t column) const {
+    block.columns = std::min(share_.columns, form_.n - column);
+    block.b = form_.b.at(block.b, column, 0);
+    return block;
+  }
+
+  void run_columns(const Arguments& arguments, std::int64_t worker) const {
+    const EpilogueParams params{arguments};
+    const std::int64_t tasks = count_of(form_.batch) * share_.blocks_n;
+    const std::int64_t end = tasks * (worker + 1) / share_.workers;
+    for (std::int64_t task = tasks * worker / share_.workers; task < end;) {
+      const Dims index = index_at(task / share_.blocks_n, form_.batch);
+      const GemvBlock matrix = begin_matrix(arguments, index, worker, 0);
+      const GemmOutput::Origin origin = output_.origin_of(index);
+      for (std::int64_t column = task % share_.blocks_n * share_.columns;
+           column < form_.n && task < end; column += share_.columns, ++task) {
+        const GemvBlock block = from_column(matrix, column);
+        multiply_(block);
+        output_.store(params, origin, {0, column, form_.m, block.columns, block.c, block.c_stride});
+      }
+    }
+  }
+
+  void run_part_of_k(const Arguments& arguments, std::int64_t worker) const {
+    const GemvBlock matrix =
+        begin_matrix(arguments, index_at(0, form_.batch), worker, worker * share_.k);
+    for (std::int64_t column = 0; column < form_.n; column += share_.columns) {
+      GemvBlock block = from_column(matrix, column);
+      block.c += column * bytes_of(accumulator_);
+      multiply_(block);
+    }
+  }
+
+  /// The parts are added in a fixed order.
+  void add_parts_and_store(const Arguments& arguments) const {
+    const auto add = accumulator_ == DType::f32   ? add_partial_sums<float>
+                     : accumulator_ == DType::f64 ? add_partial_sums<double>
+                                                  : add_partial_sums<std::int32_t>;
+    const EpilogueParams params{arguments};
+    constexpr std::int64_t unit = 16;
+    const auto finish = [&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t column = begin * unit;
+      const std::int64_t count = std::min(end * unit, form_.n) - column;
+      std::byte* const first = arguments.workspace + share_.c + (column * bytes_of(accumulator_));
+      for (std::int64_t row = 0; row < form_.m; ++row) {
+        std::byte* const sums = first + (row * share_.c_stride);
+        for (std::int64_t part = 1; part < share_.workers; ++part) {
+          add(sums + (part * share_.end), count, sums);
+        }
+      }
+      output_.store(params, {}, {0, column, form_.m, count, first, share_.c_stride});
+    };
+    // Other cores hold the parts, which makes them several times dearer than a pass over memory.
+    parallel_for(divide_up(form_.n, unit), 4 * unit * form_.m * share_.workers, finish);
+  }
+
+  GemmForm form_;
+  Packer pack_a_;
+  GemvShare share_;
+  DType accumulator_;
+  GemmOutput output_;
+  void (*multiply_)(const GemvBlock&);
+};
+
+}  // namespace
+
+bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
+  const GemmForm form = gemv_form(problem);
+  // Short lines are mostly their ends, which these kernels take slowly.
+  const std::int64_t line = form.b.is_k_major() ? form.k : form.n;
+  // An input that is widened or N-major would have to be packed, which keeps them ahead for longer.
+  const bool is_read_in_place = form.b.is_k_major() && form.b.element_bytes >= 4;
+  return form.m <= (is_read_in_place ? 4 : most_gemv_rows) && line >= 32 * form.m;
+}
+
+std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& /*planner*/) {
+  std::vector<std::string> names;
+  for (const GemvKernels& kernels : gemv_kernels_for(problem.a.dtype)) {
+    names.emplace_back(kernels.name);
+  }
+  if (!names.empty()) names.erase(names.begin());
+  return names;
+}
+
+Offer gemv(const MatmulProblem& problem, const Planner& planner) {
+  const GemmForm form = gemv_form(problem);
+  if (form.m > most_gemv_rows || form.k > most_gemv_k)
+    return refusal("it has too many rows, or too long a k");
+  if ((form.b.is_k_major() ? form.b.k_stride : form.b.line_stride) != 1) {
+    return refusal("the matrix has no contiguous lines");
+  }
+  for (const GemvKernels& kernels : gemv_kernels_for(problem.a.dtype)) {
+    if (!planner.variant().empty() && planner.variant() != kernels.name) continue;
+    const Packer pack_a{form.a, kernels.element};
+    return offer<CpuGemv>(problem, form, kernels, pack_a,
+                          GemvShare{form, pack_a, word_bytes_of(kernels.element)});
+  }
+  return refusal("this processor has no such kernel");
+}
+
+}  // namespace gemmet::detail::cpu

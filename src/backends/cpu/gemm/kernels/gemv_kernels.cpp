@@ -1,0 +1,266 @@
+#include "backends/cpu/gemm/kernels/gemv_kernels.hpp"
+
+#ifdef __x86_64__
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/gemm/kernels/widening.hpp"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+/// `MostRows` rows of A meet each load of B. More take further passes over what is then in L1.
+template <class Lanes, DType Input, int MostRows>
+class VectorGemv {
+ public:
+  static GemvKernels described(std::string_view name) {
+    return {name, Lanes::element, by_dot_products, by_axpys};
+  }
+
+ private:
+  using Sum = typename Lanes::Sum;
+  using Vector = typename Lanes::Vector;
+  using Load = Widening<Lanes, Input>;
+  static constexpr std::int64_t group = group_of(Lanes::element);
+  static constexpr std::int64_t word_bytes = sizeof(Sum);
+  /// The lines of B that are read side by side.
+  static constexpr int streams = 4;
+  /// How far ahead each is prefetched. The hardware's prefetcher stops at the end of a page.
+  static constexpr std::int64_t prefetch_bytes = 1024;
+
+  template <int Rows>
+  using Sums = std::array<std::array<Vector, streams>, Rows>;
+  using Lines = std::array<const std::byte*, streams>;
+
+  template <int Rows>
+  GEMMET_INLINE static void add_vector(Sums<Rows>& sums, const std::byte* a, std::int64_t a_stride,
+                                       const Lines& lines, std::int64_t at) {
+    std::array<Vector, Rows> of_a;
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) Lanes::load(of_a[row], a + (row * a_stride));
+#pragma GCC unroll 4
+    for (int line = 0; line < streams; ++line) {
+      Vector of_b;
+      Load::along(of_b, lines[line] + at);
+#pragma GCC unroll 4
+      for (int row = 0; row < Rows; ++row) Lanes::multiply_add(sums[row][line], of_a[row], of_b);
+    }
+  }
+
+  /// One column from each quarter, so that each stream runs on through a dense B. Those past the
+  /// last column repeat it.
+  template <int Rows>
+  GEMMET_INLINE static void dot_products(const GemvBlock* block, std::int64_t row,
+                                         std::int64_t column) {
+    constexpr std::int64_t step = Lanes::count * group * Load::element_bytes;
+    const std::int64_t bytes = block->k * Load::element_bytes;
+    const std::int64_t a_stride = block->a_stride;
+    const std::byte* a = block->a + (row * a_stride);
+    const std::int64_t quarter = divide_up<std::int64_t>(block->columns, streams);
+    Lines lines;
+    Sums<Rows> sums;
+#pragma GCC unroll 4
+    for (int line = 0; line < streams; ++line) {
+      lines[line] =
+          block->b + (std::min(column + (line * quarter), block->columns - 1) * block->b_stride);
+#pragma GCC unroll 4
+      for (int own = 0; own < Rows; ++own) sums[own][line] = Vector{};
+    }
+    // Near its end, a line prefetches the start of the one that will take its place.
+    const std::int64_t lead = std::min(prefetch_bytes, bytes);
+    const std::int64_t jump = block->b_stride - bytes;
+    std::int64_t at = 0;
+    for (; at + cache_line <= bytes; at += cache_line) {
+      const std::int64_t ahead = at + lead + (at + lead < bytes ? 0 : jump);
+#pragma GCC unroll 4
+      for (int line = 0; line < streams; ++line) __builtin_prefetch(lines[line] + ahead);
+#pragma GCC unroll 4
+      for (std::int64_t part = 0; part < cache_line; part += step, a += Lanes::bytes) {
+        add_vector<Rows>(sums, a, a_stride, lines, at + part);
+      }
+    }
+#pragma GCC unroll 1
+    for (; at + step <= bytes; at += step, a += Lanes::bytes) {
+      add_vector<Rows>(sums, a, a_stride, lines, at);
+    }
+    if (at < bytes) {
+      std::array<std::array<std::byte, step>, streams> rest{};
+#pragma GCC unroll 4
+      for (int line = 0; line < streams; ++line) {
+        copy_short(lines[line] + at, bytes - at, rest[line]);
+        lines[line] = rest[line].data();
+      }
+      add_vector<Rows>(sums, a, a_stride, lines, 0);
+    }
+#pragma GCC unroll 4
+    for (int own = 0; own < Rows; ++own) {
+      Sum* const c = reinterpret_cast<Sum*>(block->c + ((row + own) * block->c_stride)) + column;
+#pragma GCC unroll 4
+      for (int line = 0; line < streams; ++line) {
+        c[line * quarter] = sum_of_lanes<Sum, Lanes::bytes>(sums[own][line]);
+      }
+    }
+  }
+
+  /// Fewer bytes than fill `padded`, with no call that would spill the accumulators.
+  template <std::size_t Size>
+  GEMMET_INLINE static void copy_short(const std::byte* from, std::int64_t bytes,
+                                       std::array<std::byte, Size>& padded) {
+    std::byte* to = padded.data();
+#pragma GCC unroll 6
+    for (std::int64_t size = Size / 2; size >= Load::element_bytes; size /= 2) {
+      if ((bytes & size) == 0) continue;
+      std::memcpy(to, from, size);
+      from += size;
+      to += size;
+    }
+  }
+
+  template <int Rows, int Words>
+  GEMMET_INLINE static void add_columns(const std::array<std::array<Vector, Words>, Rows>& of_a,
+                                        const std::array<const std::byte*, Words * group>& lines,
+                                        std::int64_t at, std::byte* c, std::int64_t c_stride) {
+    std::array<Vector, Rows> sums;
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) Lanes::load(sums[row], c + (row * c_stride));
+#pragma GCC unroll 8
+    for (int word = 0; word < Words; ++word) {
+      Vector of_b;
+      if constexpr (group == 1) {
+        Load::along(of_b, lines[word] + at);
+      } else {
+        Load::across(of_b, lines[2 * word] + at, lines[(2 * word) + 1] + at);
+      }
+#pragma GCC unroll 4
+      for (int row = 0; row < Rows; ++row) Lanes::multiply_add(sums[row], of_a[row][word], of_b);
+    }
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) Lanes::store(sums[row], c + (row * c_stride));
+  }
+
+  /// Adds `Words` words of k to all columns. A row past the last repeats it, under a padding of 0,
+  /// which happens only with integers.
+  template <int Rows, int Words>
+  GEMMET_INLINE static void axpys(const GemvBlock* block, std::int64_t row, std::int64_t word) {
+    constexpr std::int64_t step = Lanes::count * Load::element_bytes;
+    constexpr int count = Words * group;
+    std::array<std::array<Vector, Words>, Rows> of_a;
+#pragma GCC unroll 4
+    for (int own = 0; own < Rows; ++own) {
+#pragma GCC unroll 8
+      for (int at = 0; at < Words; ++at) {
+        Lanes::broadcast(of_a[own][at],
+                         block->a + ((row + own) * block->a_stride) + ((word + at) * word_bytes));
+      }
+    }
+    std::array<const std::byte*, count> lines;
+#pragma GCC unroll 8
+    for (int line = 0; line < count; ++line) {
+      lines[line] = block->b + (std::min((word * group) + line, block->k - 1) * block->b_stride);
+    }
+    const std::int64_t bytes = block->columns * Load::element_bytes;
+    const std::int64_t c_stride = block->c_stride;
+    std::byte* c = block->c + (row * c_stride);
+    const std::int64_t lead = std::min(prefetch_bytes, bytes);
+    const std::int64_t jump = (count * block->b_stride) - bytes;
+    std::int64_t at = 0;
+    for (; at + cache_line <= bytes; at += cache_line) {
+      const std::int64_t ahead = at + lead + (at + lead < bytes ? 0 : jump);
+#pragma GCC unroll 8
+      for (int line = 0; line < count; ++line) __builtin_prefetch(lines[line] + ahead);
+#pragma GCC unroll 2
+      for (std::int64_t part = 0; part < cache_line; part += step, c += Lanes::bytes) {
+        add_columns<Rows, Words>(of_a, lines, at + part, c, c_stride);
+      }
+    }
+#pragma GCC unroll 1
+    for (; at + step <= bytes; at += step, c += Lanes::bytes) {
+      add_columns<Rows, Words>(of_a, lines, at, c, c_stride);
+    }
+    if (at == bytes) return;
+    std::array<std::array<std::byte, step>, count> rest{};
+#pragma GCC unroll 8
+    for (int line = 0; line < count; ++line) {
+      copy_short(lines[line] + at, bytes - at, rest[line]);
+      lines[line] = rest[line].data();
+    }
+    add_columns<Rows, Words>(of_a, lines, 0, c, c_stride);
+  }
+
+  using Pass = void (*)(const GemvBlock*, std::int64_t, std::int64_t);
+  using Passes = std::array<Pass, MostRows>;
+
+  /// Takes the rows of A in passes of nearly equal size.
+  static void over_rows(const Passes& passes, const GemvBlock& block, std::int64_t at) {
+    for (std::int64_t row = 0, left = divide_up<std::int64_t>(block.rows, MostRows); left > 0;
+         --left) {
+      const std::int64_t rows = left == 1 ? block.rows - row : divide_up(block.rows - row, left);
+      passes[rows - 1](&block, row, at);
+      row += rows;
+    }
+  }
+
+  template <int... Index>
+  static constexpr Passes dot_passes(std::integer_sequence<int, Index...> /*all*/) {
+    return {Lanes::template compiled<dot_products<Index + 1>>...};
+  }
+  template <int Words, int... Index>
+  static constexpr Passes axpy_passes(std::integer_sequence<int, Index...> /*all*/) {
+    return {Lanes::template compiled<axpys<Index + 1, Words>>...};
+  }
+
+  static void by_dot_products(const GemvBlock& block) {
+    static constexpr Passes passes = dot_passes(std::make_integer_sequence<int, MostRows>{});
+    for (std::int64_t column = 0; column * streams < block.columns; ++column) {
+      over_rows(passes, block, column);
+    }
+  }
+
+  static void by_axpys(const GemvBlock& block) {
+    static constexpr Passes many =
+        axpy_passes<streams>(std::make_integer_sequence<int, MostRows>{});
+    static constexpr Passes one = axpy_passes<1>(std::make_integer_sequence<int, MostRows>{});
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      std::memset(block.c + (row * block.c_stride), 0,
+                  round_up(block.columns * word_bytes, cache_line));
+    }
+    const std::int64_t words = divide_up(block.k, group);
+    std::int64_t word = 0;
+    for (; word + streams <= words; word += streams) over_rows(many, block, word);
+    for (; word < words; ++word) over_rows(one, block, word);
+  }
+};
+
+template <class F32, class F64, class I16, int MostRows>
+void add_gemv_kernels(std::vector<GemvKernels>& kernels, DType dtype, std::string_view name) {
+  using enum DType;
+  if (!has(F32::needs)) return;
+  if (dtype == f32) kernels.push_back(VectorGemv<F32, f32, MostRows>::described(name));
+  if (dtype == f16) kernels.push_back(VectorGemv<F32, f16, MostRows>::described(name));
+  if (dtype == bf16) kernels.push_back(VectorGemv<F32, bf16, MostRows>::described(name));
+  if (dtype == f64) kernels.push_back(VectorGemv<F64, f64, MostRows>::described(name));
+  if (dtype == i8) kernels.push_back(VectorGemv<I16, i8, MostRows>::described(name));
+}
+
+}  // namespace
+
+std::vector<GemvKernels> gemv_kernels_for(DType dtype) {
+  std::vector<GemvKernels> kernels;
+  add_gemv_kernels<Avx512F32, Avx512F64, Avx512I16, 4>(kernels, dtype, "avx512");
+  add_gemv_kernels<Avx2F32, Avx2F64, Avx2I16, 2>(kernels, dtype, "avx2");
+  return kernels;
+}
+
+}  // namespace gemmet::detail::cpu
+
+#else
+
+namespace gemmet::detail::cpu {
+
+std::vector<GemvKernels> gemv_kernels_for(DType /*dtype*/) { return {}; }
+
+}  // namespace gemmet::detail::cpu
+
+#endif

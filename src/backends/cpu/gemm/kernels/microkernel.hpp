@@ -1,0 +1,114 @@
+#pragma once
+
+// A microkernel adds the product of a few rows of A and a packed block of B to accumulators.
+//
+// Both inputs are read in words. A word is as wide as an accumulator, and holds the 1, 2 or 4
+// neighbours along k that one lane multiplies in one instruction (the VNNI layout). A is row-major.
+// B is cut into panels of columns, and each panel is row-major.
+
+#include <cstddef>
+#include <cstdint>
+#include <gemmet/dtype.hpp>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backends/cpu/gemm/kernels/instruction_sets.hpp"
+#include "core/inline.hpp"
+
+namespace gemmet::detail::cpu {
+
+inline constexpr std::int64_t cache_line = 64;
+
+/// The type that a kernel multiplies.
+enum class KernelElement : std::uint8_t { f32, f64, bf16, i16, i8 };
+
+constexpr std::int64_t element_bytes_of(KernelElement element) {
+  if (element == KernelElement::f32) return 4;
+  if (element == KernelElement::f64) return 8;
+  return element == KernelElement::i8 ? 1 : 2;
+}
+
+constexpr DType accumulator_for(KernelElement element) {
+  if (element == KernelElement::f64) return DType::f64;
+  return element == KernelElement::i16 || element == KernelElement::i8 ? DType::i32 : DType::f32;
+}
+
+constexpr std::int64_t word_bytes_of(KernelElement element) {
+  return element == KernelElement::f64 ? 8 : 4;
+}
+
+/// The elements in a word.
+constexpr std::int64_t group_of(KernelElement element) {
+  return word_bytes_of(element) / element_bytes_of(element);
+}
+
+/// Walks the rows that will be packed next, and fetches them into L2 while a kernel computes.
+struct Prefetcher {
+  GEMMET_INLINE void fetch_line() {
+    if (rows <= 0) return;
+    __builtin_prefetch(first + at + offset, 0, 2);
+    offset += cache_line;
+    if (offset < row_bytes) return;
+    offset = 0;
+    at += stride;
+    --rows;
+  }
+
+  const std::byte* first = nullptr;
+  std::int64_t stride = 0;
+  std::int64_t row_bytes = 0;
+  std::int64_t rows = 0;
+  std::int64_t at = 0;
+  std::int64_t offset = 0;
+};
+
+/// One call of a microkernel. Strides count bytes.
+struct Strip {
+  std::int64_t rows;
+  std::int64_t columns;
+  /// The length along k.
+  std::int64_t words;
+  const std::byte* a;
+  std::int64_t a_stride;
+  const std::byte* b;
+  std::int64_t panel_stride;
+  std::byte* c;
+  std::int64_t c_stride;
+  /// Otherwise C is not read.
+  bool accumulates;
+  Prefetcher* prefetcher;
+};
+
+struct Microkernel {
+  /// Tuning stores hold it, in the names of variants.
+  std::string_view name;
+  InstructionSet needs;
+  KernelElement element;
+  /// The most rows of a strip, and the columns of a panel.
+  std::int64_t rows;
+  std::int64_t columns;
+  /// It works on whole multiples of these. It reads, and ignores, the rows of A up to the next.
+  std::int64_t row_multiple = 1;
+  std::int64_t column_multiple;
+  std::int64_t word_multiple = 1;
+  /// The length of a block of k that suits it.
+  std::int64_t block_words;
+  /// Multiply-adds a cycle, roughly.
+  double rate;
+  void (*multiply)(const Strip&);
+  /// Whether it takes B as unsigned, with 128 added to each element.
+  bool offsets_b = false;
+  /// If not null, a thread calls these before its first strip and after its last.
+  void (*enter)() = nullptr;
+  void (*leave)() = nullptr;
+};
+
+/// Those that this processor has for inputs of this dtype, the fastest first.
+std::vector<const Microkernel*> microkernels_for(DType input);
+
+std::span<const Microkernel> avx2_microkernels();
+std::span<const Microkernel> avx512_microkernels();
+std::span<const Microkernel> amx_microkernels();
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,98 @@
+#include "backends/cpu/gemm/kernels/small_kernels.hpp"
+
+#ifdef __x86_64__
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/gemm/kernels/lanes.hpp"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+template <class Lanes>
+class VectorSmallBatch {
+ public:
+  static void multiply(const SmallBatch& batch) {
+    static constexpr auto tiles = []<int... Index>(std::integer_sequence<int, Index...> /*all*/) {
+      using Tiles = void (*)(const SmallBatch*, std::int64_t, std::int64_t);
+      return std::array<Tiles, sizeof...(Index)>{
+          Lanes::template compiled<multiply_tiles<(Index / 2) + 1, (Index % 2) + 1>>...};
+    }(std::make_integer_sequence<int, 2 * most_rows>{});
+    for (std::int64_t row = 0, left = divide_up<std::int64_t>(batch.m, most_rows); left > 0;
+         --left) {
+      const std::int64_t rows = divide_up(batch.m - row, left);
+      for (std::int64_t column = 0; column < batch.n; column += 2 * Lanes::count) {
+        tiles[(2 * (rows - 1)) + (batch.n - column > Lanes::count ? 1 : 0)](&batch, row, column);
+      }
+      row += rows;
+    }
+  }
+
+ private:
+  using Vector = typename Lanes::Vector;
+  static constexpr int most_rows = 6;
+  static constexpr std::int64_t word_bytes = sizeof(typename Lanes::Sum);
+
+  /// The same tile of every matrix.
+  template <int Rows, int Vectors>
+  GEMMET_INLINE static void multiply_tiles(const SmallBatch* given, std::int64_t first_row,
+                                           std::int64_t column) {
+    const SmallBatch batch = *given;
+    constexpr std::int64_t last = (Vectors - 1) * Lanes::bytes;
+    const std::int64_t last_bytes =
+        std::min(Lanes::bytes, ((batch.n - column) * word_bytes) - last);
+    for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
+      const std::byte* a =
+          batch.a + (matrix * batch.a_strides.batch) + (first_row * batch.a_strides.row);
+      const std::byte* b = batch.b + (matrix * batch.b_strides.batch) + (column * word_bytes);
+      std::array<std::array<Vector, Vectors>, Rows> sums;
+#pragma GCC unroll 6
+      for (int row = 0; row < Rows; ++row) sums[row].front() = sums[row].back() = Vector{};
+      for (std::int64_t k = 0; k < batch.k; ++k) {
+        std::array<Vector, Vectors> of_b;
+        if constexpr (Vectors == 2) Lanes::load(of_b.front(), b + (k * batch.b_strides.row));
+        Lanes::load(of_b.back(), b + (k * batch.b_strides.row) + last, last_bytes);
+#pragma GCC unroll 6
+        for (int row = 0; row < Rows; ++row) {
+          Vector of_a;
+          Lanes::broadcast(of_a, a + (row * batch.a_strides.row) + (k * batch.a_strides.column));
+#pragma GCC unroll 2
+          for (int v = 0; v < Vectors; ++v) Lanes::multiply_add(sums[row][v], of_a, of_b[v]);
+        }
+      }
+#pragma GCC unroll 6
+      for (int row = 0; row < Rows; ++row) {
+        std::byte* const c = batch.c + (matrix * batch.c_strides.batch) +
+                             ((first_row + row) * batch.c_strides.row) + (column * word_bytes);
+        if constexpr (Vectors == 2) Lanes::store(sums[row].front(), c);
+        last_bytes == Lanes::bytes ? Lanes::store(sums[row].back(), c + last)
+                                   : Lanes::store(sums[row].back(), c + last, last_bytes);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+MultiplySmall small_kernel_for(DType accumulator, std::int64_t n) {
+  const bool is_f32 = accumulator == DType::f32;
+  if (n > (is_f32 ? Avx2F32::count : Avx2F64::count) && has(InstructionSet::avx512)) {
+    return is_f32 ? VectorSmallBatch<Avx512F32>::multiply : VectorSmallBatch<Avx512F64>::multiply;
+  }
+  if (!has(InstructionSet::avx2)) return nullptr;
+  return is_f32 ? VectorSmallBatch<Avx2F32>::multiply : VectorSmallBatch<Avx2F64>::multiply;
+}
+
+}  // namespace gemmet::detail::cpu
+
+#else
+
+namespace gemmet::detail::cpu {
+
+MultiplySmall small_kernel_for(DType /*accumulator*/, std::int64_t /*n*/) { return nullptr; }
+
+}  // namespace gemmet::detail::cpu
+
+#endif

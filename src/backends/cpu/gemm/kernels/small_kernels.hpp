@@ -1,0 +1,36 @@
+#pragma once
+
+// Kernels for a batch of small matrices, with the loop over the batch inside them. They read A and
+// B where they lie, and a row of B or C is one or two vectors, the last of them masked.
+
+#include "backends/cpu/gemm/kernels/microkernel.hpp"
+
+namespace gemmet::detail::cpu {
+
+/// In bytes.
+struct MatrixStrides {
+  std::int64_t batch;
+  std::int64_t row;
+  std::int64_t column;
+};
+
+/// C = A B, in the accumulator's dtype. The rows of B and C are contiguous.
+struct SmallBatch {
+  std::int64_t count;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  const std::byte* a;
+  MatrixStrides a_strides;
+  const std::byte* b;
+  MatrixStrides b_strides;
+  std::byte* c;
+  MatrixStrides c_strides;
+};
+
+using MultiplySmall = void (*)(const SmallBatch&);
+
+/// For f32 or f64, and matrices of `n` columns. Null if this processor has none.
+MultiplySmall small_kernel_for(DType accumulator, std::int64_t n);
+
+}  // namespace gemmet::detail::cpu
