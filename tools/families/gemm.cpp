@@ -4,7 +4,6 @@
 #include "bench/rocblas_handle.hpp"
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
-#include "core/integers.hpp"
 #include "core/text.hpp"
 #include "families/blas_form.hpp"
 #include "families/family.hpp"
@@ -12,7 +11,6 @@
 #include "lists/csv_record.hpp"
 #include "lists/words.hpp"
 #include "ops/matmul.hpp"
-#include "vendor/openblas.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -48,46 +46,6 @@ std::shared_ptr<Workload> read_gemm(const CsvRow& row) {
     shape.precision = detail::parse_precision(name);
   }
   return std::make_shared<Gemm>(shape.canonical());
-}
-
-/// 'N', 'T' or 'C' as a vendor's enum.
-template <class Operation>
-Operation operation_for(char trans, DType dtype) {
-  if (trans == 'N') return Operation::none;
-  return trans == 'C' && detail::is_complex(dtype) ? Operation::conjugate_transpose
-                                                   : Operation::transpose;
-}
-
-Baseline openblas_gemm(const Gemm& gemm) {
-  namespace openblas = vendor::openblas;
-  const GemmShape& shape = gemm.shape;
-  if (std::max({shape.n, shape.k, shape.a_leading(), shape.b_leading(), shape.c_leading()}) >
-      detail::int32_limit) {
-    throw Unsupported("OpenBLAS counts in 32 bits");
-  }
-  if (shape.has_wide_out) throw Unsupported("OpenBLAS has no 16-bit products");
-  const openblas::Multiply multiply = openblas::multiplier(gemm.dtype);
-  const auto op_a = operation_for<openblas::Operation>(shape.trans_a, gemm.dtype);
-  const auto op_b = operation_for<openblas::Operation>(shape.trans_b, gemm.dtype);
-  const auto run = [=](const Operands& operands) {
-    openblas::restore_threads();
-    for (std::int64_t index = 0; index < shape.batch; ++index) {
-      const auto matrix = [&](const ConstView& view) {
-        return detail::bytes_at(view) +
-               (index * view.strides()[0] * detail::bytes_of(view.dtype()));
-      };
-      multiply({shape.m,
-                shape.n,
-                shape.k,
-                1,
-                {matrix(operands[Gemm::a]), op_a, shape.a_leading()},
-                {matrix(operands[Gemm::b]), op_b, shape.b_leading()},
-                shape.beta(),
-                matrix(operands.out),
-                shape.c_leading()});
-    }
-  };
-  return {"OpenBLAS", run, gemm.epilogue == Epilogue{}};
 }
 
 Baseline rocblas_gemm(Rig& rig, const Gemm& gemm) {
@@ -229,12 +187,14 @@ Baseline MatmulWorkload::baseline(Rig& rig, const Trial& trial) const {
   const bool drops_epilogue = listed.epilogue != epilogue;
   vendors.is_complete = vendors.is_complete && !drops_epilogue;
   // BLAS computes a row-major out as its transpose, with a and b swapped.
-  vendors.run = [multiply = vendors.run, swaps = form->m_dim == -1,
-                 drops_epilogue](Operands operands) {
-    if (swaps) std::swap(operands.inputs[a], operands.inputs[b]);
-    if (drops_epilogue) operands.inputs[bias] = operands.inputs[residual] = std::nullopt;
-    multiply(operands);
-  };
+  for (Contender* const way : {&vendors.run, &vendors.alternative}) {
+    if (!*way) continue;
+    *way = [multiply = *way, swaps = form->m_dim == -1, drops_epilogue](Operands operands) {
+      if (swaps) std::swap(operands.inputs[a], operands.inputs[b]);
+      if (drops_epilogue) operands.inputs[bias] = operands.inputs[residual] = std::nullopt;
+      multiply(operands);
+    };
+  }
   return vendors;
 }
 
@@ -328,7 +288,7 @@ Baseline Gemm::baseline(Rig& rig, const Trial& trial) const {
       return epilogue == Epilogue{} ? cublas_gemm(rig, *this) : cublaslt_gemm(rig, *this);
     }
   }
-  return rig.is(DeviceKind::rocm) ? rocblas_gemm(rig, *this) : openblas_gemm(*this);
+  return rig.is(DeviceKind::rocm) ? rocblas_gemm(rig, *this) : cpu_gemm(*this);
 }
 
 }  // namespace gemmet::tools

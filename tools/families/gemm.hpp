@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/dtypes.hpp"
 #include "families/workload.hpp"
 
 namespace gemmet::tools {
@@ -102,6 +103,16 @@ class Gemm final : public MatmulWorkload {
   MatmulOptions options(const Operands& operands) const override;
 };
 
+/// 'N', 'T' or 'C' as a vendor's enum.
+template <class Operation>
+Operation operation_for(char trans, DType dtype) {
+  if (trans == 'N') return Operation::none;
+  return trans == 'C' && detail::is_complex(dtype) ? Operation::conjugate_transpose
+                                                   : Operation::transpose;
+}
+
+/// OpenBLAS and oneDNN, or whichever has an optimised kernel for the dtype.
+Baseline cpu_gemm(const Gemm& gemm);
 /// cublasGemmEx, or its strided-batched form.
 Baseline cublas_gemm(Rig& rig, const Gemm& gemm);
 /// cublasLtMatmul on its heuristic's first algorithm, with descriptors made beforehand and as much
