@@ -128,7 +128,7 @@ def title_of(case: Case) -> str:
 
 
 def summarise(speedups: dict[str, list[float]]) -> None:
-    families = defaultdict(list)
+    families: dict[str, list[float]] = defaultdict(list)
     for kind, values in speedups.items():
         families[f"every {kind.split()[0]}"] += values
     print(f"\n{'kind':<20} {'cases':>6} {'geomean':>8} {'min':>8}")
