@@ -1,11 +1,46 @@
 #include "backends/cpu/conv/candidates.hpp"
 
 #include "backends/cpu/common/naive.hpp"
+#include "backends/cpu/common/vectors.hpp"
+#include "backends/cpu/conv/tile_multiplier.hpp"
+#include "core/integers.hpp"
+#include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "vendor/onednn.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
+
+/// The microkernels multiply in f32, which a processor's own 16-bit products outrun.
+bool suits_microkernels(const ConvProblem& problem, const DeviceTraits& /*device*/) {
+  if (problem.x.dtype != DType::bf16 || problem.w.size(1) < 8) return true;
+  return !has_bf16_products() || !vendor::onednn::is_present();
+}
+
+/// Few filters in a group leave the lanes of a direct convolution idle, and do not repay im2col.
+bool suits_stencil(const ConvProblem& problem, const DeviceTraits& device) {
+  if (!suits_microkernels(problem, device) || problem.out.size(-1) < 12) return false;
+  const std::int64_t filters = problem.w.size(0) / problem.groups;
+  const std::int64_t channels = problem.w.size(1);
+  if (problem.x.stride(1) != 1 || problem.x.size(1) == 1) {
+    return filters <= (channels <= 8 ? 8 : 4) && (problem.out.stride(1) != 1 || filters == 1);
+  }
+  return filters <= 4 && product_for(problem, widest_lanes()) == Product::dense;
+}
+
+/// On channels-first images a direct convolution pays for transposing x and out, and for packing
+/// the filters. It wins where im2col would copy each pixel many times, and many pixels share that.
+bool suits_im2col(const ConvProblem& problem, const DeviceTraits& device) {
+  if (!suits_microkernels(problem, device) || problem.out.stride(1) == 1) return false;
+  const std::int64_t pixels = count_of(part_of(problem.out.shape, 2, problem.out.rank()));
+  const std::int64_t depth = count_of(problem.w.shape) / problem.w.size(0);
+  const std::int64_t filters = problem.w.size(0) / problem.groups;
+  if (filters <= 4 || pixels < 16) return false;
+  // The share of the lanes that a plane's last vector leaves idle.
+  const bool fills_vectors = 8 * (round_up<std::int64_t>(pixels, 16) - pixels) < pixels;
+  if (pixels * problem.out.size(0) < (fills_vectors ? 256 : 128)) return filters >= 32;
+  return fills_vectors && (is_pointwise(problem) || depth <= 32);
+}
 
 bool suits_onednn(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   return problem.x.dtype != DType::f64 && vendor::onednn::is_present();
@@ -24,6 +59,9 @@ bool has_narrow_groups(const ConvProblem& problem, const DeviceTraits& /*device*
 
 void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
+      {"stencil", suits_stencil, stencil_conv, narrower_vectors},
+      {"im2col", suits_im2col, im2col_conv, narrower_vectors},
+      {"direct", suits_microkernels, direct_conv, narrower_vectors},
       {"onednn", suits_onednn, onednn_conv},
       {"unfuse", suits_onednn, onednn_conv_unfused},
       {"as_matmul", suits_matmul, conv_as_matmul},

@@ -1,11 +1,20 @@
 #pragma once
 
+#include "backends/cpu/conv/microkernel.hpp"
 #include "families/conv.hpp"
 #include "plan/planner.hpp"
 
 namespace gemmet::detail::cpu {
 
 void add_conv_candidates(CandidateTable& table);
+
+/// gemmet's microkernels, with the whole epilogue: vectorised along the filters, along the pixels,
+/// and along the rows of narrow groups.
+Offer direct_conv(const ConvProblem& problem, const Planner& planner);
+Offer im2col_conv(const ConvProblem& problem, const Planner& planner);
+Offer stencil_conv(const ConvProblem& problem, const Planner& planner);
+/// How direct_conv multiplies a problem's groups.
+Product product_for(const ConvProblem& problem, int lanes);
 
 /// A convolution, with its bias, on a oneDNN kernel.
 Offer onednn_conv(const ConvProblem& problem, const Planner& planner);

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/common/convert.hpp"
 #include "backends/cpu/common/parallel.hpp"
-#include "backends/cpu/common/simd.hpp"
+#include "backends/cpu/common/vectors.hpp"
 #include "backends/cpu/elementwise/candidates.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
@@ -68,6 +68,30 @@ GEMMET_INLINE void transpose_tile(Tile tile) {
   }
   one_by_one(rows, 0, columns);
   one_by_one(0, columns, tile.columns);
+}
+
+/// For elements of 4 bytes.
+template <class Isa>
+GEMMET_INLINE void transpose_by_eights(Tile tile) {
+  const std::int64_t rows = tile.rows - (tile.rows % 8);
+  const std::int64_t columns = tile.columns - (tile.columns % 4);
+  const auto* const from = reinterpret_cast<const float*>(tile.from);
+  auto* const to = reinterpret_cast<float*>(tile.to);
+  for (std::int64_t column = 0; column < columns; column += 4) {
+    for (std::int64_t row = 0; row < rows; row += 8) {
+      Isa::transpose_8_by_4(from + (row * tile.from_pitch) + column, tile.from_pitch,
+                            to + (column * tile.to_pitch) + row, tile.to_pitch);
+    }
+  }
+  const auto rest = [&](std::int64_t row, std::int64_t column, std::int64_t end_row) {
+    if (row == end_row || column == tile.columns) return;
+    transpose_tile<std::uint32_t>({tile.from + (4 * ((row * tile.from_pitch) + column)),
+                                   tile.from_pitch,
+                                   tile.to + (4 * ((column * tile.to_pitch) + row)), tile.to_pitch,
+                                   end_row - row, tile.columns - column});
+  };
+  rest(0, columns, rows);
+  rest(rows, 0, tile.rows);
 }
 
 /// Into L2, as L1 holds the current tile. `pitch` and `length` count elements.
@@ -178,6 +202,9 @@ class Transposing final : public PlanFor<CopyProblem> {
 }  // namespace
 
 Transpose tile_transposer(DType dtype) {
+#ifdef __x86_64__
+  if (bytes_of(dtype) == 4 && has_avx2()) return Avx2::compiled<transpose_by_eights<Avx2>>;
+#endif
   switch (bytes_of(dtype)) {
     case 1: return dispatch_avx2<transpose_tile<std::uint8_t>>();
     case 2: return dispatch_avx2<transpose_tile<std::uint16_t>>();

@@ -1,0 +1,102 @@
+#pragma once
+
+// The register tiles of gemmet's own convolutions, in f32. Each is an indirect GEMM: the rows of A
+// lie anywhere, and k is a list of contiguous runs from each row's start. B is packed in panels of
+// a few vectors' width. A sum stays in its register from its first addend to its epilogue, so the
+// bits do not depend on the tiling.
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+namespace gemmet::detail::cpu {
+
+inline constexpr int tile_rows = 6;
+
+/// How a row of A meets a vector of B's columns.
+enum class Product : std::uint8_t {
+  /// An element of A goes to all columns.
+  dense,
+  /// Column j takes element j from the run's start.
+  depthwise,
+  /// Columns form groups of a run's length, and each takes its own group's elements.
+  block_diagonal,
+  /// As depthwise, but B is one unpacked weight a run, for all columns.
+  stencil,
+  /// The same, where a tile's rows follow one another in the image, and a run is a filter's column
+  /// of so many taps. Each row of A is then loaded once for all the sums that it joins.
+  stencil_of_3,
+  stencil_of_5,
+  stencil_of_7,
+};
+
+/// Where a run starts: in elements from a row of A, and in rows of B.
+struct Run {
+  std::int64_t a;
+  std::int64_t b;
+};
+
+/// out = clamp(sum + bias + residual). Null pointers are absent terms.
+struct TileOutput {
+  float* out = nullptr;
+  const std::int64_t* out_rows = nullptr;
+  const float* residual = nullptr;
+  const std::int64_t* residual_rows = nullptr;
+  const float* bias = nullptr;
+  /// Between rows, if the bias is not one value a column.
+  std::int64_t bias_stride = 0;
+  bool has_bias_by_column = false;
+  bool clamps = false;
+  float ceiling = 0;
+};
+
+/// Up to `tile_rows` rows by a strip of panels.
+struct MicroTile {
+  const float* a = nullptr;
+  const std::int64_t* a_rows = nullptr;
+  std::span<const Run> runs;
+  std::int64_t run_length = 1;
+  const float* b = nullptr;
+  /// The rows of B. For a stencil, those from one tap of a column to the next.
+  std::int64_t depth = 0;
+  TileOutput output;
+  /// A dense product prefetches here once in `prefetch_period` steps of k, and moves on by so many
+  /// bytes. A depthwise or block-diagonal one prefetches so many bytes past each row's last run.
+  const std::byte* ahead = nullptr;
+  std::int64_t ahead_step = 0;
+};
+
+inline constexpr std::int64_t prefetch_period = 4;
+
+class Microkernels {
+ public:
+  Microkernels(int lanes, Product product);
+
+  /// The columns of a whole panel. The last panel has as few vectors as hold its columns.
+  std::int64_t panel_width() const { return std::int64_t{lanes_} * vectors_; }
+  std::int64_t lanes() const { return lanes_; }
+
+  void multiply(MicroTile& tile, std::int64_t rows, std::int64_t columns) const {
+    const auto& kernels = kernels_[rows - 1];
+    if (vectors_ == 1) return kernels[0](&tile, 0, columns);
+    std::int64_t column = 0;
+    for (; column + panel_width() <= columns; column += panel_width()) {
+      kernels[vectors_ - 1](&tile, column, columns);
+    }
+    if (column < columns) kernels[(columns - column - 1) / lanes_](&tile, column, columns);
+  }
+
+  /// The widest groups of a block-diagonal product. Any smaller power of two will do too.
+  static std::int64_t widest_block(int lanes);
+
+  using Kernel = void (*)(MicroTile* tile, std::int64_t begin, std::int64_t end);
+  /// By rows and vectors, each less one.
+  using Table = std::array<std::array<Kernel, 4>, tile_rows>;
+
+ private:
+  int lanes_;
+  int vectors_;
+  Table kernels_;
+};
+
+}  // namespace gemmet::detail::cpu
