@@ -179,6 +179,8 @@ TEST_P(Norm, StayAccurateForLargeMeansAndExtremeValues) {
     }
   }
   conform_batch({.shape = {2, 8, 4, 4}, .mean = 1e4, .spread = 1e-2});
+  // A mean just within a deviation of 0, and one just beyond.
+  for (const double mean : {0.5, 0.7}) conform_rows({DType::f32, {8, 1000}, true, -1, mean});
 }
 
 TEST_P(Norm, NanSpreadsThroughItsOwnRowAlone) {
@@ -198,7 +200,7 @@ TEST_P(Norm, BatchNormOfRandomLayouts) {
         draw_case(draw, rank, draw.one_in(2) || rank == 2 ? Placement{} : channels_last(rank)));
   }
   for (const DType dtype : real_dtypes) {
-    for (const Dims& shape : {Dims{9, 16, 7, 7}, {1, 8, 30, 30}, {3, 600, 1, 3}}) {
+    for (const Dims& shape : {Dims{9, 16, 7, 7}, {1, 8, 30, 30}, {3, 600, 1, 3}, {29, 3, 1, 3}}) {
       conform_batch({dtype, shape});
       conform_batch({.dtype = dtype, .shape = shape, .x = channels_last(), .out = channels_last()});
     }

@@ -23,6 +23,7 @@ struct PoolCase {
   bool count_padding = true;
   std::optional<DType> indices = std::nullopt;
   bool has_odd_values = false;
+  Placement index_placement{.gap = 1};
 };
 
 class Pool : public DeviceTest {
@@ -47,7 +48,7 @@ class Pool : public DeviceTest {
       });
     }
     Array out{ctx(), call.dtype, shape, call.out, 2};
-    Array indices{ctx(), call.indices.value_or(DType::i32), shape, {.gap = 1}, 3};
+    Array indices{ctx(), call.indices.value_or(DType::i32), shape, call.index_placement, 3};
     const auto maximum = [&](const Dims& index) {
       return reference::max_pool(x.initial(), call.window, call.options, index);
     };
@@ -185,10 +186,34 @@ TEST_P(Pool, ChannelsThatEndWithinAVectorAndPlanesThatFillABuffer) {
   conform({.shape = {1, 17, 32, 32}, .window = 2, .options = {.stride = 1, .padding = 1}});
 }
 
+TEST_P(Pool, IndicesOfVectorsOfChannels) {
+  std::set<std::string> ran;
+  for (const DType dtype : real_dtypes) {
+    for (const DType indices : {DType::i32, DType::i64}) {
+      for (const Placement& layout : {Placement{}, channels_last()}) {
+        ran.merge(conform({.dtype = dtype,
+                           .shape = {2, 59, 9, 8},
+                           .window = 3,
+                           .options = {.stride = 2, .padding = 1, .dilation = {1, 2}},
+                           .x = layout,
+                           .out = layout,
+                           .indices = indices,
+                           .has_odd_values = true,
+                           .index_placement = layout}));
+      }
+    }
+  }
+  EXPECT_EQ(ran.contains("transposed") && ran.contains("by_vectors"), GetParam() == Device::cpu());
+}
+
 TEST_P(Pool, OneWindowAnImage) {
   std::set<std::string> ran;
-  for (const Dims& shape :
-       {Dims{3, 48, 7, 7}, {3, 50, 8, 8}, {1, 16, 61, 63}, {2, 3, 150, 151}, {2, 5, 3, 4, 5}}) {
+  for (const Dims& shape : {Dims{3, 48, 7, 7},
+                            {3, 50, 8, 8},
+                            {1, 16, 61, 63},
+                            {2, 3, 150, 151},
+                            {2, 5, 3, 4, 5},
+                            {1, 2051, 3, 3}}) {
     ran.merge(in_every_form(shape, detail::part_of(shape, 2, shape.size()), {}));
   }
   conform({.shape = {2, 8, 5, 5}, .window = 5, .has_odd_values = true});

@@ -97,6 +97,7 @@ TEST_P(Softmax, RowsOfEveryLength) {
       conform({.dtype = dtype, .shape = {4, size}, .x = {.gap = 3}, .lengths = Dims{4}});
     }
   }
+  conform({DType::bf16, {3, 8200}, true});
   conform({.shape = {2, 420'003}, .out = std::nullopt});
   conform({.dtype = DType::f16, .shape = {9000, 136}});
   conform({.dtype = DType::f16, .shape = {600'001, 2}});

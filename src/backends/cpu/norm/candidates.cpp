@@ -16,7 +16,10 @@ void add_norm_candidates(CandidateTable& table) {
       {"rows", always, softmax_rows},
   });
   table.add<RowNormProblem>({{"rows", always, norm_rows}});
-  table.add<BatchNormProblem>({{"lines", always, batch_norm}});
+  table.add<BatchNormProblem>({
+      {"dense", always, dense_batch_norm},
+      {"lines", always, batch_norm},
+  });
 }
 
 }  // namespace gemmet::detail::cpu

@@ -13,6 +13,8 @@ Offer softmax_rows(const SoftmaxProblem& problem, const Planner& planner);
 Offer norm_rows(const RowNormProblem& problem, const Planner& planner);
 /// With no mask, vectorised across rows.
 Offer softmax_across_rows(const SoftmaxProblem& problem, const Planner& planner);
+/// Dense images as one stream, and any others row by row.
+Offer dense_batch_norm(const BatchNormProblem& problem, const Planner& planner);
 Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);
 
 }  // namespace gemmet::detail::cpu

@@ -1,5 +1,5 @@
 // Softmax and the row norms. A row that fits the buffer is read once, and a longer one
-// three times, in chunks.
+// three times, in chunks. Contiguous rows go to kernels that need no buffer, where they can.
 
 #include <cmath>
 #include <limits>
@@ -9,6 +9,7 @@
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/norm/accessor.hpp"
 #include "backends/cpu/norm/candidates.hpp"
+#include "backends/cpu/norm/contiguous_rows.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/row_math.hpp"
@@ -158,6 +159,52 @@ GEMMET_INLINE void store_results(const Row row, const Params<P>& params, const P
   operands.out.store(terms, count, chunk.out);
 }
 
+template <class Real>
+void store_statistics(const Params<RowNormProblem>& params, const Pointers<RowNormProblem>& start,
+                      Real mean, Real inverse_deviation) {
+  const auto& operands = params.operands;
+  if (operands.mean) operands.mean.store(&mean, 1, start.mean);
+  if (operands.inverse_deviation) {
+    operands.inverse_deviation.store(&inverse_deviation, 1, start.inverse_deviation);
+  }
+}
+
+/// Fills a row from `length` on.
+template <class Real>
+void store_masked(const Params<SoftmaxProblem>& params, const Pointers<SoftmaxProblem>& start,
+                  std::int64_t length, Real masked) {
+  const Accessor& out = params.operands.out;
+  const std::int64_t size = out.size(-1);
+  alignas(64) std::array<Real, chunk_capacity> values;
+  std::fill_n(values.data(), std::min(chunk_capacity, size - length), masked);
+  for (std::int64_t along = length; along < size; along += chunk_capacity) {
+    out.store(values.data(), std::min(chunk_capacity, size - along),
+              chunk_at(params, start, 0, along).out);
+  }
+}
+
+/// These return whether the kernel did the row.
+bool run_contiguous(SoftmaxRowKernel kernel, const Params<SoftmaxProblem>& params,
+                    const Run<SoftmaxProblem>& run, const Dims& index) {
+  const auto start = addresses_at(params.operands, run.data, index);
+  const std::int64_t length = length_of(params.problem, start, index);
+  if (length > 0) kernel({start.x, start.out, length, static_cast<float>(run.scale)});
+  if (length < params.problem.out.size(-1)) {
+    store_masked(params, start, length,
+                 params.problem.is_log ? -std::numeric_limits<float>::infinity() : 0);
+  }
+  return true;
+}
+
+bool run_contiguous(NormRowKernel kernel, const Params<RowNormProblem>& params,
+                    const Run<RowNormProblem>& run, const Dims& index) {
+  const auto start = addresses_at(params.operands, run.data, index);
+  NormRowTask task{start, params.problem.out.size(-1), static_cast<float>(run.epsilon)};
+  kernel(&task);
+  if (task.is_done) store_statistics(params, start, task.mean, task.inverse_deviation);
+  return task.is_done;
+}
+
 template <class P, class Row, class Real>
 GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dims* index) {
   const auto& operands = params->operands;
@@ -210,18 +257,9 @@ GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dim
   }
 
   if constexpr (Row::is_norm) {
-    const Real mean = row.mean();
-    const Real inverse_deviation = row.inverse_deviation();
-    if (operands.mean) operands.mean.store(&mean, 1, start.mean);
-    if (operands.inverse_deviation) {
-      operands.inverse_deviation.store(&inverse_deviation, 1, start.inverse_deviation);
-    }
+    store_statistics(*params, start, row.mean(), row.inverse_deviation());
   } else {
-    std::fill_n(values.data(), std::min(chunk_capacity, size - length), Row::masked());
-    for (std::int64_t along = length; along < size; along += chunk_capacity) {
-      operands.out.store(values.data(), std::min(chunk_capacity, size - along),
-                         chunk_at(*params, start, 0, along).out);
-    }
+    store_masked(*params, start, length, Row::masked());
   }
 }
 
@@ -244,6 +282,7 @@ class Rows final : public PlanFor<P> {
  public:
   Rows(const P& problem, int row_rank)
       : PlanFor<P>("rows"),
+        contiguous_(contiguous_row_kernel(problem)),
         run_row_(problem.x.dtype == DType::f64 ? row_kernel<double>(problem)
                                                : row_kernel<float>(problem)) {
     const Dims& shape = problem.out.shape;
@@ -259,12 +298,15 @@ class Rows final : public PlanFor<P> {
     parallel_for(rows, cost, [&](std::int64_t begin, std::int64_t end) {
       Dims index = index_at(begin, params_.rows);
       for (std::int64_t row = begin; row < end; ++row, advance(index, params_.rows)) {
+        if (contiguous_ != nullptr && run_contiguous(contiguous_, params_, bound, index)) continue;
         run_row_(&params_, &bound, &index);
       }
     });
   }
 
  private:
+  /// It may be null.
+  decltype(contiguous_row_kernel(P{})) contiguous_;
   void (*run_row_)(const Params<P>*, const Run<P>*, const Dims*);
   Params<P> params_;
 };

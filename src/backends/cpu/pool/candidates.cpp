@@ -15,7 +15,9 @@ bool has_many_short_rows(const PoolProblem& problem, const DeviceTraits& /*devic
 
 void add_pool_candidates(CandidateTable& table) {
   table.add<PoolProblem>({
+      {"global_average", always, global_average},
       {"by_vectors", always, pool_by_vectors},
+      {"transposed", always, pool_transposed},
       {"small_planes", has_many_short_rows, pool_small_planes},
       {"along_channels", is_channels_last, pool_along_channels},
       {"along_rows", always, pool_along_rows},

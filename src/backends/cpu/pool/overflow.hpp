@@ -15,11 +15,14 @@ class OverflowGuard {
  public:
   explicit OverflowGuard(const PoolProblem& problem);
 
-  /// `parallel_for` over a pooling's work.
+  /// `parallel_for` over a pooling's work. Returns whether it then recomputed out.
   template <class Body>
-  void run(const PoolArguments& arguments, std::int64_t count, std::int64_t cost,
+  bool run(const PoolArguments& arguments, std::int64_t count, std::int64_t cost,
            const Body& body) const {
-    if (!averages_) return parallel_for(count, cost, body);
+    if (!averages_) {
+      parallel_for(count, cost, body);
+      return false;
+    }
     std::atomic<bool> overflowed = false;
     parallel_for(count, cost, [&](std::int64_t begin, std::int64_t end) {
       // The flag is per thread, and the caller's earlier work may have raised it.
@@ -34,6 +37,7 @@ class OverflowGuard {
       if (was_raised) std::fesetexceptflag(&earlier, FE_OVERFLOW);
     });
     if (overflowed) average_again(arguments);
+    return overflowed;
   }
 
  private:

@@ -1,0 +1,139 @@
+#include <cmath>
+
+#include "backends/cpu/common/vectors.hpp"
+#include "backends/cpu/norm/contiguous_rows.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+/// The means of a row's differences from a centre, and of their squares.
+struct Moments {
+  float first;
+  float second;
+};
+
+template <class Isa, bool IsCentred, class T>
+GEMMET_INLINE Moments moments_about(float centre, const T* x, std::int64_t length) {
+  using Floats = Isa::Floats;
+  // Sums of so many stay accurate in f32.
+  constexpr std::int64_t chunk_length = 4096;
+  double first = 0;
+  double second = 0;
+  for (std::int64_t at = 0; at < length;) {
+    const std::int64_t end = std::min(at + chunk_length, length);
+    Floats sums[4] = {};
+    Floats squares[4] = {};
+    Floats values;
+    const auto add_to = [&](int i) {
+      if constexpr (IsCentred) sums[i] += values;
+      Isa::multiply_add(squares[i], values, values);
+    };
+    const auto add_next_to = [&](int i) {
+      Isa::load(values, x + at);
+      if constexpr (IsCentred) values -= centre;
+      add_to(i);
+      at += Isa::lanes;
+    };
+    while (at + (4 * Isa::lanes) <= end) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) add_next_to(i);
+    }
+#pragma GCC unroll 3
+    for (int i = 0; i < 3; ++i) {
+      if (at + Isa::lanes <= end) add_next_to(i);
+    }
+    if (at < end) {
+      load_first<Isa>(values, x + at, end - at);
+      values -= centre;
+      Isa::keep(values, lanes_between(0, end - at), 0);
+      add_to(3);
+      at = end;
+    }
+    if constexpr (IsCentred) first += Isa::sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    second += Isa::sum_of((squares[0] + squares[1]) + (squares[2] + squares[3]));
+  }
+  const double inverse_length = 1 / static_cast<double>(length);
+  return {static_cast<float>(first * inverse_length), static_cast<float>(second * inverse_length)};
+}
+
+/// The row fills a vector at least. `Term` is the type of the scale and the bias.
+template <class Isa, class T, class Term, bool IsCentred>
+GEMMET_INLINE void norm_row(NormRowTask* task) {
+  using Floats = Isa::Floats;
+  const auto* const x = reinterpret_cast<const T*>(task->data.x);
+  const std::int64_t length = task->length;
+
+  // One pass is enough while the mean is within a deviation of 0, as subtracting its square then
+  // loses one bit at most. Otherwise a second pass is about the first one's mean.
+  float centre = 0;
+  Moments moments;
+  for (int pass = 0;; ++pass) {
+    moments = moments_about<Isa, IsCentred>(centre, x, length);
+    if (!std::isfinite(moments.second) || moments.second + task->epsilon < 0x1p-80F) return;
+    if (2 * moments.first * moments.first <= moments.second) break;
+    if (pass == 1) return;
+    centre = moments.first;
+  }
+  const float spread = moments.second - (moments.first * moments.first) + task->epsilon;
+  if (!std::isfinite(spread)) return;
+  const float factor = 1 / std::sqrt(spread);
+  const float shift = moments.first * factor;
+
+  const auto* const scale = reinterpret_cast<const Term*>(task->data.scale);
+  const auto* const bias = reinterpret_cast<const Term*>(task->data.bias);
+  auto* const out = reinterpret_cast<T*>(task->data.out);
+  const auto normalise = [&](Floats& values, std::int64_t at) {
+    Isa::load(values, x + at);
+    values = IsCentred ? ((values - centre) * factor) - shift : values * factor;
+    Floats term;
+    if (scale != nullptr) {
+      Isa::load(term, scale + at);
+      values *= term;
+    }
+    if (IsCentred && bias != nullptr) {
+      Isa::load(term, bias + at);
+      values += term;
+    }
+  };
+  // The last vector overlaps the one before. It is read first, as out may be x.
+  Floats last;
+  normalise(last, length - Isa::lanes);
+  for (std::int64_t at = 0; at < length - Isa::lanes; at += Isa::lanes) {
+    __builtin_prefetch(x + length + at);
+    Floats values;
+    normalise(values, at);
+    Isa::store(values, out + at);
+  }
+  Isa::store(last, out + length - Isa::lanes);
+  task->is_done = true;
+  task->mean = centre + moments.first;
+  task->inverse_deviation = factor;
+}
+
+template <class Isa, class T, class Term>
+NormRowKernel kernel_of(bool is_rms) {
+  if (is_rms) return Isa::template compiled<norm_row<Isa, T, Term, false>>;
+  return Isa::template compiled<norm_row<Isa, T, Term, true>>;
+}
+
+}  // namespace
+
+NormRowKernel contiguous_row_kernel(const RowNormProblem& problem) {
+  const Operand& x = problem.x;
+  if (widest_lanes() == 0 || !widens_to_f32(x.dtype) || problem.row_rank != 1 ||
+      x.size(-1) < avx2_lanes || x.stride(-1) != 1 || problem.out.stride(-1) != 1) {
+    return nullptr;
+  }
+  const DType terms = problem.scale ? problem.scale.dtype : problem.bias.dtype;
+  for (const Operand* term : {&problem.scale, &problem.bias}) {
+    if (*term && (term->dtype != terms || term->stride(-1) != 1)) return nullptr;
+  }
+  return with_isa_and_type<NormRowKernel>(x.size(-1) < widest_lanes() ? avx2_lanes : widest_lanes(),
+                                          x.dtype, [&]<class Isa, class T>(Isa, T) {
+                                            return terms == DType::f32
+                                                       ? kernel_of<Isa, T, float>(problem.is_rms)
+                                                       : kernel_of<Isa, T, T>(problem.is_rms);
+                                          });
+}
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,205 @@
+#include "backends/cpu/pool/channel_vectors.hpp"
+
+#include <limits>
+#include <utility>
+
+#include "backends/cpu/common/numbers.hpp"
+#include "backends/cpu/common/vectors.hpp"
+#include "backends/cpu/pool/taps.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+/// The offsets of a window's taps from its first: in memory, and as flat indices of the plane.
+struct TapOffsets {
+  void lay_out(const Pooling& pooling, const Taps& depth, const Taps& height, const Taps& width) {
+    const auto& [planes, rows, columns] = pooling.axes;
+    count = 0;
+    for (std::int64_t plane = 0; plane < depth.count; ++plane) {
+      for (std::int64_t y = 0; y < height.count; ++y) {
+        for (std::int64_t tap = 0; tap < width.count; ++tap, ++count) {
+          const std::array at{plane * planes.window.dilation, y * rows.window.dilation,
+                              tap * columns.window.dilation};
+          offsets[count] =
+              (at[0] * planes.strides.x) + (at[1] * rows.strides.x) + (at[2] * columns.strides.x);
+          pixels[count] = static_cast<std::int32_t>(pixel_at(pooling, at));
+        }
+      }
+    }
+  }
+
+  static std::int64_t pixel_at(const Pooling& pooling, const std::array<std::int64_t, 3>& at) {
+    return (((at[0] * pooling.axes[1].size) + at[1]) * pooling.axes[2].size) + at[2];
+  }
+
+  std::array<std::int64_t, most_vector_taps> offsets;
+  std::array<std::int32_t, most_vector_taps> pixels;
+  std::size_t count = 0;
+};
+
+/// In the place of an instruction set, for f32 and f64 on any processor.
+struct Unconverted {
+  template <class Vector, class T>
+  GEMMET_INLINE static void load(Vector& to, const T* first) {
+    load_vector(to, first);
+  }
+  template <class Vector, class T>
+  GEMMET_INLINE static void store(const Vector& from, T* first) {
+    store_vector(from, first);
+  }
+};
+
+enum class Reduction : std::uint8_t { average, max, max_and_i32, max_and_i64 };
+
+/// One window of one image.
+template <class Isa, class T, Reduction Kind>
+struct WindowPooler {
+  using Real = Accumulator<T>;
+  using Vector [[gnu::vector_size(pooled_vector_bytes)]] = Real;
+  using Mask = decltype(Vector{} < Vector{});
+  using Index = std::conditional_t<Kind == Reduction::max_and_i64, std::int64_t, std::int32_t>;
+  static constexpr std::int64_t lanes = pooled_vector_bytes / sizeof(Real);
+  static constexpr bool has_indices = Kind >= Reduction::max_and_i32;
+
+  /// Pools `Count` vectors of channels.
+  template <int Count>
+  GEMMET_INLINE void pool(std::int64_t channel) const {
+    Vector accumulators[Count];
+    // Whether a lane has met a NaN, or with indices its maximum's pixel.
+    Mask marks[Count] = {};
+#pragma GCC unroll 4
+    for (int i = 0; i < Count; ++i) {
+      accumulators[i] =
+          Vector{} - (Kind == Reduction::average ? 0 : std::numeric_limits<Real>::infinity());
+    }
+    for (std::size_t tap = 0; tap < window.count; ++tap) {
+      const T* const pixel = first + channel + window.offsets[tap];
+#pragma GCC unroll 4
+      for (int i = 0; i < Count; ++i) {
+        // A window's reads are too short for the hardware prefetcher.
+        if (i * lanes * sizeof(T) % 64 == 0) {
+          __builtin_prefetch(pixel + (i * lanes) + (2048 / sizeof(T)));
+        }
+        Vector values;
+        Isa::load(values, pixel + (i * lanes));
+        add(accumulators[i], marks[i], values, window.pixels[tap]);
+      }
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < Count; ++i) store(accumulators[i], marks[i], channel + (i * lanes));
+  }
+
+  // NOLINTBEGIN(misc-redundant-expression): only a NaN differs from itself.
+  GEMMET_INLINE static void add(Vector& total, Mask& mark, const Vector& values,
+                                std::int32_t pixel) {
+    if constexpr (has_indices) {
+      // The first NaN wins, or else the first of equals.
+      const Mask stays = (values <= total) | (total != total);
+      total = stays ? total : values;
+      mark = stays ? mark : Mask{} + pixel;
+    } else if constexpr (Kind == Reduction::max) {
+      total = values > total ? values : total;
+      mark |= values != values;
+    } else {
+      total += values;
+    }
+  }
+  // NOLINTEND(misc-redundant-expression)
+
+  GEMMET_INLINE void store(Vector& total, const Mask& mark, std::int64_t channel) const {
+    if constexpr (Kind == Reduction::average) total /= divisor;
+    if constexpr (Kind == Reduction::max) {
+      total = mark ? Vector{} + std::numeric_limits<Real>::quiet_NaN() : total;
+    }
+    Isa::store(total, out + channel);
+    if constexpr (has_indices) {
+      using Indices [[gnu::vector_size(lanes * sizeof(Index))]] = Index;
+      const auto found = __builtin_convertvector(mark + first_pixel, Indices);
+      if (index_stride == 1) return store_halves(found, indices + channel);
+      for (int lane = 0; lane < lanes; ++lane)
+        indices[(channel + lane) * index_stride] = found[lane];
+    }
+  }
+
+  /// Eight i64 outgrow a register, and GCC would pass them through the stack.
+  template <class Indices>
+  GEMMET_INLINE static void store_halves(const Indices& found, Index* to) {
+    if constexpr (sizeof found > pooled_vector_bytes) {
+      store_vector(__builtin_shufflevector(found, found, 0, 1, 2, 3), to);
+      store_vector(__builtin_shufflevector(found, found, 4, 5, 6, 7), to + 4);
+    } else {
+      store_vector(found, to);
+    }
+  }
+
+  const TapOffsets& window;
+  const T* first;
+  T* out;
+  Index* indices;
+  std::int64_t index_stride;
+  std::int32_t first_pixel;
+  Real divisor;
+};
+
+template <class Isa, class T, Reduction Kind>
+GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> image,
+                            std::int64_t plane, std::int64_t y) {
+  using Pooler = WindowPooler<Isa, T, Kind>;
+  constexpr std::int64_t lanes = Pooler::lanes;
+  const auto& [planes, rows, columns] = pooling->axes;
+  const std::int64_t channels = pooling->channels;
+  const Taps depth{planes, plane, pooling->counts_padding};
+  const Taps height{rows, y, pooling->counts_padding};
+  const T* const x = reinterpret_cast<const T*>(image.x) + (depth.first * planes.strides.x) +
+                     (height.first * rows.strides.x);
+  T* const out =
+      reinterpret_cast<T*>(image.out) + (plane * planes.strides.out) + (y * rows.strides.out);
+  auto* const indices = reinterpret_cast<Pooler::Index*>(image.indices) +
+                        (plane * planes.strides.indices) + (y * rows.strides.indices);
+  const std::int64_t row_start = TapOffsets::pixel_at(*pooling, {depth.first, height.first, 0});
+  TapOffsets window;
+  std::int64_t laid_out = 0;
+  for (std::int64_t column = 0; column < columns.outputs; ++column) {
+    const Taps width{columns, column, pooling->counts_padding};
+    if (std::exchange(laid_out, width.count) != width.count) {
+      window.lay_out(*pooling, depth, height, width);
+    }
+    const Pooler pooler{window,
+                        x + (width.first * columns.strides.x),
+                        out + (column * columns.strides.out),
+                        indices + (column * columns.strides.indices),
+                        pooling->channel_strides.indices,
+                        static_cast<std::int32_t>(row_start + width.first),
+                        static_cast<Pooler::Real>(depth.divisor * height.divisor * width.divisor)};
+    std::int64_t at = 0;
+    for (; at + (4 * lanes) <= channels; at += 4 * lanes) pooler.template pool<4>(at);
+    if (at + (2 * lanes) <= channels) {
+      pooler.template pool<2>(at);
+      at += 2 * lanes;
+    }
+    // The tail overlaps the vector before it.
+    for (; at < channels; at += lanes) pooler.template pool<1>(std::min(at, channels - lanes));
+  }
+}
+
+template <Reduction Kind>
+PoolRow pooler_of(DType dtype) {
+  if (dtype == DType::f64) return dispatch_avx2<pool_row<Unconverted, double, Kind>>();
+  if (dtype == DType::f32) return dispatch_avx2<pool_row<Unconverted, float, Kind>>();
+#ifdef __x86_64__
+  if (has_avx2() && dtype == DType::f16) return Avx2::compiled<pool_row<Avx2, Float16, Kind>>;
+  if (has_avx2() && dtype == DType::bf16) return Avx2::compiled<pool_row<Avx2, BFloat16, Kind>>;
+#endif
+  return nullptr;
+}
+
+}  // namespace
+
+PoolRow row_pooler(const PoolProblem& problem, DType dtype) {
+  if (!problem.is_max) return pooler_of<Reduction::average>(dtype);
+  if (!problem.indices) return pooler_of<Reduction::max>(dtype);
+  return problem.indices.dtype == DType::i32 ? pooler_of<Reduction::max_and_i32>(dtype)
+                                             : pooler_of<Reduction::max_and_i64>(dtype);
+}
+
+}  // namespace gemmet::detail::cpu
