@@ -118,6 +118,19 @@ TEST_F(GemmKernels, SmallBatchesOfEachWidth) {
   }
 }
 
+TEST_F(GemmKernels, TallAndSkinnyAlongEachSide) {
+  for (std::int64_t side = 1; side <= 32; ++side) {
+    const DType dtype = draw_.among({DType::f32, DType::f64});
+    const auto [other, length] = std::array{draw_.between(1, 32), draw_.between(33, 2500)};
+    const MatmulCase tall = draw_.one_in(2) ? exact_case(dtype, {length, other}, {other, side})
+                                            : exact_case(dtype, {side, other}, {other, length});
+    EXPECT_THAT(conform(ctx(), tall), Contains("tall_skinny"));
+    MatmulCase deep = exact_case(dtype, {other, length}, {length, side + 1 - (side / 32)});
+    deep.b = {};
+    EXPECT_THAT(conform(ctx(), deep), Contains("tall_skinny"));
+  }
+}
+
 TEST_F(GemmKernels, I8IsExactOverItsWholeRange) {
   for (const auto& [m, n, k] : {std::array{37, 70, 131}, {64, 96, 256}, {100, 300, 4300}}) {
     for (int turn = 0; turn < 3; ++turn) EXPECT_THAT(conform_i8(m, n, k), Contains("packed"));

@@ -26,9 +26,9 @@ bool suits_onednn_matmul(const MatmulProblem& problem, const DeviceTraits& /*dev
 
 bool suits_packed(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   if (!openblas_supports(problem)) return true;
-  // OpenBLAS starts one tiny GEMM sooner, and a very long gemv has compensated sums there.
-  const bool is_gemv = problem.out.size(-1) == 1 || problem.out.size(-2) == 1;
-  return operation_count(problem) > 512 && !is_gemv;
+  // Its tiles would be mostly padding. And a very long gemv has compensated sums with OpenBLAS.
+  const auto [m, n] = std::array{problem.out.size(-2), problem.out.size(-1)};
+  return m > 1 && n > 1 && m * n > 64 && !is_left_to_openblas(problem);
 }
 
 bool suits_openblas(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
@@ -46,6 +46,10 @@ Offer blas_matmul_unfused(const MatmulProblem& problem, const Planner& planner) 
 
 }  // namespace
 
+bool is_left_to_openblas(const MatmulProblem& problem) {
+  return operation_count(problem) <= 512 && openblas_supports(problem);
+}
+
 void add_gemm_candidates(CandidateTable& table) {
   const CandidateFor<MatmulProblem> tiles{"tiles", always, tiled_matmul};
   const CandidateFor<MatmulProblem> loops{"loops", fallback, naive, nullptr, naive_seconds};
@@ -57,6 +61,7 @@ void add_gemm_candidates(CandidateTable& table) {
   table.add<MatmulProblem>({
       {"outer_product", always, outer_product},
       {"small_batch", suits_small_batch, small_batch},
+      {"tall_skinny", suits_tall_skinny, tall_skinny},
       few_rows,
       onednn,
       packed,

@@ -11,6 +11,9 @@ void add_gemm_candidates(CandidateTable& table);
 Offer blas_matmul(const MatmulProblem& problem, const Planner& planner);
 bool openblas_supports(const MatmulProblem& problem);
 
+/// Whether it is one GEMM so tiny that OpenBLAS starts it as soon as any kernel of gemmet's.
+bool is_left_to_openblas(const MatmulProblem& problem);
+
 /// The same with k = 1, such as ger.
 Offer outer_product(const MatmulProblem& problem, const Planner& planner);
 
@@ -23,9 +26,13 @@ Offer gemv(const MatmulProblem& problem, const Planner& planner);
 bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& device);
 std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& planner);
 
-/// Real matrices of up to 32 a side.
+/// Real matrices of up to 2048 elements.
 Offer small_batch(const MatmulProblem& problem, const Planner& planner);
 bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& device);
+
+/// One f32 or f64 GEMM with two sides of up to 32, and a third of any length.
+Offer tall_skinny(const MatmulProblem& problem, const Planner& planner);
+bool suits_tall_skinny(const MatmulProblem& problem, const DeviceTraits& device);
 
 /// f32, 16-bit and i8 GEMMs that oneDNN has an exact, optimised kernel for.
 Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner);

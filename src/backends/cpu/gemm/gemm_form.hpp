@@ -84,6 +84,11 @@ inline bool has_row_major_c(const MatmulProblem& problem, const GemmForm& form) 
          std::abs(problem.out.stride(form.row_dim()));
 }
 
+/// The form whose C is row-major.
+inline GemmForm row_major_form(const MatmulProblem& problem) {
+  return {problem, !has_row_major_c(problem, {problem, false})};
+}
+
 /// Whether out is the accumulators, rounded to its dtype.
 inline bool is_bare(const MatmulProblem& problem) {
   return !has_epilogue(problem) && !problem.a_scale && !problem.b_scale;

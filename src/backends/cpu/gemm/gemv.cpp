@@ -185,7 +185,9 @@ bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   const std::int64_t line = form.b.is_k_major() ? form.k : form.n;
   // An input that is widened or N-major would have to be packed, which keeps them ahead for longer.
   const bool is_read_in_place = form.b.is_k_major() && form.b.element_bytes >= 4;
-  return form.m <= (is_read_in_place ? 4 : most_gemv_rows) && line >= 32 * form.m;
+  if (form.n < 4 && openblas_supports(problem)) return false;
+  return form.m <= (is_read_in_place ? 4 : most_gemv_rows) &&
+         line >= (form.b.is_k_major() ? 32 : 16) * form.m;
 }
 
 std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& /*planner*/) {

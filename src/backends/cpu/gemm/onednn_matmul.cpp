@@ -135,7 +135,7 @@ Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner) {
   if (!reorders && planner.variant() != unpacked_variant)
     return refusal("there is no such variant");
   if (overflows_i32(problem)) return refusal("its sums may overflow i32");
-  const GemmForm form{problem, !has_row_major_c(problem, {problem, false})};
+  const GemmForm form = row_major_form(problem);
   const DType accumulator = problem.a.dtype == DType::i8 ? DType::i32 : DType::f32;
   const std::int64_t row_bytes = round_up<std::int64_t>(4 * form.n, 64);
   const auto out_order = matrix_order(problem.out, form.column_dim());

@@ -12,9 +12,12 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-constexpr std::int64_t most_small_side = 32;
 /// The elements of a staged group of A, of B or of C.
-constexpr std::int64_t group_capacity = 2 * most_small_side * most_small_side;
+constexpr std::int64_t group_capacity = 2048;
+
+std::int64_t largest_matrix(const GemmForm& form) {
+  return std::max({form.m * form.k, form.k * form.n, form.m * form.n});
+}
 
 /// Sizes or strides along the innermost batch dimension, the rows and the columns.
 using Axes = std::array<std::int64_t, 3>;
@@ -151,8 +154,7 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
                          problem.out.dtype == accumulator_dtype(problem) &&
                          (form.n == 1 || layouts_.out.strides[2] == 1)),
         epilogue_(outputs_, accumulator_dtype(problem), problem.epilogue.activation),
-        group_size_(group_capacity /
-                    std::max({form.m * form.k, form.k * form.n, form.m * form.n})) {}
+        group_size_(group_capacity / largest_matrix(form)) {}
 
   std::size_t held_bytes() const override { return sizeof *this; }
 
@@ -213,15 +215,17 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
 }  // namespace
 
 bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.out.rank() > 2 || !openblas_supports(problem) || operation_count(problem) > 512;
+  const GemmForm form = row_major_form(problem);
+  // Packing transposes B by vectors, and staging by elements.
+  if (form.n > 1 && form.b.line_stride != 1 && form.n * form.k >= 256) return false;
+  return problem.out.rank() > 2 || !is_left_to_openblas(problem);
 }
 
 Offer small_batch(const MatmulProblem& problem, const Planner& /*planner*/) {
-  const GemmForm given{problem, false};
-  if (is_complex(problem.a.dtype) || std::max({given.m, given.n, given.k}) > most_small_side) {
+  const GemmForm form = row_major_form(problem);
+  if (is_complex(problem.a.dtype) || largest_matrix(form) > group_capacity) {
     return refusal("the matrices are complex, or not small");
   }
-  const GemmForm form{problem, !has_row_major_c(problem, given)};
   const MultiplySmall multiply = small_kernel_for(accumulator_dtype(problem), form.n);
   if (multiply == nullptr) return refusal("this processor has no such kernel");
   return offer<CpuSmallBatch>(problem, form, multiply);

@@ -104,6 +104,13 @@ class VectorGemv {
     }
   }
 
+  GEMMET_INLINE static void all_dot_products(const GemvBlock* given) {
+    const GemvBlock block = *given;
+    for (std::int64_t column = 0; column * streams < block.columns; ++column) {
+      dot_products<1>(&block, 0, column);
+    }
+  }
+
   /// Fewer bytes than fill `padded`, with no call that would spill the accumulators.
   template <std::size_t Size>
   GEMMET_INLINE static void copy_short(const std::byte* from, std::int64_t bytes,
@@ -213,6 +220,8 @@ class VectorGemv {
 
   static void by_dot_products(const GemvBlock& block) {
     static constexpr Passes passes = dot_passes(std::make_integer_sequence<int, MostRows>{});
+    // With one row and a short k, a call for every four columns would show.
+    if (block.rows == 1) return Lanes::template compiled<all_dot_products>(&block);
     for (std::int64_t column = 0; column * streams < block.columns; ++column) {
       over_rows(passes, block, column);
     }

@@ -72,6 +72,11 @@ struct Avx2Lanes : LanesOf<T, 32, Element, InstructionSet::avx2> {
     to = Vector(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), mask(bytes)));
   }
   [[GEMMET_AVX2]] static void store(const Vector& from, std::byte* to, std::int64_t bytes) {
+    // A masked store takes several cycles on AMD's processors.
+    if (bytes == 16) {
+      return _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                              _mm256_castsi256_si128(__m256i(from)));
+    }
     _mm256_maskstore_epi32(reinterpret_cast<int*>(to), mask(bytes), __m256i(from));
   }
   [[GEMMET_AVX2]] static void broadcast(Vector& to, const std::byte* word) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Kernels for a batch of small matrices, with the loop over the batch inside them. They read A and
-// B where they lie, and a row of B or C is one or two vectors, the last of them masked.
+// B where they lie, and mask the last vector of a row of B or C.
 
 #include "backends/cpu/gemm/kernels/microkernel.hpp"
 
