@@ -4,6 +4,10 @@
 
 #include "core/inline.hpp"
 
+/// For a kernel's lambdas. One that stays a function lacks the kernel's target attribute, and so
+/// calls each vector operation.
+#define GEMMET_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace gemmet::detail::cpu {
 
 /// Bit i stands for lane i.

@@ -24,11 +24,11 @@ GEMMET_INLINE Moments moments_about(float centre, const T* x, std::int64_t lengt
     Floats sums[4] = {};
     Floats squares[4] = {};
     Floats values;
-    const auto add_to = [&](int i) {
+    const auto add_to = [&](int i) GEMMET_INLINE_LAMBDA {
       if constexpr (IsCentred) sums[i] += values;
       Isa::multiply_add(squares[i], values, values);
     };
-    const auto add_next_to = [&](int i) {
+    const auto add_next_to = [&](int i) GEMMET_INLINE_LAMBDA {
       Isa::load(values, x + at);
       if constexpr (IsCentred) values -= centre;
       add_to(i);
@@ -82,7 +82,7 @@ GEMMET_INLINE void norm_row(NormRowTask* task) {
   const auto* const scale = reinterpret_cast<const Term*>(task->data.scale);
   const auto* const bias = reinterpret_cast<const Term*>(task->data.bias);
   auto* const out = reinterpret_cast<T*>(task->data.out);
-  const auto normalise = [&](Floats& values, std::int64_t at) {
+  const auto normalise = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
     Isa::load(values, x + at);
     values = IsCentred ? ((values - centre) * factor) - shift : values * factor;
     Floats term;

@@ -41,7 +41,7 @@ GEMMET_INLINE float scaled_maximum(const T* x, std::int64_t whole, const typenam
   Floats maxima[4];
   Isa::broadcast(maxima[0], minus_infinity);
   maxima[1] = maxima[2] = maxima[3] = maxima[0];
-  const auto include = [&](Floats& maximum, std::int64_t at) {
+  const auto include = [&](Floats& maximum, std::int64_t at) GEMMET_INLINE_LAMBDA {
     Floats values;
     Isa::load(values, x + at);
     Isa::raise_to(maximum, values * factor);
@@ -77,7 +77,7 @@ GEMMET_INLINE void softmax_row(SoftmaxRowTask task) {
   Floats tail{};
   if (rest > 0) load_first<Isa>(tail, x + whole, rest);
   const float maximum = scaled_maximum<Isa>(x, whole, tail, lanes_between(0, rest), scale.before);
-  const auto load_exponents = [&](Floats& values, std::int64_t at) {
+  const auto load_exponents = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
     Isa::load(values, x + at);
     values = ((values * scale.before) - maximum) * scale.after;
   };

@@ -44,7 +44,7 @@ GEMMET_INLINE void normalise(Stream stream, std::int64_t begin, std::int64_t end
       Isa::broadcast(bias, stream.biases[channel]);
       if (++channel == stream.channels) channel = 0;
     }
-    const auto apply = [&](Floats& values, std::int64_t at) {
+    const auto apply = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
       if constexpr (!IsPlanar) {
         load_vector(mean, stream.means + at);
         load_vector(factor, stream.factors + at);

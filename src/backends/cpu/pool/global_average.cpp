@@ -36,7 +36,7 @@ GEMMET_INLINE void sum_along_pixels(PlaneSums task) {
     Isa::keep(sums[3], tail_lanes, 0);
     double total = 0;
     for (std::int64_t at = 0; at < whole;) {
-      const auto add_next_to = [&](Floats& sum) {
+      const auto add_next_to = [&](Floats& sum) GEMMET_INLINE_LAMBDA {
         Floats values;
         Isa::load(values, plane + at);
         sum += values;
