@@ -2,7 +2,7 @@ add_executable(test_host ../programs/host.cpp)
 target_link_libraries(test_host PRIVATE gemmet::gemmet Threads::Threads ${CMAKE_DL_LIBS})
 
 # In a folder of their own, which is on no library path.
-foreach(soname libopenblas.so.0 libdnnl.so.2 libdnnl.so.3)
+foreach(soname libopenblas.so.0 libscipy_openblas.so libdnnl.so.2 libdnnl.so.3)
   add_library(test_other_${soname} MODULE ../programs/other_library.cpp)
   set_target_properties(test_other_${soname} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${soname}
     LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/other>)

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "support/process.hpp"
+#include "support/scratch_folder.hpp"
 #include "vendor/onednn.hpp"
 
 namespace gemmet::test {
@@ -23,7 +24,7 @@ bool can_preload(const std::string& library) {
   return run_program({"LD_PRELOAD=" + library, "true"}).err.empty();
 }
 
-std::string hash_of(const Words& scene, Words words = {}) {
+std::string run_host(const Words& scene, Words words) {
   // Three threads on any machine, so that work is cut into parts, and unevenly.
   words.insert(words.begin(), {"OMP_NUM_THREADS=3", "OMP_WAIT_POLICY=passive",
                                "ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0"});
@@ -33,6 +34,35 @@ std::string hash_of(const Words& scene, Words words = {}) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(outcome.err, "");
   return outcome.out;
+}
+
+/// A store that gives oneDNN the host's calls with 37 rows or filters, which the rules would not.
+class OnednnStore {
+ public:
+  OnednnStore() {
+    run_host({"alone"}, {"GEMMET_TUNE=1", "GEMMET_STORE=" + path()});
+    std::istringstream tuned{contents_of(path())};
+    std::string kept;
+    for (std::string line; std::getline(tuned, line);) {
+      if (line.find('\t') == line.npos) kept += line + '\n';
+      if (line.find(":37x") == line.npos) continue;
+      // The first three fields are the key.
+      const std::size_t choice = line.find('\t', line.find(":37x"));
+      kept += line.substr(0, choice) + "\tonednn\t1.00\t1.00\n";
+    }
+    write_file(path(), kept);
+  }
+
+  std::string path() const { return folder_ / "store"; }
+
+ private:
+  ScratchFolder folder_;
+};
+
+std::string hash_of(const Words& scene, Words words = {}) {
+  static const OnednnStore store;
+  words.insert(words.begin(), {"GEMMET_STORE=" + store.path(), "GEMMET_STORE_READ_ONLY=1"});
+  return run_host(scene, words);
 }
 
 class Host : public testing::Test {
@@ -47,6 +77,7 @@ class Host : public testing::Test {
 TEST_F(Host, AnotherBlasTakesNoCall) {
   if (has_sanitizer()) GTEST_SKIP() << "a sanitizer forbids RTLD_DEEPBIND";
   expect_no_change_from("other/libopenblas.so.0");
+  expect_no_change_from("other/libscipy_openblas.so");
 }
 
 TEST_F(Host, AnotherOnednnTakesNoCall) {
@@ -75,7 +106,9 @@ TEST_F(Host, OnednnsDefaultMathModeChangesNoBit) {
   const std::string log =
       hash_of({"alone"}, {"ONEDNN_DEFAULT_FPMATH_MODE=BF16", "ONEDNN_VERBOSE=1"});
   EXPECT_THAT(log, testing::HasSubstr(",convolution,"));
-  EXPECT_THAT(log, testing::Not(testing::ContainsRegex(",convolution,[^\n]*fpmath[a-z_:]*bf16")));
+  EXPECT_THAT(log, testing::HasSubstr(",matmul,"));
+  EXPECT_THAT(
+      log, testing::Not(testing::ContainsRegex(",(convolution|matmul),[^\n]*fpmath[a-z_:]*bf16")));
 }
 
 TEST_F(Host, HundredsOfCallersGetTheBitsOfOne) {

@@ -44,6 +44,12 @@ std::size_t compute(gm::Context& ctx) {
     gm::conv(ctx, gm::ConstView{values, {1, 64, 14, 14}}, gm::ConstView{values, {16, 64, 3, 3}},
              out);
   });
+  // The tests' tuning store gives these two to oneDNN.
+  add({37, 101}, [&](const gm::View& out) { gm::matmul(ctx, a.slice(0, 0, 37), a.t(), out); });
+  add({1, 37, 12, 12}, [&](const gm::View& out) {
+    gm::conv(ctx, gm::ConstView{values, {1, 64, 14, 14}}, gm::ConstView{values, {37, 64, 3, 3}},
+             out);
+  });
   return std::hash<std::string>{}(bits);
 }
 
