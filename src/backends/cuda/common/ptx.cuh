@@ -53,12 +53,11 @@ __device__ __forceinline__ std::uint32_t load_or_zero(const Bits* global, bool e
   return word;
 }
 
-/// threadIdx.x, for one of a loop's many branches. The compiler would compute what each derives
-/// from it before the loop, and hold all that in registers.
-__device__ __forceinline__ unsigned unhoisted_thread_index() {
-  unsigned index = threadIdx.x;
-  asm volatile("" : "+r"(index));
-  return index;
+/// The same value, whose origin the compiler no longer knows. It then neither computes it again nor
+/// moves what derives from it out of a loop.
+__device__ __forceinline__ unsigned opaque(unsigned value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 __device__ __forceinline__ void prefetch_to_l2(const void* global) {
@@ -86,14 +85,11 @@ __device__ __forceinline__ void ldmatrix(std::uint32_t (&words)[Count], unsigned
   }
 }
 
-/// Tensor cores would truncate, which shrinks every product.
+/// Adds half of TF32's last place, so that the tensor cores' truncation rounds to nearest and does
+/// not shrink every product. It keeps NaN and infinity, and runs on faster units than cvt.
 __device__ __forceinline__ std::uint32_t rounded_to_tf32(std::uint32_t bits) {
-#if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#endif
-  return bits;
+  const float power_of_two = __uint_as_float(bits & 0xff800000U);
+  return __float_as_uint(fmaf(power_of_two, 0x1p-11F, __uint_as_float(bits)));
 }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -4,6 +4,8 @@
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/depthwise/candidate.hpp"
+#include "backends/cuda/conv/grouped/candidates.hpp"
+#include "backends/cuda/conv/hopper/cost.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/stage_conv.hpp"
@@ -48,8 +50,13 @@ bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   return is_depthwise(problem) && !problem.residual && !problem.epilogue.has_scalars();
 }
 
-bool hopper_conv_pays(const ConvProblem& /*problem*/, const DeviceTraits& /*device*/) {
-  return false;
+bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
+  if (problem.groups > 1 && problem.w.size(1) == 1) return false;
+  const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
+  if (tilings.empty()) return false;
+  // A close call goes to the vendor.
+  return has_thin_groups(problem) ||
+         1.05 * tilings.front().seconds < vendor_conv_seconds(problem, device);
 }
 
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {

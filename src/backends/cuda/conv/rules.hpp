@@ -15,6 +15,7 @@ bool is_thin_unaligned_layer(const ConvProblem& problem);
 
 /// cuDNN's fused depthwise kernels take many times as long as its plain ones plus an epilogue pass.
 bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& device);
+/// By the cost models, or because cuDNN's tensor-core engines would spread NaN between the groups.
 bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
 /// The channels are too few, or too unaligned, for cuDNN to fill the tensor cores' k with.
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& device);

@@ -17,6 +17,41 @@ struct alignas(16) OutputPart {
   float bias;
 };
 
+/// A block's share of the grid, and its shared memory.
+struct Work {
+  __device__ __forceinline__ Work(const Params& params, int block_m, int block_n) {
+    // Or else each use would read the block's rank in its cluster again, which is slow.
+    memory = static_cast<unsigned char*>(
+        __cvta_shared_to_generic(opaque(shared_address(dynamic_shared_memory()))));
+    int tile = blockIdx.x;
+    split = params.splits.divmod(tile);
+    first_filter = params.filter_tiles.divmod(tile) * block_n;
+    first_pixel = tile * block_m;
+    pixels = min(params.pixels.count - first_pixel, block_m);
+    filters = min(params.filters - first_filter, block_n);
+    first_filter += blockIdx.y * params.filters;
+    first_k_block = share(params, params.k_blocks, split);
+    k_blocks = share(params, params.k_blocks, split + 1) - first_k_block;
+  }
+
+  /// Where the part of `count` things starts that belongs to a split.
+  __device__ __forceinline__ static int share(const Params& params, int count, int split) {
+    count *= split;
+    params.splits.divmod(count);
+    return count;
+  }
+
+  unsigned char* memory;
+  int split;
+  int first_pixel;
+  int pixels;
+  /// Among those of all the groups.
+  int first_filter;
+  int filters;
+  int first_k_block;
+  int k_blocks;
+};
+
 /// `Bits` is std::uint16_t for f16 and bf16, and std::uint32_t for TF32.
 template <class Bits, int TileIndex>
 struct KernelConfig {
@@ -43,57 +78,28 @@ struct KernelConfig {
   }
 
   /// The stages follow these tables. Each holds x's tile and then w's.
-  struct Shared {
+  struct Tables {
     OutputPart pixel_parts[block_m];
     OutputPart filter_parts[block_n];
     Place pixels[block_m];
     /// A circular buffer of k blocks.
-    Place k[max_lookahead + 1][block_k];
+    Place k[2 * k_table_blocks][block_k];
   };
   static constexpr int table_bytes = tiles[TileIndex].table_bytes();
   static constexpr int stage_bytes = tiles[TileIndex].stage_bytes();
   static constexpr int x_bytes = block_m * row_bytes;
-  static_assert(sizeof(Shared) <= table_bytes);
+  static_assert(sizeof(Tables) <= table_bytes);
 
-  __device__ __forceinline__ static Shared& shared() {
-    return *reinterpret_cast<Shared*>(dynamic_shared_memory());
+  __device__ __forceinline__ static Tables& tables(const Work& work) {
+    return *reinterpret_cast<Tables*>(work.memory);
   }
-  __device__ __forceinline__ static unsigned char* stage(int index) {
-    return dynamic_shared_memory() + table_bytes + (index * stage_bytes);
+  __device__ __forceinline__ static unsigned char* stage(const Work& work, int index) {
+    return work.memory + table_bytes + (index * stage_bytes);
   }
   /// The accumulators take the stages' place for the epilogue.
-  __device__ __forceinline__ static float* sums() { return reinterpret_cast<float*>(stage(0)); }
-};
-
-/// A block's share of the grid.
-struct Work {
-  __device__ __forceinline__ Work(const Params& params, int block_m, int block_n) {
-    int tile = blockIdx.x;
-    split = params.splits.divmod(tile);
-    first_filter = params.filter_tiles.divmod(tile) * block_n;
-    first_pixel = tile * block_m;
-    pixels = min(params.pixels.count - first_pixel, block_m);
-    filters = min(params.filters - first_filter, block_n);
-    first_filter += blockIdx.y * params.filters;
-    first_k_block = share(params, params.k_blocks, split);
-    k_blocks = share(params, params.k_blocks, split + 1) - first_k_block;
+  __device__ __forceinline__ static float* sums(const Work& work) {
+    return reinterpret_cast<float*>(stage(work, 0));
   }
-
-  /// Where the part of `count` things starts that belongs to a split.
-  __device__ __forceinline__ static int share(const Params& params, int count, int split) {
-    count *= split;
-    params.splits.divmod(count);
-    return count;
-  }
-
-  int split;
-  int first_pixel;
-  int pixels;
-  /// Among those of all the groups.
-  int first_filter;
-  int filters;
-  int first_k_block;
-  int k_blocks;
 };
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_conv

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(Config::threads, Config::most_blocks)
   const Work work{params, Config::block_m, Config::block_n};
   prefetch_filters<Config>(params, work);
   tabulate_pixels<Config>(params, work);
-  tabulate_k<Config>(params, work, 0, params.lookahead + 1);
+  tabulate_k<Config>(params, work, 0, ((params.lookahead / k_table_blocks) + 1) * k_table_blocks);
   __syncthreads();
   pdl_wait_and_trigger();
 

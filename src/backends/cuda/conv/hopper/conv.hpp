@@ -16,8 +16,10 @@ namespace gemmet::detail::cuda::kernels::hopper_conv {
 /// A k block is this many bytes of each pixel and each filter: one swizzled row of a tile.
 inline constexpr int row_bytes = 128;
 inline constexpr int max_splits = 8;
+/// The k blocks that are tabulated at once. The table holds twice as many.
+inline constexpr int k_table_blocks = 4;
 /// The k blocks whose loads may be in flight.
-inline constexpr int max_lookahead = 7;
+inline constexpr int max_lookahead = (2 * k_table_blocks) - 1;
 inline constexpr int most_shared_bytes = 227 * 1024;
 
 /// A block's outputs.
@@ -28,9 +30,9 @@ struct Tile {
 
   constexpr int threads() const { return 128 * warpgroups; }
   constexpr int stage_bytes() const { return (pixels + filters) * row_bytes; }
-  /// See Shared, in config.cuh.
+  /// See Tables, in config.cuh.
   constexpr int table_bytes() const {
-    return ((24 * pixels) + (16 * filters) + (8 * 64 * (max_lookahead + 1)) + 1023) / 1024 * 1024;
+    return ((24 * pixels) + (16 * filters) + (8 * 64 * 2 * k_table_blocks) + 1023) / 1024 * 1024;
   }
   /// What the registers allow an SM.
   constexpr int most_blocks() const {

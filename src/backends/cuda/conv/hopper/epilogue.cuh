@@ -4,14 +4,13 @@
 // layout, and so that a cluster can add up its split-K partial sums there.
 
 #include "backends/cuda/common/any_real.cuh"
-#include "backends/cuda/conv/hopper/config.cuh"
-#include "backends/cuda/sm90/cluster.cuh"
+#include "backends/cuda/conv/hopper/split_k.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_conv {
 
 template <class Config>
 __device__ __forceinline__ void share_sums(const typename Config::Accumulators& acc,
-                                           bool lines_are_pixels) {
+                                           const Work& work, bool lines_are_pixels) {
   const int warp = threadIdx.x / 32;
   const int column = Config::first_column(warp) + (threadIdx.x % 4 * 2);
 #pragma unroll
@@ -19,7 +18,7 @@ __device__ __forceinline__ void share_sums(const typename Config::Accumulators& 
     const int pixel = Config::first_row(warp, m) + (threadIdx.x % 32 / 4);
     if (lines_are_pixels) {
       constexpr int pitch = pitch_of_pixels(Config::block_n);
-      float* const own = Config::sums() + (pixel * pitch) + column;
+      float* const own = Config::sums(work) + (pixel * pitch) + column;
 #pragma unroll
       for (int i = 0; i < Config::accumulators; i += 2) {
         *reinterpret_cast<float2*>(own + (i / 2 % 2 * 8 * pitch) + (i / 4 * 8)) = {acc[m][i],
@@ -27,40 +26,13 @@ __device__ __forceinline__ void share_sums(const typename Config::Accumulators& 
       }
     } else {
       constexpr int pitch = pitch_of_filters(Config::block_m);
-      float* const own = Config::sums() + (column * pitch) + pixel;
+      float* const own = Config::sums(work) + (column * pitch) + pixel;
 #pragma unroll
       for (int i = 0; i < Config::accumulators; ++i) {
         own[(((i / 4 * 8) + (i % 2)) * pitch) + (i / 2 % 2 * 8)] = acc[m][i];
       }
     }
   }
-}
-
-/// Adds the other blocks' sums to this block's lines, in the order of their ranks, so the result is
-/// repeatable. The block calls cluster_wait before it exits, as the others read its memory.
-template <class Config>
-__device__ __forceinline__ void reduce_split_k(const Params& params, int first_line, int end_line) {
-  const int splits = static_cast<int>(params.splits.value);
-  const int per_line = params.lines.pitch / 4;
-  auto* const vectors = reinterpret_cast<float4*>(Config::sums());
-  cluster_sync();
-#pragma unroll 1
-  for (int i = (first_line * per_line) + threadIdx.x; i < end_line * per_line;
-       i += Config::threads) {
-    float4 parts[max_splits] = {};
-#pragma unroll
-    for (int rank = 0; rank < max_splits; ++rank) {
-      if (rank < splits) parts[rank] = load_remote(rank, shared_address(vectors + i));
-    }
-    float4 sum = parts[0];
-#pragma unroll
-    for (int rank = 1; rank < max_splits; ++rank) {
-      sum = {sum.x + parts[rank].x, sum.y + parts[rank].y, sum.z + parts[rank].z,
-             sum.w + parts[rank].w};
-    }
-    vectors[i] = sum;
-  }
-  cluster_arrive();
 }
 
 /// Not inlined, as the twelve functions would be most of each kernel's code.
@@ -85,17 +57,17 @@ __device__ __forceinline__ void with_out_type(DType dtype, Use use) {
 
 /// A thread keeps its `Vector` places on a line, and takes four lines at a time.
 template <class Config, int Vector>
-__device__ __forceinline__ void store_lines(const Params& params, int first_line, int end_line,
-                                            int length) {
+__device__ __forceinline__ void store_lines(const Params& params, const Work& work, int first_line,
+                                            int end_line, int length) {
   constexpr int batch = 4;
   const Lines& lines = params.lines;
   const Epilogue& epilogue = params.epilogue;
   int line = threadIdx.x;
   const int column = lines.threads_per_line.divmod(line) * Vector;
   if (line >= lines.lines_per_pass || column >= length) return;
-  auto& shared = Config::shared();
-  const OutputPart* const across = lines.are_pixels ? shared.filter_parts : shared.pixel_parts;
-  const OutputPart* const down = lines.are_pixels ? shared.pixel_parts : shared.filter_parts;
+  auto& tables = Config::tables(work);
+  const OutputPart* const across = lines.are_pixels ? tables.filter_parts : tables.pixel_parts;
+  const OutputPart* const down = lines.are_pixels ? tables.pixel_parts : tables.filter_parts;
   const OutputPart own = across[column];
   float biases[Vector];
 #pragma unroll
@@ -114,7 +86,7 @@ __device__ __forceinline__ void store_lines(const Params& params, int first_line
       const int own_line = exists[i] ? line + (i * lines.lines_per_pass) : line;
       parts[i] = down[own_line];
       const auto sums = *reinterpret_cast<const Chunk<float, Vector>*>(
-          Config::sums() + (own_line * lines.pitch) + column);
+          Config::sums(work) + (own_line * lines.pitch) + column);
 #pragma unroll
       for (int j = 0; j < Vector; ++j) {
         values[(i * Vector) + j] = fmaf(alpha, sums.values[j], biases[j] + parts[i].bias);
@@ -167,24 +139,24 @@ __device__ __forceinline__ void finish_tile(const typename Config::Accumulators&
                                             const Params& params, const Work& work,
                                             std::uint32_t bias) {
   const Lines& lines = params.lines;
-  share_sums<Config>(acc, lines.are_pixels);
+  share_sums<Config>(acc, work, lines.are_pixels);
   if (threadIdx.x < work.filters) {
     const int filter = work.first_filter + threadIdx.x;
-    Config::shared().filter_parts[threadIdx.x] = {filter * params.filter_strides.out,
-                                                  filter * params.filter_strides.residual,
-                                                  real_of(bias, params.out_dtype)};
+    Config::tables(work).filter_parts[threadIdx.x] = {filter * params.filter_strides.out,
+                                                      filter * params.filter_strides.residual,
+                                                      real_of(bias, params.out_dtype)};
   }
   const int count = lines.are_pixels ? work.pixels : work.filters;
   const int first_line = Work::share(params, count, work.split);
   const int end_line = Work::share(params, count, work.split + 1);
   const bool is_split = params.splits.value > 1;
-  if (is_split) reduce_split_k<Config>(params, first_line, end_line);
+  if (is_split) reduce_split_k<Config>(params, work, first_line, end_line);
   __syncthreads();
   const int length = lines.are_pixels ? work.filters : work.pixels;
   if (lines.vector == 4) {
-    store_lines<Config, 4>(params, first_line, end_line, length);
+    store_lines<Config, 4>(params, work, first_line, end_line, length);
   } else {
-    store_lines<Config, 1>(params, first_line, end_line, length);
+    store_lines<Config, 1>(params, work, first_line, end_line, length);
   }
   if (is_split) cluster_wait();
 }

@@ -12,17 +12,16 @@
 namespace gemmet::detail::cuda::kernels::hopper_conv {
 
 /// `across(i)` is the Place of a row's element i, and `down(i)` that of row i. A thread keeps its
-/// column, so it has only an addition and the test of the bounds to do for each piece.
-template <class Config, int Piece, int Rows, int RowBytes, class Across, class Down>
-__device__ __forceinline__ void gather(unsigned char* tile, const void* data, const Bounds& bounds,
-                                       Across across, Down down) {
+/// column, so it has only an addition and `exists(column, row)` to do for each piece.
+template <class Config, int Piece, int Rows, int RowBytes, class Across, class Down, class Exists>
+__device__ __forceinline__ void gather(unsigned thread, unsigned char* tile, const void* data,
+                                       Across across, Down down, Exists exists) {
   using Element = typename Config::Element;
   // cp.async takes no less than a word, so single 16-bit elements pass through registers in pairs.
   constexpr int bytes = Piece < 4 ? 4 : Piece;
   constexpr unsigned per_row = RowBytes / bytes;
   constexpr int row_step = Config::threads / per_row;
   constexpr int pieces = Rows / row_step;
-  const unsigned thread = unhoisted_thread_index() % Config::threads;
   const unsigned column = thread % per_row * bytes;
   const unsigned first_row = thread / per_row;
   const unsigned first = (column / row_bytes * Rows * row_bytes) + (first_row * row_bytes) +
@@ -33,11 +32,6 @@ __device__ __forceinline__ void gather(unsigned char* tile, const void* data, co
   const auto source = [&](Place own, Place row) {
     return advanced(static_cast<const Element*>(data),
                     static_cast<unsigned>(own.offset) + row.offset);
-  };
-  const auto exists = [&](Place own, Place row) {
-    const std::uint32_t past_first = row.position + (own.position + bounds.first);
-    const std::uint32_t past_end = row.position + (own.position + bounds.end);
-    return (~(past_first ^ past_end) & bounds.guards) == 0;
   };
 
   const Place own = across(column / sizeof(Element));
@@ -77,14 +71,20 @@ __device__ __forceinline__ void gather(unsigned char* tile, const void* data, co
   }
 }
 
-template <class Config, int Rows, int RowBytes, class... Arguments>
+template <class Config, bool HasVectors, int Rows, int RowBytes, class... Arguments>
 __device__ __forceinline__ void gather_by(int piece, Arguments... arguments) {
-  if (piece == 16) return gather<Config, 16, Rows, RowBytes>(arguments...);
-  if (piece == 8) return gather<Config, 8, Rows, RowBytes>(arguments...);
-  if constexpr (!Config::is_tf32) {
-    if (piece == 2) return gather<Config, 2, Rows, RowBytes>(arguments...);
+  if constexpr (HasVectors) {
+    gather<Config, 16, Rows, RowBytes>(threadIdx.x % Config::threads, arguments...);
+  } else {
+    // Every branch's columns would be computed before the main loop, and held in registers.
+    const unsigned thread = opaque(threadIdx.x) % Config::threads;
+    if (piece == 16) return gather<Config, 16, Rows, RowBytes>(thread, arguments...);
+    if (piece == 8) return gather<Config, 8, Rows, RowBytes>(thread, arguments...);
+    if constexpr (!Config::is_tf32) {
+      if (piece == 2) return gather<Config, 2, Rows, RowBytes>(thread, arguments...);
+    }
+    gather<Config, 4, Rows, RowBytes>(thread, arguments...);
   }
-  gather<Config, 4, Rows, RowBytes>(arguments...);
 }
 
 /// The k that a row of an MN-major tile holds. TF32's are interleaved, so that the four which a
@@ -94,33 +94,39 @@ __device__ __forceinline__ unsigned k_of_row(unsigned row) {
   return Config::is_tf32 ? (row & ~7U) + (row % 8 / 2) + (row % 2 * 4) : row;
 }
 
-/// `k_block` counts from the block's first.
-template <class Config, bool IsKMajor>
+/// `k_block` counts from the block's first. `HasVectors` says that both pieces are 16 bytes.
+template <class Config, bool IsKMajor, bool HasVectors>
 __device__ __forceinline__ void load_k_block(const Params& params, const Work& work, int k_block,
                                              unsigned char* stage) {
-  // w's positions count filters, in the lower 30 bits.
-  const Bounds w_bounds{1U << 30U, (1U << 30U) - work.filters, 1U << 30U, Config::block_n};
+  const Place* const ks = Config::tables(work).k[k_block % (2U * k_table_blocks)];
+  const auto pixel = [&](unsigned i) { return Config::tables(work).pixels[i]; };
+  const auto is_inside = [&bounds = params.bounds](Place own, Place row) {
+    const std::uint32_t past_first = row.position + (own.position + bounds.first);
+    const std::uint32_t past_end = row.position + (own.position + bounds.end);
+    return (~(past_first ^ past_end) & bounds.guards) == 0;
+  };
+  // In w, a row's position is its filter, and a column's is the count of filters that it has.
   const unsigned first_k = (work.first_k_block + k_block) * Config::block_k;
-  gather_by<Config, Config::block_n, row_bytes>(
-      params.w_piece, stage + Config::x_bytes, params.w, w_bounds,
+  gather_by<Config, HasVectors, Config::block_n, row_bytes>(
+      params.w_piece, stage + Config::x_bytes, params.w,
       [&](unsigned k) {
+        const bool exists = first_k + k < static_cast<unsigned>(params.k.count);
         return Place{static_cast<int>((first_k + k) * params.w_k_stride),
-                     first_k + k < static_cast<unsigned>(params.k.count) ? 0 : w_bounds.outside};
+                     exists ? static_cast<unsigned>(work.filters) : 0};
       },
       [&](unsigned filter) {
         return Place{static_cast<int>((work.first_filter + filter) * params.w_filter_stride),
                      filter};
-      });
-
-  const Place* const ks = Config::shared().k[k_block % (max_lookahead + 1U)];
-  const auto pixel = [](unsigned i) { return Config::shared().pixels[i]; };
+      },
+      [](Place own, Place row) { return row.position < own.position; });
   if constexpr (IsKMajor) {
-    gather_by<Config, Config::block_m, row_bytes>(
-        params.x_piece, stage, params.x, params.bounds, [&](unsigned k) { return ks[k]; }, pixel);
+    gather_by<Config, HasVectors, Config::block_m, row_bytes>(
+        params.x_piece, stage, params.x, [&](unsigned k) { return ks[k]; }, pixel, is_inside);
   } else {
-    gather_by<Config, Config::block_k, Config::block_m * sizeof(typename Config::Element)>(
-        params.x_piece, stage, params.x, params.bounds, pixel,
-        [&](unsigned row) { return ks[k_of_row<Config>(row)]; });
+    constexpr int pixel_bytes = Config::block_m * sizeof(typename Config::Element);
+    gather_by<Config, HasVectors, Config::block_k, pixel_bytes>(
+        params.x_piece, stage, params.x, pixel,
+        [&](unsigned row) { return ks[k_of_row<Config>(row)]; }, is_inside);
   }
 }
 

@@ -23,7 +23,7 @@ __device__ __forceinline__ void wait_for_loads(int pending) {
   }
 }
 
-template <class Config, DType Type, bool IsKMajor>
+template <class Config, DType Type, bool IsKMajor, bool HasVectors>
 __device__ __forceinline__ void mainloop_of(typename Config::Accumulators& acc,
                                             const Params& params, const Work& work) {
   const int warp = uniform_warp_index();
@@ -41,21 +41,22 @@ __device__ __forceinline__ void mainloop_of(typename Config::Accumulators& acc,
       if constexpr (!Config::is_tf32) {
         // The fence would wait for the later cp.async groups too, so only ordinary stores get it.
         // CUTLASS's pipelines also hand what cp.async has landed to wgmma by a barrier alone.
-        if (params.x_piece < 4 || params.w_piece < 4) fence_async_proxy();
+        if (!HasVectors && (params.x_piece < 4 || params.w_piece < 4)) fence_async_proxy();
         __syncthreads();
-        multiply_16_bit<Config, Type, IsKMajor>(acc, Config::stage(reading), warp);
+        multiply_16_bit<Config, Type, IsKMajor>(acc, Config::stage(work, reading), warp);
       }
       __syncthreads();  // Every warp has finished the k block before, so its stage is free.
-      tabulate_k<Config>(params, work, ahead + 1, 1);
     }
     if (ahead < work.k_blocks) {
-      load_k_block<Config, IsKMajor>(params, work, ahead, Config::stage(writing));
+      load_k_block<Config, IsKMajor, HasVectors>(params, work, ahead, Config::stage(work, writing));
     }
     cp_async_commit();
     writing = writing == lookahead ? 0 : writing + 1;
     if (k_block >= 0) {
+      if ((ahead + 1U) % k_table_blocks == 0)
+        tabulate_k<Config>(params, work, ahead + 1, k_table_blocks);
       if constexpr (Config::is_tf32) {
-        multiply_tf32<Config, IsKMajor>(acc, Config::stage(reading), warp);
+        multiply_tf32<Config, IsKMajor>(acc, Config::stage(work, reading), warp);
       }
       reading = reading == lookahead ? 0 : reading + 1;
     }
@@ -66,15 +67,19 @@ __device__ __forceinline__ void mainloop_of(typename Config::Accumulators& acc,
   __syncthreads();
 }
 
-/// wgmma encodes its dtypes and layouts, so each combination has a loop of its own. The first
-/// lookahead + 1 k blocks have been tabulated. The stages are free afterwards.
+/// wgmma encodes its dtypes and layouts, so each combination has a loop of its own. So have
+/// vectors, whose loop has no branch on the pieces. The stages are free afterwards.
 template <class Config>
 __device__ __forceinline__ void mainloop(typename Config::Accumulators& acc, const Params& params,
                                          const Work& work) {
   const auto run = [&](auto type) {
     constexpr DType dtype = decltype(type)::value;
-    if (params.x_is_k_major) return mainloop_of<Config, dtype, true>(acc, params, work);
-    mainloop_of<Config, dtype, false>(acc, params, work);
+    if (params.x_piece == 16 && params.w_piece == 16) {
+      if (params.x_is_k_major) return mainloop_of<Config, dtype, true, true>(acc, params, work);
+      return mainloop_of<Config, dtype, false, true>(acc, params, work);
+    }
+    if (params.x_is_k_major) return mainloop_of<Config, dtype, true, false>(acc, params, work);
+    mainloop_of<Config, dtype, false, false>(acc, params, work);
   };
   if constexpr (Config::is_tf32) {
     run(std::integral_constant<DType, DType::f32>{});

@@ -33,7 +33,7 @@ __device__ __forceinline__ void tabulate_k(const Params& params, const Work& wor
 #pragma unroll 1
   for (unsigned k = (first * block_k) + threadIdx.x; k < end; k += Config::threads) {
     unsigned index[3];
-    Config::shared().k[k / block_k % (max_lookahead + 1)][k % block_k] =
+    Config::tables(work).k[k / block_k % (2 * k_table_blocks)][k % block_k] =
         locate(params.k, params.bounds, (work.first_k_block * block_k) + k, index);
   }
 }
@@ -46,10 +46,10 @@ __device__ __forceinline__ void tabulate_pixels(const Params& params, const Work
   unsigned index[3];
   Place place = locate(params.pixels, params.bounds, work.first_pixel + pixel, index);
   place.offset += static_cast<unsigned>(params.x_origin) + (blockIdx.y * params.x_group_stride);
-  Config::shared().pixels[pixel] = place;
+  Config::tables(work).pixels[pixel] = place;
   const auto& [x, y, z] = params.pixel_strides;
-  Config::shared().pixel_parts[pixel] = {dot(index, x.out, y.out, z.out),
-                                         dot(index, x.residual, y.residual, z.residual), 0};
+  Config::tables(work).pixel_parts[pixel] = {dot(index, x.out, y.out, z.out),
+                                             dot(index, x.residual, y.residual, z.residual), 0};
 }
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_conv

@@ -2,19 +2,19 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/hopper/addressing.hpp"
+#include "backends/cuda/conv/hopper/cost.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
 using namespace kernels::hopper_conv;
 
-/// An SM's, of which the system reserves 1 KiB for each block.
+/// An SM's, of which the system reserves a little for each block.
 constexpr int sm_shared_bytes = 228 * 1024;
+constexpr int reserved_bytes = 1024;
 
 std::int64_t blocks_of(const Params& params) {
   return params.pixel_tiles * params.filter_tiles.value * params.splits.value * params.groups;
@@ -33,39 +33,32 @@ void set_lines(Params& params, const Tile& tile) {
   lines.pitch = lines.are_pixels ? pitch_of_pixels(tile.filters) : pitch_of_filters(tile.pixels);
 }
 
-/// Shares an SM's memory among the blocks that the grid has for it, and at least two, so that the
-/// next kernel's can start early. Fewer get it if the pipeline would be too shallow.
-void set_pipeline(Params& params, const Tile& tile, const DeviceTraits& device, int least) {
+/// Shares an SM's memory among the blocks that the grid has for it. Fewer get it if their pipelines
+/// would be too shallow.
+void set_pipeline(HopperConvTiling& tiling, int least_blocks) {
+  Params& params = tiling.params;
+  const Tile& tile = tiles[tiling.tile];
   const int k_blocks = k_blocks_of_a_split(params);
-  const std::int64_t wanted = divide_up<std::int64_t>(blocks_of(params), device.multiprocessors);
+  // Only wgmma on what cp.async loads gains more from a third stage than from another block.
+  const int least_stages = params.dtype == DType::f32 || params.x_piece < 4 ? 2 : 3;
   int stages = 0;
-  for (int blocks =
-           narrow(std::min<std::int64_t>(std::max<std::int64_t>(wanted, 2), tile.most_blocks()));
-       blocks > 0 && stages < std::min(k_blocks, least + 1); --blocks) {
-    const int room = (sm_shared_bytes / blocks) - 1024 - tile.table_bytes();
+  for (int blocks = narrow(std::clamp<std::int64_t>(
+           tiling.blocks_per_sm, std::min(least_blocks, tile.most_blocks()), tile.most_blocks()));
+       blocks > 0 && stages < std::min(k_blocks, least_stages); --blocks) {
+    const int room = (sm_shared_bytes / blocks) - reserved_bytes - tile.table_bytes();
     stages = std::min({room / tile.stage_bytes(), k_blocks, max_lookahead + 1});
   }
   params.lookahead = std::min(stages == k_blocks ? stages : stages - 1, max_lookahead);
   const int lines = params.lines.are_pixels ? tile.pixels : tile.filters;
   params.shared_bytes =
       tile.table_bytes() + std::max(stages * tile.stage_bytes(), 4 * lines * params.lines.pitch);
+  tiling.resident_blocks =
+      std::min(tile.most_blocks(), sm_shared_bytes / (params.shared_bytes + reserved_bytes));
 }
 
-double seconds_of(const ConvProblem& problem, const HopperConvTiling& tiling,
-                  const DeviceTraits& device) {
-  const Params& params = tiling.params;
-  const Tile& tile = tiles[tiling.tile];
-  const double waves = std::ceil(static_cast<double>(blocks_of(params)) / device.multiprocessors);
-  const double per_k_block = 1.1e-9 * (tile.pixels * (params.x_piece < 4 ? 3 : 1) + tile.filters);
-  return (waves *
-          ((k_blocks_of_a_split(params) * per_k_block) + (tile.pixels * tile.filters * 1e-10))) +
-         (params.splits.value > 1 ? 1e-6 : 0) +
-         (tiling.copies ? 2e-6 + (2 * distinct_bytes(problem.x) / device.bytes_per_second) : 0);
-}
-
-/// Adds each tile that suits the sizes, with each split-K count that leaves no block waiting.
-void add_tilings(std::vector<HopperConvTiling>& tilings, Params params, bool copies,
-                 const DeviceTraits& device) {
+/// Adds each tile that suits the sizes, with each split-K count that leaves no cluster waiting.
+void add_tilings(std::vector<HopperConvTiling>& tilings, const ConvProblem& read, Params params,
+                 bool copies, const DeviceTraits& device) {
   params.k_blocks = divide_up(params.k.count, row_bytes / narrow(bytes_of(params.dtype)));
   for (int index = 0; const Tile& tile : tiles) {
     HopperConvTiling tiling{.tile = index++, .copies = copies, .params = params};
@@ -75,21 +68,22 @@ void add_tilings(std::vector<HopperConvTiling>& tilings, Params params, bool cop
     own.filter_tiles = kernels::Divisor{divide_up(params.filters, tile.filters)};
     set_lines(own, tile);
     for (const int splits : {1, 2, 3, 4, 6, max_splits}) {
+      if (splits > std::min(params.k_blocks, device.most_cluster_blocks)) break;
       own.splits = kernels::Divisor{splits};
-      const int resident = std::min(tile.most_blocks(), 3) * device.multiprocessors;
-      if (splits > 1 && (splits > std::min(params.k_blocks, device.most_cluster_blocks) ||
-                         blocks_of(own) > resident)) {
-        break;
-      }
+      // A cluster lies within one GPC, so large ones leave some SMs of each unused.
+      const int multiprocessors =
+          splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
+      tiling.blocks_per_sm = divide_up<std::int64_t>(blocks_of(own), multiprocessors);
       tiling.depth = 0;
-      set_pipeline(own, tile, device, own.x_piece < 4 ? 1 : 2);
+      set_pipeline(tiling, 1);
+      if (splits > 1 && tiling.blocks_per_sm > std::min(tiling.resident_blocks, 3)) break;
+      tiling.seconds = hopper_conv_seconds(read, tiling, device);
       tilings.push_back(tiling);
       const int was = own.lookahead;  // DEV
-      for (const int depth : {1, 2, 4}) {
-        tiling.depth = depth;
-        set_pipeline(own, tile, device, depth);
-        if (own.lookahead != was && splits == 1) tilings.push_back(tiling);
-      }
+      tiling.depth = 2;
+      set_pipeline(tiling, 2);
+      tiling.seconds *= 1.0001;
+      if (own.lookahead != was) tilings.push_back(tiling);
     }
   }
 }
@@ -112,16 +106,15 @@ std::vector<HopperConvTiling> hopper_conv_tilings(const ConvProblem& problem,
   }
   std::vector<HopperConvTiling> tilings;
   const auto in_place = hopper_conv_addressing(problem);
-  if (in_place) add_tilings(tilings, *in_place, false, device);
+  if (in_place) add_tilings(tilings, problem, *in_place, false, device);
   if (!in_place || std::min(in_place->x_piece, in_place->w_piece) < vector_bytes) {
     const ConvProblem staged = with_channels_last_inputs(problem);
     if (const auto params = staged.x != problem.x || staged.w != problem.w
                                 ? hopper_conv_addressing(staged)
                                 : std::nullopt) {
-      add_tilings(tilings, *params, true, device);
+      add_tilings(tilings, staged, *params, true, device);
     }
   }
-  for (HopperConvTiling& tiling : tilings) tiling.seconds = seconds_of(problem, tiling, device);
   std::ranges::stable_sort(tilings, {}, &HopperConvTiling::seconds);
   return tilings;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The Hopper convolution kernel's tilings, and a cost model that ranks them.
+// The Hopper convolution kernel's tilings.
 
 #include <string>
 #include <vector>
@@ -19,6 +19,9 @@ struct HopperConvTiling {
   int depth = 0;  // DEV
   /// Complete but for the addresses and the scalars.
   kernels::hopper_conv::Params params;
+  /// The blocks that the busiest SM runs in all, and at once.
+  std::int64_t blocks_per_sm = 0;
+  int resident_blocks = 0;
   /// The cost model's estimate.
   double seconds = 0;
 
