@@ -68,11 +68,11 @@ TEST_F(CudaSmallMatmul, LongKOfEveryDtypeInEveryOrder) {
 }
 
 TEST_F(CudaSmallMatmul, ABlockTakesManySteps) {
-  conform_exactly("small", ordered(DType::f64, {400'001, 31}, {31, 30}, 5));
-  conform_exactly("small", ordered(DType::c128, {32, 32}, {9001, 32, 31}, 0));
-  conform(ctx(), ordered(DType::f64, {5, 600'011}, {600'011, 3}, 1));
-  conform(ctx(), ordered(DType::f32, {8, 600'011}, {600'011, 8}, 2));
-  conform_exactly("small_split_k", ordered(DType::f16, {1000, 3, 3001}, {1000, 3001, 2}, 0));
+  // It takes thousands of steps, which the variant with the shortest ones has at these sizes.
+  conform_exactly("small", ordered(DType::f32, {140'001, 31}, {31, 30}, 5));
+  conform_exactly("small", ordered(DType::f32, {32, 32}, {4301, 32, 31}, 0));
+  conform_exactly("small_split_k", ordered(DType::f64, {5, 150'011}, {150'011, 3}, 1));
+  conform_exactly("small_split_k", ordered(DType::f16, {600, 3, 2001}, {600, 2001, 2}, 0));
 }
 
 TEST_F(CudaSmallMatmul, TakesGapsOffsetsBroadcastsAndAnInnermostBatch) {

@@ -155,6 +155,13 @@ bool hopper_pays(const MatmulProblem& problem, const DeviceTraits& device) {
   }
   const bool is_unfused =
       has_barred_unaligned_epilogue(problem) || (has_epilogue(problem) && !cublaslt_fuses(problem));
+  // cuBLASLt's GELU takes a second kernel to check it, which weighs only on a small GEMM.
+  if (!is_unfused && problem.epilogue.activation.kind() == ActivationKind::gelu_tanh) {
+    const HopperTiling tiling = hopper_tilings(problem, device).front();
+    if (tiling.seconds < 3.5 * device.launch_seconds &&
+        std::min(problem.out.size(-2), problem.out.size(-1)) > 1)
+      return true;
+  }
   // cuBLAS has its own GEMV kernels, and more tile shapes for aligned matrices.
   if (problem.out.size(-2) == 1 || problem.out.size(-1) == 1 ||
       (access_bytes(problem) == vector_bytes && !is_unfused)) {

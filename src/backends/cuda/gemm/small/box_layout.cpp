@@ -123,7 +123,9 @@ class Layouts {
     box.batch_stride = strides[0] * access_.element_bytes;
     box.row_stride = strides[1] * access_.element_bytes;
     box.column_stride = strides[2] * access_.element_bytes;
-    layout.bytes = round_up(extent + overhang, per_vector_) * access_.element_bytes;
+    // The next box then begins on a row of banks.
+    layout.bytes =
+        round_up(round_up(extent + overhang, per_vector_) * access_.element_bytes, bank_row_bytes);
 
     const auto [length, runs, planes] = counts(merged, &BoxDim::size);
     const int run_vectors = divide_up(length + overhang, per_vector_);
@@ -187,7 +189,9 @@ class Layouts {
     const Box& box = layout.box;
     const int vectors = box.limits[0].vectors;
     const int copy = box.is_one_run ? vectors / 16 : copy_instructions(box.period.vectors, vectors);
-    return copy + (access_.count * wavefronts_each) + (0.03 * layout.bytes);
+    // cp.async asks the L2 cache for each padded run apart.
+    const int runs = access_.is_input ? vectors / box.run_vectors.value : 0;
+    return copy + (2.0 * runs) + (access_.count * wavefronts_each) + (0.03 * layout.bytes);
   }
 
   const BoxDims& dims_;

@@ -27,6 +27,7 @@ struct BoxAccess {
   /// How many such accesses a step makes.
   double count = 0;
   int element_bytes = 0;
+  bool is_input = false;
 };
 
 struct BoxLayout {

@@ -3,16 +3,13 @@
 // vectors. Several blocks share an SM, so that some load while others multiply.
 
 #include "backends/cuda/common/epilogue.cuh"
+#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/gemm/small/boxes.cuh"
 #include "backends/cuda/gemm/small/launch.cuh"
 #include "backends/cuda/gemm/small/tiles.cuh"
 
 namespace gemmet::detail::cuda::kernels::small {
 namespace {
-
-__device__ __forceinline__ void prefetch_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
 
 struct MultiplyBoxes {
   template <class Tile>
@@ -51,7 +48,7 @@ class OutBox {
     const Epilogue& epilogue = params_.epilogue;
     const auto prefetch = [&](auto select) {
       const Out* const from = static_cast<const Out*>(select(epilogue.data)) + select(at_);
-      for_each([&](const Vector& vector) { prefetch_l2(from + vector.global); });
+      for_each([&](const Vector& vector) { prefetch_to_l2(from + vector.global); });
     };
     if (params_.has_beta) prefetch(SelectOut{});
     if (params_.is_like_out.residual) prefetch(SelectResidual{});

@@ -80,7 +80,7 @@ enum class Role : std::uint8_t { a, b, out };
 /// The first warp's first access, as tiles.cuh makes it.
 BoxAccess access_of(const Step& step, Role role, std::int64_t element_bytes) {
   const bool is_mma = step.side == small::mma_side;
-  BoxAccess access{.element_bytes = static_cast<int>(element_bytes)};
+  BoxAccess access{.element_bytes = static_cast<int>(element_bytes), .is_input = role != Role::out};
   for (int lane = 0; lane < 32; ++lane) {
     const int spare = is_mma ? 0 : lane / step.tiles_n() / step.tiles_m();
     const int matrix = std::min(spare, step.batch.size - 1);
@@ -137,7 +137,7 @@ std::optional<small::Product> product_of(const MatmulProblem& problem, const Ste
 
 /// Cuts `total` matrices or rows, which have so many bytes and threads' tiles each.
 Cut cut_for(std::int64_t total, std::int64_t bytes, double lanes, const SmallTiling& tiling,
-            std::int64_t wanted_steps) {
+            std::int64_t wanted_steps, std::int64_t multiple) {
   std::int64_t size = std::max<std::int64_t>(tiling.step_kib * std::int64_t{1024} / bytes, 1);
   // Every thread should have as many tiles. A small problem's have one, to spread over more SMs.
   const double per_turn = small::threads / lanes;
@@ -145,7 +145,7 @@ Cut cut_for(std::int64_t total, std::int64_t bytes, double lanes, const SmallTil
   const double turns = std::floor(std::min(static_cast<double>(size), spread) / per_turn);
   if (turns >= 1) size = std::max<std::int64_t>(static_cast<std::int64_t>(turns * per_turn), 1);
   // Steps then begin on the boundaries of vectors, and mostly of sectors.
-  if (size >= 64) size -= size % 8;
+  if (size >= 64 || (multiple > 8 && size >= multiple)) size -= size % multiple;
   return {total, static_cast<int>(std::min(size, total))};
 }
 
@@ -219,12 +219,12 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
     const std::int64_t total = batch[step.batch_dim];
     step.batch =
         cut_for(total, (m * row_bytes) + b_bytes - shared_bytes, lanes_across * step.tiles_m(),
-                tiling, divide_up(wanted_steps, count_of(batch) / total));
+                tiling, divide_up(wanted_steps, count_of(batch) / total), 8);
     step_strides = strides * step.batch.size;
   } else {
     shared_bytes = b_bytes;
     step.m = cut_for(m, row_bytes, lanes_across / tiling.side, tiling,
-                     divide_up(wanted_steps, count_of(batch)));
+                     divide_up(wanted_steps, count_of(batch)), 16);
     step_strides = offsets_along(problem, -2) * step.m.size;
     step_strides.b = 0;
   }
@@ -236,7 +236,7 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
   const std::int64_t own_bytes = step.m.size * row_bytes * step.batch.size;
   const std::int64_t steps_each = std::clamp<std::int64_t>(
       divide_up(8 * shared_bytes, own_bytes), 1,
-      std::max<std::int64_t>(product->steps * product->outer.count / (16 * wanted_steps), 1));
+      std::max<std::int64_t>(product->steps * product->outer.count / (8 * wanted_steps), 1));
   product->splits = Divisor{divide_up<std::int64_t>(product->steps, steps_each)};
   return with_out(problem, step, *product);
 }

@@ -33,6 +33,9 @@ std::vector<SmallTiling> tilings_of(const MatmulProblem& problem, int step_kib) 
   }
   std::ranges::stable_sort(all, {},
                            [&](const SmallTiling& one) { return instructions(problem, one.side); });
+  for (const int kib : {8, 48}) {
+    if (kib != step_kib) all.push_back({all.front().side, kib});
+  }
   return all;
 }
 
