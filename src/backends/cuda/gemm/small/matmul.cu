@@ -163,8 +163,7 @@ __global__ void __launch_bounds__(threads, blocks_per_sm(sizeof(T)))
     });
     cp_async_wait_all();
     __syncthreads();
-    with_tile<T, MultiplyBoxes>(product.tile_side, params,
-                                loaded_box<T>(product.a_box, product.a, at.a),
+    with_tile<T, MultiplyBoxes>(product.tile, params, loaded_box<T>(product.a_box, product.a, at.a),
                                 loaded_box<T>(product.b_box, product.b, at.b), staging);
     __syncthreads();
 

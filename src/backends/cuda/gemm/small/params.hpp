@@ -15,11 +15,18 @@ namespace gemmet::detail::cuda::kernels::small {
 inline constexpr int threads = 128;
 /// What every card from sm_80 on gives a block.
 inline constexpr int max_shared_bytes = 96 * 1024;
-/// The side of a warp's tile on tensor cores. A tile with a smaller side is one thread's.
-inline constexpr int mma_side = 16;
+/// A tile of 16 rows is a warp's, on tensor cores. A smaller one is square, and one thread's.
+struct TileShape {
+  GEMMET_INLINE constexpr bool is_mma() const { return rows == 16; }
+  GEMMET_INLINE constexpr int lanes() const { return is_mma() ? 32 : 1; }
 
-/// A thread's tile of c128 has this limit for want of registers.
+  int rows = 0;
+  int columns = 0;
+};
+
+/// The largest tiles that there are registers for.
 GEMMET_INLINE constexpr int max_fma_side(int element_bytes) { return element_bytes == 16 ? 3 : 4; }
+GEMMET_INLINE constexpr int max_mma_columns(bool is_complex) { return is_complex ? 24 : 32; }
 
 /// A divisor for numbers under 2^14, as a box's are. A division is one multiplication.
 struct BoxDivisor {
@@ -108,7 +115,7 @@ struct Product {
   int m = 0;
   int n = 0;
   int k = 0;
-  int tile_side = 0;
+  TileShape tile;
   BoxDivisor tiles_m;
   BoxDivisor tiles_n;
   int shared_bytes = 0;

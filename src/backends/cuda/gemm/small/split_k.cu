@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(threads, blocks_per_sm(sizeof(T)))
   const Product& product = params.product;
   int item = blockIdx.x;
   const int split = product.splits.divmod(item);
-  with_tile<T, SumSteps<T>>(product.tile_side, params, item, split);
+  with_tile<T, SumSteps<T>>(product.tile, params, item, split);
   __syncthreads();
 
   const int size = product.m * product.n;

@@ -51,8 +51,6 @@ struct Cut {
 
 Cut uncut(std::int64_t size) { return {size, static_cast<int>(size)}; }
 
-int lanes_of(int side) { return side == small::mma_side ? 32 : 1; }
-
 /// One step's matrices, and how tiles cover them.
 struct Step {
   Cut batch{};
@@ -61,12 +59,12 @@ struct Step {
   Cut k{};
   /// The dimension that `batch` cuts, or else -1.
   int batch_dim = -1;
-  int side = 0;
+  small::TileShape tile;
   /// Whether spare threads take slices of k, and not further matrices.
   bool slices_k = false;
 
-  int tiles_m() const { return divide_up(m.size, side); }
-  int tiles_n() const { return divide_up(n.size, side); }
+  int tiles_m() const { return divide_up(m.size, tile.rows); }
+  int tiles_n() const { return divide_up(n.size, tile.columns); }
   int tiles() const { return batch.size * tiles_m() * tiles_n(); }
 
   BoxDims dims_of(const Operand& operand, const Cut& rows, const Cut& columns) const {
@@ -79,7 +77,7 @@ enum class Role : std::uint8_t { a, b, out };
 
 /// The first warp's first access, as tiles.cuh makes it.
 BoxAccess access_of(const Step& step, Role role, std::int64_t element_bytes) {
-  const bool is_mma = step.side == small::mma_side;
+  const bool is_mma = step.tile.is_mma();
   BoxAccess access{.element_bytes = static_cast<int>(element_bytes), .is_input = role != Role::out};
   for (int lane = 0; lane < 32; ++lane) {
     const int spare = is_mma ? 0 : lane / step.tiles_n() / step.tiles_m();
@@ -91,7 +89,9 @@ BoxAccess access_of(const Step& step, Role role, std::int64_t element_bytes) {
     const int k = std::min(is_mma ? lane % 4 : (step.slices_k ? spare : 0), step.k.size - 1);
     access.lanes[lane] = {matrix, role == Role::b ? k : row, role == Role::a ? k : column};
   }
-  access.count = step.tiles() * step.side * (role == Role::out ? step.side : step.k.size) / 32.0;
+  const int rows = role == Role::b ? step.k.size : step.tile.rows;
+  const int columns = role == Role::a ? step.k.size : step.tile.columns;
+  access.count = step.tiles() * rows * columns / 32.0;
   return access;
 }
 
@@ -116,7 +116,7 @@ std::optional<small::Product> product_of(const MatmulProblem& problem, const Ste
       .m = step.m.size,
       .n = step.n.size,
       .k = step.k.size,
-      .tile_side = step.side,
+      .tile = step.tile,
       .tiles_m = small::BoxDivisor{step.tiles_m()},
       .tiles_n = small::BoxDivisor{step.tiles_n()}};
   if (steps > (1 << 29) / product.outer.count) return std::nullopt;
@@ -187,7 +187,9 @@ std::optional<small::MatmulParams> with_out(const MatmulProblem& problem, const 
 
 }  // namespace
 
-std::string SmallTiling::name() const { return fmt::format("{0}x{0}x{1}k", side, step_kib); }
+std::string SmallTiling::name() const {
+  return fmt::format("{}x{}x{}k", tile.rows, tile.columns, step_kib);
+}
 
 std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& given,
                                                        const SmallTiling& tiling,
@@ -206,9 +208,9 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
   const Dims batch = part_of(problem.out.shape, 0, problem.out.rank() - 2);
   const std::int64_t wanted_steps = 2 * std::int64_t{multiprocessors};
   const auto lanes_across =
-      static_cast<double>(divide_up<std::int64_t>(n, tiling.side) * lanes_of(tiling.side));
+      static_cast<double>(divide_up<std::int64_t>(n, tiling.tile.columns) * tiling.tile.lanes());
 
-  Step step{.n = uncut(n), .k = uncut(k), .side = tiling.side};
+  Step step{.n = uncut(n), .k = uncut(k), .tile = tiling.tile};
   small::Offsets step_strides;
   std::int64_t shared_bytes = 0;
   if (!batch.empty() && (m <= 32 || m <= (tiling.step_kib * 1024 - b_bytes) / row_bytes)) {
@@ -223,7 +225,7 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
     step_strides = strides * step.batch.size;
   } else {
     shared_bytes = b_bytes;
-    step.m = cut_for(m, row_bytes, lanes_across / tiling.side, tiling,
+    step.m = cut_for(m, row_bytes, lanes_across / tiling.tile.rows, tiling,
                      divide_up(wanted_steps, count_of(batch)), 16);
     step_strides = offsets_along(problem, -2) * step.m.size;
     step_strides.b = 0;
@@ -248,8 +250,8 @@ std::optional<small::SplitKParams> small_split_k_params(const MatmulProblem& pro
   const std::int64_t n = problem.out.size(-1);
   const std::int64_t k = problem.a.size(-1);
   if (std::max(m, n) > 64 || count_of(problem.out.shape) > 1 << 29) return std::nullopt;
-  Step step{.m = uncut(m), .n = uncut(n), .side = tiling.side, .slices_k = true};
-  const int slices = small::threads / lanes_of(tiling.side) / step.tiles();
+  Step step{.m = uncut(m), .n = uncut(n), .tile = tiling.tile, .slices_k = true};
+  const int slices = small::threads / tiling.tile.lanes() / step.tiles();
   if (slices == 0) return std::nullopt;
 
   // A short k takes shorter steps, to spread over more SMs.

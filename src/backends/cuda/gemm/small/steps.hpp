@@ -12,13 +12,11 @@ namespace gemmet::detail::cuda {
 
 /// A variant of either kernel.
 struct SmallTiling {
-  /// Of a thread's tile, or mma_side.
-  int side = 0;
+  kernels::small::TileShape tile;
   /// The most shared memory that a step's own matrices should take.
   int step_kib = 0;
 
   std::string name() const;
-  friend bool operator==(const SmallTiling&, const SmallTiling&) = default;
 };
 
 /// Neither has a run's pointers and scalars. They give nothing if a step does not fit a block, or

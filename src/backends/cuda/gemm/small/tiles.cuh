@@ -116,48 +116,57 @@ __device__ __forceinline__ void mma_m16n8k4(double (&d)[4], double upper, double
 #endif
 }
 
-/// A warp's tile of 16x16, on tensor cores. f32 and c64 are multiplied in f64: DMMA has the rate of
-/// f32 FMAs, but takes a fraction of their instructions and loads.
+/// A warp's tile of 16 rows, on tensor cores. f32 and c64 are multiplied in f64: DMMA has the rate
+/// of f32 FMAs, but takes a fraction of their instructions and loads.
 ///
-/// Lane 4 * quad + part loads rows and columns quad and quad + 8, at every fourth k from `part` on.
-/// For 16-bit inputs that permutes k, in a and b alike. Past the end of k both are zeros.
-template <class T>
+/// Lane 4 * quad + part loads every eighth row and column from `quad` on, at every fourth k from
+/// `part` on. For 16-bit inputs that permutes k, in a and b alike. Past the end of k both are
+/// zeros.
+template <class T, int Columns>
 class MmaTile {
  public:
   static constexpr int lanes = 32;
 
   __device__ __forceinline__ MmaTile(const Product& product, int tile_m, int tile_n)
-      : product_(product), row_(mma_side * tile_m), column_(mma_side * tile_n) {}
+      : product_(product), row_(16 * tile_m), column_(Columns * tile_n) {}
 
   /// Adds one in `slices` of the k blocks, from number `slice` on.
   __device__ __forceinline__ void accumulate(int a, int b, int k, int slice, int slices) {
     const int a_stride = product_.a_box.column_stride;
     const int b_stride = product_.b_box.row_stride;
     int rows[2];
-    int columns[2];
+    int columns[fragments];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = min(row_ + (8 * i) + quad(), product_.m - 1);
-      const int column = min(column_ + (8 * i) + quad(), product_.n - 1);
       rows[i] = pinned(a + (part() * a_stride) + (row * product_.a_box.row_stride));
+    }
+#pragma unroll
+    for (int i = 0; i < fragments; ++i) {
+      const int column = min(column_ + (8 * i) + quad(), product_.n - 1);
       columns[i] = pinned(b + (part() * b_stride) + (column * product_.b_box.column_stride));
     }
     const auto add_block = [&](int base, bool is_whole) {
-      T left[2][depth];
-      T right[2][depth];
+      const auto load = [&](T(&values)[depth], int line, int stride) {
 #pragma unroll
-      for (int i = 0; i < 2 * depth; ++i) {
-        const int at = base + (i / 2 * 4);
-        const bool is_inside = is_whole || at + part() < k;
-        left[i % 2][i / 2] = is_inside ? shared_at<T>(rows[i % 2] + pinned(at * a_stride)) : T{};
-        right[i % 2][i / 2] =
-            is_inside ? shared_at<T>(columns[i % 2] + pinned(at * b_stride)) : T{};
+        for (int i = 0; i < depth; ++i) {
+          const int at = base + (4 * i);
+          values[i] = is_whole || at + part() < k ? shared_at<T>(line + pinned(at * stride)) : T{};
+        }
+      };
+      T left[2][depth];
+      T right[fragments][depth];
+      load(left[0], rows[0], a_stride);
+      load(left[1], rows[1], a_stride);
+#pragma unroll
+      for (int i = 0; i < fragments; ++i) load(right[i], columns[i], b_stride);
+#pragma unroll
+      for (int i = 0; i < fragments; ++i) {
+        if (i + 1 < fragments || column_ + (8 * i) < product_.n) multiply(i, left, right[i]);
       }
-      multiply(0, left, right[0]);
-      if (column_ + 8 < product_.n) multiply(1, left, right[1]);
     };
     int base = slice * block_k;
-#pragma unroll 2
+#pragma unroll(fragments == 2 ? 2 : 1)
     for (; base + block_k <= k; base += slices * block_k) add_block(base, true);
     if (base < k) add_block(base, false);
   }
@@ -167,7 +176,7 @@ class MmaTile {
     const int column = column_ + (2 * part());
     const int start = pinned(to + (row * row_stride) + (column * column_stride));
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < 4 * fragments; ++i) {
       const int down = i / 2 % 2 * 8;
       const int across = (i / 4 * 8) + (i % 2);
       const int address = start + pinned((down * row_stride) + (across * column_stride));
@@ -185,6 +194,8 @@ class MmaTile {
 
  private:
   static constexpr bool is_16_bit = sizeof(T) == 2;
+  /// One instruction's columns are 8.
+  static constexpr int fragments = Columns / 8;
   /// The values of k that a lane loads for one instruction.
   static constexpr int depth = is_16_bit ? 4 : 1;
   static constexpr int block_k = 4 * depth;
@@ -192,18 +203,18 @@ class MmaTile {
   __device__ __forceinline__ static int quad() { return threadIdx.x % 32 / 4; }
   __device__ __forceinline__ static int part() { return threadIdx.x % 4; }
 
-  /// For the left or the right 8 columns.
-  __device__ __forceinline__ void multiply(int half, const T (&a)[2][depth], const T (&b)[depth]) {
+  __device__ __forceinline__ void multiply(int fragment, const T (&a)[2][depth],
+                                           const T (&b)[depth]) {
     if constexpr (is_16_bit) {
       const auto pair = [](const T(&values)[depth], int at) {
         std::uint32_t bits = 0;
         memcpy(&bits, &values[at], sizeof bits);
         return bits;
       };
-      mma_m16n8k16<T>(real_[half], {pair(a[0], 0), pair(a[1], 0), pair(a[0], 2), pair(a[1], 2)},
+      mma_m16n8k16<T>(real_[fragment], {pair(a[0], 0), pair(a[1], 0), pair(a[0], 2), pair(a[1], 2)},
                       {pair(b, 0), pair(b, 2)});
     } else if constexpr (is_real<T>) {
-      mma_m16n8k4(real_[half], a[0][0], a[1][0], b[0]);
+      mma_m16n8k4(real_[fragment], a[0][0], a[1][0], b[0]);
     } else {
       const auto wide = [](T value, bool conjugate) {
         value = conjugated_if(conjugate, value);
@@ -212,27 +223,28 @@ class MmaTile {
       const auto upper = wide(a[0][0], product_.conjugates_a);
       const auto lower = wide(a[1][0], product_.conjugates_a);
       const auto right = wide(b[0], product_.conjugates_b);
-      mma_m16n8k4(real_[half], upper.real, lower.real, right.real);
-      mma_m16n8k4(imaginary_[half], upper.real, lower.real, right.imaginary);
-      mma_m16n8k4(real_[half], upper.imaginary, lower.imaginary, -right.imaginary);
-      mma_m16n8k4(imaginary_[half], upper.imaginary, lower.imaginary, right.real);
+      mma_m16n8k4(real_[fragment], upper.real, lower.real, right.real);
+      mma_m16n8k4(imaginary_[fragment], upper.real, lower.real, right.imaginary);
+      mma_m16n8k4(real_[fragment], upper.imaginary, lower.imaginary, -right.imaginary);
+      mma_m16n8k4(imaginary_[fragment], upper.imaginary, lower.imaginary, right.real);
     }
   }
 
   const Product& product_;
   int row_;
   int column_;
-  std::conditional_t<is_16_bit, float, double> real_[2][4] = {};
-  double imaginary_[2][4] = {};
+  std::conditional_t<is_16_bit, float, double> real_[fragments][4] = {};
+  double imaginary_[fragments][4] = {};
 };
 
 /// `Use::with<Tile>(values...)`. One kernel has every tile, as most of its code serves them all.
 template <class T, class Use, class... Values>
-__device__ __forceinline__ void with_tile(int side, const Values&... values) {
-  if (side == mma_side) return Use::template with<MmaTile<T>>(values...);
-  if (side == 2) return Use::template with<FmaTile<T, 2>>(values...);
+__device__ __forceinline__ void with_tile(TileShape tile, const Values&... values) {
+  if (tile.columns == 16) return Use::template with<MmaTile<T, 16>>(values...);
+  if (tile.is_mma()) return Use::template with<MmaTile<T, max_mma_columns(!is_real<T>)>>(values...);
+  if (tile.rows == 2) return Use::template with<FmaTile<T, 2>>(values...);
   if constexpr (max_fma_side(sizeof(T)) == 4) {
-    if (side == 4) return Use::template with<FmaTile<T, 4>>(values...);
+    if (tile.rows == 4) return Use::template with<FmaTile<T, 4>>(values...);
   }
   Use::template with<FmaTile<T, 3>>(values...);
 }
