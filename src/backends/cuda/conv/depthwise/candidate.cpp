@@ -6,6 +6,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/conv/depthwise/cost.hpp"
 #include "backends/cuda/conv/geometry.hpp"
+#include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -37,6 +38,13 @@ bool runs_down_columns(const Layer& layer) {
   return rows.taps > 2 * columns.taps;
 }
 
+int dense_vectors(const Operand& x) {
+  const bool is_packed = is_dense(x.shape, x.strides, row_major_order(4)) ||
+                         is_dense(x.shape, x.strides, channels_last_order(4));
+  return is_packed && x.alignment == vector_bytes ? narrow(count_of(x.shape) / per_vector(x.dtype))
+                                                  : 0;
+}
+
 /// Empty if the kernel does not take the problem.
 std::optional<Layer> layer_of(const ConvProblem& problem) {
   // These keep a tile's overhang, in any phase, within 32 bits.
@@ -63,11 +71,13 @@ std::optional<Layer> layer_of(const ConvProblem& problem) {
               .alignments = {.x = problem.x.alignment / bytes,
                              .residual = problem.residual.alignment / bytes,
                              .out = out.alignment / bytes},
+              .dense_vectors = dense_vectors(problem.x),
               .has_bias = problem.bias.present,
               .has_residual = problem.residual.present,
               .has_epilogue = has_epilogue(problem)};
   layer.channel_strides.w = std::exchange(layer.image_strides.w, 0);
   if (runs_down_columns(layer)) std::swap(layer.rows, layer.columns);
+  if (layer.is_planar()) layer.tap_gap = std::exchange(layer.columns.dilation, 1);
   stack_signals(layer);
   return layer;
 }
@@ -110,7 +120,8 @@ Offer depthwise_conv(const ConvProblem& problem, const Planner& planner) {
   const auto tiling =
       is_named ? std::ranges::find(tilings, planner.variant(), &Tiling::name) : tilings.begin();
   if (tiling == tilings.end()) return refusal("no such tiling fits in shared memory");
-  kernels::depthwise::Params params = depthwise::params_for(*layer, *tiling);
+  kernels::depthwise::Params params =
+      depthwise::params_for(*layer, *tiling, planner.backend().traits().multiprocessors);
   params.epilogue = kernel_epilogue(problem);
   return offer_kernel<ConvProblem>("depthwise:" + tiling->name(),
                                    launcher_for(problem.x.dtype, layer->is_planar(), tiling->run),
@@ -126,10 +137,6 @@ std::vector<std::string> depthwise_variants(const ConvProblem& problem, const Pl
   return names;
 }
 
-bool depthwise_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  // A phase of a dilated plane uses only a part of each sector that it reads and writes.
-  constexpr std::int64_t most_planar_dilation = 4;
-  return problem.x.stride(1) == 1 || problem.window.at(3).dilation <= most_planar_dilation;
-}
+bool depthwise_pays(const ConvProblem& /*problem*/, const DeviceTraits& /*device*/) { return true; }
 
 }  // namespace gemmet::detail::cuda

@@ -2,41 +2,117 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/integers.hpp"
 
+// The figures are fitted to the times of many tilings of random layers on an H100. Work is counted
+// in a thread's instructions, weighted by how much each holds an SM up.
+
 namespace gemmet::detail::cuda::depthwise {
+namespace {
+
+using kernels::depthwise::quad;
+
+double in_warps(double threads) { return 32 * std::ceil(threads / 32); }
+
+int filter_entries(const Layer& layer, const Tiling& tiling) {
+  return tiling.quads * ((layer.rows.taps * layer.columns.taps) + (layer.has_bias ? 1 : 0));
+}
+
+int gathered_vectors(const Layer& layer, const Tiling& tiling, const TileCounts& counts) {
+  if (counts.copy_bytes != 0) return 0;
+  return counts.loads_per_row * counts.inside_rows * tiling.quads * quad / layer.per_vector();
+}
+
+/// A block's work to move its tile into shared memory and out of it.
+double moving_work(const Layer& layer, const Tiling& tiling, const TileCounts& counts) {
+  const int row_bytes = counts.patch_columns * tiling.quads * quad * layer.element_bytes;
+  const double filters = in_warps(filter_entries(layer, tiling)) * 110.0;
+  if (counts.copy_bytes != 0) {
+    const int copies = row_bytes / counts.copy_bytes;
+    return filters + (std::max(copies, tiling.threads) * 18.0) +
+           (copies * 16.0 * counts.patch_rows);
+  }
+  const bool is_plain = layer.is_planar() && layer.multiplier == 1;
+  const double gather =
+      in_warps(gathered_vectors(layer, tiling, counts)) * (73.0 + (is_plain ? 0 : 22.0));
+  const double clear = row_bytes / 16.0 * counts.patch_rows * 21.0;
+  if (!layer.is_planar()) return filters + gather + clear;
+  const int columns = counts.out_columns;
+  const bool joins_rows = columns == layer.columns.outputs && layer.rows.dilation == 1;
+  int width =
+      std::gcd(layer.per_vector(), joins_rows ? columns * std::gcd(tiling.rows, layer.rows.outputs)
+                                              : std::gcd(columns, layer.columns.outputs));
+  if (joins_rows && tiling.rows == layer.rows.outputs) width = layer.per_vector();
+  return filters + gather + clear +
+         (in_warps(1.0 * tiling.quads * tiling.rows * columns / width) * 140.0);
+}
+
+double item_work(const Layer& layer, const Tiling& tiling) {
+  const kernels::ConvAxis& columns = layer.columns;
+  const bool is_tap_by_tap = columns.stride > 2 || layer.tap_gap > 1 || columns.taps < 3;
+  const int passes = is_tap_by_tap ? columns.taps : divide_up(columns.taps, 7);
+  const int inputs =
+      (passes * (tiling.run - 1) * (is_tap_by_tap ? 1 : columns.stride)) + columns.taps;
+  const double input = (layer.element_bytes == 2 ? 11.0 : 11.0) + (0.72 * (columns.stride - 1));
+  const double row = (passes * 22.0) + (inputs * input) + (columns.taps * quad * tiling.run);
+  return 96.0 + (tiling.run * 6.0) + (layer.rows.taps * row);
+}
+
+/// The cycles that a block's part of x or out keeps an SM's path to L2 busy, given those for a byte
+/// and for each contiguous segment.
+double transfer_cycles(const Layer& layer, const Tiling& tiling, int rows, int columns, int width,
+                       double per_byte, double per_segment) {
+  const int channels = tiling.quads * quad;
+  const int segments =
+      layer.is_planar()
+          ? channels * (columns < width || layer.rows.dilation > 1 ? rows : 1)
+          : rows * (channels < layer.channels || layer.columns.dilation > 1 ? columns : 1);
+  return (per_byte * rows * columns * channels * layer.element_bytes) + (per_segment * segments);
+}
+
+}  // namespace
 
 double estimated_seconds(const Layer& layer, const Tiling& tiling, const DeviceTraits& device) {
-  using kernels::depthwise::quad;
-  constexpr double cycles_per_second = 1.75e9;
-  constexpr std::int64_t shared_bytes_an_sm = 200 << 10;
+  constexpr double cycles_per_second = 1.755e9;
   const TileCounts counts{layer, tiling};
-  const int taps = layer.rows.taps * layer.columns.taps;
-  const int inputs = ((tiling.run - 1) * layer.columns.stride) + layer.columns.taps;
-  const double vectors =
-      1.0 * counts.inside_rows * counts.inside_columns * tiling.quads * quad / layer.per_vector();
-  const double item = 70 + (tiling.run * 12) + (layer.rows.taps * ((inputs * 6) + 8)) +
-                      (taps * ((tiling.run * quad) + 1));
-  const double loads = (vectors * (layer.is_planar() ? 50 : 10)) + (tiling.quads * taps * 45.0);
-  const double instructions =
-      (tiling.threads * 160.0) + loads + (round_up(counts.items, 32) * item);
-  const double chain =
-      160 + (loads / tiling.threads) + (divide_up(counts.items, tiling.threads) * item);
-
+  const double moving = moving_work(layer, tiling, counts);
+  const double item = item_work(layer, tiling);
   const auto blocks =
       static_cast<double>(divide_up<std::int64_t>(counts.blocks, device.multiprocessors));
-  const auto resident = static_cast<double>(
-      std::min<std::int64_t>(kernels::depthwise::resident_threads / tiling.threads,
-                             shared_bytes_an_sm / (counts.shared_bytes + 1024)));
-  const double issue = blocks * instructions / 110 / cycles_per_second;
+  const double issue =
+      blocks * ((tiling.threads * 230.0) + moving + (in_warps(counts.items) * item)) / 190.0;
+
+  // One block's time on an idle SM: round trips to memory, and a thread's chain of instructions.
+  const int gathers =
+      divide_up(gathered_vectors(layer, tiling, counts),
+                tiling.threads * kernels::depthwise::gather_batch / layer.per_vector());
+  const int late_entries =
+      filter_entries(layer, tiling) - (kernels::depthwise::early_filter_batch * tiling.threads);
+  const int late_loads =
+      divide_up(std::max(late_entries, 0), kernels::depthwise::filter_batch * tiling.threads);
   const double latency =
-      std::max(1.0, blocks / resident) * (1500 + (2 * chain)) / cycles_per_second;
-  const double line = layer.is_planar() ? counts.inside_columns : tiling.quads * quad;
-  const double bytes = ((vectors * 16) + (counts.items * tiling.run * quad * layer.element_bytes)) *
-                       (1 + (16 / (line * layer.element_bytes)));
-  const double memory = blocks * device.multiprocessors * bytes / (1.5 * device.bytes_per_second);
-  return std::hypot(issue, latency, memory);
+      490.0 + (480.0 * gathers) + (340.0 * late_loads) +
+      (0.71 * ((moving / tiling.threads) + (divide_up(counts.items, tiling.threads) * item)));
+  const double waves = std::max(1.0, blocks / counts.resident_blocks(tiling.threads));
+
+  const double transfers =
+      blocks * (transfer_cycles(layer, tiling, counts.inside_rows, counts.inside_columns,
+                                layer.columns.size, 0.00094, 1.0) +
+                transfer_cycles(layer, tiling, tiling.rows, counts.out_columns,
+                                layer.columns.outputs, 0.0019, 0.63));
+  const double elements = 1.0 * layer.images * layer.channels *
+                          ((1.0 * layer.rows.size * layer.columns.size / layer.multiplier) +
+                           (1.0 * layer.rows.outputs * layer.columns.outputs));
+  const double memory =
+      1.1 * elements * layer.element_bytes / device.bytes_per_second * cycles_per_second;
+
+  // The four limits overlap only in part.
+  double sum = 0;
+  for (const double limit : {issue, waves * latency, transfers, memory})
+    sum += limit * std::sqrt(limit);
+  return (std::cbrt(sum * sum) + (0.74 * latency)) / cycles_per_second;
 }
 
 }  // namespace gemmet::detail::cuda::depthwise

@@ -30,9 +30,9 @@ __global__ void __launch_bounds__(block_threads, resident_threads / block_thread
     clear_patch(params, patch);
     __syncthreads();
   }
-  pdl_wait_and_trigger();
   load_tile<IsPlanar>(params, tile, filters, patch);
   __syncthreads();
+  prefetch_share(params, blockIdx.x + params.prefetch.blocks_ahead);
 
   const int quad_pitch = IsPlanar ? params.quad_pitch : 1;
   const int column_pitch = IsPlanar ? 1 : params.columns.pitch;
@@ -64,6 +64,7 @@ __global__ void __launch_bounds__(block_threads, resident_threads / block_thread
 
   if constexpr (IsPlanar) {
     __syncthreads();
+    if (params.staging.joins_planes) return store_planes(params, tile, staged);
     switch (params.store_width) {
       case 1: return store_staged<1>(params, tile, staged);
       case 2: return store_staged<2>(params, tile, staged);
@@ -93,15 +94,17 @@ Launcher<Params> launcher_of() {
   };
 }
 
-template <class T, int Index = 0>
+template <class T, bool IsPlanar, int... Runs>
+Launcher<Params> launcher_among(std::integer_sequence<int, Runs...> /*runs*/, int run) {
+  Launcher<Params> found = nullptr;
+  ((found = run == Runs ? launcher_of<T, IsPlanar, Runs>() : found), ...);
+  return found;
+}
+
+template <class T>
 Launcher<Params> launcher_for(bool is_planar, int run) {
-  if constexpr (Index == std::extent_v<decltype(run_lengths)>) {
-    return nullptr;
-  } else {
-    constexpr int length = run_lengths[Index];
-    if (run != length) return launcher_for<T, Index + 1>(is_planar, run);
-    return is_planar ? launcher_of<T, true, length>() : launcher_of<T, false, length>();
-  }
+  return is_planar ? launcher_among<T, true>(PlanarRuns{}, run)
+                   : launcher_among<T, false>(ChannelsLastRuns{}, run);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::depthwise

@@ -11,6 +11,9 @@ struct Layer {
   kernels::ConvStrides channel_strides;
   kernels::ConvAxis rows;
   kernels::ConvAxis columns;
+  /// The columns' dilation in planes, which are not cut into phases that way: those would use only
+  /// a part of each sector.
+  int tap_gap = 1;
   int images = 0;
   /// Of out.
   int channels = 0;
@@ -18,6 +21,8 @@ struct Layer {
   int element_bytes = 0;
   /// Of each operand's first element, in elements.
   kernels::ConvStrides alignments;
+  /// x's whole 16-byte vectors, if it is dense and aligned, and else 0.
+  int dense_vectors = 0;
   bool has_bias = false;
   bool has_residual = false;
   bool has_epilogue = false;

@@ -1,25 +1,30 @@
 #pragma once
 
 // Fills a block's shared memory. At batch 1 the time is that of the dependent loads, so each
-// function has many in flight before it uses the first.
+// function has many in flight before it uses the first. The first addresses are ready before the
+// wait for the previous kernel.
 
+#include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/conv/depthwise/tile.cuh"
 
 namespace gemmet::detail::cuda::kernels::depthwise {
 
 /// An element's bits in a register of their own: packing two would wait for both loads.
-template <class T>
-__device__ __forceinline__ unsigned load_bits(const T* element) {
-  using Bits = std::conditional_t<sizeof(T) == 2, unsigned short, unsigned>;
-  return *reinterpret_cast<const Bits*>(element);
+template <int Bytes>
+__device__ __forceinline__ unsigned load_bits(const void* element) {
+  return *static_cast<const std::conditional_t<Bytes == 2, unsigned short, unsigned>*>(element);
 }
 
+/// Of the words' low halves, or their high ones, if T has 16 bits.
 template <class T>
-__device__ __forceinline__ Quad<T> quad_of_bits(const unsigned* bits) {
+__device__ __forceinline__ Quad<T> quad_of_bits(const unsigned* bits,
+                                                [[maybe_unused]] int half = 0) {
   if constexpr (sizeof(T) == 2) {
+    const unsigned bytes = half == 0 ? 0x5410 : 0x7632;
     return as_chunk<T>(
-        uint2{__byte_perm(bits[0], bits[1], 0x5410), __byte_perm(bits[2], bits[3], 0x5410)});
+        uint2{__byte_perm(bits[0], bits[1], bytes), __byte_perm(bits[2], bits[3], bytes)});
   } else {
     return as_chunk<T>(uint4{bits[0], bits[1], bits[2], bits[3]});
   }
@@ -44,7 +49,7 @@ __device__ __forceinline__ Quad<float> widened_quad(const Quad<T> narrow) {
 }
 
 /// A thread's share of the tile's filters and biases, from entry `first` on. The constructor only
-/// issues the loads. Channels beyond the last repeat it.
+/// locates them. Channels beyond the last repeat it.
 template <class T, int Batch>
 class FilterLoad {
  public:
@@ -59,16 +64,27 @@ class FilterLoad {
       int row = entry;
       const int column = params.filter_columns.divmod(row);
       const bool is_bias = row == params.rows.taps;
-      const T* const source = static_cast<const T*>(is_bias ? params.epilogue.data.bias : params.w);
       const int stride = is_bias ? params.channel_strides.bias : params.channel_strides.w;
       const int tap =
           is_bias ? 0 : (row * params.rows.strides.w) + (column * params.columns.strides.w);
       places_[turn] = (quad_index * params.filter_pitch) + entry;
+      is_bias_[turn] = is_bias;
 #pragma unroll
       for (int i = 0; i < quad; ++i) {
         const int channel = min(tile.channel + (quad_index * quad) + i, params.channels - 1);
-        bits_[turn][i] = load_bits(source + (tap + (channel * stride)));
+        words_[turn][i] = tap + (channel * stride);
       }
+    }
+  }
+
+  __device__ __forceinline__ void issue(const Params& params) {
+#pragma unroll
+    for (int turn = 0; turn < Batch; ++turn) {
+      if (places_[turn] < 0) break;
+      const T* const source =
+          static_cast<const T*>(is_bias_[turn] ? params.epilogue.data.bias : params.w);
+#pragma unroll
+      for (unsigned& word : words_[turn]) word = load_bits<sizeof(T)>(advanced(source, word));
     }
   }
 
@@ -76,42 +92,31 @@ class FilterLoad {
 #pragma unroll
     for (int turn = 0; turn < Batch; ++turn) {
       if (places_[turn] < 0) break;
-      filters[places_[turn]] = widened_quad(quad_of_bits<T>(bits_[turn]));
+      filters[places_[turn]] = widened_quad(quad_of_bits<T>(words_[turn]));
     }
   }
 
  private:
   int places_[Batch];
-  unsigned bits_[Batch][quad];
+  bool is_bias_[Batch];
+  /// Offsets, and then the bits that were there.
+  unsigned words_[Batch][quad];
 };
 
-/// Writes zeros, and reads nothing, unless `is_inside`.
-template <int Bytes>
-__device__ __forceinline__ void cp_async_or_zero(void* shared, const void* global, bool is_inside) {
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
-  const int read = is_inside ? Bytes : 0;
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
-                 "r"(read)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(global),
-                 "n"(Bytes), "r"(read)
-                 : "memory");
-  }
-}
-
-/// Starts to copy a channels-last patch, with zeros for the padding.
-template <int Bytes, class T>
-__device__ __forceinline__ void copy_patch(const Params& params, const Tile& tile, Quad<T>* patch) {
+/// Starts to copy a channels-last patch, with zeros for the padding. Every thread calls `start`
+/// once, before its first load.
+template <int Bytes, class T, class Start>
+__device__ __forceinline__ void copy_patch(const Params& params, const Tile& tile, Quad<T>* patch,
+                                           Start start) {
   constexpr int width = Bytes / sizeof(T);
   const PatchCopy& copy = params.copy;
   const TiledAxis& rows = params.rows;
   const TiledAxis& columns = params.columns;
   const int y_step = copy.rows * rows.dilation;
   const std::int64_t source_step = std::int64_t{y_step} * rows.strides.x;
+  int lane = threadIdx.x;
 #pragma unroll 1
-  for (int lane = threadIdx.x; lane < size_of(copy.per_row) * copy.rows; lane += params.threads) {
+  do {
     int row = lane;
     int column = copy.per_row.divmod(row);
     const int channel = copy.per_pixel.divmod(column) * width;
@@ -123,15 +128,19 @@ __device__ __forceinline__ void copy_patch(const Params& params, const Tile& til
     const T* source = static_cast<const T*>(params.x) +
                       ((tile.image * params.image_strides.x) + tile.channel + channel) +
                       (std::int64_t{x} * columns.strides.x) + (std::int64_t{y} * rows.strides.x);
-    T* target = patch[(row * rows.pitch) + (column * columns.pitch)].values + channel;
+    auto target = static_cast<unsigned>(__cvta_generic_to_shared(
+        patch[(row * rows.pitch) + (column * columns.pitch)].values + channel));
+    if (lane < params.threads) start();
+    if (row >= copy.rows) return;
 #pragma unroll 1
     for (; row < rows.patch; row += copy.rows) {
       cp_async_or_zero<Bytes>(target, source, static_cast<unsigned>(y) < height);
       y += y_step;
       source += source_step;
-      target += copy.rows * rows.pitch * quad;
+      target += copy.rows * rows.pitch * sizeof(Quad<T>);
     }
-  }
+    lane += params.threads;
+  } while (lane < size_of(copy.per_row) * copy.rows);
 }
 
 /// The padding that `gather_patch` leaves out. A barrier must come between them.
@@ -142,99 +151,153 @@ __device__ __forceinline__ void clear_patch(const Params& params, void* patch) {
   }
 }
 
-/// Gathers the part of the patch that lies inside x, at any strides. A thread takes a vector's
-/// worth of channels at one pixel, so from planes this is a transposition with coalesced loads.
-/// `IsPlain` says that the tile's channels all exist, and that each has an input of its own.
-template <bool IsPlanar, bool IsPlain, class T>
-__device__ __forceinline__ void gather_patch(const Params& params, const Tile& tile,
-                                             Quad<T>* patch) {
+/// The part of a patch that lies inside x, along one axis.
+struct Inside {
+  __device__ __forceinline__ Inside(const TiledAxis& axis, const Extent& extent)
+      : begin(Extent::steps_to_cover(axis, -extent.first_input)),
+        end(min(axis.patch, Extent::steps_to_cover(axis, axis.size - extent.first_input))) {}
+  int begin;
+  int end;
+};
+
+/// Gathers that part, at any strides. A thread takes a vector's worth of channels at `Pixels`
+/// neighbours, so from planes this is a transposition with coalesced loads. `IsPlain` says that the
+/// tile's channels all exist, and that each has an input of its own. `start` is as above.
+template <bool IsPlanar, bool IsPlain, int Pixels, class T, class Start>
+__device__ __forceinline__ void gather_patch(const Params& params, const Tile& tile, Quad<T>* patch,
+                                             Start start) {
   constexpr int width = per_vector<T>;
   constexpr int batch = gather_batch / width;
+  const PatchGather& gather = params.gather;
   const TiledAxis& rows = params.rows;
   const TiledAxis& columns = params.columns;
-  const int top = Extent::steps_to_cover(rows, -tile.rows.first_input);
-  const int left = Extent::steps_to_cover(columns, -tile.columns.first_input);
-  const int bottom =
-      min(rows.patch, Extent::steps_to_cover(rows, rows.size - tile.rows.first_input));
-  const int right =
-      min(columns.patch, Extent::steps_to_cover(columns, columns.size - tile.columns.first_input));
-  if (top >= bottom || left >= right) return;
-  const T* const corner =
-      static_cast<const T*>(params.x) +
-      ((tile.image * params.image_strides.x) +
-       ((tile.rows.first_input + (top * rows.dilation)) * rows.strides.x) +
-       ((tile.columns.first_input + (left * columns.dilation)) * columns.strides.x));
+  const Inside down(rows, tile.rows);
+  const Inside across(columns, tile.columns);
+  // An aligned pair may start one column before the patch.
+  const int left = across.begin - ((tile.columns.first_input + across.begin) & (Pixels - 1));
   const int quad_pitch = IsPlanar ? params.quad_pitch : 1;
   const int column_pitch = IsPlanar ? 1 : columns.pitch;
-  patch += (top * rows.pitch) + (left * column_pitch);
-  const int count = size_of(params.vectors) * size_of(rows.inside) * size_of(columns.inside);
+  const T* const image = static_cast<const T*>(params.x) + (tile.image * params.image_strides.x);
 
+  int first = threadIdx.x;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < count; first += batch * params.threads) {
-    unsigned bits[batch][width];
+  do {
+    // Bit `Pixels * turn + i` says that the turn's pixel i goes into the patch.
+    unsigned wanted = 0;
     int places[batch];
-#pragma unroll
-    for (int& place : places) place = -1;
+    int offsets[batch];
+    [[maybe_unused]] int channels[batch];
 #pragma unroll
     for (int turn = 0; turn < batch; ++turn) {
       int rest = first + (turn * params.threads);
-      if (rest >= count) break;
+      if (rest >= gather.count) break;
       int vector = IsPlanar ? 0 : params.vectors.divmod(rest);
-      const int column = columns.inside.divmod(rest);
-      const int row = IsPlanar ? rows.inside.divmod(rest) : rest;
+      const int column = left + (gather.loads_per_row.divmod(rest) * Pixels);
+      const int row = down.begin + (IsPlanar ? gather.rows.divmod(rest) : rest);
       if (IsPlanar) vector = rest;
-      if (row >= bottom - top || column >= right - left) continue;
+#pragma unroll
+      for (int i = 0; i < Pixels; ++i) {
+        if (row < down.end && column + i < across.end && (i + 1 == Pixels || column >= 0)) {
+          wanted |= 1U << ((Pixels * turn) + i);
+        }
+      }
       places[turn] =
           (vector * (width / quad) * quad_pitch) + (row * rows.pitch) + (column * column_pitch);
-      const int pixel =
-          (row * rows.dilation * rows.strides.x) + (column * columns.dilation * columns.strides.x);
-#pragma unroll
-      for (int i = 0; i < width; ++i) {
-        int channel = tile.channel + (vector * width) + i;
-        if constexpr (!IsPlain) {
-          channel = min(channel, params.channels - 1);
-          params.multiplier.divmod(channel);
-        }
-        bits[turn][i] = load_bits(corner + (pixel + (channel * params.channel_strides.x)));
-      }
+      channels[turn] = tile.channel + (vector * width);
+      offsets[turn] = ((tile.rows.first_input + (row * rows.dilation)) * rows.strides.x) +
+                      ((tile.columns.first_input + (column * (IsPlanar ? 1 : columns.dilation))) *
+                       columns.strides.x) +
+                      (IsPlain ? channels[turn] * params.channel_strides.x : 0);
     }
+    if (first < params.threads) start();
+
+    unsigned bits[batch][width];
 #pragma unroll
     for (int turn = 0; turn < batch; ++turn) {
-      if (places[turn] < 0) continue;
+      if ((wanted & (((1U << Pixels) - 1) << (Pixels * turn))) == 0) continue;
+      const T* const pixel = advanced(image, offsets[turn]);
 #pragma unroll
-      for (int i = 0; i < width / quad; ++i) {
-        patch[places[turn] + (i * quad_pitch)] = quad_of_bits<T>(bits[turn] + (i * quad));
+      for (int i = 0; i < width; ++i) {
+        if constexpr (IsPlain) {
+          bits[turn][i] =
+              load_bits<Pixels * sizeof(T)>(advanced(pixel, params.channel_strides.x, i));
+        } else {
+          int channel = min(channels[turn] + i, params.channels - 1);
+          params.multiplier.divmod(channel);
+          bits[turn][i] =
+              load_bits<Pixels * sizeof(T)>(advanced(pixel, channel * params.channel_strides.x));
+        }
       }
     }
-  }
+#pragma unroll
+    for (int at = 0; at < batch * Pixels; ++at) {
+      if ((wanted & (1U << at)) == 0) continue;
+#pragma unroll
+      for (int i = 0; i < width / quad; ++i) {
+        patch[places[at / Pixels] + (at % Pixels) + (i * quad_pitch)] =
+            quad_of_bits<T>(bits[at / Pixels] + (i * quad), at % Pixels);
+      }
+    }
+    first += batch * params.threads;
+  } while (first < gather.count);
 }
 
-/// Loads the filters and the patch. A barrier must follow.
+/// Has L2 fetch one block's share of x.
+__device__ __forceinline__ void prefetch_share([[maybe_unused]] const Params& params,
+                                               [[maybe_unused]] unsigned block) {
+#if __CUDA_ARCH__ >= 900
+  const Prefetch& prefetch = params.prefetch;
+  if (threadIdx.x != 0 || block >= gridDim.x) return;
+  const int first = block * prefetch.share;
+  const int vectors = min(prefetch.share, prefetch.total - first);
+  if (vectors <= 0) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                   static_cast<const uint4*>(params.x) + first),
+               "r"(vectors * 16));
+#endif
+}
+
+/// Loads the filters and the patch, once the previous kernel has ended. A barrier must follow.
 template <bool IsPlanar, class T>
 __device__ __forceinline__ void load_tile(const Params& params, const Tile& tile,
                                           Quad<float>* filters, Quad<T>* patch) {
-  const int copy_bytes = IsPlanar ? 0 : params.copy.bytes;
-  if (copy_bytes == 16) copy_patch<16>(params, tile, patch);
-  if (copy_bytes == 8) copy_patch<8>(params, tile, patch);
-  if (copy_bytes == 4) copy_patch<4>(params, tile, patch);
-  constexpr int early_batch = IsPlanar ? filter_batch / 2 : filter_batch;
-  const FilterLoad<T, early_batch> early(params, tile, threadIdx.x);
-  if (copy_bytes == 0) {
-    if (IsPlanar && params.multiplier.value == 1 &&
-        tile.channel + (size_of(params.quads) * quad) <= params.channels) {
-      gather_patch<IsPlanar, true>(params, tile, patch);
+  FilterLoad<T, early_filter_batch> early(params, tile, threadIdx.x);
+  const auto start = [&] {
+    pdl_wait_and_trigger();
+    early.issue(params);
+  };
+  if constexpr (IsPlanar) {
+    const bool is_plain = params.multiplier.value == 1 &&
+                          tile.channel + (size_of(params.quads) * quad) <= params.channels;
+    const auto gather = [&](auto pixels) {
+      if (is_plain)
+        return gather_patch<true, true, decltype(pixels)::value>(params, tile, patch, start);
+      gather_patch<true, false, decltype(pixels)::value>(params, tile, patch, start);
+    };
+    if (sizeof(T) == 2 && params.gather.pixels == 2) {
+      gather(std::integral_constant<int, 4 / sizeof(T)>{});
     } else {
-      gather_patch<IsPlanar, false>(params, tile, patch);
+      gather(std::integral_constant<int, 1>{});
     }
+  } else if (params.copy.bytes == 16) {
+    copy_patch<16>(params, tile, patch, start);
+  } else if (params.copy.bytes == 8) {
+    copy_patch<8>(params, tile, patch, start);
+  } else if (params.copy.bytes == 4) {
+    copy_patch<4>(params, tile, patch, start);
+  } else {
+    gather_patch<false, false, 1>(params, tile, patch, start);
   }
   early.store(filters);
   const int count = size_of(params.quads) * size_of(params.filter_entries);
 #pragma unroll 1
-  for (int first = threadIdx.x + (early_batch * params.threads); first < count;
+  for (int first = threadIdx.x + (early_filter_batch * params.threads); first < count;
        first += filter_batch * params.threads) {
-    FilterLoad<T, filter_batch>(params, tile, first).store(filters);
+    FilterLoad<T, filter_batch> late(params, tile, first);
+    late.issue(params);
+    late.store(filters);
   }
-  if (copy_bytes != 0) cp_async_wait_all();
+  if (!IsPlanar) cp_async_wait_all();
 }
 
 }  // namespace gemmet::detail::cuda::kernels::depthwise

@@ -4,6 +4,8 @@
 // rows and columns. It stages the tile's filters and its patch of x, halo included, in shared
 // memory. A thread's item is a run of neighbouring outputs in a row, for a quad of channels.
 
+#include <utility>
+
 #include "backends/cuda/common/divisor.hpp"
 #include "backends/cuda/common/epilogue.hpp"
 #include "backends/cuda/common/target.hpp"
@@ -13,13 +15,17 @@ namespace gemmet::detail::cuda::kernels::depthwise {
 
 inline constexpr int quad = 4;
 /// The lengths of a run that there are kernels for. Most models' planes are multiples of 7 wide.
-inline constexpr int run_lengths[] = {2, 4, 7};
+/// In planes, neighbouring threads take neighbouring runs, so an even one has bank conflicts.
+using PlanarRuns = std::integer_sequence<int, 1, 3, 5, 7>;
+using ChannelsLastRuns = std::integer_sequence<int, 2, 4, 7>;
 inline constexpr int most_shared_bytes = 96 << 10;
 /// What `__launch_bounds__` leaves room for on an SM.
 inline constexpr int resident_threads = 3 * block_threads;
 /// The loads that a thread has in flight: of x's elements when it gathers, and of quads of weights.
 inline constexpr int gather_batch = 32;
-inline constexpr int filter_batch = 4;
+inline constexpr int filter_batch = 6;
+/// The same of weights, while x is being loaded too.
+inline constexpr int early_filter_batch = 2;
 
 /// A dilation of d is run as d plain convolutions, the phases, each over every dth element. So a
 /// tile's outputs and its patch's inputs are both `dilation` apart.
@@ -30,8 +36,6 @@ struct TiledAxis : ConvAxis {
   /// The outputs in a tile, and the inputs in its patch.
   int tile = 0;
   int patch = 0;
-  /// The most inputs of a patch that are not padding.
-  Divisor inside;
   /// In shared memory, in quads.
   int pitch = 0;
 };
@@ -46,6 +50,24 @@ struct PatchCopy {
   int rows = 0;
 };
 
+/// How a patch is gathered: only the part of it that can lie inside x.
+struct PatchGather {
+  /// The neighbours in a row that one load takes: 1 or 2.
+  int pixels = 1;
+  Divisor loads_per_row;
+  Divisor rows;
+  int count = 0;
+};
+
+/// Blocks go through a dense x roughly in order, and in step: all load, and then all compute. So
+/// each has L2 fetch an equal share of x, some blocks ahead, which keeps DRAM busy meanwhile.
+struct Prefetch {
+  /// In 16-byte vectors. With none, nothing is fetched.
+  int share = 0;
+  int total = 0;
+  int blocks_ahead = 0;
+};
+
 /// How a planar tile's results leave through shared memory, where they lie as
 /// [channel][row][column].
 struct Staging {
@@ -56,6 +78,8 @@ struct Staging {
   int plane_pitch = 0;
   /// A segment is a row of the tile, or all of them if they follow one another in out.
   bool joins_rows = false;
+  /// Whether the whole tile is one run of aligned vectors in out.
+  bool joins_planes = false;
   Divisor segments;
   Divisor stores_per_segment;
 };
@@ -70,6 +94,8 @@ struct alignas(16) Params {
   ConvStrides channel_strides;
   TiledAxis rows;
   TiledAxis columns;
+  /// In the patch, between the inputs of a filter's neighbouring columns.
+  int tap_gap = 1;
   /// Of out.
   int channels = 0;
   /// The filters for each of x's channels.
@@ -93,6 +119,8 @@ struct alignas(16) Params {
   int patch_vectors = 0;
   int quad_pitch = 0;
   PatchCopy copy;
+  PatchGather gather;
+  Prefetch prefetch;
   Staging staging;
   /// The elements in a store to out.
   int store_width = 1;

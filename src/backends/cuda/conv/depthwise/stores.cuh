@@ -3,6 +3,7 @@
 // An item's epilogue, and the ways that results reach out.
 
 #include "backends/cuda/common/epilogue.cuh"
+#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/conv/depthwise/tile.cuh"
 
 namespace gemmet::detail::cuda::kernels::depthwise {
@@ -103,8 +104,9 @@ __device__ __forceinline__ void store_staged(const Params& params, const Tile& t
     const int channel = quad_index * quad;
     const T* const source =
         staged + ((channel * staging.plane_pitch) + (row * staging.row_pitch) + column);
-    const int pixel = (row * params.rows.dilation * params.rows.strides.out) +
-                      (column * params.columns.dilation * params.columns.strides.out);
+    T* const target = advanced(corner, (row * params.rows.dilation * params.rows.strides.out) +
+                                           (column * params.columns.strides.out) +
+                                           (channel * params.channel_strides.out));
     Piece pieces[quad];
 #pragma unroll
     for (int i = 0; i < quad; ++i) {
@@ -113,9 +115,22 @@ __device__ __forceinline__ void store_staged(const Params& params, const Tile& t
 #pragma unroll
     for (int i = 0; i < quad; ++i) {
       if (tile.channel + channel + i >= params.channels) continue;
-      *reinterpret_cast<Piece*>(corner + (pixel + ((channel + i) * params.channel_strides.out))) =
-          pieces[i];
+      *reinterpret_cast<Piece*>(advanced(target, params.channel_strides.out, i)) = pieces[i];
     }
+  }
+}
+
+/// The same for whole planes that follow one another, whatever their size.
+template <class T>
+__device__ __forceinline__ void store_planes(const Params& params, const Tile& tile,
+                                             const T* staged) {
+  const int channels = min(size_of(params.quads) * quad, params.channels - tile.channel);
+  auto* const target = reinterpret_cast<uint4*>(static_cast<T*>(params.epilogue.data.out) +
+                                                tile.offset_in(params, SelectOut{}, 0, 0, 0));
+#pragma unroll 1
+  for (int at = threadIdx.x; at * per_vector<T> < channels * params.staging.plane_pitch;
+       at += params.threads) {
+    target[at] = reinterpret_cast<const uint4*>(staged)[at];
   }
 }
 

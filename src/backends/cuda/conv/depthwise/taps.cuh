@@ -39,8 +39,8 @@ __device__ __forceinline__ void add_columns(const Params& params, float (&accumu
 
 /// How many of a filter's `left` columns to take next. Rounding up with weights of 0 would carry a
 /// NaN in from outside the window, so other widths are sums of these.
-__device__ __forceinline__ int columns_to_take(int left, int stride) {
-  if (stride > 2 || left < 3) return 1;
+__device__ __forceinline__ int columns_to_take(const Params& params, int left) {
+  if (params.columns.stride > 2 || params.tap_gap > 1 || left < 3) return 1;
   if (left == 7 || left >= 10) return 7;
   return left == 6 ? 3 : min(left, 5);
 }
@@ -53,7 +53,7 @@ __device__ __forceinline__ void add_filter(const Params& params, float (&accumul
   int left = params.columns.taps;
 #pragma unroll 1
   do {
-    int taps = columns_to_take(left, stride);
+    int taps = columns_to_take(params, left);
     if (taps == 1) {
       add_columns<1, 1>(params, accumulators, filter, inputs, pitch * stride);
     } else if (stride == 1) {
@@ -74,7 +74,7 @@ __device__ __forceinline__ void add_filter(const Params& params, float (&accumul
       add_columns<7, 2>(params, accumulators, filter, inputs, pitch);
     }
     filter += taps;
-    inputs += taps * pitch;
+    inputs += taps * pitch * params.tap_gap;
     left -= taps;
   } while (left > 0);
 }

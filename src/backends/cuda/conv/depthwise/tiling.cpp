@@ -19,9 +19,16 @@ using kernels::depthwise::quad;
 
 constexpr int filter_quad_bytes = quad * sizeof(float);
 
+template <int... Values>
+std::vector<int> listed(std::integer_sequence<int, Values...> /*values*/) {
+  return {Values...};
+}
+
 int outputs_per_phase(const ConvAxis& axis) { return divide_up(axis.outputs, axis.dilation); }
 
-int patch_for(const ConvAxis& axis, int tile) { return ((tile - 1) * axis.stride) + axis.taps; }
+int patch_for(const ConvAxis& axis, int tile, int tap_gap = 1) {
+  return ((tile - 1) * axis.stride) + ((axis.taps - 1) * tap_gap) + 1;
+}
 
 int tiles_along(const ConvAxis& axis, int tile) {
   return divide_up(outputs_per_phase(axis), tile) * std::min(axis.dilation, axis.outputs);
@@ -49,14 +56,27 @@ int channel_width(const Layer& layer, int ConvStrides::* operand, int limit) {
   return limit;
 }
 
-kernels::depthwise::TiledAxis tiled(const ConvAxis& axis, int tile, int inside) {
+int copy_bytes_for(const Layer& layer) {
+  const int bytes = channel_width(layer, &ConvStrides::x, layer.per_vector()) * layer.element_bytes;
+  return layer.is_planar() || layer.multiplier > 1 || bytes < 4 ? 0 : bytes;
+}
+
+/// Whether planes of 16-bit elements can be read as aligned words.
+bool has_pairs(const Layer& layer) {
+  return layer.is_planar() && layer.element_bytes == 2 && layer.columns.strides.x == 1 &&
+         (layer.alignments.x | layer.columns.size | layer.rows.strides.x | layer.channel_strides.x |
+          layer.image_strides.x) %
+                 2 ==
+             0;
+}
+
+kernels::depthwise::TiledAxis tiled(const ConvAxis& axis, int tile, int patch) {
   kernels::depthwise::TiledAxis result;
   static_cast<ConvAxis&>(result) = axis;
   result.phases = Divisor{axis.dilation};
   result.tiles = Divisor{tiles_along(axis, tile)};
   result.tile = tile;
-  result.patch = patch_for(axis, tile);
-  result.inside = Divisor{inside};
+  result.patch = patch;
   return result;
 }
 
@@ -112,11 +132,11 @@ void plan_channels_last(const Layer& layer, const Tiling& tiling, Params& params
   params.has_quad_addends =
       params.store_width == quad &&
       (!layer.has_residual || channel_width(layer, &ConvStrides::residual, quad) == quad);
-  const int width = channel_width(layer, &ConvStrides::x, layer.per_vector());
-  if (layer.multiplier > 1 || width * layer.element_bytes < 4) return;
-  const int per_pixel = tiling.quads * quad / width;
+  const int bytes = copy_bytes_for(layer);
+  if (bytes == 0) return;
+  const int per_pixel = tiling.quads * quad * layer.element_bytes / bytes;
   const int per_row = per_pixel * params.columns.patch;
-  params.copy = {.bytes = width * layer.element_bytes,
+  params.copy = {.bytes = bytes,
                  .per_pixel = Divisor{per_pixel},
                  .per_row = Divisor{per_row},
                  .rows = std::clamp(tiling.threads / per_row, 1, params.rows.patch)};
@@ -126,7 +146,7 @@ void plan_staging(const Layer& layer, const Tiling& tiling, Params& params) {
   const ConvAxis& rows = layer.rows;
   const ConvAxis& columns = layer.columns;
   const int row_pitch = std::min(params.columns.tile, outputs_per_phase(columns));
-  const bool is_contiguous = columns.dilation == 1 && columns.strides.out == 1;
+  const bool is_contiguous = columns.strides.out == 1;
   const bool joins_rows = is_contiguous && row_pitch == columns.outputs && rows.dilation == 1 &&
                           rows.strides.out == columns.outputs;
   const int segment = row_pitch * (joins_rows ? tiling.rows : 1);
@@ -138,13 +158,34 @@ void plan_staging(const Layer& layer, const Tiling& tiling, Params& params) {
     width = std::gcd(width, multiple);
   }
   params.store_width = width;
+  const bool joins_planes =
+      joins_rows && tiling.rows == rows.outputs && layer.channel_strides.out == segment &&
+      (layer.alignments.out | layer.image_strides.out | (layer.channels * segment)) %
+              layer.per_vector() ==
+          0;
   params.staging = {.offset = params.shared_bytes,
                     .row_pitch = row_pitch,
                     .plane_pitch = row_pitch * tiling.rows,
                     .joins_rows = joins_rows,
+                    .joins_planes = joins_planes,
                     .segments = Divisor{joins_rows ? 1 : tiling.rows},
                     .stores_per_segment = Divisor{segment / width}};
   params.shared_bytes += tiling.quads * quad * params.staging.plane_pitch * layer.element_bytes;
+}
+
+kernels::depthwise::Prefetch plan_prefetch(const Layer& layer, const Tiling& tiling,
+                                           const TileCounts& counts, int multiprocessors) {
+  // A fraction of any L2, so that nothing is evicted before it is used.
+  constexpr std::int64_t most_vectors_ahead = (20 << 20) / 16;
+  const std::int64_t share = divide_up<std::int64_t>(layer.dense_vectors, counts.blocks);
+  // The blocks that take a stretch of x in another order than its own.
+  const bool rows_are_inner = layer.rows.strides.x < layer.channel_strides.x;
+  const std::int64_t stretch =
+      std::int64_t{counts.slices} * counts.column_tiles * (rows_are_inner ? counts.row_tiles : 1);
+  const std::int64_t ahead =
+      stretch + (std::int64_t{multiprocessors} * counts.resident_blocks(tiling.threads));
+  if (share == 0 || ahead * share > most_vectors_ahead) return {};
+  return {static_cast<int>(share), layer.dense_vectors, static_cast<int>(ahead)};
 }
 
 }  // namespace
@@ -155,10 +196,16 @@ std::string Tiling::name() const {
 
 TileCounts::TileCounts(const Layer& layer, const Tiling& tiling)
     : patch_rows(patch_for(layer.rows, tiling.rows)),
-      patch_columns(patch_for(layer.columns, tiling.runs * tiling.run)),
+      patch_columns(patch_for(layer.columns, tiling.runs * tiling.run, layer.tap_gap)),
       inside_rows(std::min(patch_rows, divide_up(layer.rows.size, layer.rows.dilation))),
       inside_columns(
           std::min(patch_columns, divide_up(layer.columns.size, layer.columns.dilation))),
+      pixels_per_load(has_pairs(layer) ? 2 : 1),
+      loads_per_row(pixels_per_load == 2
+                        ? std::min((inside_columns / 2) + 1, layer.columns.size / 2)
+                        : inside_columns),
+      copy_bytes(copy_bytes_for(layer)),
+      out_columns(std::min(tiling.runs * tiling.run, outputs_per_phase(layer.columns))),
       row_tiles(tiles_along(layer.rows, tiling.rows)),
       column_tiles(tiles_along(layer.columns, tiling.runs * tiling.run)),
       slices(divide_up(layer.channels, tiling.quads * quad)),
@@ -169,6 +216,12 @@ TileCounts::TileCounts(const Layer& layer, const Tiling& tiling)
   const std::int64_t entries = (std::int64_t{layer.rows.taps} * layer.columns.taps) + 2;
   shared_bytes = tiling.quads *
                  (((inputs + staged) * quad * layer.element_bytes) + (entries * filter_quad_bytes));
+}
+
+int TileCounts::resident_blocks(int threads) const {
+  constexpr std::int64_t shared_bytes_an_sm = 220 << 10;
+  return static_cast<int>(std::min<std::int64_t>(kernels::depthwise::resident_threads / threads,
+                                                 shared_bytes_an_sm / (shared_bytes + 1024)));
 }
 
 std::vector<Tiling> tilings_for(const Layer& layer) {
@@ -184,7 +237,8 @@ std::vector<Tiling> tilings_for(const Layer& layer) {
   const std::vector<int> row_counts = even_cuts(outputs_per_phase(layer.rows), 1, 1, 64);
 
   std::vector<Tiling> tilings;
-  for (const int run : kernels::depthwise::run_lengths) {
+  for (const int run : layer.is_planar() ? listed(kernels::depthwise::PlanarRuns{})
+                                         : listed(kernels::depthwise::ChannelsLastRuns{})) {
     for (const int runs : even_cuts(divide_up(outputs_per_phase(layer.columns), run), 1, 1, 128)) {
       for (const int rows : row_counts) {
         for (const int tile_quads : quad_counts) {
@@ -203,19 +257,26 @@ std::vector<Tiling> tilings_for(const Layer& layer) {
   return tilings;
 }
 
-Params params_for(const Layer& layer, const Tiling& tiling) {
+Params params_for(const Layer& layer, const Tiling& tiling, int multiprocessors) {
   const TileCounts counts{layer, tiling};
   const int entries = (layer.rows.taps * layer.columns.taps) + (layer.has_bias ? 1 : 0);
   Params params;
   params.image_strides = layer.image_strides;
   params.channel_strides = layer.channel_strides;
-  params.rows = tiled(layer.rows, tiling.rows, counts.inside_rows);
-  params.columns = tiled(layer.columns, tiling.runs * tiling.run, counts.inside_columns);
+  params.rows = tiled(layer.rows, tiling.rows, counts.patch_rows);
+  params.columns = tiled(layer.columns, tiling.runs * tiling.run, counts.patch_columns);
+  params.tap_gap = layer.tap_gap;
   params.channels = layer.channels;
   params.multiplier = Divisor{layer.multiplier};
   params.slices = Divisor{counts.slices};
   params.quads = Divisor{tiling.quads};
   params.vectors = Divisor{tiling.quads * quad / layer.per_vector()};
+  params.gather = {
+      .pixels = counts.pixels_per_load,
+      .loads_per_row = Divisor{counts.loads_per_row},
+      .rows = Divisor{counts.inside_rows},
+      .count = counts.loads_per_row * counts.inside_rows * static_cast<int>(params.vectors.value)};
+  params.prefetch = plan_prefetch(layer, tiling, counts, multiprocessors);
   params.tile_rows = Divisor{tiling.rows};
   params.runs = Divisor{tiling.runs};
   params.items = counts.items;

@@ -32,6 +32,13 @@ struct TileCounts {
   /// The most of those that are not padding.
   int inside_rows;
   int inside_columns;
+  /// The columns that a gather takes with one load, and its loads of a vector's worth of channels.
+  int pixels_per_load;
+  int loads_per_row;
+  /// The bytes of one cp.async, or 0 if the patch is gathered.
+  int copy_bytes;
+  /// Those of a tile that can lie inside out.
+  int out_columns;
   int row_tiles;
   int column_tiles;
   int slices;
@@ -39,9 +46,13 @@ struct TileCounts {
   std::int64_t blocks;
   /// Without the padding against bank conflicts.
   std::int64_t shared_bytes;
+
+  /// The blocks of so many threads that an SM holds.
+  int resident_blocks(int threads) const;
 };
 
 /// All but the epilogue and the pointers.
-kernels::depthwise::Params params_for(const Layer& layer, const Tiling& tiling);
+kernels::depthwise::Params params_for(const Layer& layer, const Tiling& tiling,
+                                      int multiprocessors);
 
 }  // namespace gemmet::detail::cuda::depthwise
