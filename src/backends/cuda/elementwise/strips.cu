@@ -64,7 +64,8 @@ __global__ void __launch_bounds__(block_threads)
       Chunk<T, count> chunk;
 #pragma unroll
       for (int i = 0; i < count; ++i) chunk.values[i] = tile[at.place + (i * length)];
-      *reinterpret_cast<Chunk<T, count>*>(out + at.offset) = chunk;
+      // A plain assignment would be split into words.
+      __stwb(reinterpret_cast<uint4*>(out + at.offset), as_chunk<uint4>(chunk).values[0]);
     }
   } else {
     constexpr int batch = 4;

@@ -109,10 +109,13 @@ __global__ void __launch_bounds__(block_threads,
   row.end_tally(partial.first, partial.second);
 
   for_each_vector([&](int slot, int vector) {
-    if (slot > 0) weights.load(params, start, vector);
+    const VectorWeights<T, Row> own = weights;
+    if (slot + 1 < register_vectors && vector + threads < peeled.vectors) {
+      weights.load(params, start, vector + threads);
+    }
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      values[slot][i] = weights.applied(row.result(values[slot][i]), i);
+      values[slot][i] = own.applied(row.result(values[slot][i]), i);
     }
     reinterpret_cast<Chunk<T, count>*>(out + peeled.head)[vector] = narrowed<T>(values[slot]);
   });
