@@ -28,7 +28,7 @@ double seconds_to_compile(const ConvProblem& /*problem*/) { return 2; }
 void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
       {"split_huge", is_huge, split_huge},
-      {"depthwise", depthwise_pays, depthwise_conv, depthwise_variants},
+      {"depthwise", always, depthwise_conv, depthwise_variants},
       {"grouped", grouped_conv_pays, grouped_conv, grouped_variants},
       {"direct", direct_conv_pays, direct_conv},
       {"unfuse_depthwise", unfusing_pays, unfuse_in_place<has_no_epilogue>},

@@ -137,6 +137,4 @@ std::vector<std::string> depthwise_variants(const ConvProblem& problem, const Pl
   return names;
 }
 
-bool depthwise_pays(const ConvProblem& /*problem*/, const DeviceTraits& /*device*/) { return true; }
-
 }  // namespace gemmet::detail::cuda

@@ -14,6 +14,5 @@ bool is_depthwise(const ConvProblem& problem);
 /// 1-D and 2-D depthwise layers in any layout, with any window and epilogue. A variant is a tiling.
 Offer depthwise_conv(const ConvProblem& problem, const Planner& planner);
 std::vector<std::string> depthwise_variants(const ConvProblem& problem, const Planner& planner);
-bool depthwise_pays(const ConvProblem& problem, const DeviceTraits& device);
 
 }  // namespace gemmet::detail::cuda
