@@ -29,10 +29,11 @@ template <class Bits>
 struct Gathered {
   /// Channels `first` and on, of the `count` that start at `data`. The others are zeros.
   __device__ __forceinline__ void load(const Bits* data, int stride, int first, int count) {
-    const Bits* const start = advanced(data, first * stride);
+    data = advanced(data, first * stride);
 #pragma unroll
     for (int i = 0; i < per_vector<Bits>; ++i) {
-      words[i] = load_or_zero(advanced(start, stride, i), is_within(first + i, count));
+      words[i] = load_or_zero(data, is_within(first + i, count));
+      data = advanced(data, stride);
     }
   }
 

@@ -87,10 +87,10 @@ __device__ __forceinline__ void gather_words(const Params& params, int first_gro
 #pragma unroll
       for (int i = 0; i < 32; ++i) {
         gathered[i / per_vector<Bits>].words[i % per_vector<Bits>] =
-            load_or_zero(reinterpret_cast<const std::uint32_t*>(advanced(x, stride, i)),
+            load_or_zero(reinterpret_cast<const std::uint32_t*>(x),
                          pixel.exists && first + (i / per_vector<Bits>) < vectors);
+        x = advanced(x, stride);
       }
-      x = advanced(x, stride, 32);
 #pragma unroll
       for (int turn = 0; turn < pixels; ++turn) {
         const int own = turn ^ first_stored;

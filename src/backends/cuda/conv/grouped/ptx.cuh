@@ -30,13 +30,11 @@ __device__ __forceinline__ void cp_async_or_zero(unsigned shared, const void* gl
   }
 }
 
-/// `data + offset` as one IMAD.WIDE. The compiler would merge it with the offsets before it, in
-/// four instructions of 64-bit arithmetic for each access.
+/// `data + offset`, opaque to the compiler. It would merge the offset with earlier ones, and redo
+/// the whole 64-bit sum for each access.
 template <class T>
-__device__ __forceinline__ T* advanced(T* data, int offset, int times = 1) {
-  asm("mad.wide.s32 %0, %1, %2, %0;"
-      : "+l"(data)
-      : "r"(offset), "r"(times * static_cast<int>(sizeof(T))));
+__device__ __forceinline__ T* advanced(T* data, int offset) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(data) : "r"(offset), "n"(sizeof(T)));
   __builtin_assume(__isGlobal(data));
   return data;
 }

@@ -199,12 +199,13 @@ __device__ __forceinline__ void store_along_pixels(const Params& params, const S
       transpose<T, false>(exchange, accumulators, (half * column_tiles) + tile, words);
       const ColumnTile columns = slice.column_tile(params, tile);
       const int count = offset == no_pixel ? 0 : columns.count;
-      T* const out = advanced(advanced(static_cast<T*>(params.epilogue.data.out), offset),
-                              columns.first_filter * stride);
+      T* out = advanced(advanced(static_cast<T*>(params.epilogue.data.out), offset),
+                        columns.first_filter * stride);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        store_if(i < count, advanced(out, stride, i),
+        store_if(i < count, out,
                  sizeof(T) == 4 ? words[i % (2 * sizeof(T))] : words[i / 2] >> (i % 2 * 16));
+        out = advanced(out, stride);
       }
     }
   }
