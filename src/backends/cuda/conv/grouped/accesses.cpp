@@ -97,7 +97,7 @@ Conv with_grouped_accesses(const ConvProblem& problem) {
   conv.stores_along_filters = std::abs(problem.out.stride(1)) == 1;
   if (is_in(problem.out, vector)) {
     conv.store_width = vector;
-    if (is_in(problem.bias, vector) && is_in(problem.residual, vector)) conv.addend_width = vector;
+    conv.has_addend_vectors = is_in(problem.bias, vector) && is_in(problem.residual, vector);
   } else if (is_in(problem.out, 2)) {
     conv.store_width = 2;
   }

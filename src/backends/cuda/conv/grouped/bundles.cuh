@@ -26,7 +26,7 @@ __device__ __forceinline__ bool warp_has_nan(const Accumulators<RowTiles>& accum
 template <class T>
 __device__ __forceinline__ std::uint32_t mask_of(const Params& params, int k, int own) {
   const int vector = quotient(quotient(k, params.window_rows), params.window_columns);
-  const int channel = (vector * per_vector<T>)+(threadIdx.x % 4 * per_vector<T> / 4) -
+  const int channel = (vector * per_vector<T>)+(unhoisted_thread_index() % 4 * per_vector<T> / 4) -
                       (own * params.conv.own_channels);
   const auto bits_if_own = [&](int next, std::uint32_t bits) {
     return is_within(channel + next, params.conv.own_channels) ? bits : 0;
@@ -69,7 +69,7 @@ __device__ __forceinline__ void multiply_unbundled(const Params& params, const S
       });
 #pragma unroll
       for (int i = 0; i < 4 * RowTiles; ++i) {
-        if (group_of((threadIdx.x % 4 * 2) + (i % 2)) != own) continue;
+        if (group_of((unhoisted_thread_index() % 4 * 2) + (i % 2)) != own) continue;
         accumulators[i / 4][tile][i % 4] = sums[i / 4][i % 4];
       }
     }

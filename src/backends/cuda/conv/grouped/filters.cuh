@@ -15,22 +15,50 @@ class SlabFilters {
         count_(
             min(params.slab_filters, (params.conv.groups * params.conv.filters) - first_filter)) {}
 
-  /// Copies may still be in flight when it returns.
-  __device__ __forceinline__ void load() const {
-    const Conv& conv = params_.conv;
+  /// Starts what cp.async can do. `full` takes an arrival from each consumer thread.
+  __device__ __forceinline__ void start(Barrier full) const {
+    if (params_.conv.filter_load == FilterLoad::gather) return;
     for_each_place(params_.filter_sweep, [&](int place, int first_filter) {
-      if (conv.filter_load == FilterLoad::planes) {
-        return copy(place * per_vector<Bits>, place, first_filter);
-      }
-      int row = place;
-      const int vector = params_.group_vectors.divmod(row);
-      const int column = params_.window_columns.divmod(row);
-      const int channel = vector * per_vector<Bits>;
-      const int tap = (row * conv.rows.strides.w) + (column * conv.columns.strides.w);
-      const int k = (((vector * conv.columns.taps) + column) * conv.rows.taps) + row;
-      if (conv.filter_load == FilterLoad::vectors) return copy(tap + channel, k, first_filter);
-      gather(tap, channel, k, first_filter);
+      Source source{place * per_vector<Bits>, 0, place};
+      if (params_.conv.filter_load == FilterLoad::vectors) source = source_of(place);
+      copy(source.tap + source.channel, source.k, first_filter);
     });
+    full.arrive_after_copies();
+  }
+
+  /// Does the rest, and waits for the other threads' parts.
+  __device__ __forceinline__ void finish(Barrier full) const {
+    if (params_.conv.filter_load == FilterLoad::gather) {
+      for_each_place(params_.filter_sweep, [&](int place, int first_filter) {
+        const Source source = source_of(place);
+        gather(source.tap, source.channel, source.k, first_filter);
+      });
+      full.arrive();
+    }
+    full.wait(0);
+    if (params_.conv.filter_load != FilterLoad::planes) return;
+    transpose_planes();
+    full.arrive();
+    full.wait(1);
+  }
+
+ private:
+  /// Where in a filter a vector of k comes from: its tap's offset, and its first channel.
+  struct Source {
+    int tap;
+    int channel;
+    int k;
+  };
+
+  /// Places count a filter's vectors with the channels last.
+  __device__ __forceinline__ Source source_of(int place) const {
+    const Conv& conv = params_.conv;
+    int row = place;
+    const int vector = params_.group_vectors.divmod(row);
+    const int column = params_.window_columns.divmod(row);
+    return {(row * conv.rows.strides.w) + (column * conv.columns.strides.w),
+            vector * per_vector<Bits>,
+            (((vector * conv.columns.taps) + column) * conv.rows.taps) + row};
   }
 
   /// Turns each run of 9 vectors, once it has arrived, from [channel][row][column] into
@@ -38,7 +66,8 @@ class SlabFilters {
   __device__ __forceinline__ void transpose_planes() const {
     constexpr int taps = 9;
 #pragma unroll 1
-    for (int run = threadIdx.x; run < count_ * value_of(params_.group_vectors); run += blockDim.x) {
+    for (int run = unhoisted_thread_index(); run < count_ * value_of(params_.group_vectors);
+         run += params_.filter_sweep.threads) {
       int filter = run;
       const int first = params_.group_vectors.divmod(filter) * taps;
       uint4* const vectors = vector_at(filter, first);
@@ -58,7 +87,6 @@ class SlabFilters {
     }
   }
 
- private:
   __device__ __forceinline__ uint4* vector_at(int filter, int k) const {
     const SharedLayout& shared = params_.shared;
     return reinterpret_cast<uint4*>(shared_memory() + shared.filters +

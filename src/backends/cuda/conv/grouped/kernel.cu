@@ -3,11 +3,11 @@
 namespace gemmet::detail::cuda::kernels::grouped {
 namespace {
 
-template <int Warps = most_warps>
+template <int Warps = resident_warps(32)>
 cudaError_t launch_warps(void (*kernel)(Params), const Params& params, const Target& target,
                          cudaStream_t stream) {
   if constexpr (Warps > 1) {
-    if (params.warp_rows * params.warp_columns.value < Warps) {
+    if (params.consumer_warps() + params.producer_warps < Warps) {
       return launch_warps<Warps - 1>(kernel, params, target, stream);
     }
   }

@@ -1,7 +1,8 @@
 #pragma once
 
 // Implicit GEMM for thin groups, on tensor cores. A persistent block keeps its slab of filters in
-// shared memory, and loops over tiles of pixels. It loads each tile's patch once, halo included.
+// shared memory, and loops over tiles of pixels. Each tile's patch is loaded once, halo included,
+// into a pipeline of stages. Only mbarriers join the warps, so one's MMAs overlap another's stores.
 
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/conv/grouped/filters.cuh"
@@ -10,61 +11,100 @@
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
+/// The block's barriers and patches in shared memory.
+struct Pipeline {
+  __device__ __forceinline__ Barrier full(int stage) const {
+    return {shared_address(shared_memory()) + params.shared.barriers + (8 * stage)};
+  }
+  __device__ __forceinline__ Barrier empty(int stage) const { return full(most_stages + stage); }
+  __device__ __forceinline__ Barrier filters_full() const { return full(2 * most_stages); }
+  __device__ __forceinline__ char* patch(int stage) const {
+    return shared_memory() + params.shared.patches + (stage * params.shared.patch_bytes);
+  }
+
+  __device__ __forceinline__ void init() const {
+    if (threadIdx.x < most_stages) {
+      full(threadIdx.x).init(params.patch_sweep.threads);
+      empty(threadIdx.x).init(params.consumer_warps());
+    }
+    if (threadIdx.x == 0) filters_full().init(params.filter_sweep.threads);
+  }
+
+  template <class Bits>
+  __device__ __forceinline__ void produce(int first_group, const Tile& tile, int stage) const {
+    if (params.conv.copy_bytes == 0) {
+      gather_patch<Bits>(params, first_group, tile, patch(stage));
+      full(stage).arrive();
+    } else {
+      copy_patch<Bits>(params, first_group, tile, patch(stage));
+      full(stage).arrive_after_copies();
+    }
+  }
+
+  /// Each consumer warp calls it once it has read the stage.
+  __device__ __forceinline__ void release(int stage) const {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) empty(stage).arrive();
+  }
+
+  const Params& params;
+};
+
 template <class T, int RowTiles>
-__global__ void __launch_bounds__(32 * resident_warps(16 * RowTiles) / 2, 2)
+__global__ void __launch_bounds__(32 * resident_warps(16 * RowTiles), 1)
     grouped_conv(const __grid_constant__ Params params) {
   using Bits = BitsOf<T>;
   // Neighbouring blocks take the slabs of one tile, and so share DRAM pages and cache lines.
-  int number = blockIdx.x;
-  const int first_slice = params.slabs.divmod(number) * value_of(params.warp_columns);
+  int first_tile = blockIdx.x;
+  const int first_slice = params.slabs.divmod(first_tile) * params.warp_columns;
   const Slice slab_start{params, first_slice};
   // The shuffle tells the compiler that the index is the same throughout the warp.
-  int warp_row = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  const int warp_column = params.warp_columns.divmod(warp_row);
-  Warp<T, RowTiles> warp{params, slab_start, first_slice + warp_column, warp_row};
+  int warp_column = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  const int warp_row = params.warp_rows.divmod(warp_column);
+  const bool is_consumer = warp_column < params.warp_columns;
+  const bool is_producer = !is_consumer || params.producer_warps == 0;
+  const Warp<T, RowTiles> warp{params, slab_start, first_slice + warp_column, warp_row};
+  const bool has_work = warp.has_work();
   const SlabFilters<Bits> filters{params, slab_start.first_filter};
-  const auto patch_at = [&](int stage) {
-    return shared_memory() + params.shared.patches + (stage * params.shared.patch_bytes);
-  };
-  const auto prefetch = [&](int tile, int stage) {
-    if (params.conv.copy_bytes == 0 || tile >= params.tiles.count) return;
-    copy_patch<Bits>(params, slab_start.first_group, Tile{params, tile}, patch_at(stage));
-  };
+  const Pipeline pipeline{params};
+  pipeline.init();
   tabulate_tap_offsets(params);
+  __syncthreads();
 
   pdl_wait_and_trigger();
-  prefetch(number, 0);
-  warp.load_bias();
-  filters.load();
-  bool has_planes = params.conv.filter_load == FilterLoad::planes;
+  if (is_consumer) filters.start(pipeline.filters_full());
+  // Each turn consumes a stage's tile, and then refills the stage. The first lap only fills.
+  const int lead = params.stages * params.slab_blocks;
   int stage = 0;
+  int parity = 1;
 #pragma unroll 1
-  for (; number < params.tiles.count; number += params.slab_blocks) {
-    const Tile tile{params, number};
-    const char* const patch = patch_at(stage);
-    if (params.conv.copy_bytes == 0) {
-      gather_patch<Bits>(params, slab_start.first_group, tile, patch_at(stage));
+  for (int tile = first_tile - lead; tile < params.tiles.count; tile += params.slab_blocks) {
+    if (is_consumer && tile >= 0) {
+      if (tile == first_tile) {
+        warp.load_biases();
+        filters.finish(pipeline.filters_full());
+      }
+      pipeline.full(stage).wait(parity);
+      if (has_work) {
+        Accumulators<RowTiles> accumulators;
+        warp.multiply(shared_address(pipeline.patch(stage)), accumulators);
+        pipeline.release(stage);
+        warp.store(Tile{params, tile}, accumulators);
+      } else {
+        pipeline.release(stage);
+      }
     }
-    cp_async_wait_all();
-    __syncthreads();
-    if (has_planes) {
-      filters.transpose_planes();
-      has_planes = false;
-      __syncthreads();
+    if (is_producer && tile + lead < params.tiles.count) {
+      if (tile >= 0) pipeline.empty(stage).wait(parity);
+      pipeline.produce<Bits>(slab_start.first_group, Tile{params, tile + lead}, stage);
     }
-    const int next = number + params.slab_blocks;
-    if (params.stages == 2) {
-      stage ^= 1;
-      prefetch(next, stage);
+    if (++stage == params.stages) {
+      stage = 0;
+      parity ^= 1;
     }
-    Accumulators<RowTiles> accumulators;
-    if (warp.has_work()) warp.multiply(shared_address(patch), accumulators);
-    if (params.stages == 1 && next < params.tiles.count) {
-      __syncthreads();
-      prefetch(next, 0);
-    }
-    if (warp.has_work()) warp.store(tile, accumulators);
   }
+  // A producer's copies must not outlive it.
+  cp_async_wait_all();
 }
 
 }  // namespace gemmet::detail::cuda::kernels::grouped

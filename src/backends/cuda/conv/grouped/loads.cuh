@@ -16,11 +16,11 @@ using BitsOf = std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint32_t>;
 /// Calls `visit(place, first_row)` for each of this thread's places in a row.
 template <class Visit>
 __device__ __forceinline__ void for_each_place(const Sweep& sweep, Visit visit) {
-  int first_row = threadIdx.x;
+  int first_row = unhoisted_thread_index() - sweep.first_thread;
   int place = sweep.width.divmod(first_row);
   if (first_row >= sweep.step) return;
 #pragma unroll 1
-  for (; place < value_of(sweep.width); place += blockDim.x) visit(place, first_row);
+  for (; place < value_of(sweep.width); place += sweep.threads) visit(place, first_row);
 }
 
 /// A vector of channels, each in a register. `load` only issues the loads, so that a thread has

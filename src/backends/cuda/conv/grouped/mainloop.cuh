@@ -53,12 +53,15 @@ using Vectors = std::integral_constant<int, Count>;
 /// weights would let an infinity make a NaN.
 template <int Taps, int Unroll, class Step>
 __device__ __forceinline__ void for_each_step(const Params& params, Step step) {
+  const unsigned thread = unhoisted_thread_index();
   const int* const table =
       reinterpret_cast<const int*>(shared_memory() + params.shared.tap_offsets) +
-      (threadIdx.x % 32 / 16 * Taps);
-  const int second = threadIdx.x / 8 % 2 * Taps * 16;
+      (thread % 32 / 16 * Taps);
+  const int second = thread / 8 % 2 * Taps * 16;
   int window = table[0];
   int k = 0;
+  // A path round the loop would make the compiler copy the accumulators, and spill some.
+  if constexpr (Taps > 1) __builtin_assume(params.k_vectors > Taps);
 #pragma unroll Unroll
   for (; k + Taps < params.k_vectors; k += 2 * Taps) {
     const int next = table[k + (2 * Taps)];
@@ -86,14 +89,16 @@ __device__ __forceinline__ void multiply_groups(const Params& params, const Slic
       const unsigned start = patch + window + (group == 0 ? 0 : group_offset(params, slice, group));
       std::uint32_t a[RowTiles + Taps - 1][2 * vectors.value];
 #pragma unroll
-      for (int row = 0; row < RowTiles + Taps - 1; ++row) {
-        load_fragment<T>(a[row],
-                         Taps == 1 ? start + sources.windows[row % RowTiles]
-                                   : start + sources.windows[0] + (row * params.shared.row_pitch));
-      }
-#pragma unroll
       for (int i = 0; i < Taps * GroupTiles; ++i) {
         const int tap = i / GroupTiles;
+        // Each row is loaded for the first tap that reads it, so that few are live at once.
+#pragma unroll
+        for (int row = tap == 0 ? 0 : RowTiles - 1 + tap;
+             i % GroupTiles == 0 && row < RowTiles + tap; ++row) {
+          load_fragment<T>(
+              a[row], start + (Taps == 1 ? sources.windows[row % RowTiles]
+                                         : sources.windows[0] + (row * params.shared.row_pitch)));
+        }
         const int tile = (group * GroupTiles) + (i % GroupTiles);
         std::uint32_t b[vectors.value];
         load_fragment<T>(b, sources.filters[tile] + filter + (16 * tap));

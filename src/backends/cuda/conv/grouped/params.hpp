@@ -10,11 +10,12 @@
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
-inline constexpr int most_warps = 8;
+inline constexpr int most_stages = 4;
 /// A warp's filters, its slice, are up to this many column tiles of 8.
 inline constexpr int column_tiles = 4;
-/// What a warp needs of shared memory to transpose its accumulators.
-inline constexpr int exchange_bytes = 1024;
+/// A warp's own shared memory has room to transpose its accumulators, and then its biases.
+inline constexpr int exchange_bytes = 1152;
+inline constexpr int warp_buffer_bytes = exchange_bytes + (4 * 8 * column_tiles);
 
 /// The table of tap offsets runs this far beyond k.
 inline constexpr int spare_tap_offsets = 6;
@@ -53,9 +54,9 @@ struct Conv {
   FilterLoad filter_load = FilterLoad::gather;
   /// Whether neighbouring lanes store neighbouring filters, rather than pixels.
   bool stores_along_filters = false;
-  /// The filters in one access of out, and of bias and residual: a vector, 2 or 1.
+  /// The filters in one access of out: a vector, 2 or 1.
   int store_width = 1;
-  int addend_width = 1;
+  bool has_addend_vectors = false;
   /// Whether the epilogue is at most a bias for each filter and a ReLU, with stores of whole
   /// vectors or along pixels.
   bool has_plain_epilogue = false;
@@ -63,9 +64,11 @@ struct Conv {
   GEMMET_INLINE bool is_bundled() const { return own_channels != channels; }
 };
 
-/// Deals a 2-D array out to a block: a thread keeps one place in a row, and takes every `step`th
-/// row.
+/// Deals a 2-D array out to some of a block's threads: each keeps one place in a row, and takes
+/// every `step`th row.
 struct Sweep {
+  int first_thread = 0;
+  int threads = 0;
   Divisor width;
   int step = 0;
 };
@@ -97,7 +100,8 @@ struct SharedLayout {
   Divisor column_stride;
   int row_pitch = 0;
   int patch_bytes = 0;
-  /// The warps' exchange buffers come first.
+  /// The warps' own buffers come first.
+  int barriers = 0;
   int filters = 0;
   int patches = 0;
   int tap_offsets = 0;
@@ -114,9 +118,11 @@ struct Params {
   Tiles tiles;
   SharedLayout shared;
 
-  int warp_rows = 0;
-  Divisor warp_columns;
-  /// The patches that a block holds: 1, or 2 to load one while it multiplies the other.
+  Divisor warp_rows;
+  int warp_columns = 0;
+  /// More warps, which only load patches. If there are none, the others do.
+  int producer_warps = 0;
+  /// The patches that a block holds.
   int stages = 0;
   /// A slice is 4, 2 or 1 whole groups, or one of the `parts` of a group's filters.
   int slice_groups = 0;
@@ -143,6 +149,10 @@ struct Params {
   Divisor pixel_copies;
   Sweep patch_sweep;
   Sweep filter_sweep;
+
+  GEMMET_INLINE int consumer_warps() const {
+    return static_cast<int>(warp_rows.value) * warp_columns;
+  }
 };
 
 /// The warps of so many pixels that an SM has registers for: 128 or 96 a thread.

@@ -69,11 +69,12 @@ __device__ __forceinline__ void gather_words(const Params& params, int first_gro
   const Conv& conv = params.conv;
   const int stride = conv.channel_strides.x;
   // Half the lanes store their pixels in the other order, which avoids bank conflicts.
-  const int first_stored = pixels == 2 && conv.columns.stride == 1 ? threadIdx.x / 4 % 2 : 0;
+  const int first_stored =
+      pixels == 2 && conv.columns.stride == 1 ? unhoisted_thread_index() / 4 % 2 : 0;
 #pragma unroll 1
-  for (int number = threadIdx.x;
+  for (int number = unhoisted_thread_index() - params.patch_sweep.first_thread;
        number < params.tiles.patch_height * value_of(params.tiles.row_gathers);
-       number += blockDim.x) {
+       number += params.patch_sweep.threads) {
     int row = number;
     const int column =
         (params.tiles.row_gathers.divmod(row) * pixels) - (tile.left(conv) & (pixels - 1));
@@ -115,8 +116,9 @@ __device__ __forceinline__ void gather_elements(const Params& params, int first_
   const Conv& conv = params.conv;
   const int stride = conv.channel_strides.x;
 #pragma unroll 1
-  for (int number = threadIdx.x; number < params.tiles.patch_height * params.tiles.patch_width;
-       number += blockDim.x) {
+  for (int number = unhoisted_thread_index() - params.patch_sweep.first_thread;
+       number < params.tiles.patch_height * params.tiles.patch_width;
+       number += params.patch_sweep.threads) {
     int row = number;
     const int column = params.tiles.row_gathers.divmod(row);
     const Pixel pixel = tile.x_pixel(params, {row, column});

@@ -4,6 +4,7 @@
 // elements and of TF32 alike, so one main loop serves both.
 
 #include "backends/cuda/common/mma.cuh"
+#include "backends/cuda/common/ptx.cuh"
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
@@ -14,40 +15,6 @@ __device__ __forceinline__ char* shared_memory() {
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
-
-/// If the source does not exist, the copy zero-fills and reads nothing.
-template <int Bytes>
-__device__ __forceinline__ void cp_async_or_zero(unsigned shared, const void* global, bool exists) {
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
-                 "r"(exists ? 16 : 0)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared), "l"(global),
-                 "n"(Bytes), "r"(exists ? Bytes : 0)
-                 : "memory");
-  }
-}
-
-/// `data + offset`, opaque to the compiler. It would merge the offset with earlier ones, and redo
-/// the whole 64-bit sum for each access.
-template <class T>
-__device__ __forceinline__ T* advanced(T* data, int offset) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(data) : "r"(offset), "n"(sizeof(T)));
-  __builtin_assume(__isGlobal(data));
-  return data;
-}
-
-/// An element's bits, or 0. Nothing waits for the load until the word is used.
-template <class Bits>
-__device__ __forceinline__ std::uint32_t load_or_zero(const Bits* global, bool exists) {
-  std::uint32_t word = 0;
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
-               : "+r"(word)
-               : "l"(global), "r"(static_cast<int>(exists)), "n"(8 * sizeof(Bits))
-               : "memory");
-  return word;
 }
 
 /// Stores the word's low bits, under a predicate rather than a branch.
@@ -75,36 +42,40 @@ __device__ __forceinline__ void store_if(bool exists, void* global,
   }
 }
 
-/// Lane 8 i + r gives the address of matrix i's row r, and lane 4 r + c gets that row's word c.
-template <int Count>
-__device__ __forceinline__ void ldmatrix(std::uint32_t (&words)[Count], unsigned row) {
-  if constexpr (Count == 4) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(row)
-                 : "memory");
-  } else if constexpr (Count == 2) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(words[0]), "=r"(words[1])
-                 : "r"(row)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
-                 : "=r"(words[0])
-                 : "r"(row)
+/// An mbarrier, in the forms that Ampere has too. A phase completes once all its arrivals have
+/// come.
+struct Barrier {
+  __device__ __forceinline__ void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address)
                  : "memory");
   }
-}
 
-/// Tensor cores would truncate, which shrinks every product.
-__device__ __forceinline__ std::uint32_t rounded_to_tf32(std::uint32_t bits) {
+  /// Arrives once this thread's cp.asyncs so far have landed, and does not wait for them.
+  __device__ __forceinline__ void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
+  }
+
+  /// Until the phase of this parity has completed. The first phase's is 0.
+  __device__ __forceinline__ void wait(int parity) const {
 #if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#define GEMMET_WAIT "try_wait"
 #else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#define GEMMET_WAIT "test_wait"
 #endif
-  return bits;
-}
+    asm volatile("{ .reg .pred p;\nagain: mbarrier." GEMMET_WAIT
+                 ".parity.shared.b64 p, [%0], %1;\n@!p bra again; }" ::"r"(address),
+                 "r"(parity)
+                 : "memory");
+#undef GEMMET_WAIT
+    __syncwarp();
+  }
+
+  unsigned address;
+};
 
 /// d += a b, for 16 rows, 8 columns and two vectors of k.
 template <class T>
@@ -113,10 +84,7 @@ __device__ __forceinline__ void mma(float (&d)[4], const std::uint32_t (&a)[4],
   if constexpr (sizeof(T) == 2) {
     mma_m16n8k16<T>(d, a, {b[0], b[1]});
   } else {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+    mma_m16n8k8_tf32(d, a, {b[0], b[1]});
   }
 }
 

@@ -11,26 +11,29 @@
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
+__device__ __forceinline__ char* warp_buffer() {
+  return shared_memory() + (unhoisted_thread_index() / 32 * warp_buffer_bytes);
+}
+
 /// Transposes 4x4 words within each quad, through the warp's buffer: word i of its lane j becomes
-/// word j of its lane i. There are two slots.
+/// word j of its lane i. Neighbouring rounds use different halves of the buffer.
 class QuadExchange {
  public:
   __device__ __forceinline__ QuadExchange() {
-    const int lane = threadIdx.x % 32;
-    char* const buffer = shared_memory() + (threadIdx.x / 32 * exchange_bytes);
+    const int lane = unhoisted_thread_index() % 32;
+    auto* const buffer = reinterpret_cast<uint4*>(warp_buffer());
     // The rotation keeps the stores free of bank conflicts.
     const auto row = [&](int member, int quad) {
-      return reinterpret_cast<uint4*>(buffer) + (8 * member) + ((quad + (2 * member)) % 8);
+      return buffer + (8 * member) + ((quad + (2 * member)) % 8);
     };
     own_ = row(lane % 4, lane / 4);
     read_ = shared_address(row(lane / 8, lane % 8));
   }
 
-  __device__ __forceinline__ void put(int slot, const std::uint32_t (&words)[4]) const {
-    own_[32 * slot] = {words[0], words[1], words[2], words[3]};
-  }
-  __device__ __forceinline__ void get(int slot, std::uint32_t (&words)[4]) const {
-    ldmatrix(words, read_ + (32 * 16 * slot));
+  __device__ __forceinline__ void transpose(int round, std::uint32_t (&words)[4]) const {
+    own_[round % 2 * 32] = {words[0], words[1], words[2], words[3]};
+    __syncwarp();
+    ldmatrix(words, read_ + (round % 2 * 32 * 16));
   }
 
  private:
@@ -54,29 +57,47 @@ __device__ __forceinline__ float2 pair_of(const Accumulators<RowTiles>& accumula
   return {pair[0], pair[1]};
 }
 
-template <bool AlongFilters, int RowTiles>
-__device__ __forceinline__ void put_floats(const QuadExchange& exchange,
-                                           const Accumulators<RowTiles>& accumulators, int round) {
-  std::uint32_t words[2][4];
-#pragma unroll
-  for (int member = 0; member < 4; ++member) {
-    const float2 pair = pair_of(accumulators, Block{AlongFilters, round, member});
-    words[0][member] = __float_as_uint(pair.x);
-    words[1][member] = __float_as_uint(pair.y);
+/// The same transpose for pairs of floats, as `put` and then `get`.
+class FloatExchange {
+ public:
+  __device__ __forceinline__ FloatExchange() {
+    const int lane = unhoisted_thread_index() % 32;
+    char* const buffer = warp_buffer();
+    own_ = buffer + (8 * lane);
+    read_ = reinterpret_cast<const float4*>(buffer + offset_of(lane % 4) + (lane / 4 * 32));
   }
-  exchange.put(0, words[0]);
-  exchange.put(1, words[1]);
-}
 
-__device__ __forceinline__ void get_floats(const QuadExchange& exchange, float (&values)[8]) {
-  std::uint32_t words[2][4];
-  __syncwarp();
-  exchange.get(0, words[0]);
-  exchange.get(1, words[1]);
-  __syncwarp();
+  template <bool AlongFilters, int RowTiles>
+  __device__ __forceinline__ void put(const Accumulators<RowTiles>& accumulators, int round) const {
 #pragma unroll
-  for (int i = 0; i < 8; ++i) values[i] = __uint_as_float(words[i % 2][i / 2]);
-}
+    for (int member = 0; member < 4; ++member) {
+      *reinterpret_cast<float2*>(own_ + offset_of(member)) =
+          pair_of(accumulators, Block{AlongFilters, round, member});
+    }
+  }
+
+  /// This lane's floats from `first` on. The warp syncs before it, and again before the next `put`.
+  template <int Count>
+  __device__ __forceinline__ void get(int first, float (&values)[Count]) const {
+#pragma unroll
+    for (int i = 0; i < Count; i += 4) {
+      const float4 four = read_[(first + i) / 4];
+      memcpy(values + i, &four, sizeof four);
+    }
+  }
+
+ private:
+  /// The gaps between the blocks keep the loads free of bank conflicts.
+  __device__ __forceinline__ static int offset_of(int member) {
+    return (256 * member) + (member % 2 * 16) + (member / 2 * 64);
+  }
+
+  char* own_;
+  const float4* read_;
+};
+
+template <class T>
+using Exchange = std::conditional_t<sizeof(T) == 4, FloatExchange, QuadExchange>;
 
 /// Two 16-bit results in a word.
 template <class T>
@@ -91,49 +112,51 @@ __device__ __forceinline__ std::uint32_t rounded(float2 pair) {
 /// One round with nothing left to add, as the words of a lane's 8 results. 16-bit ones are rounded
 /// first, which halves the traffic.
 template <class T, bool AlongFilters, int RowTiles>
-__device__ __forceinline__ void transpose(const QuadExchange& exchange,
+__device__ __forceinline__ void transpose(const Exchange<T>& exchange,
                                           const Accumulators<RowTiles>& accumulators, int round,
                                           std::uint32_t (&words)[2 * sizeof(T)]) {
   if constexpr (sizeof(T) == 4) {
     float values[8];
-    put_floats<AlongFilters>(exchange, accumulators, round);
-    get_floats(exchange, values);
+    exchange.template put<AlongFilters>(accumulators, round);
+    __syncwarp();
+    exchange.get(0, values);
+    __syncwarp();
     memcpy(words, values, sizeof words);
   } else {
 #pragma unroll
     for (int member = 0; member < 4; ++member) {
       words[member] = rounded<T>(pair_of(accumulators, Block{AlongFilters, round, member}));
     }
-    exchange.put(round % 2, words);
-    __syncwarp();
-    exchange.get(round % 2, words);
+    exchange.transpose(round, words);
   }
 }
+
+template <class T>
+using Vector = Chunk<T, per_vector<T>>;
+
+template <class T, int Width>
+using Access = std::conditional_t<Width == per_vector<T>, uint4, Chunk<T, Width>>;
 
 /// Stores `count` filters, `stride` apart, in accesses of `Width`.
 template <int Width, class T>
-__device__ __forceinline__ void store_filters(const Chunk<T, 8>& results, T* out, int stride,
+__device__ __forceinline__ void store_filters(const Vector<T>& results, T* out, int stride,
                                               int count) {
-  using Access = std::conditional_t<Width * sizeof(T) == 16, uint4, Chunk<T, Width>>;
 #pragma unroll
-  for (int i = 0; i < 8; i += Width) {
-    Access access;
+  for (int i = 0; i < per_vector<T>; i += Width) {
+    Access<T, Width> access;
     memcpy(&access, results.values + i, sizeof access);
-    if (i < count) *reinterpret_cast<Access*>(out + (i * stride)) = access;
+    if (i < count) *reinterpret_cast<Access<T, Width>*>(out + (i * stride)) = access;
   }
 }
 
-template <int Width, class T>
-__device__ __forceinline__ Chunk<T, 8> load_filters(const T* addend, int stride, int count) {
-  using Access = std::conditional_t<Width * sizeof(T) == 16, uint4, Chunk<T, Width>>;
-  Chunk<T, 8> chunk;
+template <class T>
+__device__ __forceinline__ Vector<T> load_filters(const T* addend, int stride, int count,
+                                                  bool is_vector) {
+  if (is_vector) return as_chunk<T>(*reinterpret_cast<const uint4*>(addend));
+  Vector<T> vector;
 #pragma unroll
-  for (int i = 0; i < 8; i += Width) {
-    const Access access =
-        i < count ? *reinterpret_cast<const Access*>(addend + (i * stride)) : Access{};
-    memcpy(chunk.values + i, &access, sizeof access);
-  }
-  return chunk;
+  for (int i = 0; i < per_vector<T>; ++i) vector.values[i] = i < count ? addend[i * stride] : T{};
+  return vector;
 }
 
 /// An offset in out that no pixel has.
@@ -146,7 +169,7 @@ template <class T, int RowTiles>
 __device__ __forceinline__ void store_along_filters(const Params& params, const Slice& slice,
                                                     const int (&offsets)[RowTiles / 2],
                                                     const Accumulators<RowTiles>& accumulators) {
-  const int lane = threadIdx.x % 32;
+  const int lane = unhoisted_thread_index() % 32;
   const QuadExchange exchange;
   const ColumnTile tile = slice.column_tile(params, lane % 4);
   T* const out = advanced(static_cast<T*>(params.epilogue.data.out), tile.first_filter);
@@ -166,7 +189,7 @@ template <int RowTiles>
 __device__ __forceinline__ void store_pairs(const Params& params, const Slice& slice,
                                             const int (&offsets)[RowTiles / 2],
                                             const Accumulators<RowTiles>& accumulators) {
-  const int lane = threadIdx.x % 32;
+  const int lane = unhoisted_thread_index() % 32;
   float* const out = advanced(static_cast<float*>(params.epilogue.data.out), lane % 4 * 2);
 #pragma unroll
   for (int run = 0; run < 2 * RowTiles; ++run) {
@@ -187,9 +210,9 @@ template <class T, int RowTiles>
 __device__ __forceinline__ void store_along_pixels(const Params& params, const Slice& slice,
                                                    const int (&offsets)[RowTiles / 2],
                                                    const Accumulators<RowTiles>& accumulators) {
-  const int lane = threadIdx.x % 32;
+  const int lane = unhoisted_thread_index() % 32;
   const int stride = params.conv.channel_strides.out;
-  const QuadExchange exchange;
+  const Exchange<T> exchange;
 #pragma unroll
   for (int half = 0; half < RowTiles / 2; ++half) {
     const int offset = __shfl_sync(~0U, offsets[half], (lane % 4 * 8) + (lane / 4));
@@ -211,14 +234,39 @@ __device__ __forceinline__ void store_along_pixels(const Params& params, const S
   }
 }
 
+/// Applies any epilogue to up to a vector of one pixel's filters, and stores them.
+template <class T>
+__device__ __forceinline__ void finish_vector(const Params& params, const Pixel& pixel,
+                                              int first_filter, int count,
+                                              float (&values)[per_vector<T>]) {
+  const Conv& conv = params.conv;
+  const auto first_in = [&](auto select) {
+    return static_cast<T*>(select(params.epilogue.data)) +
+           (pixel.offset(conv, select) + (first_filter * select(conv.channel_strides)));
+  };
+  apply_epilogue<sizeof(T) == 2>(params.epilogue, values, [&](auto select) {
+    return load_filters(first_in(select), select(conv.channel_strides), count,
+                        conv.has_addend_vectors);
+  });
+  const Vector<T> results = narrowed<T>(values);
+  T* const out = first_in(SelectOut{});
+  if (conv.store_width == per_vector<T>) {
+    store_filters<per_vector<T>>(results, out, 1, count);
+  } else if (conv.store_width == 2) {
+    store_filters<2>(results, out, 1, count);
+  } else {
+    store_filters<1>(results, out, conv.channel_strides.out, count);
+  }
+}
+
 /// For any epilogue. The loop stays rolled, so that there is one copy of the activations' code.
 template <class T, int RowTiles>
 __device__ __forceinline__ void store_any(const Params& params, const Slice& slice,
                                           const Tile& tile, int warp_row,
                                           const Accumulators<RowTiles>& accumulators) {
   const Conv& conv = params.conv;
-  const int lane = threadIdx.x % 32;
-  const QuadExchange exchange;
+  const int lane = unhoisted_thread_index() % 32;
+  const FloatExchange exchange;
 #pragma unroll 1
   for (int round = 0; round < 2 * RowTiles; ++round) {
     // Only constant indices: accumulators indexed at run time would go to local memory.
@@ -226,36 +274,23 @@ __device__ __forceinline__ void store_any(const Params& params, const Slice& sli
     for (int known = 0; known < 2 * RowTiles; ++known) {
       if (known != round) continue;
       if (conv.stores_along_filters) {
-        put_floats<true>(exchange, accumulators, known);
+        exchange.put<true>(accumulators, known);
       } else {
-        put_floats<false>(exchange, accumulators, known);
+        exchange.put<false>(accumulators, known);
       }
     }
-    float values[8];
-    get_floats(exchange, values);
+    __syncwarp();
     const Block block{conv.stores_along_filters, round, lane % 4};
     const ColumnTile filters = slice.column_tile(params, block.tile);
     const Pixel pixel =
         tile.out_pixel(params, spot_of<RowTiles>(params, warp_row, (8 * block.run) + (lane / 4)));
-    if (!pixel.exists || filters.count <= 0) continue;
-    const auto first_in = [&](auto select) {
-      return static_cast<T*>(select(params.epilogue.data)) +
-             (pixel.offset(conv, select) + (filters.first_filter * select(conv.channel_strides)));
-    };
-    apply_epilogue<sizeof(T) == 2>(params.epilogue, values, [&](auto select) {
-      return conv.addend_width == per_vector<T>
-                 ? load_filters<per_vector<T>>(first_in(select), 1, filters.count)
-                 : load_filters<1>(first_in(select), select(conv.channel_strides), filters.count);
-    });
-    const Chunk<T, 8> results = narrowed<T>(values);
-    T* const out = first_in(SelectOut{});
-    if (conv.store_width == per_vector<T>) {
-      store_filters<per_vector<T>>(results, out, 1, filters.count);
-    } else if (conv.store_width == 2) {
-      store_filters<2>(results, out, 1, filters.count);
-    } else {
-      store_filters<1>(results, out, conv.channel_strides.out, filters.count);
+#pragma unroll 1
+    for (int first = 0; pixel.exists && first < filters.count; first += per_vector<T>) {
+      float values[per_vector<T>];
+      exchange.get(first, values);
+      finish_vector<T>(params, pixel, filters.first_filter + first, filters.count - first, values);
     }
+    __syncwarp();
   }
 }
 

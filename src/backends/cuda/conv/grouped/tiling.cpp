@@ -27,13 +27,14 @@ Size out_period(const ConvAxis& rows) {
   return std::max<Size>(rows.outputs, divide_up<Size>(std::min(apart, shared), rows.stride));
 }
 
-Sweep sweep_of(Size width, int threads) {
-  return {Divisor{width}, static_cast<int>(std::max<Size>(threads / width, 1))};
+Sweep sweep_of(Size width, int first_warp, int warps) {
+  const int threads = 32 * warps;
+  return {32 * first_warp, threads, Divisor{width},
+          static_cast<int>(std::max<Size>(threads / width, 1))};
 }
 
-/// The parameters that no tiling changes.
-Params slices_of(const Conv& conv) {
-  constexpr int slice_filters = 8 * column_tiles;
+/// The parameters that depend on no more of a tiling than its warps' filters.
+Params slices_of(const Conv& conv, int slice_filters) {
   constexpr int most_slice_vectors = 16;
   Params params;
   params.conv = conv;
@@ -48,6 +49,8 @@ Params slices_of(const Conv& conv) {
   params.group_filters = Divisor{conv.filters};
   params.parts = Divisor{divide_up(conv.filters, params.part_filters)};
   params.group_vectors = Divisor{vectors};
+  params.slides = conv.rows.taps == 3 && conv.rows.stride == 1 && conv.rows.dilation == 1 &&
+                  vectors * conv.columns.taps > 1;
   params.window_rows = Divisor{conv.rows.taps};
   params.window_columns = Divisor{conv.columns.taps};
   params.k_vectors = vectors * conv.rows.taps * conv.columns.taps;
@@ -66,23 +69,24 @@ bool cut_slabs(Params& params, const Tiling& tiling) {
   const Size slices = divide_up(conv.groups, params.slice_groups) * parts;
   const int warps = tiling.warp_rows * tiling.warp_columns;
   if (tiling.warp_columns > slices || (parts > 1 && parts % tiling.warp_columns != 0)) return false;
-  params.warp_rows = tiling.warp_rows;
-  params.warp_columns = Divisor{tiling.warp_columns};
+  params.warp_rows = Divisor{tiling.warp_rows};
+  params.warp_columns = tiling.warp_columns;
+  params.producer_warps = tiling.producer_warps;
   params.stages = tiling.stages;
-  params.slides = tiling.slides;
   params.slabs = Divisor{divide_up<Size>(slices, tiling.warp_columns)};
   params.slab_groups =
       parts > 1 ? 1 : std::min(tiling.warp_columns * params.slice_groups, conv.groups);
   params.slab_filters =
       params.part_filters * (parts > 1 ? tiling.warp_columns : params.slab_groups);
   params.pixel_copies = Divisor{params.slab_groups * params.group_copies.value};
-  params.filter_sweep = sweep_of(params.k_vectors, 32 * warps);
+  params.filter_sweep = sweep_of(params.k_vectors, 0, warps);
 
   SharedLayout& shared = params.shared;
   const auto pixel_vectors = static_cast<int>(params.slab_groups * params.group_vectors.value);
   shared.pixel_bytes = pixel_vectors * vector_size;
   shared.column_gap = conv.columns.stride % 2 == 0 || pixel_vectors % 2 == 0 ? vector_size : 0;
-  shared.filters = warps * exchange_bytes;
+  shared.barriers = warps * warp_buffer_bytes;
+  shared.filters = shared.barriers + round_up(8 * ((2 * most_stages) + 1), vector_size);
   shared.tap_offsets = shared.filters + (params.slab_filters * shared.filter_pitch);
   shared.patches =
       round_up(shared.tap_offsets + (4 * (params.k_vectors + spare_tap_offsets)), 8 * vector_size);
@@ -117,7 +121,7 @@ bool cut_tiles(Params& params, const Tiling& tiling, const Machine& machine) {
   const Conv& conv = params.conv;
   Tiles& tiles = params.tiles;
   const Size pixels = Size{tiling.warp_pixels} * tiling.warp_rows;
-  const Size band = tiling.slides ? tiling.warp_pixels / 16 : 1;
+  const Size band = params.slides ? tiling.warp_pixels / 16 : 1;
   const Size all_rows = ((conv.images - 1) * tiles.out_period.value) + conv.rows.outputs;
   const Size room = (machine.shared_bytes - params.shared.patches) / tiling.stages;
   // Each piece of a row has ragged sectors at its ends, if the channels are first.
@@ -161,8 +165,10 @@ bool cut_tiles(Params& params, const Tiling& tiling, const Machine& machine) {
   // A patch may start in the middle of a word.
   const bool gathers_pairs = conv.gathers_words && conv.element_bytes == 2;
   tiles.row_gathers = Divisor{gathers_pairs ? (tiles.patch_width / 2) + 1 : tiles.patch_width};
-  params.patch_sweep = sweep_of(tiles.patch_width * params.pixel_copies.value,
-                                32 * tiling.warp_rows * tiling.warp_columns);
+  const Size copies = tiles.patch_width * params.pixel_copies.value;
+  params.patch_sweep = tiling.producer_warps == 0
+                           ? sweep_of(copies, 0, params.consumer_warps())
+                           : sweep_of(copies, params.consumer_warps(), tiling.producer_warps);
   params.shared.patch_bytes = tiles.patch_height * params.shared.row_pitch;
   params.shared.bytes = params.shared.patches + (tiling.stages * params.shared.patch_bytes);
   return true;
@@ -170,8 +176,9 @@ bool cut_tiles(Params& params, const Tiling& tiling, const Machine& machine) {
 
 int resident_blocks(const Params& params, const Tiling& tiling, const Machine& machine) {
   constexpr int reserved_bytes = 1024;
-  return std::min(resident_warps(tiling.warp_pixels) / (tiling.warp_rows * tiling.warp_columns),
-                  (machine.shared_bytes + reserved_bytes) / (params.shared.bytes + reserved_bytes));
+  return std::min(
+      resident_warps(tiling.warp_pixels) / (params.consumer_warps() + params.producer_warps),
+      (machine.shared_bytes + reserved_bytes) / (params.shared.bytes + reserved_bytes));
 }
 
 /// One wave of blocks, with equal shares of the tiles.
@@ -197,8 +204,9 @@ double cycles_of(const Params& params, const Tiling& tiling, const Machine& mach
 }  // namespace
 
 std::string Tiling::name() const {
-  return std::to_string(warp_pixels) + "x" + std::to_string(warp_rows) + "x" +
-         std::to_string(warp_columns) + "s" + std::to_string(stages) + (slides ? "v" : "");
+  return std::to_string(warp_pixels) + "x" + std::to_string(warp_filters) + "w" +
+         std::to_string(warp_rows) + "x" + std::to_string(warp_columns) + "p" +
+         std::to_string(producer_warps) + "s" + std::to_string(stages);
 }
 
 std::vector<Tiled> tilings_of(const Conv& conv, const Machine& machine) {
@@ -210,32 +218,30 @@ std::vector<Tiled> tilings_of(const Conv& conv, const Machine& machine) {
       (Size{conv.images} + 1) * out_period(conv.rows) * conv.rows.stride > int32_limit / 2) {
     return {};
   }
-  const Params slices = slices_of(conv);
   std::vector<Tiled> all;
-  const auto add = [&](const Tiling& tiling) {
-    Params params = slices;
+  const auto add = [&](Params params, const Tiling& tiling) {
     if (!cut_slabs(params, tiling) || !cut_tiles(params, tiling, machine)) return;
     const int resident = resident_blocks(params, tiling, machine);
+    if (resident == 0) return;
     set_grid(params, resident * machine.multiprocessors);
-    // A second stage is of no use to a block with one tile.
-    if (tiling.stages == 2 && params.slab_blocks == params.tiles.count) return;
+    // A stage beyond a block's tiles is of no use.
+    if (tiling.stages > divide_up(params.tiles.count, params.slab_blocks)) return;
     all.push_back({tiling, params, cycles_of(params, tiling, machine, resident)});
   };
-  const bool can_slide = conv.rows.taps == 3 && conv.rows.stride == 1 && conv.rows.dilation == 1;
-  for (const int warp_pixels : {32, 64}) {
-    for (const auto& [rows, columns] : {std::pair{2, 1},
-                                        {4, 1},
-                                        {7, 1},
-                                        {8, 1},
-                                        {1, 2},
-                                        {2, 2},
-                                        {4, 2},
-                                        {2, 3},
-                                        {1, 4},
-                                        {2, 4}}) {
-      for (const int stages : {1, 2}) {
-        add({warp_pixels, rows, columns, stages, false});
-        if (can_slide) add({warp_pixels, rows, columns, stages, true});
+  constexpr std::pair<int, int> warp_grids[] = {{2, 1},  {4, 1}, {7, 1}, {8, 1}, {12, 1},
+                                                {14, 1}, {2, 2}, {4, 2}, {6, 2}, {7, 2},
+                                                {2, 3},  {4, 3}, {2, 4}};
+  constexpr std::pair<int, int> pipelines[] = {{0, 1}, {0, 2}, {1, 2}, {2, 2}, {2, 3},
+                                               {4, 1}, {4, 2}, {4, 3}, {8, 2}, {8, 3}};
+  for (const auto& [pixels, filters] : {std::pair{64, 32}, {32, 32}, {64, 16}, {32, 16}}) {
+    if (filters == 16 && conv.filters <= 16) continue;
+    const Params slices = slices_of(conv, filters);
+    for (const auto& [rows, columns] : warp_grids) {
+      for (const auto& [producers, stages] : pipelines) {
+        const int warps = rows * columns;
+        if (producers > 2 * warps || (producers > 0 && 7 * producers < warps)) continue;
+        if (filters == 16 && (rows > 7 || (columns == 1 && producers > 0))) continue;
+        add(slices, {pixels, filters, rows, columns, producers, stages});
       }
     }
   }

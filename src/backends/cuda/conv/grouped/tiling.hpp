@@ -11,14 +11,15 @@
 namespace gemmet::detail::cuda::kernels::grouped {
 
 struct Tiling {
-  /// Such as "64x4x2s2v": the members in their order, with a "v" if it slides.
+  /// Such as "64x32w4x2p4s2": the members in their order.
   std::string name() const;
 
   int warp_pixels;
+  int warp_filters;
   int warp_rows;
   int warp_columns;
+  int producer_warps;
   int stages;
-  bool slides;
 };
 
 struct Machine {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cuda/conv/grouped/bundles.cuh"
-#include "backends/cuda/conv/grouped/loads.cuh"
 #include "backends/cuda/conv/grouped/stores.cuh"
 
 namespace gemmet::detail::cuda::kernels::grouped {
@@ -35,17 +34,21 @@ class Warp {
     }
   }
 
-  /// A plain epilogue's bias is the accumulators' first value. Each lane holds one column's.
-  __device__ __forceinline__ void load_bias() {
-    const auto* const bias = static_cast<const BitsOf<T>*>(params_.epilogue.data.bias);
-    const ColumnTile tile = slice_.column_tile(params_, threadIdx.x % 32 / 8);
-    const int column = threadIdx.x % 8;
-    bias_ = load_or_zero(
-        advanced(bias, (tile.first_filter + column) * params_.conv.channel_strides.bias),
-        bias != nullptr && params_.conv.has_plain_epilogue && column < tile.count);
+  /// A plain epilogue's bias is the accumulators' first value. Each lane loads one column's.
+  __device__ __forceinline__ void load_biases() const {
+    const T* const bias = static_cast<const T*>(params_.epilogue.data.bias);
+    const int lane = unhoisted_thread_index() % 32;
+    const ColumnTile tile = slice_.column_tile(params_, lane / 8);
+    const int filter = tile.first_filter + (lane % 8);
+    const bool exists = bias != nullptr && params_.conv.has_plain_epilogue && lane % 8 < tile.count;
+    biases()[lane] =
+        exists ? static_cast<float>(bias[filter * params_.conv.channel_strides.bias]) : 0;
+    __syncwarp();
   }
 
-  __device__ __forceinline__ bool has_work() const { return slice_.groups > 0; }
+  __device__ __forceinline__ bool has_work() const {
+    return slice_.groups > 0 && spot_of<RowTiles>(params_, warp_row_, 0).row < params_.tiles.height;
+  }
 
   __device__ __forceinline__ void multiply(unsigned patch,
                                            Accumulators<RowTiles>& accumulators) const {
@@ -78,7 +81,8 @@ class Warp {
 #pragma unroll
     for (int i = 0; i < RowTiles / 2; ++i) {
       const Pixel pixel = tile.out_pixel(
-          params_, spot_of<RowTiles>(params_, warp_row_, (32 * i) + (threadIdx.x % 32)));
+          params_,
+          spot_of<RowTiles>(params_, warp_row_, (32 * i) + (unhoisted_thread_index() % 32)));
       offsets[i] = pixel.exists ? pixel.offset(conv, SelectOut{}) : no_pixel;
     }
     if (!conv.stores_along_filters) {
@@ -91,13 +95,21 @@ class Warp {
   }
 
  private:
-  __device__ __forceinline__ void start(Accumulators<RowTiles>& accumulators) const {
-    const auto own = static_cast<float>(as_chunk<T>(bias_).values[0]);
+  __device__ __forceinline__ static float* biases() {
+    return reinterpret_cast<float*>(warp_buffer() + exchange_bytes);
+  }
+
+  __device__ __forceinline__ static void start(Accumulators<RowTiles>& accumulators) {
+    const float2* const pairs =
+        reinterpret_cast<const float2*>(biases()) + (unhoisted_thread_index() % 4);
 #pragma unroll
-    for (int i = 0; i < 2 * column_tiles; ++i) {
-      const float bias = __shfl_sync(~0U, own, (i / 2 * 8) + (threadIdx.x % 4 * 2) + (i % 2));
+    for (int tile = 0; tile < column_tiles; ++tile) {
+      const float2 pair = pairs[4 * tile];
 #pragma unroll
-      for (auto& row : accumulators) row[i / 2][i % 2] = row[i / 2][2 + (i % 2)] = bias;
+      for (auto& row : accumulators) {
+        row[tile][0] = row[tile][2] = pair.x;
+        row[tile][1] = row[tile][3] = pair.y;
+      }
     }
   }
 
@@ -105,7 +117,6 @@ class Warp {
   Slice slice_;
   int warp_row_;
   Sources<RowTiles> sources_;
-  std::uint32_t bias_ = 0;
 };
 
 }  // namespace gemmet::detail::cuda::kernels::grouped
