@@ -60,6 +60,10 @@ __device__ __forceinline__ unsigned opaque(unsigned value) {
   return value;
 }
 
+/// threadIdx.x, for one of a loop's many branches. The compiler would compute what each derives
+/// from it before the loop, and hold all that in registers.
+__device__ __forceinline__ unsigned unhoisted_thread_index() { return opaque(threadIdx.x); }
+
 __device__ __forceinline__ void prefetch_to_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }

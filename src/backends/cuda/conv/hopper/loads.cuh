@@ -76,8 +76,7 @@ __device__ __forceinline__ void gather_by(int piece, Arguments... arguments) {
   if constexpr (HasVectors) {
     gather<Config, 16, Rows, RowBytes>(threadIdx.x % Config::threads, arguments...);
   } else {
-    // Every branch's columns would be computed before the main loop, and held in registers.
-    const unsigned thread = opaque(threadIdx.x) % Config::threads;
+    const unsigned thread = unhoisted_thread_index() % Config::threads;
     if (piece == 16) return gather<Config, 16, Rows, RowBytes>(thread, arguments...);
     if (piece == 8) return gather<Config, 8, Rows, RowBytes>(thread, arguments...);
     if constexpr (!Config::is_tf32) {
