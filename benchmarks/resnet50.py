@@ -3,7 +3,7 @@
 Both sides get the same seeded random weights and NHWC input. On a GPU each is one CUDA graph in
 f16, and on the CPU both are in f32. Their runs are interleaved, and the median is reported.
 
-    python3 benchmarks/resnet50.py build/bin/example_resnet50 [cpu|cuda]
+    python3 benchmarks/resnet50.py build/bin/example_resnet50 [cpu|cuda [BATCH...]]
 """
 
 import json
@@ -136,17 +136,17 @@ def compare(example: str, device: str, batch: int, folder: Path) -> None:
     print(f"batch {batch}: gemmet {own:.0f} us, torch.compile {other:.0f} us, {other / own:.2f}x")
 
 
-def main(example: str, device: str = "cuda") -> None:
+def main(example: str, device: str = "cuda", *batches: str) -> None:
     torch.backends.cudnn.benchmark = True
     inductor.freezing = True
     print(torch.cuda.get_device_name() if device == "cuda" else "CPU", "PyTorch", torch.__version__)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         save(seeded_model().state_dict(), Path(folder, "model.safetensors"))
-        for batch in (1, 64):
+        for batch in map(int, batches or (1, 64)):
             compare(example, device, batch, Path(folder))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     main(*sys.argv[1:])

@@ -10,7 +10,7 @@
 
 namespace gemmet::detail::cpu {
 
-#define GEMMET_AVX2 gnu::target("avx2,fma,f16c")
+#define GEMMET_AVX2 gnu::target("avx2,fma,f16c,prfchw")
 
 struct Avx2 {
   using Floats [[gnu::vector_size(32)]] = float;

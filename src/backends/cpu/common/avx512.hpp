@@ -6,7 +6,7 @@
 
 namespace gemmet::detail::cpu {
 
-#define GEMMET_AVX512 gnu::target("avx512f,avx512dq,avx512vl,avx2,fma,f16c")
+#define GEMMET_AVX512 gnu::target("avx512f,avx512dq,avx512vl,avx2,fma,f16c,prfchw")
 
 struct Avx512 {
   using Floats [[gnu::vector_size(64)]] = float;

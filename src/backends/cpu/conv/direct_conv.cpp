@@ -79,6 +79,12 @@ class DirectConv final : public PlanFor<ConvProblem> {
       lanewise_distance_ = across.stride * problem.x.stride(-1) * 4 * 2 * tile_rows;
     std::int64_t blocks =
         divide_up<std::int64_t>(pixels_, streams_filters_ ? PixelBlock::capacity : 96);
+    // Where the images outweigh the filters, each worker has pixels of its own. They are then still
+    // in its cache for the next layer.
+    const std::int64_t image_floats = count_of(problem.x.shape) + count_of(problem.out.shape);
+    if (2 * image_floats > count_of(problem.w.shape) && pixels_ >= 48 * workers_) {
+      blocks = round_up(blocks, workers_);
+    }
     std::int64_t strips = divide_up(panels, most_panels);
     // Several tasks a worker even out their ends.
     const std::int64_t wanted = workers_ > 1 ? divide_up(8 * workers_, filters_.matrices) : 1;
