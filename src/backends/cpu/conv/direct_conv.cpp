@@ -6,6 +6,8 @@
 #include "backends/cpu/conv/regions.hpp"
 #include "backends/cpu/conv/staging.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
+#include "backends/cpu/elementwise/transpose.hpp"
+#include "core/dtypes.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
@@ -14,11 +16,13 @@ namespace {
 /// The filters as matrices B: one for each group, or one for all groups that share vectors.
 struct PackedFilters {
   PackedFilters(const ConvProblem& problem, Product product, std::int64_t lanes)
-      : matrices(product == Product::dense ? problem.groups : 1),
+      : is_dense(product == Product::dense),
+        matrices(is_dense ? problem.groups : 1),
         columns(problem.w.size(0) / matrices),
         depth(count_of(problem.w.shape) / problem.w.size(0)),
         matrix_stride(round_up(columns, lanes) * depth) {}
 
+  bool is_dense;
   std::int64_t matrices;
   std::int64_t columns;
   std::int64_t depth;
@@ -52,140 +56,178 @@ Ref pack(Recipe<ConvProblem>& recipe, const Ref& w, const PackedFilters& filters
   return packed;
 }
 
-/// A task is a block of pixels by a strip of filters. The strip stays in the L2 cache, while each
-/// tile of pixels passes along it.
-class DirectConv final : public PlanFor<ConvProblem> {
- public:
-  DirectConv(const ConvProblem& problem, std::vector<Region> regions, Product product,
-             const Microkernels& kernels)
-      : PlanFor("direct"),
-        problem_(problem),
-        regions_(std::move(regions)),
-        is_dense_(product == Product::dense),
-        filters_(problem, product, kernels.lanes()),
-        multiplier_(problem, kernels, TileAxes::pixels_by_filters,
-                    {.out = problem.out.stride(1), .residual = problem.residual.stride(1)}),
-        pixels_(regions_.back().end),
-        workers_(workers_for(problem)) {
-    const std::int64_t panel = kernels.panel_width();
-    const std::int64_t panels = divide_up(filters_.columns, panel);
+/// How the work is cut. A task is a block of pixels by a strip of filters. The strip stays in the
+/// L2 cache, while each tile of pixels passes along it.
+struct Blocking {
+  Blocking(const ConvProblem& problem, const PackedFilters& filters, std::int64_t panel)
+      : pixels(count_of(problem.out.shape) / problem.out.size(1)), workers(workers_for(problem)) {
+    constexpr std::int64_t strip_floats = 32 << 10;
+    const std::int64_t panels = divide_up(filters.columns, panel);
     const std::int64_t most_panels =
-        std::clamp<std::int64_t>(strip_floats / filters_.depth / panel, 1, strip_capacity / panel);
+        std::clamp<std::int64_t>(strip_floats / filters.depth / panel, 1, strip_capacity / panel);
     // Filters that outgrow the cache are read once a block, so their blocks are long.
-    streams_filters_ = is_dense_ && filters_.matrices * filters_.matrix_stride > 2 * strip_floats;
-    const WindowAxis& across = problem.window.at(problem.x.rank() - 1);
-    streams_pixels_ = across.stride <= problem.w.size(-1);
-    if (streams_pixels_)
-      lanewise_distance_ = across.stride * problem.x.stride(-1) * 4 * 2 * tile_rows;
+    streams_filters =
+        filters.is_dense && filters.matrices * filters.matrix_stride > 2 * strip_floats;
     std::int64_t blocks =
-        divide_up<std::int64_t>(pixels_, streams_filters_ ? PixelBlock::capacity : 96);
+        divide_up<std::int64_t>(pixels, streams_filters ? PixelBlock::capacity : 96);
     // Where the images outweigh the filters, each worker has pixels of its own. They are then still
     // in its cache for the next layer.
     const std::int64_t image_floats = count_of(problem.x.shape) + count_of(problem.out.shape);
-    if (2 * image_floats > count_of(problem.w.shape) && pixels_ >= 48 * workers_) {
-      blocks = round_up(blocks, workers_);
+    if (2 * image_floats > count_of(problem.w.shape) && pixels >= 48 * workers) {
+      blocks = round_up(blocks, workers);
     }
-    std::int64_t strips = divide_up(panels, most_panels);
+    strips = divide_up(panels, most_panels);
     // Several tasks a worker even out their ends.
-    const std::int64_t wanted = workers_ > 1 ? divide_up(8 * workers_, filters_.matrices) : 1;
-    if (is_dense_) strips = std::clamp(divide_up(wanted, blocks), strips, panels);
+    const std::int64_t wanted = workers > 1 ? divide_up(8 * workers, filters.matrices) : 1;
+    if (filters.is_dense) strips = std::clamp(divide_up(wanted, blocks), strips, panels);
     blocks = std::max(blocks, divide_up(wanted, 2 * strips));
-    block_pixels_ = round_up<std::int64_t>(divide_up(pixels_, blocks), tile_rows);
-    strip_columns_ = divide_up(panels, strips) * panel;
-    strips_ = divide_up(filters_.columns, strip_columns_);
+    block_pixels = round_up<std::int64_t>(divide_up(pixels, blocks), tile_rows);
+    strip_columns = divide_up(panels, strips) * panel;
+    strips = divide_up(filters.columns, strip_columns);
+
+    if (problem.out.stride(1) != 1 && problem.out.stride(-1) == 1 && !problem.residual &&
+        problem.epilogue.beta == ScalarUse::none) {
+      staging_bytes = block_pixels * strip_columns * bytes_of(problem.out.dtype);
+    }
+  }
+
+  std::int64_t pixels;
+  std::int64_t workers;
+  bool streams_filters;
+  std::int64_t block_pixels;
+  std::int64_t strip_columns;
+  /// Of one matrix.
+  std::int64_t strips;
+  /// For a channels-first out, a worker stages each task's results and then transposes them.
+  std::int64_t staging_bytes = 0;
+};
+
+class DirectConv final : public PlanFor<ConvProblem> {
+ public:
+  DirectConv(const ConvProblem& problem, std::vector<Region> regions, const PackedFilters& filters,
+             const Blocking& blocking, const Microkernels& kernels)
+      : PlanFor("direct", static_cast<std::size_t>(blocking.workers * blocking.staging_bytes)),
+        problem_(problem),
+        regions_(std::move(regions)),
+        filters_(filters),
+        blocking_(blocking),
+        multiplier_(problem, kernels, TileAxes::pixels_by_filters,
+                    {.out = is_staged() ? 1 : problem.out.stride(1),
+                     .residual = problem.residual.stride(1)}),
+        transpose_(tile_transposer(problem.out.dtype)) {
+    for (int row = 0; row < tile_rows; ++row) staged_rows_[row] = row * blocking.strip_columns;
   }
 
   std::size_t held_bytes() const override {
     std::size_t bytes = Plan::held_bytes() + sizeof *this;
-    for (const Region& region : regions_)
+    for (const Region& region : regions_) {
       bytes += sizeof region + (region.runs.size() * sizeof(Run));
+    }
     return bytes;
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    const EpilogueParams params{arguments};
-    const std::int64_t strips = filters_.matrices * strips_;
-    WorkStealing tasks{divide_up(pixels_, block_pixels_) * strips, workers_};
-    parallel_chunks(workers_, [&](std::int64_t worker) {
+    const std::int64_t strips = filters_.matrices * blocking_.strips;
+    const std::int64_t length = blocking_.block_pixels;
+    WorkStealing tasks{divide_up(blocking_.pixels, length) * strips, blocking_.workers};
+    parallel_chunks(blocking_.workers, [&](std::int64_t worker) {
+      EpilogueParams params{arguments};
+      if (is_staged()) params.data.out = arguments.workspace + (worker * blocking_.staging_bytes);
       PixelBlock block;
-      std::int64_t located = -1;
       tasks.work(worker, [&](std::int64_t task) {
-        const std::int64_t begin = task / strips * block_pixels_;
-        const std::int64_t end = std::min(begin + block_pixels_, pixels_);
-        if (std::exchange(located, begin) != begin) block.locate(problem_, regions_, begin, end);
-        run_task(arguments, params, block, begin, end, task % strips);
+        const std::int64_t begin = task / strips * length;
+        block.locate(problem_, regions_, begin, std::min(begin + length, blocking_.pixels));
+        run_task(arguments, params, block, task % strips);
       });
     });
   }
 
  private:
-  static constexpr std::int64_t strip_floats = 32 << 10;
+  bool is_staged() const { return blocking_.staging_bytes > 0; }
 
   void run_task(const Arguments& arguments, const EpilogueParams& params, const PixelBlock& block,
-                std::int64_t begin, std::int64_t end, std::int64_t strip) const {
-    const std::int64_t matrix = strip / strips_;
-    const std::int64_t column = strip % strips_ * strip_columns_;
-    const std::int64_t columns = std::min(strip_columns_, filters_.columns - column);
+                std::int64_t strip) const {
+    const std::int64_t matrix = strip / blocking_.strips;
+    const std::int64_t column = strip % blocking_.strips * blocking_.strip_columns;
+    const std::int64_t columns = std::min(blocking_.strip_columns, filters_.columns - column);
     const std::int64_t filter = (matrix * filters_.columns) + column;
-    const auto* const packed = reinterpret_cast<const float*>(arguments.data.w);
-    const auto* const x = reinterpret_cast<const float*>(arguments.data.x);
     MicroTile tile;
-    tile.a = x + (is_dense_ ? matrix * problem_.w.size(1) : column);
-    tile.b = packed + (matrix * filters_.matrix_stride) + (column * filters_.depth);
+    tile.a = reinterpret_cast<const float*>(arguments.data.x) +
+             (filters_.is_dense ? matrix * problem_.w.size(1) : column);
+    tile.b = reinterpret_cast<const float*>(arguments.data.w) + (matrix * filters_.matrix_stride) +
+             (column * filters_.depth);
     tile.depth = filters_.depth;
-    tile.ahead = reinterpret_cast<const std::byte*>(tile.b);
-    // A dense product fetches what comes next at an even pace, spread over its arithmetic.
-    const std::int64_t steps = divide_up<std::int64_t>(end - begin, tile_rows) *
-                               divide_up(columns, multiplier_.panel_width()) *
-                               std::max<std::int64_t>(filters_.depth / prefetch_period, 1);
-    const auto fetch = [&](const float* first, std::int64_t count) {
-      tile.ahead = reinterpret_cast<const std::byte*>(first);
-      tile.ahead_step = std::min<std::int64_t>(divide_up(4 * count, steps), 64);
-    };
-    const std::int64_t strips = filters_.matrices * strips_;
-    if (!is_dense_) {
-      tile.ahead_step = lanewise_distance_;
-    } else if (streams_filters_) {
-      const std::int64_t count = round_up(columns, multiplier_.lanes()) * filters_.depth;
-      fetch(strip + 1 == strips ? packed : tile.b + count, count);
-    } else if (const Region& interior = regions_.front();
-               streams_pixels_ && end < interior.end && !interior.runs.empty()) {
-      // The next block's windows reach as much further into x as this block's did.
-      const std::int64_t last = block.x[end - begin - 1];
-      const std::int64_t share = std::max<std::int64_t>(last - block.x[0], 0) / strips;
-      fetch(x + last + interior.runs.back().a + (strip * share), share);
-    }
+    aim_prefetches(arguments, block, strip, columns, tile);
     for (const Region& region : block.regions) {
       tile.runs = region.runs;
       tile.run_length = region.run_length;
-      const std::int64_t stop = std::min(end, region.end) - begin;
-      for (std::int64_t at = std::max(begin, region.begin) - begin; at < stop;) {
+      const std::int64_t stop = std::min(block.end, region.end) - block.begin;
+      for (std::int64_t at = std::max(block.begin, region.begin) - block.begin; at < stop;) {
         const std::int64_t rows = next_tile_rows(stop - at);
         tile.a_rows = &block.x[at];
-        multiplier_.run(params, tile,
-                        {rows, columns, filter, &block.out[at], filter * problem_.out.stride(1),
-                         &block.residual[at], filter * problem_.residual.stride(1)});
+        multiplier_.run(
+            params, tile,
+            {rows, columns, filter, is_staged() ? staged_rows_.data() : &block.out[at],
+             is_staged() ? at * blocking_.strip_columns : filter * problem_.out.stride(1),
+             &block.residual[at], filter * problem_.residual.stride(1)});
         at += rows;
       }
+    }
+    if (is_staged()) transpose(params.data.out, block, filter, columns, arguments.data.out);
+  }
+
+  /// A dense product fetches what comes next at an even pace, spread over its arithmetic.
+  void aim_prefetches(const Arguments& arguments, const PixelBlock& block, std::int64_t strip,
+                      std::int64_t columns, MicroTile& tile) const {
+    const std::int64_t count = block.end - block.begin;
+    const auto fetch = [&](const std::byte* first, std::int64_t floats) {
+      const std::int64_t steps = divide_up<std::int64_t>(count, tile_rows) *
+                                 divide_up(columns, multiplier_.panel_width()) *
+                                 std::max<std::int64_t>(filters_.depth / prefetch_period, 1);
+      tile.ahead = first;
+      tile.ahead_step = std::min<std::int64_t>(divide_up(4 * floats, steps), 64);
+    };
+    tile.ahead = reinterpret_cast<const std::byte*>(tile.b);
+    const std::int64_t strips = filters_.matrices * blocking_.strips;
+    if (blocking_.streams_filters) {
+      const std::int64_t floats = round_up(columns, multiplier_.lanes()) * filters_.depth;
+      return fetch(strip + 1 == strips ? arguments.data.w : tile.ahead + (4 * floats), floats);
+    }
+    // Only the interior's pixels follow one another, and only if its windows skip none.
+    const Region& interior = regions_.front();
+    const std::int64_t stride = problem_.window.at(problem_.x.rank() - 1).stride;
+    if (block.end >= interior.end || interior.runs.empty() || stride > problem_.w.size(-1)) return;
+    if (!filters_.is_dense) {
+      tile.ahead_step = 4 * stride * problem_.x.stride(-1) * 2 * tile_rows;
+      return;
+    }
+    // The next block's windows reach as much further into x as this block's did.
+    const std::int64_t last = block.x[count - 1];
+    const std::int64_t share = std::max<std::int64_t>(last - block.x[0], 0) / strips;
+    fetch(arguments.data.x + (4 * (last + interior.runs.back().a + (strip * share))), share);
+  }
+
+  /// A run of pixels that are neighbours in out at a time.
+  void transpose(const std::byte* staged, const PixelBlock& block, std::int64_t filter,
+                 std::int64_t columns, std::byte* out) const {
+    const std::int64_t bytes = bytes_of(problem_.out.dtype);
+    const std::int64_t plane = problem_.out.stride(1);
+    const std::int64_t count = block.end - block.begin;
+    for (std::int64_t first = 0, end = 1; first < count; first = end++) {
+      while (end < count && block.out[end] == block.out[end - 1] + 1) ++end;
+      transpose_({staged + (first * blocking_.strip_columns * bytes), blocking_.strip_columns,
+                  out + (((filter * plane) + block.out[first]) * bytes), plane, end - first,
+                  columns});
     }
   }
 
   ConvProblem problem_;
   std::vector<Region> regions_;
-  bool is_dense_;
   PackedFilters filters_;
+  Blocking blocking_;
   TileMultiplier multiplier_;
-  std::int64_t pixels_;
-  std::int64_t workers_;
-  bool streams_filters_;
-  /// Whether the windows skip no pixels.
-  bool streams_pixels_;
-  /// In bytes, to the pixels of the tile after the next.
-  std::int64_t lanewise_distance_ = 0;
-  std::int64_t block_pixels_;
-  std::int64_t strip_columns_;
-  /// Of one matrix.
-  std::int64_t strips_;
+  Transpose transpose_;
+  std::array<std::int64_t, tile_rows> staged_rows_{};
 };
 
 }  // namespace
@@ -207,24 +249,18 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   if (x.dtype != DType::f32 || (x.stride(1) != 1 && x.size(1) > 1)) {
     operands.x = staged_as_f32(recipe, x, channels_last_order(x.rank()));
   }
-  // A transposing copy is quicker than the epilogue's scattered stores.
-  const Ref out = operands.out;
-  const bool transposes =
-      out.stride(1) != 1 && !problem.residual && problem.epilogue.beta == ScalarUse::none;
-  if (transposes)
-    operands.out = recipe.scratch(out.dtype, out.shape, channels_last_order(x.rank()));
   ConvProblem staged = problem;
   staged.x = operands.x;
-  staged.out = operands.out;
   const Product product = product_for(problem, lanes);
   auto regions = regions_of(staged, product == Product::dense);
   if (!regions) return refusal("its windows meet the padding in too many ways");
   const Microkernels kernels{lanes, product};
-  operands.w = pack(recipe, operands.w, {problem, product, lanes}, kernels);
+  const PackedFilters filters{problem, product, lanes};
+  operands.w = pack(recipe, operands.w, filters, kernels);
+  const Blocking blocking{problem, filters, kernels.panel_width()};
   recipe.step<ConvProblem>(
-      std::make_shared<DirectConv>(staged, std::move(*regions), product, kernels), operands,
-      scalars_for(problem.epilogue));
-  if (transposes) recipe.copy(operands.out, out);
+      std::make_shared<DirectConv>(staged, std::move(*regions), filters, blocking, kernels),
+      operands, scalars_for(problem.epilogue));
   return or_tiled(recipe.finish("direct"), problem, planner);
 }
 

@@ -102,8 +102,11 @@ std::optional<std::vector<Region>> regions_of(const ConvProblem& problem, bool j
   return regions;
 }
 
-void PixelBlock::locate(const ConvProblem& problem, std::span<const Region> all, std::int64_t begin,
-                        std::int64_t end) {
+void PixelBlock::locate(const ConvProblem& problem, std::span<const Region> all, std::int64_t first,
+                        std::int64_t stop) {
+  if (first == begin && stop == end) return;
+  begin = first;
+  end = stop;
   regions = {std::ranges::upper_bound(all, begin, {}, &Region::end),
              std::ranges::lower_bound(all, end, {}, &Region::begin)};
   for (const Region& region : regions) {
@@ -117,13 +120,13 @@ void PixelBlock::locate(const ConvProblem& problem, std::span<const Region> all,
       out_steps.push_back(problem.out.stride(dim));
       residual_steps.push_back(problem.residual.stride(dim));
     }
-    const std::int64_t stop = std::min(end, region.end);
+    const std::int64_t limit = std::min(end, region.end);
     std::int64_t pixel = std::max(begin, region.begin);
-    for (Dims index = index_at(pixel - region.begin, region.sizes); pixel < stop;
+    for (Dims index = index_at(pixel - region.begin, region.sizes); pixel < limit;
          advance(index, region.sizes)) {
-      const std::int64_t count = std::min(region.sizes[last] - index[last], stop - pixel);
-      const auto fill = [&](std::int64_t* offsets, std::int64_t first, const Dims& steps) {
-        std::int64_t offset = first + offset_of(index, steps);
+      const std::int64_t count = std::min(region.sizes[last] - index[last], limit - pixel);
+      const auto fill = [&](std::int64_t* offsets, std::int64_t origin, const Dims& steps) {
+        std::int64_t offset = origin + offset_of(index, steps);
         const std::int64_t step = steps[last];
         for (std::int64_t i = 0; i < count; ++i, offset += step) offsets[i] = offset;
       };

@@ -39,9 +39,12 @@ class PixelBlock {
  public:
   static constexpr std::int64_t capacity = 288;
 
-  void locate(const ConvProblem& problem, std::span<const Region> regions, std::int64_t begin,
-              std::int64_t end);
+  /// It does nothing if it holds those pixels already.
+  void locate(const ConvProblem& problem, std::span<const Region> all, std::int64_t first,
+              std::int64_t stop);
 
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
   /// Those that it has pixels of.
   std::span<const Region> regions;
   std::array<std::int64_t, capacity> x;
