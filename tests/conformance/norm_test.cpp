@@ -28,6 +28,8 @@ struct NormCase {
   std::optional<Term> scale = Term{};
   std::optional<Term> bias = Term{};
   bool has_wide_terms = false;
+  /// What one element in a hundred is multiplied by.
+  double outlier = 1;
 };
 
 class Norm : public DeviceTest {
@@ -51,7 +53,9 @@ class Norm : public DeviceTest {
     SCOPED_TRACE(fmt::format("centred {} axis {} mean {} spread {}", call.is_centred, axis,
                              call.mean, call.spread));
     Array x{ctx(), call.dtype, call.shape, call.x, 1};
-    x.edit([&](auto value) { return (value * call.spread) + call.mean; });
+    x.edit([&](auto value) {
+      return (value * call.spread * (value.real() > 0.98 ? call.outlier : 1)) + call.mean;
+    });
     Array separate{ctx(), call.dtype, call.shape, call.out.value_or(Placement{}), 2};
     Array& out = call.out ? separate : x;
     const Dims row_shape = detail::part_of(call.shape, axis, rank);
@@ -181,6 +185,15 @@ TEST_P(Norm, StayAccurateForLargeMeansAndExtremeValues) {
   conform_batch({.shape = {2, 8, 4, 4}, .mean = 1e4, .spread = 1e-2});
   // A mean just within a deviation of 0, and one just beyond.
   for (const double mean : {0.5, 0.7}) conform_rows({DType::f32, {8, 1000}, true, -1, mean});
+}
+
+TEST_P(Norm, RowsWhoseSquaresOverflowLieAmongOthers) {
+  for (const bool is_centred : {true, false}) {
+    conform_rows(
+        {.shape = {3, 50, 27}, .is_centred = is_centred, .x = {.gap = 2}, .outlier = 1e30});
+    conform_rows(
+        {.shape = {50, 27}, .is_centred = is_centred, .out = std::nullopt, .outlier = 1e30});
+  }
 }
 
 TEST_P(Norm, NanSpreadsThroughItsOwnRowAlone) {

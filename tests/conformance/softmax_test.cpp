@@ -117,6 +117,14 @@ TEST_P(Softmax, RowsOfEveryLength) {
   EXPECT_EQ(ran.contains("contiguous_rows"), GetParam() != Device::cpu());
 }
 
+TEST_P(Softmax, BatchesOfRowsThatShareALength) {
+  for (const DType dtype : real_dtypes) {
+    for (const bool is_log : {false, true}) {
+      conform({dtype, {7, 19, 43}, is_log, {.gap = 1}, std::nullopt, {}, Dims{7, 1}});
+    }
+  }
+}
+
 TEST_P(Softmax, MaskedEntriesAreNotRead) {
   for (const DType dtype : real_dtypes) {
     const Tensor x = tensor({5, NAN, NAN, 3, 3, INFINITY}, {2, 3}, dtype);

@@ -21,8 +21,9 @@ struct Avx2 {
   static constexpr int permuted_lanes = 4;
 
   template <auto Body, class... Values>
-  [[GEMMET_AVX2, gnu::flatten]] static void compiled(Values... values) {
-    Body(values...);
+  [[GEMMET_AVX2, gnu::flatten]] static auto compiled(Values... values)
+      -> decltype(Body(values...)) {
+    return Body(values...);
   }
 
   [[GEMMET_AVX2]] static void broadcast(Floats& to, float value) { to = _mm256_set1_ps(value); }

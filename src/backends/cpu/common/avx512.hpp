@@ -16,8 +16,9 @@ struct Avx512 {
   static constexpr int permuted_lanes = 16;
 
   template <auto Body, class... Values>
-  [[GEMMET_AVX512, gnu::flatten]] static void compiled(Values... values) {
-    Body(values...);
+  [[GEMMET_AVX512, gnu::flatten]] static auto compiled(Values... values)
+      -> decltype(Body(values...)) {
+    return Body(values...);
   }
 
   [[GEMMET_AVX512]] static void broadcast(Floats& to, float value) { to = _mm512_set1_ps(value); }

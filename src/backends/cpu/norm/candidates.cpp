@@ -5,7 +5,7 @@ namespace {
 
 bool has_short_or_strided_rows(const SoftmaxProblem& problem, const DeviceTraits& /*device*/) {
   const Operand& x = problem.x;
-  return x.rank() >= 2 && x.size(-2) >= 16 && (x.size(-1) <= 48 || x.stride(-2) == 1);
+  return x.rank() >= 2 && x.size(-2) >= 16 && (x.size(-1) < 8 || x.stride(-2) == 1);
 }
 
 }  // namespace

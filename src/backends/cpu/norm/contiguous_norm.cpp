@@ -43,9 +43,9 @@ GEMMET_INLINE Moments moments_about(float centre, const T* x, std::int64_t lengt
       if (at + Isa::lanes <= end) add_next_to(i);
     }
     if (at < end) {
-      load_first<Isa>(values, x + at, end - at);
+      Isa::load(values, x + end - Isa::lanes);
       values -= centre;
-      Isa::keep(values, lanes_between(0, end - at), 0);
+      Isa::keep(values, lanes_between(Isa::lanes - (end - at), Isa::lanes), 0);
       add_to(3);
       at = end;
     }
@@ -56,64 +56,86 @@ GEMMET_INLINE Moments moments_about(float centre, const T* x, std::int64_t lengt
   return {static_cast<float>(first * inverse_length), static_cast<float>(second * inverse_length)};
 }
 
-/// The row fills a vector at least. `Term` is the type of the scale and the bias.
-template <class Isa, class T, class Term, bool IsCentred>
-GEMMET_INLINE void norm_row(NormRowTask* task) {
-  using Floats = Isa::Floats;
-  const auto* const x = reinterpret_cast<const T*>(task->data.x);
-  const std::int64_t length = task->length;
-
-  // One pass is enough while the mean is within a deviation of 0, as subtracting its square then
-  // loses one bit at most. Otherwise a second pass is about the first one's mean.
+/// A row's result is (x - centre - offset) * factor.
+struct Statistics {
   float centre = 0;
-  Moments moments;
-  for (int pass = 0;; ++pass) {
-    moments = moments_about<Isa, IsCentred>(centre, x, length);
-    if (!std::isfinite(moments.second) || moments.second + task->epsilon < 0x1p-80F) return;
-    if (2 * moments.first * moments.first <= moments.second) break;
-    if (pass == 1) return;
-    centre = moments.first;
-  }
-  const float spread = moments.second - (moments.first * moments.first) + task->epsilon;
-  if (!std::isfinite(spread)) return;
-  const float factor = 1 / std::sqrt(spread);
-  const float shift = moments.first * factor;
+  float offset = 0;
+  float factor = 0;
+};
 
-  const auto* const scale = reinterpret_cast<const Term*>(task->data.scale);
-  const auto* const bias = reinterpret_cast<const Term*>(task->data.bias);
-  auto* const out = reinterpret_cast<T*>(task->data.out);
-  const auto normalise = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
-    Isa::load(values, x + at);
-    values = IsCentred ? ((values - centre) * factor) - shift : values * factor;
-    Floats term;
-    if (scale != nullptr) {
-      Isa::load(term, scale + at);
-      values *= term;
+/// One pass is enough while the mean is within a deviation of 0, as subtracting its square then
+/// loses one bit at most. Otherwise a second pass is about the first one's mean.
+template <class Isa, bool IsCentred, class T>
+GEMMET_INLINE bool find_statistics(const T* x, std::int64_t length, float epsilon,
+                                   Statistics& statistics) {
+  float centre = 0;
+  for (int pass = 0; pass < 2; ++pass) {
+    const auto [mean, squares] = moments_about<Isa, IsCentred>(centre, x, length);
+    if (!(squares + epsilon > 0x1p-80F && squares + epsilon < 0x1p126F)) return false;
+    if (2 * mean * mean <= squares) {
+      statistics = {centre, mean, 1 / std::sqrt(squares - (mean * mean) + epsilon)};
+      return true;
     }
-    if (IsCentred && bias != nullptr) {
-      Isa::load(term, bias + at);
-      values += term;
-    }
-  };
-  // The last vector overlaps the one before. It is read first, as out may be x.
-  Floats last;
-  normalise(last, length - Isa::lanes);
-  for (std::int64_t at = 0; at < length - Isa::lanes; at += Isa::lanes) {
-    __builtin_prefetch(x + length + at);
-    Floats values;
-    normalise(values, at);
-    Isa::store(values, out + at);
+    centre = mean;
   }
-  Isa::store(last, out + length - Isa::lanes);
-  task->is_done = true;
-  task->mean = centre + moments.first;
-  task->inverse_deviation = factor;
+  return false;
+}
+
+/// A row fills a vector at least. `Term` is the type of the scale and the bias.
+template <class Isa, class T, class Term, bool IsCentred>
+GEMMET_INLINE std::int64_t norm_batch(NormTask* task) {
+  using Floats = Isa::Floats;
+  const RowBatch rows = task->rows;
+  const auto* const first = reinterpret_cast<const T*>(rows.x);
+  std::array<Statistics, most_batched_rows> statistics;
+  std::int64_t count = 0;
+  while (count < rows.count &&
+         find_statistics<Isa, IsCentred>(first + (count * rows.x_pitch), rows.length, task->epsilon,
+                                         statistics[count])) {
+    ++count;
+  }
+
+  const auto* const scale = reinterpret_cast<const Term*>(task->scale);
+  const auto* const bias = reinterpret_cast<const Term*>(task->bias);
+  const std::int64_t tail_start = rows.length - Isa::lanes;
+  for (std::int64_t row = 0; row < count; ++row) {
+    const T* const x = first + (row * rows.x_pitch);
+    T* const out = reinterpret_cast<T*>(rows.out) + (row * rows.out_pitch);
+    const float centre = statistics[row].centre;
+    const float factor = task->inverse_deviations[row] = statistics[row].factor;
+    const float shift = statistics[row].offset * factor;
+    task->means[row] = centre + statistics[row].offset;
+    const auto normalise = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
+      Isa::load(values, x + at);
+      values = IsCentred ? ((values - centre) * factor) - shift : values * factor;
+      Floats term;
+      if (scale != nullptr) {
+        Isa::load(term, scale + at);
+        values *= term;
+      }
+      if (IsCentred && bias != nullptr) {
+        Isa::load(term, bias + at);
+        values += term;
+      }
+    };
+    // The last vector overlaps the one before. It is read first, as out may be x.
+    Floats last;
+    normalise(last, tail_start);
+    for (std::int64_t at = 0; at < tail_start; at += Isa::lanes) {
+      __builtin_prefetch(x + (rows.count * rows.x_pitch) + at);
+      Floats values;
+      normalise(values, at);
+      Isa::store(values, out + at);
+    }
+    Isa::store(last, out + tail_start);
+  }
+  return count;
 }
 
 template <class Isa, class T, class Term>
 NormRowKernel kernel_of(bool is_rms) {
-  if (is_rms) return Isa::template compiled<norm_row<Isa, T, Term, false>>;
-  return Isa::template compiled<norm_row<Isa, T, Term, true>>;
+  if (is_rms) return Isa::template compiled<norm_batch<Isa, T, Term, false>>;
+  return Isa::template compiled<norm_batch<Isa, T, Term, true>>;
 }
 
 }  // namespace

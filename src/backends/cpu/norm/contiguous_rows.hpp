@@ -3,34 +3,50 @@
 // Softmax and the row norms on contiguous rows of f32 or a 16-bit float, which are read where they
 // lie. Each function returns null if the problem or the processor does not suit.
 
+#include <algorithm>
+#include <array>
+
 #include "families/norm.hpp"
 #include "families/softmax.hpp"
 
 namespace gemmet::detail::cpu {
 
-struct SoftmaxRowTask {
+/// A short row is one chain of latencies. So a kernel takes each pass over several rows in turn,
+/// which the processor then overlaps.
+inline constexpr std::int64_t most_batched_rows = 8;
+
+/// Evenly spaced rows. The pitches count elements.
+struct RowBatch {
   const std::byte* x;
   std::byte* out;
-  /// The unmasked elements, of which there are some.
+  std::int64_t x_pitch;
+  std::int64_t out_pitch;
+  std::int64_t count;
+  /// Of the unmasked elements, of which there are some.
   std::int64_t length;
-  float scale;
 };
 
-using SoftmaxRowKernel = void (*)(SoftmaxRowTask task);
+/// As many rows as stay in the L1 cache.
+inline std::int64_t batched_rows(std::int64_t length) {
+  return std::clamp<std::int64_t>(2048 / length, 1, most_batched_rows);
+}
+
+using SoftmaxRowKernel = void (*)(const RowBatch* rows, float scale);
 SoftmaxRowKernel contiguous_row_kernel(const SoftmaxProblem& problem);
 
-struct NormRowTask {
-  const RowNormOperands<std::byte*>& data;
-  std::int64_t length;
+struct NormTask {
+  RowBatch rows;
+  /// The same for all the rows.
+  const std::byte* scale;
+  const std::byte* bias;
   float epsilon;
-  /// The results. If the squares would overflow, underflow or cancel, nothing is written, and the
-  /// row needs NormRow's scaling.
-  bool is_done = false;
-  float mean = 0;
-  float inverse_deviation = 0;
+  std::array<float, most_batched_rows> means;
+  std::array<float, most_batched_rows> inverse_deviations;
 };
 
-using NormRowKernel = void (*)(NormRowTask* task);
+/// Returns how many rows it did. It stops at one whose squares would overflow, underflow or cancel,
+/// which needs NormRow's scaling.
+using NormRowKernel = std::int64_t (*)(NormTask* task);
 NormRowKernel contiguous_row_kernel(const RowNormProblem& problem);
 
 }  // namespace gemmet::detail::cpu

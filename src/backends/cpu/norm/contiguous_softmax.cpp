@@ -1,4 +1,3 @@
-#include <array>
 #include <limits>
 
 #include "backends/cpu/common/vectors.hpp"
@@ -33,94 +32,141 @@ GEMMET_INLINE void exponentiate(typename Isa::Floats& x) {
   x = result;
 }
 
-/// The largest of `factor * x`, but for NaN. `tail` holds the elements after the whole vectors.
-template <class Isa, class T>
-GEMMET_INLINE float scaled_maximum(const T* x, std::int64_t whole, const typename Isa::Floats& tail,
-                                   LaneMask tail_lanes, float factor) {
-  using Floats = Isa::Floats;
-  Floats maxima[4];
-  Isa::broadcast(maxima[0], minus_infinity);
-  maxima[1] = maxima[2] = maxima[3] = maxima[0];
-  const auto include = [&](Floats& maximum, std::int64_t at) GEMMET_INLINE_LAMBDA {
-    Floats values;
-    Isa::load(values, x + at);
-    Isa::raise_to(maximum, values * factor);
-  };
-  std::int64_t at = 0;
-  for (; at + (4 * Isa::lanes) <= whole; at += 4 * Isa::lanes) {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) include(maxima[i], at + (i * Isa::lanes));
-  }
-  for (; at < whole; at += Isa::lanes) include(maxima[0], at);
-  Floats last = tail * factor;
-  Isa::keep(last, tail_lanes, minus_infinity);
-  Isa::raise_to(maxima[1], last);
-  Isa::raise_to(maxima[2], maxima[3]);
-  Isa::raise_to(maxima[0], maxima[1]);
-  Isa::raise_to(maxima[0], maxima[2]);
-  return Isa::largest_of(maxima[0]);
-}
-
-/// SoftmaxRow's arithmetic. The exponentials wait for their sum in out itself if it is f32, and
+/// SoftmaxRow's three passes. The exponentials wait for their sum in out itself if it is f32, and
 /// else on the stack. Those of a longer 16-bit row are computed twice.
 template <class Isa, class T, bool IsLog>
-GEMMET_INLINE void softmax_row(SoftmaxRowTask task) {
-  using Floats = Isa::Floats;
-  constexpr bool is_f32 = std::is_same_v<T, float>;
-  const auto* const x = reinterpret_cast<const T*>(task.x);
-  auto* const out = reinterpret_cast<T*>(task.out);
-  const std::int64_t length = task.length;
-  const std::int64_t rest = length % Isa::lanes;
-  const std::int64_t whole = length - rest;
-  const SoftmaxScale<float> scale{task.scale};
+class SoftmaxPasses {
+ public:
+  GEMMET_INLINE SoftmaxPasses(const RowBatch& rows, float scale)
+      : rows_(rows),
+        scale_(scale),
+        body_((rows.length - 1) & -lanes),
+        tail_start_(std::max<std::int64_t>(rows.length - lanes, 0)),
+        tail_lanes_(lanes_between(body_ - tail_start_, rows.length - tail_start_)),
+        keeps_terms_(!IsLog && (is_f32 || rows.count * body_ <= most_terms)) {}
 
-  Floats tail{};
-  if (rest > 0) load_first<Isa>(tail, x + whole, rest);
-  const float maximum = scaled_maximum<Isa>(x, whole, tail, lanes_between(0, rest), scale.before);
-  const auto load_exponents = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
-    Isa::load(values, x + at);
-    values = ((values * scale.before) - maximum) * scale.after;
+  /// What a row carries from pass to pass. Its last vector overlaps the one before, and stays here.
+  struct State {
+    alignas(sizeof(typename Isa::Floats)) Isa::Floats tail;
+    float maximum;
+    float normaliser;
   };
 
-  alignas(64) std::array<float, is_f32 || IsLog ? 1 : most_terms> buffer;
-  const bool keeps_terms = !IsLog && (is_f32 || length <= most_terms);
-  float* const terms = is_f32 ? reinterpret_cast<float*>(task.out) : buffer.data();
-  tail = ((tail * scale.before) - maximum) * scale.after;
-  Floats sums{};
-  if (rest > 0) {
-    sums = tail;
-    exponentiate<Isa>(sums);
-    Isa::keep(sums, lanes_between(0, rest), 0);
-    if (!IsLog) tail = sums;
-  }
-  double total = 0;
-  for (std::int64_t at = 0;; sums = Floats{}) {
-    for (const std::int64_t end = std::min(at + chunk_length, whole); at < end; at += Isa::lanes) {
-      // The next row arrives while this one's arithmetic runs.
-      __builtin_prefetch(x + length + at);
-      Floats values;
-      load_exponents(values, at);
-      exponentiate<Isa>(values);
-      if (keeps_terms) store_vector(values, terms + at);
-      sums += values;
+  GEMMET_INLINE void find_maximum(std::int64_t row, State& state) const {
+    const T* const x = x_of(row);
+    if (rows_.length < lanes) {
+      load_first<Isa>(state.tail, x, rows_.length);
+    } else {
+      Isa::load(state.tail, x + tail_start_);
     }
-    total += Isa::sum_of(sums);
-    if (at == whole) break;
+    Floats maxima[4];
+    Isa::broadcast(maxima[0], minus_infinity);
+    maxima[1] = maxima[2] = maxima[3] = maxima[0];
+    Floats values = state.tail * scale_.before;
+    Isa::keep(values, tail_lanes_, minus_infinity);
+    Isa::raise_to(maxima[3], values);
+    std::int64_t at = 0;
+    const auto include_next = [&](Floats& maximum) GEMMET_INLINE_LAMBDA {
+      Isa::load(values, x + at);
+      Isa::raise_to(maximum, values * scale_.before);
+      at += lanes;
+    };
+    while (at + (4 * lanes) <= body_) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) include_next(maxima[i]);
+    }
+    while (at < body_) include_next(maxima[0]);
+    Isa::raise_to(maxima[2], maxima[3]);
+    Isa::raise_to(maxima[0], maxima[1]);
+    Isa::raise_to(maxima[0], maxima[2]);
+    state.maximum = Isa::largest_of(maxima[0]);
   }
 
-  const auto sum = static_cast<float>(total);
-  const float normaliser = IsLog ? std::log(sum) : 1 / sum;
-  for (std::int64_t at = 0; at < whole; at += Isa::lanes) {
-    Floats values;
-    if (keeps_terms) {
-      load_vector(values, terms + at);
-    } else {
-      load_exponents(values, at);
-      if (!IsLog) exponentiate<Isa>(values);
+  GEMMET_INLINE void sum_terms(std::int64_t row, State& state, float* buffer) const {
+    const T* const x = x_of(row);
+    float* const terms = terms_of(row, buffer);
+    const float maximum = state.maximum;
+    to_exponents(state.tail, maximum);
+    Floats sums = state.tail;
+    exponentiate<Isa>(sums);
+    if (!IsLog) state.tail = sums;
+    Isa::keep(sums, tail_lanes_, 0);
+    double total = 0;
+    for (std::int64_t at = 0;; sums = Floats{}) {
+      for (const std::int64_t end = std::min(at + chunk_length, body_); at < end; at += lanes) {
+        // The next rows arrive while this one's arithmetic runs.
+        __builtin_prefetch(x + (rows_.count * rows_.x_pitch) + at);
+        Floats values;
+        Isa::load(values, x + at);
+        to_exponents(values, maximum);
+        exponentiate<Isa>(values);
+        if (keeps_terms_) store_vector(values, terms + at);
+        sums += values;
+      }
+      total += Isa::sum_of(sums);
+      if (at == body_) break;
     }
-    Isa::store(IsLog ? values - normaliser : values * normaliser, out + at);
+    const auto sum = static_cast<float>(total);
+    state.normaliser = IsLog ? std::log(sum) : 1 / sum;
   }
-  if (rest > 0) store_first<Isa>(IsLog ? tail - normaliser : tail * normaliser, out + whole, rest);
+
+  GEMMET_INLINE void store_results(std::int64_t row, const State& state, float* buffer) const {
+    const T* const x = x_of(row);
+    const float* const terms = terms_of(row, buffer);
+    T* const out = reinterpret_cast<T*>(rows_.out) + (row * rows_.out_pitch);
+    const float maximum = state.maximum;
+    const float normaliser = state.normaliser;
+    for (std::int64_t at = 0; at < body_; at += lanes) {
+      Floats values;
+      if (keeps_terms_) {
+        load_vector(values, terms + at);
+      } else {
+        Isa::load(values, x + at);
+        to_exponents(values, maximum);
+        if (!IsLog) exponentiate<Isa>(values);
+      }
+      Isa::store(IsLog ? values - normaliser : values * normaliser, out + at);
+    }
+    const Floats last = IsLog ? state.tail - normaliser : state.tail * normaliser;
+    if (rows_.length < lanes) return store_first<Isa>(last, out, rows_.length);
+    Isa::store(last, out + tail_start_);
+  }
+
+ private:
+  using Floats = Isa::Floats;
+  static constexpr std::int64_t lanes = Isa::lanes;
+  static constexpr bool is_f32 = std::is_same_v<T, float>;
+
+  GEMMET_INLINE const T* x_of(std::int64_t row) const {
+    return reinterpret_cast<const T*>(rows_.x) + (row * rows_.x_pitch);
+  }
+  GEMMET_INLINE float* terms_of(std::int64_t row, float* buffer) const {
+    if (is_f32) return reinterpret_cast<float*>(rows_.out) + (row * rows_.out_pitch);
+    return keeps_terms_ ? buffer + (row * body_) : nullptr;
+  }
+  GEMMET_INLINE void to_exponents(Floats& x, float maximum) const {
+    x = ((x * scale_.before) - maximum) * scale_.after;
+  }
+
+  RowBatch rows_;
+  SoftmaxScale<float> scale_;
+  /// The elements before the last vector's own lanes.
+  std::int64_t body_;
+  std::int64_t tail_start_;
+  LaneMask tail_lanes_;
+  bool keeps_terms_;
+};
+
+template <class Isa, class T, bool IsLog>
+GEMMET_INLINE void softmax_batch(const RowBatch* rows, float scale) {
+  using Passes = SoftmaxPasses<Isa, T, IsLog>;
+  const Passes passes{*rows, scale};
+  const std::int64_t count = rows->count;
+  alignas(64) typename Passes::State states[most_batched_rows];
+  alignas(64) float buffer[sizeof(T) == 4 || IsLog ? 1 : most_terms];
+  for (std::int64_t row = 0; row < count; ++row) passes.find_maximum(row, states[row]);
+  for (std::int64_t row = 0; row < count; ++row) passes.sum_terms(row, states[row], buffer);
+  for (std::int64_t row = 0; row < count; ++row) passes.store_results(row, states[row], buffer);
 }
 
 }  // namespace
@@ -132,8 +178,8 @@ SoftmaxRowKernel contiguous_row_kernel(const SoftmaxProblem& problem) {
   }
   return with_isa_and_type<SoftmaxRowKernel>(
       widest_lanes(), problem.x.dtype, [&]<class Isa, class T>(Isa, T) -> SoftmaxRowKernel {
-        if (problem.is_log) return Isa::template compiled<softmax_row<Isa, T, true>>;
-        return Isa::template compiled<softmax_row<Isa, T, false>>;
+        if (problem.is_log) return Isa::template compiled<softmax_batch<Isa, T, true>>;
+        return Isa::template compiled<softmax_batch<Isa, T, false>>;
       });
 }
 

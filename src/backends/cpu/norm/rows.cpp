@@ -183,26 +183,58 @@ void store_masked(const Params<SoftmaxProblem>& params, const Pointers<SoftmaxPr
   }
 }
 
-/// These return whether the kernel did the row.
-bool run_contiguous(SoftmaxRowKernel kernel, const Params<SoftmaxProblem>& params,
-                    const Run<SoftmaxProblem>& run, const Dims& index) {
-  const auto start = addresses_at(params.operands, run.data, index);
-  const std::int64_t length = length_of(params.problem, start, index);
-  if (length > 0) kernel({start.x, start.out, length, static_cast<float>(run.scale)});
-  if (length < params.problem.out.size(-1)) {
-    store_masked(params, start, length,
-                 params.problem.is_log ? -std::numeric_limits<float>::infinity() : 0);
-  }
-  return true;
+template <class P>
+RowBatch batch_at(const Params<P>& params, const Pointers<P>& start, std::int64_t count,
+                  std::int64_t length) {
+  const bool has_pitch = !params.rows.empty();
+  return {start.x,
+          start.out,
+          has_pitch ? params.problem.x.stride(-2) : 0,
+          has_pitch ? params.problem.out.stride(-2) : 0,
+          count,
+          length};
 }
 
-bool run_contiguous(NormRowKernel kernel, const Params<RowNormProblem>& params,
-                    const Run<RowNormProblem>& run, const Dims& index) {
+/// Whether the rows along the last dimension that counts them differ only in x and out.
+bool rows_are_alike(const SoftmaxProblem& problem) {
+  return problem.lengths.stride(-2) == 0 && problem.query_stride(-2) == 0;
+}
+
+bool rows_are_alike(const RowNormProblem& problem) {
+  return problem.scale.stride(-2) == 0 && problem.bias.stride(-2) == 0;
+}
+
+/// These return how many of the `count` rows from `index` on the kernel did.
+std::int64_t run_contiguous(SoftmaxRowKernel kernel, const Params<SoftmaxProblem>& params,
+                            const Run<SoftmaxProblem>& run, const Dims& index, std::int64_t count) {
+  const SoftmaxProblem& problem = params.problem;
+  auto start = addresses_at(params.operands, run.data, index);
+  const RowBatch rows = batch_at(params, start, count, length_of(problem, start, index));
+  if (rows.length > 0) kernel(&rows, static_cast<float>(run.scale));
+  for (std::int64_t row = 0; row < count && rows.length < problem.out.size(-1); ++row) {
+    start.out = rows.out + (row * rows.out_pitch * bytes_of(problem.out.dtype));
+    store_masked(params, start, rows.length,
+                 problem.is_log ? -std::numeric_limits<float>::infinity() : 0);
+  }
+  return count;
+}
+
+std::int64_t run_contiguous(NormRowKernel kernel, const Params<RowNormProblem>& params,
+                            const Run<RowNormProblem>& run, Dims index, std::int64_t count) {
   const auto start = addresses_at(params.operands, run.data, index);
-  NormRowTask task{start, params.problem.out.size(-1), static_cast<float>(run.epsilon)};
-  kernel(&task);
-  if (task.is_done) store_statistics(params, start, task.mean, task.inverse_deviation);
-  return task.is_done;
+  NormTask task{batch_at(params, start, count, params.problem.out.size(-1)),
+                start.scale,
+                start.bias,
+                static_cast<float>(run.epsilon),
+                {},
+                {}};
+  const std::int64_t done = kernel(&task);
+  if (!params.operands.mean && !params.operands.inverse_deviation) return done;
+  for (std::int64_t row = 0; row < done; ++row, advance(index, params.rows)) {
+    store_statistics(params, addresses_at(params.operands, run.data, index), task.means[row],
+                     task.inverse_deviations[row]);
+  }
+  return done;
 }
 
 template <class P, class Row, class Real>
@@ -289,6 +321,7 @@ class Rows final : public PlanFor<P> {
     const int outer = shape.size() - row_rank;
     params_ = {problem, accessors_of(problem.named()), part_of(shape, 0, outer),
                part_of(shape, outer, shape.size() - 1)};
+    if (outer > 0 && rows_are_alike(problem)) batch_ = batched_rows(shape[-1]);
   }
 
   void run(Queue& /*queue*/, const ArgumentsFor<P>& arguments) const override {
@@ -298,8 +331,15 @@ class Rows final : public PlanFor<P> {
     parallel_for(rows, cost, [&](std::int64_t begin, std::int64_t end) {
       Dims index = index_at(begin, params_.rows);
       for (std::int64_t row = begin; row < end; ++row, advance(index, params_.rows)) {
-        if (contiguous_ != nullptr && run_contiguous(contiguous_, params_, bound, index)) continue;
-        run_row_(&params_, &bound, &index);
+        const std::int64_t count =
+            batch_ == 1 ? 1 : std::min({batch_, end - row, params_.rows[-1] - index[-1]});
+        const std::int64_t done =
+            contiguous_ != nullptr ? run_contiguous(contiguous_, params_, bound, index, count) : 0;
+        if (done == 0) run_row_(&params_, &bound, &index);
+        if (done > 1) {
+          row += done - 1;
+          index[index.size() - 1] += done - 1;
+        }
       }
     });
   }
@@ -309,6 +349,7 @@ class Rows final : public PlanFor<P> {
   decltype(contiguous_row_kernel(P{})) contiguous_;
   void (*run_row_)(const Params<P>*, const Run<P>*, const Dims*);
   Params<P> params_;
+  std::int64_t batch_ = 1;
 };
 
 }  // namespace

@@ -62,7 +62,7 @@ struct WindowPooler {
   static constexpr bool has_indices = Kind >= Reduction::max_and_i32;
 
   /// Pools `Count` vectors of channels.
-  template <int Count>
+  template <int Count, bool Prefetches>
   GEMMET_INLINE void pool(std::int64_t channel) const {
     Vector accumulators[Count];
     // Whether a lane has met a NaN, or with indices its maximum's pixel.
@@ -77,7 +77,7 @@ struct WindowPooler {
 #pragma GCC unroll 4
       for (int i = 0; i < Count; ++i) {
         // A window's reads are too short for the hardware prefetcher.
-        if (i * lanes * sizeof(T) % 64 == 0) {
+        if (Prefetches && i * lanes * sizeof(T) % 64 == 0) {
           __builtin_prefetch(pixel + (i * lanes) + (2048 / sizeof(T)));
         }
         Vector values;
@@ -87,6 +87,23 @@ struct WindowPooler {
     }
 #pragma GCC unroll 4
     for (int i = 0; i < Count; ++i) store(accumulators[i], marks[i], channel + (i * lanes));
+  }
+
+  template <bool Prefetches>
+  GEMMET_INLINE void pool_all(std::int64_t channels) const {
+    std::int64_t at = 0;
+    for (; at + (4 * lanes) <= channels; at += 4 * lanes) pool<4, Prefetches>(at);
+    // The tail overlaps the vectors before it.
+    const std::int64_t rest = channels - at;
+    if (rest > 2 * lanes && channels >= 3 * lanes) {
+      const std::int64_t start = std::min(at, channels - (3 * lanes));
+      pool<3, Prefetches>(start);
+      at = start + (3 * lanes);
+    } else if (rest >= 2 * lanes) {
+      pool<2, Prefetches>(at);
+      at += 2 * lanes;
+    }
+    for (; at < channels; at += lanes) pool<1, Prefetches>(std::min(at, channels - lanes));
   }
 
   // NOLINTBEGIN(misc-redundant-expression): only a NaN differs from itself.
@@ -145,7 +162,6 @@ template <class Isa, class T, Reduction Kind>
 GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> image,
                             std::int64_t plane, std::int64_t y) {
   using Pooler = WindowPooler<Isa, T, Kind>;
-  constexpr std::int64_t lanes = Pooler::lanes;
   const auto& [planes, rows, columns] = pooling->axes;
   const std::int64_t channels = pooling->channels;
   const Taps depth{planes, plane, pooling->counts_padding};
@@ -159,26 +175,37 @@ GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> ima
   const std::int64_t row_start = TapOffsets::pixel_at(*pooling, {depth.first, height.first, 0});
   TapOffsets window;
   std::int64_t laid_out = 0;
-  for (std::int64_t column = 0; column < columns.outputs; ++column) {
+  const WindowAxis& across = columns.window;
+  const std::int64_t step = columns.outputs > 1 ? across.stride * columns.strides.x : 0;
+  const InBounds whole{-across.before, across.stride, columns.outputs,
+                       columns.size - ((across.taps - 1) * across.dilation)};
+  // Where the windows step through dense pixels, the whole ones are one long vector of channels.
+  const bool is_flat = !Pooler::has_indices && step == channels && columns.strides.out == channels;
+  for (std::int64_t column = 0; column < columns.outputs;) {
     const Taps width{columns, column, pooling->counts_padding};
     if (std::exchange(laid_out, width.count) != width.count) {
       window.lay_out(*pooling, depth, height, width);
     }
-    const Pooler pooler{window,
-                        x + (width.first * columns.strides.x),
-                        out + (column * columns.strides.out),
-                        indices + (column * columns.strides.indices),
-                        pooling->channel_strides.indices,
-                        static_cast<std::int32_t>(row_start + width.first),
-                        static_cast<Pooler::Real>(depth.divisor * height.divisor * width.divisor)};
-    std::int64_t at = 0;
-    for (; at + (4 * lanes) <= channels; at += 4 * lanes) pooler.template pool<4>(at);
-    if (at + (2 * lanes) <= channels) {
-      pooler.template pool<2>(at);
-      at += 2 * lanes;
+    Pooler pooler{window,
+                  x + (width.first * columns.strides.x),
+                  out + (column * columns.strides.out),
+                  indices + (column * columns.strides.indices),
+                  pooling->channel_strides.indices,
+                  static_cast<std::int32_t>(row_start + width.first),
+                  static_cast<Pooler::Real>(depth.divisor * height.divisor * width.divisor)};
+    const std::int64_t count = width.count == across.taps ? whole.end - column : 1;
+    column += count;
+    if (is_flat) {
+      pooler.template pool_all<false>(count * channels);
+      continue;
     }
-    // The tail overlaps the vector before it.
-    for (; at < channels; at += lanes) pooler.template pool<1>(std::min(at, channels - lanes));
+    for (std::int64_t left = count;; pooler.first += step) {
+      pooler.template pool_all<true>(channels);
+      if (--left == 0) break;
+      pooler.out += columns.strides.out;
+      pooler.indices += columns.strides.indices;
+      if (Pooler::has_indices) pooler.first_pixel += static_cast<std::int32_t>(across.stride);
+    }
   }
 }
 

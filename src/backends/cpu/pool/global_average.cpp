@@ -90,6 +90,10 @@ GEMMET_INLINE void sum_along_channels(PlaneSums task) {
       for (; at + (4 * lanes) <= count; at += 4 * lanes) {
         sum_vectors<Isa, 4>(first + at, task.pitch, pixels, &sums[at]);
       }
+      if (at + (3 * lanes) <= count) {
+        sum_vectors<Isa, 3>(first + at, task.pitch, pixels, &sums[at]);
+        at += 3 * lanes;
+      }
       for (; at < count; at += lanes) {
         const std::int64_t start = std::min(at, count - lanes);
         sum_vectors<Isa, 1>(first + start, task.pitch, pixels, &sums[start]);
