@@ -131,6 +131,14 @@ TEST_F(GemmKernels, TallAndSkinnyAlongEachSide) {
   }
 }
 
+TEST_F(GemmKernels, ASubnormalResultIsNotFlushed) {
+  const Tensor a = full(0, {40, 64}, DType::bf16);
+  const Tensor bias = full(0x1p-130F, {40}, DType::bf16);
+  Tensor out = full(1, {40, 40}, DType::bf16);
+  matmul(ctx(), a, a.t(), out, {.bias = bias});
+  EXPECT_THAT(values(out), testing::Each(0x1p-130F));
+}
+
 TEST_F(GemmKernels, I8IsExactOverItsWholeRange) {
   for (const auto& [m, n, k] : {std::array{37, 70, 131}, {64, 96, 256}, {100, 300, 4300}}) {
     for (int turn = 0; turn < 3; ++turn) EXPECT_THAT(conform_i8(m, n, k), Contains("packed"));

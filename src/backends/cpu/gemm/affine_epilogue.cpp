@@ -54,8 +54,8 @@ GEMMET_INLINE void apply_affine(const AffineRows* given) {
   const VectorOperand<Out, Real> bias{rows, &Data::bias, &Place::bias, Real{-0.0}};
   const Real alpha = scalar_as<Real>(rows.params.alpha);
   const Real least = rows.has_relu ? 0 : -std::numeric_limits<Real>::infinity();
-  alignas(64) std::array<std::array<Real, affine_chunk>, 3> columns;
-  auto& [a_scales, b_scales, biases] = columns;
+  alignas(64) std::array<std::array<Real, affine_chunk>, 4> columns;
+  auto& [a_scales, b_scales, biases, wide] = columns;
   for (std::int64_t begin = 0; begin < rows.row.count; begin += affine_chunk) {
     const std::int64_t count = std::min(affine_chunk, rows.row.count - begin);
     if constexpr (std::is_integral_v<Sum>) {
@@ -77,7 +77,16 @@ GEMMET_INLINE void apply_affine(const AffineRows* given) {
           value = value * (a_factor * a_scales[i]) * (b_factor * b_scales[i]);
         }
         value = (alpha * value) + (addend + biases[i]);
-        out[i] = static_cast<Out>(value < least ? least : value);
+        value = value < least ? least : value;
+        if constexpr (sizeof(Out) == 2) {
+          wide[i] = value;
+        } else {
+          out[i] = value;
+        }
+      }
+      if constexpr (sizeof(Out) == 2) {
+        rows.narrow(reinterpret_cast<const std::byte*>(wide.data()), count,
+                    reinterpret_cast<std::byte*>(out), 1);
       }
     }
   }
@@ -86,7 +95,16 @@ GEMMET_INLINE void apply_affine(const AffineRows* given) {
 template <class Sum>
 AffineEpilogue affine_from(DType out) {
   if (out == DType::f32) return dispatch_avx512<apply_affine<Sum, float>>();
+  if (out == DType::f16) return dispatch_avx512<apply_affine<Sum, Float16>>();
   return out == DType::bf16 ? dispatch_avx512<apply_affine<Sum, BFloat16>>() : nullptr;
+}
+
+void narrow_only(const AffineRows* rows) {
+  for (std::int64_t row = 0; row < rows->rows; ++row) {
+    const std::int64_t offset = rows->row.offsets.out + (row * rows->across.out);
+    rows->narrow(rows->accumulators + (row * rows->accumulator_stride), rows->row.count,
+                 rows->params.data.out + (2 * offset), 1);
+  }
 }
 
 }  // namespace
@@ -105,6 +123,7 @@ AffineEpilogue affine_epilogue(const MatmulProblem& problem, int dim) {
   }
   if (problem.a.dtype == DType::i8) return affine_from<std::int32_t>(problem.out.dtype);
   if (problem.a.dtype == DType::f64) return dispatch_avx512<apply_affine<double, double>>();
+  if (is_16_bit_float(problem.out.dtype) && is_bare(problem)) return narrow_only;
   return affine_from<float>(problem.out.dtype);
 }
 

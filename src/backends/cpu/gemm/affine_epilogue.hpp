@@ -18,6 +18,8 @@ struct AffineRows {
   const std::byte* accumulators;
   std::int64_t accumulator_stride;
   bool has_relu;
+  /// For a 16-bit out.
+  StoreRow narrow;
 };
 
 using AffineEpilogue = void (*)(const AffineRows*);

@@ -52,20 +52,24 @@ class Blocker {
   void fit_caches(Blocking& own) const {
     const std::int64_t line_k = cache_line / element_bytes_;
     // Half of L2 is left to the A and the C that pass through it.
-    std::int64_t budget = l2_bytes_ * 50 / 100 / element_bytes_;
-    const std::int64_t room = budget / 2;
+    std::int64_t budget = l2_bytes_ / 2 / element_bytes_;
     std::int64_t most_k = kernel_.block_words * group_of(kernel_.element);
-    own.streams_b = own.task_m < own.task_n && own.task_m <= 16 * kernel_.rows;
+    own.streams_b = own.task_m < own.task_n && own.task_m <= 16 * kernel_.rows &&
+                    own.task_n * form_.k > budget / 2;
+    // Long rows of an N-major B suit the hardware's prefetchers, and a narrow B leaves room for
+    // long rows of A.
+    const std::int64_t least_k =
+        own.streams_b && !form_.b.is_k_major() ? std::max(most_k / 8, 2 * line_k) : most_k;
+    most_k = std::clamp(budget / 2 / round_up(own.task_n, kernel_.columns), least_k, 4 * most_k);
     if (own.streams_b) {
-      // The next block is on its way into L2 too. Long rows of an N-major B keep DRAM pages open.
-      budget /= 2;
-      if (!form_.b.is_k_major()) most_k /= 8;
-    } else if (kernel_.needs == InstructionSet::avx2) {
-      // This kernel takes B slowly enough for L3, and a wider block has A read fewer times.
-      budget = std::max(budget, (2048 << 10) / element_bytes_);
+      budget /= 2;  // The next block is on its way into L2 too.
+    } else {
+      // A second block of k is not worth a pass over C.
+      if (form_.k <= 2 * most_k) most_k = form_.k + line_k;
+      // AVX2 takes B slowly enough for L3, and a wider block has A read fewer times.
+      if (kernel_.needs == InstructionSet::avx2)
+        budget = std::max(budget, (2 << 20) / element_bytes_);
     }
-    // A narrow B leaves room for longer rows of A.
-    most_k = std::clamp(room / round_up(own.task_n, kernel_.columns), most_k, 4 * most_k);
     own.k = equal_part(form_.k, most_k, line_k);
     own.n = equal_part(own.task_n, budget / round_up(own.k, line_k), kernel_.columns);
     own.pack_m = form_.a.is_k_major() ? kernel_.rows : std::lcm(kernel_.rows, 16);
@@ -86,10 +90,12 @@ class Blocker {
     const double m = real(round_up(own.task_m, kernel_.row_multiple));
     const double n = real(round_up(own.task_n, kernel_.column_multiple));
     const double k = real(form_.k);
-    // A tile of half the rows or columns has too few accumulators to hide their latency.
-    const double least_area = real(kernel_.rows * kernel_.columns) * 2 / 3;
-    const double area = std::min(m, real(kernel_.rows)) * std::min(n, real(kernel_.columns));
-    const double multiplying = m * n * k / kernel_.rate * std::max(1.0, least_area / area);
+    // A part of a tile may have too few accumulator registers to hide their latency.
+    const double registers = std::min(m, real(kernel_.rows)) * std::min(n, real(kernel_.columns)) /
+                             real(kernel_.row_multiple * kernel_.column_multiple);
+    const double least_registers = kernel_.needs == InstructionSet::amx ? 3 : 7;
+    const double multiplying =
+        m * n * k / kernel_.rate * std::max(1.0, least_registers / registers);
     // The kernel's prefetches hide much of the wait for A.
     const double packing_a = m * k * real(divide_up(own.task_n, own.n)) *
                              packing_cycles(form_.a, !form_.a.is_k_major()) /
@@ -98,7 +104,10 @@ class Blocker {
         n * k * real(divide_up(own.task_m, own.m)) * packing_cycles(form_.b, form_.b.is_k_major());
     const double storing =
         (m * n * real(word_bytes_) / (is_c_row_major_ ? 32 : 6)) + (20 * (is_c_row_major_ ? m : n));
-    return multiplying + packing_a + packing_b + storing;
+    // Where two threads share a row of out, each one's prefetchers take cache lines from the other.
+    const bool shares_rows = is_c_row_major_ ? own.task_n < form_.n : own.task_m < form_.m;
+    const double sharing = shares_rows ? 150 * (is_c_row_major_ ? m : n) : 0;
+    return multiplying + packing_a + packing_b + storing + sharing;
   }
 
   const GemmForm& form_;

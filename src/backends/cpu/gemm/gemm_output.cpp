@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/common/simd.hpp"
+#include "backends/cpu/gemm/kernels/narrowing.hpp"
 #include "backends/cpu/gemm/kernels/shuffles.hpp"
 #include "core/integers.hpp"
 
@@ -36,6 +37,7 @@ GemmOutput::GemmOutput(const MatmulProblem& problem, const GemmForm& form, DType
                 problem.epilogue.activation),
       affine_(affine_epilogue(problem, is_row_major_ ? form.column_dim() : form.row_dim())),
       has_relu_(problem.epilogue.has_activation()) {
+  if (is_16_bit_float(problem.out.dtype)) narrow_ = contiguous_narrower(problem.out);
   if (problem.out.dtype == DType::i32) {
     copy_ = row_copier(DType::i32);
   } else if (accumulator == DType::i32) {
@@ -84,7 +86,8 @@ void GemmOutput::store_runs(const EpilogueParams& params, const Origin& origin,
                 along,
                 runs.columns};
   if (affine_ != nullptr) {
-    const AffineRows rows{params, run, across, runs.rows, runs.first, runs.stride, has_relu_};
+    const AffineRows rows{params,     run,         across,    runs.rows,
+                          runs.first, runs.stride, has_relu_, narrow_};
     return affine_(&rows);
   }
   for (std::int64_t row = 0; row < runs.rows; ++row) {

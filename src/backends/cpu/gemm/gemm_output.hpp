@@ -62,6 +62,7 @@ class GemmOutput {
   /// Null where it does not serve.
   AffineEpilogue affine_;
   bool has_relu_;
+  StoreRow narrow_ = nullptr;
 };
 
 }  // namespace gemmet::detail::cpu

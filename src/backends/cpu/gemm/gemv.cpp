@@ -181,13 +181,14 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
 
 bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   const GemmForm form = gemv_form(problem);
+  const bool is_k_major = form.b.is_k_major();
   // Short lines are mostly their ends, which these kernels take slowly.
-  const std::int64_t line = form.b.is_k_major() ? form.k : form.n;
-  // An input that is widened or N-major would have to be packed, which keeps them ahead for longer.
-  const bool is_read_in_place = form.b.is_k_major() && form.b.element_bytes >= 4;
+  if (is_k_major ? form.k < 32 * form.m : form.n < 16 * form.m) return false;
   if (form.n < 4 && openblas_supports(problem)) return false;
-  return form.m <= (is_read_in_place ? 4 : most_gemv_rows) &&
-         line >= (form.b.is_k_major() ? 32 : 16) * form.m;
+  // The packed GEMM overtakes them sooner where it reads the matrix in place too.
+  const std::int64_t bytes = form.b.element_bytes;
+  if (multiplies_narrow(form.b.dtype)) return form.m <= (is_k_major ? bytes : (2 * bytes) + 1);
+  return form.m <= (is_k_major && bytes >= 4 ? 4 : most_gemv_rows);
 }
 
 std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& /*planner*/) {

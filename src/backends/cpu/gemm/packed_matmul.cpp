@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include <gemmet/allocator.hpp>
+#include <utility>
 
-#include "backends/cpu/common/parallel.hpp"
+#include "backends/cpu/common/work_stealing.hpp"
 #include "backends/cpu/gemm/blocking.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
 #include "backends/cpu/gemm/gemm_output.hpp"
@@ -62,12 +62,18 @@ struct PackedGemm {
         output(problem, form, accumulator_for(kernel.element)),
         c_rows(std::min(blocking.m, blocking.k == form.k ? blocking.store_m : blocking.m)),
         layout(blocking, kernel, pack_a, pack_b, output.holds_accumulators() ? 0 : c_rows),
-        // AMX loads a row that straddles two cache lines at half the speed, once for each panel.
-        reads_a_in_place(pack_a.has_packed_lines() &&
-                         blocking.n <=
-                             (kernel.needs != InstructionSet::amx ? 1000 : 2) * kernel.columns),
         tasks_m(divide_up(form.m, blocking.task_m)),
-        tasks_n(divide_up(form.n, blocking.task_n)) {}
+        tasks_n(divide_up(form.n, blocking.task_n)),
+        blocks_m(divide_up(blocking.task_m, blocking.m)),
+        blocks_n(divide_up(blocking.task_n, blocking.n)) {}
+
+  bool reads_in_place(const std::byte* a) const {
+    if (!pack_a.has_packed_lines()) return false;
+    if (kernel.needs != InstructionSet::amx || blocking.n <= 2 * kernel.columns) return true;
+    // AMX loads a row that straddles two cache lines at half the speed, once for each panel.
+    return reinterpret_cast<std::uintptr_t>(a) % cache_line == 0 &&
+           form.a.line_stride * form.a.element_bytes % cache_line == 0;
+  }
 
   void pack_panels(const InputBlock& block, std::byte* to, std::byte* scratch) const {
     pack_b.pack_panels(block, to, kernel.columns, layout.panel_stride, scratch);
@@ -90,36 +96,47 @@ struct PackedGemm {
   /// The rows of accumulators that are alive at once.
   std::int64_t c_rows;
   WorkerLayout layout;
-  bool reads_a_in_place;
   std::int64_t tasks_m;
   std::int64_t tasks_n;
+  /// The blocks of C in a task.
+  std::int64_t blocks_m;
+  std::int64_t blocks_n;
 };
 
-/// One thread's rectangle of one C.
-class PackedTask {
+/// One thread's work on blocks of C.
+class PackedWorker {
  public:
-  PackedTask(const PackedGemm& gemm, const MatmulArguments& arguments, const std::byte* prepared,
-             std::byte* workspace, const Dims& batch_index)
+  PackedWorker(const PackedGemm& gemm, const MatmulArguments& arguments, const std::byte* prepared,
+               std::byte* workspace)
       : gemm_(gemm),
         form_(gemm.form),
         blocking_(gemm.blocking),
+        data_(arguments.data),
         params_(arguments),
-        origin_(gemm.output.origin_of(batch_index)),
-        a_(form_.a.matrix(form_.a_of(arguments.data), batch_index)),
-        b_(form_.b.matrix(form_.b_of(arguments.data), batch_index)),
         prepared_(prepared),
         workspace_(workspace) {}
 
-  void run(std::int64_t first_row, std::int64_t first_column) {
-    const std::int64_t end_row = std::min(form_.m, first_row + blocking_.task_m);
+  /// Blocks are numbered by matrix, then by task, and then within the task.
+  void run(std::int64_t block) {
+    const auto next_digit = [&block](std::int64_t base) {
+      // The divisions would show in a batch of small matrices.
+      return base == 1 ? 0 : std::exchange(block, block / base) % base;
+    };
+    std::int64_t column = next_digit(gemm_.blocks_n) * blocking_.n;
+    std::int64_t row = next_digit(gemm_.blocks_m) * blocking_.m;
+    const std::int64_t first_column = next_digit(gemm_.tasks_n) * blocking_.task_n;
+    const std::int64_t first_row = next_digit(gemm_.tasks_m) * blocking_.task_m;
+    row += first_row;
+    column += first_column;
+    const std::int64_t end_row =
+        std::min({form_.m, first_row + blocking_.task_m, row + blocking_.m});
     end_column_ = std::min(form_.n, first_column + blocking_.task_n);
-    for (std::int64_t row = first_row; row < end_row; row += blocking_.m) {
-      for (std::int64_t column = first_column; column < end_column_; column += blocking_.n) {
-        for (std::int64_t k = 0; k < form_.k; k += blocking_.k) {
-          multiply_block(row, std::min(end_row, row + blocking_.m), column, k);
-        }
-      }
-    }
+    if (row >= end_row || column >= end_column_) return;
+    const Dims index = index_at(block, form_.batch);
+    origin_ = gemm_.output.origin_of(index);
+    a_ = form_.a.matrix(form_.a_of(data_), index);
+    b_ = form_.b.matrix(form_.b_of(data_), index);
+    for (std::int64_t k = 0; k < form_.k; k += blocking_.k) multiply_block(row, end_row, column, k);
   }
 
  private:
@@ -156,7 +173,7 @@ class PackedTask {
     strip.prefetcher = &prefetcher;
     const bool stores =
         k + b.k == form_.k && !(gemm_.output.holds_accumulators() && gemm_.output.is_bare());
-    const bool is_unpadded = gemm_.reads_a_in_place && strip.words * group == b.k;
+    const bool is_unpadded = gemm_.reads_in_place(a_) && strip.words * group == b.k;
 
     for (const std::int64_t first = row; row < end; row += blocking_.store_m) {
       Accumulators c{row,
@@ -204,13 +221,15 @@ class PackedTask {
   const PackedGemm& gemm_;
   const GemmForm& form_;
   const Blocking& blocking_;
+  const MatmulOperands<std::byte*>& data_;
   EpilogueParams params_;
-  GemmOutput::Origin origin_;
-  const std::byte* a_;
-  const std::byte* b_;
   /// Null unless B was prepared.
   const std::byte* prepared_;
   std::byte* workspace_;
+  /// The current matrices, and the end of the current task.
+  GemmOutput::Origin origin_;
+  const std::byte* a_ = nullptr;
+  const std::byte* b_ = nullptr;
   std::int64_t end_column_ = 0;
 };
 
@@ -226,17 +245,15 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const Blocking& blocking = gemm_.blocking;
     const std::byte* const prepared = has_prepared_b(arguments) ? arguments.prepared : nullptr;
-    const std::int64_t per_matrix = gemm_.tasks_m * gemm_.tasks_n;
-    const std::int64_t tasks = count_of(gemm_.form.batch) * per_matrix;
-    parallel_chunks(blocking.workers, [&](std::int64_t worker) {
+    // A block's sums are in one order whoever takes it, so a thread helps one that is held up.
+    WorkStealing blocks{count_of(gemm_.form.batch) * gemm_.tasks_m * gemm_.tasks_n *
+                            gemm_.blocks_m * gemm_.blocks_n,
+                        blocking.workers};
+    parallel_chunks(blocking.workers, [&](std::int64_t number) {
       if (gemm_.kernel.enter != nullptr) gemm_.kernel.enter();
-      const std::int64_t end = tasks * (worker + 1) / blocking.workers;
-      for (std::int64_t task = tasks * worker / blocking.workers; task < end; ++task) {
-        PackedTask{gemm_, arguments, prepared, arguments.workspace + (worker * gemm_.layout.end),
-                   index_at(task / per_matrix, gemm_.form.batch)}
-            .run(task / gemm_.tasks_n % gemm_.tasks_m * blocking.task_m,
-                 task % gemm_.tasks_n * blocking.task_n);
-      }
+      PackedWorker worker{gemm_, arguments, prepared,
+                          arguments.workspace + (number * gemm_.layout.end)};
+      blocks.work(number, [&](std::int64_t block) { worker.run(block); });
       if (gemm_.kernel.leave != nullptr) gemm_.kernel.leave();
     });
   }

@@ -6,6 +6,7 @@
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
 #include "backends/cpu/gemm/gemm_form.hpp"
+#include "backends/cpu/gemm/kernels/narrowing.hpp"
 #include "backends/cpu/gemm/kernels/small_kernels.hpp"
 #include "core/integers.hpp"
 
@@ -154,7 +155,12 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
                          problem.out.dtype == accumulator_dtype(problem) &&
                          (form.n == 1 || layouts_.out.strides[2] == 1)),
         epilogue_(outputs_, accumulator_dtype(problem), problem.epilogue.activation),
-        group_size_(group_capacity / largest_matrix(form)) {}
+        group_size_(group_capacity / largest_matrix(form)) {
+    if (is_16_bit_float(problem.out.dtype) && is_bare(problem) && merged_ == 3 &&
+        layouts_.out.strides[2] == 1) {
+      narrow_ = contiguous_narrower(problem.out);
+    }
+  }
 
   std::size_t held_bytes() const override { return sizeof *this; }
 
@@ -187,6 +193,9 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
                writes_in_place_ ? layouts_.out.in_bytes(word_bytes_)
                                 : MatrixStrides{form_.m * row_bytes, row_bytes, word_bytes_}});
     if (writes_in_place_) return;
+    if (narrow_ != nullptr) {
+      return narrow_(c, count * form_.m * form_.n, arguments.data.out + (2 * origin.out), 1);
+    }
     const EpilogueParams params{arguments};
     const auto strides = layouts_.map([](const GroupLayout& one) { return one.strides[2]; });
     for_each_run({count, form_.m, form_.n}, merged_,
@@ -210,6 +219,8 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
   bool writes_in_place_;
   RowEpilogue epilogue_;
   std::int64_t group_size_;
+  /// Where all that is left is to round a group into contiguous memory.
+  StoreRow narrow_ = nullptr;
 };
 
 }  // namespace
@@ -218,6 +229,7 @@ bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& /*devic
   const GemmForm form = row_major_form(problem);
   // Packing transposes B by vectors, and staging by elements.
   if (form.n > 1 && form.b.line_stride != 1 && form.n * form.k >= 256) return false;
+  if (std::min({form.m, form.n, form.k}) >= 24 && multiplies_narrow(form.a.dtype)) return false;
   return problem.out.rank() > 2 || !is_left_to_openblas(problem);
 }
 

@@ -156,7 +156,7 @@ constexpr Microkernel amx_microkernel() {
           .row_multiple = tile_side,
           .column_multiple = tile_side,
           .word_multiple = tile_side,
-          .block_words = 512,
+          .block_words = 256,
           .rate = 160 * group_of(Element),
           .multiply = multiply_on_tiles<Element>,
           .enter = configure_tiles,

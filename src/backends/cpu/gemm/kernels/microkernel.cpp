@@ -1,5 +1,7 @@
 #include "backends/cpu/gemm/kernels/microkernel.hpp"
 
+#include <algorithm>
+
 #include "core/dtypes.hpp"
 
 namespace gemmet::detail::cpu {
@@ -26,7 +28,13 @@ std::vector<const Microkernel*> microkernels_for([[maybe_unused]] DType input) {
     }
   }
 #endif
+  std::ranges::stable_sort(found, std::greater{}, &Microkernel::rate);
   return found;
+}
+
+bool multiplies_narrow(DType input) {
+  const std::vector<const Microkernel*> kernels = microkernels_for(input);
+  return !kernels.empty() && kernels.front()->rate >= 128;
 }
 
 }  // namespace gemmet::detail::cpu

@@ -107,6 +107,9 @@ struct Microkernel {
 /// Those that this processor has for inputs of this dtype, the fastest first.
 std::vector<const Microkernel*> microkernels_for(DType input);
 
+/// Whether the fastest multiplies this dtype several times as fast as f32: with AMX or VNNI.
+bool multiplies_narrow(DType input);
+
 std::span<const Microkernel> avx2_microkernels();
 std::span<const Microkernel> avx512_microkernels();
 std::span<const Microkernel> amx_microkernels();
