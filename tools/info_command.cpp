@@ -21,7 +21,8 @@ std::string kernels_of(const std::string& library) {
 /// The same for gemmet's own GEMM.
 void add_microkernels(Json& info, std::string& text) {
   text += "\nGEMM microkernels on the CPU\n";
-  for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16, DType::i8}) {
+  for (const DType dtype :
+       {DType::c128, DType::c64, DType::f64, DType::f32, DType::f16, DType::bf16, DType::i8}) {
     const auto kernels = detail::cpu::microkernels_for(dtype);
     const std::string name{kernels.empty() ? "none" : kernels.front()->name};
     info["microkernels"][std::string{to_string(dtype)}] = name;

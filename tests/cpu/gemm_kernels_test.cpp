@@ -94,6 +94,25 @@ TEST_F(GemmKernels, PackedBlocksAlongEachDimension) {
               Contains("packed"));
 }
 
+TEST_F(GemmKernels, PackedComplexWithEachConjugation) {
+  for (unsigned bits = 0; bits < 16; ++bits) {
+    const auto [m, n] = std::array{draw_.between(2, 70), draw_.between(2, 70)};
+    const std::int64_t k = draw_.one_in(3) ? draw_.between(2100, 2200) : draw_.between(1, 99);
+    MatmulCase call{(bits & 8U) != 0 ? DType::c64 : DType::c128,
+                    {m, k},
+                    {k, n},
+                    any_order(),
+                    any_order(),
+                    any_order()};
+    call.is_exact = true;
+    call.a.conjugate = (bits & 1U) != 0;
+    call.b.conjugate = (bits & 2U) != 0;
+    call.out.conjugate = (bits & 4U) != 0;
+    if (draw_.one_in(2)) call.bias = Term{};
+    EXPECT_THAT(conform(ctx(), call), Contains("packed"));
+  }
+}
+
 TEST_F(GemmKernels, GemvWithEachNumberOfRows) {
   for (std::int64_t rows = 1; rows <= 8; ++rows) {
     // The second splits k among the threads, and the third has several blocks of columns.

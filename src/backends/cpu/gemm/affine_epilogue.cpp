@@ -118,7 +118,7 @@ AffineEpilogue affine_epilogue(const MatmulProblem& problem, int dim) {
       problem.epilogue.beta != ScalarUse::none ||
       (activation != ActivationKind::identity && activation != ActivationKind::relu) ||
       !is_vector(problem.bias) || !is_vector(problem.a_scale) || !is_vector(problem.b_scale) ||
-      is_fp8(problem.a.dtype)) {
+      is_fp8(problem.a.dtype) || is_complex(problem.a.dtype)) {
     return nullptr;
   }
   if (problem.a.dtype == DType::i8) return affine_from<std::int32_t>(problem.out.dtype);

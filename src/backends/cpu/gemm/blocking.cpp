@@ -52,7 +52,8 @@ class Blocker {
   void fit_caches(Blocking& own) const {
     const std::int64_t line_k = cache_line / element_bytes_;
     // Half of L2 is left to the A and the C that pass through it.
-    std::int64_t budget = l2_bytes_ / 2 / element_bytes_;
+    const std::int64_t packed_bytes = element_bytes_ * panel_rows_of(kernel_.element);
+    std::int64_t budget = l2_bytes_ / 2 / packed_bytes;
     std::int64_t most_k = kernel_.block_words * group_of(kernel_.element);
     own.streams_b = own.task_m < own.task_n && own.task_m <= 16 * kernel_.rows &&
                     own.task_n * form_.k > budget / 2;
@@ -67,8 +68,7 @@ class Blocker {
       // A second block of k is not worth a pass over C.
       if (form_.k <= 2 * most_k) most_k = form_.k + line_k;
       // AVX2 takes B slowly enough for L3, and a wider block has A read fewer times.
-      if (kernel_.needs == InstructionSet::avx2)
-        budget = std::max(budget, (2 << 20) / element_bytes_);
+      if (kernel_.needs == InstructionSet::avx2) budget = (2 << 20) / packed_bytes;
     }
     own.k = equal_part(form_.k, most_k, line_k);
     own.n = equal_part(own.task_n, budget / round_up(own.k, line_k), kernel_.columns);

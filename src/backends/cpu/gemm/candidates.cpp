@@ -5,6 +5,7 @@
 #include "backends/cpu/gemm/kernels/instruction_sets.hpp"
 #include "rewrites/unfuse.hpp"
 #include "vendor/onednn.hpp"
+#include "vendor/openblas.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
@@ -24,11 +25,26 @@ bool suits_onednn_matmul(const MatmulProblem& problem, const DeviceTraits& /*dev
   return dtype == DType::f16 && (isa.ends_with("amx_fp16") || isa.ends_with("amx_2"));
 }
 
+/// Whether OpenBLAS has taken this processor for one without AVX, or cannot be loaded.
+bool is_openblas_crippled() {
+  if (!vendor::openblas::status().version) return true;
+  const std::string core = vendor::openblas::core_name();
+  return core == "Prescott" || core == "Katmai";
+}
+
 bool suits_packed(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
-  if (!openblas_supports(problem)) return true;
+  const bool is_plain = openblas_supports(problem);
+  if (!is_plain && !unfuses_in_place(problem, openblas_supports)) return true;
+  const GemmForm form{problem, false};
+  // In a batch of tiny GEMMs, threads contend for OpenBLAS's buffers.
+  if (count_of(form.batch) >= 16 &&
+      operation_count(problem) <= 16384.0 * static_cast<double>(count_of(form.batch)))
+    return true;
   // Its tiles would be mostly padding. And a very long gemv has compensated sums with OpenBLAS.
-  const auto [m, n] = std::array{problem.out.size(-2), problem.out.size(-1)};
-  return m > 1 && n > 1 && m * n > 64 && !is_left_to_openblas(problem);
+  const std::int64_t side = std::min(form.m, form.n);
+  if (side == 1 || form.m * form.n <= 64 || is_left_to_openblas(problem)) return false;
+  // Complex inputs are packed element by element, so OpenBLAS's kernels are a little ahead.
+  return !is_complex(problem.a.dtype) || (!is_plain && side >= 64) || is_openblas_crippled();
 }
 
 bool suits_openblas(const MatmulProblem& problem, const DeviceTraits& /*device*/) {

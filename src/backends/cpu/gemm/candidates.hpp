@@ -17,7 +17,7 @@ bool is_left_to_openblas(const MatmulProblem& problem);
 /// The same with k = 1, such as ger.
 Offer outer_product(const MatmulProblem& problem, const Planner& planner);
 
-/// gemmet's own kernels, for any real dtype, layout and epilogue.
+/// gemmet's own kernels, for any dtype, layout and epilogue.
 Offer packed_matmul(const MatmulProblem& problem, const Planner& planner);
 std::vector<std::string> packed_variants(const MatmulProblem& problem, const Planner& planner);
 

@@ -15,6 +15,7 @@ namespace gemmet::detail::cpu {
 struct GemmInput {
   GemmInput(const Operand& operand, int line_dim)
       : dtype(operand.dtype),
+        conjugate(operand.conjugate && is_complex(dtype)),
         element_bytes(bytes_of(dtype)),
         lines(operand.size(line_dim)),
         line_stride(lines == 1 ? 0 : operand.stride(line_dim)),
@@ -33,6 +34,7 @@ struct GemmInput {
   }
 
   DType dtype;
+  bool conjugate;
   std::int64_t element_bytes;
   std::int64_t lines;
   std::int64_t line_stride;

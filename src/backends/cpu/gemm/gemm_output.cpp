@@ -31,7 +31,7 @@ GemmOutput::GemmOutput(const MatmulProblem& problem, const GemmForm& form, DType
       is_bare_(cpu::is_bare(problem)),
       // beta and a residual may need what out held before.
       holds_accumulators_(is_row_major_ && column_strides_.out == 1 &&
-                          problem.out.dtype == accumulator &&
+                          problem.out.dtype == accumulator && !problem.out.conjugate &&
                           problem.epilogue.beta == ScalarUse::none && !problem.residual),
       epilogue_(operands_, accumulator == DType::i32 ? DType::f32 : accumulator,
                 problem.epilogue.activation),

@@ -20,7 +20,7 @@ struct Accumulators {
 /// Takes blocks of accumulators through the epilogue to out, while they are in the cache.
 class GemmOutput {
  public:
-  /// `accumulator` is f32, f64 or i32.
+  /// `accumulator` is i32 or a float of 32 bits or more. With a complex one, C is row-major.
   GemmOutput(const MatmulProblem& problem, const GemmForm& form, DType accumulator);
 
   /// Where one matrix of the batch starts in each operand.

@@ -17,9 +17,25 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-/// Such as "avx2_a": the microkernel, and the operand that gives it rows.
-std::string packed_variant(const Microkernel& kernel, bool is_transposed) {
-  return fmt::format("{}_{}", kernel.name, is_transposed ? 'b' : 'a');
+struct PackedWay {
+  /// Such as "avx2_a": the microkernel, and the operand that gives it rows.
+  std::string name() const { return fmt::format("{}_{}", kernel->name, is_transposed ? 'b' : 'a'); }
+
+  const Microkernel* kernel;
+  bool is_transposed;
+};
+
+std::vector<PackedWay> packed_ways(const MatmulProblem& problem) {
+  std::vector<PackedWay> ways;
+  for (const Microkernel* kernel : microkernels_for(problem.a.dtype)) {
+    for (const bool is_transposed : {false, true}) {
+      // Complex accumulators are not transposed on their way to out.
+      if (!is_complex(problem.a.dtype) || has_row_major_c(problem, {problem, is_transposed})) {
+        ways.push_back({kernel, is_transposed});
+      }
+    }
+  }
+  return ways;
 }
 
 /// The parts of one worker's workspace, as offsets in bytes.
@@ -32,7 +48,7 @@ struct WorkerLayout {
     };
     const std::int64_t line_bytes = pack_a.padded_bytes(blocking.k);
     a_stride = odd_lines(line_bytes);
-    panel_stride = odd_lines(line_bytes * kernel.columns);
+    panel_stride = odd_lines(line_bytes * kernel.columns * panel_rows_of(kernel.element));
     c_stride = odd_lines(blocking.n * word_bytes_of(kernel.element));
     a = divide_up(blocking.n, kernel.columns) * panel_stride;
     c = a + (blocking.pack_m * a_stride);
@@ -236,7 +252,7 @@ class PackedWorker {
 class PackedMatmul final : public PlanFor<MatmulProblem> {
  public:
   explicit PackedMatmul(const PackedGemm& gemm)
-      : PlanFor("packed:" + packed_variant(gemm.kernel, gemm.form.is_transposed),
+      : PlanFor("packed:" + PackedWay{&gemm.kernel, gemm.form.is_transposed}.name(),
                 gemm.layout.end * gemm.blocking.workers),
         gemm_(gemm) {}
 
@@ -262,7 +278,9 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
     const GemmForm& form = gemm_.form;
     const bool is_b = operand == form.position_of_b();
     // Widened weights take more bytes to read, which only many rows of A make up for.
-    const bool is_widened = element_bytes_of(gemm_.kernel.element) > form.b.element_bytes;
+    const bool is_widened =
+        element_bytes_of(gemm_.kernel.element) * panel_rows_of(gemm_.kernel.element) >
+        form.b.element_bytes;
     if (!is_b || count_of(form.batch) > 1 || (is_widened && gemm_.blocking.streams_b)) return {};
     const std::int64_t bytes = gemm_.prepared_offset(0, round_up(form.k, gemm_.blocking.k));
     return {.bytes = static_cast<std::size_t>(bytes), .reads_operand = false};
@@ -294,33 +312,25 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
 
 std::vector<std::string> packed_variants(const MatmulProblem& problem, const Planner& /*planner*/) {
   std::vector<std::string> names;
-  for (const Microkernel* kernel : microkernels_for(problem.a.dtype)) {
-    for (const bool is_transposed : {false, true}) {
-      names.push_back(packed_variant(*kernel, is_transposed));
-    }
-  }
+  for (const PackedWay& way : packed_ways(problem)) names.push_back(way.name());
   return names;
 }
 
 Offer packed_matmul(const MatmulProblem& problem, const Planner& planner) {
   if (overflows_i32(problem)) return refusal("its sums may overflow i32");
-  const Microkernel* best = nullptr;
-  bool best_is_transposed = false;
+  std::optional<PackedWay> best;
   double least = 0;
-  for (const Microkernel* kernel : microkernels_for(problem.a.dtype)) {
-    for (const bool is_transposed : {false, true}) {
-      if (!planner.variant().empty() &&
-          planner.variant() != packed_variant(*kernel, is_transposed)) {
-        continue;
-      }
-      const double cycles = choose_blocking(problem, {problem, is_transposed}, *kernel).cycles;
-      // Near ties go to the earlier: the wider kernel, and the form in which b can be prepared.
-      if (best != nullptr && cycles > 0.97 * least) continue;
-      std::tie(best, best_is_transposed, least) = std::tuple{kernel, is_transposed, cycles};
-    }
+  for (const PackedWay& way : packed_ways(problem)) {
+    if (!planner.variant().empty() && planner.variant() != way.name()) continue;
+    const double cycles =
+        choose_blocking(problem, {problem, way.is_transposed}, *way.kernel).cycles;
+    // Near ties go to the earlier: the wider kernel, and the form in which b can be prepared.
+    if (best && cycles > 0.97 * least) continue;
+    best = way;
+    least = cycles;
   }
-  if (best == nullptr) return refusal("this processor has no such microkernel");
-  return offer<PackedMatmul>(PackedGemm{problem, *best, best_is_transposed});
+  if (!best) return refusal("this processor has no such microkernel");
+  return offer<PackedMatmul>(PackedGemm{problem, *best->kernel, best->is_transposed});
 }
 
 }  // namespace gemmet::detail::cpu

@@ -24,12 +24,16 @@ GEMMET_INLINE void load_integers(const std::byte* first, std::int64_t stride, st
   // NOLINTEND(bugprone-signed-char-misuse)
 }
 
-LoadRow element_loader(DType input, KernelElement element) {
+LoadRow element_loader(const GemmInput& input, KernelElement element) {
+  const Operand operand{
+      .dtype = input.dtype, .conjugate = input.conjugate, .shape = {}, .strides = {}};
   switch (element) {
+    case KernelElement::c64:
+    case KernelElement::c128: return row_loader(operand);
     case KernelElement::bf16: return dispatch_avx2<load_integers<std::uint16_t, std::uint16_t>>();
     case KernelElement::i16: return dispatch_avx2<load_integers<std::int8_t, std::int16_t>>();
     case KernelElement::i8: return dispatch_avx2<load_integers<std::int8_t, std::int8_t>>();
-    default: return converting_loader({.dtype = input, .shape = {}, .strides = {}});
+    default: return converting_loader(operand);
   }
 }
 
@@ -45,8 +49,8 @@ Packer::Packer(const GemmInput& input, KernelElement element)
       element_(element),
       element_bytes_(element_bytes_of(element)),
       word_bytes_(word_bytes_of(element)),
-      is_verbatim_(input.element_bytes == element_bytes_),
-      load_(element_loader(input.dtype, element)),
+      is_verbatim_(input.element_bytes == element_bytes_ && !input.conjugate),
+      load_(element_loader(input, element)),
       interleave_(interleaver(element)),
       interleave_in_place_(input.line_stride == 1 ? interleaver(element, input.dtype) : nullptr) {}
 
@@ -74,6 +78,7 @@ void Packer::pack_rows(const InputBlock& block, std::byte* to, std::int64_t row_
     }
     return;
   }
+  if (is_complex(input_.dtype)) return gather_rows(block, to, row_stride);
   // A cache line of each row at a time: as one wide panel, which is then transposed.
   const std::int64_t words = cache_line / word_bytes_;
   const std::int64_t step = cache_line / element_bytes_;
@@ -90,6 +95,7 @@ void Packer::pack_rows(const InputBlock& block, std::byte* to, std::int64_t row_
 void Packer::pack_panels(const InputBlock& block, std::byte* to, std::int64_t columns,
                          std::int64_t panel_stride, std::byte* scratch) const {
   const std::int64_t row_bytes = columns * word_bytes_;
+  if (is_complex(input_.dtype)) return pack_complex_panels(block, {to, row_bytes, panel_stride});
   if (!input_.is_k_major()) return interleave_lines(block, {to, row_bytes, panel_stride}, scratch);
   const std::int64_t lines = round_up(block.lines, cache_line / word_bytes_);
   for (std::int64_t panel = 0; panel < lines; panel += columns, to += panel_stride) {
@@ -97,6 +103,36 @@ void Packer::pack_panels(const InputBlock& block, std::byte* to, std::int64_t co
       const std::int64_t count = std::clamp<std::int64_t>(block.lines - line, 0, square_side);
       transpose_lines({input_.at(block.first, count > 0 ? line : 0, 0), count, block.k},
                       to + ((line - panel) * word_bytes_), row_bytes, scratch);
+    }
+  }
+}
+
+/// A few steps of k at a time, whose cache lines stay in L1 while every row takes its element.
+void Packer::gather_rows(const InputBlock& block, std::byte* to, std::int64_t row_stride) const {
+  for (std::int64_t k = 0; k < block.k; k += square_side) {
+    for (std::int64_t line = 0; line < block.lines; ++line) {
+      load_(input_.at(block.first, line, k), input_.k_stride, std::min(square_side, block.k - k),
+            to + (line * row_stride) + (k * element_bytes_));
+    }
+  }
+}
+
+void Packer::pack_complex_panels(const InputBlock& block, const Panels& to) const {
+  const std::int64_t columns = to.row_bytes / word_bytes_;
+  const std::int64_t row_stride = 2 * to.row_bytes;
+  // An N-major block is read a few rows at a time across all panels, and a K-major one by panels.
+  const std::int64_t step = input_.is_k_major() ? block.k : square_side;
+  for (std::int64_t begin = 0; begin < block.k; begin += step) {
+    const std::int64_t rows = std::min(step, block.k - begin);
+    std::byte* first = to.first + (begin * row_stride);
+    for (std::int64_t line = 0; line < block.lines; line += columns, first += to.stride) {
+      const std::int64_t count = std::min(columns, block.lines - line);
+      if (count < columns) std::memset(first, 0, rows * row_stride);
+      for (std::int64_t row = 0; row < rows; ++row) {
+        load_(input_.at(block.first, line, begin + row), input_.line_stride, count,
+              first + (row * row_stride));
+      }
+      append_times_i(element_, first, to.row_bytes, rows);
     }
   }
 }

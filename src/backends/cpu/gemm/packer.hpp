@@ -37,6 +37,8 @@ class Packer {
   Prefetcher prefetcher(const InputBlock& block) const;
 
  private:
+  void gather_rows(const InputBlock& block, std::byte* to, std::int64_t row_stride) const;
+  void pack_complex_panels(const InputBlock& block, const Panels& to) const;
   void transpose_lines(const InputBlock& block, std::byte* to, std::int64_t to_stride,
                        std::byte* scratch) const;
   void interleave_lines(const InputBlock& block, Panels to, std::byte* scratch) const;
@@ -45,7 +47,7 @@ class Packer {
   KernelElement element_;
   std::int64_t element_bytes_;
   std::int64_t word_bytes_;
-  /// Whether the kernel multiplies the input's own dtype.
+  /// Whether the kernel multiplies the input's own elements.
   bool is_verbatim_;
   LoadRow load_;
   /// Of loaded rows; and of the input's own, or null.

@@ -11,7 +11,9 @@ std::span<const Microkernel> avx512_microkernels() {
                       VectorMicrokernel<Avx512Vnni, 4>::described("avx512_vnni", 512, 128),
                       VectorMicrokernel<Avx512F32, 4>::described("avx512", 512, 32),
                       VectorMicrokernel<Avx512F64, 4>::described("avx512", 384, 16),
-                      VectorMicrokernel<Avx512I16, 4>::described("avx512", 512, 32)};
+                      VectorMicrokernel<Avx512I16, 4>::described("avx512", 512, 32),
+                      VectorMicrokernel<Avx512F32, 4>::described_complex("avx512", 256, 8),
+                      VectorMicrokernel<Avx512F64, 4>::described_complex("avx512", 192, 4)};
   };
   // AMD issues vdpbf16ps as often as an FMA. On Intel it is slower than widening to f32.
   static constexpr std::array on_amd = with_bf16_rate(64);

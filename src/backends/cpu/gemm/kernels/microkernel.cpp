@@ -13,6 +13,8 @@ namespace {
     case KernelElement::f32: return input == DType::f32 || is_16_bit_float(input) || is_fp8(input);
     case KernelElement::f64: return input == DType::f64;
     case KernelElement::bf16: return input == DType::bf16;
+    case KernelElement::c64: return input == DType::c64;
+    case KernelElement::c128: return input == DType::c128;
     default: return input == DType::i8;
   }
 }

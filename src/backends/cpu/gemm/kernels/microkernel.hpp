@@ -5,6 +5,9 @@
 // Both inputs are read in words. A word is as wide as an accumulator, and holds the 1, 2 or 4
 // neighbours along k that one lane multiplies in one instruction (the VNNI layout). A is row-major.
 // B is cut into panels of columns, and each panel is row-major.
+//
+// A complex GEMM runs on a real kernel, by Van Zee's 1m method. Each row of a panel is followed by
+// i times itself, which the imaginary parts of A then multiply.
 
 #include <cstddef>
 #include <cstdint>
@@ -21,21 +24,33 @@ namespace gemmet::detail::cpu {
 inline constexpr std::int64_t cache_line = 64;
 
 /// The type that a kernel multiplies.
-enum class KernelElement : std::uint8_t { f32, f64, bf16, i16, i8 };
-
-constexpr std::int64_t element_bytes_of(KernelElement element) {
-  if (element == KernelElement::f32) return 4;
-  if (element == KernelElement::f64) return 8;
-  return element == KernelElement::i8 ? 1 : 2;
-}
+enum class KernelElement : std::uint8_t { f32, f64, bf16, i16, i8, c64, c128 };
 
 constexpr DType accumulator_for(KernelElement element) {
-  if (element == KernelElement::f64) return DType::f64;
-  return element == KernelElement::i16 || element == KernelElement::i8 ? DType::i32 : DType::f32;
+  switch (element) {
+    case KernelElement::f64: return DType::f64;
+    case KernelElement::c64: return DType::c64;
+    case KernelElement::c128: return DType::c128;
+    case KernelElement::i16:
+    case KernelElement::i8: return DType::i32;
+    default: return DType::f32;
+  }
 }
 
 constexpr std::int64_t word_bytes_of(KernelElement element) {
-  return element == KernelElement::f64 ? 8 : 4;
+  if (element == KernelElement::c128) return 16;
+  return element == KernelElement::f64 || element == KernelElement::c64 ? 8 : 4;
+}
+
+constexpr std::int64_t element_bytes_of(KernelElement element) {
+  if (element == KernelElement::i8) return 1;
+  return element == KernelElement::bf16 || element == KernelElement::i16 ? 2
+                                                                         : word_bytes_of(element);
+}
+
+/// The rows of a panel for each word along k.
+constexpr std::int64_t panel_rows_of(KernelElement element) {
+  return element == KernelElement::c64 || element == KernelElement::c128 ? 2 : 1;
 }
 
 /// The elements in a word.

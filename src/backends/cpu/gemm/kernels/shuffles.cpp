@@ -172,6 +172,20 @@ template <class Line>
   }
 }
 
+template <bool IsF64>
+[[GEMMET_AVX2]] void rotate_rows(std::byte* first, std::int64_t row_bytes, std::int64_t rows) {
+  // Each pair changes places, and the new real part its sign.
+  constexpr int swap = IsF64 ? 0x4e : 0xb1;
+  const __m256i signs =
+      IsF64 ? _mm256_setr_epi64x(INT64_MIN, 0, INT64_MIN, 0) : _mm256_set1_epi64x(1LL << 31);
+  for (std::int64_t row = 0; row < rows; ++row, first += 2 * row_bytes) {
+    for (std::int64_t at = 0; at < row_bytes; at += 32) {
+      put(_mm256_xor_si256(_mm256_shuffle_epi32(load_256(first + at), swap), signs),
+          first + row_bytes + at);
+    }
+  }
+}
+
 }  // namespace
 
 void transpose_words(std::int64_t word_bytes, const std::byte* from, std::int64_t from_stride,
@@ -186,6 +200,8 @@ Interleave interleaver(KernelElement element) {
     case KernelElement::f32: return interleave_as<CopiedLine<4>>;
     case KernelElement::f64: return interleave_as<CopiedLine<8>>;
     case KernelElement::i8: return interleave_as<Quadruples>;
+    case KernelElement::c64:
+    case KernelElement::c128: return nullptr;
     default: return interleave_as<Pairs>;
   }
 }
@@ -198,6 +214,11 @@ Interleave interleaver(KernelElement element, DType source) {
     case DType::i8: return interleave_as<WidenedPairs>;
     default: return nullptr;
   }
+}
+
+void append_times_i(KernelElement element, std::byte* first, std::int64_t row_bytes,
+                    std::int64_t rows) {
+  (element == KernelElement::c128 ? rotate_rows<true> : rotate_rows<false>)(first, row_bytes, rows);
 }
 
 void offset_bytes(std::byte* first, std::int64_t count) { flip_sign_bits(first, count); }
@@ -217,6 +238,7 @@ void transpose_words(std::int64_t, const std::byte*, std::int64_t, std::int64_t,
 }
 Interleave interleaver(KernelElement) { return nullptr; }
 Interleave interleaver(KernelElement, DType) { return nullptr; }
+void append_times_i(KernelElement, std::byte*, std::int64_t, std::int64_t) { std::abort(); }
 void offset_bytes(std::byte*, std::int64_t) { std::abort(); }
 
 }  // namespace gemmet::detail::cpu

@@ -28,10 +28,14 @@ inline constexpr std::int64_t interleaved_words = 4;
 /// four rows of `count` elements. Zeros fill a row's last cache line.
 using Interleave = void (*)(const std::byte* from, std::int64_t from_stride, std::int64_t words,
                             std::int64_t count, const Panels& to);
-/// For a source of the kernel's own elements.
+/// For a source of the kernel's own elements, if those are real.
 Interleave interleaver(KernelElement element);
 /// For a source of this dtype, which it widens if it must. Null if there is none.
 Interleave interleaver(KernelElement element, DType source);
+
+/// Follows each of `rows` complex rows, which lie two rows apart, by i times itself.
+void append_times_i(KernelElement element, std::byte* first, std::int64_t row_bytes,
+                    std::int64_t rows);
 
 /// Adds 128 to signed bytes, a multiple of 32 of them, which makes them unsigned.
 void offset_bytes(std::byte* first, std::int64_t count);

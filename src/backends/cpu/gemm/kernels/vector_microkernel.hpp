@@ -29,6 +29,22 @@ class VectorMicrokernel {
             .offsets_b = Lanes::offsets_b};
   }
 
+  /// The same on complex numbers of this kernel's reals.
+  static constexpr Microkernel described_complex(std::string_view name, std::int64_t block_words,
+                                                 double rate) {
+    Microkernel kernel = described(name, block_words, rate);
+    kernel.element = word_bytes == 4 ? KernelElement::c64 : KernelElement::c128;
+    kernel.columns /= 2;
+    kernel.column_multiple /= 2;
+    kernel.multiply = [](const Strip& strip) {
+      Strip of_reals = strip;
+      of_reals.columns *= 2;
+      of_reals.words *= 2;
+      multiply(of_reals);
+    };
+    return kernel;
+  }
+
  private:
   using Sum = typename Lanes::Sum;
   using Vector = typename Lanes::Vector;
