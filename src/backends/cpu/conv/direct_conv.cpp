@@ -58,8 +58,8 @@ Ref pack(Recipe<ConvProblem>& recipe, const Ref& w, const PackedFilters& filters
 
 /// How the work is cut. A task is a block of pixels by a strip of filters. The strip stays in the
 /// L2 cache, while each tile of pixels passes along it.
-struct Blocking {
-  Blocking(const ConvProblem& problem, const PackedFilters& filters, std::int64_t panel)
+struct TaskGrid {
+  TaskGrid(const ConvProblem& problem, const PackedFilters& filters, std::int64_t panel)
       : pixels(count_of(problem.out.shape) / problem.out.size(1)), workers(workers_for(problem)) {
     constexpr std::int64_t strip_floats = 32 << 10;
     const std::int64_t panels = divide_up(filters.columns, panel);
@@ -105,51 +105,51 @@ struct Blocking {
 class DirectConv final : public PlanFor<ConvProblem> {
  public:
   DirectConv(const ConvProblem& problem, std::vector<Region> regions, const PackedFilters& filters,
-             const Blocking& blocking, const Microkernels& kernels)
-      : PlanFor("direct", static_cast<std::size_t>(blocking.workers * blocking.staging_bytes)),
+             const TaskGrid& grid, const Microkernels& kernels)
+      : PlanFor("direct", static_cast<std::size_t>(grid.workers * grid.staging_bytes)),
         problem_(problem),
         regions_(std::move(regions)),
         filters_(filters),
-        blocking_(blocking),
+        grid_(grid),
         multiplier_(problem, kernels, TileAxes::pixels_by_filters,
                     {.out = is_staged() ? 1 : problem.out.stride(1),
                      .residual = problem.residual.stride(1)}),
         transpose_(tile_transposer(problem.out.dtype)) {
-    for (int row = 0; row < tile_rows; ++row) staged_rows_[row] = row * blocking.strip_columns;
+    for (int row = 0; row < tile_rows; ++row) staged_rows_[row] = row * grid.strip_columns;
   }
 
   std::size_t held_bytes() const override {
     std::size_t bytes = Plan::held_bytes() + sizeof *this;
     for (const Region& region : regions_) {
-      bytes += sizeof region + (region.runs.size() * sizeof(Run));
+      bytes += sizeof region + (region.runs.size() * sizeof(TapRun));
     }
     return bytes;
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    const std::int64_t strips = filters_.matrices * blocking_.strips;
-    const std::int64_t length = blocking_.block_pixels;
-    WorkStealing tasks{divide_up(blocking_.pixels, length) * strips, blocking_.workers};
-    parallel_chunks(blocking_.workers, [&](std::int64_t worker) {
+    const std::int64_t strips = filters_.matrices * grid_.strips;
+    const std::int64_t length = grid_.block_pixels;
+    WorkStealing tasks{divide_up(grid_.pixels, length) * strips, grid_.workers};
+    parallel_chunks(grid_.workers, [&](std::int64_t worker) {
       EpilogueParams params{arguments};
-      if (is_staged()) params.data.out = arguments.workspace + (worker * blocking_.staging_bytes);
+      if (is_staged()) params.data.out = arguments.workspace + (worker * grid_.staging_bytes);
       PixelBlock block;
       tasks.work(worker, [&](std::int64_t task) {
         const std::int64_t begin = task / strips * length;
-        block.locate(problem_, regions_, begin, std::min(begin + length, blocking_.pixels));
+        block.locate(problem_, regions_, begin, std::min(begin + length, grid_.pixels));
         run_task(arguments, params, block, task % strips);
       });
     });
   }
 
  private:
-  bool is_staged() const { return blocking_.staging_bytes > 0; }
+  bool is_staged() const { return grid_.staging_bytes > 0; }
 
   void run_task(const Arguments& arguments, const EpilogueParams& params, const PixelBlock& block,
                 std::int64_t strip) const {
-    const std::int64_t matrix = strip / blocking_.strips;
-    const std::int64_t column = strip % blocking_.strips * blocking_.strip_columns;
-    const std::int64_t columns = std::min(blocking_.strip_columns, filters_.columns - column);
+    const std::int64_t matrix = strip / grid_.strips;
+    const std::int64_t column = strip % grid_.strips * grid_.strip_columns;
+    const std::int64_t columns = std::min(grid_.strip_columns, filters_.columns - column);
     const std::int64_t filter = (matrix * filters_.columns) + column;
     MicroTile tile;
     tile.a = reinterpret_cast<const float*>(arguments.data.x) +
@@ -165,11 +165,10 @@ class DirectConv final : public PlanFor<ConvProblem> {
       for (std::int64_t at = std::max(block.begin, region.begin) - block.begin; at < stop;) {
         const std::int64_t rows = next_tile_rows(stop - at);
         tile.a_rows = &block.x[at];
-        multiplier_.run(
-            params, tile,
-            {rows, columns, filter, is_staged() ? staged_rows_.data() : &block.out[at],
-             is_staged() ? at * blocking_.strip_columns : filter * problem_.out.stride(1),
-             &block.residual[at], filter * problem_.residual.stride(1)});
+        multiplier_.run(params, tile,
+                        {rows, columns, filter, is_staged() ? staged_rows_.data() : &block.out[at],
+                         is_staged() ? at * grid_.strip_columns : filter * problem_.out.stride(1),
+                         &block.residual[at], filter * problem_.residual.stride(1)});
         at += rows;
       }
     }
@@ -188,8 +187,8 @@ class DirectConv final : public PlanFor<ConvProblem> {
       tile.ahead_step = std::min<std::int64_t>(divide_up(4 * floats, steps), 64);
     };
     tile.ahead = reinterpret_cast<const std::byte*>(tile.b);
-    const std::int64_t strips = filters_.matrices * blocking_.strips;
-    if (blocking_.streams_filters) {
+    const std::int64_t strips = filters_.matrices * grid_.strips;
+    if (grid_.streams_filters) {
       const std::int64_t floats = round_up(columns, multiplier_.lanes()) * filters_.depth;
       return fetch(strip + 1 == strips ? arguments.data.w : tile.ahead + (4 * floats), floats);
     }
@@ -215,7 +214,7 @@ class DirectConv final : public PlanFor<ConvProblem> {
     const std::int64_t count = block.end - block.begin;
     for (std::int64_t first = 0, end = 1; first < count; first = end++) {
       while (end < count && block.out[end] == block.out[end - 1] + 1) ++end;
-      transpose_({staged + (first * blocking_.strip_columns * bytes), blocking_.strip_columns,
+      transpose_({staged + (first * grid_.strip_columns * bytes), grid_.strip_columns,
                   out + (((filter * plane) + block.out[first]) * bytes), plane, end - first,
                   columns});
     }
@@ -224,7 +223,7 @@ class DirectConv final : public PlanFor<ConvProblem> {
   ConvProblem problem_;
   std::vector<Region> regions_;
   PackedFilters filters_;
-  Blocking blocking_;
+  TaskGrid grid_;
   TileMultiplier multiplier_;
   Transpose transpose_;
   std::array<std::int64_t, tile_rows> staged_rows_{};
@@ -257,10 +256,10 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   const Microkernels kernels{lanes, product};
   const PackedFilters filters{problem, product, lanes};
   operands.w = pack(recipe, operands.w, filters, kernels);
-  const Blocking blocking{problem, filters, kernels.panel_width()};
+  const TaskGrid grid{problem, filters, kernels.panel_width()};
   recipe.step<ConvProblem>(
-      std::make_shared<DirectConv>(staged, std::move(*regions), filters, blocking, kernels),
-      operands, scalars_for(problem.epilogue));
+      std::make_shared<DirectConv>(staged, std::move(*regions), filters, grid, kernels), operands,
+      scalars_for(problem.epilogue));
   return or_tiled(recipe.finish("direct"), problem, planner);
 }
 

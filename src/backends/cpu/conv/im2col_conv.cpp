@@ -215,7 +215,7 @@ class Im2colConv final : public PlanFor<ConvProblem> {
 
   void multiply(const Arguments& arguments, const EpilogueParams& params, const Strip& strip,
                 std::int64_t begin) const {
-    const Run whole{0, 0};
+    const TapRun whole{0, 0};
     MicroTile tile;
     tile.a_rows = filter_rows_.data();
     tile.runs = {&whole, 1};

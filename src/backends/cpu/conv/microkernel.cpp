@@ -41,7 +41,7 @@ class RegisterTile {
     prefetch_outputs();
     const std::byte* ahead = tile_.ahead;
     const std::int64_t ahead_step = tile_.ahead_step;
-    for (const Run& run : tile_.runs) {
+    for (const TapRun& run : tile_.runs) {
       const float* b = panel() + (run.b * width);
       const std::int64_t end = run.a + tile_.run_length;
       std::int64_t k = run.a;
@@ -73,7 +73,7 @@ class RegisterTile {
       for (int row = 0; row < Rows; ++row) __builtin_prefetch(a_[row] + offset);
       prefetch_outputs();
     }
-    for (const Run& run : tile_.runs) {
+    for (const TapRun& run : tile_.runs) {
       Floats inputs[Rows];
 #pragma GCC unroll 8
       for (int row = 0; row < Rows; ++row) {
@@ -100,7 +100,7 @@ class RegisterTile {
   template <int Taps, bool IsPartial>
   GEMMET_INLINE void add_columns() {
     const std::int64_t pitch = tile_.a_rows[1];
-    for (const Run& run : tile_.runs) {
+    for (const TapRun& run : tile_.runs) {
       Floats weights[Taps];
 #pragma GCC unroll 8
       for (int tap = 0; tap < Taps; ++tap) {

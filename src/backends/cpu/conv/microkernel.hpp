@@ -31,7 +31,7 @@ enum class Product : std::uint8_t {
 };
 
 /// Where a run starts: in elements from a row of A, and in rows of B.
-struct Run {
+struct TapRun {
   std::int64_t a;
   std::int64_t b;
 };
@@ -54,7 +54,7 @@ struct TileOutput {
 struct MicroTile {
   const float* a = nullptr;
   const std::int64_t* a_rows = nullptr;
-  std::span<const Run> runs;
+  std::span<const TapRun> runs;
   std::int64_t run_length = 1;
   const float* b = nullptr;
   /// The rows of B. For a stencil, those from one tap of a column to the next.

@@ -26,7 +26,7 @@ struct Region {
   std::int64_t begin = 0;
   std::int64_t end = 0;
   /// B's rows are the taps, with a group's channels innermost.
-  std::vector<Run> runs;
+  std::vector<TapRun> runs;
   std::int64_t run_length = 0;
 };
 

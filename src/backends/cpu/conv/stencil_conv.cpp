@@ -36,7 +36,7 @@ struct Band {
     constexpr std::int64_t cached_floats = 6 << 10;
     const std::int64_t stride = problem.window.at(2).stride;
     const std::int64_t fitting = cached_floats / problem.w.size(1) / row_pitch / stride;
-    outputs = std::max<std::int64_t>(fitting - (fitting % tile_rows), 2 * tile_rows);
+    outputs = std::max<std::int64_t>(fitting - (fitting % tile_rows), std::int64_t{2} * tile_rows);
     outputs = std::min(outputs, problem.out.size(2));
     channel_pitch = (((outputs - 1) * stride) + extent_of(problem, 2)) * row_pitch;
     floats = round_up<std::int64_t>(channel_pitch * problem.w.size(1), 16);
@@ -86,7 +86,7 @@ class StencilConv final : public PlanFor<ConvProblem> {
   }
 
   std::size_t held_bytes() const override {
-    return Plan::held_bytes() + (runs_.size() * sizeof(Run)) + (pieces_.size() * sizeof(Piece));
+    return Plan::held_bytes() + (runs_.size() * sizeof(TapRun)) + (pieces_.size() * sizeof(Piece));
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
@@ -171,7 +171,7 @@ class StencilConv final : public PlanFor<ConvProblem> {
   RowPacker packer_;
   /// Of one row of the band.
   std::vector<Piece> pieces_;
-  std::vector<Run> runs_;
+  std::vector<TapRun> runs_;
   std::array<std::int64_t, tile_rows> band_rows_{};
   std::array<std::int64_t, tile_rows> out_rows_{};
   std::array<std::int64_t, tile_rows> residual_rows_{};

@@ -73,7 +73,7 @@ class SoftmaxPasses {
     };
     while (at + (4 * lanes) <= body_) {
 #pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) include_next(maxima[i]);
+      for (Floats& maximum : maxima) include_next(maximum);
     }
     while (at < body_) include_next(maxima[0]);
     Isa::raise_to(maxima[2], maxima[3]);

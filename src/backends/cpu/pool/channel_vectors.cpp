@@ -133,8 +133,9 @@ struct WindowPooler {
       using Indices [[gnu::vector_size(lanes * sizeof(Index))]] = Index;
       const auto found = __builtin_convertvector(mark + first_pixel, Indices);
       if (index_stride == 1) return store_halves(found, indices + channel);
-      for (int lane = 0; lane < lanes; ++lane)
+      for (int lane = 0; lane < lanes; ++lane) {
         indices[(channel + lane) * index_stride] = found[lane];
+      }
     }
   }
 

@@ -45,7 +45,7 @@ GEMMET_INLINE void sum_along_pixels(PlaneSums task) {
       const std::int64_t end = std::min(at + (4 * lanes * run_length), whole);
       while (at + (4 * lanes) <= end) {
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; ++i) add_next_to(sums[i]);
+        for (Floats& sum : sums) add_next_to(sum);
       }
       while (at < end) add_next_to(sums[0]);
       total += Isa::sum_of((sums[0] + sums[1]) + (sums[2] + sums[3]));
@@ -126,12 +126,12 @@ class GlobalAverage final : public PlanFor<PoolProblem> {
         store_(row_storer(out_)),
         guard_(problem) {
     const std::int64_t contiguous = pixel_stride == 1 ? pixels : x_.size(1);
+    const auto kernel_of = [&]<class Isa, class T>(Isa, T) -> Kernel {
+      if (pixel_stride == 1) return Isa::template compiled<sum_along_pixels<Isa, T>>;
+      return Isa::template compiled<sum_along_channels<Isa, T>>;
+    };
     sum_ = with_isa_and_type<Kernel>(contiguous < 64 ? avx2_lanes : widest_lanes(), x_.dtype,
-                                     [&]<class Isa, class T>(Isa, T) -> Kernel {
-                                       if (pixel_stride == 1)
-                                         return Isa::template compiled<sum_along_pixels<Isa, T>>;
-                                       return Isa::template compiled<sum_along_channels<Isa, T>>;
-                                     });
+                                     kernel_of);
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
