@@ -41,9 +41,8 @@ void bind_batch_norm(kernels::BatchNormParams& params, const BatchNormArguments&
   params.epsilon = arguments.epsilon;
 }
 
-}  // namespace
-
-Offer batch_norm(const BatchNormProblem& problem, const Planner& planner) {
+Offer offer_batch_norm(const BatchNormProblem& problem, const Planner& planner,
+                       bool may_vectorise) {
   const int rank = problem.out.rank();
   const int first = rank > 1 && !changes_channel(problem, 0) ? 1 : 0;
   const DType wide = accumulator_of(problem.x.dtype);
@@ -56,12 +55,23 @@ Offer batch_norm(const BatchNormProblem& problem, const Planner& planner) {
       .batch = first == 1 ? nest_dim(problem, strides_of, 0)
                           : kernels::NestDim<kernels::BatchNormOffsets>{}};
   const bool is_vectorised =
+      may_vectorise &&
       (params.inner.rank == 1 || (params.inner.rank == 2 && !changes_channel(problem, rank - 1))) &&
       has_whole_vectors(problem.x, first) && has_whole_vectors(problem.out, first);
   return offer_kernel<BatchNormProblem>(
       is_vectorised ? "channel_vectors" : "channel_elements",
       kernels::batch_norm_launcher(problem.x.dtype, is_vectorised), params, bind_batch_norm,
       planner);
+}
+
+}  // namespace
+
+Offer batch_norm(const BatchNormProblem& problem, const Planner& planner) {
+  return offer_batch_norm(problem, planner, true);
+}
+
+Offer batch_norm_by_elements(const BatchNormProblem& problem, const Planner& planner) {
+  return offer_batch_norm(problem, planner, false);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -1,6 +1,7 @@
 #include "backends/cuda/norm/candidates.hpp"
 
 #include "core/dtypes.hpp"
+#include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -13,11 +14,30 @@ bool staging_rows_pays(const P& problem, const DeviceTraits& /*device*/) {
   return x.stride(-1) != 1 || bytes < 32 || (bytes % vector_bytes != 0 && bytes < 256);
 }
 
+/// A 16-bit layer norm takes so many registers that long rows from DRAM have too few loads in
+/// flight.
+template <class P>
+bool registers_pay(const P& problem, const DeviceTraits& device) {
+  if constexpr (std::is_same_v<P, RowNormProblem>) {
+    const Operand& x = problem.x;
+    return problem.is_rms || !is_16_bit_float(x.dtype) || x.size(-1) <= 1024 ||
+           2 * distinct_bytes(x) < static_cast<double>(device.cache_bytes);
+  }
+  return true;
+}
+
+/// A small image's time is latency, and a vector that may straddle channels lengthens that.
+bool elements_pay(const BatchNormProblem& problem, const DeviceTraits& device) {
+  const Operand& out = problem.out;
+  return out.rank() > 0 && out.size(-1) * bytes_of(out.dtype) % vector_bytes != 0 &&
+         count_of(out.shape) <= std::int64_t{device.multiprocessors} * 512;
+}
+
 template <class P>
 void add_row_candidates(CandidateTable& table) {
   table.add<P>({
       {"staged_rows", staging_rows_pays<P>, staged_rows<P>},
-      {"register_rows", always, register_rows<P>},
+      {"register_rows", registers_pay<P>, register_rows<P>},
       {"contiguous_rows", always, contiguous_rows<P>},
       {"any_rows", always, any_rows<P>},
   });
@@ -28,7 +48,10 @@ void add_row_candidates(CandidateTable& table) {
 void add_norm_candidates(CandidateTable& table) {
   add_row_candidates<SoftmaxProblem>(table);
   add_row_candidates<RowNormProblem>(table);
-  table.add<BatchNormProblem>({{"channels", always, batch_norm}});
+  table.add<BatchNormProblem>({
+      {"channel_elements", elements_pay, batch_norm_by_elements},
+      {"channels", always, batch_norm},
+  });
 }
 
 }  // namespace gemmet::detail::cuda

@@ -23,6 +23,8 @@ Offer staged_rows(const P& problem, const Planner& planner);
 template <class P>
 Offer any_rows(const P& problem, const Planner& planner);
 
+/// By vectors where the layout allows.
 Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);
+Offer batch_norm_by_elements(const BatchNormProblem& problem, const Planner& planner);
 
 }  // namespace gemmet::detail::cuda

@@ -28,16 +28,16 @@ int gathered_vectors(const Layer& layer, const Tiling& tiling, const TileCounts&
 /// A block's work to move its tile into shared memory and out of it.
 double moving_work(const Layer& layer, const Tiling& tiling, const TileCounts& counts) {
   const int row_bytes = counts.patch_columns * tiling.quads * quad * layer.element_bytes;
-  const double filters = in_warps(filter_entries(layer, tiling)) * 110.0;
+  const double filters = in_warps(filter_entries(layer, tiling)) * 140.0;
   if (counts.copy_bytes != 0) {
     const int copies = row_bytes / counts.copy_bytes;
-    return filters + (std::max(copies, tiling.threads) * 18.0) +
-           (copies * 16.0 * counts.patch_rows);
+    return filters + (std::max(copies, tiling.threads) * 21.0) +
+           (copies * 26.0 * counts.patch_rows);
   }
   const bool is_plain = layer.is_planar() && layer.multiplier == 1;
   const double gather =
-      in_warps(gathered_vectors(layer, tiling, counts)) * (73.0 + (is_plain ? 0 : 22.0));
-  const double clear = row_bytes / 16.0 * counts.patch_rows * 21.0;
+      in_warps(gathered_vectors(layer, tiling, counts)) * (88.0 + (is_plain ? 0 : 11.0));
+  const double clear = row_bytes / 16.0 * counts.patch_rows * 28.0;
   if (!layer.is_planar()) return filters + gather + clear;
   const int columns = counts.out_columns;
   const bool joins_rows = columns == layer.columns.outputs && layer.rows.dilation == 1;
@@ -46,7 +46,7 @@ double moving_work(const Layer& layer, const Tiling& tiling, const TileCounts& c
                                               : std::gcd(columns, layer.columns.outputs));
   if (joins_rows && tiling.rows == layer.rows.outputs) width = layer.per_vector();
   return filters + gather + clear +
-         (in_warps(1.0 * tiling.quads * tiling.rows * columns / width) * 140.0);
+         (in_warps(1.0 * tiling.quads * tiling.rows * columns / width) * 92.0);
 }
 
 double item_work(const Layer& layer, const Tiling& tiling) {
@@ -55,9 +55,9 @@ double item_work(const Layer& layer, const Tiling& tiling) {
   const int passes = is_tap_by_tap ? columns.taps : divide_up(columns.taps, 7);
   const int inputs =
       (passes * (tiling.run - 1) * (is_tap_by_tap ? 1 : columns.stride)) + columns.taps;
-  const double input = (layer.element_bytes == 2 ? 11.0 : 11.0) + (0.72 * (columns.stride - 1));
-  const double row = (passes * 22.0) + (inputs * input) + (columns.taps * quad * tiling.run);
-  return 96.0 + (tiling.run * 6.0) + (layer.rows.taps * row);
+  const double input = (layer.element_bytes == 2 ? 19.0 : 26.0) + (0.26 * (columns.stride - 1));
+  const double row = (passes * 19.0) + (inputs * input) + (columns.taps * quad * tiling.run);
+  return 230.0 + (tiling.run * 9.3) + (layer.rows.taps * row);
 }
 
 /// The cycles that a block's part of x or out keeps an SM's path to L2 busy, given those for a byte
@@ -81,8 +81,11 @@ double estimated_seconds(const Layer& layer, const Tiling& tiling, const DeviceT
   const double item = item_work(layer, tiling);
   const auto blocks =
       static_cast<double>(divide_up<std::int64_t>(counts.blocks, device.multiprocessors));
+  // Blocks of two warps, of which one has no item, leave half of the SM's schedulers short of work.
+  const double idle =
+      tiling.threads == 64 ? round_up(counts.items, 64) - in_warps(counts.items) : 0;
   const double issue =
-      blocks * ((tiling.threads * 230.0) + moving + (in_warps(counts.items) * item)) / 190.0;
+      ((tiling.threads * 32.0) + moving + ((in_warps(counts.items) + (0.9 * idle)) * item)) / 140.0;
 
   // One block's time on an idle SM: round trips to memory, and a thread's chain of instructions.
   const int gathers =
@@ -93,26 +96,26 @@ double estimated_seconds(const Layer& layer, const Tiling& tiling, const DeviceT
   const int late_loads =
       divide_up(std::max(late_entries, 0), kernels::depthwise::filter_batch * tiling.threads);
   const double latency =
-      490.0 + (480.0 * gathers) + (340.0 * late_loads) +
-      (0.71 * ((moving / tiling.threads) + (divide_up(counts.items, tiling.threads) * item)));
-  const double waves = std::max(1.0, blocks / counts.resident_blocks(tiling.threads));
+      490.0 + (780.0 * gathers) + (320.0 * late_loads) +
+      (0.65 * ((moving / tiling.threads) + (divide_up(counts.items, tiling.threads) * item)));
+  const double waves = std::ceil(blocks / counts.resident_blocks(tiling.threads));
 
-  const double transfers =
-      blocks * (transfer_cycles(layer, tiling, counts.inside_rows, counts.inside_columns,
-                                layer.columns.size, 0.00094, 1.0) +
-                transfer_cycles(layer, tiling, tiling.rows, counts.out_columns,
-                                layer.columns.outputs, 0.0019, 0.63));
+  const double transfers = transfer_cycles(layer, tiling, counts.inside_rows, counts.inside_columns,
+                                           layer.columns.size, 0.0056, 2.1) +
+                           transfer_cycles(layer, tiling, tiling.rows, counts.out_columns,
+                                           layer.columns.outputs, 0.0064, 3.2);
   const double elements = 1.0 * layer.images * layer.channels *
                           ((1.0 * layer.rows.size * layer.columns.size / layer.multiplier) +
                            (1.0 * layer.rows.outputs * layer.columns.outputs));
   const double memory =
-      1.1 * elements * layer.element_bytes / device.bytes_per_second * cycles_per_second;
+      0.59 * elements * layer.element_bytes / device.bytes_per_second * cycles_per_second;
 
-  // The four limits overlap only in part.
+  // The four limits overlap only in part, and nothing overlaps the last block.
   double sum = 0;
-  for (const double limit : {issue, waves * latency, transfers, memory})
+  for (const double limit : {blocks * issue, waves * latency, blocks * transfers, memory})
     sum += limit * std::sqrt(limit);
-  return (std::cbrt(sum * sum) + (0.74 * latency)) / cycles_per_second;
+  return (std::cbrt(sum * sum) + (0.87 * latency) + (0.082 * (issue + transfers))) /
+         cycles_per_second;
 }
 
 }  // namespace gemmet::detail::cuda::depthwise

@@ -176,14 +176,15 @@ void plan_staging(const Layer& layer, const Tiling& tiling, Params& params) {
 kernels::depthwise::Prefetch plan_prefetch(const Layer& layer, const Tiling& tiling,
                                            const TileCounts& counts, int multiprocessors) {
   // A fraction of any L2, so that nothing is evicted before it is used.
-  constexpr std::int64_t most_vectors_ahead = (20 << 20) / 16;
+  constexpr std::int64_t most_vectors_ahead = (12 << 20) / 16;
   const std::int64_t share = divide_up<std::int64_t>(layer.dense_vectors, counts.blocks);
   // The blocks that take a stretch of x in another order than its own.
   const bool rows_are_inner = layer.rows.strides.x < layer.channel_strides.x;
   const std::int64_t stretch =
       std::int64_t{counts.slices} * counts.column_tiles * (rows_are_inner ? counts.row_tiles : 1);
+  // Half a wave further. More gains nothing, and slows layers that already run at DRAM's rate.
   const std::int64_t ahead =
-      stretch + (std::int64_t{multiprocessors} * counts.resident_blocks(tiling.threads));
+      stretch + (std::int64_t{multiprocessors} * counts.resident_blocks(tiling.threads) / 2);
   if (share == 0 || ahead * share > most_vectors_ahead) return {};
   return {static_cast<int>(share), layer.dense_vectors, static_cast<int>(ahead)};
 }
