@@ -112,8 +112,9 @@ double estimated_seconds(const Layer& layer, const Tiling& tiling, const DeviceT
 
   // The four limits overlap only in part, and nothing overlaps the last block.
   double sum = 0;
-  for (const double limit : {blocks * issue, waves * latency, blocks * transfers, memory})
+  for (const double limit : {blocks * issue, waves * latency, blocks * transfers, memory}) {
     sum += limit * std::sqrt(limit);
+  }
   return (std::cbrt(sum * sum) + (0.87 * latency) + (0.082 * (issue + transfers))) /
          cycles_per_second;
 }

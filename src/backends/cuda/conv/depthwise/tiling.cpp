@@ -189,6 +189,20 @@ kernels::depthwise::Prefetch plan_prefetch(const Layer& layer, const Tiling& til
   return {static_cast<int>(share), layer.dense_vectors, static_cast<int>(ahead)};
 }
 
+/// Adds a tile, if it fits, with each size of block that suits its items.
+void add_block_sizes(const Layer& layer, Tiling tiling, std::vector<Tiling>& tilings) {
+  // The rest is room for padding the rows.
+  constexpr int most_shared_bytes = kernels::depthwise::most_shared_bytes * 3 / 4;
+  constexpr int most_items_a_thread = 4;
+  const TileCounts counts{layer, tiling};
+  if (counts.shared_bytes > most_shared_bytes || counts.blocks > int32_limit) return;
+  for (tiling.threads = 64; tiling.threads <= kernels::block_threads; tiling.threads *= 2) {
+    if (counts.items > most_items_a_thread * tiling.threads) continue;
+    tilings.push_back(tiling);
+    if (2 * counts.items <= tiling.threads) return;
+  }
+}
+
 }  // namespace
 
 std::string Tiling::name() const {
@@ -226,9 +240,6 @@ int TileCounts::resident_blocks(int threads) const {
 }
 
 std::vector<Tiling> tilings_for(const Layer& layer) {
-  // The rest is room for padding the rows.
-  constexpr int most_shared_bytes = kernels::depthwise::most_shared_bytes * 3 / 4;
-  constexpr int most_items_a_thread = 4;
   const int quads = divide_up(layer.channels, quad);
   const int vector = layer.per_vector() / quad;
   // A channels-last tile takes whole 32-byte sectors of each pixel.
@@ -243,14 +254,8 @@ std::vector<Tiling> tilings_for(const Layer& layer) {
     for (const int runs : even_cuts(divide_up(outputs_per_phase(layer.columns), run), 1, 1, 128)) {
       for (const int rows : row_counts) {
         for (const int tile_quads : quad_counts) {
-          Tiling tiling{.quads = tile_quads, .rows = rows, .runs = runs, .run = run};
-          const TileCounts counts{layer, tiling};
-          if (counts.shared_bytes > most_shared_bytes || counts.blocks > int32_limit) break;
-          for (tiling.threads = 64; tiling.threads <= kernels::block_threads; tiling.threads *= 2) {
-            if (counts.items > most_items_a_thread * tiling.threads) continue;
-            tilings.push_back(tiling);
-            if (2 * counts.items <= tiling.threads) break;
-          }
+          add_block_sizes(layer, {.quads = tile_quads, .rows = rows, .runs = runs, .run = run},
+                          tilings);
         }
       }
     }
