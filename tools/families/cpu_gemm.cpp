@@ -48,8 +48,9 @@ Baseline openblas_gemm(const Gemm& gemm) {
 Baseline onednn_gemm(const Gemm& gemm) {
   namespace onednn = vendor::onednn;
   const GemmLayouts layouts = gemm.shape.layouts(gemm.dtype);
-  if (gemm.shape.has_beta || gemm.shape.k == 0)
+  if (gemm.shape.has_beta || gemm.shape.k == 0) {
     throw Unsupported("oneDNN is given only plain GEMMs");
+  }
   const auto transposed = [](const Layout& layout) {
     const auto swapped = [](const Dims& dims) { return Dims{dims[0], dims[2], dims[1]}; };
     return onednn::Format{layout.dtype(), swapped(layout.shape()), swapped(layout.strides())};

@@ -103,7 +103,7 @@ class Blocker {
     const double packing_b =
         n * k * real(divide_up(own.task_m, own.m)) * packing_cycles(form_.b, form_.b.is_k_major());
     const double storing =
-        (m * n * real(word_bytes_) / (is_c_row_major_ ? 32 : 6)) + (20 * (is_c_row_major_ ? m : n));
+        (m * n * real(word_bytes_) / (is_c_row_major_ ? 32 : 4)) + (20 * (is_c_row_major_ ? m : n));
     // Where two threads share a row of out, each one's prefetchers take cache lines from the other.
     const bool shares_rows = is_c_row_major_ ? own.task_n < form_.n : own.task_m < form_.m;
     const double sharing = shares_rows ? 150 * (is_c_row_major_ ? m : n) : 0;

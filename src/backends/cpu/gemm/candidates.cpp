@@ -25,11 +25,12 @@ bool suits_onednn_matmul(const MatmulProblem& problem, const DeviceTraits& /*dev
   return dtype == DType::f16 && (isa.ends_with("amx_fp16") || isa.ends_with("amx_2"));
 }
 
-/// Whether OpenBLAS has taken this processor for one without AVX, or cannot be loaded.
+/// Whether OpenBLAS has taken this processor for one with narrower vectors, or cannot be loaded.
 bool is_openblas_crippled() {
   if (!vendor::openblas::status().version) return true;
   const std::string core = vendor::openblas::core_name();
-  return core == "Prescott" || core == "Katmai";
+  return core == "Prescott" || core == "Katmai" ||
+         (has(InstructionSet::avx512) && (core == "Haswell" || core == "Zen"));
 }
 
 bool suits_packed(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
@@ -37,9 +38,8 @@ bool suits_packed(const MatmulProblem& problem, const DeviceTraits& /*device*/) 
   if (!is_plain && !unfuses_in_place(problem, openblas_supports)) return true;
   const GemmForm form{problem, false};
   // In a batch of tiny GEMMs, threads contend for OpenBLAS's buffers.
-  if (count_of(form.batch) >= 16 &&
-      operation_count(problem) <= 16384.0 * static_cast<double>(count_of(form.batch)))
-    return true;
+  const auto batch = static_cast<double>(count_of(form.batch));
+  if (batch >= 16 && operation_count(problem) / batch <= 16384) return true;
   // Its tiles would be mostly padding. And a very long gemv has compensated sums with OpenBLAS.
   const std::int64_t side = std::min(form.m, form.n);
   if (side == 1 || form.m * form.n <= 64 || is_left_to_openblas(problem)) return false;

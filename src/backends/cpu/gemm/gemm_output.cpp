@@ -63,12 +63,29 @@ void GemmOutput::store_columns(const EpilogueParams& params, const Origin& origi
   for (std::int64_t row = 0; row < block.rows; row += most_rows) {
     const std::int64_t rows = std::min(most_rows, block.rows - row);
     for (std::int64_t column = 0; column < block.columns; column += square_side) {
+      if (column + square_side < block.columns) {
+        prefetch_runs(params, origin, block.row + row, block.column + column + square_side, rows);
+      }
       transpose_words(word_bytes_, block.first + (row * block.stride) + (column * word_bytes_),
                       block.stride, round_up(rows, square_side), square_side, columns.data(),
                       stride);
       store_runs(params, origin,
                  {block.row + row, block.column + column,
                   std::min(square_side, block.columns - column), rows, columns.data(), stride});
+    }
+  }
+}
+
+/// The runs of a transposed C are too short for the hardware's prefetchers.
+void GemmOutput::prefetch_runs(const EpilogueParams& params, const Origin& origin, std::int64_t row,
+                               std::int64_t column, std::int64_t count) const {
+  if (row_strides_.out != 1) return;
+  const std::int64_t bytes = bytes_of(operands_.out.dtype);
+  for (std::int64_t run = column; run < column + square_side; ++run) {
+    const std::byte* const first =
+        params.data.out + ((origin.out + row + (run * column_strides_.out)) * bytes);
+    for (std::int64_t at = 0; at < count * bytes; at += cache_line) {
+      __builtin_prefetch(first + at, 1, 2);
     }
   }
 }

@@ -44,6 +44,8 @@ class GemmOutput {
   /// Each row of `runs` is a run of out, from the element of C that `runs` names.
   void store_runs(const EpilogueParams& params, const Origin& origin,
                   const Accumulators& runs) const;
+  void prefetch_runs(const EpilogueParams& params, const Origin& origin, std::int64_t row,
+                     std::int64_t column, std::int64_t count) const;
   void store_columns(const EpilogueParams& params, const Origin& origin,
                      const Accumulators& block) const;
 

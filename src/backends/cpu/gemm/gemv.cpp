@@ -202,8 +202,9 @@ std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Plann
 
 Offer gemv(const MatmulProblem& problem, const Planner& planner) {
   const GemmForm form = gemv_form(problem);
-  if (form.m > most_gemv_rows || form.k > most_gemv_k)
+  if (form.m > most_gemv_rows || form.k > most_gemv_k) {
     return refusal("it has too many rows, or too long a k");
+  }
   if ((form.b.is_k_major() ? form.b.k_stride : form.b.line_stride) != 1) {
     return refusal("the matrix has no contiguous lines");
   }

@@ -132,8 +132,9 @@ std::vector<std::string> onednn_matmul_variants(const MatmulProblem& /*problem*/
 Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner) {
   const ForkGuard guard;
   const bool reorders = planner.variant().empty();
-  if (!reorders && planner.variant() != unpacked_variant)
+  if (!reorders && planner.variant() != unpacked_variant) {
     return refusal("there is no such variant");
+  }
   if (overflows_i32(problem)) return refusal("its sums may overflow i32");
   const GemmForm form = row_major_form(problem);
   const DType accumulator = problem.a.dtype == DType::i8 ? DType::i32 : DType::f32;
@@ -150,8 +151,9 @@ Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner) {
   const auto a = matrix_format(form.a_of(problem.named()), form.row_dim(), rows);
   const auto b = matrix_format(form.b_of(problem.named()), form.row_dim(), form.k);
   const std::int64_t leading = writes_out ? out_order->leading : row_bytes / 4;
-  if (!a || !b || leading > int32_limit / 4 / rows)
+  if (!a || !b || leading > int32_limit / 4 / rows) {
     return refusal("oneDNN does not take this layout");
+  }
   const dnnl::Format c{
       writes_out ? problem.out.dtype : accumulator, {rows, form.n}, Dims{leading, 1}};
 

@@ -54,6 +54,7 @@ GEMMET_INLINE void store_tile(std::byte* first, std::int64_t stride) {
 
 template <KernelElement Element, int C, int A, int B>
 GEMMET_INLINE void multiply_tiles() {
+  // NOLINTNEXTLINE(bugprone-branch-clone): the instructions differ.
   if constexpr (Element == KernelElement::bf16) {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(C), "i"(A), "i"(B));
   } else {
