@@ -125,6 +125,23 @@ TEST_F(Hopper, FusesEveryEpilogue) {
   }
 }
 
+// The fits end at 5.5, and the exponential underflows before 16.
+TEST_F(Hopper, SixteenBitGeluHoldsOverTheWholeRange) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const Activation activation : {Activation::gelu(), Activation::gelu_tanh()}) {
+      MatmulCase call{dtype, {644, 1}, {1, 8}};
+      call.options.activation = activation;
+      call.edit = [](const View& a, const View& b) {
+        for (int row = 0; row < 640; ++row) write(a, {row, 0}, (row - 320) / 16.0);
+        int row = 640;
+        for (const double x : {HUGE_VAL, -HUGE_VAL, std::nan(""), -6e4}) write(a, {row++, 0}, x);
+        write(b, {0, 0}, 1);
+      };
+      conform_on_hopper(call);
+    }
+  }
+}
+
 TEST_F(Hopper, ABlockTakesManyTiles) {
   MatmulCase call{DType::f16, {300, 20, 200}, {300, 200, 9}, {}, column_major(3)};
   call.bias = Term{{300, 1, 9}};

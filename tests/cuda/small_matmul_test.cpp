@@ -9,6 +9,7 @@ namespace gemmet::test {
 namespace {
 
 using testing::Contains;
+using testing::StartsWith;
 using namespace std::complex_literals;
 
 class CudaSmallMatmul : public CudaTest {
@@ -115,6 +116,30 @@ TEST_F(CudaSmallMatmul, FusesEveryAddendAndConjugate) {
                       with_epilogue(ordered(dtype, {5, 1201}, {1201, 6}, 2 * mix)));
     }
   }
+}
+
+TEST_F(CudaSmallMatmul, RulesTakeManySmallMatricesAndLeaveAFewAlone) {
+  const auto plan_for = [&](const Dims& a, const Dims& b) {
+    return MatmulPlan{ctx(), {DType::f32, a}, {DType::f32, b}, {DType::f32, matmul_shape(a, b)}}
+        .name();
+  };
+  EXPECT_THAT(plan_for({100'000, 5, 3}, {100'000, 3, 7}), StartsWith("small:"));
+  EXPECT_THAT(plan_for({1'000'000, 6}, {6, 9}), StartsWith("small:"));
+  EXPECT_THAT(plan_for({6, 1'000'000}, {1'000'000, 9}), StartsWith("small_split_k:"));
+  EXPECT_EQ(plan_for({4, 24, 24}, {4, 24, 24}), "cublaslt");
+  EXPECT_EQ(plan_for({1'000'000, 64}, {64, 64}), "cublaslt");
+}
+
+TEST_F(CudaSmallMatmul, ReachesBeyondTwoTo31Elements) {
+  constexpr std::int64_t rows = (std::int64_t{1} << 29) + 3;
+  Tensor tall = full(0, {rows, 4}, DType::f16);
+  fill(ctx(), 2, tall.slice(0, rows - 2, rows));
+  Tensor out = full(1, {rows, 4}, DType::f16);
+  matmul(ctx(), tall, full(3, {4, 4}, DType::f16), out);
+  EXPECT_THAT(values(out.slice(0, rows - 2, rows)), testing::Each(24));
+  Tensor sums = full(0, {4, 4});
+  matmul(ctx(), tall.t(), out, sums);
+  EXPECT_THAT(values(sums), testing::Each(2 * 2 * 24));
 }
 
 // Tiles overhang the matrices, and k blocks overhang k, into the next row or matrix.

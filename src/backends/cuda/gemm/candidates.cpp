@@ -26,8 +26,8 @@ void add_gemm_candidates(CandidateTable& table) {
                  });
   table.add<MatmulProblem>({
       {"outer_product", outer_product_pays, outer_product},
-      {"few_rows", few_rows_pay, few_rows, few_rows_variants},
       {"small", small_matmul_pays, small_matmul, small_matmul_variants},
+      {"few_rows", few_rows_pay, few_rows, few_rows_variants},
       {"small_split_k", small_split_k_pays, small_split_k, small_split_k_variants},
       {"split_batch", splitting_batch_pays, split_batch},
       {"hopper", hopper_pays, hopper_matmul, hopper_variants},

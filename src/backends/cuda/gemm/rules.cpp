@@ -103,15 +103,6 @@ bool outer_product_pays(const MatmulProblem& problem, const DeviceTraits& /*devi
   return problem.a.size(-1) == 1 && count_of(problem.out.shape) <= 1 << 22;
 }
 
-bool small_matmul_pays(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
-  const std::int64_t narrow = std::min(problem.out.size(-2), problem.out.size(-1));
-  return narrow <= 32 && problem.a.size(-1) <= 32 && count_of(problem.out.shape) / narrow >= 16384;
-}
-
-bool small_split_k_pays(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
-  return std::max(problem.out.size(-2), problem.out.size(-1)) <= 32 && problem.a.size(-1) >= 65536;
-}
-
 bool splitting_batch_pays(const MatmulProblem& problem, const DeviceTraits& device) {
   const int rank = problem.out.rank();
   if (rank <= 3) return false;
@@ -155,18 +146,18 @@ bool hopper_pays(const MatmulProblem& problem, const DeviceTraits& device) {
   }
   const bool is_unfused =
       has_barred_unaligned_epilogue(problem) || (has_epilogue(problem) && !cublaslt_fuses(problem));
+  // cuBLAS has its own GEMV kernels.
+  if (problem.out.size(-2) == 1 || problem.out.size(-1) == 1) return false;
   // cuBLASLt's GELU takes a second kernel to check it, which weighs only on a small GEMM.
   if (!is_unfused && problem.epilogue.activation.kind() == ActivationKind::gelu_tanh) {
     const HopperTiling tiling = hopper_tilings(problem, device).front();
-    if (tiling.seconds < 3.5 * device.launch_seconds &&
-        std::min(problem.out.size(-2), problem.out.size(-1)) > 1)
+    if (tiling.block_n == kernels::hopper::narrow_block_n &&
+        tiling.seconds < 4 * device.launch_seconds) {
       return true;
+    }
   }
-  // cuBLAS has its own GEMV kernels, and more tile shapes for aligned matrices.
-  if (problem.out.size(-2) == 1 || problem.out.size(-1) == 1 ||
-      (access_bytes(problem) == vector_bytes && !is_unfused)) {
-    return false;
-  }
+  // It has more tile shapes for aligned matrices.
+  if (access_bytes(problem) == vector_bytes && !is_unfused) return false;
   const double own = hopper_tilings(problem, device).front().seconds;
   if (1.1 * own >= vendor_seconds(problem, device, is_unfused)) return false;
   if (is_unfused) return true;

@@ -10,7 +10,8 @@ namespace gemmet::detail::cuda {
 
 /// k is 1, and out is not so large that cuBLAS reaches the memory bandwidth too.
 bool outer_product_pays(const MatmulProblem& problem, const DeviceTraits& device);
-/// The matrices are so small or skinny that cuBLAS's tiles would be mostly padding.
+/// The matrices are so small or skinny that cuBLAS's tiles would be mostly padding, and there are
+/// enough bytes to repay the staging. These two are in small/rules.cpp.
 bool small_matmul_pays(const MatmulProblem& problem, const DeviceTraits& device);
 bool small_split_k_pays(const MatmulProblem& problem, const DeviceTraits& device);
 /// The batch has no single stride, and a call for each part costs less than copying it to one.

@@ -191,7 +191,7 @@ class Layouts {
     const int copy = box.is_one_run ? vectors / 16 : copy_instructions(box.period.vectors, vectors);
     // cp.async asks the L2 cache for each padded run apart.
     const int runs = access_.is_input ? vectors / box.run_vectors.value : 0;
-    return copy + (2.0 * runs) + (access_.count * wavefronts_each) + (0.03 * layout.bytes);
+    return copy + (4.0 * runs) + (access_.count * wavefronts_each) + (0.03 * layout.bytes);
   }
 
   const BoxDims& dims_;

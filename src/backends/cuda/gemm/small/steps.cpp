@@ -139,7 +139,7 @@ std::optional<small::Product> product_of(const MatmulProblem& problem, const Ste
 Cut cut_for(std::int64_t total, std::int64_t bytes, double lanes, const SmallTiling& tiling,
             std::int64_t wanted_steps, std::int64_t multiple) {
   std::int64_t size = std::max<std::int64_t>(tiling.step_kib * std::int64_t{1024} / bytes, 1);
-  // Every thread should have as many tiles. A small problem's have one, to spread over more SMs.
+  // Every thread should get the same number of tiles: in a small problem one, to fill more SMs.
   const double per_turn = small::threads / lanes;
   const double spread = std::max(static_cast<double>(total / wanted_steps), per_turn);
   const double turns = std::floor(std::min(static_cast<double>(size), spread) / per_turn);
@@ -152,7 +152,7 @@ Cut cut_for(std::int64_t total, std::int64_t bytes, double lanes, const SmallTil
 /// Whether an addend's vectors are at the same offsets as out's.
 bool is_like_out(const Operand& addend, const Operand& out) {
   return addend && addend.strides == out.strides &&
-         (addend.alignment >= vector_bytes && out.alignment >= vector_bytes);
+         std::min(addend.alignment, out.alignment) >= vector_bytes;
 }
 
 std::optional<small::MatmulParams> with_out(const MatmulProblem& problem, const Step& step,
@@ -163,8 +163,9 @@ std::optional<small::MatmulParams> with_out(const MatmulProblem& problem, const 
       out, dims,
       origin_strides(product, [](const small::Offsets& strides) { return strides.addends.out; }),
       access_of(step, Role::out, bytes_of(accumulator_of(out.dtype))));
-  if (!layout || product.shared_bytes + layout->bytes > small::max_shared_bytes)
+  if (!layout || product.shared_bytes + layout->bytes > small::max_shared_bytes) {
     return std::nullopt;
+  }
   small::MatmulParams params{
       .product = product,
       .tiles = step.tiles(),
@@ -200,7 +201,8 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
   const std::int64_t k = problem.a.size(-1);
   const std::int64_t bytes = bytes_of(problem.a.dtype);
   const std::int64_t sum_bytes = bytes_of(accumulator_of(problem.a.dtype));
-  if (n > 64 || k > small::max_shared_bytes / (bytes * (n + std::min<std::int64_t>(m, 16)))) {
+  if (n > max_small_side ||
+      k > small::max_shared_bytes / (bytes * (n + std::min<std::int64_t>(m, 16)))) {
     return std::nullopt;
   }
   const std::int64_t row_bytes = (k * bytes) + (n * sum_bytes);
@@ -212,19 +214,19 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
 
   Step step{.n = uncut(n), .k = uncut(k), .tile = tiling.tile};
   small::Offsets step_strides;
-  std::int64_t shared_bytes = 0;
+  std::int64_t broadcast_bytes = 0;
   if (!batch.empty() && (m <= 32 || m <= (tiling.step_kib * 1024 - b_bytes) / row_bytes)) {
     step.m = uncut(m);
     step.batch_dim = static_cast<int>(std::ranges::max_element(batch) - batch.begin());
     const small::Offsets strides = offsets_along(problem, step.batch_dim);
-    shared_bytes = (strides.a == 0 ? m * k * bytes : 0) + (strides.b == 0 ? b_bytes : 0);
+    broadcast_bytes = (strides.a == 0 ? m * k * bytes : 0) + (strides.b == 0 ? b_bytes : 0);
     const std::int64_t total = batch[step.batch_dim];
     step.batch =
-        cut_for(total, (m * row_bytes) + b_bytes - shared_bytes, lanes_across * step.tiles_m(),
+        cut_for(total, (m * row_bytes) + b_bytes - broadcast_bytes, lanes_across * step.tiles_m(),
                 tiling, divide_up(wanted_steps, count_of(batch) / total), 8);
     step_strides = strides * step.batch.size;
   } else {
-    shared_bytes = b_bytes;
+    broadcast_bytes = b_bytes;
     step.m = cut_for(m, row_bytes, lanes_across / tiling.tile.rows, tiling,
                      divide_up(wanted_steps, count_of(batch)), 16);
     step_strides = offsets_along(problem, -2) * step.m.size;
@@ -234,10 +236,10 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
   if (!product) return std::nullopt;
   product->swap_ab = given.out.size(-2) < given.out.size(-1);
 
-  // A block loads a shared input once, and takes enough steps to repay that.
+  // A block loads a broadcast input once, and takes enough steps to repay that.
   const std::int64_t own_bytes = step.m.size * row_bytes * step.batch.size;
   const std::int64_t steps_each = std::clamp<std::int64_t>(
-      divide_up(8 * shared_bytes, own_bytes), 1,
+      divide_up(8 * broadcast_bytes, own_bytes), 1,
       std::max<std::int64_t>(product->steps * product->outer.count / (8 * wanted_steps), 1));
   product->splits = Divisor{divide_up<std::int64_t>(product->steps, steps_each)};
   return with_out(problem, step, *product);
@@ -249,7 +251,7 @@ std::optional<small::SplitKParams> small_split_k_params(const MatmulProblem& pro
   const std::int64_t m = problem.out.size(-2);
   const std::int64_t n = problem.out.size(-1);
   const std::int64_t k = problem.a.size(-1);
-  if (std::max(m, n) > 64 || count_of(problem.out.shape) > 1 << 29) return std::nullopt;
+  if (std::max(m, n) > max_small_side || count_of(problem.out.shape) > 1 << 29) return std::nullopt;
   Step step{.m = uncut(m), .n = uncut(n), .tile = tiling.tile, .slices_k = true};
   const int slices = small::threads / tiling.tile.lanes() / step.tiles();
   if (slices == 0) return std::nullopt;

@@ -10,6 +10,9 @@
 
 namespace gemmet::detail::cuda {
 
+/// The most columns of a small or skinny out.
+inline constexpr std::int64_t max_small_side = 64;
+
 /// A variant of either kernel.
 struct SmallTiling {
   kernels::small::TileShape tile;
