@@ -135,7 +135,8 @@ TEST_F(CudaSmallMatmul, ReachesBeyondTwoTo31Elements) {
   Tensor tall = full(0, {rows, 4}, DType::f16);
   fill(ctx(), 2, tall.slice(0, rows - 2, rows));
   Tensor out = full(1, {rows, 4}, DType::f16);
-  matmul(ctx(), tall, full(3, {4, 4}, DType::f16), out);
+  const Tensor threes = full(3, {4, 4}, DType::f16);
+  matmul(ctx(), tall, threes, out);
   EXPECT_THAT(values(out.slice(0, rows - 2, rows)), testing::Each(24));
   Tensor sums = full(0, {4, 4});
   matmul(ctx(), tall.t(), out, sums);
