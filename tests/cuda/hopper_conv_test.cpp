@@ -93,7 +93,7 @@ TEST_F(HopperConv, WindowsAndGroups) {
       check_every_tiling(dtype, {2, 4, 6, 16}, {9, 4, 7, 1}, placement, {.padding = {3, 0}});
       check_every_tiling(dtype, {1, 24, 1, 90}, {24, 8, 1, 40}, placement,
                          {.padding = {0, 20}, .groups = 3});
-      check_every_tiling(dtype, {2, 5, 9, 11}, {6, 5, 3, 2}, placement,
+      check_every_tiling(dtype, {5, 8, 9, 11}, {6, 8, 3, 2}, placement,
                          {.stride = {2, 3},
                           .padding = Padding::before_after({4, 0}, {1, 2}),
                           .dilation = {2, 1},
@@ -103,27 +103,27 @@ TEST_F(HopperConv, WindowsAndGroups) {
   }
 }
 
-// Truncation would give 1024.
+// Truncation would give 4096.
 TEST_F(HopperConv, Tf32IsRoundedToNearest) {
   const auto value = [&](const Dims& shape, double number) {
-    Tensor tensor = ctx().empty(DType::f32, shape);
+    Tensor tensor = ctx().empty(Layout::channels_last(DType::f32, shape));
     fill(ctx(), number, tensor);
     return tensor;
   };
-  const Tensor x = value({1, 1, 7, 7}, 1 + 0x3p-12);
-  const Tensor w = value({1, 1, 1, 1}, 1024.75);
+  const Tensor x = value({1, 4, 7, 7}, 1 + 0x3p-12);
+  const Tensor w = value({1, 4, 1, 1}, 1024.75);
   Array out{ctx(), DType::f32, {1, 1, 7, 7}, {}, 1};
   const detail::Call call =
       watched(ctx(), [&] { conv(ctx(), x, w, out.on_device(), {.precision = Precision::tf32}); });
-  int checked = 0;
+  std::set<bool> uses_tma;
   for (const Way& way : ways_to_run(ctx(), call, false)) {
     if (way.candidate != "hopper") continue;
     out.reset();
     way.run(nullptr);
-    EXPECT_EQ(*static_cast<const float*>(out.fetch().data()), 1025 * (1 + 0x1p-10F));
-    ++checked;
+    EXPECT_EQ(*static_cast<const float*>(out.fetch().data()), 4100 * (1 + 0x1p-10F));
+    uses_tma.insert(way.plan->name().ends_with('t'));
   }
-  EXPECT_GT(checked, 0);
+  EXPECT_EQ(uses_tma.size(), 2U);
 }
 
 }  // namespace

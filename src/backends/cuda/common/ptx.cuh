@@ -90,7 +90,7 @@ __device__ __forceinline__ void ldmatrix(std::uint32_t (&words)[Count], unsigned
 }
 
 /// Adds half of TF32's last place, so that the tensor cores' truncation rounds to nearest and does
-/// not shrink every product. It keeps NaN and infinity, and runs on faster units than cvt.
+/// not shrink every product. It keeps every NaN and infinity.
 __device__ __forceinline__ std::uint32_t rounded_to_tf32(std::uint32_t bits) {
   const float power_of_two = __uint_as_float(bits & 0xff800000U);
   return __float_as_uint(fmaf(power_of_two, 0x1p-11F, __uint_as_float(bits)));

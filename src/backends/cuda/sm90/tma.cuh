@@ -57,6 +57,33 @@ struct TmaBox {
   }
 };
 
+/// One box of an im2col tensor map: the windows from the one that starts at this column, row and
+/// image on, at one tap.
+struct Im2colBox {
+  const CUtensorMap* map;
+  int channel;
+  int column;
+  int row;
+  int image;
+  /// The tap's distance from a window's start, up to 255.
+  std::uint16_t right;
+  std::uint16_t down;
+
+  __device__ __forceinline__ void load(SharedAddress to, Mbarrier barrier) const {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+        "l"(map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(barrier.address), "h"(right),
+        "h"(down)
+        : "memory");
+  }
+};
+
+/// Fetches a tensor map before its first use.
+__device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 /// A contiguous store, which needs no tensor map. Both addresses and `bytes` are multiples of 16.
 __device__ __forceinline__ void tma_store_bytes(void* to, SharedAddress from, int bytes) {
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),

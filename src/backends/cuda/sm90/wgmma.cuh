@@ -2,7 +2,8 @@
 
 // wgmma, a warpgroup's asynchronous tensor core instruction: D (64 x n) += A (64 x k) B (k x n).
 // k is 32 bytes, and n is 32, 64, 128, 192 or 256. B is in shared memory, and A is there too (the
-// SS form) or in registers (RS). It needs sm_90a. All threads of the warpgroup run this sequence:
+// SS form) or in registers (RS). f32 stands for TF32, and takes the SS form. It needs sm_90a. All
+// threads of the warpgroup run this sequence:
 //
 //   wgmma_fence();     // orders earlier accesses to the registers of D and A
 //   wgmma_ss(...);     // any number, of either form
@@ -36,10 +37,10 @@ inline constexpr int wgmma_k_steps = 4;
 template <DType Type>
 inline constexpr bool is_16_bit = Type == DType::f16 || Type == DType::bf16;
 
-/// Both are f16, bf16 or i8, or each is one of the FP8 formats.
+/// Both are f16, bf16, f32 or i8, or each is one of the FP8 formats.
 template <DType A, DType B>
 inline constexpr bool wgmma_multiplies =
-    (A == B && (is_16_bit<A> || A == DType::i8)) ||
+    (A == B && (is_16_bit<A> || A == DType::f32 || A == DType::i8)) ||
     ((A == DType::f8_e4m3 || A == DType::f8_e5m2) && (B == DType::f8_e4m3 || B == DType::f8_e5m2));
 
 /// An operand's format in shared memory, where its rows are 128 swizzled bytes, as TMA writes them.
@@ -70,7 +71,9 @@ template <class A, class B, class Accumulator, int Count>
 __device__ __forceinline__ void wgmma_ss(Accumulator (&d)[Count], std::uint64_t a, std::uint64_t b,
                                          bool accumulate) {
   static_assert(wgmma_multiplies<A::dtype, B::dtype>);
-  if constexpr (!is_16_bit<A::dtype>) {
+  if constexpr (A::dtype == DType::f32) {
+    GEMMET_WGMMA(SS, "k8.f32.tf32.tf32", ", 1, 1", "+f")
+  } else if constexpr (!is_16_bit<A::dtype>) {
     GEMMET_WGMMA_8_BIT(SS, A::dtype, B::dtype)
   } else if constexpr (A::is_k_major && B::is_k_major) {
     GEMMET_WGMMA_16_BIT(SS, A::dtype, "0, 0")
@@ -87,7 +90,7 @@ __device__ __forceinline__ void wgmma_ss(Accumulator (&d)[Count], std::uint64_t 
 template <DType AType, class B, class Accumulator, int Count>
 __device__ __forceinline__ void wgmma_rs(Accumulator (&d)[Count], const std::uint32_t (&a)[4],
                                          std::uint64_t b, bool accumulate) {
-  static_assert(wgmma_multiplies<AType, B::dtype>);
+  static_assert(wgmma_multiplies<AType, B::dtype> && AType != DType::f32);
   if constexpr (!is_16_bit<AType>) {
     GEMMET_WGMMA_8_BIT(RS, AType, B::dtype)
   } else if constexpr (B::is_k_major) {

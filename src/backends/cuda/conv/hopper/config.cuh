@@ -52,7 +52,7 @@ struct Work {
   int k_blocks;
 };
 
-/// `Bits` is std::uint16_t for f16 and bf16, and std::uint32_t for TF32.
+/// `Bits` is std::uint16_t for wgmma, and std::uint32_t for the TF32 that mma.sync multiplies.
 template <class Bits, int TileIndex>
 struct KernelConfig {
   using Element = Bits;
@@ -82,8 +82,12 @@ struct KernelConfig {
     OutputPart pixel_parts[block_m];
     OutputPart filter_parts[block_n];
     Place pixels[block_m];
-    /// A circular buffer of k blocks.
-    Place k[2 * k_table_blocks][block_k];
+    union {
+      /// A circular buffer of k blocks.
+      Place k[2 * k_table_blocks][block_k];
+      /// Under TMA, each stage's mbarrier.
+      std::uint64_t full[max_lookahead + 1];
+    };
   };
   static constexpr int table_bytes = tiles[TileIndex].table_bytes();
   static constexpr int stage_bytes = tiles[TileIndex].stage_bytes();

@@ -2,7 +2,7 @@
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/hopper/addressing.hpp"
-#include "backends/cuda/conv/hopper/tiling.hpp"
+#include "backends/cuda/conv/hopper/tma_plan.hpp"
 #include "core/strides.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split.hpp"
@@ -15,10 +15,23 @@ std::vector<HopperConvTiling> tilings_for(const ConvProblem& problem, const Plan
   return hopper_conv_tilings(problem, planner.backend().traits());
 }
 
-Offer after_copies(const PlanPtr& kernel, const ConvProblem& problem, const Planner& planner) {
+/// `read` has the inputs as the kernel reads them.
+Offer offer_launch(const HopperConvTiling& tiling, const ConvProblem& read,
+                   const Planner& planner) {
+  if (tiling.uses_tma) return offer_tma_conv(read, tiling, planner);
+  return offer_kernel<ConvProblem>("hopper:" + tiling.name(),
+                                   kernels::hopper_conv::conv_launcher(read.x.dtype, tiling.tile),
+                                   tiling.params, bind_conv, planner);
+}
+
+Offer offer_tiling(const HopperConvTiling& tiling, const ConvProblem& problem,
+                   const Planner& planner) {
+  if (!tiling.copies) return offer_launch(tiling, problem, planner);
+  const ConvProblem staged = with_channels_last_inputs(problem);
+  Offer kernel = offer_launch(tiling, staged, planner);
+  if (!kernel) return kernel;
   Recipe recipe{problem, planner};
   Refs<ConvProblem> operands = recipe.operands();
-  const ConvProblem staged = with_channels_last_inputs(problem);
   std::string copied;
   const auto stage = [&](Ref& input, const Operand& wanted, const char* name) {
     if (static_cast<const Operand&>(input) == wanted) return;
@@ -27,17 +40,8 @@ Offer after_copies(const PlanPtr& kernel, const ConvProblem& problem, const Plan
   };
   stage(operands.x, staged.x, ",x");
   stage(operands.w, staged.w, ",w");
-  recipe.step<ConvProblem>(kernel, operands, scalars_for(problem.epilogue));
-  return recipe.finish("align[" + copied.substr(1) + "](" + kernel->name() + ")");
-}
-
-Offer offer_tiling(const HopperConvTiling& tiling, const ConvProblem& problem,
-                   const Planner& planner) {
-  using kernels::hopper_conv::Params;
-  Offer kernel = offer_kernel<ConvProblem>(
-      "hopper:" + tiling.name(), kernels::hopper_conv::conv_launcher(problem.x.dtype, tiling.tile),
-      tiling.params, bind_conv<Params>, planner);
-  return kernel && tiling.copies ? after_copies(kernel.plan, problem, planner) : kernel;
+  recipe.step<ConvProblem>(kernel.plan, operands, scalars_for(problem.epilogue));
+  return recipe.finish("align[" + copied.substr(1) + "](" + kernel.plan->name() + ")");
 }
 
 }  // namespace

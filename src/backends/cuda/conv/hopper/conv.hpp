@@ -4,6 +4,8 @@
 // the output pixels of all images, whose n counts filters, and whose k runs through one filter in
 // the order of w's memory. Every offset is in elements, and fits 32 bits.
 
+#include <cuda.h>
+
 #include <cstdint>
 
 #include "backends/cuda/common/divisor.hpp"
@@ -123,8 +125,29 @@ struct Params {
   int shared_bytes = 0;
 };
 
+/// The columns or the rows, for TMA.
+struct TmaAxis {
+  int stride = 1;
+  int dilation = 1;
+  int before = 0;
+};
+
+/// For channels-last x and w that TMA loads. A k block is then a tap's block of channels, and of
+/// `conv`'s addressing only the pixels and the outputs count.
+struct TmaParams {
+  CUtensorMap x{};
+  /// Its dimensions are the channels, the filters and the taps.
+  CUtensorMap w{};
+  Params conv;
+  Divisor channel_blocks;
+  Divisor window_columns;
+  TmaAxis columns;
+  TmaAxis rows;
+};
+
 /// For one of `tiles`, by its index. Null if the kernel cannot be loaded. The device is a Hopper,
 /// and current.
 Launcher<Params> conv_launcher(DType dtype, int tile);
+Launcher<TmaParams> tma_conv_launcher(int tile);
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_conv

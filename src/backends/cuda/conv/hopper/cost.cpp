@@ -40,11 +40,16 @@ struct KernelModel {
   double copy_start;
 };
 
-constexpr KernelModel model_of_16_bits{1.17,  0.666, 2.04,   0.222,  0.0145,  0.163,
-                                       0.112, 0.277, 0.165,  0.0506, 0.00869, 0.000775,
-                                       0.26,  0.11,  0.0667, 1.27,   2.47,    2.11};
-constexpr KernelModel model_of_tf32{1.37,  0.588,  2.04,     0.411, 0.0139, 0, 0.415, 0,    0.124,
-                                    0.252, 0.0147, 0.000684, 0.266, 0.153,  0, 1.22,  1.84, 2.04};
+/// For gathers and then for TMA: in 16 bits, and in TF32.
+constexpr KernelModel kernel_models[2][2] = {
+    {{1.39, 0.578, 2.2, 0.11, 0.0134, 0.358, 0.149, 0.0731, 0.174, 0.0315, 0.00702, 0.00088, 0.272,
+      0.111, 0.0688, 1.32, 1.98, 2.14},
+     {1.49, 0.575, 2.62, 0.286, 0.0178, 0, 0.288, 0, 0.209, 0.508, 0.0127, 0.000373, 0.277, 0.119,
+      0, 1.26, 1.78, 2.07}},
+    {{1.39, 0.578, 2.2, 0.08, 0, 0, 0.15, 0.07, 0.174, 0.15, 0, 0.0006, 0.272, 0.111, 0.0688, 1.3,
+      1.98, 2.14},
+     {1.39, 0.578, 2.2, 0.08, 0, 0, 0.15, 0.07, 0.174, 0.15, 0, 0.0006, 0.272, 0.111, 0.0688, 1.3,
+      1.98, 2.14}}};
 
 /// `arithmetic` and `memory` multiply the times that the device's peak rates would give. Small
 /// problems are bound by the latency of their k loop, which split-K keeps to about k's square root.
@@ -60,14 +65,14 @@ struct VendorModel {
 
 /// For a GEMM and then for cuDNN: on vectors, on narrower accesses or copies, and the same for
 /// TF32.
-constexpr VendorModel vendor_models[2][4] = {{{2.11, 0.834, 1.08, 0.0359, 0, 0.272},
-                                              {1.94, 3.01, 3.2, 0.0927, 0, 0.347},
-                                              {3, 2.49, 1.06, 0.0723, 0.145, 0.264},
-                                              {1.89, 15.7, 0.352, 0.197, 0, 0.272}},
-                                             {{3.75, 1.59, 0.715, 0.0658, 0.197, 0},
-                                              {8.34, 1.11, 3.44, 0.0636, 1.52, 0.541},
-                                              {4.51, 1.95, 1.3, 0.102, 1.21, 0.124},
-                                              {4.85, 1.91, 4.13, 0.161, 0.415, 0.41}}};
+constexpr VendorModel vendor_models[2][4] = {{{2.13, 0.826, 1.1, 0.0338, 0, 2.26},
+                                              {1.92, 3.36, 2.55, 0.0864, 0, 1.75},
+                                              {3.09, 2.54, 1.04, 0.0767, 0.714, 2.75},
+                                              {1.78, 7.12, 1.36, 0.246, 0, 3.55}},
+                                             {{4.46, 1.04, 1.61, 0.0476, 0.613, 0},
+                                              {1.28, 1.21, 3.51, 0.254, 0.877, 0},
+                                              {4.35, 1.94, 1.63, 0.1, 0.474, 0},
+                                              {8.11, 1.99, 3.85, 0.0912, 2.28, 0}}};
 
 /// A smoothed roofline: the larger of two times, and a little more where they are close.
 double roofline(double compute, double memory) {
@@ -104,7 +109,8 @@ double hopper_conv_seconds(const ConvProblem& read, const HopperConvTiling& tili
                            const DeviceTraits& device) {
   const Params& params = tiling.params;
   const Tile& tile = tiles[tiling.tile];
-  const KernelModel& model = params.dtype == DType::f32 ? model_of_tf32 : model_of_16_bits;
+  const KernelModel& model =
+      kernel_models[tiling.uses_tma ? 1 : 0][params.dtype == DType::f32 ? 1 : 0];
   const auto splits = static_cast<double>(params.splits.value);
   const auto blocks = static_cast<double>(tiling.blocks_per_sm);
   const double k_blocks = std::ceil(params.k_blocks / splits);

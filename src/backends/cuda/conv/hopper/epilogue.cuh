@@ -36,8 +36,8 @@ __device__ __forceinline__ void share_sums(const typename Config::Accumulators& 
 }
 
 /// Not inlined, as the twelve functions would be most of each kernel's code.
-__device__ __noinline__ float4 activated(float4 four, ActivationKind kind, float parameter,
-                                         bool is_rough) {
+static __device__ __noinline__ float4 activated(float4 four, ActivationKind kind, float parameter,
+                                                bool is_rough) {
   float values[4] = {four.x, four.y, four.z, four.w};
   if (is_rough) {
     activate_all<true>(kind, parameter, values, 4, values);
@@ -133,7 +133,14 @@ __device__ __forceinline__ void store_lines(const Params& params, const Work& wo
   }
 }
 
-/// `bias` has the bits of the bias of this thread's filter, if it has one.
+/// The bits of the bias of this thread's filter, if it has one. The main loop hides the latency.
+__device__ __forceinline__ std::uint32_t load_bias(const Params& params, const Work& work) {
+  if (params.epilogue.data.bias == nullptr || threadIdx.x >= work.filters) return 0;
+  const int filter = work.first_filter + threadIdx.x;
+  return load_bits(params.epilogue.data.bias, filter * params.filter_strides.bias,
+                   params.out_dtype);
+}
+
 template <class Config>
 __device__ __forceinline__ void finish_tile(const typename Config::Accumulators& acc,
                                             const Params& params, const Work& work,

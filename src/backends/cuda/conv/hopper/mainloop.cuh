@@ -43,7 +43,7 @@ __device__ __forceinline__ void mainloop_of(typename Config::Accumulators& acc,
         // CUTLASS's pipelines also hand what cp.async has landed to wgmma by a barrier alone.
         if (!HasVectors && (params.x_piece < 4 || params.w_piece < 4)) fence_async_proxy();
         __syncthreads();
-        multiply_16_bit<Config, Type, IsKMajor>(acc, Config::stage(work, reading), warp);
+        multiply_by_wgmma<Config, Type, IsKMajor>(acc, Config::stage(work, reading), warp);
       }
       __syncthreads();  // Every warp has finished the k block before, so its stage is free.
     }

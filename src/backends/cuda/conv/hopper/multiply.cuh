@@ -9,8 +9,8 @@ namespace gemmet::detail::cuda::kernels::hopper_conv {
 
 /// Issues one wgmma group, and waits for the one before.
 template <class Config, DType Type, bool IsKMajor>
-__device__ __forceinline__ void multiply_16_bit(typename Config::Accumulators& acc,
-                                                unsigned char* stage, int warp) {
+__device__ __forceinline__ void multiply_by_wgmma(typename Config::Accumulators& acc,
+                                                  unsigned char* stage, int warp) {
   const SharedAddress x = shared_address(stage);
   wgmma_fence();
 #pragma unroll

@@ -6,6 +6,7 @@
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/hopper/addressing.hpp"
 #include "backends/cuda/conv/hopper/cost.hpp"
+#include "backends/cuda/conv/hopper/tma_plan.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -35,15 +36,15 @@ void set_lines(Params& params, const Tile& tile) {
 
 /// Shares an SM's memory among the blocks that the grid has for it. Fewer get it if their pipelines
 /// would be too shallow.
-void set_pipeline(HopperConvTiling& tiling, int least_blocks) {
+void set_pipeline(HopperConvTiling& tiling) {
   Params& params = tiling.params;
   const Tile& tile = tiles[tiling.tile];
   const int k_blocks = k_blocks_of_a_split(params);
-  // Only wgmma on what cp.async loads gains more from a third stage than from another block.
-  const int least_stages = params.dtype == DType::f32 || params.x_piece < 4 ? 2 : 3;
+  // Only wgmma on asynchronous loads gains more from a third stage than from another block.
+  const int least_stages =
+      tiling.uses_tma || (params.dtype != DType::f32 && params.x_piece >= 4) ? 3 : 2;
   int stages = 0;
-  for (int blocks = narrow(std::clamp<std::int64_t>(
-           tiling.blocks_per_sm, std::min(least_blocks, tile.most_blocks()), tile.most_blocks()));
+  for (int blocks = narrow(std::min<std::int64_t>(tiling.blocks_per_sm, tile.most_blocks()));
        blocks > 0 && stages < std::min(k_blocks, least_stages); --blocks) {
     const int room = (sm_shared_bytes / blocks) - reserved_bytes - tile.table_bytes();
     stages = std::min({room / tile.stage_bytes(), k_blocks, max_lookahead + 1});
@@ -57,34 +58,41 @@ void set_pipeline(HopperConvTiling& tiling, int least_blocks) {
 }
 
 /// Adds each tile that suits the sizes, with each split-K count that leaves no cluster waiting.
-void add_tilings(std::vector<HopperConvTiling>& tilings, const ConvProblem& read, Params params,
-                 bool copies, const DeviceTraits& device) {
-  params.k_blocks = divide_up(params.k.count, row_bytes / narrow(bytes_of(params.dtype)));
+void add_tiles(std::vector<HopperConvTiling>& tilings, const ConvProblem& read,
+               HopperConvTiling tiling, const DeviceTraits& device) {
   for (int index = 0; const Tile& tile : tiles) {
-    HopperConvTiling tiling{.tile = index++, .copies = copies, .params = params};
-    if (tile.filters > 32 && tile.filters >= 2 * params.filters) continue;
+    tiling.tile = index++;
+    if (tile.filters > 32 && tile.filters >= 2 * tiling.params.filters) continue;
     Params& own = tiling.params;
-    own.pixel_tiles = divide_up(params.pixels.count, tile.pixels);
-    own.filter_tiles = kernels::Divisor{divide_up(params.filters, tile.filters)};
+    own.pixel_tiles = divide_up(own.pixels.count, tile.pixels);
+    own.filter_tiles = kernels::Divisor{divide_up(own.filters, tile.filters)};
     set_lines(own, tile);
     for (const int splits : {1, 2, 3, 4, 6, max_splits}) {
-      if (splits > std::min(params.k_blocks, device.most_cluster_blocks)) break;
+      if (splits > std::min(own.k_blocks, device.most_cluster_blocks)) break;
       own.splits = kernels::Divisor{splits};
       // A cluster lies within one GPC, so large ones leave some SMs of each unused.
-      const int multiprocessors =
-          splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
+      const int multiprocessors = splits > 2
+                                      ? device.multiprocessors * (splits % 3 == 0 ? 9 : 10) / 11
+                                      : device.multiprocessors;
       tiling.blocks_per_sm = divide_up<std::int64_t>(blocks_of(own), multiprocessors);
-      tiling.depth = 0;
-      set_pipeline(tiling, 1);
+      set_pipeline(tiling);
       if (splits > 1 && tiling.blocks_per_sm > std::min(tiling.resident_blocks, 3)) break;
       tiling.seconds = hopper_conv_seconds(read, tiling, device);
       tilings.push_back(tiling);
-      const int was = own.lookahead;  // DEV
-      tiling.depth = 2;
-      set_pipeline(tiling, 2);
-      tiling.seconds *= 1.0001;
-      if (own.lookahead != was) tilings.push_back(tiling);
     }
+  }
+}
+
+/// Adds the tilings that gather, and those that use TMA.
+void add_tilings(std::vector<HopperConvTiling>& tilings, const ConvProblem& read,
+                 const Params& params, bool copies, const DeviceTraits& device) {
+  HopperConvTiling tiling{.copies = copies, .params = params};
+  tiling.params.k_blocks = divide_up(params.k.count, row_bytes / narrow(bytes_of(params.dtype)));
+  add_tiles(tilings, read, tiling, device);
+  if (const std::optional<int> k_blocks = tma_k_blocks(read)) {
+    tiling.uses_tma = true;
+    tiling.params.k_blocks = *k_blocks;
+    add_tiles(tilings, read, tiling, device);
   }
 }
 
@@ -94,7 +102,7 @@ std::string HopperConvTiling::name() const {
   const std::int64_t splits = params.splits.value;
   return fmt::format("{}x{}{}{}{}", tiles[tile].pixels, tiles[tile].filters,
                      splits > 1 ? fmt::format("s{}", splits) : "", copies ? "c" : "",
-                     depth > 0 ? fmt::format("d{}", depth) : "");
+                     uses_tma ? "t" : "");
 }
 
 std::vector<HopperConvTiling> hopper_conv_tilings(const ConvProblem& problem,

@@ -16,7 +16,7 @@ struct HopperConvTiling {
   int tile = 0;
   /// Whether the kernel reads channels-last copies of x and w.
   bool copies = false;
-  int depth = 0;  // DEV
+  bool uses_tma = false;
   /// Complete but for the addresses and the scalars.
   kernels::hopper_conv::Params params;
   /// The blocks that the busiest SM runs in all, and at once.
@@ -25,7 +25,8 @@ struct HopperConvTiling {
   /// The cost model's estimate.
   double seconds = 0;
 
-  /// Such as "128x64s2c": the tile's pixels and filters; s and a count for split-K; c for copies.
+  /// Such as "128x64s2ct": the tile's pixels and filters; then s and a count for split-K, c for
+  /// copies, and t for TMA.
   std::string name() const;
 };
 

@@ -1,0 +1,120 @@
+#include "backends/cuda/conv/hopper/tma_plan.hpp"
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/conv/geometry.hpp"
+#include "core/strides.hpp"
+#include "vendor/tensor_map.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using namespace kernels::hopper_conv;
+
+std::uint64_t size_of(const Operand& operand, int dim) {
+  return static_cast<std::uint64_t>(operand.size(dim));
+}
+
+/// In bytes. A dimension of size 1 may have any stride, and TMA takes only multiples of a vector.
+std::uint64_t stride_of(const Operand& operand, int dim) {
+  return static_cast<std::uint64_t>(
+      operand.size(dim) > 1 ? operand.stride(dim) * bytes_of(operand.dtype) : vector_bytes);
+}
+
+bool suits_tma(const Operand& input) {
+  return input.stride(1) == 1 && input.alignment >= vector_bytes &&
+         std::ranges::all_of(std::array{0, 2, 3}, [&](int dim) {
+           return (input.size(dim) == 1 || input.stride(dim) > 0) &&
+                  stride_of(input, dim) % vector_bytes == 0;
+         });
+}
+
+/// Where the last window starts, from the image's last row or column.
+std::int64_t upper_corner(const ConvProblem& problem, int dim) {
+  const WindowAxis& axis = problem.window.at(dim);
+  return ((problem.out.size(dim) - 1) * axis.stride) - axis.before - (problem.x.size(dim) - 1);
+}
+
+int channel_blocks(const ConvProblem& problem) {
+  return narrow(divide_up<std::int64_t>(problem.x.size(1) * bytes_of(problem.x.dtype), row_bytes));
+}
+
+class TmaConv final : public PlanFor<ConvProblem> {
+ public:
+  TmaConv(const ConvProblem& problem, const HopperConvTiling& tiling,
+          kernels::Launcher<TmaParams> launcher, const kernels::Target& target)
+      : PlanFor("hopper:" + tiling.name()), launcher_(launcher), target_(target) {
+    const Operand& x = problem.x;
+    const Operand& w = problem.w;
+    const auto axis_of = [&](int dim) {
+      const WindowAxis& axis = problem.window.at(dim);
+      return TmaAxis{narrow(axis.stride), narrow(axis.dilation), narrow(axis.before)};
+    };
+    params_ = {.conv = tiling.params,
+               .channel_blocks = kernels::Divisor{channel_blocks(problem)},
+               .window_columns = kernels::Divisor{w.size(3)},
+               .columns = axis_of(3),
+               .rows = axis_of(2)};
+    const Tile& tile = tiles[tiling.tile];
+    const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
+    x_ = {.element_bytes = narrow(bytes_of(x.dtype)),
+          .sizes = {size_of(x, 1), size_of(x, 3), size_of(x, 2), size_of(x, 0)},
+          .strides = {stride_of(x, 3), stride_of(x, 2), stride_of(x, 0)},
+          .lower_corner = {-params_.columns.before, -params_.rows.before},
+          .upper_corner = {narrow(upper_corner(problem, 3)), narrow(upper_corner(problem, 2))},
+          .steps = {count(params_.columns.stride), count(params_.rows.stride)},
+          .box_pixels = count(tile.pixels)};
+    w_ = {.element_bytes = x_.element_bytes,
+          .sizes = {size_of(w, 1), size_of(w, 0), size_of(w, 2) * size_of(w, 3)},
+          .strides = {stride_of(w, 0), stride_of(w, w.size(3) > 1 ? 3 : 2)},
+          .box_rows = count(tile.filters)};
+  }
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    TmaParams params = params_;
+    bind(params.conv.epilogue, arguments);
+    params.x = tensor_map(x_, arguments.data.x);
+    params.w = tensor_map(w_, arguments.data.w);
+    vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
+                        "gemmet's Hopper convolution");
+  }
+
+ private:
+  TmaParams params_;
+  vendor::cuda::Im2colArray x_;
+  vendor::cuda::TiledArray w_;
+  kernels::Launcher<TmaParams> launcher_;
+  kernels::Target target_;
+};
+
+}  // namespace
+
+std::optional<int> tma_k_blocks(const ConvProblem& problem) {
+  const Operand& w = problem.w;
+  const std::int64_t taps = w.size(2) * w.size(3);
+  // A group's last block of channels would take in the next group's.
+  if (problem.groups > 1 || !suits_tma(problem.x) || !suits_tma(w) ||
+      !reshaped_strides(part_of(w.shape, 2, 4), part_of(w.strides, 2, 4), {taps})) {
+    return std::nullopt;
+  }
+  // The limits of the im2col mode.
+  constexpr std::int64_t most_corner = 127;
+  constexpr std::int64_t most_tap = 255;
+  constexpr std::int64_t most_stride = 8;
+  for (const int dim : {2, 3}) {
+    const WindowAxis& axis = problem.window.at(dim);
+    if (std::max(axis.before, std::abs(upper_corner(problem, dim))) > most_corner ||
+        (w.size(dim) - 1) * axis.dilation > most_tap || axis.stride > most_stride) {
+      return std::nullopt;
+    }
+  }
+  return narrow(taps) * channel_blocks(problem);
+}
+
+Offer offer_tma_conv(const ConvProblem& problem, const HopperConvTiling& tiling,
+                     const Planner& planner) {
+  const auto launcher = tma_conv_launcher(tiling.tile);
+  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
+  return offer<TmaConv>(problem, tiling, launcher, CudaBackend::of(planner).kernel_target());
+}
+
+}  // namespace gemmet::detail::cuda
