@@ -104,16 +104,26 @@ class OutBox {
     if (select(params_.is_like_out) && vector.is_whole(count)) {
       return as_chunk<Out>(*reinterpret_cast<const uint4*>(from + vector.global));
     }
-    Chunk<Out, count> chunk;
+    // Only the first element's coordinates take divisions. The rest follow by carries.
+    const auto& [inner_size, middle_size] = params_.sizes;
+    const std::int64_t strides[3] = {select(params_.strides[0]), select(params_.strides[1]),
+                                     select(params_.strides[2])};
+    int outer = (vector.run * params_.out_box.limits[0].run_length) + max(vector.first, 0);
+    int inner = inner_size.divmod(outer);
+    int middle = middle_size.divmod(outer);
+    const Out* element = from + (inner * strides[0]) + (middle * strides[1]) + (outer * strides[2]);
+    Chunk<Out, count> chunk{};
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      int index = (vector.run * params_.out_box.limits[0].run_length) +
-                  min(max(vector.first + i, 0), vector.length - 1);
-      const int inner = params_.sizes[0].divmod(index);
-      const int middle = params_.sizes[1].divmod(index);
-      chunk.values[i] =
-          from[(inner * select(params_.strides[0])) + (middle * select(params_.strides[1])) +
-               (index * select(params_.strides[2]))];
+      if (!vector.has(i)) continue;
+      chunk.values[i] = *element;
+      element += strides[0];
+      if (++inner < static_cast<int>(inner_size.value)) continue;
+      inner = 0;
+      element += select(params_.carries[0]);
+      if (++middle < static_cast<int>(middle_size.value)) continue;
+      middle = 0;
+      element += select(params_.carries[1]);
     }
     return chunk;
   }

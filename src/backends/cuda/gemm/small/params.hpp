@@ -139,6 +139,8 @@ struct MatmulParams {
   /// The box's dimensions in out's order, innermost first. Those of a whole step.
   Divisor sizes[2]{};
   Addends<std::int64_t> strides[3]{};
+  /// From just past the end of each of the inner two dimensions to its next start.
+  Addends<std::int64_t> carries[2]{};
 };
 
 /// Steps along k.

@@ -183,6 +183,13 @@ std::optional<small::MatmulParams> with_out(const MatmulProblem& problem, const 
     params.strides[rank] = addend_strides(problem, dim == 0 ? step.batch_dim : dim - 3);
     if (rank < 2) params.sizes[rank] = Divisor{dims[dim].size};
   }
+  for (int rank = 0; rank < 2; ++rank) {
+    const auto& [bias, residual, own] = params.strides[rank];
+    const kernels::Addends<std::int64_t>& next = params.strides[rank + 1];
+    const std::int64_t size = params.sizes[rank].value;
+    params.carries[rank] = {next.bias - (size * bias), next.residual - (size * residual),
+                            next.out - (size * own)};
+  }
   return params;
 }
 
