@@ -35,7 +35,7 @@ bool suits_im2col(const ConvProblem& problem, const DeviceTraits& device) {
   const std::int64_t pixels = count_of(part_of(problem.out.shape, 2, problem.out.rank()));
   const std::int64_t depth = count_of(problem.w.shape) / problem.w.size(0);
   const std::int64_t filters = problem.w.size(0) / problem.groups;
-  if (filters <= 4 || pixels < 16) return false;
+  if (filters <= 4 || pixels < (problem.out.size(0) == 1 ? 4 : 16)) return false;
   // The share of the lanes that a plane's last vector leaves idle.
   const bool fills_vectors = 8 * (round_up<std::int64_t>(pixels, 16) - pixels) < pixels;
   if (pixels * problem.out.size(0) < (fills_vectors ? 256 : 128)) return filters >= 32;

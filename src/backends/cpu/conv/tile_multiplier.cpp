@@ -13,20 +13,30 @@ TileMultiplier::TileMultiplier(const ConvProblem& problem, const Microkernels& k
     : Microkernels(kernels),
       column_strides_(column_strides),
       filter_bias_stride_(problem.bias.stride(1)),
-      epilogue_(output_operands(problem.named()), DType::f32, problem.epilogue.activation) {
-  const Activation activation = problem.epilogue.activation;
-  const bool is_clipped = activation.kind() == ActivationKind::clipped_relu;
+      activation_(problem.epilogue.activation),
+      epilogue_(output_operands(problem.named()), DType::f32, activation_) {
+  const bool is_clipped = activation_.kind() == ActivationKind::clipped_relu;
   pattern_ = {.bias_stride = axes == TileAxes::filters_by_pixels ? filter_bias_stride_ : 0,
               .has_bias_by_column = problem.bias && axes == TileAxes::pixels_by_filters,
-              .clamps = is_clipped || activation.kind() == ActivationKind::relu,
-              .ceiling = is_clipped ? static_cast<float>(activation.parameter())
+              .clamps = is_clipped || activation_.kind() == ActivationKind::relu,
+              .ceiling = is_clipped ? static_cast<float>(activation_.parameter())
                                     : std::numeric_limits<float>::infinity()};
   column_strides_.bias = pattern_.has_bias_by_column ? filter_bias_stride_ : 0;
   is_in_registers_ = problem.out.dtype == DType::f32 && !problem.epilogue.has_scalars() &&
-                     (pattern_.clamps || !problem.epilogue.has_activation()) &&
                      column_strides_.out == 1 &&
                      (!problem.residual || column_strides_.residual == 1) &&
                      (!pattern_.has_bias_by_column || column_strides_.bias == 1);
+  if (problem.epilogue.has_activation() && !pattern_.clamps) activate_ = row_activator(DType::f32);
+}
+
+void TileMultiplier::activate_in_place(float* out, const TilePlace& place) const {
+  const std::int64_t* const starts = place.out_rows;
+  // Rows that follow one another are one.
+  for (std::int64_t first = 0, end = 1; first < place.rows; first = end++) {
+    while (end < place.rows && starts[end] == starts[end - 1] + place.columns) ++end;
+    auto* const values = reinterpret_cast<std::byte*>(out + starts[first]);
+    activate_(activation_, values, (end - first) * place.columns, values);
+  }
 }
 
 void TileMultiplier::run_buffered(const EpilogueParams& params, MicroTile& tile,

@@ -30,7 +30,8 @@ struct TilePlace {
 enum class TileAxes : std::uint8_t { pixels_by_filters, filters_by_pixels, pixels_by_pixels };
 
 /// Runs microkernels, with a convolution's epilogue. In f32 a bias, a residual and a ReLU are
-/// applied in registers. Any other epilogue takes the tile's rows from the L1 cache.
+/// applied in registers, and another activation to the stored tile. Any other epilogue takes the
+/// tile's rows from a buffer in the L1 cache.
 class TileMultiplier : public Microkernels {
  public:
   /// `column_strides` are out's and the residual's, from one of a tile's columns to the next.
@@ -50,15 +51,20 @@ class TileMultiplier : public Microkernels {
     output.residual_rows = place.residual_rows;
     output.bias = floats(params.data.bias, place.filter * filter_bias_stride_);
     multiply(tile, place.rows, place.columns);
+    if (activate_ != nullptr) activate_in_place(output.out, place);
   }
 
  private:
+  void activate_in_place(float* out, const TilePlace& place) const;
   void run_buffered(const EpilogueParams& params, MicroTile& tile, const TilePlace& place) const;
 
   OutputOperands<std::int64_t> column_strides_;
   std::int64_t filter_bias_stride_;
   TileOutput pattern_;
   bool is_in_registers_;
+  Activation activation_;
+  /// Null if the microkernel's clamp is the whole activation.
+  ActivateRow activate_ = nullptr;
   RowEpilogue epilogue_;
 };
 
