@@ -13,6 +13,7 @@ class ConvMicrokernels : public WithContext {
   /// Checks exact sums in both layouts, under a drawn epilogue, now and then with a NaN.
   void conform_layer(Draw& draw, const Dims& x, const Dims& w, const ConvOptions& options) {
     ConvCase call{.a_shape = x, .b_shape = w, .options = options, .is_exact = true};
+    if (draw.one_in(4)) call.dtype = draw.among({DType::f16, DType::bf16});
     if (!draw.one_in(3)) call.bias = Term{};
     call.options.activation =
         draw.among({Activation::identity(), Activation::relu(), Activation::clipped_relu(2500)});
@@ -68,6 +69,22 @@ TEST_F(ConvMicrokernels, NarrowGroupsUnderEveryWindow) {
                       {groups * channels, channels, window, window},
                       {.stride = stride, .padding = window / 2, .groups = groups});
       }
+    }
+  }
+  expect_all_ran();
+}
+
+TEST_F(ConvMicrokernels, DepthwiseRowsOfEveryLength) {
+  Draw draw{54};
+  for (const std::int64_t window : {3, 5, 7}) {
+    for (std::int64_t outputs = 1; outputs <= 6; ++outputs) {
+      // Taps slide along a tile whose pixels are as far apart as they are.
+      const std::int64_t step = draw.between(1, 2);
+      const std::int64_t size = ((outputs + window - 2) * step) + 1;
+      conform_layer(draw, {1, 21, 2, size}, {21, 1, 2, window},
+                    {.stride = {1, step}, .dilation = {1, step}, .groups = 21});
+      conform_layer(draw, {1, 2, size, 22}, {2, 1, window, 2},
+                    {.stride = {step, 1}, .dilation = {step, 1}, .groups = 2});
     }
   }
   expect_all_ran();

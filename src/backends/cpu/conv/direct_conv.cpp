@@ -116,6 +116,11 @@ class DirectConv final : public PlanFor<ConvProblem> {
                      .residual = problem.residual.stride(1)}),
         transpose_(tile_transposer(problem.out.dtype)) {
     for (int row = 0; row < tile_rows; ++row) staged_rows_[row] = row * grid.strip_columns;
+    if (!filters.is_dense && problem.w.size(1) == 1 &&
+        Microkernels::can_slide(problem.w.size(-1))) {
+      sliding_ = multiplier_;
+      sliding_->use({static_cast<int>(kernels.lanes()), Product::depthwise, problem.w.size(-1)});
+    }
   }
 
   std::size_t held_bytes() const override {
@@ -145,6 +150,15 @@ class DirectConv final : public PlanFor<ConvProblem> {
  private:
   bool is_staged() const { return grid_.staging_bytes > 0; }
 
+  /// Whether a tile's pixels are as far apart as the taps in a row of the filter.
+  bool slides(const Region& region, const std::int64_t* pixels, std::int64_t count) const {
+    if (!sliding_ || !region.has_whole_rows) return false;
+    const std::int64_t pitch = region.runs[1].a - region.runs[0].a;
+    return std::adjacent_find(pixels, pixels + count, [&](std::int64_t one, std::int64_t next) {
+             return next - one != pitch;
+           }) == pixels + count;
+  }
+
   void run_task(const Arguments& arguments, const EpilogueParams& params, const PixelBlock& block,
                 std::int64_t strip) const {
     const std::int64_t matrix = strip / grid_.strips;
@@ -165,10 +179,11 @@ class DirectConv final : public PlanFor<ConvProblem> {
       for (std::int64_t at = std::max(block.begin, region.begin) - block.begin; at < stop;) {
         const std::int64_t rows = next_tile_rows(stop - at);
         tile.a_rows = &block.x[at];
-        multiplier_.run(params, tile,
-                        {rows, columns, filter, is_staged() ? staged_rows_.data() : &block.out[at],
-                         is_staged() ? at * grid_.strip_columns : filter * problem_.out.stride(1),
-                         &block.residual[at], filter * problem_.residual.stride(1)});
+        (slides(region, tile.a_rows, rows) ? *sliding_ : multiplier_)
+            .run(params, tile,
+                 {rows, columns, filter, is_staged() ? staged_rows_.data() : &block.out[at],
+                  is_staged() ? at * grid_.strip_columns : filter * problem_.out.stride(1),
+                  &block.residual[at], filter * problem_.residual.stride(1)});
         at += rows;
       }
     }
@@ -225,6 +240,7 @@ class DirectConv final : public PlanFor<ConvProblem> {
   PackedFilters filters_;
   TaskGrid grid_;
   TileMultiplier multiplier_;
+  std::optional<TileMultiplier> sliding_;
   Transpose transpose_;
   std::array<std::int64_t, tile_rows> staged_rows_{};
 };

@@ -8,13 +8,6 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-constexpr int column_taps(Product product) {
-  return product == Product::stencil_of_3   ? 3
-         : product == Product::stencil_of_5 ? 5
-         : product == Product::stencil_of_7 ? 7
-                                            : 0;
-}
-
 /// The accumulators of `Rows` rows by one panel. Every loop over them is unrolled, so that they
 /// stay in registers.
 template <class Isa, int Rows, int Vectors>
@@ -45,11 +38,15 @@ class RegisterTile {
       const float* b = panel() + (run.b * width);
       const std::int64_t end = run.a + tile_.run_length;
       std::int64_t k = run.a;
-      for (; k + prefetch_period <= end; k += prefetch_period, b += prefetch_period * width) {
-        __builtin_prefetch(ahead, 0, 2);
-        ahead += ahead_step;
+      for (; k + 4 <= end; k += 4, b += 4 * width) {
 #pragma GCC unroll 4
-        for (int step = 0; step < prefetch_period; ++step) add_outer(k + step, b + (step * width));
+        for (int step = 0; step < 4; ++step) {
+          if (step % prefetch_period == 0) {
+            __builtin_prefetch(ahead, 0, 2);
+            ahead += ahead_step;
+          }
+          add_outer(k + step, b + (step * width));
+        }
       }
       for (; k < end; ++k, b += width) add_outer(k, b);
     }
@@ -67,12 +64,6 @@ class RegisterTile {
       load_vector(group_starts, lane_numbers.data());
       group_starts &= -static_cast<std::int32_t>(length);
     }
-    if (Kind != Product::stencil && !tile_.runs.empty()) {
-      const std::int64_t offset = column_ + tile_.runs.back().a + (tile_.ahead_step / 4);
-#pragma GCC unroll 8
-      for (int row = 0; row < Rows; ++row) __builtin_prefetch(a_[row] + offset);
-      prefetch_outputs();
-    }
     for (const TapRun& run : tile_.runs) {
       Floats inputs[Rows];
 #pragma GCC unroll 8
@@ -82,11 +73,7 @@ class RegisterTile {
       typename Isa::Integers sources = group_starts;
       for (std::int64_t k = 0; k < length; ++k, sources += 1) {
         Floats weights;
-        if constexpr (Kind == Product::stencil) {
-          Isa::broadcast(weights, tile_.b[run.b]);
-        } else {
-          load_vector(weights, panel() + ((run.b + k) * width));
-        }
+        load_weights<Kind>(weights, run.b + k);
 #pragma GCC unroll 8
         for (int row = 0; row < Rows; ++row) {
           Floats input = inputs[row];
@@ -97,16 +84,15 @@ class RegisterTile {
     }
   }
 
-  template <int Taps, bool IsPartial>
-  GEMMET_INLINE void add_columns() {
-    const std::int64_t pitch = tile_.a_rows[1];
-    for (const TapRun& run : tile_.runs) {
+  template <Product Kind, int Taps, bool IsPartial>
+  GEMMET_INLINE void add_sliding() {
+    const std::span<const TapRun> runs = tile_.runs;
+    const std::int64_t pitch = runs[1].a - runs[0].a;
+    for (std::size_t first = 0; first < runs.size(); first += Taps) {
       Floats weights[Taps];
 #pragma GCC unroll 8
-      for (int tap = 0; tap < Taps; ++tap) {
-        Isa::broadcast(weights[tap], tile_.b[run.b + (tap * tile_.depth)]);
-      }
-      const float* source = a_[0] + (column_ + run.a);
+      for (int tap = 0; tap < Taps; ++tap) load_weights<Kind>(weights[tap], runs[first + tap].b);
+      const float* source = a_[0] + (column_ + runs[first].a);
 #pragma GCC unroll 16
       for (int line = 0; line < Rows + Taps - 1; ++line, source += pitch) {
         Floats input;
@@ -120,10 +106,11 @@ class RegisterTile {
     }
   }
 
-  template <Product Kind, bool IsPartial>
+  template <Product Kind, int Taps, bool IsPartial>
   GEMMET_INLINE void add_and_finish() {
-    if constexpr (column_taps(Kind) > 0) {
-      add_columns<column_taps(Kind), IsPartial>();
+    if constexpr (Kind == Product::depthwise || Kind == Product::block_diagonal) prefetch_pixels();
+    if constexpr (Taps > 0) {
+      add_sliding<Kind, Taps, IsPartial>();
     } else if constexpr (Kind != Product::dense) {
       add_lanewise<Kind, IsPartial>();
     }
@@ -178,6 +165,20 @@ class RegisterTile {
   GEMMET_INLINE void load(Floats& vector, const float* first) const {
     if constexpr (IsMasked) return Isa::load_masked(vector, first, last_lanes_);
     load_vector(vector, first);
+  }
+
+  template <Product Kind>
+  GEMMET_INLINE void load_weights(Floats& weights, std::int64_t k) const {
+    if constexpr (Kind == Product::stencil) return Isa::broadcast(weights, tile_.b[k]);
+    load_vector(weights, panel() + (k * width));
+  }
+
+  GEMMET_INLINE void prefetch_pixels() const {
+    if (tile_.runs.empty()) return;
+    const std::int64_t offset = column_ + tile_.runs.back().a + (tile_.ahead_step / 4);
+#pragma GCC unroll 8
+    for (int row = 0; row < Rows; ++row) __builtin_prefetch(a_[row] + offset);
+    prefetch_outputs();
   }
 
   /// Their lines arrive while the sums are made.
@@ -238,20 +239,20 @@ class RegisterTile {
 
 /// A dense product takes one panel a call. In a loop, GCC would hoist the epilogue's constants into
 /// registers that the accumulators need.
-template <class Isa, Product Kind, int Rows, int Vectors>
+template <class Isa, Product Kind, int Taps, int Rows, int Vectors>
 GEMMET_INLINE void multiply_panels(MicroTile* tile, std::int64_t begin, std::int64_t end) {
   using Registers = RegisterTile<Isa, Rows, Vectors>;
   for (std::int64_t column = begin; column < end; column += Registers::width) {
     // Masked stores are slow, so a stencil's last vector overlaps the one before where it can.
-    if (Kind >= Product::stencil && column > begin && tile->output.residual != tile->output.out) {
+    if (Kind == Product::stencil && column > begin && tile->output.residual != tile->output.out) {
       column = std::min(column, end - Registers::width);
     }
     Registers registers{*tile, column, end};
     if constexpr (Kind == Product::dense) registers.add_dense();
     if (registers.is_partial()) {
-      registers.template add_and_finish<Kind, true>();
+      registers.template add_and_finish<Kind, Taps, true>();
     } else {
-      registers.template add_and_finish<Kind, false>();
+      registers.template add_and_finish<Kind, Taps, false>();
     }
     if constexpr (Kind == Product::dense) return;
   }
@@ -263,32 +264,39 @@ constexpr int vectors_of(Product product) {
   return product == Product::dense ? Isa::registers * 3 / 4 / tile_rows : 1;
 }
 
-template <class Isa, Product Kind>
+template <class Isa, Product Kind, int Taps = 0>
 Microkernels::Table table_of() {
   constexpr int vectors = vectors_of<Isa>(Kind);
   Microkernels::Table table{};
   [&]<int... At>(std::integer_sequence<int, At...>) {
     ((table[At / vectors][At % vectors] = Isa::template compiled<
-          multiply_panels<Isa, Kind, (At / vectors) + 1, (At % vectors) + 1>>),
+          multiply_panels<Isa, Kind, Taps, (At / vectors) + 1, (At % vectors) + 1>>),
      ...);
   }(std::make_integer_sequence<int, tile_rows * vectors>{});
   return table;
 }
 
+template <class Isa, Product Kind>
+Microkernels::Table sliding_table_of(std::int64_t taps) {
+  switch (taps) {
+    case 3: return table_of<Isa, Kind, 3>();
+    case 5: return table_of<Isa, Kind, 5>();
+    case 7: return table_of<Isa, Kind, 7>();
+    default: return table_of<Isa, Kind>();
+  }
+}
+
 }  // namespace
 
-Microkernels::Microkernels(int lanes, Product product)
+Microkernels::Microkernels(int lanes, Product product, std::int64_t sliding_taps)
     : lanes_(lanes),
       vectors_(with_isa<int>(lanes, [&]<class Isa>(Isa) { return vectors_of<Isa>(product); })),
       kernels_(with_isa<Table>(lanes, [&]<class Isa>(Isa) {
         switch (product) {
           case Product::dense: return table_of<Isa, Product::dense>();
-          case Product::depthwise: return table_of<Isa, Product::depthwise>();
+          case Product::depthwise: return sliding_table_of<Isa, Product::depthwise>(sliding_taps);
           case Product::block_diagonal: return table_of<Isa, Product::block_diagonal>();
-          case Product::stencil_of_3: return table_of<Isa, Product::stencil_of_3>();
-          case Product::stencil_of_5: return table_of<Isa, Product::stencil_of_5>();
-          case Product::stencil_of_7: return table_of<Isa, Product::stencil_of_7>();
-          default: return table_of<Isa, Product::stencil>();
+          default: return sliding_table_of<Isa, Product::stencil>(sliding_taps);
         }
       })) {}
 

@@ -23,11 +23,6 @@ enum class Product : std::uint8_t {
   block_diagonal,
   /// As depthwise, but B is one unpacked weight a run, for all columns.
   stencil,
-  /// The same, where a tile's rows follow one another in the image, and a run is a filter's column
-  /// of so many taps. Each row of A is then loaded once for all the sums that it joins.
-  stencil_of_3,
-  stencil_of_5,
-  stencil_of_7,
 };
 
 /// Where a run starts: in elements from a row of A, and in rows of B.
@@ -57,7 +52,7 @@ struct MicroTile {
   std::span<const TapRun> runs;
   std::int64_t run_length = 1;
   const float* b = nullptr;
-  /// The rows of B. For a stencil, those from one tap of a column to the next.
+  /// The rows of B.
   std::int64_t depth = 0;
   TileOutput output;
   /// A dense product prefetches here once in `prefetch_period` steps of k, and moves on by so many
@@ -66,11 +61,14 @@ struct MicroTile {
   std::int64_t ahead_step = 0;
 };
 
-inline constexpr std::int64_t prefetch_period = 4;
+inline constexpr std::int64_t prefetch_period = 2;
 
 class Microkernels {
  public:
-  Microkernels(int lanes, Product product);
+  /// A depthwise product or a stencil may slide: so many runs at a time are evenly spaced taps, as
+  /// far apart in A as the tile's rows are. Each vector of A is then loaded once for all its sums.
+  Microkernels(int lanes, Product product, std::int64_t sliding_taps = 0);
+  static bool can_slide(std::int64_t taps) { return taps == 3 || taps == 5 || taps == 7; }
 
   /// The columns of a whole panel. The last panel has as few vectors as hold its columns.
   std::int64_t panel_width() const { return std::int64_t{lanes_} * vectors_; }

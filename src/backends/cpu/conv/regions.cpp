@@ -60,6 +60,7 @@ Region region_of(const ConvProblem& problem, std::span<const Stretch> box, bool 
     tap_strides.push_back(stretch.taps > 1 ? axis.dilation * x.stride(dim) : 0);
     first_row += stretch.first_tap * rows_of_b[dim - 2];
   }
+  region.has_whole_rows = count_of(taps) > 0 && taps[-1] == filter[-1];
   if (joins_taps && tap_strides[-1] == channels) {
     region.run_length *= std::exchange(taps[taps.size() - 1], 1);
   }

@@ -28,6 +28,8 @@ struct Region {
   /// B's rows are the taps, with a group's channels innermost.
   std::vector<TapRun> runs;
   std::int64_t run_length = 0;
+  /// Whether it has taps, and meets no padding along the last dimension.
+  bool has_whole_rows = false;
 };
 
 /// x's channels are contiguous. `joins_taps` lets a run go on through neighbouring pixels. There is

@@ -16,14 +16,11 @@ std::int64_t extent_of(const ConvProblem& problem, int dim) {
   return ((problem.w.size(dim) - 1) * problem.window.at(dim).dilation) + 1;
 }
 
-Product product_of(const ConvProblem& problem) {
+/// A filter's column slides down the rows, if they are as far apart as its taps.
+std::int64_t sliding_taps_of(const ConvProblem& problem) {
   const WindowAxis& down = problem.window.at(2);
-  switch (down.stride == 1 && down.dilation == 1 ? problem.w.size(2) : 0) {
-    case 3: return Product::stencil_of_3;
-    case 5: return Product::stencil_of_5;
-    case 7: return Product::stencil_of_7;
-    default: return Product::stencil;
-  }
+  const std::int64_t taps = problem.w.size(2);
+  return down.stride == down.dilation && Microkernels::can_slide(taps) ? taps : 0;
 }
 
 /// The layout of a worker's copy: [channels, rows, phases, columns].
@@ -58,7 +55,8 @@ class StencilConv final : public PlanFor<ConvProblem> {
       : PlanFor("stencil", static_cast<std::size_t>(band.workers * band.floats) * sizeof(float)),
         problem_(problem),
         band_(band),
-        multiplier_(problem, {lanes, product_of(problem)}, TileAxes::pixels_by_pixels,
+        multiplier_(problem, {lanes, Product::stencil, sliding_taps_of(problem)},
+                    TileAxes::pixels_by_pixels,
                     {.out = problem.out.stride(3), .residual = problem.residual.stride(3)}),
         packer_(lanes, band.phases) {
     const WindowAxis& down = problem.window.at(2);
@@ -69,14 +67,13 @@ class StencilConv final : public PlanFor<ConvProblem> {
       const LaneMask mask = packer_.mask(0, lanes, start, problem.x.size(3));
       pieces_.push_back({mask == 0 ? 0 : start, static_cast<std::int32_t>(at), mask, false});
     }
-    const Dims filter = part_of(problem.w.shape, 1, 4);
-    for (std::int64_t number = 0; number < count_of(filter); ++number) {
-      const Dims tap = index_at(number, filter);
-      if (tap[1] > 0 && product_of(problem) != Product::stencil) continue;
-      const std::int64_t shift = tap[2] * across.dilation;
-      runs_.push_back({(tap[0] * band.channel_pitch) + (tap[1] * down.dilation * band.row_pitch) +
+    const Dims by_columns{problem.w.size(1), problem.w.size(3), problem.w.size(2)};
+    for (std::int64_t number = 0; number < count_of(by_columns); ++number) {
+      const Dims tap = index_at(number, by_columns);
+      const std::int64_t shift = tap[1] * across.dilation;
+      runs_.push_back({(tap[0] * band.channel_pitch) + (tap[2] * down.dilation * band.row_pitch) +
                            (shift % band.phases * band.phase_pitch) + (shift / band.phases),
-                       number});
+                       (((tap[0] * by_columns[2]) + tap[2]) * by_columns[1]) + tap[1]});
     }
     for (int row = 0; row < tile_rows; ++row) {
       band_rows_[row] = row * down.stride * band.row_pitch;
@@ -140,14 +137,12 @@ class StencilConv final : public PlanFor<ConvProblem> {
   void multiply(const Arguments& arguments, const EpilogueParams& params, const Task& task) const {
     const std::int64_t filters = problem_.w.size(0) / problem_.groups;
     const std::int64_t width = problem_.out.size(3);
-    const std::int64_t weights = problem_.w.size(1) * problem_.w.size(2) * problem_.w.size(3);
     MicroTile tile;
-    tile.depth = problem_.w.size(3);
     tile.a_rows = band_rows_.data();
     tile.runs = runs_;
     for (std::int64_t filter = task.group * filters; filter < (task.group + 1) * filters;
          ++filter) {
-      tile.b = reinterpret_cast<const float*>(arguments.data.w) + (filter * weights);
+      tile.b = reinterpret_cast<const float*>(arguments.data.w) + (filter * std::ssize(runs_));
       for (std::int64_t row = 0; row < task.rows;) {
         const std::int64_t rows = next_tile_rows(task.rows - row);
         for (std::int64_t column = 0; column < width; column += strip_capacity) {

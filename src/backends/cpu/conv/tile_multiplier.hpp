@@ -38,8 +38,11 @@ class TileMultiplier : public Microkernels {
   TileMultiplier(const ConvProblem& problem, const Microkernels& kernels, TileAxes axes,
                  const OutputOperands<std::int64_t>& column_strides);
 
+  void use(const Microkernels& kernels) { static_cast<Microkernels&>(*this) = kernels; }
+
   /// It sets the tile's output.
   void run(const EpilogueParams& params, MicroTile& tile, const TilePlace& place) const {
+    if (narrow_ != nullptr) return run_narrowing(params, tile, place);
     if (!is_in_registers_) return run_buffered(params, tile, place);
     const auto floats = [](std::byte* first, std::int64_t offset) {
       return first == nullptr ? nullptr : reinterpret_cast<float*>(first) + offset;
@@ -56,6 +59,8 @@ class TileMultiplier : public Microkernels {
 
  private:
   void activate_in_place(float* out, const TilePlace& place) const;
+  /// For a 16-bit out with no residual: the epilogue of f32 into a buffer, and then a conversion.
+  void run_narrowing(const EpilogueParams& params, MicroTile& tile, const TilePlace& place) const;
   void run_buffered(const EpilogueParams& params, MicroTile& tile, const TilePlace& place) const;
 
   OutputOperands<std::int64_t> column_strides_;
@@ -65,6 +70,9 @@ class TileMultiplier : public Microkernels {
   Activation activation_;
   /// Null if the microkernel's clamp is the whole activation.
   ActivateRow activate_ = nullptr;
+  /// Null but for run_narrowing.
+  LoadRow load_bias_ = nullptr;
+  StoreRow narrow_ = nullptr;
   RowEpilogue epilogue_;
 };
 

@@ -77,10 +77,16 @@ GEMMET_INLINE void transpose_by_eights(Tile tile) {
   const std::int64_t columns = tile.columns - (tile.columns % 4);
   const auto* const from = reinterpret_cast<const float*>(tile.from);
   auto* const to = reinterpret_cast<float*>(tile.to);
-  for (std::int64_t column = 0; column < columns; column += 4) {
+  // Rows at a long pitch may share a set of the cache. So the side with the longer one has each of
+  // its lines finished at once.
+  const std::int64_t step = std::abs(tile.from_pitch) > std::abs(tile.to_pitch) ? 16 : 4;
+  for (std::int64_t begin = 0; begin < columns; begin += step) {
+    const std::int64_t end = std::min(begin + step, columns);
     for (std::int64_t row = 0; row < rows; row += 8) {
-      Isa::transpose_8_by_4(from + (row * tile.from_pitch) + column, tile.from_pitch,
-                            to + (column * tile.to_pitch) + row, tile.to_pitch);
+      for (std::int64_t column = begin; column < end; column += 4) {
+        Isa::transpose_8_by_4(from + (row * tile.from_pitch) + column, tile.from_pitch,
+                              to + (column * tile.to_pitch) + row, tile.to_pitch);
+      }
     }
   }
   const auto rest = [&](std::int64_t row, std::int64_t column, std::int64_t end_row) {

@@ -66,6 +66,12 @@ GEMMET_INLINE void normalise(Stream stream, std::int64_t begin, std::int64_t end
     apply(last, length - Isa::lanes);
 #pragma GCC unroll 2
     for (std::int64_t at = 0; at < length - Isa::lanes; at += Isa::lanes) {
+      // The hardware prefetcher stops at the end of each page. With narrower vectors this would be
+      // asked twice a line, which costs more than it gains.
+      if constexpr (Isa::lanes * sizeof(T) == 64) {
+        __builtin_prefetch(x + at + (2048 / sizeof(T)));
+        __builtin_prefetch(out + at + (2048 / sizeof(T)), 1);
+      }
       Floats values;
       Isa::load(values, x + at);
       apply(values, at);
@@ -82,7 +88,7 @@ struct Turns {
         plane(count_of(part_of(out.shape, channel_dim + 1, out.rank()))),
         is_planar(plane >= 16),
         length(is_planar ? plane : shared_length(channels * plane)),
-        pitch(round_up<std::int64_t>(is_planar ? channels : length, 16)) {}
+        pitch(round_up<std::int64_t>(is_planar ? channels : length, 16) + 16) {}
 
   /// Whole periods that are whole vectors too, where that is not long.
   static std::int64_t shared_length(std::int64_t period) {
@@ -93,7 +99,7 @@ struct Turns {
   std::int64_t plane;
   bool is_planar;
   std::int64_t length;
-  /// Of the lists of coefficients.
+  /// Of the lists of coefficients. The extra line keeps them from sharing sets of the cache.
   std::int64_t pitch;
 };
 
