@@ -57,11 +57,11 @@ __device__ __forceinline__ void multiply_unbundled(const Params& params, const S
       for (int i = 0; i < 4 * RowTiles; ++i) sums[i / 4][i % 4] = accumulators[i / 4][tile][i % 4];
       for_each_step<1, 1>(params, [&](auto vectors, int k, int window, int filter) {
         std::uint32_t b[vectors.value];
-        load_fragment<T>(b, sources.filters[tile] + filter);
+        ldmatrix(b, sources.filters[tile] + filter);
 #pragma unroll
         for (int row = 0; row < RowTiles; ++row) {
           std::uint32_t a[2 * vectors.value];
-          load_fragment<T>(a, start + window + sources.windows[row]);
+          load_pixels<T>(a, start + window + sources.windows[row]);
 #pragma unroll
           for (int i = 0; i < 2 * vectors.value; ++i) a[i] &= mask_of<T>(params, k + (i / 2), own);
           mma<T>(sums[row], a, b);

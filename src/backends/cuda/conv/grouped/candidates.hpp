@@ -17,11 +17,14 @@ bool has_thin_groups(const ConvProblem& problem);
 /// epilogue. Its variants are tilings.
 Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
 std::vector<std::string> grouped_variants(const ConvProblem& problem, const Planner& planner);
+/// Its cost model's estimate, or infinity if it does not take the problem.
+double grouped_conv_seconds(const ConvProblem& problem, const DeviceTraits& device);
+/// Thin groups, and other layers of up to 64 channels where the cost models clearly favour it.
 bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
 
 /// Thin 16-bit groups, depthwise ones too, on CUDA cores, with any window, strides and epilogue.
 Offer direct_conv(const ConvProblem& problem, const Planner& planner);
-/// Groups that the grouped kernel has passed over, or a depthwise layer with addends.
+/// Groups that no tensor-core kernel takes, or a depthwise layer with addends.
 bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
 
 }  // namespace gemmet::detail::cuda

@@ -36,8 +36,13 @@ class SlabFilters {
       full.arrive();
     }
     full.wait(0);
-    if (params_.conv.filter_load != FilterLoad::planes) return;
-    transpose_planes();
+    if (params_.conv.filter_load == FilterLoad::planes) {
+      transpose_planes();
+    } else if (sizeof(Bits) == 4 && params_.conv.filter_load == FilterLoad::vectors) {
+      round_in_place();
+    } else {
+      return;
+    }
     full.arrive();
     full.wait(1);
   }
@@ -61,6 +66,22 @@ class SlabFilters {
             (((vector * conv.columns.taps) + column) * conv.rows.taps) + row};
   }
 
+  /// f32 filters are rounded once, here, rather than for each tile.
+  __device__ __forceinline__ static uint4 rounded(uint4 vector) {
+    if (sizeof(Bits) == 2) return vector;
+    return {with_tf32_rounding(vector.x), with_tf32_rounding(vector.y),
+            with_tf32_rounding(vector.z), with_tf32_rounding(vector.w)};
+  }
+
+  __device__ __forceinline__ void round_in_place() const {
+    uint4* const vectors = vector_at(0, 0);
+    const int count = count_ * (params_.shared.filter_pitch / 16);
+#pragma unroll 4
+    for (int i = unhoisted_thread_index(); i < count; i += params_.filter_sweep.threads) {
+      vectors[i] = rounded(vectors[i]);
+    }
+  }
+
   /// Turns each run of 9 vectors, once it has arrived, from [channel][row][column] into
   /// [column][row][channel].
   __device__ __forceinline__ void transpose_planes() const {
@@ -82,7 +103,7 @@ class SlabFilters {
           const int at = (i * taps) + tap;
           channels.words[i] = planes[at / per_vector<Bits>].values[at % per_vector<Bits>];
         }
-        vectors[(tap % 3 * 3) + (tap / 3)] = channels.packed();
+        vectors[(tap % 3 * 3) + (tap / 3)] = rounded(channels.packed());
       }
     }
   }
@@ -121,7 +142,8 @@ class SlabFilters {
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        if (first + (i * step) < count_) *vector_at(first + (i * step), k) = gathered[i].packed();
+        if (first + (i * step) < count_)
+          *vector_at(first + (i * step), k) = rounded(gathered[i].packed());
       }
     }
   }

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/conv/geometry.hpp"
@@ -18,16 +20,16 @@ bool is_for_grouped_kernel(const ConvProblem& problem) {
          problem.w.size(1) <= (problem.groups > 1 ? most_channels : most_ungrouped_channels);
 }
 
-std::vector<Tiled> grouped_tilings(const ConvProblem& problem, const Planner& planner) {
+std::vector<Tiled> grouped_tilings(const ConvProblem& problem, const DeviceTraits& device) {
   if (!is_for_grouped_kernel(problem)) return {};
-  return tilings_of(with_grouped_accesses(problem), {planner.backend().traits().multiprocessors,
-                                                     kernels::grouped::most_shared_bytes()});
+  return tilings_of(with_grouped_accesses(problem),
+                    {device.multiprocessors, kernels::grouped::most_shared_bytes()});
 }
 
 }  // namespace
 
 Offer grouped_conv(const ConvProblem& problem, const Planner& planner) {
-  const std::vector<Tiled> all = grouped_tilings(problem, planner);
+  const std::vector<Tiled> all = grouped_tilings(problem, planner.backend().traits());
   if (all.empty()) {
     return refusal("it is no 2-D convolution for tensor cores whose groups fit shared memory");
   }
@@ -43,9 +45,14 @@ Offer grouped_conv(const ConvProblem& problem, const Planner& planner) {
       planner);
 }
 
+double grouped_conv_seconds(const ConvProblem& problem, const DeviceTraits& device) {
+  const std::vector<Tiled> all = grouped_tilings(problem, device);
+  return all.empty() ? std::numeric_limits<double>::infinity() : all.front().seconds;
+}
+
 std::vector<std::string> grouped_variants(const ConvProblem& problem, const Planner& planner) {
   constexpr std::size_t most_tried = 8;
-  const std::vector<Tiled> all = grouped_tilings(problem, planner);
+  const std::vector<Tiled> all = grouped_tilings(problem, planner.backend().traits());
   std::vector<std::string> names;
   for (std::size_t i = 1; i < std::min(all.size(), most_tried); ++i) {
     names.push_back(all[i].tiling.name());

@@ -37,11 +37,11 @@ struct Sources {
 };
 
 template <class T, int Count>
-__device__ __forceinline__ void load_fragment(std::uint32_t (&words)[Count], unsigned row) {
+__device__ __forceinline__ void load_pixels(std::uint32_t (&words)[Count], unsigned row) {
   ldmatrix(words, row);
   if constexpr (sizeof(T) == 4) {
 #pragma unroll
-    for (std::uint32_t& word : words) word = rounded_to_tf32(word);
+    for (std::uint32_t& word : words) word = with_tf32_rounding(word);
   }
 }
 
@@ -82,7 +82,7 @@ template <class T, int Taps, int Groups, int GroupTiles, int RowTiles>
 __device__ __forceinline__ void multiply_groups(const Params& params, const Slice& slice,
                                                 const Sources<RowTiles>& sources, unsigned patch,
                                                 Accumulators<RowTiles>& accumulators) {
-  constexpr int unroll = Groups == 1 && Taps == 1 ? 2 : 1;
+  constexpr int unroll = Taps > 1 || Groups > 2 ? 1 : (RowTiles == 2 ? 4 : 2) / Groups;
   for_each_step<Taps, unroll>(params, [&](auto vectors, int /*k*/, int window, int filter) {
 #pragma unroll
     for (int group = 0; group < Groups; ++group) {
@@ -95,13 +95,13 @@ __device__ __forceinline__ void multiply_groups(const Params& params, const Slic
 #pragma unroll
         for (int row = tap == 0 ? 0 : RowTiles - 1 + tap;
              i % GroupTiles == 0 && row < RowTiles + tap; ++row) {
-          load_fragment<T>(
+          load_pixels<T>(
               a[row], start + (Taps == 1 ? sources.windows[row % RowTiles]
                                          : sources.windows[0] + (row * params.shared.row_pitch)));
         }
         const int tile = (group * GroupTiles) + (i % GroupTiles);
         std::uint32_t b[vectors.value];
-        load_fragment<T>(b, sources.filters[tile] + filter + (16 * tap));
+        ldmatrix(b, sources.filters[tile] + filter + (16 * tap));
 #pragma unroll
         for (int row = 0; row < RowTiles; ++row) mma<T>(accumulators[row][tile], a[row + tap], b);
       }

@@ -10,7 +10,7 @@
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
-inline constexpr int most_stages = 4;
+inline constexpr int most_stages = 3;
 /// A warp's filters, its slice, are up to this many column tiles of 8.
 inline constexpr int column_tiles = 4;
 /// A warp's own shared memory has room to transpose its accumulators, and then its biases.

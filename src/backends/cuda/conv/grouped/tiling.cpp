@@ -1,10 +1,9 @@
 #include "backends/cuda/conv/grouped/tiling.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
-#include <numeric>
 
+#include "backends/cuda/conv/grouped/cost.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cuda::kernels::grouped {
@@ -13,6 +12,20 @@ namespace {
 using Size = std::int64_t;
 
 constexpr int vector_size = 16;
+
+/// Those that were the fastest, or nearly, for some layer.
+constexpr Tiling all_tilings[] = {
+    {32, 16, 2, 2, 4, 1},  {32, 16, 2, 2, 4, 3}, {32, 16, 3, 2, 4, 2}, {32, 16, 4, 1, 0, 1},
+    {32, 16, 4, 2, 8, 2},  {32, 16, 7, 1, 0, 1}, {32, 32, 2, 1, 4, 1}, {32, 32, 2, 1, 4, 2},
+    {32, 32, 2, 2, 4, 1},  {32, 32, 2, 2, 4, 2}, {32, 32, 2, 2, 8, 2}, {32, 32, 3, 1, 4, 2},
+    {32, 32, 3, 1, 4, 3},  {32, 32, 4, 1, 4, 1}, {32, 32, 4, 1, 4, 2}, {32, 32, 4, 1, 8, 2},
+    {32, 32, 4, 1, 8, 3},  {32, 32, 4, 2, 8, 2}, {32, 32, 6, 2, 8, 2}, {32, 32, 7, 1, 4, 1},
+    {32, 32, 7, 1, 8, 2},  {32, 32, 8, 1, 0, 1}, {32, 32, 8, 1, 4, 2}, {32, 32, 12, 1, 8, 2},
+    {32, 32, 14, 1, 0, 1}, {64, 16, 6, 2, 0, 1}, {64, 32, 2, 2, 4, 2}, {64, 32, 2, 2, 8, 2},
+    {64, 32, 2, 3, 4, 2},  {64, 32, 4, 1, 4, 2}, {64, 32, 4, 1, 8, 2}, {64, 32, 4, 2, 4, 2},
+    {64, 32, 4, 2, 4, 3},  {64, 32, 4, 2, 8, 2}, {64, 32, 4, 3, 4, 2}, {64, 32, 6, 2, 4, 2},
+    {64, 32, 7, 1, 4, 1},  {64, 32, 7, 1, 4, 2}, {64, 32, 7, 1, 8, 2}, {64, 32, 8, 1, 0, 1},
+    {64, 32, 8, 1, 4, 2},  {64, 32, 8, 1, 8, 2}, {64, 32, 12, 1, 4, 2}};
 
 /// The inputs, halo included, that `outputs` neighbouring outputs read.
 Size extent(const ConvAxis& axis, Size outputs) {
@@ -187,20 +200,6 @@ void set_grid(Params& params, int slots) {
   params.slab_blocks = divide_up(params.tiles.count, divide_up(params.tiles.count, most));
 }
 
-double cycles_of(const Params& params, const Tiling& tiling, const Machine& machine, int resident) {
-  const Size blocks = params.slab_blocks * params.slabs.value;
-  const double per_sm = static_cast<double>(divide_up<Size>(blocks, machine.multiprocessors));
-  const double turns = divide_up(params.tiles.count, params.slab_blocks);
-  const double warps = tiling.warp_rows * tiling.warp_columns;
-  const double row_tiles = tiling.warp_pixels / 16.0;
-  const double warp_work = (params.k_vectors / 2.0 * ((4 * row_tiles) + 8)) + (40 * row_tiles);
-  const double tile_work = (warps * warp_work) + (params.shared.patch_bytes / 20.0);
-  const double latency = (3 * warp_work) + (tiling.stages == 1 ? 1500 : 500);
-  const double waves = std::ceil(per_sm / resident);
-  return (per_sm * params.slab_filters * params.shared.filter_pitch / 40) +
-         (turns * std::hypot(per_sm * tile_work, waves * latency));
-}
-
 }  // namespace
 
 std::string Tiling::name() const {
@@ -219,33 +218,17 @@ std::vector<Tiled> tilings_of(const Conv& conv, const Machine& machine) {
     return {};
   }
   std::vector<Tiled> all;
-  const auto add = [&](Params params, const Tiling& tiling) {
-    if (!cut_slabs(params, tiling) || !cut_tiles(params, tiling, machine)) return;
-    const int resident = resident_blocks(params, tiling, machine);
-    if (resident == 0) return;
-    set_grid(params, resident * machine.multiprocessors);
+  for (const Tiling& tiling : all_tilings) {
+    // Narrow slices are parts of one group.
+    if (tiling.warp_filters < 8 * column_tiles && conv.filters <= tiling.warp_filters) continue;
+    Params params = slices_of(conv, tiling.warp_filters);
+    if (!cut_slabs(params, tiling) || !cut_tiles(params, tiling, machine)) continue;
+    set_grid(params, resident_blocks(params, tiling, machine) * machine.multiprocessors);
     // A stage beyond a block's tiles is of no use.
-    if (tiling.stages > divide_up(params.tiles.count, params.slab_blocks)) return;
-    all.push_back({tiling, params, cycles_of(params, tiling, machine, resident)});
-  };
-  constexpr std::pair<int, int> warp_grids[] = {{2, 1},  {4, 1}, {7, 1}, {8, 1}, {12, 1},
-                                                {14, 1}, {2, 2}, {4, 2}, {6, 2}, {7, 2},
-                                                {2, 3},  {4, 3}, {2, 4}};
-  constexpr std::pair<int, int> pipelines[] = {{0, 1}, {0, 2}, {1, 2}, {2, 2}, {2, 3},
-                                               {4, 1}, {4, 2}, {4, 3}, {8, 2}, {8, 3}};
-  for (const auto& [pixels, filters] : {std::pair{64, 32}, {32, 32}, {64, 16}, {32, 16}}) {
-    if (filters == 16 && conv.filters <= 16) continue;
-    const Params slices = slices_of(conv, filters);
-    for (const auto& [rows, columns] : warp_grids) {
-      for (const auto& [producers, stages] : pipelines) {
-        const int warps = rows * columns;
-        if (producers > 2 * warps || (producers > 0 && 7 * producers < warps)) continue;
-        if (filters == 16 && (rows > 7 || (columns == 1 && producers > 0))) continue;
-        add(slices, {pixels, filters, rows, columns, producers, stages});
-      }
-    }
+    if (tiling.stages > divide_up(params.tiles.count, params.slab_blocks)) continue;
+    all.push_back({tiling, params, estimated_seconds(tiling, params, machine)});
   }
-  std::ranges::stable_sort(all, {}, &Tiled::cycles);
+  std::ranges::stable_sort(all, {}, &Tiled::seconds);
   return all;
 }
 

@@ -33,7 +33,7 @@ struct Tiled {
   /// All but the pointers and the epilogue.
   Params params;
   /// The cost model's estimate.
-  double cycles;
+  double seconds;
 };
 
 /// Each tiling that suits the convolution and fits shared memory, the likely fastest first.
