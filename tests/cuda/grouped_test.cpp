@@ -1,6 +1,7 @@
 // The grouped kernel, at the shapes that reach each of its loads, main loops and stores. The data
 // are exact, and hold a NaN and an infinity that must stay in their groups and windows.
 
+#include <bit>
 #include <cmath>
 
 #include "support/conformance.hpp"
@@ -113,6 +114,29 @@ TEST_F(GroupedConv, MixedLayoutsGapsAndOffsets) {
     call.a = call.b = channels_last();
     call.out = odd;
     check(call);
+  }
+}
+
+// Tensor cores truncate, which the tolerance of TF32 would not show.
+TEST_F(GroupedConv, Tf32RoundsToNearestAndKeepsEveryNan) {
+  constexpr std::int64_t channels = 4;
+  const auto sums_of = [&](float value, std::int64_t window) {
+    const Tensor x =
+        tensor(Floats(2 * channels * window * window, value), {1, 2 * channels, window, window});
+    const Tensor w =
+        tensor(Floats(8 * channels * window * window, value), {8, channels, window, window});
+    Tensor out = full(7, {1, 8, 1, 1}, DType::f32);
+    conv(ctx(), x, w, out, {.groups = 2, .precision = Precision::tf32});
+    return values(out);
+  };
+  constexpr float above_one = 1 + 0x1p-10F;
+  // The filters are copied, transposed and gathered.
+  for (const int window : {1, 3, 2}) {
+    const auto sum = static_cast<float>(channels * window * window) * above_one * above_one;
+    EXPECT_THAT(sums_of(1 + 0x3p-12F, window), testing::Each(testing::FloatNear(sum, 1e-3F)));
+    for (const std::uint32_t nan : {0x7fffffffU, 0x7f800001U}) {
+      EXPECT_THAT(sums_of(std::bit_cast<float>(nan), window), testing::Each(testing::IsNan()));
+    }
   }
 }
 
