@@ -33,11 +33,12 @@ Floats small_integers(std::int64_t count, unsigned seed) {
 CUtensorMap tensor_map_of(Tensor& dense) {
   const auto size = [&](int dim) { return static_cast<std::uint64_t>(dense.shape()[dim]); };
   const auto bytes = static_cast<int>(detail::bytes_of(dense.dtype()));
-  return vendor::cuda::tensor_map({bytes,
-                                   {size(2), size(1), size(0)},
-                                   {size(2) * bytes, size(1) * size(2) * bytes},
-                                   toolkit_tile},
-                                  dense.data());
+  return vendor::cuda::tensor_map(
+      vendor::cuda::TiledArray{bytes,
+                               {size(2), size(1), size(0)},
+                               {size(2) * bytes, size(1) * size(2) * bytes},
+                               toolkit_tile},
+      dense.data());
 }
 
 /// a is [batch, m, k], and b is [batch, n, k] if it is K-major, or else [batch, k, n].
