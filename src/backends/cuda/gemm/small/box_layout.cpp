@@ -136,8 +136,9 @@ class Layouts {
         (planes > 1 && runs * global_strides[0] > int32_limit)) {
       return std::nullopt;
     }
-    box.global_skips[0] = static_cast<int>(global_strides[0] - (run_vectors * per_vector_));
-    box.shared_skips[0] = shared_strides[0] - (run_vectors * per_vector_);
+    const int run_elements = run_vectors * per_vector_;
+    box.global_skips[0] = static_cast<int>(global_strides[0] - run_elements);
+    box.shared_skips[0] = shared_strides[0] - run_elements;
     if (planes > 1) {
       box.global_skips[1] = static_cast<int>(global_strides[1] - (runs * global_strides[0]));
       box.shared_skips[1] = shared_strides[1] - (runs * shared_strides[0]);

@@ -98,8 +98,9 @@ BoxAccess access_of(const Step& step, Role role, std::int64_t element_bytes) {
 /// The bitwise or of the strides that lead to an operand's boxes.
 std::int64_t origin_strides(const small::Product& product, const auto& select) {
   std::int64_t bits = product.steps > 1 ? select(product.step_strides) : 0;
-  for (int dim = 0; dim < product.outer.rank; ++dim)
+  for (int dim = 0; dim < product.outer.rank; ++dim) {
     bits |= select(product.outer.dims[dim].strides);
+  }
   return bits;
 }
 
@@ -138,10 +139,11 @@ std::optional<small::Product> product_of(const MatmulProblem& problem, const Ste
 /// Cuts `total` matrices or rows, which have so many bytes and threads' tiles each.
 Cut cut_for(std::int64_t total, std::int64_t bytes, double lanes, const SmallTiling& tiling,
             std::int64_t wanted_steps, std::int64_t multiple) {
-  std::int64_t size = std::max<std::int64_t>(tiling.step_kib * std::int64_t{1024} / bytes, 1);
+  std::int64_t size = std::max<std::int64_t>(tiling.step_bytes() / bytes, 1);
   // Every thread should get the same number of tiles: in a small problem one, to fill more SMs.
   const double per_turn = small::threads / lanes;
-  const double spread = std::max(static_cast<double>(total / wanted_steps), per_turn);
+  const double spread =
+      std::max(static_cast<double>(total) / static_cast<double>(wanted_steps), per_turn);
   const double turns = std::floor(std::min(static_cast<double>(size), spread) / per_turn);
   if (turns >= 1) size = std::max<std::int64_t>(static_cast<std::int64_t>(turns * per_turn), 1);
   // Steps then begin on the boundaries of vectors, and mostly of sectors.
@@ -222,7 +224,7 @@ std::optional<small::MatmulParams> small_matmul_params(const MatmulProblem& give
   Step step{.n = uncut(n), .k = uncut(k), .tile = tiling.tile};
   small::Offsets step_strides;
   std::int64_t broadcast_bytes = 0;
-  if (!batch.empty() && (m <= 32 || m <= (tiling.step_kib * 1024 - b_bytes) / row_bytes)) {
+  if (!batch.empty() && (m <= 32 || m <= (tiling.step_bytes() - b_bytes) / row_bytes)) {
     step.m = uncut(m);
     step.batch_dim = static_cast<int>(std::ranges::max_element(batch) - batch.begin());
     const small::Offsets strides = offsets_along(problem, step.batch_dim);
@@ -266,8 +268,8 @@ std::optional<small::SplitKParams> small_split_k_params(const MatmulProblem& pro
   // A short k takes shorter steps, to spread over more SMs.
   const std::int64_t bytes = bytes_of(problem.a.dtype);
   const std::int64_t items = count_of(problem.out.shape) / (m * n);
-  const std::int64_t fitting = tiling.step_kib * std::int64_t{1024} / ((m + n) * bytes);
-  const std::int64_t spread = k / divide_up<std::int64_t>(2 * multiprocessors, items);
+  const std::int64_t fitting = tiling.step_bytes() / ((m + n) * bytes);
+  const std::int64_t spread = k / divide_up<std::int64_t>(std::int64_t{2} * multiprocessors, items);
   const std::int64_t size = std::max<std::int64_t>(std::clamp(spread, fitting / 4, fitting), 8);
   const std::int64_t multiple =
       std::clamp<std::int64_t>(std::bit_floor<std::uint64_t>(size) / 2, 8, 128);
@@ -284,7 +286,8 @@ std::optional<small::SplitKParams> small_split_k_params(const MatmulProblem& pro
   // One wave of blocks. An SM has 228 KiB, of which the system reserves 1 for each block.
   const int resident = std::min(small::blocks_per_sm(static_cast<int>(bytes)),
                                 228 * 1024 / (product->shared_bytes + 1024));
-  const std::int64_t most = std::max<std::int64_t>(resident * multiprocessors / items, 1);
+  const std::int64_t most =
+      std::max<std::int64_t>(std::int64_t{resident} * multiprocessors / items, 1);
   const auto splits =
       divide_up<std::int64_t>(product->steps, divide_up<std::int64_t>(product->steps, most));
   product->splits = Divisor{splits};

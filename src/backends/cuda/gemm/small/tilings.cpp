@@ -24,12 +24,13 @@ class TileCosts {
     const Operand& out = problem_.out;
     const auto [n, m] = std::minmax({out.size(-2), out.size(-1)});
     const std::int64_t lanes = lanes_for(tile, m, n);
+    const std::int64_t all_lanes = lanes * (count_of(out.shape) / (m * n));
     const double bytes =
         distinct_bytes(problem_.a) + distinct_bytes(problem_.b) +
         static_cast<double>(count_of(out.shape) * bytes_of(accumulator_of(dtype_)));
     // A step takes as long with idle threads, and a small problem as long as one tile.
-    const double busy = std::max({static_cast<double>(lanes * (count_of(out.shape) / (m * n))),
-                                  bytes / 230, 210.0 * device_.multiprocessors});
+    const double busy =
+        std::max({static_cast<double>(all_lanes), bytes / 230, 210.0 * device_.multiprocessors});
     // Threads that take a matrix each meet in a few banks, if its size is a multiple of 32 bytes.
     const bool conflicts = lanes == 1 && m * problem_.a.size(-1) * bytes_of(dtype_) % 32 == 0;
     const int outputs = tile.rows * tile.columns / tile.lanes();
