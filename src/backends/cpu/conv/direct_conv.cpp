@@ -119,7 +119,8 @@ class DirectConv final : public PlanFor<ConvProblem> {
     if (!filters.is_dense && problem.w.size(1) == 1 &&
         Microkernels::can_slide(problem.w.size(-1))) {
       sliding_ = multiplier_;
-      sliding_->use({static_cast<int>(kernels.lanes()), Product::depthwise, problem.w.size(-1)});
+      sliding_->set_kernels(
+          {static_cast<int>(kernels.lanes()), Product::depthwise, problem.w.size(-1)});
     }
   }
 

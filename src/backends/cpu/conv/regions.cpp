@@ -93,8 +93,8 @@ std::optional<std::vector<Region>> regions_of(const ConvProblem& problem, bool j
     regions.push_back(region_of(problem, box, joins_taps));
   }
   // The interior comes first, so that blocks cut it into whole tiles.
-  std::ranges::stable_sort(regions, std::greater{},
-                           [](const Region& region) { return count_of(region.sizes); });
+  std::ranges::sort(regions, std::greater{},
+                    [](const Region& region) { return count_of(region.sizes); });
   std::int64_t pixels = 0;
   for (Region& region : regions) {
     region.begin = pixels;

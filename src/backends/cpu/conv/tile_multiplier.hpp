@@ -38,7 +38,7 @@ class TileMultiplier : public Microkernels {
   TileMultiplier(const ConvProblem& problem, const Microkernels& kernels, TileAxes axes,
                  const OutputOperands<std::int64_t>& column_strides);
 
-  void use(const Microkernels& kernels) { static_cast<Microkernels&>(*this) = kernels; }
+  void set_kernels(const Microkernels& kernels) { static_cast<Microkernels&>(*this) = kernels; }
 
   /// It sets the tile's output.
   void run(const EpilogueParams& params, MicroTile& tile, const TilePlace& place) const {
