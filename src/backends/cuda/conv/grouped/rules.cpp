@@ -1,3 +1,5 @@
+#include "backends/cuda/conv/rules.hpp"
+
 #include <limits>
 
 #include "backends/common/errata.hpp"
@@ -27,11 +29,13 @@ bool has_thin_groups(const ConvProblem& problem) {
 bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   const std::int64_t channels = problem.w.size(1);
   if (channels == 1 || channels > least_unpacked_channels) return false;
-  // At 64 channels a group, cuDNN is ahead only on channels-last f32.
+  // cuDNN may run groups of 64 channels, but its first choice is good only for channels-last f32.
   if (has_thin_groups(problem) ||
       (problem.groups > 1 && (is_16_bit_float(problem.x.dtype) || problem.x.stride(1) != 1))) {
-    // The halo of a large dilation can leave a patch no room for a tile worth having.
-    return grouped_conv_seconds(problem, device) < 2 * wide_kernel_seconds(problem, device);
+    // The Hopper kernel can split a long k over few pixels, and has no halo to hold. Its model is
+    // the more hopeful of the two.
+    return grouped_conv_seconds(problem, device) < 1.3 * wide_kernel_seconds(problem, device) ||
+           !hopper_conv_pays(problem, device);
   }
   // A patch pays by its reuse between taps, and fewer channels are mostly padding.
   if (channels < 16 || problem.w.size(-1) * problem.w.size(-2) == 1) return false;
