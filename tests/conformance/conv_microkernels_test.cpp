@@ -94,6 +94,8 @@ TEST_F(ConvMicrokernels, LayersOfManyBlocksStripsAndBands) {
   Draw draw{53};
   // Filters that outgrow the cache, and more of them than a strip holds.
   conform_layer(draw, {2, 40, 13, 13}, {290, 40, 3, 3}, {.padding = 1});
+  // Filters that outweigh the images, in two blocks of pixels.
+  conform_layer(draw, {1, 32, 24, 24}, {130, 32, 7, 7}, {});
   // Rows longer than a strip, in several bands.
   conform_layer(draw, {1, 2, 40, 600}, {4, 1, 3, 3}, {.padding = 1, .groups = 2});
   conform_layer(draw, {1, 2, 61, 600}, {2, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 2});

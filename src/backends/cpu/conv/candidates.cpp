@@ -14,7 +14,7 @@ namespace {
 /// The microkernels multiply in f32, which a processor's own 16-bit products outrun
 /// unless the groups are too narrow to fill them.
 bool suits_microkernels(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  if (problem.x.dtype != DType::bf16 || (problem.groups > 1 && problem.w.size(1) < 8)) return true;
+  if (problem.x.dtype != DType::bf16 || (problem.groups > 1 && problem.w.size(1) <= 8)) return true;
   return !has_bf16_products() || !vendor::onednn::is_present();
 }
 

@@ -6,8 +6,6 @@
 #include "backends/cpu/conv/regions.hpp"
 #include "backends/cpu/conv/staging.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
-#include "backends/cpu/elementwise/transpose.hpp"
-#include "core/dtypes.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
@@ -68,14 +66,10 @@ struct TaskGrid {
     // Filters that outgrow the cache are read once a block, so their blocks are long.
     streams_filters =
         filters.is_dense && filters.matrices * filters.matrix_stride > 2 * strip_floats;
-    std::int64_t blocks =
-        divide_up<std::int64_t>(pixels, streams_filters ? PixelBlock::capacity : 96);
-    // Where the images outweigh the filters, each worker has pixels of its own. They are then still
-    // in its cache for the next layer.
+    blocks = divide_up<std::int64_t>(pixels, streams_filters ? PixelBlock::capacity : 96);
     const std::int64_t image_floats = count_of(problem.x.shape) + count_of(problem.out.shape);
-    if (2 * image_floats > count_of(problem.w.shape) && pixels >= 48 * workers) {
-      blocks = round_up(blocks, workers);
-    }
+    shares_out_filters = 2 * image_floats <= count_of(problem.w.shape);
+    if (!shares_out_filters && pixels >= 48 * workers) blocks = round_up(blocks, workers);
     strips = divide_up(panels, most_panels);
     // Several tasks a worker even out their ends.
     const std::int64_t wanted = workers > 1 ? divide_up(8 * workers, filters.matrices) : 1;
@@ -84,38 +78,33 @@ struct TaskGrid {
     block_pixels = round_up<std::int64_t>(divide_up(pixels, blocks), tile_rows);
     strip_columns = divide_up(panels, strips) * panel;
     strips = divide_up(filters.columns, strip_columns);
-
-    if (problem.out.stride(1) != 1 && problem.out.stride(-1) == 1 && !problem.residual &&
-        problem.epilogue.beta == ScalarUse::none) {
-      staging_bytes = block_pixels * strip_columns * bytes_of(problem.out.dtype);
-    }
+    blocks = divide_up(pixels, block_pixels);
   }
 
   std::int64_t pixels;
   std::int64_t workers;
   bool streams_filters;
+  /// Each worker has filters of its own, or else pixels: whichever weigh more. So what it has
+  /// packed or written is still in its own cache when it is read.
+  bool shares_out_filters;
+  std::int64_t blocks;
   std::int64_t block_pixels;
   std::int64_t strip_columns;
   /// Of one matrix.
   std::int64_t strips;
-  /// For a channels-first out, a worker stages each task's results and then transposes them.
-  std::int64_t staging_bytes = 0;
 };
 
 class DirectConv final : public PlanFor<ConvProblem> {
  public:
   DirectConv(const ConvProblem& problem, std::vector<Region> regions, const PackedFilters& filters,
              const TaskGrid& grid, const Microkernels& kernels)
-      : PlanFor("direct", static_cast<std::size_t>(grid.workers * grid.staging_bytes)),
+      : PlanFor("direct"),
         problem_(problem),
         regions_(std::move(regions)),
         filters_(filters),
         grid_(grid),
         multiplier_(problem, kernels, TileAxes::pixels_by_filters,
-                    {.out = is_staged() ? 1 : problem.out.stride(1),
-                     .residual = problem.residual.stride(1)}),
-        transpose_(tile_transposer(problem.out.dtype)) {
-    for (int row = 0; row < tile_rows; ++row) staged_rows_[row] = row * grid.strip_columns;
+                    {.out = problem.out.stride(1), .residual = problem.residual.stride(1)}) {
     if (!filters.is_dense && problem.w.size(1) == 1 &&
         Microkernels::can_slide(problem.w.size(-1))) {
       sliding_ = multiplier_;
@@ -134,23 +123,21 @@ class DirectConv final : public PlanFor<ConvProblem> {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const std::int64_t strips = filters_.matrices * grid_.strips;
-    const std::int64_t length = grid_.block_pixels;
-    WorkStealing tasks{divide_up(grid_.pixels, length) * strips, grid_.workers};
+    const EpilogueParams params{arguments};
+    WorkStealing tasks{grid_.blocks * strips, grid_.workers};
     parallel_chunks(grid_.workers, [&](std::int64_t worker) {
-      EpilogueParams params{arguments};
-      if (is_staged()) params.data.out = arguments.workspace + (worker * grid_.staging_bytes);
       PixelBlock block;
       tasks.work(worker, [&](std::int64_t task) {
-        const std::int64_t begin = task / strips * length;
-        block.locate(problem_, regions_, begin, std::min(begin + length, grid_.pixels));
-        run_task(arguments, params, block, task % strips);
+        const bool by_strips = grid_.shares_out_filters;
+        const std::int64_t begin =
+            (by_strips ? task % grid_.blocks : task / strips) * grid_.block_pixels;
+        block.locate(problem_, regions_, begin, std::min(begin + grid_.block_pixels, grid_.pixels));
+        run_task(arguments, params, block, by_strips ? task / grid_.blocks : task % strips);
       });
     });
   }
 
  private:
-  bool is_staged() const { return grid_.staging_bytes > 0; }
-
   /// Whether a tile's pixels are as far apart as the taps in a row of the filter.
   bool slides(const Region& region, const std::int64_t* pixels, std::int64_t count) const {
     if (!sliding_ || !region.has_whole_rows) return false;
@@ -182,13 +169,11 @@ class DirectConv final : public PlanFor<ConvProblem> {
         tile.a_rows = &block.x[at];
         (slides(region, tile.a_rows, rows) ? *sliding_ : multiplier_)
             .run(params, tile,
-                 {rows, columns, filter, is_staged() ? staged_rows_.data() : &block.out[at],
-                  is_staged() ? at * grid_.strip_columns : filter * problem_.out.stride(1),
+                 {rows, columns, filter, &block.out[at], filter * problem_.out.stride(1),
                   &block.residual[at], filter * problem_.residual.stride(1)});
         at += rows;
       }
     }
-    if (is_staged()) transpose(params.data.out, block, filter, columns, arguments.data.out);
   }
 
   /// A dense product fetches what comes next at an even pace, spread over its arithmetic.
@@ -205,6 +190,7 @@ class DirectConv final : public PlanFor<ConvProblem> {
     tile.ahead = reinterpret_cast<const std::byte*>(tile.b);
     const std::int64_t strips = filters_.matrices * grid_.strips;
     if (grid_.streams_filters) {
+      if (grid_.shares_out_filters && block.end < grid_.pixels) return;
       const std::int64_t floats = round_up(columns, multiplier_.lanes()) * filters_.depth;
       return fetch(strip + 1 == strips ? arguments.data.w : tile.ahead + (4 * floats), floats);
     }
@@ -222,28 +208,12 @@ class DirectConv final : public PlanFor<ConvProblem> {
     fetch(arguments.data.x + (4 * (last + interior.runs.back().a + (strip * share))), share);
   }
 
-  /// A run of pixels that are neighbours in out at a time.
-  void transpose(const std::byte* staged, const PixelBlock& block, std::int64_t filter,
-                 std::int64_t columns, std::byte* out) const {
-    const std::int64_t bytes = bytes_of(problem_.out.dtype);
-    const std::int64_t plane = problem_.out.stride(1);
-    const std::int64_t count = block.end - block.begin;
-    for (std::int64_t first = 0, end = 1; first < count; first = end++) {
-      while (end < count && block.out[end] == block.out[end - 1] + 1) ++end;
-      transpose_({staged + (first * grid_.strip_columns * bytes), grid_.strip_columns,
-                  out + (((filter * plane) + block.out[first]) * bytes), plane, end - first,
-                  columns});
-    }
-  }
-
   ConvProblem problem_;
   std::vector<Region> regions_;
   PackedFilters filters_;
   TaskGrid grid_;
   TileMultiplier multiplier_;
   std::optional<TileMultiplier> sliding_;
-  Transpose transpose_;
-  std::array<std::int64_t, tile_rows> staged_rows_{};
 };
 
 }  // namespace
@@ -265,7 +235,15 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   if (x.dtype != DType::f32 || (x.stride(1) != 1 && x.size(1) > 1)) {
     operands.x = staged_as_f32(recipe, x, channels_last_order(x.rank()));
   }
+  // One transposing copy is quicker than each task's scattered stores, even from its cache.
+  const Ref out = operands.out;
+  const bool transposes =
+      out.stride(1) != 1 && !problem.residual && problem.epilogue.beta == ScalarUse::none;
+  if (transposes) {
+    operands.out = recipe.scratch(out.dtype, out.shape, channels_last_order(x.rank()));
+  }
   ConvProblem staged = problem;
+  staged.out = operands.out;
   staged.x = operands.x;
   const Product product = product_for(problem, lanes);
   auto regions = regions_of(staged, product == Product::dense);
@@ -277,6 +255,7 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   recipe.step<ConvProblem>(
       std::make_shared<DirectConv>(staged, std::move(*regions), filters, grid, kernels), operands,
       scalars_for(problem.epilogue));
+  if (transposes) recipe.copy(operands.out, out);
   return or_tiled(recipe.finish("direct"), problem, planner);
 }
 
