@@ -227,9 +227,12 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
 
 bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   const GemmForm form = row_major_form(problem);
+  // AMX is ahead only on whole tiles, as it takes the edges through a buffer.
+  const bool has_amx = multiplies_narrow(form.a.dtype);
+  if (has_amx && std::min({form.m, form.n, form.k}) >= 32) return false;
   // Packing transposes B by vectors, and staging by elements.
-  if (form.n > 1 && form.b.line_stride != 1 && form.n * form.k >= 256) return false;
-  if (std::min({form.m, form.n, form.k}) >= 24 && multiplies_narrow(form.a.dtype)) return false;
+  if (form.n > 1 && form.b.line_stride != 1 && form.n * form.k >= (has_amx ? 1024 : 256))
+    return false;
   return problem.out.rank() > 2 || !is_left_to_openblas(problem);
 }
 
