@@ -5,7 +5,8 @@
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
-#include "backends/cuda/conv/hopper/cost.hpp"
+#include "backends/cuda/conv/hopper/tiling.hpp"
+#include "backends/cuda/conv/rival_cost.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/stage_conv.hpp"
@@ -56,7 +57,7 @@ bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   if (tilings.empty()) return false;
   // A close call goes to the vendor.
   return has_thin_groups(problem) ||
-         1.05 * tilings.front().seconds < vendor_conv_seconds(problem, device);
+         1.05 * tilings.front().seconds < rival_conv_seconds(problem, device);
 }
 
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
