@@ -7,6 +7,7 @@
 
 #include "backends/common/errata.hpp"
 #include "backends/cuda/backend.hpp"
+#include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/rules.hpp"
 #include "backends/cuda/queue.hpp"
@@ -129,6 +130,22 @@ const Erratum* fault_of(const dnn::Engine& engine, const ConvProblem& problem,
       problem);
 }
 
+std::size_t image_bytes(const ConvProblem& problem) {
+  return span_bytes(problem.x) + span_bytes(problem.out);
+}
+
+/// Whether the workspace shows that the engine copies both images, though Hopper's fastest take
+/// aligned channels-last ones in place. The heuristic at times ranks such an engine first, and it
+/// takes two to seven times as long.
+bool copies_in_vain(const dnn::ExecutionPlan& plan, const ConvProblem& problem,
+                    const Planner& planner) {
+  const std::int64_t counts = problem.x.size(1) | problem.out.size(1);
+  return planner.backend().traits().architecture == 90 && problem.groups == 1 &&
+         uses_tensor_cores(problem.x.dtype, problem.precision) && problem.x.stride(1) == 1 &&
+         counts * bytes_of(problem.x.dtype) % vector_bytes == 0 &&
+         plan.workspace_bytes() >= image_bytes(problem);
+}
+
 /// Plans on the first engine that keeps the rules and that `takes` accepts. `takes` gets a variant
 /// name: the engine's index, and the rank of this configuration of it in cuDNN's heuristics, as in
 /// "56.2".
@@ -154,8 +171,15 @@ Offer plan_on_cudnn(const ConvProblem& problem, const Planner& planner, bool is_
     return fault == nullptr && takes(name);
   };
   try {
-    auto plan = first_plan(planning.handle, graph_of(problem, order, planning.handle),
-                           problem.workspace_limit, accepts);
+    const dnn::Graph graph = graph_of(problem, order, planning.handle);
+    auto plan = first_plan(planning.handle, graph, problem.workspace_limit, accepts);
+    if (plan && planner.variant().empty() && copies_in_vain(*plan, problem, planner)) {
+      auto in_place = first_plan(
+          planning.handle, graph, image_bytes(problem) - 1, [&](const dnn::Engine& engine) {
+            return engine.numerical_notes().has(dnn::NumericalNote::tensor_core) && accepts(engine);
+          });
+      if (in_place) plan = std::move(in_place);
+    }
     if (fault_of_variant != nullptr) return refusal(to_text(*fault_of_variant));
     if (!plan) {
       return refusal("cuDNN has no engine that keeps gemmet's rules and the workspace limit");

@@ -55,9 +55,12 @@ bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   if (problem.groups > 1 && problem.w.size(1) == 1) return false;
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   if (tilings.empty()) return false;
-  // A close call goes to the vendor.
-  return has_thin_groups(problem) ||
-         1.05 * tilings.front().seconds < rival_conv_seconds(problem, device);
+  if (has_thin_groups(problem)) return true;
+  const double own = tilings.front().seconds;
+  const double rival = rival_conv_seconds(problem, device);
+  // A close call goes to the vendor. But cuDNN's heuristic often picks tiles that leave SMs idle in
+  // a small problem, which then takes up to twice its model's time.
+  return is_pointwise(problem) ? 1.08 * own < rival : 1.15 * own < rival + 3e-6;
 }
 
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {

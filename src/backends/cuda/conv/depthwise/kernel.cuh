@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(block_threads, resident_threads / block_thread
     } else if (params.store_width == 2) {
       store_item<2>(params, tile, item, results);
     } else {
-      store_item<1>(params, tile, item, results);
+      stage_pixels(params, item, results, staged);
     }
   }
 
@@ -71,6 +71,9 @@ __global__ void __launch_bounds__(block_threads, resident_threads / block_thread
       case 4: return store_staged<4>(params, tile, staged);
       default: return store_staged<per_vector<T>>(params, tile, staged);
     }
+  } else if (params.store_width == 1) {
+    __syncthreads();
+    store_pixels(params, tile, staged);
   }
 }
 

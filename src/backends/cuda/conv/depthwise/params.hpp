@@ -68,15 +68,16 @@ struct Prefetch {
   int blocks_ahead = 0;
 };
 
-/// How a planar tile's results leave through shared memory, where they lie as
-/// [channel][row][column].
+/// How a tile's results leave through shared memory, where they lie as [channel][row][column], or
+/// for channels-last images whose stores would be of single elements, as [row][column][channel].
 struct Staging {
   /// In bytes, from the start of shared memory.
   int offset = 0;
   /// In elements.
   int row_pitch = 0;
   int plane_pitch = 0;
-  /// A segment is a row of the tile, or all of them if they follow one another in out.
+  /// A segment is a row of the tile, or all of them if they follow one another in out. With the
+  /// channels last it is a pixel, and `segments` counts those in a row.
   bool joins_rows = false;
   /// Whether the whole tile is one run of aligned vectors in out.
   bool joins_planes = false;

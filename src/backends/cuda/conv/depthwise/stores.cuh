@@ -84,6 +84,41 @@ __device__ __forceinline__ void stage_item(const Params& params, const Tile& til
   }
 }
 
+template <class T, int Count>
+__device__ __forceinline__ void stage_pixels(const Params& params, const Item& item,
+                                             const Chunk<T, Count>& results, T* staged) {
+  const int first = ((item.row * params.columns.tile) + item.column) * size_of(params.quads);
+#pragma unroll
+  for (int at = 0; at < Count / quad; ++at) {
+    Quad<T> pixel;
+#pragma unroll
+    for (int i = 0; i < quad; ++i) pixel.values[i] = results.values[(at * quad) + i];
+    reinterpret_cast<Quad<T>*>(staged)[first + (at * size_of(params.quads)) + item.quad_index] =
+        pixel;
+  }
+}
+
+/// Copies a staged channels-last tile to out, with neighbouring threads on neighbouring channels.
+/// From the registers, each sector would be written in four parts.
+template <class T>
+__device__ __forceinline__ void store_pixels(const Params& params, const Tile& tile,
+                                             const T* staged) {
+  const Staging& staging = params.staging;
+  T* const corner =
+      static_cast<T*>(params.epilogue.data.out) + tile.offset_in(params, SelectOut{}, 0, 0, 0);
+  const int count = tile.rows.outputs * staging.row_pitch;
+#pragma unroll 4
+  for (int at = threadIdx.x; at < count; at += params.threads) {
+    int row = at;
+    const int channel = staging.stores_per_segment.divmod(row);
+    const int column = staging.segments.divmod(row);
+    if (column >= tile.columns.outputs || tile.channel + channel >= params.channels) continue;
+    *advanced(corner, (row * params.rows.dilation * params.rows.strides.out) +
+                          (column * params.columns.dilation * params.columns.strides.out) +
+                          (channel * params.channel_strides.out)) = staged[at];
+  }
+}
+
 /// Copies the staged tile to out. A thread takes `Width` neighbours in each plane of a quad.
 template <int Width, class T>
 __device__ __forceinline__ void store_staged(const Params& params, const Tile& tile,

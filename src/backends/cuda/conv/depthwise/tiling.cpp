@@ -16,6 +16,7 @@ using kernels::ConvStrides;
 using kernels::Divisor;
 using kernels::depthwise::Params;
 using kernels::depthwise::quad;
+using kernels::depthwise::Staging;
 
 constexpr int filter_quad_bytes = quad * sizeof(float);
 
@@ -132,6 +133,14 @@ void plan_channels_last(const Layer& layer, const Tiling& tiling, Params& params
   params.has_quad_addends =
       params.store_width == quad &&
       (!layer.has_residual || channel_width(layer, &ConvStrides::residual, quad) == quad);
+  if (params.store_width == 1) {
+    Staging& staging = params.staging;
+    staging.offset = params.shared_bytes;
+    staging.segments = Divisor{params.columns.tile};
+    staging.stores_per_segment = Divisor{std::int64_t{tiling.quads} * quad};
+    staging.row_pitch = params.columns.tile * tiling.quads * quad;
+    params.shared_bytes += tiling.rows * staging.row_pitch * layer.element_bytes;
+  }
   const int bytes = copy_bytes_for(layer);
   if (bytes == 0) return;
   const int per_pixel = tiling.quads * quad * layer.element_bytes / bytes;
@@ -227,7 +236,8 @@ TileCounts::TileCounts(const Layer& layer, const Tiling& tiling)
       items(tiling.quads * tiling.rows * tiling.runs),
       blocks(std::int64_t{layer.images} * slices * row_tiles * column_tiles) {
   const std::int64_t inputs = std::int64_t{patch_rows} * patch_columns;
-  const int staged = layer.is_planar() ? tiling.rows * tiling.runs * tiling.run : 0;
+  const bool is_staged = layer.is_planar() || channel_width(layer, &ConvStrides::out, quad) == 1;
+  const int staged = is_staged ? tiling.rows * tiling.runs * tiling.run : 0;
   const std::int64_t entries = (std::int64_t{layer.rows.taps} * layer.columns.taps) + 2;
   shared_bytes = tiling.quads *
                  (((inputs + staged) * quad * layer.element_bytes) + (entries * filter_quad_bytes));

@@ -4,8 +4,8 @@
 
 #include "backends/common/errata.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
-#include "backends/cuda/conv/hopper/cost.hpp"
 #include "backends/cuda/conv/hopper/tiling.hpp"
+#include "backends/cuda/conv/rival_cost.hpp"
 #include "core/dtypes.hpp"
 
 namespace gemmet::detail::cuda {
@@ -40,7 +40,7 @@ bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   // A patch pays by its reuse between taps, and fewer channels are mostly padding.
   if (channels < 16 || problem.w.size(-1) * problem.w.size(-2) == 1) return false;
   return 1.12 * grouped_conv_seconds(problem, device) <
-         std::min(wide_kernel_seconds(problem, device), vendor_conv_seconds(problem, device));
+         std::min(wide_kernel_seconds(problem, device), rival_conv_seconds(problem, device));
 }
 
 bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
