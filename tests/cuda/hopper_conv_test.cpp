@@ -103,6 +103,19 @@ TEST_F(HopperConv, WindowsAndGroups) {
   }
 }
 
+TEST_F(HopperConv, TakesTf32Products) {
+  for (const auto& [m, n, k] : {std::array{70, 136, 260}, {5, 33, 19}}) {
+    for (const Placement& out : {Placement{}, column_major()}) {
+      MatmulCase call{DType::f32, {m, k}, {k, n}, {}, column_major(), out};
+      call.bias = call.residual = Term{};
+      call.options = {
+          .alpha = 0.5, .beta = -1, .activation = Activation::relu(), .precision = Precision::tf32};
+      call.is_exact = true;
+      EXPECT_THAT(conform(ctx(), call), testing::Contains("as_conv"));
+    }
+  }
+}
+
 // Truncation would give 4096.
 TEST_F(HopperConv, Tf32IsRoundedToNearest) {
   const auto value = [&](const Dims& shape, double number) {

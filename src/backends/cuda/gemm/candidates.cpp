@@ -31,6 +31,7 @@ void add_gemm_candidates(CandidateTable& table) {
       {"small_split_k", small_split_k_pays, small_split_k, small_split_k_variants},
       {"split_batch", splitting_batch_pays, split_batch},
       {"hopper", hopper_pays, hopper_matmul, hopper_variants},
+      {"as_conv", as_conv_pays, matmul_as_conv, as_conv_variants},
       {"pad", padding_pays, pad_matmul},
       {"stage", matmul_needs_staging, stage_matmul},
       {"cublaslt", always, cublaslt_matmul, cublaslt_variants},

@@ -52,4 +52,8 @@ Offer naive_scaled(const MatmulProblem& problem, const Planner& planner);
 /// Whether the inputs are i8, and k is too long for i32 accumulators.
 bool integer_sums_may_overflow(const MatmulProblem& problem);
 
+/// A TF32 product of K-major inputs, on the Hopper convolution kernel.
+Offer matmul_as_conv(const MatmulProblem& problem, const Planner& planner);
+std::vector<std::string> as_conv_variants(const MatmulProblem& problem, const Planner& planner);
+
 }  // namespace gemmet::detail::cuda

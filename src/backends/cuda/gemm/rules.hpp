@@ -27,5 +27,7 @@ bool scaled_cublaslt_pays(const MatmulProblem& problem, const DeviceTraits& devi
 bool padding_pays(const MatmulProblem& problem, const DeviceTraits& device);
 /// cuBLAS cannot address some operand.
 bool matmul_needs_staging(const MatmulProblem& problem, const DeviceTraits& device);
+/// By the convolutions' cost models, which were fitted to such products as 1x1 layers.
+bool as_conv_pays(const MatmulProblem& problem, const DeviceTraits& device);
 
 }  // namespace gemmet::detail::cuda
