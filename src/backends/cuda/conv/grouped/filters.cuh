@@ -69,8 +69,8 @@ class SlabFilters {
   /// f32 filters are rounded once, here, rather than for each tile.
   __device__ __forceinline__ static uint4 rounded(uint4 vector) {
     if (sizeof(Bits) == 2) return vector;
-    return {with_tf32_rounding(vector.x), with_tf32_rounding(vector.y),
-            with_tf32_rounding(vector.z), with_tf32_rounding(vector.w)};
+    return {rounded_to_tf32(vector.x), with_tf32_rounding(vector.y),
+            rounded_to_tf32(vector.z), with_tf32_rounding(vector.w)};
   }
 
   __device__ __forceinline__ void round_in_place() const {

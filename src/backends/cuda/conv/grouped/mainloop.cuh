@@ -41,7 +41,7 @@ __device__ __forceinline__ void load_pixels(std::uint32_t (&words)[Count], unsig
   ldmatrix(words, row);
   if constexpr (sizeof(T) == 4) {
 #pragma unroll
-    for (std::uint32_t& word : words) word = with_tf32_rounding(word);
+    for (std::uint32_t& word : words) word = rounded_to_tf32(word);
   }
 }
 

@@ -77,13 +77,6 @@ struct Barrier {
   unsigned address;
 };
 
-/// An f32 plus half a unit of TF32, which the tensor cores' truncation then rounds to nearest. Two
-/// full-rate instructions take less time than a cvt, and unlike an integer addition keep NaN.
-__device__ __forceinline__ std::uint32_t with_tf32_rounding(std::uint32_t bits) {
-  const float power_of_two = __uint_as_float(bits & 0xff800000U);
-  return __float_as_uint(fmaf(power_of_two, 0x1p-11F, __uint_as_float(bits)));
-}
-
 /// d += a b, for 16 rows, 8 columns and two vectors of k.
 template <class T>
 __device__ __forceinline__ void mma(float (&d)[4], const std::uint32_t (&a)[4],
