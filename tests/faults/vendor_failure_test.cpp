@@ -2,6 +2,7 @@
 
 #include "faults/programs.hpp"
 #include "faults/vendor_calls.hpp"
+#include "support/candidates.hpp"
 #include "support/scratch_folder.hpp"
 #include "vendor/onednn.hpp"
 
@@ -9,6 +10,26 @@ namespace gemmet::test {
 namespace {
 
 using testing::HasSubstr;
+
+/// With no epilogue, so that running one twice changes nothing.
+std::vector<Sample> plain_products() {
+  constexpr DType f32 = DType::f32;
+  return {
+      {{{"a", f32, {24, 40}}, {"b", f32, {40, 32}}, {"out", f32, {24, 32}, true}},
+       [](Context& ctx, const Views& v) { matmul(ctx, v[0], v[1], v[2]); }},
+      {{{"x", f32, {2, 16, 6, 6}}, {"w", f32, {16, 16, 3, 3}}, {"out", f32, {2, 16, 4, 4}, true}},
+       [](Context& ctx, const Views& v) { conv(ctx, v[0], v[1], v[2]); }}};
+}
+
+/// The sample, and then its call again on oneDNN, which the rules choose on few processors.
+Sample again_on_onednn(Sample sample) {
+  sample.run = [once = sample.run](Context& ctx, const Views& views) {
+    for (const Way& way : ways_to_run(ctx, watched(ctx, [&] { once(ctx, views); }), false)) {
+      if (way.candidate == "onednn") way.run(nullptr);
+    }
+  };
+  return sample;
+}
 
 class VendorFailure : public DeviceTest {
  protected:
@@ -76,11 +97,18 @@ class VendorFailure : public DeviceTest {
 
   void fail_each_call(Failure failure) {
     int faults = 0;
-    for_each_program(ctx(), [&](Program& program) {
+    const auto fail_each = [&](Program& program) {
       for (std::size_t spared = 0; !HasFailure(); ++spared, ++faults) {
         if (!survives_whole(program, failure, spared)) return;
       }
-    });
+    };
+    for_each_program(ctx(), fail_each);
+    if (GetParam() == Device::cpu()) {
+      for (const Sample& sample : plain_products()) {
+        Program program{ctx(), again_on_onednn(sample), nullptr};
+        fail_each(program);
+      }
+    }
     EXPECT_GT(faults, 20);
     RecordProperty("faults", faults);
   }
@@ -97,14 +125,15 @@ TEST_P(VendorFailure, WhileTuningLeavesARightPlan) {
   for (const Operation& operation : operations()) {
     if (operation.name != (GetParam() == Device::cpu() ? "conv" : "matmul")) continue;
     Program program{ctx(), operation.sample(DType::f32, draw), nullptr};
+    // On the CPU, gemmet's own kernels have their turns before oneDNN.
+    const std::chrono::milliseconds budget{GetParam() == Device::cpu() ? 200 : 5};
     bool has_struck = true;
     // The tuner makes thousands of calls, and soon only repeats itself.
     for (std::size_t spared = 0; has_struck && !HasFailure(); spared += 1 + (spared / 16)) {
       const ScratchFolder folder;
-      has_struck = survives_whole(program, Failure::internal, spared,
-                                  {.tuning = {.enabled = true,
-                                              .store = folder / "store",
-                                              .budget = std::chrono::milliseconds{5}}});
+      has_struck = survives_whole(
+          program, Failure::internal, spared,
+          {.tuning = {.enabled = true, .store = folder / "store", .budget = budget}});
     }
   }
 }
