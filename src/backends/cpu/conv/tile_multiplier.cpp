@@ -15,8 +15,9 @@ template <class Visit>
 void for_each_run(const TilePlace& place, std::int64_t column_stride, const Visit& visit) {
   const std::int64_t* const starts = place.out_rows;
   for (std::int64_t first = 0, end = 1; first < place.rows; first = end++) {
-    while (end < place.rows && starts[end] - starts[end - 1] == place.columns * column_stride)
+    while (end < place.rows && starts[end] - starts[end - 1] == place.columns * column_stride) {
       ++end;
+    }
     visit(first, (end - first) * place.columns);
   }
 }
