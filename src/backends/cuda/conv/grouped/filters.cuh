@@ -69,8 +69,8 @@ class SlabFilters {
   /// f32 filters are rounded once, here, rather than for each tile.
   __device__ __forceinline__ static uint4 rounded(uint4 vector) {
     if (sizeof(Bits) == 2) return vector;
-    return {rounded_to_tf32(vector.x), with_tf32_rounding(vector.y),
-            rounded_to_tf32(vector.z), with_tf32_rounding(vector.w)};
+    return {rounded_to_tf32(vector.x), rounded_to_tf32(vector.y), rounded_to_tf32(vector.z),
+            rounded_to_tf32(vector.w)};
   }
 
   __device__ __forceinline__ void round_in_place() const {
