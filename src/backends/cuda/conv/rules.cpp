@@ -60,7 +60,7 @@ bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   const double rival = rival_conv_seconds(problem, device);
   // A close call goes to the vendor. But cuDNN's heuristic often picks tiles that leave SMs idle in
   // a small problem, which then takes up to twice its model's time.
-  return is_pointwise(problem) ? 1.08 * own < rival : 1.15 * own < rival + 3e-6;
+  return is_pointwise(problem) ? 1.12 * own < rival : 1.15 * own < rival + 3e-6;
 }
 
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
