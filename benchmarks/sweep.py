@@ -80,7 +80,9 @@ def measure(case: Case, operands: Operands) -> list[float]:
     sides = list(calls_of(case.layer, "tf32" if case.dtype == "tf32" else "strict"))
     first, end = operands.one_set(case, 0)
     own, other = (side(first) for side in sides)
-    difference, size = (torch.linalg.vector_norm(t, dtype=torch.float) for t in (own - other, other))
+    difference, size = (
+        torch.linalg.vector_norm(t, dtype=torch.float) for t in (own - other, other)
+    )
     if not difference <= TOLERANCES[case.dtype] * size:
         raise ValueError(f"the results differ by {difference / size:.1e}")
     set_bytes = own.nbytes + end * own.element_size()
@@ -106,7 +108,9 @@ def summarise(speedups: dict[Case, float]) -> None:
         groups["all"].append(speedup)
         if case.kind.startswith(("conv", "product")):
             groups["all convolutions and products"].append(speedup)
-    print(f"{'':<30} {'cases':>6} {'geomean':>8} {'min':>6} {'0.9x or more':>13} {'under 0.7x':>11}")
+    print(
+        f"{'':<30} {'cases':>6} {'geomean':>8} {'min':>6} {'0.9x or more':>13} {'under 0.7x':>11}"
+    )
     for name, values in sorted(groups.items()):
         share = sum(value >= 0.9 for value in values) / len(values)
         print(

@@ -1,6 +1,6 @@
 """Write every distinct layer of the sweep's models to a file for sweep.py. It needs no GPU.
 
-    python3 benchmarks/sweep_collect.py layers.txt
+python3 benchmarks/sweep_collect.py layers.txt
 """
 
 import sys
