@@ -127,6 +127,66 @@ TEST_F(GemmKernels, GemvWithEachNumberOfRows) {
   }
 }
 
+TEST_F(GemmKernels, FewOutputsDoNotDrift) {
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    const float addend = dtype == DType::f32 ? 0.1F : 1639.0F / 16384;
+    for (const auto& [m, k] :
+         {std::array<std::int64_t, 2>{1, 2048}, {2, 1024}, {5, 300000}, {64, 4096}, {64, 65536}}) {
+      for (const Layout& layout : {Layout{dtype, {m, k}}, Layout::column_major(dtype, {m, k})}) {
+        Tensor a = ctx().empty(layout);
+        Tensor x = ctx().empty(Layout{dtype, {k, 1}});
+        fill(ctx(), addend, a);
+        fill(ctx(), 1, x);
+        std::vector<float> y(m);
+        matmul(ctx(), a, x, View{y}.reshape({m, 1}));
+        const float right = addend * static_cast<float>(k);
+        EXPECT_THAT(y, testing::Each(testing::FloatNear(right, right * 5e-6F)))
+            << to_string(dtype) << to_string(a.shape()) << to_string(a.strides());
+      }
+    }
+  }
+}
+
+TEST_F(GemmKernels, GemvInChunksOfK) {
+  for (const DType dtype : real_dtypes) {
+    for (const auto& [m, n, k] : {std::array{1, 1, 70001}, {2, 2, 16384}, {3, 600, 4200}}) {
+      MatmulCase call = exact_case(dtype, {m, k}, {k, n});
+      if (n == 1) call.b = {};
+      EXPECT_THAT(conform(ctx(), call), Contains("gemv"));
+    }
+    EXPECT_THAT(conform(ctx(), exact_case(dtype, {3, 2, 4500}, {3, 4500, 21})), Contains("gemv"));
+  }
+  EXPECT_THAT(conform_i8(2, 9, (1 << 17) - 1), Contains("gemv"));
+  EXPECT_THAT(conform_i8(2, 9, 1 << 17), testing::Not(Contains("gemv")));
+}
+
+TEST_F(GemmKernels, SmallComplexBatchesWithEachConjugation) {
+  for (unsigned bits = 0; bits < 16; ++bits) {
+    const auto [m, n, k] =
+        std::array{draw_.between(1, 5), draw_.between(1, 5), draw_.between(1, 5)};
+    MatmulCase call{(bits & 8U) != 0 ? DType::c64 : DType::c128,
+                    {700, m, k},
+                    {700, k, n},
+                    any_order(3),
+                    any_order(3),
+                    any_order(3)};
+    call.is_exact = true;
+    call.a.conjugate = (bits & 1U) != 0;
+    call.b.conjugate = (bits & 2U) != 0;
+    call.out.conjugate = (bits & 4U) != 0;
+    if (draw_.one_in(3)) call.bias = Term{};
+    EXPECT_THAT(conform(ctx(), call), Contains("small_batch"));
+  }
+}
+
+TEST_F(GemmKernels, ThreadsShareABatchOfOuterProducts) {
+  for (const DType dtype : {DType::f32, DType::c128}) {
+    MatmulCase call{dtype, {3, 7, 61, 1}, {3, 7, 1, 67}};
+    call.is_exact = true;
+    EXPECT_THAT(conform(ctx(), call), Contains("outer_product"));
+  }
+}
+
 TEST_F(GemmKernels, SmallBatchesOfEachWidth) {
   for (std::int64_t n = 1; n <= 32; ++n) {
     const auto [m, k] = std::array{draw_.between(1, n + 4) % 32 + 1, draw_.between(1, n)};
@@ -147,6 +207,17 @@ TEST_F(GemmKernels, TallAndSkinnyAlongEachSide) {
     MatmulCase deep = exact_case(dtype, {other, length}, {length, side + 1 - (side / 32)});
     deep.b = {};
     EXPECT_THAT(conform(ctx(), deep), Contains("tall_skinny"));
+  }
+}
+
+TEST_F(GemmKernels, ABatchOfDeepAndNarrowMatrices) {
+  for (const std::int64_t count : {1, 2, 7, 30}) {
+    const auto [m, n, k] =
+        std::array{draw_.between(1, 15), draw_.between(2, 15), draw_.between(513, 1500)};
+    MatmulCase call =
+        exact_case(draw_.among({DType::f32, DType::f64}), {count, m, k}, {count, k, n});
+    call.b = {};
+    EXPECT_THAT(conform(ctx(), call), Contains("tall_skinny"));
   }
 }
 

@@ -75,7 +75,7 @@ void add_gemm_candidates(CandidateTable& table) {
                                            onednn_matmul_variants};
   table.add<MatmulProblem>(is_scaled, {few_rows, onednn, packed, tiles, loops});
   table.add<MatmulProblem>({
-      {"outer_product", always, outer_product},
+      {"outer_product", suits_outer_product, outer_product},
       {"small_batch", suits_small_batch, small_batch},
       {"tall_skinny", suits_tall_skinny, tall_skinny},
       few_rows,

@@ -16,6 +16,7 @@ bool is_left_to_openblas(const MatmulProblem& problem);
 
 /// The same with k = 1, such as ger.
 Offer outer_product(const MatmulProblem& problem, const Planner& planner);
+bool suits_outer_product(const MatmulProblem& problem, const DeviceTraits& device);
 
 /// gemmet's own kernels, for any dtype, layout and epilogue.
 Offer packed_matmul(const MatmulProblem& problem, const Planner& planner);
@@ -26,11 +27,11 @@ Offer gemv(const MatmulProblem& problem, const Planner& planner);
 bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& device);
 std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& planner);
 
-/// Real matrices of up to 2048 elements.
+/// Matrices of up to 2048 reals.
 Offer small_batch(const MatmulProblem& problem, const Planner& planner);
 bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& device);
 
-/// One f32 or f64 GEMM with two sides of up to 32, and a third of any length.
+/// An f32 or f64 GEMM with two sides of up to 32, and a third of any length. In a batch, that is k.
 Offer tall_skinny(const MatmulProblem& problem, const Planner& planner);
 bool suits_tall_skinny(const MatmulProblem& problem, const DeviceTraits& device);
 

@@ -96,6 +96,10 @@ inline bool is_bare(const MatmulProblem& problem) {
   return !has_epilogue(problem) && !problem.a_scale && !problem.b_scale;
 }
 
+/// The most addends that a kernel for few outputs takes in one running sum. So many equal ones
+/// drift by about 4e-6 in f32.
+inline constexpr std::int64_t most_running_addends = 512;
+
 /// Products of i8 reach 2^14, so i32 holds every sum of fewer than 2^17.
 inline bool overflows_i32(const MatmulProblem& problem) {
   return problem.a.dtype == DType::i8 && problem.a.size(-1) >= 1 << 17;

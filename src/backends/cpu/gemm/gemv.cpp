@@ -1,5 +1,6 @@
 // A few rows by a matrix, whose time is that of reading the matrix once.
 
+#include <memory>
 #include <numeric>
 
 #include "backends/cpu/common/parallel.hpp"
@@ -7,14 +8,13 @@
 #include "backends/cpu/gemm/gemm_output.hpp"
 #include "backends/cpu/gemm/kernels/gemv_kernels.hpp"
 #include "backends/cpu/gemm/packer.hpp"
+#include "core/compensated_sum.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
 
 constexpr std::int64_t most_gemv_rows = 8;
-/// Beyond this, one running sum an output drifts, or overflows i32.
-constexpr std::int64_t most_gemv_k = (1 << 16);
 
 GemmForm gemv_form(const MatmulProblem& problem) {
   return {problem, problem.out.size(-1) < problem.out.size(-2)};
@@ -27,14 +27,30 @@ void add_partial_sums(const std::byte* from, std::int64_t count, std::byte* to) 
   }
 }
 
+/// The total of an output's sums over chunks of k. For f32, f64 is cheaper than Kahan summation.
+template <class Sum>
+class Total {
+ public:
+  void add(Sum addend) { sum_ += addend; }
+  Sum value() const { return static_cast<Sum>(sum_); }
+
+ private:
+  std::conditional_t<std::is_integral_v<Sum>, Sum, double> sum_ = 0;
+};
+
+template <>
+class Total<double> : public CompensatedSum<double> {};
+
 /// How the work is cut, and the parts of a worker's workspace.
 struct GemvShare {
   GemvShare(const GemmForm& form, const Packer& pack_a, std::int64_t word_bytes) {
     const std::int64_t batch = count_of(form.batch);
     const std::int64_t row_bytes = form.n * form.b.element_bytes;
     constexpr double least_bytes_per_thread = 96 << 10;
+    const std::int64_t lines = form.b.is_k_major() ? form.n : form.k;
+    const std::int64_t line_bytes = form.b.is_k_major() ? form.k * form.b.element_bytes : row_bytes;
     const double bytes = static_cast<double>(batch * (form.m + 3)) / 4 *
-                         static_cast<double>(form.k) * static_cast<double>(row_bytes + cache_line);
+                         static_cast<double>(lines) * static_cast<double>(line_bytes + cache_line);
     workers = static_cast<std::int64_t>(
         std::clamp<double>(bytes / least_bytes_per_thread, 1, thread_count()));
     // Threads take whole stretches of memory: with short rows of an N-major B, those are along k.
@@ -50,25 +66,33 @@ struct GemvShare {
     columns = round_up<std::int64_t>(divide_up(form.n, blocks), form.b.is_k_major() ? 4 : 64);
     blocks_n = divide_up(form.n, columns);
     workers = splits_k ? divide_up(form.k, k) : std::min(workers, batch * blocks_n);
-    a_stride = pack_a.padded_bytes(k) + cache_line;
+    // A dot product has a running sum in each lane, and 8 lanes or more in f32.
+    const std::int64_t most_chunk = most_running_addends * (form.b.is_k_major() ? 8 : 1);
+    chunk = round_up<std::int64_t>(divide_up(k, divide_up(k, most_chunk)), 64);
+    a_stride = pack_a.padded_bytes(chunk) + cache_line;
     c_stride = round_up((splits_k ? form.n : columns) * word_bytes, cache_line) + cache_line;
     c = form.m * a_stride;
-    end = c + (most_gemv_rows * c_stride);
+    totals = c + (most_gemv_rows * c_stride);
+    end = totals + (k > chunk ? round_up(form.m * columns * 2 * word_bytes, cache_line) : 0);
   }
 
   std::int64_t workers;
   /// Whether each worker takes a part of k (split-K), rather than some blocks of columns.
   bool splits_k;
   std::int64_t k;
+  /// The part of k that a kernel sums at once (blocked summation).
+  std::int64_t chunk;
   std::int64_t columns;
   std::int64_t blocks_n;
   std::int64_t a_stride;
   std::int64_t c_stride;
   /// A comes first.
   std::int64_t c;
+  std::int64_t totals;
   std::int64_t end;
 };
 
+template <class Sum>
 class CpuGemv final : public PlanFor<MatmulProblem> {
  public:
   CpuGemv(const MatmulProblem& problem, const GemmForm& form, const GemvKernels& kernels,
@@ -77,8 +101,7 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
         form_(form),
         pack_a_(pack_a),
         share_(share),
-        accumulator_(accumulator_for(kernels.element)),
-        output_(problem, form, accumulator_),
+        output_(problem, form, accumulator_for(kernels.element)),
         multiply_(form.b.is_k_major() ? kernels.by_dot_products : kernels.by_axpys) {}
 
   std::size_t held_bytes() const override { return sizeof *this; }
@@ -91,32 +114,84 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
   }
 
  private:
-  /// Packs A, and returns the block that starts at B's first column.
-  GemvBlock begin_matrix(const Arguments& arguments, const Dims& index, std::int64_t worker,
-                         std::int64_t k) const {
-    std::byte* const workspace = arguments.workspace + (worker * share_.end);
-    const std::byte* const a = form_.a.matrix(form_.a_of(arguments.data), index);
-    const std::byte* const b = form_.b.matrix(form_.b_of(arguments.data), index);
-    const std::int64_t count = std::min(share_.k, form_.k - k);
-    for (std::int64_t row = 0; row < form_.m; ++row) {
-      pack_a_.pack_line(form_.a.at(a, row, k), count, workspace + (row * share_.a_stride));
-    }
-    const std::int64_t b_stride = form_.b.is_k_major() ? form_.b.line_stride : form_.b.k_stride;
-    return {form_.m,
-            0,
-            count,
-            workspace,
-            share_.a_stride,
-            form_.b.at(b, 0, k),
-            b_stride * form_.b.element_bytes,
-            workspace + share_.c,
-            share_.c_stride};
+  static constexpr std::int64_t word = sizeof(Sum);
+
+  /// A worker's part of one matrix of the batch, along k.
+  struct Part {
+    const std::byte* a;
+    const std::byte* b;
+    std::int64_t k;
+    std::byte* workspace;
+    /// Its first chunk, from B's first column.
+    GemvBlock first;
+  };
+
+  Part begin_part(const Arguments& arguments, const Dims& index, std::int64_t worker,
+                  std::int64_t k) const {
+    Part part{form_.a.at(form_.a.matrix(form_.a_of(arguments.data), index), 0, k),
+              form_.b.at(form_.b.matrix(form_.b_of(arguments.data), index), 0, k),
+              std::min(share_.k, form_.k - k),
+              arguments.workspace + (worker * share_.end),
+              {}};
+    // A single chunk of A is packed once for all columns.
+    if (part.k <= share_.chunk) part.first = chunk_at(part, 0);
+    return part;
   }
 
-  GemvBlock from_column(GemvBlock block, std::int64_t column) const {
-    block.columns = std::min(share_.columns, form_.n - column);
-    block.b = form_.b.at(block.b, column, 0);
+  /// Packs a chunk of A, unless that would only copy it.
+  GemvBlock chunk_at(const Part& part, std::int64_t k) const {
+    const std::int64_t b_stride = form_.b.is_k_major() ? form_.b.line_stride : form_.b.k_stride;
+    GemvBlock block{form_.m,
+                    0,
+                    std::min(share_.chunk, part.k - k),
+                    form_.a.at(part.a, 0, k),
+                    form_.a.line_stride * form_.a.element_bytes,
+                    form_.b.at(part.b, 0, k),
+                    b_stride * form_.b.element_bytes,
+                    nullptr,
+                    share_.c_stride};
+    // Rows that many columns pass over are worth aligning.
+    if (form_.n <= 16 && pack_a_.has_packed_lines() && block.k * word % cache_line == 0) {
+      return block;
+    }
+    for (std::int64_t row = 0; row < form_.m; ++row) {
+      pack_a_.pack_line(block.a + (row * block.a_stride), block.k,
+                        part.workspace + (row * share_.a_stride));
+    }
+    block.a = part.workspace;
+    block.a_stride = share_.a_stride;
     return block;
+  }
+
+  /// Sums the part for one block of columns.
+  Accumulators sum_columns(const Part& part, std::int64_t column) const {
+    const std::int64_t columns = std::min(share_.columns, form_.n - column);
+    std::byte* const c = part.workspace + share_.c + (share_.splits_k ? column * word : 0);
+    const auto multiply = [&](GemvBlock block) {
+      block.columns = columns;
+      block.b = form_.b.at(block.b, column, 0);
+      block.c = c;
+      multiply_(block);
+    };
+    const Accumulators result{0, column, form_.m, columns, c, share_.c_stride};
+    if (part.k <= share_.chunk) {
+      multiply(part.first);
+      return result;
+    }
+    auto* const totals = reinterpret_cast<Total<Sum>*>(part.workspace + share_.totals);
+    const auto for_each_output = [&](const auto& visit) {
+      for (std::int64_t row = 0; row < form_.m; ++row) {
+        Sum* const sums = reinterpret_cast<Sum*>(c + (row * share_.c_stride));
+        for (std::int64_t at = 0; at < columns; ++at) visit(totals[(row * columns) + at], sums[at]);
+      }
+    };
+    std::uninitialized_value_construct_n(totals, form_.m * columns);
+    for (std::int64_t k = 0; k < part.k; k += share_.chunk) {
+      multiply(chunk_at(part, k));
+      for_each_output([](Total<Sum>& total, Sum sum) { total.add(sum); });
+    }
+    for_each_output([](const Total<Sum>& total, Sum& sum) { sum = total.value(); });
+    return result;
   }
 
   void run_columns(const Arguments& arguments, std::int64_t worker) const {
@@ -125,42 +200,34 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
     const std::int64_t end = tasks * (worker + 1) / share_.workers;
     for (std::int64_t task = tasks * worker / share_.workers; task < end;) {
       const Dims index = index_at(task / share_.blocks_n, form_.batch);
-      const GemvBlock matrix = begin_matrix(arguments, index, worker, 0);
+      const Part part = begin_part(arguments, index, worker, 0);
       const GemmOutput::Origin origin = output_.origin_of(index);
       for (std::int64_t column = task % share_.blocks_n * share_.columns;
            column < form_.n && task < end; column += share_.columns, ++task) {
-        const GemvBlock block = from_column(matrix, column);
-        multiply_(block);
-        output_.store(params, origin, {0, column, form_.m, block.columns, block.c, block.c_stride});
+        output_.store(params, origin, sum_columns(part, column));
       }
     }
   }
 
   void run_part_of_k(const Arguments& arguments, std::int64_t worker) const {
-    const GemvBlock matrix =
-        begin_matrix(arguments, index_at(0, form_.batch), worker, worker * share_.k);
+    const Part part = begin_part(arguments, index_at(0, form_.batch), worker, worker * share_.k);
     for (std::int64_t column = 0; column < form_.n; column += share_.columns) {
-      GemvBlock block = from_column(matrix, column);
-      block.c += column * bytes_of(accumulator_);
-      multiply_(block);
+      sum_columns(part, column);
     }
   }
 
   /// The parts are added in a fixed order.
   void add_parts_and_store(const Arguments& arguments) const {
-    const auto add = accumulator_ == DType::f32   ? add_partial_sums<float>
-                     : accumulator_ == DType::f64 ? add_partial_sums<double>
-                                                  : add_partial_sums<std::int32_t>;
     const EpilogueParams params{arguments};
     constexpr std::int64_t unit = 16;
     const auto finish = [&](std::int64_t begin, std::int64_t end) {
       const std::int64_t column = begin * unit;
       const std::int64_t count = std::min(end * unit, form_.n) - column;
-      std::byte* const first = arguments.workspace + share_.c + (column * bytes_of(accumulator_));
+      std::byte* const first = arguments.workspace + share_.c + (column * word);
       for (std::int64_t row = 0; row < form_.m; ++row) {
         std::byte* const sums = first + (row * share_.c_stride);
         for (std::int64_t part = 1; part < share_.workers; ++part) {
-          add(sums + (part * share_.end), count, sums);
+          add_partial_sums<Sum>(sums + (part * share_.end), count, sums);
         }
       }
       output_.store(params, {}, {0, column, form_.m, count, first, share_.c_stride});
@@ -172,7 +239,6 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
   GemmForm form_;
   Packer pack_a_;
   GemvShare share_;
-  DType accumulator_;
   GemmOutput output_;
   void (*multiply_)(const GemvBlock&);
 };
@@ -182,9 +248,12 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
 bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   const GemmForm form = gemv_form(problem);
   const bool is_k_major = form.b.is_k_major();
-  // Short lines are mostly their ends, which these kernels take slowly.
+  // Short lines are mostly their ends, which these kernels take slowly. But the other kernels'
+  // running sums would drift.
+  const bool is_long = form.k > most_running_addends;
+  if (is_long && form.m == 1) return true;
   if (is_k_major ? form.k < 32 * form.m : form.n < 16 * form.m) return false;
-  if (form.n < 4 && openblas_supports(problem)) return false;
+  if (form.n < 4 && !is_long && openblas_supports(problem)) return false;
   // The packed GEMM overtakes them sooner where it reads the matrix in place too.
   const std::int64_t bytes = form.b.element_bytes;
   if (multiplies_narrow(form.b.dtype)) return form.m <= (is_k_major ? bytes : (2 * bytes) + 1);
@@ -202,17 +271,20 @@ std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Plann
 
 Offer gemv(const MatmulProblem& problem, const Planner& planner) {
   const GemmForm form = gemv_form(problem);
-  if (form.m > most_gemv_rows || form.k > most_gemv_k) {
-    return refusal("it has too many rows, or too long a k");
-  }
+  if (form.m > most_gemv_rows) return refusal("it has too many rows");
+  if (overflows_i32(problem)) return refusal("its sums may overflow i32");
   if ((form.b.is_k_major() ? form.b.k_stride : form.b.line_stride) != 1) {
     return refusal("the matrix has no contiguous lines");
   }
   for (const GemvKernels& kernels : gemv_kernels_for(problem.a.dtype)) {
     if (!planner.variant().empty() && planner.variant() != kernels.name) continue;
     const Packer pack_a{form.a, kernels.element};
-    return offer<CpuGemv>(problem, form, kernels, pack_a,
-                          GemvShare{form, pack_a, word_bytes_of(kernels.element)});
+    const GemvShare share{form, pack_a, word_bytes_of(kernels.element)};
+    switch (accumulator_for(kernels.element)) {
+      case DType::f32: return offer<CpuGemv<float>>(problem, form, kernels, pack_a, share);
+      case DType::f64: return offer<CpuGemv<double>>(problem, form, kernels, pack_a, share);
+      default: return offer<CpuGemv<std::int32_t>>(problem, form, kernels, pack_a, share);
+    }
   }
   return refusal("this processor has no such kernel");
 }

@@ -11,7 +11,7 @@ namespace {
 
 using vendor::openblas::Product;
 
-constexpr std::int64_t chunk_k = 4096;
+constexpr std::int64_t chunk_k = 1024;
 /// A strip's accumulators fit on the stack, and its reads of the matrix still span whole pages.
 constexpr std::size_t strip_bytes = 8192;
 

@@ -10,7 +10,7 @@
 namespace gemmet::detail::cpu {
 
 inline bool is_long_gemv(const vendor::openblas::Product& product) {
-  constexpr std::int64_t most_plain_k = 1 << 14;
+  constexpr std::int64_t most_plain_k = 1 << 11;
   return product.k > most_plain_k && (product.m == 1 || product.n == 1);
 }
 

@@ -13,11 +13,12 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-/// The elements of a staged group of A, of B or of C.
+/// The reals of a staged group of A, of B or of C.
 constexpr std::int64_t group_capacity = 2048;
 
 std::int64_t largest_matrix(const GemmForm& form) {
-  return std::max({form.m * form.k, form.k * form.n, form.m * form.n});
+  return std::max({form.m * form.k, form.k * form.n, form.m * form.n}) *
+         (is_complex(form.a.dtype) ? 2 : 1);
 }
 
 /// Sizes or strides along the innermost batch dimension, the rows and the columns.
@@ -74,8 +75,9 @@ class SmallInput {
         columns_(operand.size(-3 - row_dim)),
         word_bytes_(bytes_of(accumulator_of(operand.dtype))),
         load_(row_loader(operand)),
-        is_widened_(is_16_bit_float(operand.dtype)),
-        is_staged_(is_widened_ ||
+        is_converted_(is_16_bit_float(operand.dtype) ||
+                      (operand.conjugate && is_complex(operand.dtype))),
+        is_staged_(is_converted_ ||
                    (needs_contiguous_rows && columns_ > 1 && layout_.strides[2] != 1)) {
     // A may be staged by columns, if that is how it lies.
     const GroupLayout other{operand, -3 - row_dim};
@@ -99,7 +101,7 @@ class SmallInput {
     const std::int64_t bytes = bytes_of(operand_.dtype);
     const std::byte* const first = data + (offset_of(index, operand_.strides) * bytes);
     if (!is_staged_) return first;
-    if (!is_widened_) {
+    if (!is_converted_) {
       word_bytes_ == 4 ? gather<float>(first, count, buffer) : gather<double>(first, count, buffer);
       return buffer;
     }
@@ -133,7 +135,7 @@ class SmallInput {
   std::int64_t columns_;
   std::int64_t word_bytes_;
   LoadRow load_;
-  bool is_widened_;
+  bool is_converted_;
   bool is_staged_;
   bool is_staged_by_columns_ = false;
 };
@@ -146,12 +148,12 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
         multiply_(multiply),
         word_bytes_(bytes_of(accumulator_dtype(problem))),
         a_(form.a_of(problem.named()), form.row_dim(), false),
-        b_(form.b_of(problem.named()), form.row_dim(), true),
+        b_(form.b_of(problem.named()), form.row_dim(), !is_complex(form.b.dtype)),
         outputs_(output_operands(problem.named())),
         layouts_(
             outputs_.map([&](const Operand& one) { return GroupLayout{one, form.row_dim()}; })),
         merged_(std::min({layouts_.out.merged, layouts_.bias.merged, layouts_.residual.merged})),
-        writes_in_place_(!has_epilogue(problem) &&
+        writes_in_place_(!has_epilogue(problem) && !problem.out.conjugate &&
                          problem.out.dtype == accumulator_dtype(problem) &&
                          (form.n == 1 || layouts_.out.strides[2] == 1)),
         epilogue_(outputs_, accumulator_dtype(problem), problem.epilogue.activation),
@@ -166,7 +168,9 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const Dims& batch = form_.batch;
-    const std::int64_t cost = 16 + (form_.m * (form_.k + 4) * divide_up<std::int64_t>(form_.n, 8));
+    const std::int64_t vectors =
+        is_complex(form_.a.dtype) ? form_.n : divide_up<std::int64_t>(form_.n, 8);
+    const std::int64_t cost = 16 + (form_.m * (form_.k + 4) * vectors);
     parallel_for(count_of(batch), 2 * cost, [&](std::int64_t begin, std::int64_t end) {
       while (begin < end) {
         const Dims index = index_at(begin, batch);
@@ -227,20 +231,24 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
 
 bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   const GemmForm form = row_major_form(problem);
+  // The kernel's one running sum drifts, though by far less than a 16-bit out shows.
+  const bool may_drift = is_16_bit_float(problem.out.dtype) && std::min(form.m, form.n) > 1;
+  if (form.k > most_running_addends && !may_drift) return false;
+  // The complex kernel is scalar.
+  if (is_complex(form.a.dtype)) return problem.out.rank() > 2 && form.m * form.n <= 128 / form.k;
   // AMX is ahead only on whole tiles, as it takes the edges through a buffer.
   const bool has_amx = multiplies_narrow(form.a.dtype);
   if (has_amx && std::min({form.m, form.n, form.k}) >= 32) return false;
   // Packing transposes B by vectors, and staging by elements.
-  if (form.n > 1 && form.b.line_stride != 1 && form.n * form.k >= (has_amx ? 1024 : 256))
+  if (form.n > 1 && form.b.line_stride != 1 && form.n * form.k >= (has_amx ? 1024 : 256)) {
     return false;
+  }
   return problem.out.rank() > 2 || !is_left_to_openblas(problem);
 }
 
 Offer small_batch(const MatmulProblem& problem, const Planner& /*planner*/) {
   const GemmForm form = row_major_form(problem);
-  if (is_complex(problem.a.dtype) || largest_matrix(form) > group_capacity) {
-    return refusal("the matrices are complex, or not small");
-  }
+  if (largest_matrix(form) > group_capacity) return refusal("the matrices are not small");
   const MultiplySmall multiply = small_kernel_for(accumulator_dtype(problem), form.n);
   if (multiply == nullptr) return refusal("this processor has no such kernel");
   return offer<CpuSmallBatch>(problem, form, multiply);

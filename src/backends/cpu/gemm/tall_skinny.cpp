@@ -83,7 +83,8 @@ class TallByRows final : public PlanFor<MatmulProblem> {
 };
 
 /// k is long, and is split among the threads (split-K). Short chunks of it are added by Kahan
-/// summation, and then the threads' parts in a fixed order.
+/// summation, and then the threads' parts in a fixed order. In a batch, threads take whole
+/// matrices.
 template <class T>
 class TallByDepth final : public PlanFor<MatmulProblem> {
  public:
@@ -98,8 +99,11 @@ class TallByDepth final : public PlanFor<MatmulProblem> {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     Sums* const parts = reinterpret_cast<Sums*>(arguments.workspace);
+    if (count_of(form_.batch) > 1) return run_batch(arguments, parts);
+    const Dims index = index_at(0, form_.batch);
     parallel_chunks(parts_, [&](std::int64_t part) {
-      sum_range(arguments, form_.k * part / parts_, form_.k * (part + 1) / parts_, parts[part]);
+      sum_range(arguments, index, form_.k * part / parts_, form_.k * (part + 1) / parts_,
+                parts[part]);
     });
     for (std::int64_t part = 1; part < parts_; ++part) {
       for (std::int64_t at = 0; at < form_.m * form_.n; ++at) parts[0][at] += parts[part][at];
@@ -115,23 +119,43 @@ class TallByDepth final : public PlanFor<MatmulProblem> {
 
   static std::int64_t parts_for(const GemmForm& form) {
     const std::int64_t cycles = (form.m + 4) * divide_up<std::int64_t>(form.n, 16);
-    return std::clamp<std::int64_t>(form.k / (8192 / cycles), 1, thread_count());
+    const std::int64_t batch = count_of(form.batch);
+    const std::int64_t most =
+        batch > 1 ? std::min<std::int64_t>(batch, thread_count()) : thread_count();
+    return std::clamp<std::int64_t>(batch * form.k / (8192 / cycles), 1, most);
   }
 
-  void sum_range(const Arguments& arguments, std::int64_t begin, std::int64_t end,
-                 Sums& sums) const {
+  void run_batch(const Arguments& arguments, Sums* parts) const {
+    const EpilogueParams params{arguments};
+    const std::int64_t count = count_of(form_.batch);
+    parallel_chunks(parts_, [&](std::int64_t part) {
+      auto* const sums = reinterpret_cast<std::byte*>(parts[part].data());
+      for (std::int64_t at = count * part / parts_; at < count * (part + 1) / parts_; ++at) {
+        const Dims index = index_at(at, form_.batch);
+        sum_range(arguments, index, 0, form_.k, parts[part]);
+        output_.store(params, output_.origin_of(index),
+                      {0, 0, form_.m, form_.n, sums, form_.n * word});
+      }
+    });
+  }
+
+  void sum_range(const Arguments& arguments, const Dims& index, std::int64_t begin,
+                 std::int64_t end, Sums& sums) const {
     // Each tile of C passes over a chunk, so the chunk fits L1.
-    const std::int64_t chunk = std::min<std::int64_t>((24 << 10) / word / (form_.m + form_.n), 512);
+    const std::int64_t chunk =
+        std::min<std::int64_t>((24 << 10) / word / (form_.m + form_.n), most_running_addends);
     const std::int64_t count = form_.m * form_.n;
+    const std::byte* const a = form_.a.matrix(form_.a_of(arguments.data), index);
+    const std::byte* const b = form_.b.matrix(form_.b_of(arguments.data), index);
     std::array<CompensatedSum<T>, short_area> totals;
     for (std::int64_t k = begin; k < end; k += chunk) {
       multiply_({1,
                  form_.m,
                  form_.n,
                  std::min(chunk, end - k),
-                 form_.a.at(form_.a_of(arguments.data), 0, k),
+                 form_.a.at(a, 0, k),
                  strides_of_a(form_.a, 0),
-                 form_.b.at(form_.b_of(arguments.data), 0, k),
+                 form_.b.at(b, 0, k),
                  {0, form_.b.k_stride * word, word},
                  reinterpret_cast<std::byte*>(sums.data()),
                  {0, form_.n * word, word}});
@@ -158,6 +182,8 @@ Offer offer_tall(const MatmulProblem& problem, const GemmForm& form) {
 
 bool suits_tall_skinny(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   const auto [m, n] = std::minmax({problem.out.size(-2), problem.out.size(-1)});
+  // In a batch, the other kernels are ahead unless their vectors would be partly empty.
+  if (problem.out.rank() > 2) return n > 1 && n < 16 && problem.a.size(-1) > most_running_addends;
   if (n <= most_short_side) return n > 1 && problem.a.size(-1) > most_short_side;
   // The long side of out has to be that of its rows, or its vectors would be nearly empty.
   return m > 1 && has_row_major_c(problem, {problem, problem.out.size(-1) == n});
@@ -165,8 +191,9 @@ bool suits_tall_skinny(const MatmulProblem& problem, const DeviceTraits& /*devic
 
 Offer tall_skinny(const MatmulProblem& problem, const Planner& /*planner*/) {
   const DType dtype = problem.a.dtype;
-  if (problem.out.rank() > 2 || (dtype != DType::f32 && dtype != DType::f64)) {
-    return refusal("it is not one matrix of f32 or f64");
+  if (dtype != DType::f32 && dtype != DType::f64) return refusal("it is not of f32 or f64");
+  if (problem.out.rank() > 2 && problem.a.size(-1) <= most_short_side) {
+    return refusal("it is a batch with a short k");
   }
   // The wider B fills more of the vectors.
   const bool is_taller = problem.out.size(-2) > problem.out.size(-1);

@@ -111,6 +111,28 @@ class VectorGemv {
     }
   }
 
+  /// With one row and one column, the streams are successive vectors of that column.
+  GEMMET_INLINE static void one_dot_product(const GemvBlock* given) {
+    constexpr std::int64_t step = Lanes::count * group;
+    GemvBlock rest = *given;
+    std::array<Vector, streams> sums{};
+    for (; rest.k >= streams * step; rest.k -= streams * step) {
+#pragma GCC unroll 4
+      for (int line = 0; line < streams; ++line) {
+        Vector of_a;
+        Vector of_b;
+        Lanes::load(of_a, rest.a);
+        Load::along(of_b, rest.b);
+        Lanes::multiply_add(sums[line], of_a, of_b);
+        rest.a += Lanes::bytes;
+        rest.b += step * Load::element_bytes;
+      }
+    }
+    const Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    dot_products<1>(&rest, 0, 0);
+    *reinterpret_cast<Sum*>(rest.c) += sum_of_lanes<Sum, Lanes::bytes>(sum);
+  }
+
   /// Fewer bytes than fill `padded`, with no call that would spill the accumulators.
   template <std::size_t Size>
   GEMMET_INLINE static void copy_short(const std::byte* from, std::int64_t bytes,
@@ -220,6 +242,9 @@ class VectorGemv {
 
   static void by_dot_products(const GemvBlock& block) {
     static constexpr Passes passes = dot_passes(std::make_integer_sequence<int, MostRows>{});
+    if (block.rows == 1 && block.columns == 1) {
+      return Lanes::template compiled<one_dot_product>(&block);
+    }
     // With one row and a short k, a call for every four columns would show.
     if (block.rows == 1) return Lanes::template compiled<all_dot_products>(&block);
     for (std::int64_t column = 0; column * streams < block.columns; ++column) {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <complex>
 
+#include "backends/cpu/common/numbers.hpp"
 #include "backends/cpu/gemm/kernels/lanes.hpp"
 #include "core/integers.hpp"
 
@@ -74,9 +76,35 @@ class VectorSmallBatch {
   }
 };
 
+/// Element by element, for matrices too tiny to repay packing.
+template <class T>
+void multiply_complex(const SmallBatch& given) {
+  const SmallBatch batch = given;
+  for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
+    const std::byte* const b = batch.b + (matrix * batch.b_strides.batch);
+    for (std::int64_t row = 0; row < batch.m; ++row) {
+      const std::byte* const a =
+          batch.a + (matrix * batch.a_strides.batch) + (row * batch.a_strides.row);
+      T* const c = reinterpret_cast<T*>(batch.c + (matrix * batch.c_strides.batch) +
+                                        (row * batch.c_strides.row));
+      for (std::int64_t column = 0; column < batch.n; ++column) {
+        const std::byte* const line = b + (column * batch.b_strides.column);
+        T sum{};
+        for (std::int64_t k = 0; k < batch.k; ++k) {
+          sum += times(*reinterpret_cast<const T*>(a + (k * batch.a_strides.column)),
+                       *reinterpret_cast<const T*>(line + (k * batch.b_strides.row)));
+        }
+        c[column] = sum;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 MultiplySmall small_kernel_for(DType accumulator, std::int64_t n) {
+  if (accumulator == DType::c64) return multiply_complex<std::complex<float>>;
+  if (accumulator == DType::c128) return multiply_complex<std::complex<double>>;
   const bool is_f32 = accumulator == DType::f32;
   if (n > (is_f32 ? Avx2F32::count : Avx2F64::count) && has(InstructionSet::avx512)) {
     return is_f32 ? VectorSmallBatch<Avx512F32>::multiply : VectorSmallBatch<Avx512F64>::multiply;

@@ -14,7 +14,7 @@ struct MatrixStrides {
   std::int64_t column;
 };
 
-/// C = A B, in the accumulator's dtype. The rows of B and C are contiguous.
+/// C = A B, in the accumulator's dtype. The rows of C are contiguous, and so are those of a real B.
 struct SmallBatch {
   std::int64_t count;
   std::int64_t m;
@@ -30,7 +30,7 @@ struct SmallBatch {
 
 using MultiplySmall = void (*)(const SmallBatch&);
 
-/// For f32 or f64, and matrices of `n` columns. Null if this processor has none.
+/// For any accumulator but i32, and matrices of `n` columns. Null if this processor has none.
 MultiplySmall small_kernel_for(DType accumulator, std::int64_t n);
 
 }  // namespace gemmet::detail::cpu
