@@ -30,12 +30,14 @@ CONVOLUTIONS = {
     ],
     "1x1": [
         (1, 64, 56, 256, 1, 1, 1), (1, 2048, 7, 512, 1, 1, 1), (8, 256, 14, 1024, 1, 1, 1),
-        (4, 256, 56, 512, 1, 2, 1), (8, 24, 56, 144, 1, 1, 1),
+        (4, 256, 56, 512, 1, 2, 1), (8, 24, 56, 144, 1, 1, 1), (1, 64, 128, 1, 1, 1, 1),
     ],
+    "one pixel": [(1, 2048, 1, 128, 1, 1, 1), (1, 512, 1, 512, 3, 1, 1)],
     "stem": [(1, 3, 224, 64, 7, 2, 1), (8, 3, 224, 32, 3, 2, 1)],
     "depthwise": [
         (1, 32, 112, 32, 3, 1, 32), (8, 144, 56, 144, 3, 2, 144), (8, 480, 14, 480, 3, 1, 480),
-        (1, 960, 7, 960, 5, 1, 960), (4, 96, 56, 96, 7, 1, 96),
+        (1, 960, 7, 960, 5, 1, 960), (4, 96, 56, 96, 7, 1, 96), (64, 512, 4, 512, 3, 1, 512),
+        (1, 128, 28, 128, 17, 1, 128),
     ],
     "grouped": [
         (1, 128, 56, 128, 3, 1, 32), (8, 512, 14, 512, 3, 1, 32), (4, 120, 56, 120, 3, 2, 5),
@@ -47,7 +49,7 @@ POOLS = [(1, 64, 112, 3, 2, 1), (8, 128, 56, 2, 2, 0), (8, 192, 28, 3, 1, 1), (8
 # Batch, channels, side
 IMAGES = [(1, 64, 112), (8, 256, 28), (32, 2048, 7), (64, 512, 2), (8, 24, 56)]
 # Rows, and their length
-ROWS = [(1, 4096), (8192, 63), (2364, 197), (512, 768), (512, 4096), (16, 50257)]
+ROWS = [(1, 4096), (8192, 63), (2364, 197), (512, 768), (512, 4096), (16, 50257), (50000, 5)]
 
 
 @dataclass(frozen=True)
@@ -139,11 +141,12 @@ def pools() -> Iterator[Case]:
                 partial(own, window=window, stride=stride, padding=padding),
                 partial(theirs, kernel_size=window, stride=stride, padding=padding),
             )
-    for layout, (n, c, side) in itertools.product(LAYOUTS, IMAGES[:3]):
+    images = [*(("f32", sizes) for sizes in IMAGES[:3]), ("bf16", (1, 5, 500))]
+    for layout, (dtype, (n, c, side)) in itertools.product(LAYOUTS, images):
         yield Case(
             "pool global",
-            f"f32 {layout} {n}x{c}x{side}x{side}",
-            partial(drawn, "f32", layout, (n, c, side, side)),
+            f"{dtype} {layout} {n}x{c}x{side}x{side}",
+            partial(drawn, dtype, layout, (n, c, side, side)),
             gemmet.global_avg_pool,
             lambda x: functional.adaptive_avg_pool2d(x, 1),
         )
@@ -175,7 +178,7 @@ def norms() -> Iterator[Case]:
         ),
         "softmax": (lambda x, *_: gemmet.softmax(x), lambda x, *_: torch.softmax(x, -1)),
     }
-    rows = [*(("f32", sizes) for sizes in ROWS), ("bf16", ROWS[3])]
+    rows = [*(("f32", sizes) for sizes in ROWS), ("bf16", ROWS[3]), ("f64", ROWS[3])]
     for (kind, sides), (dtype, (count, length)) in itertools.product(functions.items(), rows):
         operands = partial(drawn, dtype, "nn", (count, length), (length,), (length,))
         yield Case(f"norm {kind}", f"{dtype} {count}x{length}", operands, *sides)

@@ -90,6 +90,35 @@ TEST_F(ConvMicrokernels, DepthwiseRowsOfEveryLength) {
   expect_all_ran();
 }
 
+TEST_F(ConvMicrokernels, FiltersLargerThanTheImage) {
+  Draw draw{55};
+  for (int round = 0; round < 40; ++round) {
+    const std::int64_t window = draw.among({3, 5, 7, 9});
+    const std::int64_t groups = draw.among({1, 12});
+    const std::int64_t dilation = draw.between(1, 3);
+    conform_layer(draw, {2, 12, draw.between(1, 4), draw.between(1, 4)},
+                  {12, 12 / groups, window, window},
+                  {.stride = draw.between(1, 3),
+                   .padding = (window / 2 * dilation) + draw.between(0, 1),
+                   .dilation = dilation,
+                   .groups = groups});
+  }
+  conform_layer(draw, {1, 3, 20, 20}, {3, 1, 35, 35}, {.padding = 17, .groups = 3});
+  expect_all_ran();
+}
+
+TEST_F(ConvMicrokernels, BatchesOfSmallPlanesInNarrowGroups) {
+  Draw draw{56};
+  for (int round = 0; round < 24; ++round) {
+    const std::int64_t channels = draw.among({1, 1, 2});
+    const std::int64_t groups = draw.between(3, 40);
+    conform_layer(draw, {draw.among({2, 9, 16, 40}), groups * channels, draw.between(2, 7), 7},
+                  {groups * channels, channels, 3, 3},
+                  {.stride = draw.between(1, 2), .padding = 1, .groups = groups});
+  }
+  expect_all_ran();
+}
+
 TEST_F(ConvMicrokernels, LayersOfManyBlocksStripsAndBands) {
   Draw draw{53};
   // Filters that outgrow the cache, and more of them than a strip holds.

@@ -162,6 +162,22 @@ TEST_P(Norm, RowsOfEveryLength) {
   conform_rows({.dtype = DType::bf16, .shape = {9000, 136}});
 }
 
+TEST_P(Norm, RowsShorterThanAVector) {
+  for (const DType dtype : real_dtypes) {
+    for (int size = 2; size <= 7; ++size) {
+      for (const bool is_centred : {true, false}) {
+        conform_rows({dtype, {19, size}, is_centred});
+        conform_rows({.dtype = dtype,
+                      .shape = {2, 9, size},
+                      .is_centred = is_centred,
+                      .x = {.gap = 1},
+                      .out = std::nullopt,
+                      .has_wide_terms = true});
+      }
+    }
+  }
+}
+
 TEST_P(Norm, StayAccurateForLargeMeansAndExtremeValues) {
   for (const bool is_centred : {true, false}) {
     for (const int size : {2, 300, 20'000}) {
@@ -193,6 +209,8 @@ TEST_P(Norm, RowsWhoseSquaresOverflowLieAmongOthers) {
         {.shape = {3, 50, 27}, .is_centred = is_centred, .x = {.gap = 2}, .outlier = 1e30});
     conform_rows(
         {.shape = {50, 27}, .is_centred = is_centred, .out = std::nullopt, .outlier = 1e30});
+    conform_rows(
+        {.dtype = DType::f64, .shape = {50, 27}, .is_centred = is_centred, .outlier = 1e200});
   }
 }
 

@@ -230,6 +230,20 @@ TEST_P(Pool, OneWindowAnImage) {
   EXPECT_THAT(values(indices), ElementsAre(2, 2));
 }
 
+TEST_P(Pool, AveragesWholePlanesOfFewChannels) {
+  for (const DType dtype : real_dtypes) {
+    for (std::int64_t channels = 2; channels <= 7; ++channels) {
+      for (const std::int64_t side : {3, 8, 37}) {
+        conform({.dtype = dtype,
+                 .is_max = false,
+                 .shape = {1, channels, side, side},
+                 .window = {side, side},
+                 .x = channels_last()});
+      }
+    }
+  }
+}
+
 TEST_P(Pool, AnAverageOfMillionsKeepsItsAccuracy) {
   for (const Layout& layout : {Layout{DType::f32, {1, 4, 1500, 1500}},
                                Layout::channels_last(DType::f32, {1, 4, 1500, 1500})}) {

@@ -153,6 +153,12 @@ TEST_P(Softmax, ExtremeValues) {
   EXPECT_THAT(values(out.slice(0, 2, 4)), testing::Each(IsNan()));
 }
 
+TEST_P(Softmax, TermsOfF64SpanHundredsOfDecades) {
+  for (const Dims& shape : {Dims{3, 1001}, Dims{400, 5}}) {
+    conform({.dtype = DType::f64, .shape = shape, .options = {.scale = 38}});
+  }
+}
+
 TEST_P(Softmax, RefusesBadCalls) {
   const Tensor x = full(1, {2, 4});
   Tensor out = full(7, {2, 4});

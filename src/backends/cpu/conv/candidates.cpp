@@ -11,18 +11,38 @@
 namespace gemmet::detail::cpu {
 namespace {
 
+/// A GEMV reads its matrix once and in place: the filters if there are few pixels, which would not
+/// repay packing them, or a channels-last image if there are few filters.
+bool is_gemv(const ConvProblem& problem) {
+  if (problem.groups > 1 || !has_disjoint_windows(problem)) return false;
+  const std::int64_t filters = problem.w.size(0);
+  if (count_of(problem.out.shape) / filters <= 8) return true;
+  return filters <= 4 && is_pointwise(problem) && problem.x.stride(1) == 1 &&
+         problem.x.size(1) >= 32 * filters;
+}
+
 /// The microkernels multiply in f32, which a processor's own 16-bit products outrun
 /// unless the groups are too narrow to fill them.
 bool suits_microkernels(const ConvProblem& problem, const DeviceTraits& /*device*/) {
+  if (is_gemv(problem)) return false;
   if (problem.x.dtype != DType::bf16 || (problem.groups > 1 && problem.w.size(1) <= 8)) return true;
   return !has_bf16_products() || !vendor::onednn::is_present();
 }
 
+/// A direct convolution then has a region for nearly each pixel, and so tiles of one row, while the
+/// many taps repay transposing channels-last images.
+bool has_wide_windows(const ConvProblem& problem) {
+  return problem.w.size(-2) * problem.w.size(-1) > 100 && problem.out.size(-2) >= tile_rows &&
+         std::max(problem.x.size(-2), problem.x.size(-1)) >= 12;
+}
+
 /// Few filters in a group leave the lanes of a direct convolution idle, and do not repay im2col.
 bool suits_stencil(const ConvProblem& problem, const DeviceTraits& device) {
-  if (!suits_microkernels(problem, device) || problem.out.size(-1) < 12) return false;
+  if (!suits_microkernels(problem, device)) return false;
   const std::int64_t filters = problem.w.size(0) / problem.groups;
   const std::int64_t channels = problem.w.size(1);
+  if (filters <= 8 && channels <= 8 && has_wide_windows(problem)) return true;
+  if (problem.out.size(-1) < 12) return false;
   if (problem.x.stride(1) != 1 || problem.x.size(1) == 1) {
     return filters <= (channels <= 8 ? 8 : 4) && (problem.out.stride(1) != 1 || filters == 1);
   }
@@ -44,11 +64,11 @@ bool suits_im2col(const ConvProblem& problem, const DeviceTraits& device) {
 }
 
 bool suits_onednn(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.x.dtype != DType::f64 && vendor::onednn::is_present();
+  return problem.x.dtype != DType::f64 && !is_gemv(problem) && vendor::onednn::is_present();
 }
 
 bool suits_matmul(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  return is_pointwise(problem) && problem.groups == 1;
+  return is_gemv(problem) || (is_pointwise(problem) && problem.groups == 1);
 }
 
 /// With so few filters in a group, im2col costs more than the GEMM.

@@ -1,11 +1,13 @@
 // A direct convolution on channels-last images. A tile's rows are pixels, read where they lie, and
 // its columns are filters, which are packed beforehand.
 
+#include "backends/cpu/common/in_bounds.hpp"
 #include "backends/cpu/common/work_stealing.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/conv/regions.hpp"
 #include "backends/cpu/conv/staging.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
+#include "backends/cpu/conv/transposing_conv.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
@@ -26,6 +28,22 @@ struct PackedFilters {
   std::int64_t depth;
   std::int64_t matrix_stride;
 };
+
+/// Cuts from w the outer taps that meet only padding, as on an image smaller than the filter, so
+/// that they are not packed.
+void crop_filters(ConvProblem& problem, Ref& w) {
+  for (int dim = 2; dim < w.rank(); ++dim) {
+    WindowAxis& axis = problem.window.at(dim);
+    const std::int64_t last_start = ((problem.out.size(dim) - 1) * axis.stride) - axis.before;
+    const std::int64_t first = std::max<std::int64_t>(-last_start, 0) / axis.dilation;
+    const std::int64_t end =
+        InBounds{-axis.before, axis.dilation, w.size(dim), problem.x.size(dim)}.end;
+    if (first >= end) continue;
+    axis.before -= first * axis.dilation;
+    w = w.slice(dim, first, end - first);
+  }
+  problem.w = w;
+}
 
 /// Adds the copies that pack w: of its whole panels, and of the rest, padded to whole vectors.
 Ref pack(Recipe<ConvProblem>& recipe, const Ref& w, const PackedFilters& filters,
@@ -57,8 +75,9 @@ Ref pack(Recipe<ConvProblem>& recipe, const Ref& w, const PackedFilters& filters
 /// How the work is cut. A task is a block of pixels by a strip of filters. The strip stays in the
 /// L2 cache, while each tile of pixels passes along it.
 struct TaskGrid {
-  TaskGrid(const ConvProblem& problem, const PackedFilters& filters, std::int64_t panel)
-      : pixels(count_of(problem.out.shape) / problem.out.size(1)), workers(workers_for(problem)) {
+  TaskGrid(const ConvProblem& problem, const PackedFilters& filters, std::int64_t panel,
+           std::int64_t threads)
+      : pixels(count_of(problem.out.shape) / problem.out.size(1)), workers(threads) {
     constexpr std::int64_t strip_floats = 32 << 10;
     const std::int64_t panels = divide_up(filters.columns, panel);
     const std::int64_t most_panels =
@@ -232,29 +251,33 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   Recipe recipe{problem, planner};
   Refs<ConvProblem> operands = recipe.operands();
   const Ref x = operands.x;
-  if (x.dtype != DType::f32 || (x.stride(1) != 1 && x.size(1) > 1)) {
+  const Product product = product_for(problem, lanes);
+  // Narrow groups have so little arithmetic that passes over the whole batch would outweigh it.
+  const auto share = product == Product::dense ? std::nullopt : transposed_share_of(problem);
+  if (!share && (x.dtype != DType::f32 || (x.stride(1) != 1 && x.size(1) > 1))) {
     operands.x = staged_as_f32(recipe, x, channels_last_order(x.rank()));
   }
   // One transposing copy is quicker than each task's scattered stores, even from its cache.
   const Ref out = operands.out;
   const bool transposes =
-      out.stride(1) != 1 && !problem.residual && problem.epilogue.beta == ScalarUse::none;
+      !share && out.stride(1) != 1 && !problem.residual && problem.epilogue.beta == ScalarUse::none;
   if (transposes) {
     operands.out = recipe.scratch(out.dtype, out.shape, channels_last_order(x.rank()));
   }
   ConvProblem staged = problem;
   staged.out = operands.out;
   staged.x = operands.x;
-  const Product product = product_for(problem, lanes);
+  if (share) staged = *share;
+  crop_filters(staged, operands.w);
   auto regions = regions_of(staged, product == Product::dense);
   if (!regions) return refusal("its windows meet the padding in too many ways");
   const Microkernels kernels{lanes, product};
-  const PackedFilters filters{problem, product, lanes};
+  const PackedFilters filters{staged, product, lanes};
   operands.w = pack(recipe, operands.w, filters, kernels);
-  const TaskGrid grid{problem, filters, kernels.panel_width()};
-  recipe.step<ConvProblem>(
-      std::make_shared<DirectConv>(staged, std::move(*regions), filters, grid, kernels), operands,
-      scalars_for(problem.epilogue));
+  const TaskGrid grid{staged, filters, kernels.panel_width(), share ? 1 : workers_for(staged)};
+  PlanPtr plan = std::make_shared<DirectConv>(staged, std::move(*regions), filters, grid, kernels);
+  if (share) plan = transposing_conv(problem, *share, plan);
+  recipe.step<ConvProblem>(plan, operands, scalars_for(problem.epilogue));
   if (transposes) recipe.copy(operands.out, out);
   return or_tiled(recipe.finish("direct"), problem, planner);
 }

@@ -180,7 +180,9 @@ Offer stencil_conv(const ConvProblem& problem, const Planner& planner) {
   if (problem.x.rank() != 4 || problem.window.at(2).stride > 2 || problem.window.at(3).stride > 2) {
     return refusal("it has three spatial dimensions, or a stride over 2");
   }
-  if (count_of(part_of(problem.w.shape, 1, 4)) > 1024 || problem.out.size(3) > 1 << 20 ||
+  // A band has rows of every channel of its group.
+  const std::int64_t most_taps = problem.w.size(1) <= 8 ? 4096 : 1024;
+  if (count_of(part_of(problem.w.shape, 1, 4)) > most_taps || problem.out.size(3) > 1 << 20 ||
       std::max(extent_of(problem, 2), extent_of(problem, 3)) > 1024) {
     return refusal("the filters or the rows are too long");
   }

@@ -8,6 +8,7 @@
 #include "backends/cpu/common/scalars.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/norm/candidates.hpp"
+#include "backends/cpu/norm/f64_exponential.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/row_math.hpp"
@@ -39,7 +40,12 @@ GEMMET_INLINE void softmax_of_tile(std::byte* tile, std::int64_t length, std::in
 #pragma omp simd
     for (std::int64_t lane = 0; lane < lanes; ++lane) {
       const Real exponent = factors.exponent(column[lane], maxima[lane]);
-      const Real power = nonpositive_exp<false>(exponent);
+      Real power = 0;
+      if constexpr (sizeof(Real) == 8) {
+        power = f64_exponential(exponent);
+      } else {
+        power = exponential(exponent);
+      }
       column[lane] = IsLog ? exponent : power;
       sums[lane] += power;
     }

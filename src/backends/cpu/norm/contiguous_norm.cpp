@@ -83,15 +83,15 @@ GEMMET_INLINE bool find_statistics(const T* x, std::int64_t length, float epsilo
 
 /// A row fills a vector at least. `Term` is the type of the scale and the bias.
 template <class Isa, class T, class Term, bool IsCentred>
-GEMMET_INLINE std::int64_t norm_batch(NormTask* task) {
+GEMMET_INLINE void norm_batch(NormTask* task) {
   using Floats = Isa::Floats;
   const RowBatch rows = task->rows;
   const auto* const first = reinterpret_cast<const T*>(rows.x);
   std::array<Statistics, most_batched_rows> statistics;
   std::int64_t count = 0;
   while (count < rows.count &&
-         find_statistics<Isa, IsCentred>(first + (count * rows.x_pitch), rows.length, task->epsilon,
-                                         statistics[count])) {
+         find_statistics<Isa, IsCentred>(first + (count * rows.x_pitch), rows.length,
+                                         static_cast<float>(task->epsilon), statistics[count])) {
     ++count;
   }
 
@@ -102,8 +102,9 @@ GEMMET_INLINE std::int64_t norm_batch(NormTask* task) {
     const T* const x = first + (row * rows.x_pitch);
     T* const out = reinterpret_cast<T*>(rows.out) + (row * rows.out_pitch);
     const float centre = statistics[row].centre;
-    const float factor = task->inverse_deviations[row] = statistics[row].factor;
+    const float factor = statistics[row].factor;
     const float shift = statistics[row].offset * factor;
+    task->inverse_deviations[row] = factor;
     task->means[row] = centre + statistics[row].offset;
     const auto normalise = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
       Isa::load(values, x + at);
@@ -129,7 +130,7 @@ GEMMET_INLINE std::int64_t norm_batch(NormTask* task) {
     }
     Isa::store(last, out + tail_start);
   }
-  return count;
+  task->done = count;
 }
 
 template <class Isa, class T, class Term>
@@ -142,14 +143,13 @@ NormRowKernel kernel_of(bool is_rms) {
 
 NormRowKernel contiguous_row_kernel(const RowNormProblem& problem) {
   const Operand& x = problem.x;
-  if (widest_lanes() == 0 || !widens_to_f32(x.dtype) || problem.row_rank != 1 ||
-      x.size(-1) < avx2_lanes || x.stride(-1) != 1 || problem.out.stride(-1) != 1) {
-    return nullptr;
-  }
+  if (problem.row_rank != 1 || x.stride(-1) != 1 || problem.out.stride(-1) != 1) return nullptr;
   const DType terms = problem.scale ? problem.scale.dtype : problem.bias.dtype;
   for (const Operand* term : {&problem.scale, &problem.bias}) {
     if (*term && (term->dtype != terms || term->stride(-1) != 1)) return nullptr;
   }
+  if (x.dtype == DType::f64 || x.size(-1) < avx2_lanes) return row_kernel_in_f64(problem, terms);
+  if (widest_lanes() == 0) return nullptr;
   return with_isa_and_type<NormRowKernel>(x.size(-1) < widest_lanes() ? avx2_lanes : widest_lanes(),
                                           x.dtype, [&]<class Isa, class T>(Isa, T) {
                                             return terms == DType::f32

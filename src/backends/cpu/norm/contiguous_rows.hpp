@@ -1,7 +1,7 @@
 #pragma once
 
-// Softmax and the row norms on contiguous rows of f32 or a 16-bit float, which are read where they
-// lie. Each function returns null if the problem or the processor does not suit.
+// Softmax and the row norms on contiguous rows, which are read where they lie.
+// `contiguous_row_kernel` returns null if the problem or the processor does not suit.
 
 #include <algorithm>
 #include <array>
@@ -31,7 +31,7 @@ inline std::int64_t batched_rows(std::int64_t length) {
   return std::clamp<std::int64_t>(2048 / length, 1, most_batched_rows);
 }
 
-using SoftmaxRowKernel = void (*)(const RowBatch* rows, float scale);
+using SoftmaxRowKernel = void (*)(const RowBatch* rows, double scale);
 SoftmaxRowKernel contiguous_row_kernel(const SoftmaxProblem& problem);
 
 struct NormTask {
@@ -39,14 +39,20 @@ struct NormTask {
   /// The same for all the rows.
   const std::byte* scale;
   const std::byte* bias;
-  float epsilon;
-  std::array<float, most_batched_rows> means;
-  std::array<float, most_batched_rows> inverse_deviations;
+  double epsilon;
+  std::array<double, most_batched_rows> means;
+  std::array<double, most_batched_rows> inverse_deviations;
+  std::int64_t done = 0;
 };
 
-/// Returns how many rows it did. It stops at one whose squares would overflow, underflow or cancel,
+/// It counts its rows in `done`. It stops at one whose squares would overflow, underflow or cancel,
 /// which needs NormRow's scaling.
-using NormRowKernel = std::int64_t (*)(NormTask* task);
+using NormRowKernel = void (*)(NormTask* task);
 NormRowKernel contiguous_row_kernel(const RowNormProblem& problem);
+
+/// The kernels for rows of f64, and for a norm's rows that are shorter than `avx2_lanes`. `terms`
+/// is the dtype of the scale and the bias.
+SoftmaxRowKernel row_kernel_in_f64(const SoftmaxProblem& problem);
+NormRowKernel row_kernel_in_f64(const RowNormProblem& problem, DType terms);
 
 }  // namespace gemmet::detail::cpu

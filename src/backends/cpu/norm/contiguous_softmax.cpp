@@ -158,9 +158,9 @@ class SoftmaxPasses {
 };
 
 template <class Isa, class T, bool IsLog>
-GEMMET_INLINE void softmax_batch(const RowBatch* rows, float scale) {
+GEMMET_INLINE void softmax_batch(const RowBatch* rows, double scale) {
   using Passes = SoftmaxPasses<Isa, T, IsLog>;
-  const Passes passes{*rows, scale};
+  const Passes passes{*rows, static_cast<float>(scale)};
   const std::int64_t count = rows->count;
   alignas(64) typename Passes::State states[most_batched_rows];
   alignas(64) float buffer[sizeof(T) == 4 || IsLog ? 1 : most_terms];
@@ -172,10 +172,9 @@ GEMMET_INLINE void softmax_batch(const RowBatch* rows, float scale) {
 }  // namespace
 
 SoftmaxRowKernel contiguous_row_kernel(const SoftmaxProblem& problem) {
-  if (widest_lanes() == 0 || !widens_to_f32(problem.x.dtype) || problem.x.stride(-1) != 1 ||
-      problem.out.stride(-1) != 1) {
-    return nullptr;
-  }
+  if (problem.x.stride(-1) != 1 || problem.out.stride(-1) != 1) return nullptr;
+  if (problem.x.dtype == DType::f64) return row_kernel_in_f64(problem);
+  if (widest_lanes() == 0) return nullptr;
   return with_isa_and_type<SoftmaxRowKernel>(
       widest_lanes(), problem.x.dtype, [&]<class Isa, class T>(Isa, T) -> SoftmaxRowKernel {
         if (problem.is_log) return Isa::template compiled<softmax_batch<Isa, T, true>>;

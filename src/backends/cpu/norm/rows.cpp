@@ -210,11 +210,15 @@ std::int64_t run_contiguous(SoftmaxRowKernel kernel, const Params<SoftmaxProblem
   const SoftmaxProblem& problem = params.problem;
   auto start = addresses_at(params.operands, run.data, index);
   const RowBatch rows = batch_at(params, start, count, length_of(problem, start, index));
-  if (rows.length > 0) kernel(&rows, static_cast<float>(run.scale));
+  if (rows.length > 0) kernel(&rows, run.scale);
   for (std::int64_t row = 0; row < count && rows.length < problem.out.size(-1); ++row) {
     start.out = rows.out + (row * rows.out_pitch * bytes_of(problem.out.dtype));
-    store_masked(params, start, rows.length,
-                 problem.is_log ? -std::numeric_limits<float>::infinity() : 0);
+    const float masked = problem.is_log ? -std::numeric_limits<float>::infinity() : 0;
+    if (problem.out.dtype == DType::f64) {
+      store_masked<double>(params, start, rows.length, masked);
+    } else {
+      store_masked(params, start, rows.length, masked);
+    }
   }
   return count;
 }
@@ -225,14 +229,20 @@ std::int64_t run_contiguous(NormRowKernel kernel, const Params<RowNormProblem>& 
   NormTask task{batch_at(params, start, count, params.problem.out.size(-1)),
                 start.scale,
                 start.bias,
-                static_cast<float>(run.epsilon),
+                run.epsilon,
                 {},
                 {}};
-  const std::int64_t done = kernel(&task);
+  kernel(&task);
+  const std::int64_t done = task.done;
   if (!params.operands.mean && !params.operands.inverse_deviation) return done;
   for (std::int64_t row = 0; row < done; ++row, advance(index, params.rows)) {
-    store_statistics(params, addresses_at(params.operands, run.data, index), task.means[row],
-                     task.inverse_deviations[row]);
+    const auto own = addresses_at(params.operands, run.data, index);
+    if (params.problem.x.dtype == DType::f64) {
+      store_statistics(params, own, task.means[row], task.inverse_deviations[row]);
+    } else {
+      store_statistics(params, own, static_cast<float>(task.means[row]),
+                       static_cast<float>(task.inverse_deviations[row]));
+    }
   }
   return done;
 }

@@ -104,6 +104,26 @@ GEMMET_INLINE void sum_along_channels(PlaneSums task) {
   }
 }
 
+/// For dense pixels of fewer channels than a vector has lanes. A vector's worth of them is summed
+/// as one wide pixel, whose channels are then folded.
+template <class Isa, class T>
+GEMMET_INLINE void sum_few_channels(PlaneSums task) {
+  constexpr std::int64_t lanes = Isa::lanes;
+  const std::int64_t width = lanes * task.channels;
+  const std::int64_t wide_pixels = task.pixels / lanes;
+  std::array<float, lanes * avx2_lanes> sums;
+  sum_along_channels<Isa, T>({task.x, width, wide_pixels, width, sums.data()});
+  for (std::int64_t channel = 0; channel < task.channels; ++channel) {
+    double total = 0;
+    for (std::int64_t at = channel; at < width; at += task.channels) total += sums[at];
+    for (std::int64_t pixel = wide_pixels * lanes; pixel < task.pixels; ++pixel) {
+      total +=
+          static_cast<float>(reinterpret_cast<const T*>(task.x)[(pixel * task.pitch) + channel]);
+    }
+    task.sums[channel] = static_cast<float>(total);
+  }
+}
+
 /// The slabs that an image is cut into.
 std::int64_t slabs_of(const Operand& x, std::int64_t pixels, bool is_planar) {
   if (is_planar) return 1;
@@ -128,6 +148,7 @@ class GlobalAverage final : public PlanFor<PoolProblem> {
     const std::int64_t contiguous = pixel_stride == 1 ? pixels : x_.size(1);
     const auto kernel_of = [&]<class Isa, class T>(Isa, T) -> Kernel {
       if (pixel_stride == 1) return Isa::template compiled<sum_along_pixels<Isa, T>>;
+      if (contiguous < avx2_lanes) return Isa::template compiled<sum_few_channels<Isa, T>>;
       return Isa::template compiled<sum_along_channels<Isa, T>>;
     };
     sum_ = with_isa_and_type<Kernel>(contiguous < 64 ? avx2_lanes : widest_lanes(), x_.dtype,
@@ -202,8 +223,12 @@ Offer global_average(const PoolProblem& problem, const Planner& /*planner*/) {
   }
   const std::int64_t pixels = count_of(plane);
   const auto spacing = reshaped_strides(plane, part_of(x.strides, 2, x.rank()), {pixels});
-  if (widest_lanes() == 0 || !widens_to_f32(x.dtype) || !spacing ||
-      ((*spacing)[0] == 1 ? pixels < avx2_lanes : x.stride(1) != 1 || x.size(1) < avx2_lanes)) {
+  const auto fills_vectors = [&](std::int64_t pixel_stride) {
+    if (pixel_stride == 1) return pixels >= avx2_lanes;
+    const bool is_one_stream = pixel_stride == x.size(1) && pixels >= avx2_lanes;
+    return x.stride(1) == 1 && (x.size(1) >= avx2_lanes || is_one_stream);
+  };
+  if (widest_lanes() == 0 || !widens_to_f32(x.dtype) || !spacing || !fills_vectors((*spacing)[0])) {
     return refusal("neither its pixels nor its channels are vectors");
   }
   return offer<GlobalAverage>(problem, pixels, (*spacing)[0]);
