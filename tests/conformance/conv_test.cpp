@@ -176,6 +176,13 @@ TEST_P(Conv, DisjointWindowsAreAProduct) {
   }
 }
 
+TEST_P(Conv, AHugeWindowWithAStride) {
+  in_both_layouts({.a_shape = {1, 4, 56, 56},
+                   .b_shape = {4, 1, 31, 31},
+                   .options = {.stride = 3, .padding = 15, .groups = 4},
+                   .is_exact = true});
+}
+
 TEST_P(Conv, ManyPixelsCrossManyTiles) {
   for (const DType dtype : {DType::f16, DType::f32}) {
     in_both_layouts(dtype, {3, 2, 170, 190}, {3, 2, 2, 2}, {});

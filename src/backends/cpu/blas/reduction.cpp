@@ -18,7 +18,7 @@ namespace gemmet::detail::cpu {
 namespace {
 
 /// Independent accumulators, which the compiler keeps in SIMD lanes.
-constexpr std::int64_t lanes = 32;
+constexpr std::int64_t lane_count = 32;
 
 template <class T>
 GEMMET_INLINE auto parts_of(T value) {
@@ -32,16 +32,17 @@ GEMMET_INLINE auto parts_of(T value) {
 template <class State, class T>
 GEMMET_INLINE void add_row(State* states, const T* x, const T* y, std::int64_t first,
                            std::int64_t count) {
-  std::array<State, lanes> own;
-  std::copy_n(states, lanes, own.data());
+  std::array<State, lane_count> own;
+  std::copy_n(states, lane_count, own.data());
   std::int64_t at = 0;
-  for (; at + lanes <= count; at += lanes) {
-    for (std::int64_t lane = 0; lane < lanes; ++lane) {
+  for (; at + lane_count <= count; at += lane_count) {
+    for (std::int64_t lane = 0; lane < lane_count; ++lane) {
       own.data()[lane].add(parts_of(x[at + lane]), parts_of(y[at + lane]), first + at + lane);
     }
   }
-  std::copy_n(own.data(), lanes, states);
-  for (; at < count; ++at) states[at % lanes].add(parts_of(x[at]), parts_of(y[at]), first + at);
+  std::copy_n(own.data(), lane_count, states);
+  for (; at < count; ++at)
+    states[at % lane_count].add(parts_of(x[at]), parts_of(y[at]), first + at);
 }
 
 /// An integer that is ordered as the magnitudes are, and is the same for every NaN.
@@ -164,7 +165,7 @@ class ReductionPlan final : public PlanFor<VectorReductionProblem> {
       first.merge(reduce(arguments, middle, end));
       return first;
     }
-    std::array<State, lanes> states;
+    std::array<State, lane_count> states;
     std::array<RowBuffer, 2> buffers;
     const std::int64_t step = load_x_ != nullptr || load_y_ != nullptr ? row_capacity : end - begin;
     for (std::int64_t first = begin; first < end; first += step) {
@@ -179,7 +180,7 @@ class ReductionPlan final : public PlanFor<VectorReductionProblem> {
       const T* const y = problem_.y ? row(problem_.y, arguments.data.y, load_y_, buffers[1]) : x;
       add_row_(states.data(), x, y, first, count);
     }
-    for (std::size_t half = lanes / 2; half > 0; half /= 2) {
+    for (std::size_t half = lane_count / 2; half > 0; half /= 2) {
       for (std::size_t lane = 0; lane < half; ++lane) states[lane].merge(states[lane + half]);
     }
     return states[0];

@@ -6,6 +6,7 @@
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
+#include "rewrites/stage_conv.hpp"
 #include "vendor/onednn.hpp"
 
 namespace gemmet::detail::cpu {
@@ -63,6 +64,12 @@ bool suits_im2col(const ConvProblem& problem, const DeviceTraits& device) {
   return fills_vectors && (is_pointwise(problem) || depth <= 32);
 }
 
+/// Padding cuts out into regions, and `direct` declines the many that a huge window makes.
+bool suits_padded_copy(const ConvProblem& problem, const DeviceTraits& device) {
+  return suits_microkernels(problem, device) && widens_to_f32(problem.x.dtype) &&
+         widest_lanes() > 0 && count_of(part_of(problem.w.shape, 2, problem.w.rank())) > 100;
+}
+
 bool suits_onednn(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   return problem.x.dtype != DType::f64 && !is_gemv(problem) && vendor::onednn::is_present();
 }
@@ -83,6 +90,7 @@ void add_conv_candidates(CandidateTable& table) {
       {"stencil", suits_stencil, stencil_conv, narrower_vectors},
       {"im2col", suits_im2col, im2col_conv, narrower_vectors},
       {"direct", suits_microkernels, direct_conv, narrower_vectors},
+      {"pad_image", suits_padded_copy, pad_image},
       {"onednn", suits_onednn, onednn_conv},
       {"unfuse", suits_onednn, onednn_conv_unfused},
       {"as_matmul", suits_matmul, conv_as_matmul},
