@@ -41,8 +41,9 @@ GEMMET_INLINE void add_row(State* states, const T* x, const T* y, std::int64_t f
     }
   }
   std::copy_n(own.data(), lane_count, states);
-  for (; at < count; ++at)
+  for (; at < count; ++at) {
     states[at % lane_count].add(parts_of(x[at]), parts_of(y[at]), first + at);
+  }
 }
 
 /// An integer that is ordered as the magnitudes are, and is the same for every NaN.
