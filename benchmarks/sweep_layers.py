@@ -44,8 +44,12 @@ def conv(
     return layer("conv", x, w, bias, **{k: sizes(v, x) for k, v in window.items()}, groups=groups)
 
 
+def rows_of(x: torch.Tensor) -> torch.Tensor:
+    return x.reshape(-1, x.shape[-1])
+
+
 def linear(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None = None) -> Layer:
-    return layer("linear", x.reshape(-1, x.shape[-1]), w, bias)
+    return layer("linear", rows_of(x), w, bias)
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor) -> Layer:
@@ -73,10 +77,6 @@ def avg_pool(
 ) -> Layer:  # fmt: skip
     options = {"ceil_mode": ceil_mode, "count_padding": count_include_pad}
     return pool("avg_pool", x, kernel_size, stride, padding, **options)
-
-
-def rows_of(x: torch.Tensor) -> torch.Tensor:
-    return x.reshape(-1, x.shape[-1])
 
 
 def layer_norm(x: torch.Tensor, *_: Any, **__: Any) -> Layer:

@@ -28,7 +28,7 @@ GemmOutput::GemmOutput(const MatmulProblem& problem, const GemmForm& form, DType
           operands_.map([&](const Operand& one) { return one.stride(form.column_dim()); })),
       word_bytes_(bytes_of(accumulator)),
       is_row_major_(has_row_major_c(problem, form)),
-      is_bare_(cpu::is_bare(problem)),
+      is_bare_(is_bare(problem)),
       // beta and a residual may need what out held before.
       holds_accumulators_(is_row_major_ && column_strides_.out == 1 &&
                           problem.out.dtype == accumulator && !problem.out.conjugate &&

@@ -34,8 +34,8 @@ class GemmOutput {
     block.first =
         params.data.out + (block.row * block.stride) + ((origin.out + block.column) * word_bytes_);
   }
-  /// Whether accumulators in out are its final values.
-  bool is_bare() const { return is_bare_; }
+  /// False where the accumulators lie in out, and are its final values.
+  bool needs_store() const { return !holds_accumulators_ || !is_bare_; }
 
   /// It overwrites the accumulators. Unless they are out's, it may read 7 more rows and columns.
   void store(const EpilogueParams& params, const Origin& origin, const Accumulators& block) const;

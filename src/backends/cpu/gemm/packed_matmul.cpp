@@ -187,8 +187,7 @@ class PackedWorker {
     strip.panel_stride = layout.panel_stride;
     strip.accumulates = k > 0;
     strip.prefetcher = &prefetcher;
-    const bool stores =
-        k + b.k == form_.k && !(gemm_.output.holds_accumulators() && gemm_.output.is_bare());
+    const bool stores = k + b.k == form_.k && gemm_.output.needs_store();
     const bool is_unpadded = gemm_.reads_in_place(a_) && strip.words * group == b.k;
 
     for (const std::int64_t first = row; row < end; row += blocking_.store_m) {

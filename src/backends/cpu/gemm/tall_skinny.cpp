@@ -74,7 +74,7 @@ class TallByRows final : public PlanFor<MatmulProblem> {
     const std::int64_t rest = c.rows % tile_rows;
     multiply(0, c.rows / tile_rows, tile_rows);
     if (rest > 0) multiply(c.rows - rest, 1, rest);
-    if (!output_.holds_accumulators() || !output_.is_bare()) output_.store(params, {}, c);
+    if (output_.needs_store()) output_.store(params, {}, c);
   }
 
   GemmForm form_;
