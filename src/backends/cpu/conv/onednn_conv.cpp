@@ -1,10 +1,7 @@
-#include <atomic>
-
 #include "backends/common/errata.hpp"
 #include "backends/cpu/common/parallel.hpp"
-#include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/conv/candidates.hpp"
-#include "core/inline.hpp"
+#include "backends/cpu/conv/redo.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/recipe.hpp"
@@ -41,51 +38,6 @@ class PrimitivePlan final : public PlanFor<P> {
 
  private:
   Primitive primitive_;
-};
-
-template <class Bits, Bits Exponent>
-GEMMET_INLINE void scan_for_non_finite(const std::byte* data, std::int64_t begin, std::int64_t end,
-                                       std::atomic<bool>* found) {
-  const auto* const values = reinterpret_cast<const Bits*>(data);
-  Bits largest = 0;
-  for (std::int64_t at = begin; at < end; ++at) {
-    const auto own = static_cast<Bits>(values[at] & Exponent);
-    largest = own > largest ? own : largest;
-  }
-  if (largest == Exponent) *found = true;
-}
-
-auto non_finite_finder(DType dtype) {
-  if (dtype == DType::bf16) return dispatch_avx2<scan_for_non_finite<std::uint16_t, 0x7f80>>();
-  if (dtype == DType::f16) return dispatch_avx2<scan_for_non_finite<std::uint16_t, 0x7c00>>();
-  return dispatch_avx2<scan_for_non_finite<std::uint32_t, 0x7f800000>>();
-}
-
-/// Runs another plan only if a dense operand holds a NaN or an infinity. The scan costs far less
-/// than padding every image's channels would.
-class RedoIfNotFinite final : public PlanFor<ConvProblem> {
- public:
-  RedoIfNotFinite(const ConvProblem& problem, std::size_t operand, PlanPtr exact)
-      : PlanFor("redo", exact->workspace_bytes()),
-        operand_(operand),
-        count_(count_of(problem.operand(operand).shape)),
-        exact_(std::move(exact)),
-        scan_(non_finite_finder(problem.operand(operand).dtype)) {}
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    std::atomic<bool> found = false;
-    parallel_for(count_, 1, [&](std::int64_t begin, std::int64_t end) {
-      scan_(operand_at(arguments.data, operand_), begin, end, &found);
-    });
-    if (found) exact_->run_any(queue, arguments.erased());
-  }
-
- private:
-  /// The position of the operand that is scanned.
-  std::size_t operand_;
-  std::int64_t count_;
-  PlanPtr exact_;
-  decltype(non_finite_finder(DType::f32)) scan_;
 };
 
 const Erratum* erratum_of(std::string_view name, const ConvProblem& problem,
@@ -186,18 +138,24 @@ Offer onednn_conv(const ConvProblem& problem, const Planner& planner) {
 
   ConvProblem dense = problem;
   dense.x = operands.x;
+  dense.w = operands.w;
   Refs<ConvProblem> dense_operands = recipe.operands();
   dense_operands.x = operands.x;
+  dense_operands.w = operands.w;
   const Formats x{operands.x, 1};
   const Formats w{operands.w, problem.groups};
   const Formats y{operands.out, 1};
   Primitive convolution = make_primitive(dense, x, w, y);
-  const bool may_spread_nan = erratum_of(convolution.name(), problem, Remedy::redo) != nullptr;
-  // A NaN that a kernel spreads comes from x, which is usually smaller than out and so cheaper to
-  // scan. But an AMX kernel's may come from its scratchpad.
-  const std::size_t scanned = convolution.name().find("amx") != std::string_view::npos
-                                  ? ConvProblem::position_of("out")
-                                  : ConvProblem::position_of("x");
+  // Every instruction that multiplies bf16 or rounds to it flushes subnormals.
+  RedoConditions redo{.if_not_finite = std::nullopt, .if_flushed = problem.x.dtype == DType::bf16};
+  if (erratum_of(convolution.name(), problem, Remedy::redo) != nullptr) {
+    // A NaN that a kernel spreads comes from x, which is usually smaller than out and so cheaper to
+    // scan. But an AMX kernel's may come from its scratchpad. Either scan costs far less than
+    // padding every image's channels would.
+    redo.if_not_finite = convolution.name().find("amx") != std::string_view::npos
+                             ? ConvProblem::position_of("out")
+                             : ConvProblem::position_of("x");
+  }
 
   const auto buffer_for = [&](const Format& format, std::optional<std::size_t> holds) {
     return recipe.scratch(DType::u8, {format.bytes()}, {0}, holds);
@@ -222,11 +180,10 @@ Offer onednn_conv(const ConvProblem& problem, const Planner& planner) {
   recipe.step<ConvProblem>(std::make_shared<PrimitivePlan<ConvProblem>>(std::move(convolution)),
                            operands);
   if (result != y.given) reorder(operands.out, result, out, y.given);
-  if (may_spread_nan) {
+  if (redo.if_flushed || redo.if_not_finite) {
     Offer exact = tiled_conv(dense, planner);
     if (!exact) return exact;
-    recipe.step<ConvProblem>(
-        std::make_shared<RedoIfNotFinite>(dense, scanned, std::move(exact.plan)), dense_operands);
+    add_redo(recipe, dense_operands, redo, std::move(exact.plan));
   }
   return or_tiled(recipe.finish("onednn"), problem, planner);
 }

@@ -15,7 +15,7 @@ bool suits_onednn_matmul(const MatmulProblem& problem, const DeviceTraits& /*dev
   const DType dtype = problem.a.dtype;
   const double batch = static_cast<double>(count_of(GemmForm{problem, false}.batch));
   // A smaller GEMM does not repay the cost of a call.
-  if ((dtype != DType::i8 && bytes_of(dtype) != 2) || operation_count(problem) / batch < 1 << 22 ||
+  if ((dtype != DType::i8 && dtype != DType::f16) || operation_count(problem) / batch < 1 << 22 ||
       !vendor::onednn::is_present()) {
     return false;
   }

@@ -35,7 +35,7 @@ bool suits_small_batch(const MatmulProblem& problem, const DeviceTraits& device)
 Offer tall_skinny(const MatmulProblem& problem, const Planner& planner);
 bool suits_tall_skinny(const MatmulProblem& problem, const DeviceTraits& device);
 
-/// f32, 16-bit and i8 GEMMs that oneDNN has an exact, optimised kernel for.
+/// f32, f16 and i8 GEMMs that oneDNN has an exact, optimised kernel for.
 Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner);
 std::vector<std::string> onednn_matmul_variants(const MatmulProblem& problem,
                                                 const Planner& planner);

@@ -8,6 +8,7 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "families/matmul.hpp"
+#include "plan/plan.hpp"
 
 namespace gemmet::detail::cpu {
 
@@ -94,6 +95,11 @@ inline GemmForm row_major_form(const MatmulProblem& problem) {
 /// Whether out is the accumulators, rounded to its dtype.
 inline bool is_bare(const MatmulProblem& problem) {
   return !has_epilogue(problem) && !problem.a_scale && !problem.b_scale;
+}
+
+/// For a plan that can prepare B alone: whether it is given that.
+inline bool has_prepared_b(const Plan& plan, const Resources& given) {
+  return given.prepared_operand && plan.preparation(*given.prepared_operand).bytes > 0;
 }
 
 /// The most addends that a kernel for few outputs takes in one running sum. So many equal ones

@@ -67,7 +67,7 @@ class OnednnMatmul final : public PlanFor<MatmulProblem> {
     for (std::int64_t matrix = 0; matrix < count_of(form_.batch); ++matrix) {
       const Dims index = index_at(matrix, form_.batch);
       const std::byte* b = form_.b.matrix(form_.b_of(arguments.data), index);
-      if (has_prepared_b(arguments)) {
+      if (has_prepared_b(*this, arguments)) {
         b = arguments.prepared;
       } else if (gemm_.reorder_b) {
         execute_on_team(*gemm_.reorder_b, {.source = b, .destination = arguments.workspace});
@@ -84,16 +84,12 @@ class OnednnMatmul final : public PlanFor<MatmulProblem> {
   }
 
   void prepare(Queue& /*queue*/, const Arguments& arguments) const override {
-    if (!has_prepared_b(arguments)) return;
+    if (!has_prepared_b(*this, arguments)) return;
     execute_on_team(*gemm_.reorder_b,
                     {.source = form_.b_of(arguments.data), .destination = arguments.prepared});
   }
 
  private:
-  bool has_prepared_b(const Arguments& arguments) const {
-    return arguments.prepared_operand && preparation(*arguments.prepared_operand).bytes > 0;
-  }
-
   void multiply(const Arguments& arguments, const std::byte* a, const std::byte* b,
                 const GemmOutput::Origin& origin) const {
     std::byte* const c = arguments.workspace + b_bytes_;
@@ -136,6 +132,8 @@ Offer onednn_matmul(const MatmulProblem& problem, const Planner& planner) {
     return refusal("there is no such variant");
   }
   if (overflows_i32(problem)) return refusal("its sums may overflow i32");
+  // A scan of both inputs would cost more than its kernels gain on gemmet's.
+  if (problem.a.dtype == DType::bf16) return refusal("its bf16 kernels flush subnormals to 0");
   const GemmForm form = row_major_form(problem);
   const DType accumulator = problem.a.dtype == DType::i8 ? DType::i32 : DType::f32;
   const std::int64_t row_bytes = round_up<std::int64_t>(4 * form.n, 64);

@@ -10,6 +10,7 @@
 #include "backends/cpu/gemm/blocking.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
 #include "backends/cpu/gemm/gemm_output.hpp"
+#include "backends/cpu/gemm/kernels/flushing.hpp"
 #include "backends/cpu/gemm/kernels/shuffles.hpp"
 #include "backends/cpu/gemm/packer.hpp"
 #include "core/integers.hpp"
@@ -48,7 +49,8 @@ struct WorkerLayout {
     };
     const std::int64_t line_bytes = pack_a.padded_bytes(blocking.k);
     a_stride = odd_lines(line_bytes);
-    panel_stride = odd_lines(line_bytes * kernel.columns * panel_rows_of(kernel.element));
+    panel_bytes = line_bytes * kernel.columns * panel_rows_of(kernel.element);
+    panel_stride = odd_lines(panel_bytes + (kernel.unflushing != nullptr ? cache_line : 0));
     c_stride = odd_lines(blocking.n * word_bytes_of(kernel.element));
     a = divide_up(blocking.n, kernel.columns) * panel_stride;
     c = a + (blocking.pack_m * a_stride);
@@ -58,6 +60,8 @@ struct WorkerLayout {
   }
 
   std::int64_t a_stride;
+  /// For a kernel that flushes subnormals, a panel's least exponent follows these.
+  std::int64_t panel_bytes;
   std::int64_t panel_stride;
   std::int64_t c_stride;
   /// B comes first.
@@ -93,8 +97,24 @@ struct PackedGemm {
 
   void pack_panels(const InputBlock& block, std::byte* to, std::byte* scratch) const {
     pack_b.pack_panels(block, to, kernel.columns, layout.panel_stride, scratch);
-    if (!kernel.offsets_b) return;
-    offset_bytes(to, divide_up(block.lines, kernel.columns) * layout.panel_stride);
+    if (kernel.offsets_b) {
+      offset_bytes(to, divide_up(block.lines, kernel.columns) * layout.panel_stride);
+    }
+    if (kernel.unflushing == nullptr) return;
+    for (std::int64_t left = block.lines; left > 0; left -= kernel.columns) {
+      *reinterpret_cast<LeastExponent*>(to + layout.panel_bytes) =
+          least_exponent(to, 2 * std::min(left, kernel.columns),
+                         divide_up<std::int64_t>(block.k, 2), 4 * kernel.columns);
+      to += layout.panel_stride;
+    }
+  }
+
+  LeastExponent least_exponent_of(const std::byte* panels, std::int64_t columns) const {
+    LeastExponent least = exponent_of_none;
+    for (; columns > 0; columns -= kernel.columns, panels += layout.panel_stride) {
+      least = std::min(least, *reinterpret_cast<const LeastExponent*>(panels + layout.panel_bytes));
+    }
+    return least;
   }
 
   /// A prepared B has all its panels for the first block of k, then all for the next.
@@ -152,6 +172,7 @@ class PackedWorker {
     origin_ = gemm_.output.origin_of(index);
     a_ = form_.a.matrix(form_.a_of(data_), index);
     b_ = form_.b.matrix(form_.b_of(data_), index);
+    may_hold_subnormals_ = false;
     for (std::int64_t k = 0; k < form_.k; k += blocking_.k) multiply_block(row, end_row, column, k);
   }
 
@@ -187,6 +208,10 @@ class PackedWorker {
     strip.panel_stride = layout.panel_stride;
     strip.accumulates = k > 0;
     strip.prefetcher = &prefetcher;
+    if (kernel.unflushing != nullptr) {
+      // Subnormal accumulators are flushed too, as if B had one.
+      least_of_b_ = may_hold_subnormals_ ? 0 : gemm_.least_exponent_of(strip.b, b.lines);
+    }
     const bool stores = k + b.k == form_.k && gemm_.output.needs_store();
     const bool is_unpadded = gemm_.reads_in_place(a_) && strip.words * group == b.k;
 
@@ -216,7 +241,7 @@ class PackedWorker {
     }
   }
 
-  void multiply_rows(Strip& strip, const InputBlock& a, bool in_place) const {
+  void multiply_rows(Strip& strip, const InputBlock& a, bool in_place) {
     const WorkerLayout& layout = gemm_.layout;
     if (!in_place) {
       gemm_.pack_a.pack_rows(a, workspace_ + layout.a, layout.a_stride,
@@ -224,12 +249,18 @@ class PackedWorker {
     }
     const std::byte* const rows = in_place ? a.first : workspace_ + layout.a;
     strip.a_stride = in_place ? form_.a.line_stride * form_.a.element_bytes : layout.a_stride;
+    const Microkernel* kernel = &gemm_.kernel;
+    if (kernel->unflushing != nullptr &&
+        may_flush(least_exponent(rows, 2 * strip.words, a.lines, strip.a_stride), least_of_b_)) {
+      kernel = kernel->unflushing;
+      may_hold_subnormals_ = true;
+    }
     std::byte* const c = strip.c;
-    for (std::int64_t row = 0; row < a.lines; row += gemm_.kernel.rows) {
-      strip.rows = std::min(gemm_.kernel.rows, a.lines - row);
+    for (std::int64_t row = 0; row < a.lines; row += kernel->rows) {
+      strip.rows = std::min(kernel->rows, a.lines - row);
       strip.a = rows + (row * strip.a_stride);
       strip.c = c + (row * strip.c_stride);
-      gemm_.kernel.multiply(strip);
+      kernel->multiply(strip);
     }
   }
 
@@ -246,6 +277,9 @@ class PackedWorker {
   const std::byte* a_ = nullptr;
   const std::byte* b_ = nullptr;
   std::int64_t end_column_ = 0;
+  /// For a kernel that flushes subnormals: of the current blocks of B and of C.
+  LeastExponent least_of_b_ = exponent_of_none;
+  bool may_hold_subnormals_ = false;
 };
 
 class PackedMatmul final : public PlanFor<MatmulProblem> {
@@ -259,7 +293,8 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const Blocking& blocking = gemm_.blocking;
-    const std::byte* const prepared = has_prepared_b(arguments) ? arguments.prepared : nullptr;
+    const std::byte* const prepared =
+        has_prepared_b(*this, arguments) ? arguments.prepared : nullptr;
     // A block's sums are in one order whoever takes it, so a thread helps one that is held up.
     WorkStealing blocks{count_of(gemm_.form.batch) * gemm_.tasks_m * gemm_.tasks_n *
                             gemm_.blocks_m * gemm_.blocks_n,
@@ -286,7 +321,7 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
   }
 
   void prepare(Queue& /*queue*/, const Arguments& arguments) const override {
-    if (!has_prepared_b(arguments)) return;
+    if (!has_prepared_b(*this, arguments)) return;
     const GemmForm& form = gemm_.form;
     const Blocking& blocking = gemm_.blocking;
     std::vector<std::byte> scratch(gemm_.layout.end - gemm_.layout.scratch);
@@ -300,10 +335,6 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
   }
 
  private:
-  bool has_prepared_b(const Arguments& arguments) const {
-    return arguments.prepared_operand && preparation(*arguments.prepared_operand).bytes > 0;
-  }
-
   PackedGemm gemm_;
 };
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/gemm/kernels/lanes.hpp"
+#include "backends/cpu/gemm/kernels/vector_microkernel.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
@@ -147,6 +147,9 @@ void multiply_on_tiles(const Strip& strip) {
   }
 }
 
+constexpr Microkernel unflushing_on_amx_panels =
+    VectorMicrokernel<Avx512WidenedBf16, 2>::described("avx512_widened", 256, 20);
+
 template <KernelElement Element>
 constexpr Microkernel amx_microkernel() {
   return {.name = "amx",
@@ -161,7 +164,8 @@ constexpr Microkernel amx_microkernel() {
           .rate = 160 * group_of(Element),
           .multiply = multiply_on_tiles<Element>,
           .enter = configure_tiles,
-          .leave = release_tiles};
+          .leave = release_tiles,
+          .unflushing = Element == KernelElement::bf16 ? &unflushing_on_amx_panels : nullptr};
 }
 
 }  // namespace

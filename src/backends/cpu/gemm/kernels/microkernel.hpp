@@ -117,6 +117,8 @@ struct Microkernel {
   /// If not null, a thread calls these before its first strip and after its last.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+  /// For one that flushes subnormals: a slower one that does not, on the same panels.
+  const Microkernel* unflushing = nullptr;
 };
 
 /// Those that this processor has for inputs of this dtype, the fastest first.

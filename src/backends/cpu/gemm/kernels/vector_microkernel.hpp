@@ -16,7 +16,7 @@ template <class Lanes, int Width>
 class VectorMicrokernel {
  public:
   static constexpr Microkernel described(std::string_view name, std::int64_t block_words,
-                                         double rate) {
+                                         double rate, const Microkernel* unflushing = nullptr) {
     return {.name = name,
             .needs = Lanes::needs,
             .element = Lanes::element,
@@ -26,7 +26,8 @@ class VectorMicrokernel {
             .block_words = block_words,
             .rate = rate,
             .multiply = multiply,
-            .offsets_b = Lanes::offsets_b};
+            .offsets_b = Lanes::offsets_b,
+            .unflushing = unflushing};
   }
 
   /// The same on complex numbers of this kernel's reals.
