@@ -2,6 +2,7 @@
 
 #include "backends/cpu/common/naive.hpp"
 #include "backends/cpu/common/vectors.hpp"
+#include "backends/cpu/conv/cropped_conv.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -22,10 +23,16 @@ bool is_gemv(const ConvProblem& problem) {
          problem.x.size(1) >= 32 * filters;
 }
 
+/// The packed GEMM has the processor's bf16 products too, and unlike oneDNN fuses the epilogue.
+bool is_bf16_gemm(const ConvProblem& problem) {
+  return problem.x.dtype == DType::bf16 && has_bf16_products() && problem.groups == 1 &&
+         is_pointwise(problem);
+}
+
 /// The microkernels multiply in f32, which a processor's own 16-bit products outrun
 /// unless the groups are too narrow to fill them.
 bool suits_microkernels(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  if (is_gemv(problem)) return false;
+  if (is_gemv(problem) || is_bf16_gemm(problem)) return false;
   if (problem.x.dtype != DType::bf16 || (problem.groups > 1 && problem.w.size(1) <= 8)) return true;
   return !has_bf16_products() || !vendor::onednn::is_present();
 }
@@ -71,7 +78,8 @@ bool suits_padded_copy(const ConvProblem& problem, const DeviceTraits& device) {
 }
 
 bool suits_onednn(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.x.dtype != DType::f64 && !is_gemv(problem) && vendor::onednn::is_present();
+  return problem.x.dtype != DType::f64 && !is_gemv(problem) && !is_bf16_gemm(problem) &&
+         vendor::onednn::is_present();
 }
 
 bool suits_matmul(const ConvProblem& problem, const DeviceTraits& /*device*/) {
@@ -87,6 +95,7 @@ bool has_narrow_groups(const ConvProblem& problem, const DeviceTraits& /*device*
 
 void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
+      {"crop_filters", crops_to_no_padding, cropped_conv},
       {"stencil", suits_stencil, stencil_conv, narrower_vectors},
       {"im2col", suits_im2col, im2col_conv, narrower_vectors},
       {"direct", suits_microkernels, direct_conv, narrower_vectors},

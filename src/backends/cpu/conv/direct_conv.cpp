@@ -1,9 +1,9 @@
 // A direct convolution on channels-last images. A tile's rows are pixels, read where they lie, and
 // its columns are filters, which are packed beforehand.
 
-#include "backends/cpu/common/in_bounds.hpp"
 #include "backends/cpu/common/work_stealing.hpp"
 #include "backends/cpu/conv/candidates.hpp"
+#include "backends/cpu/conv/cropped_conv.hpp"
 #include "backends/cpu/conv/regions.hpp"
 #include "backends/cpu/conv/staging.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
@@ -28,22 +28,6 @@ struct PackedFilters {
   std::int64_t depth;
   std::int64_t matrix_stride;
 };
-
-/// Cuts from w the outer taps that meet only padding, as on an image smaller than the filter, so
-/// that they are not packed.
-void crop_filters(ConvProblem& problem, Ref& w) {
-  for (int dim = 2; dim < w.rank(); ++dim) {
-    WindowAxis& axis = problem.window.at(dim);
-    const std::int64_t last_start = ((problem.out.size(dim) - 1) * axis.stride) - axis.before;
-    const std::int64_t first = std::max<std::int64_t>(-last_start, 0) / axis.dilation;
-    const std::int64_t end =
-        InBounds{-axis.before, axis.dilation, w.size(dim), problem.x.size(dim)}.end;
-    if (first >= end) continue;
-    axis.before -= first * axis.dilation;
-    w = w.slice(dim, first, end - first);
-  }
-  problem.w = w;
-}
 
 /// Adds the copies that pack w: of its whole panels, and of the rest, padded to whole vectors.
 Ref pack(Recipe<ConvProblem>& recipe, const Ref& w, const PackedFilters& filters,
@@ -178,6 +162,7 @@ class DirectConv final : public PlanFor<ConvProblem> {
     tile.b = reinterpret_cast<const float*>(arguments.data.w) + (matrix * filters_.matrix_stride) +
              (column * filters_.depth);
     tile.depth = filters_.depth;
+    tile.sliding_taps = problem_.w.size(-1);
     aim_prefetches(arguments, block, strip, columns, tile);
     for (const Region& region : block.regions) {
       tile.runs = region.runs;

@@ -8,6 +8,9 @@
 namespace gemmet::detail::cpu {
 namespace {
 
+/// For the kernels that take the number of sliding taps from the tile.
+constexpr int any_taps = -1;
+
 /// The accumulators of `Rows` rows by one panel. Every loop over them is unrolled, so that they
 /// stay in registers.
 template <class Isa, int Rows, int Vectors>
@@ -86,22 +89,19 @@ class RegisterTile {
 
   template <Product Kind, int Taps, bool IsPartial>
   GEMMET_INLINE void add_sliding() {
-    const std::span<const TapRun> runs = tile_.runs;
-    const std::int64_t pitch = runs[1].a - runs[0].a;
-    for (std::size_t first = 0; first < runs.size(); first += Taps) {
-      Floats weights[Taps];
-#pragma GCC unroll 8
-      for (int tap = 0; tap < Taps; ++tap) load_weights<Kind>(weights[tap], runs[first + tap].b);
-      const float* source = a_[0] + (column_ + runs[first].a);
-#pragma GCC unroll 16
-      for (int line = 0; line < Rows + Taps - 1; ++line, source += pitch) {
-        Floats input;
-        load<IsPartial>(input, source);
-#pragma GCC unroll 8
-        for (int tap = 0; tap < Taps; ++tap) {
-          const int row = line - tap;
-          if (row >= 0 && row < Rows) Isa::multiply_add(sums_[row][0], input, weights[tap]);
-        }
+    const TapRun* run = tile_.runs.data();
+    const TapRun* const end = run + tile_.runs.size();
+    const std::int64_t pitch = run[1].a - run[0].a;
+    while (run != end) {
+      if constexpr (Taps == any_taps) {
+        // In pieces whose weights fit the registers.
+        std::int64_t left = tile_.sliding_taps;
+        for (; left >= 8; left -= 8) slide<Kind, 8, IsPartial>(run, pitch);
+        if ((left & 4) != 0) slide<Kind, 4, IsPartial>(run, pitch);
+        if ((left & 2) != 0) slide<Kind, 2, IsPartial>(run, pitch);
+        if ((left & 1) != 0) slide<Kind, 1, IsPartial>(run, pitch);
+      } else {
+        slide<Kind, Taps, IsPartial>(run, pitch);
       }
     }
   }
@@ -109,7 +109,7 @@ class RegisterTile {
   template <Product Kind, int Taps, bool IsPartial>
   GEMMET_INLINE void add_and_finish() {
     if constexpr (Kind == Product::depthwise || Kind == Product::block_diagonal) prefetch_pixels();
-    if constexpr (Taps > 0) {
+    if constexpr (Taps != 0) {
       add_sliding<Kind, Taps, IsPartial>();
     } else if constexpr (Kind != Product::dense) {
       add_lanewise<Kind, IsPartial>();
@@ -171,6 +171,26 @@ class RegisterTile {
   GEMMET_INLINE void load_weights(Floats& weights, std::int64_t k) const {
     if constexpr (Kind == Product::stencil) return Isa::broadcast(weights, tile_.b[k]);
     load_vector(weights, panel() + (k * width));
+  }
+
+  /// Adds so many taps, and moves `run` past them.
+  template <Product Kind, int Taps, bool IsPartial>
+  GEMMET_INLINE void slide(const TapRun*& run, std::int64_t pitch) {
+    Floats weights[Taps];
+#pragma GCC unroll 8
+    for (int tap = 0; tap < Taps; ++tap) load_weights<Kind>(weights[tap], run[tap].b);
+    const float* source = a_[0] + (column_ + run->a);
+#pragma GCC unroll 16
+    for (int line = 0; line < Rows + Taps - 1; ++line, source += pitch) {
+      Floats input;
+      load<IsPartial>(input, source);
+#pragma GCC unroll 8
+      for (int tap = 0; tap < Taps; ++tap) {
+        const int row = line - tap;
+        if (row >= 0 && row < Rows) Isa::multiply_add(sums_[row][0], input, weights[tap]);
+      }
+    }
+    run += Taps;
   }
 
   GEMMET_INLINE void prefetch_pixels() const {
@@ -282,7 +302,7 @@ Microkernels::Table sliding_table_of(std::int64_t taps) {
     case 3: return table_of<Isa, Kind, 3>();
     case 5: return table_of<Isa, Kind, 5>();
     case 7: return table_of<Isa, Kind, 7>();
-    default: return table_of<Isa, Kind>();
+    default: return taps == 0 ? table_of<Isa, Kind>() : table_of<Isa, Kind, any_taps>();
   }
 }
 

@@ -51,6 +51,8 @@ struct MicroTile {
   const std::int64_t* a_rows = nullptr;
   std::span<const TapRun> runs;
   std::int64_t run_length = 1;
+  /// For kernels that slide: as many as they were chosen for.
+  std::int64_t sliding_taps = 0;
   const float* b = nullptr;
   /// The rows of B.
   std::int64_t depth = 0;
@@ -68,7 +70,7 @@ class Microkernels {
   /// A depthwise product or a stencil may slide: so many runs at a time are evenly spaced taps, as
   /// far apart in A as the tile's rows are. Each vector of A is then loaded once for all its sums.
   Microkernels(int lanes, Product product, std::int64_t sliding_taps = 0);
-  static bool can_slide(std::int64_t taps) { return taps == 3 || taps == 5 || taps == 7; }
+  static bool can_slide(std::int64_t taps) { return taps >= 3; }
 
   /// The columns of a whole panel. The last panel has as few vectors as hold its columns.
   std::int64_t panel_width() const { return std::int64_t{lanes_} * vectors_; }

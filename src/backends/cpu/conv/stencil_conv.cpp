@@ -140,6 +140,7 @@ class StencilConv final : public PlanFor<ConvProblem> {
     MicroTile tile;
     tile.a_rows = band_rows_.data();
     tile.runs = runs_;
+    tile.sliding_taps = problem_.w.size(2);
     for (std::int64_t filter = task.group * filters; filter < (task.group + 1) * filters;
          ++filter) {
       tile.b = reinterpret_cast<const float*>(arguments.data.w) + (filter * std::ssize(runs_));

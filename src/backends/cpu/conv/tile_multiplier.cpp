@@ -4,6 +4,7 @@
 
 #include "backends/cpu/common/thread_team.hpp"
 #include "backends/cpu/common/vectors.hpp"
+#include "backends/cpu/gemm/kernels/narrowing.hpp"
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 
@@ -44,7 +45,7 @@ TileMultiplier::TileMultiplier(const ConvProblem& problem, const Microkernels& k
                      (!pattern_.has_bias_by_column || column_strides_.bias == 1);
   if (problem.epilogue.has_activation() && !pattern_.clamps) activate_ = row_activator(DType::f32);
   if (is_16_bit_float(problem.out.dtype) && !problem.epilogue.has_scalars() && !problem.residual) {
-    narrow_ = row_storer(problem.out);
+    narrow_ = column_strides_.out == 1 ? contiguous_narrower(problem.out) : row_storer(problem.out);
     if (problem.bias) load_bias_ = row_loader(problem.bias);
   }
 }
