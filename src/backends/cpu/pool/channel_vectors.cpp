@@ -49,16 +49,32 @@ struct Unconverted {
   }
 };
 
+#ifdef __x86_64__
+/// With indices the work is comparisons and blends, which mask registers halve. GCC would lower
+/// the generic form lane by lane.
+struct MaskedMaxima : Avx512 {
+  [[gnu::target("avx512f")]] static void take_greater(Floats& total, Integers& mark,
+                                                      const Floats& values, std::int32_t pixel) {
+    const __mmask16 is_number = _mm512_cmp_ps_mask(total, total, _CMP_ORD_Q);
+    const __mmask16 yields = _mm512_mask_cmp_ps_mask(is_number, values, total, _CMP_NLE_UQ);
+    total = _mm512_mask_mov_ps(total, yields, values);
+    mark = Integers(_mm512_mask_mov_epi32(__m512i(mark), yields, _mm512_set1_epi32(pixel)));
+  }
+};
+#endif
+
 enum class Reduction : std::uint8_t { average, max, max_and_i32, max_and_i64 };
 
 /// One window of one image.
 template <class Isa, class T, Reduction Kind>
 struct WindowPooler {
   using Real = Accumulator<T>;
-  using Vector [[gnu::vector_size(pooled_vector_bytes)]] = Real;
+  static constexpr bool has_masks = requires { &Isa::take_greater; };
+  static constexpr std::int64_t bytes = (has_masks ? 2 : 1) * pooled_vector_bytes;
+  using Vector [[gnu::vector_size(bytes)]] = Real;
   using Mask = decltype(Vector{} < Vector{});
   using Index = std::conditional_t<Kind == Reduction::max_and_i64, std::int64_t, std::int32_t>;
-  static constexpr std::int64_t lanes = pooled_vector_bytes / sizeof(Real);
+  static constexpr std::int64_t lanes = bytes / sizeof(Real);
   static constexpr bool has_indices = Kind >= Reduction::max_and_i32;
 
   /// Pools `Count` vectors of channels.
@@ -109,8 +125,10 @@ struct WindowPooler {
   // NOLINTBEGIN(misc-redundant-expression): only a NaN differs from itself.
   GEMMET_INLINE static void add(Vector& total, Mask& mark, const Vector& values,
                                 std::int32_t pixel) {
-    if constexpr (has_indices) {
-      // The first NaN wins, or else the first of equals.
+    // With indices the first NaN wins, or else the first of equals.
+    if constexpr (has_masks) {
+      Isa::take_greater(total, mark, values, pixel);
+    } else if constexpr (has_indices) {
       const Mask stays = (values <= total) | (total != total);
       total = stays ? total : values;
       mark = stays ? mark : Mask{} + pixel;
@@ -132,19 +150,22 @@ struct WindowPooler {
     if constexpr (has_indices) {
       using Indices [[gnu::vector_size(lanes * sizeof(Index))]] = Index;
       const auto found = __builtin_convertvector(mark + first_pixel, Indices);
-      if (index_stride == 1) return store_halves(found, indices + channel);
+      if (index_stride == 1)
+        return store_halves(found, indices + channel, std::make_index_sequence<lanes / 2>{});
       for (int lane = 0; lane < lanes; ++lane) {
         indices[(channel + lane) * index_stride] = found[lane];
       }
     }
   }
 
-  /// Eight i64 outgrow a register, and GCC would pass them through the stack.
-  template <class Indices>
-  GEMMET_INLINE static void store_halves(const Indices& found, Index* to) {
-    if constexpr (sizeof found > pooled_vector_bytes) {
-      store_vector(__builtin_shufflevector(found, found, 0, 1, 2, 3), to);
-      store_vector(__builtin_shufflevector(found, found, 4, 5, 6, 7), to + 4);
+  /// As i64 they outgrow a register, and GCC would pass them through the stack.
+  template <class Indices, std::size_t... Lane>
+  GEMMET_INLINE static void store_halves(const Indices& found, Index* to,
+                                         std::index_sequence<Lane...> /*half*/) {
+    if constexpr (sizeof found > bytes) {
+      store_vector(__builtin_shufflevector(found, found, Lane...), to);
+      store_vector(__builtin_shufflevector(found, found, (Lane + (lanes / 2))...),
+                   to + (lanes / 2));
     } else {
       store_vector(found, to);
     }
@@ -211,7 +232,16 @@ GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> ima
 }
 
 template <Reduction Kind>
-PoolRow pooler_of(DType dtype) {
+PoolRow pooler_of(DType dtype, [[maybe_unused]] std::int64_t channels = 0) {
+#ifdef __x86_64__
+  if constexpr (Kind >= Reduction::max_and_i32) {
+    if (widest_lanes() == Avx512::lanes && channels >= Avx512::lanes) {
+      if (dtype == DType::f32) return Avx512::compiled<pool_row<MaskedMaxima, float, Kind>>;
+      if (dtype == DType::f16) return Avx512::compiled<pool_row<MaskedMaxima, Float16, Kind>>;
+      if (dtype == DType::bf16) return Avx512::compiled<pool_row<MaskedMaxima, BFloat16, Kind>>;
+    }
+  }
+#endif
   if (dtype == DType::f64) return dispatch_avx2<pool_row<Unconverted, double, Kind>>();
   if (dtype == DType::f32) return dispatch_avx2<pool_row<Unconverted, float, Kind>>();
 #ifdef __x86_64__
@@ -226,8 +256,9 @@ PoolRow pooler_of(DType dtype) {
 PoolRow row_pooler(const PoolProblem& problem, DType dtype) {
   if (!problem.is_max) return pooler_of<Reduction::average>(dtype);
   if (!problem.indices) return pooler_of<Reduction::max>(dtype);
-  return problem.indices.dtype == DType::i32 ? pooler_of<Reduction::max_and_i32>(dtype)
-                                             : pooler_of<Reduction::max_and_i64>(dtype);
+  const std::int64_t channels = problem.x.size(1);
+  return problem.indices.dtype == DType::i32 ? pooler_of<Reduction::max_and_i32>(dtype, channels)
+                                             : pooler_of<Reduction::max_and_i64>(dtype, channels);
 }
 
 }  // namespace gemmet::detail::cpu
