@@ -17,6 +17,25 @@ template <class Lanes>
 class VectorSmallBatch {
  public:
   static void multiply(const SmallBatch& batch) {
+    if (batch.m <= most_rows || batch.m * batch.n * word_bytes < 1024) return multiply_all(batch);
+    // Passes over parts of each matrix would defeat the hardware's prefetchers.
+    SmallBatch one = batch;
+    one.count = 1;
+    for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
+      one.a = batch.a + (matrix * batch.a_strides.batch);
+      one.b = batch.b + (matrix * batch.b_strides.batch);
+      one.c = batch.c + (matrix * batch.c_strides.batch);
+      multiply_all(one);
+    }
+  }
+
+ private:
+  using Vector = typename Lanes::Vector;
+  static constexpr int most_rows = 6;
+  static constexpr std::int64_t word_bytes = sizeof(typename Lanes::Sum);
+
+  /// A pass over the batch for each tile.
+  static void multiply_all(const SmallBatch& batch) {
     static constexpr auto tiles = []<int... Index>(std::integer_sequence<int, Index...> /*all*/) {
       using Tiles = void (*)(const SmallBatch*, std::int64_t, std::int64_t);
       return std::array<Tiles, sizeof...(Index)>{
@@ -31,11 +50,6 @@ class VectorSmallBatch {
       row += rows;
     }
   }
-
- private:
-  using Vector = typename Lanes::Vector;
-  static constexpr int most_rows = 6;
-  static constexpr std::int64_t word_bytes = sizeof(typename Lanes::Sum);
 
   /// The same tile of every matrix.
   template <int Rows, int Vectors>
