@@ -50,6 +50,37 @@ TEST_F(WideFilters, AnyNumberOfTapsSlides) {
   }
 }
 
+TEST_F(WideFilters, DepthwiseBandsOfEveryWidth) {
+  if (detail::cpu::widest_lanes() == 0) GTEST_SKIP() << "the kernels need AVX2";
+  for (std::int64_t outputs = 1; outputs <= 30; ++outputs) {
+    for (const std::int64_t stride : {1, 2}) {
+      const std::int64_t channels = draw_.between(2, 50);
+      const Dims filter{channels, 1, draw_.between(1, 5), draw_.between(1, 11)};
+      const std::int64_t dilation = draw_.among({1, 1, 2});
+      // Some windows hold only padding, and a tall image has several bands.
+      const Dims padding{draw_.between(filter[2] - 1, 5), draw_.between(0, filter[3] / 2)};
+      const std::int64_t width =
+          ((outputs - 1) * stride) + ((filter[3] - 1) * dilation) + 1 - (2 * padding[1]);
+      const Dims image{draw_.between(1, 2), channels, draw_.among({1, 6, 45}),
+                       std::max<std::int64_t>(width, 1) + draw_.between(0, stride - 1)};
+      ConvCase call{draw_.among({DType::f32, DType::f16, DType::bf16}), image, filter};
+      for (Placement* layout : {&call.a, &call.b, &call.out}) {
+        if (draw_.one_in(2)) *layout = channels_last();
+      }
+      call.options = {.activation = draw_.among({Activation::identity(), Activation::relu()}),
+                      .stride = {draw_.between(1, 3), stride},
+                      .padding = {padding[0], padding[1]},
+                      .dilation = dilation,
+                      .groups = channels};
+      call.is_exact = true;
+      call.wide_out = draw_.one_in(4);
+      if (draw_.one_in(2)) call.bias = Term{};
+      call.edit = [](const View& x, const View& /*w*/) { write(x, {0, 1, 0, 0}, std::nan("")); };
+      EXPECT_THAT(conform(ctx(), call), testing::Contains("depthwise"));
+    }
+  }
+}
+
 TEST_F(WideFilters, TapsThatMeetOnlyPaddingAreCropped) {
   for (int round = 0; round < 24; ++round) {
     const std::int64_t window = draw_.among({3, 5});

@@ -44,6 +44,15 @@ bool has_wide_windows(const ConvProblem& problem) {
          std::max(problem.x.size(-2), problem.x.size(-1)) >= 12;
 }
 
+/// Its copies are repaid by many taps, by short rows, or by a conversion that the others make a
+/// pass for.
+bool suits_depthwise(const ConvProblem& problem, const DeviceTraits& /*device*/) {
+  if (problem.w.size(1) > 1 || problem.groups < 8) return false;
+  const std::int64_t taps = problem.w.size(-2) * problem.w.size(-1);
+  if (problem.x.stride(1) != 1) return taps > 100 || problem.out.size(-1) < 12;
+  return taps > 9 || problem.out.size(-1) < 24 || problem.x.dtype != DType::f32;
+}
+
 /// Few filters in a group leave the lanes of a direct convolution idle, and do not repay im2col.
 bool suits_stencil(const ConvProblem& problem, const DeviceTraits& device) {
   if (!suits_microkernels(problem, device)) return false;
@@ -96,6 +105,7 @@ bool has_narrow_groups(const ConvProblem& problem, const DeviceTraits& /*device*
 void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
       {"crop_filters", crops_to_no_padding, cropped_conv},
+      {"depthwise", suits_depthwise, depthwise_conv, narrower_vectors},
       {"stencil", suits_stencil, stencil_conv, narrower_vectors},
       {"im2col", suits_im2col, im2col_conv, narrower_vectors},
       {"direct", suits_microkernels, direct_conv, narrower_vectors},

@@ -13,6 +13,8 @@ void add_conv_candidates(CandidateTable& table);
 Offer direct_conv(const ConvProblem& problem, const Planner& planner);
 Offer im2col_conv(const ConvProblem& problem, const Planner& planner);
 Offer stencil_conv(const ConvProblem& problem, const Planner& planner);
+/// Vectorised along the channels, with a bias and an activation.
+Offer depthwise_conv(const ConvProblem& problem, const Planner& planner);
 /// How direct_conv multiplies a problem's groups.
 Product product_for(const ConvProblem& problem, int lanes);
 

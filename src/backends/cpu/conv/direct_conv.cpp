@@ -4,6 +4,7 @@
 #include "backends/cpu/common/work_stealing.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/conv/cropped_conv.hpp"
+#include "backends/cpu/conv/packed_filters.hpp"
 #include "backends/cpu/conv/regions.hpp"
 #include "backends/cpu/conv/staging.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
@@ -12,49 +13,6 @@
 
 namespace gemmet::detail::cpu {
 namespace {
-
-/// The filters as matrices B: one for each group, or one for all groups that share vectors.
-struct PackedFilters {
-  PackedFilters(const ConvProblem& problem, Product product, std::int64_t lanes)
-      : is_dense(product == Product::dense),
-        matrices(is_dense ? problem.groups : 1),
-        columns(problem.w.size(0) / matrices),
-        depth(count_of(problem.w.shape) / problem.w.size(0)),
-        matrix_stride(round_up(columns, lanes) * depth) {}
-
-  bool is_dense;
-  std::int64_t matrices;
-  std::int64_t columns;
-  std::int64_t depth;
-  std::int64_t matrix_stride;
-};
-
-/// Adds the copies that pack w: of its whole panels, and of the rest, padded to whole vectors.
-Ref pack(Recipe<ConvProblem>& recipe, const Ref& w, const PackedFilters& filters,
-         const Microkernels& kernels) {
-  const Ref packed = recipe.scratch(DType::f32, {filters.matrices, filters.matrix_stride}, {0, 1},
-                                    ConvProblem::position_of("w"));
-  const int rank = w.rank();
-  const Dims k_sizes = joined(part_of(w.shape, 2, rank), {w.size(1)});
-  const Dims k_strides = joined(part_of(w.strides, 2, rank), {w.stride(1)});
-  const auto copy_panels = [&](std::int64_t first, std::int64_t panels, std::int64_t width) {
-    if (panels == 0 || width == 0) return;
-    const auto shape_with = [&](std::int64_t columns) {
-      return joined(joined({filters.matrices, panels}, k_sizes), {columns});
-    };
-    const Dims padded = shape_with(round_up(width, kernels.lanes()));
-    Dims strides = dense_strides(padded, row_major_order(padded.size()));
-    strides[0] = filters.matrix_stride;
-    const Dims outer{filters.columns * w.stride(0), width * w.stride(0)};
-    recipe.copy(w.slice(0, first, 1)
-                    .with(shape_with(width), joined(joined(outer, k_strides), {w.stride(0)})),
-                packed.slice(1, first * filters.depth, 1).with(padded, strides));
-  };
-  const std::int64_t rest = filters.columns % kernels.panel_width();
-  copy_panels(0, filters.columns / kernels.panel_width(), kernels.panel_width());
-  copy_panels(filters.columns - rest, 1, rest);
-  return packed;
-}
 
 /// How the work is cut. A task is a block of pixels by a strip of filters. The strip stays in the
 /// L2 cache, while each tile of pixels passes along it.
@@ -258,7 +216,7 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   if (!regions) return refusal("its windows meet the padding in too many ways");
   const Microkernels kernels{lanes, product};
   const PackedFilters filters{staged, product, lanes};
-  operands.w = pack(recipe, operands.w, filters, kernels);
+  operands.w = filters.pack(recipe, operands.w, kernels);
   const TaskGrid grid{staged, filters, kernels.panel_width(), share ? 1 : workers_for(staged)};
   PlanPtr plan = std::make_shared<DirectConv>(staged, std::move(*regions), filters, grid, kernels);
   if (share) plan = transposing_conv(problem, *share, plan);
