@@ -158,7 +158,8 @@ class TallByDepth final : public PlanFor<MatmulProblem> {
                  form_.b.at(b, 0, k),
                  {0, form_.b.k_stride * word, word},
                  reinterpret_cast<std::byte*>(sums.data()),
-                 {0, form_.n * word, word}});
+                 {0, form_.n * word, word},
+                 /*continues=*/k + chunk < end});
       for (std::int64_t at = 0; at < count; ++at) totals[at].add(sums[at]);
     }
     for (std::int64_t at = 0; at < count; ++at) sums[at] = totals[at].value();

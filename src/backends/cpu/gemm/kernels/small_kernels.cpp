@@ -59,6 +59,9 @@ class VectorSmallBatch {
     constexpr std::int64_t last = (Vectors - 1) * Lanes::bytes;
     const std::int64_t last_bytes =
         std::min(Lanes::bytes, ((batch.n - column) * word_bytes) - last);
+    const std::int64_t first_ahead =
+        batch.continues ? batch.k + (batch.k * first_row / batch.m) : 0;
+    const std::int64_t share = batch.continues ? (Rows << 8) / batch.m : 0;
     for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
       const std::byte* a =
           batch.a + (matrix * batch.a_strides.batch) + (first_row * batch.a_strides.row);
@@ -67,6 +70,12 @@ class VectorSmallBatch {
 #pragma GCC unroll 6
       for (int row = 0; row < Rows; ++row) sums[row].front() = sums[row].back() = Vector{};
       for (std::int64_t k = 0; k < batch.k; ++k) {
+        if (batch.continues) {
+          // Each row of tiles takes its share, so that the reads overlap all the arithmetic.
+          const std::int64_t ahead = first_ahead + ((k * share) >> 8);
+          __builtin_prefetch(batch.a + (ahead * batch.a_strides.column), 0, 2);
+          __builtin_prefetch(b + (ahead * batch.b_strides.row), 0, 2);
+        }
         std::array<Vector, Vectors> of_b;
         if constexpr (Vectors == 2) Lanes::load(of_b.front(), b + (k * batch.b_strides.row));
         Lanes::load(of_b.back(), b + (k * batch.b_strides.row) + last, last_bytes);

@@ -26,6 +26,8 @@ struct SmallBatch {
   MatrixStrides b_strides;
   std::byte* c;
   MatrixStrides c_strides;
+  /// Whether to prefetch as much again of A and B along k, for the next call.
+  bool continues = false;
 };
 
 using MultiplySmall = void (*)(const SmallBatch&);
