@@ -49,7 +49,7 @@ bool has_wide_windows(const ConvProblem& problem) {
 bool suits_depthwise(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (problem.w.size(1) > 1 || problem.groups < 8) return false;
   const std::int64_t taps = problem.w.size(-2) * problem.w.size(-1);
-  if (problem.x.stride(1) != 1) return taps > 100 || problem.out.size(-1) < 12;
+  if (problem.x.stride(1) != 1) return taps > 64 || problem.out.size(-1) < 12;
   return taps > 9 || problem.out.size(-1) < 24 || problem.x.dtype != DType::f32;
 }
 

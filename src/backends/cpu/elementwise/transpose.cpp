@@ -71,7 +71,7 @@ GEMMET_INLINE void transpose_tile(Tile tile) {
 }
 
 /// For elements of 4 bytes.
-template <class Isa>
+template <class Isa, bool Prefetches>
 GEMMET_INLINE void transpose_by_eights(Tile tile) {
   const std::int64_t rows = tile.rows - (tile.rows % 8);
   const std::int64_t columns = tile.columns - (tile.columns % 4);
@@ -84,6 +84,13 @@ GEMMET_INLINE void transpose_by_eights(Tile tile) {
     const std::int64_t end = std::min(begin + step, columns);
     for (std::int64_t row = 0; row < rows; row += 8) {
       for (std::int64_t column = begin; column < end; column += 4) {
+        // Each line of either side asks for one that is a line or two of `from` further on.
+        for (std::int64_t line = row; Prefetches && column % 16 == 0 && line < row + 8; ++line) {
+          __builtin_prefetch(from + (line * tile.from_pitch) + column + 32);
+        }
+        for (std::int64_t line = column; Prefetches && row % 16 == 0 && line < column + 4; ++line) {
+          __builtin_prefetch(to + ((line + 16) * tile.to_pitch) + row);
+        }
         Isa::transpose_8_by_4(from + (row * tile.from_pitch) + column, tile.from_pitch,
                               to + (column * tile.to_pitch) + row, tile.to_pitch);
       }
@@ -98,6 +105,16 @@ GEMMET_INLINE void transpose_by_eights(Tile tile) {
   };
   rest(0, columns, rows);
   rest(rows, 0, tile.rows);
+}
+
+/// Null where there is no such kernel.
+template <bool Prefetches>
+Transpose transposer_by_eights([[maybe_unused]] DType dtype) {
+#ifdef __x86_64__
+  if (bytes_of(dtype) == 4 && has_avx2())
+    return Avx2::compiled<transpose_by_eights<Avx2, Prefetches>>;
+#endif
+  return nullptr;
 }
 
 /// Into L2, as L1 holds the current tile. `pitch` and `length` count elements.
@@ -122,9 +139,22 @@ class Transposing final : public PlanFor<CopyProblem> {
         inner_(out_.rank() - 1),
         transpose_(tile_transposer(x_.dtype)),
         tiles_(out_.shape) {
+    std::int64_t elements = tile_bytes / bytes_of(x_.dtype);
+    std::int64_t most_rows = 64;
+    // The hardware prefetcher follows a few long rows, but not many short ones.
+    const bool prefetches = std::min(out_.size(inner_), out_.size(across_)) > 8 &&
+                            count_of(out_.shape) * bytes_of(x_.dtype) > cached_bytes;
+    const Transpose prefetching = prefetches ? transposer_by_eights<true>(x_.dtype) : nullptr;
+    if (prefetching != nullptr) transpose_ = prefetching;
+    prefetches_tiles_ = prefetches && prefetching == nullptr;
+    // That kernel's tile need not fit the cache, and grows while each thread still has several.
+    while (prefetching != nullptr && x_.dtype == out_.dtype && most_rows < 256 &&
+           count_of(out_.shape) >= 32 * elements * thread_count()) {
+      elements *= 4;
+      most_rows *= 2;
+    }
     // A short side leaves room for a long one.
-    const std::int64_t elements = tile_bytes / bytes_of(x_.dtype);
-    tile_rows_ = std::min<std::int64_t>(out_.size(inner_), 64);
+    tile_rows_ = std::min(out_.size(inner_), most_rows);
     tile_columns_ = std::min(out_.size(across_), elements / round_up<std::int64_t>(tile_rows_, 16));
     if (tile_columns_ < 64) tile_rows_ = std::min(out_.size(inner_), row_capacity / 2);
     while (tile_rows_ * tile_columns_ > elements) tile_rows_ /= 2;
@@ -137,9 +167,6 @@ class Transposing final : public PlanFor<CopyProblem> {
   }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    // The hardware prefetcher follows a few long rows, but not many short ones.
-    const bool prefetches = std::min(tile_rows_, tile_columns_) > 8 &&
-                            count_of(out_.shape) * bytes_of(x_.dtype) > cached_bytes;
     const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
       Dims counters = index_at(begin, tiles_);
       Tile next = tile_at(counters, arguments);
@@ -148,7 +175,7 @@ class Transposing final : public PlanFor<CopyProblem> {
         if (at + 1 < end) {
           advance(counters, tiles_);
           next = tile_at(counters, arguments);
-          if (prefetches) {
+          if (prefetches_tiles_) {
             prefetch(next.from, next.rows, next.from_pitch, next.columns, bytes_of(x_.dtype));
             prefetch(next.to, next.columns, next.to_pitch, next.rows, bytes_of(out_.dtype));
           }
@@ -201,6 +228,8 @@ class Transposing final : public PlanFor<CopyProblem> {
   Dims tiles_;
   std::int64_t tile_rows_ = 0;
   std::int64_t tile_columns_ = 0;
+  /// Each whole, before the one ahead of it is moved.
+  bool prefetches_tiles_ = false;
   LoadRow load_ = nullptr;
   StoreRow store_ = nullptr;
 };
@@ -208,9 +237,7 @@ class Transposing final : public PlanFor<CopyProblem> {
 }  // namespace
 
 Transpose tile_transposer(DType dtype) {
-#ifdef __x86_64__
-  if (bytes_of(dtype) == 4 && has_avx2()) return Avx2::compiled<transpose_by_eights<Avx2>>;
-#endif
+  if (const Transpose by_eights = transposer_by_eights<false>(dtype)) return by_eights;
   switch (bytes_of(dtype)) {
     case 1: return dispatch_avx2<transpose_tile<std::uint8_t>>();
     case 2: return dispatch_avx2<transpose_tile<std::uint16_t>>();
