@@ -87,8 +87,7 @@ bool suits_padded_copy(const ConvProblem& problem, const DeviceTraits& device) {
 }
 
 bool suits_onednn(const ConvProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.x.dtype != DType::f64 && !is_gemv(problem) && !is_bf16_gemm(problem) &&
-         vendor::onednn::is_present();
+  return problem.x.dtype != DType::f64 && !is_gemv(problem) && vendor::onednn::is_present();
 }
 
 bool suits_matmul(const ConvProblem& problem, const DeviceTraits& /*device*/) {
@@ -110,9 +109,9 @@ void add_conv_candidates(CandidateTable& table) {
       {"im2col", suits_im2col, im2col_conv, narrower_vectors},
       {"direct", suits_microkernels, direct_conv, narrower_vectors},
       {"pad_image", suits_padded_copy, pad_image},
+      {"as_matmul", suits_matmul, conv_as_matmul},
       {"onednn", suits_onednn, onednn_conv},
       {"unfuse", suits_onednn, onednn_conv_unfused},
-      {"as_matmul", suits_matmul, conv_as_matmul},
       {"loops", has_narrow_groups, naive, nullptr, naive_seconds},
       {"tiles", always, tiled_conv},
   });
