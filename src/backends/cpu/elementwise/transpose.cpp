@@ -111,8 +111,9 @@ GEMMET_INLINE void transpose_by_eights(Tile tile) {
 template <bool Prefetches>
 Transpose transposer_by_eights([[maybe_unused]] DType dtype) {
 #ifdef __x86_64__
-  if (bytes_of(dtype) == 4 && has_avx2())
+  if (bytes_of(dtype) == 4 && has_avx2()) {
     return Avx2::compiled<transpose_by_eights<Avx2, Prefetches>>;
+  }
 #endif
   return nullptr;
 }

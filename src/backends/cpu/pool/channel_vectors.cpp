@@ -150,8 +150,9 @@ struct WindowPooler {
     if constexpr (has_indices) {
       using Indices [[gnu::vector_size(lanes * sizeof(Index))]] = Index;
       const auto found = __builtin_convertvector(mark + first_pixel, Indices);
-      if (index_stride == 1)
+      if (index_stride == 1) {
         return store_halves(found, indices + channel, std::make_index_sequence<lanes / 2>{});
+      }
       for (int lane = 0; lane < lanes; ++lane) {
         indices[(channel + lane) * index_stride] = found[lane];
       }
