@@ -8,7 +8,10 @@ void add_elementwise_candidates(CandidateTable& table) {
       {"elementwise", always, strided_copy},
   });
   table.add<FillProblem>({{"elementwise", always, strided_fill}});
-  table.add<EpilogueProblem>({{"elementwise", always, strided_epilogue}});
+  table.add<EpilogueProblem>({
+      {"contiguous", always, contiguous_epilogue},
+      {"elementwise", always, strided_epilogue},
+  });
   table.add<ActivateProblem>({
       {"contiguous", always, contiguous_activation},
       {"elementwise", always, strided_activation},

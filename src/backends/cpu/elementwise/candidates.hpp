@@ -15,5 +15,7 @@ Offer strided_activation(const ActivateProblem& problem, const Planner& planner)
 
 Offer transposing_copy(const CopyProblem& problem, const Planner& planner);
 Offer contiguous_activation(const ActivateProblem& problem, const Planner& planner);
+/// For an epilogue that is only an activation.
+Offer contiguous_epilogue(const EpilogueProblem& problem, const Planner& planner);
 
 }  // namespace gemmet::detail::cpu
