@@ -196,7 +196,9 @@ Offer direct_conv(const ConvProblem& problem, const Planner& planner) {
   const Ref x = operands.x;
   const Product product = product_for(problem, lanes);
   // Narrow groups have so little arithmetic that passes over the whole batch would outweigh it.
-  const auto share = product == Product::dense ? std::nullopt : transposed_share_of(problem);
+  const bool is_narrow =
+      product != Product::dense || (problem.groups > 1 && problem.w.size(1) <= 32);
+  const auto share = is_narrow ? transposed_share_of(problem) : std::nullopt;
   if (!share && (x.dtype != DType::f32 || (x.stride(1) != 1 && x.size(1) > 1))) {
     operands.x = staged_as_f32(recipe, x, channels_last_order(x.rank()));
   }
