@@ -59,8 +59,13 @@ class Blocker {
                     own.task_n * form_.k > budget / 2;
     // Long rows of an N-major B suit the hardware's prefetchers, and a narrow B leaves room for
     // long rows of A.
-    const std::int64_t least_k =
-        own.streams_b && !form_.b.is_k_major() ? std::max(most_k / 8, 2 * line_k) : most_k;
+    std::int64_t least_k = most_k;
+    if (own.streams_b && !form_.b.is_k_major()) {
+      // But AMX takes as long to load and store C as to multiply a short block, for every row of A.
+      const std::int64_t for_rows =
+          kernel_.needs == InstructionSet::amx ? own.task_m / 8 * line_k : 0;
+      least_k = std::max({most_k / 8, 2 * line_k, std::min(for_rows, most_k)});
+    }
     most_k = std::clamp(budget / 2 / round_up(own.task_n, kernel_.columns), least_k, 4 * most_k);
     if (own.streams_b) {
       budget /= 2;  // The next block is on its way into L2 too.

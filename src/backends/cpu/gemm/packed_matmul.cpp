@@ -90,9 +90,11 @@ struct PackedGemm {
   bool reads_in_place(const std::byte* a) const {
     if (!pack_a.has_packed_lines()) return false;
     if (kernel.needs != InstructionSet::amx || blocking.n <= 2 * kernel.columns) return true;
+    const std::int64_t stride = form.a.line_stride * form.a.element_bytes;
+    // Rows whole pages apart all fall in one set of L1, which many panels make worth a copy.
+    if (stride % 4096 == 0 && blocking.n >= 8 * kernel.columns) return false;
     // AMX loads a row that straddles two cache lines at half the speed, once for each panel.
-    return reinterpret_cast<std::uintptr_t>(a) % cache_line == 0 &&
-           form.a.line_stride * form.a.element_bytes % cache_line == 0;
+    return reinterpret_cast<std::uintptr_t>(a) % cache_line == 0 && stride % cache_line == 0;
   }
 
   void pack_panels(const InputBlock& block, std::byte* to, std::byte* scratch) const {
