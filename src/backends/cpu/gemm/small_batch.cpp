@@ -65,6 +65,29 @@ struct GroupLayout {
   int merged = 3;
 };
 
+/// Prefetches the matrices that follow a group's, if an operand's lie close together.
+class NextMatrices {
+ public:
+  NextMatrices(const Operand& operand, std::int64_t rows_of_c)
+      : strides_(operand.strides), element_bytes_(bytes_of(operand.dtype)) {
+    const std::int64_t stride = operand.rank() > 2 ? operand.stride(-3) : 0;
+    if (stride <= 0 || stride > 2 * operand.size(-2) * operand.size(-1)) return;
+    matrix_bytes_ = stride * element_bytes_;
+    share_bytes_ = divide_up(matrix_bytes_, rows_of_c);
+  }
+
+  Lookahead after(const std::byte* data, const Dims& index, std::int64_t count) const {
+    return {data + (offset_of(index, strides_) * element_bytes_) + (count * matrix_bytes_),
+            matrix_bytes_, share_bytes_};
+  }
+
+ private:
+  Dims strides_;
+  std::int64_t element_bytes_;
+  std::int64_t matrix_bytes_ = 0;
+  std::int64_t share_bytes_ = 0;
+};
+
 /// A or B, as the kernel takes it.
 class SmallInput {
  public:
@@ -157,7 +180,13 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
                          problem.out.dtype == accumulator_dtype(problem) &&
                          (form.n == 1 || layouts_.out.strides[2] == 1)),
         epilogue_(outputs_, accumulator_dtype(problem), problem.epilogue.activation),
-        group_size_(group_capacity / largest_matrix(form)) {
+        group_size_(group_capacity / largest_matrix(form)),
+        next_{NextMatrices{problem.a, form.m}, {problem.b, form.m}, {problem.out, form.m}} {
+    // The hardware's prefetchers keep up with tiny matrices and with AVX2, and a batch in L2 needs
+    // none.
+    const std::int64_t matrix_bytes = largest_matrix(form) * bytes_of(problem.a.dtype);
+    prefetches_ = matrix_bytes >= 256 && count_of(form.batch) * matrix_bytes > 1 << 19 &&
+                  has(InstructionSet::avx512);
     if (is_16_bit_float(problem.out.dtype) && is_bare(problem) && merged_ == 3 &&
         layouts_.out.strides[2] == 1) {
       narrow_ = contiguous_narrower(problem.out);
@@ -190,12 +219,19 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
     const std::int64_t row_bytes = form_.n * word_bytes_;
     std::byte* const c =
         writes_in_place_ ? arguments.data.out + (origin.out * word_bytes_) : buffers[2].data();
+    std::array<Lookahead, 3> ahead;
+    if (prefetches_) {
+      ahead = {next_[0].after(arguments.data.a, index, count),
+               next_[1].after(arguments.data.b, index, count),
+               next_[2].after(arguments.data.out, index, count)};
+    }
     multiply_({count, form_.m, form_.n, form_.k,
                a_.group(form_.a_of(arguments.data), index, count, buffers[0].data()), a_.strides(),
                b_.group(form_.b_of(arguments.data), index, count, buffers[1].data()), b_.strides(),
                c,
                writes_in_place_ ? layouts_.out.in_bytes(word_bytes_)
-                                : MatrixStrides{form_.m * row_bytes, row_bytes, word_bytes_}});
+                                : MatrixStrides{form_.m * row_bytes, row_bytes, word_bytes_},
+               /*continues=*/false, prefetches_ ? ahead.data() : nullptr});
     if (writes_in_place_) return;
     if (narrow_ != nullptr) {
       return narrow_(c, count * form_.m * form_.n, arguments.data.out + (2 * origin.out), 1);
@@ -223,6 +259,9 @@ class CpuSmallBatch final : public PlanFor<MatmulProblem> {
   bool writes_in_place_;
   RowEpilogue epilogue_;
   std::int64_t group_size_;
+  /// Of a, b and out.
+  std::array<NextMatrices, 3> next_;
+  bool prefetches_ = false;
   /// Where all that is left is to round a group into contiguous memory.
   StoreRow narrow_ = nullptr;
 };

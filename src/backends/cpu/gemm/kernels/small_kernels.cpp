@@ -17,15 +17,11 @@ template <class Lanes>
 class VectorSmallBatch {
  public:
   static void multiply(const SmallBatch& batch) {
-    if (batch.m <= most_rows || batch.m * batch.n * word_bytes < 1024) return multiply_all(batch);
+    if (batch.m <= most_rows || batch.m * batch.n * word_bytes <= 1024)
+      return multiply_all(batch, 0, batch.count);
     // Passes over parts of each matrix would defeat the hardware's prefetchers.
-    SmallBatch one = batch;
-    one.count = 1;
     for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
-      one.a = batch.a + (matrix * batch.a_strides.batch);
-      one.b = batch.b + (matrix * batch.b_strides.batch);
-      one.c = batch.c + (matrix * batch.c_strides.batch);
-      multiply_all(one);
+      multiply_all(batch, matrix, matrix + 1);
     }
   }
 
@@ -34,10 +30,11 @@ class VectorSmallBatch {
   static constexpr int most_rows = 6;
   static constexpr std::int64_t word_bytes = sizeof(typename Lanes::Sum);
 
-  /// A pass over the batch for each tile.
-  static void multiply_all(const SmallBatch& batch) {
+  /// A pass over these matrices for each tile.
+  static void multiply_all(const SmallBatch& batch, std::int64_t begin, std::int64_t end) {
     static constexpr auto tiles = []<int... Index>(std::integer_sequence<int, Index...> /*all*/) {
-      using Tiles = void (*)(const SmallBatch*, std::int64_t, std::int64_t);
+      using Tiles =
+          void (*)(const SmallBatch*, std::int64_t, std::int64_t, std::int64_t, std::int64_t);
       return std::array<Tiles, sizeof...(Index)>{
           Lanes::template compiled<multiply_tiles<(Index / 2) + 1, (Index % 2) + 1>>...};
     }(std::make_integer_sequence<int, 2 * most_rows>{});
@@ -45,15 +42,26 @@ class VectorSmallBatch {
          --left) {
       const std::int64_t rows = divide_up(batch.m - row, left);
       for (std::int64_t column = 0; column < batch.n; column += 2 * Lanes::count) {
-        tiles[(2 * (rows - 1)) + (batch.n - column > Lanes::count ? 1 : 0)](&batch, row, column);
+        tiles[(2 * (rows - 1)) + (batch.n - column > Lanes::count ? 1 : 0)](&batch, begin, end, row,
+                                                                            column);
       }
       row += rows;
     }
   }
 
+  GEMMET_INLINE static void prefetch(const Lookahead* operands, std::int64_t matrix,
+                                     std::int64_t first_row, std::int64_t rows) {
+    for (const auto& [first, matrix_bytes, share_bytes] : std::span{operands, 3}) {
+      const std::byte* const share = first + (matrix * matrix_bytes) + (first_row * share_bytes);
+      for (std::int64_t at = 0; at < rows * share_bytes; at += cache_line)
+        __builtin_prefetch(share + at);
+    }
+  }
+
   /// The same tile of every matrix.
   template <int Rows, int Vectors>
-  GEMMET_INLINE static void multiply_tiles(const SmallBatch* given, std::int64_t first_row,
+  GEMMET_INLINE static void multiply_tiles(const SmallBatch* given, std::int64_t begin,
+                                           std::int64_t end, std::int64_t first_row,
                                            std::int64_t column) {
     const SmallBatch batch = *given;
     constexpr std::int64_t last = (Vectors - 1) * Lanes::bytes;
@@ -62,7 +70,8 @@ class VectorSmallBatch {
     const std::int64_t first_ahead =
         batch.continues ? batch.k + (batch.k * first_row / batch.m) : 0;
     const std::int64_t share = batch.continues ? (Rows << 8) / batch.m : 0;
-    for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
+    for (std::int64_t matrix = begin; matrix < end; ++matrix) {
+      if (batch.ahead != nullptr && column == 0) prefetch(batch.ahead, matrix, first_row, Rows);
       const std::byte* a =
           batch.a + (matrix * batch.a_strides.batch) + (first_row * batch.a_strides.row);
       const std::byte* b = batch.b + (matrix * batch.b_strides.batch) + (column * word_bytes);

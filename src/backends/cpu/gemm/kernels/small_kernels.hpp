@@ -14,6 +14,14 @@ struct MatrixStrides {
   std::int64_t column;
 };
 
+/// Memory to prefetch while a batch is multiplied: so many bytes for each matrix, of which each
+/// row of C takes a share.
+struct Lookahead {
+  const std::byte* first = nullptr;
+  std::int64_t matrix_bytes = 0;
+  std::int64_t share_bytes = 0;
+};
+
 /// C = A B, in the accumulator's dtype. The rows of C are contiguous, and so are those of a real B.
 struct SmallBatch {
   std::int64_t count;
@@ -28,6 +36,8 @@ struct SmallBatch {
   MatrixStrides c_strides;
   /// Whether to prefetch as much again of A and B along k, for the next call.
   bool continues = false;
+  /// Null, or one for each of the three operands.
+  const Lookahead* ahead = nullptr;
 };
 
 using MultiplySmall = void (*)(const SmallBatch&);
