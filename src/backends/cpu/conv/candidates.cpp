@@ -44,13 +44,14 @@ bool has_wide_windows(const ConvProblem& problem) {
          std::max(problem.x.size(-2), problem.x.size(-1)) >= 12;
 }
 
-/// Its copies are repaid by many taps, by short rows, or by a conversion that the others make a
-/// pass for.
+/// Its copies are repaid by a conversion that the others make a pass for, by many taps, or by short
+/// rows. On channels-last images they take one cache line of each pixel, which is slow from memory.
 bool suits_depthwise(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (problem.w.size(1) > 1 || problem.groups < 8) return false;
+  if (problem.x.dtype != DType::f32) return true;
   const std::int64_t taps = problem.w.size(-2) * problem.w.size(-1);
-  if (problem.x.stride(1) != 1) return taps > 64 || problem.out.size(-1) < 12;
-  return taps > 9 || problem.out.size(-1) < 24 || problem.x.dtype != DType::f32;
+  if (problem.x.stride(1) != 1) return taps > 100 || problem.out.size(-1) < 12;
+  return taps > 40 || problem.x.size(-1) < 6;
 }
 
 /// Few filters in a group leave the lanes of a direct convolution idle, and do not repay im2col.

@@ -26,7 +26,7 @@ std::int64_t span_of(const WindowAxis& axis, std::int64_t windows) {
   return ((windows - 1) * axis.stride) + ((axis.taps - 1) * axis.dilation) + 1;
 }
 
-/// A worker's buffers, in floats: the bands of x and of out, and room to transpose either.
+/// A worker's buffers, in floats: the bands of x and of out, and room to stage either.
 struct BandLayout {
   BandLayout(const ConvProblem& problem, std::int64_t lanes) : workers(workers_for(problem)) {
     const WindowAxis down = axis_of(problem, 2);
@@ -46,8 +46,8 @@ struct BandLayout {
     bands = divide_up(height, rows);
     out = round_up<std::int64_t>(std::min(span_of(down, rows), problem.x.size(2)) * x_pitch, 16);
     const std::int64_t out_floats = round_up<std::int64_t>(rows * out_pitch, 16);
-    transposed = out + out_floats;
-    end = transposed + std::max(out, out_floats);
+    staged = out + out_floats;
+    end = staged + std::max(out, out_floats);
   }
 
   std::int64_t workers;
@@ -57,7 +57,7 @@ struct BandLayout {
   std::int64_t rows;
   /// The band of x comes first.
   std::int64_t out;
-  std::int64_t transposed;
+  std::int64_t staged;
   std::int64_t end;
 };
 
@@ -74,7 +74,11 @@ struct BandPlace {
 class BandedImage {
  public:
   BandedImage(const Operand& image, int lanes, MoveBand move)
-      : image_(image), lanes_(lanes), move_(move), transpose_(tile_transposer(image.dtype)) {}
+      : image_(image),
+        bytes_(bytes_of(image.dtype)),
+        lanes_(lanes),
+        move_(move),
+        transpose_(tile_transposer(image.dtype)) {}
 
   static bool takes(const Operand& image) {
     return image.stride(1) == 1 ||
@@ -82,40 +86,65 @@ class BandedImage {
   }
 
   void load(std::byte* data, const BandPlace& place, float* band, std::int64_t pitch,
-            std::byte* transposed) const {
-    const PixelRows pixels = pixels_at(data, place, transposed);
-    if (image_.stride(1) != 1) {
-      transpose_({first_of(data, place), image_.stride(1), transposed, lanes_, place.channels,
-                  place.rows * pixels.columns});
+            std::byte* staged) const {
+    PixelRows pixels = pixels_at(data, place);
+    if (is_staged(place)) {
+      const std::int64_t count = pixels.rows * pixels.columns;
+      // What was left in the idle lanes might be subnormal, and so slow.
+      if (place.channels < lanes_) std::fill_n(staged, count * lanes_ * bytes_, std::byte{});
+      if (image_.stride(1) != 1) {
+        transpose_({pixels.first, image_.stride(1), staged, lanes_, place.channels, count});
+      } else {
+        copy_channels(pixels, dense(staged, place), place.channels);
+      }
+      pixels = dense(staged, place);
     }
     move_(&pixels, band, pitch);
   }
 
-  void store(std::byte* data, const BandPlace& place, float* band, std::byte* transposed) const {
-    const PixelRows pixels = pixels_at(data, place, transposed);
-    move_(&pixels, band, pixels.columns * lanes_);
-    if (image_.stride(1) == 1) return;
-    transpose_({transposed, lanes_, first_of(data, place), image_.stride(1),
-                place.rows * pixels.columns, place.channels});
+  void store(std::byte* data, const BandPlace& place, float* band, std::byte* staged) const {
+    const PixelRows pixels = pixels_at(data, place);
+    const PixelRows vectors = is_staged(place) ? dense(staged, place) : pixels;
+    move_(&vectors, band, pixels.columns * lanes_);
+    if (image_.stride(1) != 1) {
+      transpose_({staged, lanes_, pixels.first, image_.stride(1), pixels.rows * pixels.columns,
+                  place.channels});
+    } else if (is_staged(place)) {
+      copy_channels(vectors, pixels, place.channels);
+    }
   }
 
  private:
-  std::byte* first_of(std::byte* data, const BandPlace& place) const {
-    const std::int64_t offset = (place.image * image_.stride(0)) +
-                                (place.channel * image_.stride(1)) + (place.row * image_.stride(2));
-    return data + (offset * bytes_of(image_.dtype));
+  /// Whether its pixels are not whole vectors as they lie.
+  bool is_staged(const BandPlace& place) const {
+    return image_.stride(1) != 1 || place.channels < lanes_;
   }
 
-  PixelRows pixels_at(std::byte* data, const BandPlace& place, std::byte* transposed) const {
-    const std::int64_t columns = image_.size(3);
-    if (image_.stride(1) != 1) {
-      return {transposed, columns * lanes_, lanes_, place.rows, columns, place.channels};
+  PixelRows pixels_at(std::byte* data, const BandPlace& place) const {
+    const std::int64_t offset = (place.image * image_.stride(0)) +
+                                (place.channel * image_.stride(1)) + (place.row * image_.stride(2));
+    return {data + (offset * bytes_), image_.stride(2), image_.stride(3), place.rows,
+            image_.size(3)};
+  }
+
+  PixelRows dense(std::byte* first, const BandPlace& place) const {
+    return {first, image_.size(3) * lanes_, lanes_, place.rows, image_.size(3)};
+  }
+
+  void copy_channels(const PixelRows from, const PixelRows to, std::int64_t channels) const {
+    for (std::int64_t row = 0; row < from.rows; ++row) {
+      for (std::int64_t column = 0; column < from.columns; ++column) {
+        const auto at = [&](const PixelRows& pixels) {
+          return pixels.first +
+                 (((row * pixels.row_stride) + (column * pixels.pixel_stride)) * bytes_);
+        };
+        std::copy_n(at(from), channels * bytes_, at(to));
+      }
     }
-    return {first_of(data, place), image_.stride(2), image_.stride(3), place.rows, columns,
-            place.channels};
   }
 
   Operand image_;
+  std::int64_t bytes_;
   std::int64_t lanes_;
   MoveBand move_;
   Transpose transpose_;
@@ -157,7 +186,7 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
 
  private:
   void run_band(const Arguments& arguments, float* buffers, const BandPlace& place) const {
-    auto* const transposed = reinterpret_cast<std::byte*>(buffers + layout_.transposed);
+    auto* const staged = reinterpret_cast<std::byte*>(buffers + layout_.staged);
     const std::int64_t top = (place.row * down_.stride) - down_.before;
     const std::int64_t height = problem_.x.size(2);
     BandPlace source = place;
@@ -166,7 +195,7 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
         std::clamp<std::int64_t>(top + span_of(down_, place.rows), 0, height) - source.row;
     if (source.rows > 0) {
       x_.load(arguments.data.x, source, buffers + (problem_.window.at(3).before * lanes_),
-              layout_.x_pitch, transposed);
+              layout_.x_pitch, staged);
     }
     alignas(64) std::array<float, 16> bias{};
     if (load_bias_ != nullptr) {
@@ -184,7 +213,7 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
       auto* const values = reinterpret_cast<std::byte*>(sums);
       activate_(problem_.epilogue.activation, values, place.rows * columns * lanes_, values);
     }
-    out_.store(arguments.data.out, place, sums, transposed);
+    out_.store(arguments.data.out, place, sums, staged);
   }
 
   ConvProblem problem_;

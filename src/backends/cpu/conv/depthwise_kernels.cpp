@@ -9,8 +9,9 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-template <class Isa, class T, bool Stores, bool IsPartial>
-GEMMET_INLINE void move_pixels(const PixelRows pixels, float* band, std::int64_t pitch) {
+template <class Isa, class T, bool Stores>
+GEMMET_INLINE void move_band(const PixelRows* given, float* band, std::int64_t pitch) {
+  const PixelRows pixels = *given;
   for (std::int64_t row = 0; row < pixels.rows; ++row) {
     T* pixel = reinterpret_cast<T*>(pixels.first) + (row * pixels.row_stride);
     float* own = band + (row * pitch);
@@ -20,21 +21,15 @@ GEMMET_INLINE void move_pixels(const PixelRows pixels, float* band, std::int64_t
       typename Isa::Floats vector;
       if constexpr (Stores) {
         load_vector(vector, own);
-        IsPartial ? store_first<Isa>(vector, pixel, pixels.channels) : Isa::store(vector, pixel);
+        Isa::store(vector, pixel);
       } else {
-        IsPartial ? load_first<Isa>(vector, pixel, pixels.channels) : Isa::load(vector, pixel);
+        Isa::load(vector, pixel);
         store_vector(vector, own);
       }
       pixel += pixels.pixel_stride;
       own += Isa::lanes;
     }
   }
-}
-
-template <class Isa, class T, bool Stores>
-GEMMET_INLINE void move_band(const PixelRows* pixels, float* band, std::int64_t pitch) {
-  pixels->channels < Isa::lanes ? move_pixels<Isa, T, Stores, true>(*pixels, band, pitch)
-                                : move_pixels<Isa, T, Stores, false>(*pixels, band, pitch);
 }
 
 template <bool Stores>

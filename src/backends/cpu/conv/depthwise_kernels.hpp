@@ -12,15 +12,13 @@
 
 namespace gemmet::detail::cpu {
 
-/// Rows of pixels in an operand's dtype, whose channels are contiguous. Strides count elements.
+/// Rows of pixels in an operand's dtype, each a vector of channels. Strides count elements.
 struct PixelRows {
   std::byte* first;
   std::int64_t row_stride;
   std::int64_t pixel_stride;
   std::int64_t rows;
   std::int64_t columns;
-  /// At most a vector's.
-  std::int64_t channels;
 };
 
 /// Converts between those and a band whose rows are `pitch` floats apart.
