@@ -12,8 +12,9 @@ class ReluOnBits : public WithContext {
   template <class T>
   void check_every_value() {
     std::vector<T> x(1 << 16);
-    for (std::size_t at = 0; at < x.size(); ++at)
+    for (std::size_t at = 0; at < x.size(); ++at) {
       x[at] = std::bit_cast<T>(static_cast<std::uint16_t>(at));
+    }
     std::vector<T> out(x.size());
     activate(ctx(), View{x}, Activation::relu(), View{out});
     for (std::size_t at = 0; at < x.size(); ++at) {

@@ -17,8 +17,9 @@ template <class Lanes>
 class VectorSmallBatch {
  public:
   static void multiply(const SmallBatch& batch) {
-    if (batch.m <= most_rows || batch.m * batch.n * word_bytes <= 1024)
+    if (batch.m <= most_rows || batch.m * batch.n * word_bytes <= 1024) {
       return multiply_all(batch, 0, batch.count);
+    }
     // Passes over parts of each matrix would defeat the hardware's prefetchers.
     for (std::int64_t matrix = 0; matrix < batch.count; ++matrix) {
       multiply_all(batch, matrix, matrix + 1);
@@ -53,8 +54,9 @@ class VectorSmallBatch {
                                      std::int64_t first_row, std::int64_t rows) {
     for (const auto& [first, matrix_bytes, share_bytes] : std::span{operands, 3}) {
       const std::byte* const share = first + (matrix * matrix_bytes) + (first_row * share_bytes);
-      for (std::int64_t at = 0; at < rows * share_bytes; at += cache_line)
+      for (std::int64_t at = 0; at < rows * share_bytes; at += cache_line) {
         __builtin_prefetch(share + at);
+      }
     }
   }
 
