@@ -16,6 +16,9 @@ struct Divisor {
   }
 
 #ifdef __CUDACC__
+  /// For a kernel that counts in 32 bits.
+  __device__ __forceinline__ int size() const { return static_cast<int>(value); }
+
   /// Replaces `number`, which is not negative, by the quotient, and returns the remainder.
   __device__ __forceinline__ int divmod(int& number) const {
     const auto bits = static_cast<unsigned>(number);

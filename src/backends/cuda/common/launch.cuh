@@ -53,12 +53,12 @@ __device__ __forceinline__ std::int64_t grid_threads() {
   return std::int64_t{gridDim.x} * block_threads;
 }
 
-template <int Threads = block_threads, class... Parameters, class... Values>
-cudaError_t launch_clusters(void (*kernel)(Parameters...), dim3 grid, int cluster_blocks,
-                            std::size_t shared_bytes, const Target& target, cudaStream_t stream,
-                            const Values&... values) {
+template <class... Parameters, class... Values>
+cudaError_t launch_clusters(void (*kernel)(Parameters...), dim3 grid, int threads,
+                            int cluster_blocks, std::size_t shared_bytes, const Target& target,
+                            cudaStream_t stream, const Values&... values) {
   cudaLaunchAttribute attributes[2]{};
-  cudaLaunchConfig_t configuration{grid, dim3(Threads), shared_bytes, stream, attributes, 0};
+  cudaLaunchConfig_t configuration{grid, dim3(threads), shared_bytes, stream, attributes, 0};
   if (target.has_pdl) {
     cudaLaunchAttribute& pdl = attributes[configuration.numAttrs++];
     pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -75,7 +75,7 @@ cudaError_t launch_clusters(void (*kernel)(Parameters...), dim3 grid, int cluste
 template <class... Parameters, class... Values>
 cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, std::size_t shared_bytes,
                    const Target& target, cudaStream_t stream, const Values&... values) {
-  return launch_clusters(kernel, grid, 1, shared_bytes, target, stream, values...);
+  return launch_clusters(kernel, grid, block_threads, 1, shared_bytes, target, stream, values...);
 }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -289,7 +289,7 @@ cudaError_t launch_few_rows(const FewRowsParams& params, const Target& target,
                             cudaStream_t stream) {
   const int width = outputs_of(Tile) * (warps >> params.warps_log);
   return launch_clusters(few_rows<T, Tile>, divide_up(params.outputs, width) << params.splits_log,
-                         1 << params.splits_log, 0, target, stream, params);
+                         block_threads, 1 << params.splits_log, 0, target, stream, params);
 }
 
 template <class T>

@@ -4,6 +4,7 @@
 // once.
 
 #include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/norm/row_groups.cuh"
 #include "core/integers.hpp"
 
@@ -190,19 +191,17 @@ constexpr int shared_bytes_for(int cached_vectors) { return cached_vectors * blo
 struct ContiguousRows {
   template <class T, class Row, class Params>
   static Launcher<Params> of() {
-    if (cudaFuncSetAttribute(contiguous_rows<T, Row, Params>,
-                             cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             shared_bytes_for(most_cached_vectors)) != cudaSuccess) {
-      cudaGetLastError();
+    if (!allow_shared_memory(contiguous_rows<T, Row, Params>,
+                             shared_bytes_for(most_cached_vectors))) {
       return nullptr;
     }
     return [](const Params& params, const Target& target, cudaStream_t stream) {
       const std::int64_t rows = block_threads >> params.row_threads_log;
       const auto blocks =
           static_cast<unsigned>(divide_up(params.rows.count, rows) * params.blocks_per_row);
-      return launch_clusters(contiguous_rows<T, Row, Params>, blocks, params.blocks_per_row,
-                             shared_bytes_for(params.cached_vectors), target, stream, params,
-                             Divisor{params.blocks_per_row});
+      return launch_clusters(contiguous_rows<T, Row, Params>, blocks, block_threads,
+                             params.blocks_per_row, shared_bytes_for(params.cached_vectors), target,
+                             stream, params, Divisor{params.blocks_per_row});
     };
   }
 };

@@ -5,14 +5,14 @@
 
 #include <cstdint>
 
+#include "backends/cuda/common/shared_memory.cuh"
+
 namespace gemmet::detail::cuda::kernels::sm90 {
 
 /// An address in PTX's shared state space.
 using SharedAddress = std::uint32_t;
 
-__device__ __forceinline__ SharedAddress shared_address(const void* pointer) {
-  return static_cast<SharedAddress>(__cvta_generic_to_shared(pointer));
-}
+using kernels::shared_address;
 
 /// The same address in the cluster's block of that rank (distributed shared memory).
 __device__ __forceinline__ SharedAddress map_to_rank(SharedAddress own, int rank) {

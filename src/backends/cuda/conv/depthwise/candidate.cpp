@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/conv/depthwise/cost.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "core/strides.hpp"
@@ -117,9 +118,8 @@ Offer depthwise_conv(const ConvProblem& problem, const Planner& planner) {
   const bool is_named = !planner.variant().empty();
   const std::vector<Tiling> tilings =
       is_named ? depthwise::tilings_for(*layer) : ranked_tilings(*layer, planner);
-  const auto tiling =
-      is_named ? std::ranges::find(tilings, planner.variant(), &Tiling::name) : tilings.begin();
-  if (tiling == tilings.end()) return refusal("no such tiling fits in shared memory");
+  const Tiling* const tiling = chosen_tiling(tilings, planner);
+  if (tiling == nullptr) return refusal("no such tiling fits in shared memory");
   kernels::depthwise::Params params =
       depthwise::params_for(*layer, *tiling, planner.backend().traits().multiprocessors);
   params.epilogue = kernel_epilogue(problem);
@@ -129,12 +129,8 @@ Offer depthwise_conv(const ConvProblem& problem, const Planner& planner) {
 }
 
 std::vector<std::string> depthwise_variants(const ConvProblem& problem, const Planner& planner) {
-  std::vector<std::string> names;
-  if (const std::optional<Layer> layer = layer_of(problem)) {
-    const std::vector<Tiling> tilings = ranked_tilings(*layer, planner);
-    for (std::size_t i = 1; i < tilings.size(); ++i) names.push_back(tilings[i].name());
-  }
-  return names;
+  const std::optional<Layer> layer = layer_of(problem);
+  return layer ? other_tilings(ranked_tilings(*layer, planner)) : std::vector<std::string>{};
 }
 
 }  // namespace gemmet::detail::cuda

@@ -4,6 +4,7 @@
 // tile enters and leaves shared memory. Each dtype is compiled in a file of its own.
 
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/conv/depthwise/stores.cuh"
 #include "backends/cuda/conv/depthwise/taps.cuh"
 
@@ -40,7 +41,7 @@ __global__ void __launch_bounds__(block_threads, resident_threads / block_thread
   for (int index = threadIdx.x; index < params.items; index += params.threads) {
     const Item item = item_at<IsPlanar, Run>(params, index);
     if (item.row >= tile.rows.outputs || item.column >= tile.columns.outputs ||
-        tile.channel + (item.quad_index * quad) >= params.channels) {
+        tile.channel + channel_of(params, item.quad_index, 0) >= params.channels) {
       continue;
     }
     const Quad<float>* const filter = filters + (item.quad_index * params.filter_pitch);
@@ -79,21 +80,10 @@ __global__ void __launch_bounds__(block_threads, resident_threads / block_thread
 
 template <class T, bool IsPlanar, int Run>
 Launcher<Params> launcher_of() {
-  if (cudaFuncSetAttribute(depthwise_conv<T, IsPlanar, Run>,
-                           cudaFuncAttributeMaxDynamicSharedMemorySize,
-                           most_shared_bytes) != cudaSuccess) {
-    cudaGetLastError();
-    return nullptr;
-  }
+  if (!allow_shared_memory(depthwise_conv<T, IsPlanar, Run>, most_shared_bytes)) return nullptr;
   return [](const Params& params, const Target& target, cudaStream_t stream) {
-    const auto launch_with = [&](auto threads) {
-      return launch_clusters<decltype(threads)::value>(depthwise_conv<T, IsPlanar, Run>,
-                                                       params.blocks, 1, params.shared_bytes,
-                                                       target, stream, params);
-    };
-    if (params.threads == 64) return launch_with(std::integral_constant<int, 64>{});
-    if (params.threads == 128) return launch_with(std::integral_constant<int, 128>{});
-    return launch_with(std::integral_constant<int, block_threads>{});
+    return launch_clusters(depthwise_conv<T, IsPlanar, Run>, params.blocks, params.threads, 1,
+                           params.shared_bytes, target, stream, params);
   };
 }
 

@@ -7,6 +7,7 @@
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/conv/depthwise/tile.cuh"
 
 namespace gemmet::detail::cuda::kernels::depthwise {
@@ -60,7 +61,7 @@ class FilterLoad {
     for (int turn = 0; turn < Batch; ++turn) {
       int quad_index = first + (turn * params.threads);
       const int entry = params.filter_entries.divmod(quad_index);
-      if (quad_index >= size_of(params.quads)) break;
+      if (quad_index >= params.quads.size()) break;
       int row = entry;
       const int column = params.filter_columns.divmod(row);
       const bool is_bias = row == params.rows.taps;
@@ -71,7 +72,8 @@ class FilterLoad {
       is_bias_[turn] = is_bias;
 #pragma unroll
       for (int i = 0; i < quad; ++i) {
-        const int channel = min(tile.channel + (quad_index * quad) + i, params.channels - 1);
+        const int channel =
+            min(tile.channel + channel_of(params, quad_index, i), params.channels - 1);
         words_[turn][i] = tap + (channel * stride);
       }
     }
@@ -119,7 +121,8 @@ __device__ __forceinline__ void copy_patch(const Params& params, const Tile& til
   do {
     int row = lane;
     int column = copy.per_row.divmod(row);
-    const int channel = copy.per_pixel.divmod(column) * width;
+    const unsigned place = copy.per_pixel.divmod(column) * width;
+    const int channel = channel_of(params, place / quad, place % quad);
     const int x = tile.columns.first_input + (column * columns.dilation);
     const bool has_column = static_cast<unsigned>(x) < static_cast<unsigned>(columns.size) &&
                             tile.channel + channel < params.channels;
@@ -128,8 +131,8 @@ __device__ __forceinline__ void copy_patch(const Params& params, const Tile& til
     const T* source = static_cast<const T*>(params.x) +
                       ((tile.image * params.image_strides.x) + tile.channel + channel) +
                       (std::int64_t{x} * columns.strides.x) + (std::int64_t{y} * rows.strides.x);
-    auto target = static_cast<unsigned>(__cvta_generic_to_shared(
-        patch[(row * rows.pitch) + (column * columns.pitch)].values + channel));
+    unsigned target =
+        shared_address(patch[(row * rows.pitch) + (column * columns.pitch)].values + place);
     if (lane < params.threads) start();
     if (row >= copy.rows) return;
 #pragma unroll 1
@@ -140,7 +143,7 @@ __device__ __forceinline__ void copy_patch(const Params& params, const Tile& til
       target += copy.rows * rows.pitch * sizeof(Quad<T>);
     }
     lane += params.threads;
-  } while (lane < size_of(copy.per_row) * copy.rows);
+  } while (lane < copy.per_row.size() * copy.rows);
 }
 
 /// The padding that `gather_patch` leaves out. A barrier must come between them.
@@ -268,7 +271,7 @@ __device__ __forceinline__ void load_tile(const Params& params, const Tile& tile
   };
   if constexpr (IsPlanar) {
     const bool is_plain = params.multiplier.value == 1 &&
-                          tile.channel + (size_of(params.quads) * quad) <= params.channels;
+                          tile.channel + (params.quads.size() * quad) <= params.channels;
     const auto gather = [&](auto pixels) {
       if (is_plain)
         return gather_patch<true, true, decltype(pixels)::value>(params, tile, patch, start);
@@ -289,7 +292,7 @@ __device__ __forceinline__ void load_tile(const Params& params, const Tile& tile
     gather_patch<false, false, 1>(params, tile, patch, start);
   }
   early.store(filters);
-  const int count = size_of(params.quads) * size_of(params.filter_entries);
+  const int count = params.quads.size() * params.filter_entries.size();
 #pragma unroll 1
   for (int first = threadIdx.x + (early_filter_batch * params.threads); first < count;
        first += filter_batch * params.threads) {

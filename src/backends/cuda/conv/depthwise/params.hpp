@@ -99,6 +99,10 @@ struct alignas(16) Params {
   int tap_gap = 1;
   /// Of out.
   int channels = 0;
+  /// A quad is two pairs of channels. These are the distances between quads, and between the pairs.
+  /// Where out takes only pairs, they lie half a tile apart, so that a warp stores whole sectors.
+  int quad_step = quad;
+  int pair_gap = 2;
   /// The filters for each of x's channels.
   Divisor multiplier;
 

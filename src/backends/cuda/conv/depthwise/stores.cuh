@@ -13,17 +13,18 @@ namespace gemmet::detail::cuda::kernels::depthwise {
 template <class T, int Run, int Width, class Select, class Visit>
 __device__ __forceinline__ void for_each_piece(const Params& params, const Tile& tile,
                                                const Item& item, Select select, Visit visit) {
-  const int channel = item.quad_index * quad;
+  const int channel = channel_of(params, item.quad_index, 0);
   T* const first = static_cast<T*>(select(params.epilogue.data)) +
                    tile.offset_in(params, select, channel, item.row, item.column);
   const int step = params.columns.dilation * select(params.columns.strides);
 #pragma unroll
   for (int i = 0; i < quad; i += Width) {
-    if (i > 0 && tile.channel + channel + i >= params.channels) break;
+    const int across = channel_of(params, 0, i);
+    if (i > 0 && tile.channel + channel + across >= params.channels) break;
 #pragma unroll
     for (int at = 0; at < Run; ++at) {
       if (at > 0 && item.column + at >= tile.columns.outputs) continue;
-      T* const address = first + ((at * step) + (i * select(params.channel_strides)));
+      T* const address = first + ((at * step) + (across * select(params.channel_strides)));
       visit(reinterpret_cast<Chunk<T, Width>*>(address), (at * quad) + i);
     }
   }
@@ -34,7 +35,7 @@ __device__ __forceinline__ void finish(const Params& params, const Tile& tile, c
                                        const Quad<float>* filter, float (&accumulators)[Count]) {
   apply_epilogue<sizeof(T) == 2>(params.epilogue, accumulators, [&](auto select) {
     if constexpr (std::is_same_v<decltype(select), SelectBias>) {
-      const Quad<float> bias = filter[size_of(params.filter_entries) - 1];
+      const Quad<float> bias = filter[params.filter_entries.size() - 1];
       Chunk<float, Count> addends;
 #pragma unroll
       for (int i = 0; i < Count; ++i) addends.values[i] = bias.values[i % quad];
@@ -87,13 +88,13 @@ __device__ __forceinline__ void stage_item(const Params& params, const Tile& til
 template <class T, int Count>
 __device__ __forceinline__ void stage_pixels(const Params& params, const Item& item,
                                              const Chunk<T, Count>& results, T* staged) {
-  const int first = ((item.row * params.columns.tile) + item.column) * size_of(params.quads);
+  const int first = ((item.row * params.columns.tile) + item.column) * params.quads.size();
 #pragma unroll
   for (int at = 0; at < Count / quad; ++at) {
     Quad<T> pixel;
 #pragma unroll
     for (int i = 0; i < quad; ++i) pixel.values[i] = results.values[(at * quad) + i];
-    reinterpret_cast<Quad<T>*>(staged)[first + (at * size_of(params.quads)) + item.quad_index] =
+    reinterpret_cast<Quad<T>*>(staged)[first + (at * params.quads.size()) + item.quad_index] =
         pixel;
   }
 }
@@ -127,7 +128,7 @@ __device__ __forceinline__ void store_staged(const Params& params, const Tile& t
   const Staging& staging = params.staging;
   const int length = tile.columns.outputs * (staging.joins_rows ? tile.rows.outputs : 1);
   const int count =
-      size_of(params.quads) * size_of(staging.segments) * size_of(staging.stores_per_segment);
+      params.quads.size() * staging.segments.size() * staging.stores_per_segment.size();
   T* const corner =
       static_cast<T*>(params.epilogue.data.out) + tile.offset_in(params, SelectOut{}, 0, 0, 0);
 #pragma unroll 1
@@ -159,7 +160,7 @@ __device__ __forceinline__ void store_staged(const Params& params, const Tile& t
 template <class T>
 __device__ __forceinline__ void store_planes(const Params& params, const Tile& tile,
                                              const T* staged) {
-  const int channels = min(size_of(params.quads) * quad, params.channels - tile.channel);
+  const int channels = min(params.quads.size() * quad, params.channels - tile.channel);
   auto* const target = reinterpret_cast<uint4*>(static_cast<T*>(params.epilogue.data.out) +
                                                 tile.offset_in(params, SelectOut{}, 0, 0, 0));
 #pragma unroll 1

@@ -10,8 +10,9 @@ namespace gemmet::detail::cuda::kernels::depthwise {
 template <class T>
 using Quad = Chunk<T, quad>;
 
-__device__ __forceinline__ int size_of(const Divisor& divisor) {
-  return static_cast<int>(divisor.value);
+/// A quad's channel `i`, counted from the tile's first.
+__device__ __forceinline__ int channel_of(const Params& params, int quad_index, int i) {
+  return (quad_index * params.quad_step) + (i / 2 * params.pair_gap) + (i % 2);
 }
 
 /// A tile along one axis.
@@ -41,7 +42,7 @@ struct Extent {
 
 struct Tile {
   __device__ __forceinline__ Tile(const Params& params, int block)
-      : channel(params.slices.divmod(block) * size_of(params.quads) * quad),
+      : channel(params.slices.divmod(block) * params.quads.size() * quad),
         columns(params.columns, block),
         rows(params.rows, block),
         image(block) {}

@@ -143,6 +143,10 @@ void plan_channels_last(const Layer& layer, const Tiling& tiling, Params& params
   }
   const int bytes = copy_bytes_for(layer);
   if (bytes == 0) return;
+  if (params.store_width == 2 && bytes <= 2 * layer.element_bytes) {
+    params.quad_step = 2;
+    params.pair_gap = 2 * tiling.quads;
+  }
   const int per_pixel = tiling.quads * quad * layer.element_bytes / bytes;
   const int per_row = per_pixel * params.columns.patch;
   params.copy = {.bytes = bytes,

@@ -87,7 +87,7 @@ class SlabFilters {
   __device__ __forceinline__ void transpose_planes() const {
     constexpr int taps = 9;
 #pragma unroll 1
-    for (int run = unhoisted_thread_index(); run < count_ * value_of(params_.group_vectors);
+    for (int run = unhoisted_thread_index(); run < count_ * params_.group_vectors.size();
          run += params_.filter_sweep.threads) {
       int filter = run;
       const int first = params_.group_vectors.divmod(filter) * taps;

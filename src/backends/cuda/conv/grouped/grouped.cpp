@@ -2,6 +2,8 @@
 
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/shared_memory.hpp"
+#include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/grouped/accesses.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
@@ -23,7 +25,7 @@ bool is_for_grouped_kernel(const ConvProblem& problem) {
 std::vector<Tiled> grouped_tilings(const ConvProblem& problem, const DeviceTraits& device) {
   if (!is_for_grouped_kernel(problem)) return {};
   return tilings_of(with_grouped_accesses(problem),
-                    {device.multiprocessors, kernels::grouped::most_shared_bytes()});
+                    {device.multiprocessors, kernels::opt_in_shared_bytes()});
 }
 
 }  // namespace
@@ -33,14 +35,12 @@ Offer grouped_conv(const ConvProblem& problem, const Planner& planner) {
   if (all.empty()) {
     return refusal("it is no 2-D convolution for tensor cores whose groups fit shared memory");
   }
-  const auto chosen = std::ranges::find_if(all, [&](const Tiled& tiled) {
-    return planner.variant().empty() || planner.variant() == tiled.tiling.name();
-  });
-  if (chosen == all.end()) return refusal("there is no such tiling");
+  const Tiled* const chosen = chosen_tiling(all, planner);
+  if (chosen == nullptr) return refusal("there is no such tiling");
   kernels::grouped::Params params = chosen->params;
   params.epilogue = kernel_epilogue(problem);
   return offer_kernel<ConvProblem>(
-      "grouped:" + chosen->tiling.name(),
+      "grouped:" + chosen->name(),
       kernels::grouped::launcher(problem.x.dtype, chosen->tiling.warp_pixels), params, bind_conv,
       planner);
 }
@@ -52,12 +52,7 @@ double grouped_conv_seconds(const ConvProblem& problem, const DeviceTraits& devi
 
 std::vector<std::string> grouped_variants(const ConvProblem& problem, const Planner& planner) {
   constexpr std::size_t most_tried = 8;
-  const std::vector<Tiled> all = grouped_tilings(problem, planner.backend().traits());
-  std::vector<std::string> names;
-  for (std::size_t i = 1; i < std::min(all.size(), most_tried); ++i) {
-    names.push_back(all[i].tiling.name());
-  }
-  return names;
+  return other_tilings(grouped_tilings(problem, planner.backend().traits()), most_tried);
 }
 
 }  // namespace gemmet::detail::cuda

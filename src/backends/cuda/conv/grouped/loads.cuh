@@ -20,7 +20,7 @@ __device__ __forceinline__ void for_each_place(const Sweep& sweep, Visit visit) 
   int place = sweep.width.divmod(first_row);
   if (first_row >= sweep.step) return;
 #pragma unroll 1
-  for (; place < value_of(sweep.width); place += sweep.threads) visit(place, first_row);
+  for (; place < sweep.width.size(); place += sweep.threads) visit(place, first_row);
 }
 
 /// A vector of channels, each in a register. `load` only issues the loads, so that a thread has

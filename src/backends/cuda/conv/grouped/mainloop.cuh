@@ -73,7 +73,7 @@ __device__ __forceinline__ void for_each_step(const Params& params, Step step) {
 
 /// A slice with too few groups repeats its last, and the results are dropped.
 __device__ __forceinline__ int group_offset(const Params& params, const Slice& slice, int group) {
-  return min(group, slice.groups - 1) * value_of(params.group_vectors) * 16;
+  return min(group, slice.groups - 1) * params.group_vectors.size() * 16;
 }
 
 /// Each group has MMAs of its own, so no NaN passes from one to another. With 3 `Taps`, a row of

@@ -158,8 +158,6 @@ struct Params {
 /// The warps of so many pixels that an SM has registers for: 128 or 96 a thread.
 GEMMET_INLINE constexpr int resident_warps(int warp_pixels) { return warp_pixels == 64 ? 16 : 20; }
 
-/// The most shared memory that a block may have on the current device.
-int most_shared_bytes();
 /// For warps of 32 or 64 pixels. f32 is multiplied as TF32. The device is current.
 Launcher<Params> launcher(DType dtype, int warp_pixels);
 

@@ -15,7 +15,7 @@ __device__ __forceinline__ void copy_patch_by(const Params& params, int first_gr
                                               const Tile& tile, unsigned patch) {
   const Conv& conv = params.conv;
   const int step = params.patch_sweep.step;
-  const int period = value_of(params.tiles.x_period);
+  const int period = params.tiles.x_period.size();
   int image_step = step;
   const int row_step = params.tiles.x_period.divmod(image_step);
   for_each_place(params.patch_sweep, [&](int column, int first_row) {
@@ -73,7 +73,7 @@ __device__ __forceinline__ void gather_words(const Params& params, int first_gro
       pixels == 2 && conv.columns.stride == 1 ? unhoisted_thread_index() / 4 % 2 : 0;
 #pragma unroll 1
   for (int number = unhoisted_thread_index() - params.patch_sweep.first_thread;
-       number < params.tiles.patch_height * value_of(params.tiles.row_gathers);
+       number < params.tiles.patch_height * params.tiles.row_gathers.size();
        number += params.patch_sweep.threads) {
     int row = number;
     const int column =
@@ -148,7 +148,7 @@ template <class Bits>
 __device__ __forceinline__ void gather_patch(const Params& params, int first_group,
                                              const Tile& tile, char* patch) {
   const int vectors =
-      min(params.slab_groups, params.conv.groups - first_group) * value_of(params.group_vectors);
+      min(params.slab_groups, params.conv.groups - first_group) * params.group_vectors.size();
   if (params.conv.gathers_words) {
     gather_words<Bits>(params, first_group, vectors, tile, patch);
   } else {

@@ -6,10 +6,6 @@
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
-__device__ __forceinline__ int value_of(const Divisor& divisor) {
-  return static_cast<int>(divisor.value);
-}
-
 __device__ __forceinline__ int quotient(int number, const Divisor& divisor) {
   divisor.divmod(number);
   return number;
@@ -82,7 +78,7 @@ __device__ __forceinline__ Spot spot_of(const Params& params, int warp_row, int 
 
 struct Tile {
   __device__ __forceinline__ Tile(const Params& params, int number) {
-    column = params.tiles.across.divmod(number) * value_of(params.tiles.width);
+    column = params.tiles.across.divmod(number) * params.tiles.width.size();
     row = number * params.tiles.height;
   }
 

@@ -5,16 +5,13 @@
 
 #include "backends/cuda/common/mma.cuh"
 #include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
 __device__ __forceinline__ char* shared_memory() {
   extern __shared__ uint4 vectors[];
   return reinterpret_cast<char*>(vectors);
-}
-
-__device__ __forceinline__ unsigned shared_address(const void* pointer) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
 /// Stores the word's low bits, under a predicate rather than a branch.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/conv/grouped/cost.hpp"
 #include "core/integers.hpp"
 
@@ -188,10 +189,10 @@ bool cut_tiles(Params& params, const Tiling& tiling, const Machine& machine) {
 }
 
 int resident_blocks(const Params& params, const Tiling& tiling, const Machine& machine) {
-  constexpr int reserved_bytes = 1024;
   return std::min(
       resident_warps(tiling.warp_pixels) / (params.consumer_warps() + params.producer_warps),
-      (machine.shared_bytes + reserved_bytes) / (params.shared.bytes + reserved_bytes));
+      (machine.shared_bytes + reserved_shared_bytes) /
+          (params.shared.bytes + reserved_shared_bytes));
 }
 
 /// One wave of blocks, with equal shares of the tiles.

@@ -29,6 +29,8 @@ struct Machine {
 };
 
 struct Tiled {
+  std::string name() const { return tiling.name(); }
+
   Tiling tiling;
   /// All but the pointers and the epilogue.
   Params params;

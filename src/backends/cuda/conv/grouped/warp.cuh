@@ -15,7 +15,7 @@ class Warp {
     const Conv& conv = params.conv;
     const int lane = threadIdx.x % 32;
     const int channels =
-        (slice_.first_group - slab_start.first_group) * value_of(params.group_vectors) * 16;
+        (slice_.first_group - slab_start.first_group) * params.group_vectors.size() * 16;
 #pragma unroll
     for (int row = 0; row < RowTiles; ++row) {
       // Idle pixels read the first window, and are dropped.

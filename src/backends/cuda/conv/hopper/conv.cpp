@@ -1,4 +1,5 @@
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/hopper/addressing.hpp"
@@ -50,8 +51,8 @@ Offer hopper_conv(const ConvProblem& problem, const Planner& planner) {
   const std::vector<HopperConvTiling> tilings = tilings_for(problem, planner);
   if (tilings.empty()) return refusal("it takes 2-D images in 16 bits or TF32, on a Hopper");
   if (!planner.variant().empty()) {
-    const auto named = std::ranges::find(tilings, planner.variant(), &HopperConvTiling::name);
-    if (named == tilings.end()) return refusal("there is no such tiling");
+    const HopperConvTiling* const named = chosen_tiling(tilings, planner);
+    if (named == nullptr) return refusal("there is no such tiling");
     return offer_tiling(*named, problem, planner);
   }
   // Copies may exceed the workspace limit, and the other tilings need no workspace.
@@ -63,12 +64,7 @@ Offer hopper_conv(const ConvProblem& problem, const Planner& planner) {
 
 std::vector<std::string> hopper_conv_variants(const ConvProblem& problem, const Planner& planner) {
   constexpr std::size_t most_tried = 8;
-  const std::vector<HopperConvTiling> tilings = tilings_for(problem, planner);
-  std::vector<std::string> names;
-  for (std::size_t i = 1; i < std::min(tilings.size(), most_tried); ++i) {
-    names.push_back(tilings[i].name());
-  }
-  return names;
+  return other_tilings(tilings_for(problem, planner), most_tried);
 }
 
 }  // namespace gemmet::detail::cuda

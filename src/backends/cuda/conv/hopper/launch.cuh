@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/conv/hopper/conv.hpp"
 
 namespace gemmet::detail::cuda::kernels::hopper_conv {
@@ -17,8 +18,8 @@ cudaError_t launch_tiles(const P& all, const Target& target, cudaStream_t stream
   const Params& params = common_part(all);
   const auto splits = static_cast<int>(params.splits.value);
   const dim3 grid(params.pixel_tiles * params.filter_tiles.value * splits, params.groups);
-  return launch_clusters<tiles[TileIndex].threads()>(Kernel, grid, splits, params.shared_bytes,
-                                                     target, stream, all);
+  return launch_clusters(Kernel, grid, tiles[TileIndex].threads(), splits, params.shared_bytes,
+                         target, stream, all);
 }
 
 /// `Kernels::of<index>` is the kernel for one of `tiles`.
@@ -28,11 +29,7 @@ Launcher<P> launcher_among(int tile) {
     if (tile != TileIndex) return launcher_among<P, Kernels, TileIndex + 1>(tile);
   }
   constexpr void (*kernel)(P) = Kernels::template of<TileIndex>;
-  if (cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                           most_shared_bytes) != cudaSuccess) {
-    cudaGetLastError();
-    return nullptr;
-  }
+  if (!allow_shared_memory(kernel, most_shared_bytes)) return nullptr;
   return launch_tiles<P, kernel, TileIndex>;
 }
 

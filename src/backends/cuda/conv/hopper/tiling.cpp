@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/hopper/addressing.hpp"
 #include "backends/cuda/conv/hopper/cost.hpp"
@@ -15,7 +16,6 @@ using namespace kernels::hopper_conv;
 
 /// An SM's, of which the system reserves a little for each block.
 constexpr int sm_shared_bytes = 228 * 1024;
-constexpr int reserved_bytes = 1024;
 
 std::int64_t blocks_of(const Params& params) {
   return params.pixel_tiles * params.filter_tiles.value * params.splits.value * params.groups;
@@ -46,15 +46,16 @@ void set_pipeline(HopperConvTiling& tiling) {
   int stages = 0;
   for (int blocks = narrow(std::min<std::int64_t>(tiling.blocks_per_sm, tile.most_blocks()));
        blocks > 0 && stages < std::min(k_blocks, least_stages); --blocks) {
-    const int room = (sm_shared_bytes / blocks) - reserved_bytes - tile.table_bytes();
+    const int room =
+        (sm_shared_bytes / blocks) - kernels::reserved_shared_bytes - tile.table_bytes();
     stages = std::min({room / tile.stage_bytes(), k_blocks, max_lookahead + 1});
   }
   params.lookahead = std::min(stages == k_blocks ? stages : stages - 1, max_lookahead);
   const int lines = params.lines.are_pixels ? tile.pixels : tile.filters;
   params.shared_bytes =
       tile.table_bytes() + std::max(stages * tile.stage_bytes(), 4 * lines * params.lines.pitch);
-  tiling.resident_blocks =
-      std::min(tile.most_blocks(), sm_shared_bytes / (params.shared_bytes + reserved_bytes));
+  tiling.resident_blocks = std::min(
+      tile.most_blocks(), sm_shared_bytes / (params.shared_bytes + kernels::reserved_shared_bytes));
 }
 
 /// Adds each tile that suits the sizes, with each split-K count that leaves no cluster waiting.

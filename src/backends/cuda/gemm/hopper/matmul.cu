@@ -132,12 +132,10 @@ cudaError_t launch_matmul(const Params& params, const Target& target, cudaStream
   const int resident = target.multiprocessors * Config::blocks_per_sm / schedule.cluster_m;
   const int clusters = schedule.splits > 1 ? schedule.tiles : std::min(schedule.tiles, resident);
   const int size = schedule.cluster_size();
-  if (Config::is_narrow && !params.has_unaligned_input()) {
-    return launch_clusters<Config::threads - (32 * loader_warps)>(
-        matmul<Config>, clusters * size, size, Config::shared_bytes, target, stream, params);
-  }
-  return launch_clusters<Config::threads>(matmul<Config>, clusters * size, size,
-                                          Config::shared_bytes, target, stream, params);
+  const bool has_no_loaders = Config::is_narrow && !params.has_unaligned_input();
+  return launch_clusters(matmul<Config>, clusters * size,
+                         Config::threads - (has_no_loaders ? 32 * loader_warps : 0), size,
+                         Config::shared_bytes, target, stream, params);
 }
 
 template <MmaKind Kind, int... BlockN>
@@ -146,12 +144,7 @@ Launcher<Params> launcher_among(int block_n) {
   const auto consider = [&](auto config) {
     using Config = decltype(config);
     if (block_n != Config::block_n) return;
-    if (cudaFuncSetAttribute(matmul<Config>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             Config::shared_bytes) != cudaSuccess) {
-      cudaGetLastError();
-      return;
-    }
-    found = launch_matmul<Config>;
+    if (allow_shared_memory(matmul<Config>, Config::shared_bytes)) found = launch_matmul<Config>;
   };
   (consider(KernelConfig<Kind, BlockN>{}), ...);
   return found;

@@ -1,6 +1,7 @@
 #include "backends/cuda/gemm/candidates.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/gemm/small/steps.hpp"
 #include "backends/cuda/gemm/small/tilings.hpp"
 
@@ -26,26 +27,14 @@ void bind_small(Params& params, const MatmulArguments& arguments) {
   }
 }
 
-/// The one that the planner names, or else the first.
-std::optional<SmallTiling> chosen(const std::vector<SmallTiling>& tilings, const Planner& planner) {
-  const auto found = planner.variant().empty()
-                         ? tilings.begin()
-                         : std::ranges::find(tilings, planner.variant(), &SmallTiling::name);
-  return found == tilings.end() ? std::nullopt : std::optional{*found};
-}
-
-std::vector<std::string> names_after_first(const std::vector<SmallTiling>& tilings) {
-  std::vector<std::string> names;
-  for (std::size_t i = 1; i < tilings.size(); ++i) names.push_back(tilings[i].name());
-  return names;
-}
-
 }  // namespace
 
 Offer small_matmul(const MatmulProblem& problem, const Planner& planner) {
   const DeviceTraits& device = planner.backend().traits();
-  const auto tiling = chosen(small_matmul_tilings(problem, device), planner);
-  if (!tiling) return refusal("its matrices are not small or skinny, or there is no such tiling");
+  const std::vector<SmallTiling> tilings = small_matmul_tilings(problem, device);
+  const SmallTiling* const tiling = chosen_tiling(tilings, planner);
+  if (tiling == nullptr)
+    return refusal("its matrices are not small or skinny, or there is no such tiling");
   const auto params = small_matmul_params(problem, *tiling, device.multiprocessors);
   if (!params) return refusal("its matrices cannot be copied to shared memory");
   return offer_kernel<MatmulProblem>("small:" + tiling->name(),
@@ -55,13 +44,14 @@ Offer small_matmul(const MatmulProblem& problem, const Planner& planner) {
 
 std::vector<std::string> small_matmul_variants(const MatmulProblem& problem,
                                                const Planner& planner) {
-  return names_after_first(small_matmul_tilings(problem, planner.backend().traits()));
+  return other_tilings(small_matmul_tilings(problem, planner.backend().traits()));
 }
 
 Offer small_split_k(const MatmulProblem& problem, const Planner& planner) {
   const DeviceTraits& device = planner.backend().traits();
-  const auto tiling = chosen(small_split_k_tilings(problem, device), planner);
-  if (!tiling) return refusal("out is not small, or there is no such tiling");
+  const std::vector<SmallTiling> tilings = small_split_k_tilings(problem, device);
+  const SmallTiling* const tiling = chosen_tiling(tilings, planner);
+  if (tiling == nullptr) return refusal("out is not small, or there is no such tiling");
   const auto params = small_split_k_params(problem, *tiling, device.multiprocessors);
   if (!params) return refusal("its matrices cannot be copied to shared memory");
   const std::int64_t partials = params->product.splits.value * params->outputs.count;
@@ -74,7 +64,7 @@ Offer small_split_k(const MatmulProblem& problem, const Planner& planner) {
 
 std::vector<std::string> small_split_k_variants(const MatmulProblem& problem,
                                                 const Planner& planner) {
-  return names_after_first(small_split_k_tilings(problem, planner.backend().traits()));
+  return other_tilings(small_split_k_tilings(problem, planner.backend().traits()));
 }
 
 }  // namespace gemmet::detail::cuda

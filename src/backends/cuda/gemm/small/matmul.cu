@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(threads, blocks_per_sm(sizeof(T)))
 
 template <class T>
 Launcher<MatmulParams> matmul_launcher_for(T /*element*/) {
-  if (!allow_shared_memory(small_matmul<T>)) return nullptr;
+  if (!allow_shared_memory(small_matmul<T>, max_shared_bytes)) return nullptr;
   return [](const MatmulParams& params, const Target& target, cudaStream_t stream) {
     return launch_product(small_matmul<T>, params, target, stream);
   };

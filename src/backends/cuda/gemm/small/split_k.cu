@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(block_threads)
 struct SplitKDispatch {
   template <class Input, class Out>
   static Launcher<SplitKParams> of() {
-    if (!allow_shared_memory(small_split_k<Input>)) return nullptr;
+    if (!allow_shared_memory(small_split_k<Input>, max_shared_bytes)) return nullptr;
     return [](const SplitKParams& params, const Target& target, cudaStream_t stream) {
       const cudaError_t status = launch_product(small_split_k<Input>, params, target, stream);
       if (status != cudaSuccess) return status;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "backends/cuda/common/shared_memory.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+
+/// An address in PTX's shared state space.
+__device__ __forceinline__ unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+/// Opts a kernel in to more than 48 KiB. The limit belongs to the kernel, which plans share, so
+/// `bytes` is the most that any needs.
+template <class... Parameters>
+bool allow_shared_memory(void (*kernel)(Parameters...), int bytes) {
+  const cudaError_t status =
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  if (status != cudaSuccess) cudaGetLastError();
+  return status == cudaSuccess;
+}
+
+}  // namespace gemmet::detail::cuda::kernels
