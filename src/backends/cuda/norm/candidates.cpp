@@ -6,6 +6,20 @@
 namespace gemmet::detail::cuda {
 namespace {
 
+/// Unaligned rows that are too short to peel. Staging them has more latency, but takes fewer
+/// instructions an element once the rows are many.
+template <class P>
+bool short_rows_pay(const P& problem, const DeviceTraits& device) {
+  const Operand& x = problem.x;
+  const std::int64_t length = x.size(-1);
+  const std::int64_t bytes = length * bytes_of(x.dtype);
+  const std::int64_t per_sm = count_of(x.shape) / device.multiprocessors;
+  const bool is_softmax = std::is_same_v<P, SoftmaxProblem>;
+  if (bytes >= 32 && bytes % vector_bytes == 0) return false;
+  if (bytes >= 256) return length <= 128 && (!is_softmax || per_sm < 8'000);
+  return length > 4 && per_sm < (is_softmax ? 50'000 : (length > 32 ? 10'000 : 30'000));
+}
+
 /// The rows are not contiguous, or are too short to be mostly whole vectors.
 template <class P>
 bool staging_rows_pays(const P& problem, const DeviceTraits& /*device*/) {
@@ -36,6 +50,7 @@ bool elements_pay(const BatchNormProblem& problem, const DeviceTraits& device) {
 template <class P>
 void add_row_candidates(CandidateTable& table) {
   table.add<P>({
+      {"short_rows", short_rows_pay<P>, short_rows<P>},
       {"staged_rows", staging_rows_pays<P>, staged_rows<P>},
       {"register_rows", registers_pay<P>, register_rows<P>},
       {"contiguous_rows", always, contiguous_rows<P>},

@@ -8,8 +8,11 @@ namespace gemmet::detail::cuda {
 
 void add_norm_candidates(CandidateTable& table);
 
-// In these four, `P` is SoftmaxProblem or RowNormProblem.
+// In these five, `P` is SoftmaxProblem or RowNormProblem.
 
+/// Contiguous rows of up to 256 elements, which are loaded one by one.
+template <class P>
+Offer short_rows(const P& problem, const Planner& planner);
 /// Contiguous rows of up to 16 KiB, which stay in registers.
 template <class P>
 Offer register_rows(const P& problem, const Planner& planner);

@@ -12,4 +12,11 @@ inline constexpr int register_vectors = 4;
 template <class Params>
 Launcher<Params> register_rows_launcher(const Params& params, DType dtype);
 
+/// The most elements of a row that a thread holds.
+inline constexpr int short_row_slots = 8;
+
+/// It takes no mask, and up to a warp a row.
+template <class Params>
+Launcher<Params> short_rows_launcher(const Params& params, DType dtype);
+
 }  // namespace gemmet::detail::cuda::kernels

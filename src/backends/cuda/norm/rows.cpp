@@ -6,6 +6,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/norm/register_rows.hpp"
+#include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -144,6 +145,24 @@ std::int64_t busy_threads(const kernels::Target& target) {
 }  // namespace
 
 template <class P>
+Offer short_rows(const P& problem, const Planner& planner) {
+  constexpr int warp_log = 5;
+  auto params = params_of(problem);
+  if (!has_contiguous_rows(problem) || is_masked(problem) ||
+      params.columns.count > kernels::short_row_slots << warp_log ||
+      params.rows.count > int32_limit) {
+    return refusal("it takes short contiguous rows, without a mask");
+  }
+  // Few rows get more threads each.
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  const auto per_thread = std::clamp<std::int64_t>(
+      8 * count_of(problem.x.shape) / busy_threads(target), 1, kernels::short_row_slots);
+  params.row_threads_log = clamped_log2(divide_up(params.columns.count, per_thread), 0, warp_log);
+  return offer_kernel<P>("short_rows", kernels::short_rows_launcher(params, problem.x.dtype),
+                         params, bind_rows, planner);
+}
+
+template <class P>
 Offer register_rows(const P& problem, const Planner& planner) {
   const DType dtype = problem.x.dtype;
   auto params = params_of(problem);
@@ -253,6 +272,8 @@ Offer any_rows(const P& problem, const Planner& planner) {
                          bind_rows, planner);
 }
 
+template Offer short_rows(const SoftmaxProblem&, const Planner&);
+template Offer short_rows(const RowNormProblem&, const Planner&);
 template Offer register_rows(const SoftmaxProblem&, const Planner&);
 template Offer register_rows(const RowNormProblem&, const Planner&);
 template Offer contiguous_rows(const SoftmaxProblem&, const Planner&);

@@ -162,18 +162,23 @@ __device__ __forceinline__ Row begin_row(const Params& params, [[maybe_unused]] 
   }
 }
 
+/// Applies a norm's scale and bias at those offsets, if it has them.
+template <class T>
+__device__ __forceinline__ Accumulator<T> weighted(const RowNormParams& params,
+                                                   Accumulator<T> value, std::int64_t scale_at,
+                                                   std::int64_t bias_at) {
+  if (params.scale != nullptr) value *= load_real<T>(params.scale, scale_at, params.scale_is_wide);
+  if (params.bias != nullptr) value += load_real<T>(params.bias, bias_at, params.bias_is_wide);
+  return value;
+}
+
 /// The output for the element `x`. A norm reads its scale and bias at the offsets `at`.
 template <class T, class Row, class Params>
 __device__ __forceinline__ T output_of([[maybe_unused]] const Params& params, const Row& row,
                                        Accumulator<T> x,
                                        [[maybe_unused]] const typename Params::Offsets& at) {
   Accumulator<T> value = row.result(row.term(x));
-  if constexpr (Row::is_norm) {
-    if (params.scale != nullptr) {
-      value *= load_real<T>(params.scale, at.scale, params.scale_is_wide);
-    }
-    if (params.bias != nullptr) value += load_real<T>(params.bias, at.bias, params.bias_is_wide);
-  }
+  if constexpr (Row::is_norm) value = weighted<T>(params, value, at.scale, at.bias);
   return static_cast<T>(value);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Softmax and the row norms reduce each row twice and then rewrite it, so they share three kernel
+// Softmax and the row norms reduce each row twice and then rewrite it, so they share their kernel
 // templates. Each has its own parameters.
 
 #include <cstdint>

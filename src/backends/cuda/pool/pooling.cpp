@@ -74,9 +74,13 @@ bool is_plain(const PoolProblem& problem) {
 
 constexpr const char* not_plain = "it takes no indices, dilation or images beyond 32 bits";
 
-bool has_channel_vectors(const Operand& operand) {
-  return operand.stride(1) == 1 && operand.size(1) % per_vector(operand.dtype) == 0 &&
-         rows_are_aligned(operand, 1);
+/// The bytes of the widest aligned access along the channels, or 0 if they are not contiguous.
+std::int64_t channel_piece(const Operand& operand) {
+  if (operand.stride(1) != 1) return 0;
+  std::int64_t counts = operand.size(1);
+  for (const std::int64_t stride : without(operand.strides, 1)) counts |= stride;
+  return static_cast<std::int64_t>(alignment_of(
+      static_cast<std::uint64_t>(counts * bytes_of(operand.dtype)), operand.alignment));
 }
 
 /// How many threads should share a column of outputs. A thread's setup costs `start_cost` outputs.
@@ -156,15 +160,16 @@ Offer channel_pooling(const PoolProblem& problem, const Planner& planner) {
   if (!is_plain(problem) || count_of(problem.out.shape) / block_threads > most_blocks) {
     return refusal(not_plain);
   }
-  if (!has_channel_vectors(problem.x) || !has_channel_vectors(problem.out)) {
-    return refusal("the channels are not last, in whole vectors");
-  }
+  const std::int64_t piece = std::min(channel_piece(problem.x), channel_piece(problem.out));
+  if (piece < 2) return refusal("the channels are not last, in pieces of two bytes or more");
   kernels::PoolParams params = params_of(problem);
-  params.channels = Divisor{problem.x.size(1) / per_vector(problem.x.dtype)};
+  params.channels = Divisor{problem.x.size(1) * bytes_of(problem.x.dtype) / piece};
   std::int64_t taps = 1;
   for (const kernels::PoolAxis& axis : params.axes) taps *= std::min(axis.taps, axis.size);
   return offer_kernel<PoolProblem>(
-      "channel_vectors", kernels::channel_pooling_launcher(problem.x.dtype, problem.is_max, taps),
+      "channel_vectors",
+      kernels::channel_pooling_launcher(problem.x.dtype, problem.is_max, static_cast<int>(piece),
+                                        taps),
       params, bind_pool, planner);
 }
 
@@ -194,7 +199,7 @@ Offer global_pooling(const PoolProblem& problem, const Planner& planner) {
   const std::int64_t windows = x.size(0) * x.size(1);
   const std::int64_t pixels = count_of(x.shape) / windows;
   const bool along_planes = *pixel_stride == 1;
-  const bool is_vectorised = along_planes || has_channel_vectors(x);
+  const bool is_vectorised = along_planes || channel_piece(x) == vector_bytes;
   const std::int64_t count = is_vectorised ? per_vector(x.dtype) : 1;
   // Each scalar that is peeled off one end of an unaligned plane takes a lane.
   const bool is_unaligned = pixels % count != 0 || x.alignment < vector_bytes ||

@@ -77,11 +77,11 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// Channels-last: a thread takes a vector of channels, with up to 3 x 3 loads in flight.
-template <class T, bool IsMax, bool IsCompensated>
+/// Channels-last: a thread takes one `Bits` of channels, with up to 3 x 3 loads in flight.
+template <class T, class Bits, bool IsMax, bool IsCompensated>
 __global__ void __launch_bounds__(block_threads)
     pool_channels(const __grid_constant__ PoolParams params) {
-  constexpr int count = per_vector<T>;
+  constexpr int count = sizeof(Bits) / sizeof(T);
   constexpr int side = 3;
   using Values = Chunk<T, count>;
   std::int64_t position = global_thread_index();
@@ -120,11 +120,11 @@ __global__ void __launch_bounds__(block_threads)
         const auto has = [&](int tap) {
           return top + (tap / side) < taps[1].count && left + (tap % side) < taps[2].count;
         };
-        uint4 loaded[side * side];
+        Bits loaded[side * side];
 #pragma unroll
         for (int tap = 0; tap < side * side; ++tap) {
           const T* const at = corner + ((tap / side * steps[1]) + (tap % side * steps[2]));
-          if (has(tap)) loaded[tap] = __ldg(reinterpret_cast<const uint4*>(at));
+          if (has(tap)) loaded[tap] = __ldg(reinterpret_cast<const Bits*>(at));
         }
         Reducer<T, count, IsMax> partial;
 #pragma unroll
@@ -330,15 +330,29 @@ Launcher<PoolParams> any_pooling_launcher(DType dtype, bool is_max) {
   });
 }
 
-Launcher<PoolParams> channel_pooling_launcher(DType dtype, bool is_max, std::int64_t taps) {
+Launcher<PoolParams> channel_pooling_launcher(DType dtype, bool is_max, int piece,
+                                              std::int64_t taps) {
   return with_reducer(dtype, is_max, [&](auto element, auto max) -> Launcher<PoolParams> {
     using T = decltype(element);
     constexpr bool takes_max = decltype(max)::value;
     constexpr std::int64_t most_uncompensated_taps = 64;
-    if (taps > most_uncompensated_taps) {
-      return launch_thread_per_output<pool_channels<T, takes_max, !takes_max>>;
+    const auto with = [&](auto bits) -> Launcher<PoolParams> {
+      using Bits = decltype(bits);
+      if constexpr (sizeof(Bits) < sizeof(T)) {
+        return nullptr;
+      } else if (taps > most_uncompensated_taps) {
+        return launch_thread_per_output<pool_channels<T, Bits, takes_max, !takes_max>>;
+      } else {
+        return launch_thread_per_output<pool_channels<T, Bits, takes_max, false>>;
+      }
+    };
+    switch (piece) {
+      case 16: return with(uint4{});
+      case 8: return with(uint2{});
+      case 4: return with(std::uint32_t{});
+      case 2: return with(std::uint16_t{});
+      default: return nullptr;
     }
-    return launch_thread_per_output<pool_channels<T, takes_max, false>>;
   });
 }
 

@@ -47,7 +47,7 @@ struct PoolParams {
   /// Null if absent.
   void* indices = nullptr;
   std::int64_t images = 1;
-  /// The channels-last kernel counts them in vectors.
+  /// The channels-last kernel counts them in pieces.
   Divisor channels;
   PoolOffsets image_strides;
   PoolOffsets channel_strides;
@@ -66,8 +66,10 @@ Launcher<PoolParams> any_pooling_launcher(DType dtype, bool is_max);
 
 // These two take no dilation and no indices, and use 32-bit offsets within an image.
 
-/// Channels must be contiguous, in whole aligned vectors. A window covers up to `taps` pixels.
-Launcher<PoolParams> channel_pooling_launcher(DType dtype, bool is_max, std::int64_t taps);
+/// Channels must be contiguous, in whole aligned pieces of 2 to 16 bytes. A window covers up to
+/// `taps` pixels.
+Launcher<PoolParams> channel_pooling_launcher(DType dtype, bool is_max, int piece,
+                                              std::int64_t taps);
 /// x must be dense NCHW. `side` is a square window's size, or 0 for any other.
 Launcher<PoolParams> plane_pooling_launcher(DType dtype, bool is_max, std::int64_t side,
                                             std::int64_t row_stride);

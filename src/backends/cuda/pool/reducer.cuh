@@ -52,7 +52,7 @@ struct Reducer {
   }
 
   __device__ __forceinline__ void add(const Chunk<T, Count>& chunk) {
-    if constexpr (IsMax && sizeof(T) < 4 && Count > 1) {
+    if constexpr (IsMax && sizeof(T) < 4 && sizeof chunk == 16) {
       using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
       using Word = std::conditional_t<sizeof(T) == 1, unsigned, Pair>;
       Word own[4];
