@@ -16,7 +16,14 @@ namespace gemmet::detail {
 template <bool IsApproximate, class Real>
 GEMMET_INLINE Real logistic(Real x) {
 #ifdef __CUDA_ARCH__
-  if constexpr (IsApproximate) return __fdividef(1, 1 + __expf(-x));
+  if constexpr (IsApproximate) {
+    // __expf and __fdividef would spend as many instructions again on subnormals.
+    float power = -1.4426950408889634F * x;
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    float result = 1 + power;
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(result));
+    return result;
+  }
 #endif
   // Beyond the limit the result is 0 or 1, and the exponential is out of range.
   constexpr Real limit = sizeof(Real) == 4 ? 87 : 708;

@@ -2,9 +2,9 @@
 
 // exp and related functions, for the activations and softmax. C++17, for nvcc.
 //
-// f64 and the GPU use libm's. f32 on the CPU has forms that inline into a vectorised loop,
-// where a call to libmvec would spill every register. They propagate NaN, and their
-// polynomials are minimax fits of the relative error.
+// The GPU and f64 use libm's, but for the CPU's softmax, which has an f64 form of its own. f32 on
+// the CPU has forms that inline into a vectorised loop, where a call to libmvec would spill every
+// register. They propagate NaN, and their polynomials are minimax fits of the relative error.
 
 #include <cmath>
 #include <cstdint>
