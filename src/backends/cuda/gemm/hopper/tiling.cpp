@@ -55,7 +55,7 @@ class CostModel {
                                                          : wide_tile(tiling, k_blocks));
     const double memory = reading(tiling);
     double start = is_narrow ? 1.8e-6 : 2.5e-6;
-    if (tiling.reads_unaligned) start = 1.35e-6 + (1.4e-6 * unaligned_inputs(problem_));
+    if (tiling.reads_unaligned) start = 1.35e-6;
     const double reduction = tiling.splits > 1 ? 0.53e-6 + (0.09e-6 * waves * tiling.splits) : 0;
     // A smoothed roofline: the larger of the two times, and a little more where they are close.
     return copying(tiling) + start + reduction +
@@ -67,8 +67,11 @@ class CostModel {
     const double filled =
         std::min(1.0, static_cast<double>(problem_.out.size(tiling.n_dim())) / tiling.block_n);
     double per_k_block = kind_ == MmaKind::fp8 ? 0.27e-6 : 0.14e-6 + (0.05e-6 * filled);
-    if (tiling.reads_unaligned) per_k_block = 0.26e-6 + (0.38e-6 * unaligned_inputs(problem_));
-    return (k_blocks * per_k_block) + (filled * (0.9e-6 + (0.8e-6 * (activates() + adds()))));
+    const int unaligned = tiling.reads_unaligned ? unaligned_inputs(problem_) : 0;
+    if (unaligned > 0) per_k_block = 0.26e-6 + (0.38e-6 * unaligned);
+    // The unaligned loader's pipeline fills anew for each tile.
+    return (1.4e-6 * unaligned) + (k_blocks * per_k_block) +
+           (filled * (0.9e-6 + (0.8e-6 * (activates() + adds()))));
   }
 
   double wide_tile(const HopperTiling& tiling, double k_blocks) const {
