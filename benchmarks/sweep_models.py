@@ -60,27 +60,36 @@ def visions(*names: str) -> dict[str, Callable[[], Forward]]:
     return {name: partial(vision, name) for name in names}
 
 
+def languages(*kinds: str, head: str = "AutoModelForCausalLM") -> dict[str, Callable[[], Forward]]:
+    return {kind: partial(text, kind, head) for kind in kinds}
+
+
 # gemmet's rules were set on these.
 FITTED: dict[str, Callable[[], Forward]] = {
     **visions(
-        "convnext_tiny", "densenet121", "efficientnet_b0", "ghostnet_100", "inception_v3",
-        "mixnet_m", "mobilenetv3_large_100", "mobilevit_s", "regnety_032", "resnet50",
-        "resnext50_32x4d", "vgg16", "vit_base_patch16_224",
+        "convnext_tiny", "cspdarknet53", "densenet121", "dpn68", "efficientnet_b0", "ghostnet_100",
+        "inception_next_tiny", "inception_v3", "inception_v4", "mixnet_m", "mobilenetv2_100",
+        "mobilenetv3_large_100", "mobilevit_s", "regnetx_040", "regnety_032", "repvgg_a2",
+        "res2net50_26w_4s", "resnest50d", "resnet50", "resnext50_32x4d", "rexnet_100",
+        "swin_tiny_patch4_window7_224", "tf_efficientnetv2_s", "vgg16", "vit_base_patch16_224",
+        "xception41",
     ),
-    "bert": partial(text, "bert", "AutoModelForMaskedLM"),
-    "gpt2": partial(text, "gpt2", "AutoModelForCausalLM"),
-    "llama": partial(text, "llama", "AutoModelForCausalLM"),
+    **languages("bert", head="AutoModelForMaskedLM"),
+    **languages("gpt2", "llama", "phi", "qwen2"),
+    "t5": t5,
+    "wav2vec2": wav2vec2,
     "whisper": whisper,
 }  # fmt: skip
 
 HELD_OUT: dict[str, Callable[[], Forward]] = {
     **visions(
-        "cspdarknet53", "dpn68", "inception_next_tiny", "inception_v4", "mobilenetv2_100",
-        "regnetx_040", "repvgg_a2", "res2net50_26w_4s", "resnest50d", "rexnet_100",
-        "swin_tiny_patch4_window7_224", "tf_efficientnetv2_s", "xception41",
+        "coatnet_0_rw_224", "convmixer_768_32", "deit_small_patch16_224", "dla60", "edgenext_small",
+        "efficientformer_l1", "efficientnet_b3", "ese_vovnet39b", "fastvit_t8", "fbnetc_100",
+        "focalnet_tiny_srf", "hrnet_w18", "inception_resnet_v2", "lcnet_100", "levit_128",
+        "mixer_b16_224", "mnasnet_100", "mobilenetv4_conv_medium", "mobileone_s1", "nfnet_l0",
+        "poolformer_s12", "pvt_v2_b1", "regnetz_c16", "selecsls42b", "skresnext50_32x4d",
+        "wide_resnet50_2",
     ),
-    "phi": partial(text, "phi", "AutoModelForCausalLM"),
-    "qwen2": partial(text, "qwen2", "AutoModelForCausalLM"),
-    "t5": t5,
-    "wav2vec2": wav2vec2,
+    **languages("albert", "electra", "roberta", head="AutoModelForMaskedLM"),
+    **languages("gemma", "gpt_neox", "gptj", "mistral", "stablelm"),
 }  # fmt: skip
