@@ -222,7 +222,7 @@ TEST_F(Cuda, RulesRewriteALargeUnalignedGemmAndLeaveOthersAlone) {
   EXPECT_EQ(plan_for(9, 9, 9), "cublaslt");
 }
 
-TEST_F(Cuda, AThinUnalignedLayerReachesCudnnOnlyOnItsFastEngine) {
+TEST_F(Cuda, AThinUnalignedLayerRunsFusedOnOwnKernels) {
   const auto plan_for = [&](int channels, int filters) {
     const auto image = [](int depth) {
       return Layout{DType::f16, {8, depth, 14, 14}, {196 * depth, 1, 14 * depth, depth}};
@@ -234,9 +234,9 @@ TEST_F(Cuda, AThinUnalignedLayerReachesCudnnOnlyOnItsFastEngine) {
                     {.bias = Layout{DType::f16, {filters}}, .activation = Activation::relu()}}
         .name();
   };
-  EXPECT_THAT(plan_for(4, 16), testing::AnyOf("cudnn:32", "folded"));
-  EXPECT_THAT(plan_for(35, 5), testing::AnyOf("cudnn:32", "folded"));
-  EXPECT_THAT(plan_for(35, 67), testing::AnyOf("cudnn:32", testing::StartsWith("as_matmul")));
+  EXPECT_THAT(plan_for(4, 16), testing::StartsWith("short_k:"));
+  EXPECT_THAT(plan_for(35, 5), testing::StartsWith("short_k:"));
+  EXPECT_THAT(plan_for(35, 67), testing::StartsWith("short_k:"));
   EXPECT_THAT(plan_for(1, 130), "as_matmul(outer_product)");
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "backends/cuda/conv/hopper/tiling.hpp"
-#include "plan/planner.hpp"
 #include "support/candidates.hpp"
 #include "support/conformance.hpp"
 #include "support/device_test.hpp"
@@ -48,22 +47,13 @@ class HopperConv : public CudaTest {
     const detail::Call call = watched(
         ctx(), [&] { conv(ctx(), x.on_device(), w.on_device(), out.on_device(), options); });
 
-    detail::ContextState& state = detail::ContextState::of(ctx());
-    const detail::DeviceScope scope{state.backend()};
-    const auto& problem = *call.problem->as<detail::ConvProblem>();
-    const auto candidates = state.backend().candidates(problem);
-    const auto& hopper = *std::ranges::find(candidates, "hopper", &detail::Candidate::name);
-    const auto tilings = detail::cuda::hopper_conv_tilings(problem, state.backend().traits());
-    ASSERT_FALSE(tilings.empty());
-    for (const auto& tiling : tilings) {
-      const detail::Offer offer =
-          detail::Planner{state.backend()}.ask(hopper, problem, tiling.name());
-      ASSERT_TRUE(offer) << offer.refusal;
-      detail::AnyArguments arguments = call.arguments;
-      arguments.workspace = nullptr;
-      verify(outputs, offer.plan->name(),
-             [&] { detail::Submission{state}.run(problem, offer.plan, arguments); });
+    std::vector<std::string> names;
+    for (const auto& tiling :
+         detail::cuda::hopper_conv_tilings(*call.problem->as<detail::ConvProblem>(),
+                                           detail::ContextState::of(ctx()).backend().traits())) {
+      names.push_back(tiling.name());
     }
+    verify_variants(ctx(), call, "hopper", names, outputs);
   }
 };
 
@@ -101,6 +91,38 @@ TEST_F(HopperConv, WindowsAndGroups) {
                           .alpha = 0.25});
     }
   }
+}
+
+// TMA takes groups of whole k blocks. A tile's filters run on into the next group's.
+TEST_F(HopperConv, WideGroups) {
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    for (const std::int64_t channels : {64, 72}) {
+      check_every_tiling(dtype, {2, 3 * channels, 6, 7}, {120, channels, 3, 3}, channels_last(),
+                         {.padding = 1, .groups = 3});
+    }
+  }
+}
+
+// For these cuDNN ranks engines for older cards first, which take twice as long.
+TEST_F(HopperConv, StandsInForCudnnsOlderEngines) {
+  const auto plan_for = [&](DType dtype, const Dims& x, const Dims& w, ConvOptions options) {
+    options.precision = Precision::tf32;
+    const auto image = [&](const Dims& shape) {
+      return ctx().empty(Layout::channels_last(dtype, shape));
+    };
+    const Tensor images = image(x);
+    const Tensor filters = image(w);
+    Tensor out = image(conv_shape(x, w, options));
+    const detail::Call call = watched(ctx(), [&] { conv(ctx(), images, filters, out, options); });
+    const auto ways = ways_to_run(ctx(), call, false);
+    const auto way = std::ranges::find(ways, "cudnn_or_own", &Way::candidate);
+    return way != ways.end() ? way->plan->name() : "none";
+  };
+  const auto is_for_hopper = testing::MatchesRegex("(hopper:|grouped:|cudnn:62|cudnn:67).*");
+  EXPECT_THAT(plan_for(DType::f16, {64, 64, 35, 35}, {96, 64, 3, 3}, {.padding = 1}),
+              is_for_hopper);
+  EXPECT_THAT(plan_for(DType::f32, {16, 64, 73, 73}, {64, 64, 1, 7}, {.padding = {0, 3}}),
+              is_for_hopper);
 }
 
 TEST_F(HopperConv, TakesTf32Products) {

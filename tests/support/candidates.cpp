@@ -133,6 +133,24 @@ std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,
   return ran;
 }
 
+void verify_variants(Context& ctx, const detail::Call& call, std::string_view candidate,
+                     const std::vector<std::string>& variants, const std::vector<Output>& outputs) {
+  detail::ContextState& state = detail::ContextState::of(ctx);
+  const detail::DeviceScope scope{state.backend()};
+  const auto candidates = state.backend().candidates(*call.problem);
+  const auto own = std::ranges::find(candidates, candidate, &detail::Candidate::name);
+  ASSERT_NE(own, candidates.end());
+  ASSERT_FALSE(variants.empty());
+  for (const std::string& variant : variants) {
+    const detail::Offer offer = detail::Planner{state.backend()}.ask(*own, *call.problem, variant);
+    ASSERT_TRUE(offer) << offer.refusal;
+    detail::AnyArguments arguments = call.arguments;
+    arguments.workspace = nullptr;
+    verify(outputs, offer.plan->name(),
+           [&] { detail::Submission{state}.run(*call.problem, offer.plan, arguments); });
+  }
+}
+
 std::set<std::string> verify_every_way(Context& ctx, const std::vector<Array*>& inputs,
                                        const std::vector<Output>& outputs,
                                        const std::function<void()>& one_shot) {

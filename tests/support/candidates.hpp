@@ -60,6 +60,10 @@ std::vector<Way> ways_to_run(Context& ctx, const detail::Call& call, bool may_co
 std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,
                                         const std::vector<Output>& outputs, bool may_compile);
 
+/// Verifies these variants of one candidate, which must all be offered.
+void verify_variants(Context& ctx, const detail::Call& call, std::string_view candidate,
+                     const std::vector<std::string>& variants, const std::vector<Output>& outputs);
+
 /// Verifies a one-shot call, then each candidate for the problem that it ran, and that no input
 /// was written. Null inputs are passed over.
 std::set<std::string> verify_every_way(Context& ctx, const std::vector<Array*>& inputs,

@@ -1,9 +1,13 @@
 #include "backends/cuda/conv/candidates.hpp"
 
+#include <fmt/core.h>
+
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
+#include "backends/cuda/conv/hopper/tiling.hpp"
 #include "backends/cuda/conv/rules.hpp"
+#include "backends/cuda/gemm/short_k/candidates.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/stage_conv.hpp"
@@ -21,6 +25,22 @@ bool has_several_channels(const ConvProblem& problem, const DeviceTraits& /*devi
 
 bool has_no_epilogue(const ConvProblem& problem) { return !has_epilogue(problem); }
 
+/// On Hopper, cuDNN's heuristic at times ranks one of its engines for older cards first. Those take
+/// from 1.1 to 48 times as long as gemmet's kernels.
+Offer cudnn_or_own(const ConvProblem& problem, const Planner& planner) {
+  constexpr std::array older_engines{10, 11, 22, 28, 32, 33, 44, 45, 46, 48};
+  if (is_depthwise(problem) || hopper_conv_tilings(problem, planner.backend().traits()).empty()) {
+    return refusal("only cuDNN takes it");
+  }
+  Offer vendors = cudnn_conv(problem, planner);
+  const auto is_its = [&](int engine) {
+    return vendors.plan->name() == fmt::format("cudnn:{}", engine);
+  };
+  if (!vendors || std::ranges::none_of(older_engines, is_its)) return vendors;
+  return grouped_beats_hopper(problem, planner.backend().traits()) ? grouped_conv(problem, planner)
+                                                                   : hopper_conv(problem, planner);
+}
+
 double seconds_to_compile(const ConvProblem& /*problem*/) { return 2; }
 
 }  // namespace
@@ -32,12 +52,14 @@ void add_conv_candidates(CandidateTable& table) {
       {"grouped", grouped_conv_pays, grouped_conv, grouped_variants},
       {"direct", direct_conv_pays, direct_conv},
       {"unfuse_depthwise", unfusing_pays, unfuse_in_place<has_no_epilogue>},
+      {"short_k", short_k_pays<ConvProblem>, short_k<ConvProblem>, short_k_variants<ConvProblem>},
       {"hopper", hopper_conv_pays, hopper_conv, hopper_conv_variants},
       {"cudnn_few_channels", has_several_channels, cudnn_few_channels},
       {"folded", implicit_gemm_pays, implicit_gemm},
       {"unfuse_folded", implicit_gemm_pays, unfuse_in_place<implicit_gemm_fuses>},
       {"as_matmul", matmul_pays, conv_as_matmul},
       {"pad_channels", padding_channels_pays, pad_channels},
+      {"cudnn_or_own", always, cudnn_or_own},
       {"cudnn", always, cudnn_conv, cudnn_variants},
       {"stage", always, stage_conv},
       {"unfuse", always, unfuse_for<cudnn_fuses>},

@@ -20,11 +20,6 @@ std::int64_t spatial_count(const Operand& operand) {
   return count_of(part_of(operand.shape, 2, operand.rank()));
 }
 
-bool is_strided(const ConvProblem& problem) {
-  return std::ranges::any_of(problem.window.axes,
-                             [](const WindowAxis& axis) { return axis.stride > 1; });
-}
-
 bool runs_on_tensor_cores(const ConvProblem& problem) {
   return uses_tensor_cores(problem.x.dtype, problem.precision);
 }
@@ -37,7 +32,30 @@ bool fills_vectors(const ConvProblem& problem, std::int64_t count) {
   return count * bytes_of(problem.x.dtype) % vector_bytes == 0;
 }
 
+bool fills_sectors(const ConvProblem& problem, std::int64_t count) {
+  return count * bytes_of(problem.x.dtype) % (2 * vector_bytes) == 0;
+}
+
 }  // namespace
+
+bool is_strided(const ConvProblem& problem) {
+  return std::ranges::any_of(problem.window.axes,
+                             [](const WindowAxis& axis) { return axis.stride > 1; });
+}
+
+bool transposing_pays(const ConvProblem& problem) {
+  const std::int64_t channels = problem.x.size(1);
+  const std::int64_t filters = problem.out.size(1);
+  const std::int64_t pixels = spatial_count(problem.out);
+  // An image of this many pixels has as many elements, with its results, as the filters have.
+  const std::int64_t balance = channels * filters / (channels + filters);
+  const bool is_tf32 = problem.x.dtype == DType::f32;
+  if (problem.x.size(0) == 1) return false;
+  if (!fills_vectors(problem, pixels)) return balance >= (is_tf32 ? 1 : 5) * pixels;
+  // wgmma reads TF32 only K-major, and cuBLASLt's other kernels fall behind with a long k.
+  return is_tf32 && channels >= 1024 &&
+         (balance >= 6 * pixels || (filters >= 384 && !fills_sectors(problem, pixels)));
+}
 
 bool is_thin_unaligned_layer(const ConvProblem& problem) {
   const std::int64_t channels = problem.x.size(1);
@@ -52,15 +70,11 @@ bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
 }
 
 bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
-  if (problem.groups > 1 && problem.w.size(1) == 1) return false;
+  if (is_depthwise(problem)) return false;
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   if (tilings.empty()) return false;
-  if (has_thin_groups(problem)) return true;
-  const double own = tilings.front().seconds;
-  const double rival = rival_conv_seconds(problem, device);
-  // A close call goes to the vendor. But cuDNN's heuristic often picks tiles that leave SMs idle in
-  // a small problem, which then takes up to twice its model's time.
-  return is_pointwise(problem) ? 1.12 * own < rival : 1.15 * own < rival + 3e-6;
+  if (problem.groups > 1) return true;
+  return tilings.front().seconds < rival_conv_seconds(problem, device);
 }
 
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
@@ -94,31 +108,31 @@ bool matmul_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (!is_pointwise(problem)) return spatial_count(problem.out) == 1 || problem.out.size(1) >= 128;
   if (!runs_on_tensor_cores(problem) || is_thin_unaligned_layer(problem)) return true;
   const std::int64_t channels = problem.x.size(1);
-  const bool is_unaligned = !fills_vectors(problem, spatial_count(problem.out));
-  if (is_strided(problem)) return !has_channels_last(problem) && (!is_unaligned || channels <= 128);
-  if (!has_channels_last(problem) && is_unaligned) {
-    // A batch of unaligned GEMMs is slower than one GEMM on a channels-last copy.
-    return problem.x.size(0) == 1 || channels < 512 || problem.x.size(0) * channels < 1536;
-  }
-  if (!fills_vectors(problem, channels) || !fills_vectors(problem, problem.out.size(1))) {
-    // cuDNN fuses the bias before an activation's pass, and a short k does not repay padding.
-    return !has_channels_last(problem) || !problem.epilogue.has_activation() ||
-           channels > few_channels;
-  }
-  // cuDNN picks better tiles for a short k with many outputs, if nothing is fused.
+  const std::int64_t filters = problem.out.size(1);
+  // cuDNN has better tiles for a short k with many outputs, if nothing is fused.
   constexpr std::int64_t many = 3 << 20;
-  return has_epilogue(problem) || channels > most_unsplit_channels ||
-         count_of(problem.out.shape) < many;
+  const std::int64_t plain_outputs = has_epilogue(problem) ? 0 : count_of(problem.out.shape);
+  if (!has_channels_last(problem)) {
+    const bool is_in_place =
+        !is_strided(problem) && fills_vectors(problem, channels | spatial_count(problem.out));
+    return !transposing_pays(problem) && !(is_in_place && channels <= 64 && plain_outputs >= many);
+  }
+  if (is_strided(problem)) return false;
+  if (!fills_vectors(problem, channels) || !fills_vectors(problem, filters)) {
+    // cuDNN fuses the bias before an activation's pass, and a short k does not repay padding.
+    return !problem.epilogue.has_activation() || channels > few_channels;
+  }
+  // cuDNN also suffers less from long rows of out that straddle sectors.
+  if (!fills_sectors(problem, filters)) return filters < 512 || plain_outputs < 5 * many;
+  return plain_outputs < many || channels > most_unsplit_channels || filters % 64 != 0;
 }
 
 bool padding_channels_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (!runs_on_tensor_cores(problem)) return false;
   const std::int64_t window = spatial_count(problem.w);
-  if (window == 1) {
-    // A 1x1 layer repays only a change of layout, and not a copy of pixels that a stride skips.
-    if (has_channels_last(problem)) return false;
-    if (is_strided(problem) && !has_epilogue(problem)) return false;
-  }
+  // A 1x1 layer repays only a change of layout.
+  if (window == 1)
+    return !has_channels_last(problem) && (!is_pointwise(problem) || transposing_pays(problem));
   if (!fills_vectors(problem, problem.x.size(1))) return problem.groups == 1;
   if (conv_is_in_order(problem, channels_last_order(problem.out.rank()))) {
     // Padding only the filters costs a copy of out, which a long k repays.
@@ -128,7 +142,6 @@ bool padding_channels_pays(const ConvProblem& problem, const DeviceTraits& /*dev
   if (!conv_is_in_order(problem, row_major_order(problem.out.rank()))) return true;
   // With channels first cuDNN makes the same copies, and is slower at them but for large windows.
   if (has_epilogue(problem) || !fills_vectors(problem, problem.out.size(1))) return true;
-  if (window == 1) return !fills_vectors(problem, spatial_count(problem.out));
   return problem.groups == 1 && window <= 9;
 }
 

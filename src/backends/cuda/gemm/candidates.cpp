@@ -2,6 +2,7 @@
 
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/gemm/rules.hpp"
+#include "backends/cuda/gemm/short_k/candidates.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/stage_matmul.hpp"
 
@@ -26,6 +27,8 @@ void add_gemm_candidates(CandidateTable& table) {
                  });
   table.add<MatmulProblem>({
       {"outer_product", outer_product_pays, outer_product},
+      {"short_k", short_k_pays<MatmulProblem>, short_k<MatmulProblem>,
+       short_k_variants<MatmulProblem>},
       {"small", small_matmul_pays, small_matmul, small_matmul_variants},
       {"few_rows", few_rows_pay, few_rows, few_rows_variants},
       {"small_split_k", small_split_k_pays, small_split_k, small_split_k_variants},

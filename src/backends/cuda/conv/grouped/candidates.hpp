@@ -19,7 +19,9 @@ Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
 std::vector<std::string> grouped_variants(const ConvProblem& problem, const Planner& planner);
 /// Its cost model's estimate, or infinity if it does not take the problem.
 double grouped_conv_seconds(const ConvProblem& problem, const DeviceTraits& device);
-/// Thin groups, and other layers of up to 64 channels where the cost models clearly favour it.
+/// By the two cost models.
+bool grouped_beats_hopper(const ConvProblem& problem, const DeviceTraits& device);
+/// By the cost models, or for thin groups that the Hopper kernel does not take.
 bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device);
 
 /// Thin 16-bit groups, depthwise ones too, on CUDA cores, with any window, strides and epilogue.

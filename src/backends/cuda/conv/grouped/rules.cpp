@@ -13,11 +13,26 @@ namespace {
 
 constexpr double never = std::numeric_limits<double>::infinity();
 
-/// The Hopper kernel's time, for groups that fill an MMA's k.
+/// The Hopper kernel's time, unless groups do not fill an MMA's k.
 double wide_kernel_seconds(const ConvProblem& problem, const DeviceTraits& device) {
-  if (problem.w.size(1) < 8) return never;
+  if (problem.groups > 1 && problem.w.size(1) < 8) return never;
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   return tilings.empty() ? never : tilings.front().seconds;
+}
+
+/// The grouped kernel's time, weighted to compare with that.
+double weighted_seconds(const ConvProblem& problem, const DeviceTraits& device) {
+  const std::int64_t channels = problem.w.size(1);
+  // A patch pays by its reuse between taps.
+  if (channels == 1 || (problem.groups == 1 && problem.w.size(-1) * problem.w.size(-2) == 1)) {
+    return never;
+  }
+  // The Hopper kernel's model is too hopeful of groups that leave its tiles mostly padding, and
+  // this one's of few channels in all. It also leaves out the loads of a residual.
+  const double of_groups = channels < 16 ? 0.7 : 0.9;
+  const double of_one_group = channels < 16 ? 1.2 : 1.05;
+  return grouped_conv_seconds(problem, device) * (problem.groups > 1 ? of_groups : of_one_group) *
+         (problem.residual ? 1.15 : 1);
 }
 
 }  // namespace
@@ -26,21 +41,17 @@ bool has_thin_groups(const ConvProblem& problem) {
   return problem.groups > 1 && problem.w.size(1) < least_unpacked_channels;
 }
 
+bool grouped_beats_hopper(const ConvProblem& problem, const DeviceTraits& device) {
+  return weighted_seconds(problem, device) < wide_kernel_seconds(problem, device);
+}
+
 bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
-  const std::int64_t channels = problem.w.size(1);
-  if (channels == 1 || channels > least_unpacked_channels) return false;
-  // cuDNN may run groups of 64 channels, but its first choice is good only for channels-last f32.
-  if (has_thin_groups(problem) ||
-      (problem.groups > 1 && (is_16_bit_float(problem.x.dtype) || problem.x.stride(1) != 1))) {
-    // The Hopper kernel can split a long k over few pixels, and has no halo to hold. Its model is
-    // the more hopeful of the two.
-    return grouped_conv_seconds(problem, device) < 1.3 * wide_kernel_seconds(problem, device) ||
-           !hopper_conv_pays(problem, device);
-  }
-  // A patch pays by its reuse between taps, and fewer channels are mostly padding.
-  if (channels < 16 || problem.w.size(-1) * problem.w.size(-2) == 1) return false;
-  return 1.12 * grouped_conv_seconds(problem, device) <
-         std::min(wide_kernel_seconds(problem, device), rival_conv_seconds(problem, device));
+  const double own = weighted_seconds(problem, device);
+  if (own == never) return false;
+  const double wide = wide_kernel_seconds(problem, device);
+  // Without the Hopper kernel, wide groups and dense layers are left to cuDNN.
+  if (wide == never) return problem.groups > 1 && problem.w.size(1) <= least_unpacked_channels;
+  return own < wide && (problem.groups > 1 || own < rival_conv_seconds(problem, device));
 }
 
 bool direct_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {

@@ -58,7 +58,7 @@ double roofline(double compute, double memory) {
 double rows_with_zeros(const ConvProblem& read, const HopperConvTiling& tiling) {
   const Params& params = tiling.params;
   const Tile& tile = tiles[tiling.tile];
-  const std::int64_t bytes = read.x.size(1) * bytes_of(read.x.dtype);
+  const std::int64_t bytes = read.w.size(1) * bytes_of(read.x.dtype);
   const double short_blocks =
       bytes % row_bytes != 0 ? 1.0 / static_cast<double>(divide_up<std::int64_t>(bytes, row_bytes))
                              : 0;

@@ -35,7 +35,7 @@ class Boxes {
     int down = w.batch;
     const int right = params_.window_columns.divmod(down);
     const Im2colBox x{&params_.x,
-                      w.inner,
+                      w.inner + (static_cast<int>(blockIdx.y) * params_.conv.x_group_stride),
                       column_,
                       row_,
                       image_,

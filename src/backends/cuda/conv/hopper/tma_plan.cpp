@@ -35,7 +35,7 @@ std::int64_t upper_corner(const ConvProblem& problem, int dim) {
 }
 
 int channel_blocks(const ConvProblem& problem) {
-  return narrow(divide_up<std::int64_t>(problem.x.size(1) * bytes_of(problem.x.dtype), row_bytes));
+  return narrow(divide_up<std::int64_t>(problem.w.size(1) * bytes_of(problem.x.dtype), row_bytes));
 }
 
 class TmaConv final : public PlanFor<ConvProblem> {
@@ -91,8 +91,9 @@ class TmaConv final : public PlanFor<ConvProblem> {
 std::optional<int> tma_k_blocks(const ConvProblem& problem) {
   const Operand& w = problem.w;
   const std::int64_t taps = w.size(2) * w.size(3);
-  // A group's last block of channels would take in the next group's.
-  if (problem.groups > 1 || !suits_tma(problem.x) || !suits_tma(w) ||
+  // A group's partial block of channels would take in the next group's.
+  if ((problem.groups > 1 && w.size(1) * bytes_of(w.dtype) % row_bytes != 0) ||
+      !suits_tma(problem.x) || !suits_tma(w) ||
       !reshaped_strides(part_of(w.shape, 2, 4), part_of(w.strides, 2, 4), {taps})) {
     return std::nullopt;
   }
