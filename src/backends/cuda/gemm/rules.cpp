@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
 #include "backends/cuda/gemm/hopper/tiling.hpp"
 #include "core/integers.hpp"
@@ -158,6 +159,11 @@ bool hopper_pays(const MatmulProblem& problem, const DeviceTraits& device) {
   }
   // It has more tile shapes for aligned matrices.
   if (access_bytes(problem) == vector_bytes && !is_unfused) return false;
+  // In a batch of single tiles nothing is read twice, so no copy is repaid by aligned loads.
+  const bool is_tiles =
+      problem.out.rank() > 2 && std::max({problem.out.size(-2), problem.out.size(-1), k}) <= 64;
+  if (is_tiles && !is_unfused && rows_are_aligned(problem.out, problem.out.rank() - 1))
+    return false;
   const double own = hopper_tilings(problem, device).front().seconds;
   if (1.1 * own >= vendor_seconds(problem, device, is_unfused)) return false;
   if (is_unfused) return true;
