@@ -23,6 +23,8 @@ from racing import CACHE_BYTES, race
 from sweep_calls import calls_of
 from sweep_layers import Layer, Shape
 
+import gemmet
+
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "tf32": torch.float32}
 # Of the difference between the two sides, relative to the result's norm.
 TOLERANCES = {"f16": 3e-3, "bf16": 2e-2, "tf32": 3e-3}
@@ -147,7 +149,7 @@ def main() -> None:
         label = f"{case.dtype} {case.layout} {case.model} {case.layer}"
         try:
             own, other = measure(case, operands)
-        except ValueError as error:
+        except (ValueError, gemmet.Error) as error:
             failures += 1
             print(f"FAILED {label}: {error}", flush=True)
         else:

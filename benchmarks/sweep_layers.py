@@ -38,10 +38,18 @@ def sizes(value: int | Shape, x: torch.Tensor) -> Shape:
 
 def conv(
     x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None = None, stride: int = 1,
-    padding: int = 0, dilation: int = 1, groups: int = 1,
+    padding: int | str = 0, dilation: int = 1, groups: int = 1,
 ) -> Layer:  # fmt: skip
-    window = {"stride": stride, "padding": padding, "dilation": dilation}
-    return layer("conv", x, w, bias, **{k: sizes(v, x) for k, v in window.items()}, groups=groups)
+    return layer(
+        "conv",
+        x,
+        w,
+        bias,
+        stride=sizes(stride, x),
+        padding=padding if isinstance(padding, str) else sizes(padding, x),
+        dilation=sizes(dilation, x),
+        groups=groups,
+    )
 
 
 def rows_of(x: torch.Tensor) -> torch.Tensor:
@@ -83,8 +91,9 @@ def layer_norm(x: torch.Tensor, *_: Any, **__: Any) -> Layer:
     return layer("layer_norm", rows_of(x), rows_of(x)[0], rows_of(x)[0])
 
 
-def batch_norm(x: torch.Tensor, mean: torch.Tensor, *_: Any, **__: Any) -> Layer:
-    return layer("batch_norm", x, mean, mean, mean, mean)
+def batch_norm(x: torch.Tensor, mean: torch.Tensor | None, *_: Any, **__: Any) -> Layer | None:
+    # Without running statistics it standardises a layer's weights, which inference does once.
+    return None if mean is None else layer("batch_norm", x, mean, mean, mean, mean)
 
 
 def softmax(x: torch.Tensor, dim: int, *_: Any, **__: Any) -> Layer:

@@ -19,7 +19,7 @@ def max_pool(
 
     The window is PyTorch's kernel_size, and is the default stride. `padding` is as in `conv`.
     `indices`, of int32 or int64 and the result's shape, receives each maximum's flat index within
-    its channel's plane.
+    its channel's plane. Of several NaNs that is the first, where PyTorch gives the last.
     """
     return _native.max_pool(x, window, out, stride, padding, dilation, ceil_mode, indices)
 

@@ -29,28 +29,30 @@ struct RivalModel {
 /// For 16 bits, and for TF32.
 using RivalModels = RivalModel[2];
 
-constexpr RivalModels gemv{{2.04, 0.7, 0.693, 0, 0.272, 2}, {2.3, 0.7, 0, 0.04, 0.053, 2}};
-constexpr RivalModels aligned_gemm{{2.38, 0.7, 0.812, 0.037, 1, 2.34},
-                                   {5.21, 1.1, 1.27, 0.023, 0.794, 2}};
-constexpr RivalModels unaligned_gemm{{2.2, 5.07, 1.77, 0.123, 0, 1.93},
-                                     {2.62, 9.74, 2.04, 0.177, 0.434, 2}};
+constexpr RivalModels gemv{{1.96, 0.7, 0.691, 0, 0.28, 2}, {2.3, 0.7, 0, 0.04, 0.053, 2}};
+/// One with outputs enough for every SM.
+constexpr RivalModel wide_gemv{1.9, 0.7, 0, 0, 0.121, 2};
+constexpr RivalModels aligned_gemm{{2.31, 0.7, 0.762, 0.033, 1, 2.12},
+                                   {5.64, 0.771, 1.21, 0, 0.708, 2}};
+constexpr RivalModels unaligned_gemm{{2.07, 5.03, 1.43, 0.117, 0, 2.02},
+                                     {2.51, 9.53, 2.05, 0.162, 0.292, 2}};
 /// For channels-first images: a GEMM for each, or GEMMs on a copy.
-constexpr RivalModels aligned_batch{{3.29, 0.7, 1.03, 0.001, 1.87, 2.59},
-                                    {2.78, 2.71, 0.801, 0.085, 3.61, 3.16}};
-constexpr RivalModels unaligned_batch{{4.42, 0.823, 1.9, 0.043, 0.439, 1.33},
-                                      {3.62, 11.8, 0.851, 0.121, 2.34, 2.6}};
-constexpr RivalModels copied_gemm{{6.58, 0.988, 2.17, 0.031, 3.91, 1.47},
-                                  {5.49, 2.52, 2.49, 0.126, 1.59, 1.96}};
-constexpr RivalModels cudnn_pointwise{{1.87, 0.799, 0.768, 0.205, 1, 2},
-                                      {6.94, 1.23, 0.979, 0.054, 1, 2}};
-constexpr RivalModels cudnn_strided{{4.14, 1.24, 0.466, 0.143, 1, 2},
-                                    {4.65, 2.63, 0.046, 0.136, 1, 2}};
+constexpr RivalModels aligned_batch{{2.23, 0.7, 0.982, 0.024, 1.87, 2.59},
+                                    {2.57, 2.75, 0.693, 0.086, 3.62, 2.88}};
+constexpr RivalModels unaligned_batch{{3.43, 0.7, 1.85, 0.066, 0.439, 1.33},
+                                      {3.08, 11.5, 0.517, 0.132, 2.73, 2.84}};
+constexpr RivalModels copied_gemm{{6.39, 0.964, 2.01, 0, 1.82, 1.69},
+                                  {6.25, 2.26, 2.36, 0.079, 1.55, 2.19}};
+constexpr RivalModels cudnn_pointwise{{1.5, 0.766, 0.771, 0.177, 1, 2},
+                                      {5.42, 1.2, 0.89, 0.096, 1, 2}};
+constexpr RivalModels cudnn_strided{{9.03, 1.18, 0.393, 0.043, 1, 2},
+                                    {7.62, 2.52, 0.349, 0.075, 1, 2}};
 constexpr RivalModels cudnn_in_place{{1.5, 0.862, 1.38, 0.23, 1, 2},
-                                     {1.5, 1.67, 1.17, 0.271, 1, 2}};
-constexpr RivalModels cudnn_after_copies{{7.53, 2, 3.51, 0.079, 0.287, 1.02},
-                                         {5.77, 3.02, 3.48, 0.152, 0, 0.994}};
-constexpr RivalModel folded{2.89, 5.08, 1.95, 0.23, 0.185, 2};
-constexpr RivalModel unaligned_folded{1.77, 2.65, 6.09, 0.294, 0.098, 2};
+                                     {1.5, 1.58, 1.15, 0.283, 1, 2}};
+constexpr RivalModels after_copies{{7.53, 2, 3.51, 0.079, 0.287, 1.02},
+                                   {5.77, 3.02, 3.48, 0.152, 0, 0.994}};
+constexpr RivalModel folded{1.5, 5.72, 1.79, 0.227, 0.369, 2};
+constexpr RivalModel unaligned_folded{1.8, 2.28, 6.36, 0.292, 0.084, 2};
 
 bool is_channels_last(const ConvProblem& problem) { return problem.x.stride(1) == 1; }
 
@@ -81,14 +83,19 @@ const RivalModel& model_for(const ConvProblem& problem, const DeviceTraits& devi
   }
   if (is_pointwise(problem)) {
     const std::int64_t pixels = count_of(problem.out.shape) / problem.out.size(1);
+    if (pixels == 1 && problem.out.size(1) >= 512) return wide_gemv;
     if (pixels == 1 || (pixels <= 8 && dtype == 0 && x.size(1) % 8 == 0)) return gemv[dtype];
     if (is_batch(problem)) return (is_aligned(problem) ? aligned_batch : unaligned_batch)[dtype];
     if (!is_channels_last(problem)) return copied_gemm[dtype];
     if (matmul_pays(problem, device))
       return (is_aligned(problem) ? aligned_gemm : unaligned_gemm)[dtype];
   }
-  if (!runs_in_place(problem)) return cudnn_after_copies[dtype];
-  if (is_pointwise(problem)) return cudnn_pointwise[dtype];
+  // A GEMM needs a copy of several patches.
+  const bool has_patches =
+      problem.out.size(2) * problem.out.size(3) > 1 && matmul_pays(problem, device);
+  if (!runs_in_place(problem) || has_patches) return after_copies[dtype];
+  if (is_pointwise(problem) && (!is_strided(problem) || problem.out.size(1) % 64 == 0))
+    return cudnn_pointwise[dtype];
   return (is_strided(problem) ? cudnn_strided : cudnn_in_place)[dtype];
 }
 

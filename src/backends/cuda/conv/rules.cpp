@@ -71,6 +71,10 @@ bool unfusing_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {
 
 bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   if (is_depthwise(problem)) return false;
+  // One channel is an outer product.
+  if (problem.x.size(1) == 1 && is_pointwise(problem) && !is_strided(problem) &&
+      has_channels_last(problem))
+    return false;
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   if (tilings.empty()) return false;
   if (problem.groups > 1) return true;

@@ -64,7 +64,8 @@ bool streaming_pays(const Params& params, DType dtype, const DeviceTraits& devic
   }
   if (bytes_per_sm < 5 * b_bytes) return false;
   if (lengths % 64 == 0) return k_bytes <= 64 && bytes_per_sm >= 400'000;
-  if (lengths % 16 == 0) return k_bytes <= 320 && bytes_per_sm >= 1280 * k_bytes;
+  const int most_k_bytes = params.out_rows.length % 64 == 0 && params.n > 64 ? 192 : 320;
+  if (lengths % 16 == 0) return k_bytes <= most_k_bytes && bytes_per_sm >= 1280 * k_bytes;
   return k_bytes <= 640 && bytes_per_sm >= 400 * k_bytes;
 }
 
