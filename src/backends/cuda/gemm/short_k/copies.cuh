@@ -2,48 +2,54 @@
 
 // How a block moves its operands between global and shared memory.
 
+#include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/gemm/short_k/params.hpp"
 
 namespace gemmet::detail::cuda::kernels::short_k {
 
-/// `use(global offset, shared offset, bytes left)` for this thread's vectors among the first
-/// `bytes` of a tile.
-template <class Use>
-__device__ __forceinline__ void for_each_vector(const Rows& rows, int bytes, const Use& use) {
+/// `copy_vector(global, shared)` for this thread's vectors of `count` rows, with offsets in both
+/// memories. Only the whole matrix can end within a vector. Its rows then lie end to end, and
+/// `copy_half_word(offset)` takes the rest.
+template <class CopyVector, class CopyHalfWord>
+__device__ __forceinline__ void copy_rows(const Rows& rows, int count,
+                                          const CopyVector& copy_vector,
+                                          const CopyHalfWord& copy_half_word) {
   const int global_gap = rows.global_pitch - rows.length;
   const int shared_gap = rows.shared_pitch - rows.length;
+  const int bytes = count * rows.length;
+  const int whole = bytes & ~15;
 #pragma unroll 1
-  for (int at = 16 * threadIdx.x; at < bytes; at += 16 * blockDim.x) {
+  for (int at = 16 * threadIdx.x; at < whole; at += 16 * blockDim.x) {
     const int row = static_cast<int>(__umulhi(at, rows.reciprocal));
-    use(at + (row * global_gap), at + (row * shared_gap), bytes - at);
+    copy_vector(at + (row * global_gap), at + (row * shared_gap));
   }
+  if (const int at = whole + (2 * static_cast<int>(threadIdx.x)); at < bytes) copy_half_word(at);
 }
 
+template <class Bits>
+__device__ __forceinline__ void copy_bits(char* to, const char* from) {
+  *reinterpret_cast<Bits*>(to) = *reinterpret_cast<const Bits*>(from);
+}
+
+/// `count` may be negative, past a block's last row.
 __device__ __forceinline__ void load_rows(const Rows& rows, const void* matrix, std::int64_t first,
-                                          int count, unsigned tile) {
+                                          int count, char* tile) {
   const char* const source = static_cast<const char*>(matrix) + (first * rows.global_pitch);
-  for_each_vector(rows, count * rows.length, [&](int global, int shared, int left) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(tile + shared),
-                 "l"(advanced(source, global)), "r"(min(left, 16))
-                 : "memory");
-  });
+  copy_rows(
+      rows, max(count, 0),
+      [&](int global, int shared) { cp_async_16(tile + shared, advanced(source, global)); },
+      [&](int at) { copy_bits<std::uint16_t>(tile + at, source + at); });
 }
 
 __device__ __forceinline__ void store_rows(const Rows& rows, void* matrix, std::int64_t first,
                                            int count, const char* tile) {
   char* const target = static_cast<char*>(matrix) + (first * rows.global_pitch);
-  const int bytes = count * rows.length;
-  for_each_vector(rows, bytes & ~15, [&](int global, int shared, int /*left*/) {
-    *reinterpret_cast<uint4*>(advanced(target, global)) =
-        *reinterpret_cast<const uint4*>(tile + shared);
-  });
-  // Only the whole matrix can end within a vector, and then its rows lie end to end.
-  if (const int at = (bytes & ~15) + (2 * threadIdx.x); at < bytes) {
-    *reinterpret_cast<std::uint16_t*>(target + at) =
-        *reinterpret_cast<const std::uint16_t*>(tile + at);
-  }
+  copy_rows(
+      rows, count,
+      [&](int global, int shared) { copy_bits<uint4>(advanced(target, global), tile + shared); },
+      [&](int at) { copy_bits<std::uint16_t>(target + at, tile + at); });
 }
 
 /// One piece of b, counted in the order that threads take them.

@@ -30,11 +30,10 @@ __global__ void __launch_bounds__(32 * resident_warps, 1)
   const auto load_tile = [&](int first, int stage) {
     const int count = min(rows - first, params.tile_rows);
     load_rows(params.a_rows, params.a, begin + first, count,
-              shared_address(shared + layout.a + (stage * layout.a_stage)));
+              shared + layout.a + (stage * layout.a_stage));
     if (params.addend_rows.length == 0) return;
     load_rows(params.addend_rows, data.residual != nullptr ? data.residual : data.out,
-              begin + first, count,
-              shared_address(shared + layout.out + (stage * layout.out_stage)));
+              begin + first, count, shared + layout.out + (stage * layout.out_stage));
   };
   pdl_wait_and_trigger();
   load_tile(0, 0);
