@@ -12,8 +12,8 @@ if not any(device.startswith("cuda") for device in gemmet.devices()):
 
 MIB = 2**20
 REPLAYS = 50
-# Of f16, 98 MiB each way, which an NCHW convolution stages in scratch.
-LARGE = (64, 64, 112, 112)
+# Of f16, 98 MiB each way, which an NCHW convolution of so many channels stages in scratch.
+LARGE = (32, 128, 112, 112)
 
 
 class Work:
@@ -45,7 +45,7 @@ def torch_full(torch):
 
 
 def large_conv(full):
-    x, w = full(LARGE, 1, "float16"), full((64, 64, 3, 3), 1, "float16")
+    x, w = full(LARGE, 1, "float16"), full((128, 128, 3, 3), 1, "float16")
     out = gemmet.conv(x, w, padding=1)
     return lambda: gemmet.conv(x, w, out=out, padding=1)
 
@@ -155,7 +155,7 @@ def test_cupys_destroyed_streams_hold_nothing(cupy, torch):
     pool.free_all_blocks()
     assert used_bytes(torch) - used < 32 * MIB
     gemmet.release_memory()
-    assert conv()[0, 0, 1, 1] == 576
+    assert conv()[0, 0, 1, 1] == 1152
 
 
 def test_the_usual_plan_runs_while_torchs_cache_holds_the_card(torch):
