@@ -45,10 +45,9 @@ constexpr RivalModels copied_gemm{{6.39, 0.964, 2.01, 0, 1.82, 1.69},
                                   {6.25, 2.26, 2.36, 0.079, 1.55, 2.19}};
 constexpr RivalModels cudnn_pointwise{{1.5, 0.766, 0.771, 0.177, 1, 2},
                                       {5.42, 1.2, 0.89, 0.096, 1, 2}};
-constexpr RivalModels cudnn_strided{{9.03, 1.18, 0.393, 0.043, 1, 2},
-                                    {7.62, 2.52, 0.349, 0.075, 1, 2}};
-constexpr RivalModels cudnn_in_place{{1.5, 0.862, 1.38, 0.23, 1, 2},
-                                     {1.5, 1.58, 1.15, 0.283, 1, 2}};
+constexpr RivalModels cudnn_strided{{8.63, 1.1, 0.414, 0.063, 1, 2},
+                                    {7.59, 2.53, 0.353, 0.06, 1, 2}};
+constexpr RivalModels cudnn_in_place{{1.5, 0.82, 1.39, 0.23, 1, 2}, {1.5, 1.52, 1.16, 0.274, 1, 2}};
 constexpr RivalModels after_copies{{7.53, 2, 3.51, 0.079, 0.287, 1.02},
                                    {5.77, 3.02, 3.48, 0.152, 0, 0.994}};
 constexpr RivalModel folded{1.5, 5.72, 1.79, 0.227, 0.369, 2};
@@ -122,7 +121,8 @@ double padded_operations(const ConvProblem& problem) {
                                      : padded(plane * out.size(0), 64);
   const double k = w.size(1) > 8 ? padded(w.size(1), 32) * static_cast<double>(taps)
                                  : padded(w.size(1) * taps, 32);
-  return 2 * m * padded(out.size(1), 64) * k;
+  const bool has_wide_tiles = out.size(1) > 128 && runs_in_place(problem) && taps > 1;
+  return 2 * m * padded(out.size(1), has_wide_tiles ? 128 : 64) * k;
 }
 
 }  // namespace

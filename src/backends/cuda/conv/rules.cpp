@@ -53,8 +53,8 @@ bool transposing_pays(const ConvProblem& problem) {
   if (problem.x.size(0) == 1) return false;
   if (!fills_vectors(problem, pixels)) return balance >= (is_tf32 ? 1 : 5) * pixels;
   // wgmma reads TF32 only K-major, and cuBLASLt's other kernels fall behind with a long k.
-  return is_tf32 && channels >= 1024 &&
-         (balance >= 6 * pixels || (filters >= 384 && !fills_sectors(problem, pixels)));
+  return is_tf32 && channels >= 768 &&
+         (balance >= 6 * pixels || (filters > 256 && !fills_sectors(problem, pixels)));
 }
 
 bool is_thin_unaligned_layer(const ConvProblem& problem) {

@@ -143,6 +143,8 @@ struct TmaParams {
   Divisor window_columns;
   TmaAxis columns;
   TmaAxis rows;
+  /// Of both boxes of a k block.
+  int box_bytes = 0;
 };
 
 /// For one of `tiles`, by its index. Null if the kernel cannot be loaded. The device is a Hopper,

@@ -43,7 +43,7 @@ class Boxes {
                       static_cast<std::uint16_t>(down * params_.rows.dilation)};
     const Mbarrier full = Mbarrier::at(Config::tables(work_).full[stage]);
     const SharedAddress to = shared_address(Config::stage(work_, stage));
-    full.arrive_expect_tx(Config::stage_bytes);
+    full.arrive_expect_tx(params_.box_bytes);
     x.load(to, full);
     w.load(to + Config::x_bytes, full);
   }

@@ -55,6 +55,9 @@ class TmaConv final : public PlanFor<ConvProblem> {
                .columns = axis_of(3),
                .rows = axis_of(2)};
     const Tile& tile = tiles[tiling.tile];
+    // TMA is slow to fill rows with zeros, and those past the filters reach no output.
+    const int filter_rows = std::min(tile.filters, tiling.params.filters);
+    params_.box_bytes = (tile.pixels + filter_rows) * row_bytes;
     const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
     x_ = {.element_bytes = narrow(bytes_of(x.dtype)),
           .sizes = {size_of(x, 1), size_of(x, 3), size_of(x, 2), size_of(x, 0)},
@@ -66,7 +69,7 @@ class TmaConv final : public PlanFor<ConvProblem> {
     w_ = {.element_bytes = x_.element_bytes,
           .sizes = {size_of(w, 1), size_of(w, 0), size_of(w, 2) * size_of(w, 3)},
           .strides = {stride_of(w, 0), stride_of(w, w.size(3) > 1 ? 3 : 2)},
-          .box_rows = count(tile.filters)};
+          .box_rows = count(filter_rows)};
   }
 
   void run(Queue& queue, const Arguments& arguments) const override {
