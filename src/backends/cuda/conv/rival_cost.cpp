@@ -86,15 +86,17 @@ const RivalModel& model_for(const ConvProblem& problem, const DeviceTraits& devi
     if (pixels == 1 || (pixels <= 8 && dtype == 0 && x.size(1) % 8 == 0)) return gemv[dtype];
     if (is_batch(problem)) return (is_aligned(problem) ? aligned_batch : unaligned_batch)[dtype];
     if (!is_channels_last(problem)) return copied_gemm[dtype];
-    if (matmul_pays(problem, device))
+    if (matmul_pays(problem, device)) {
       return (is_aligned(problem) ? aligned_gemm : unaligned_gemm)[dtype];
+    }
   }
   // A GEMM needs a copy of several patches.
   const bool has_patches =
       problem.out.size(2) * problem.out.size(3) > 1 && matmul_pays(problem, device);
   if (!runs_in_place(problem) || has_patches) return after_copies[dtype];
-  if (is_pointwise(problem) && (!is_strided(problem) || problem.out.size(1) % 64 == 0))
+  if (is_pointwise(problem) && (!is_strided(problem) || problem.out.size(1) % 64 == 0)) {
     return cudnn_pointwise[dtype];
+  }
   return (is_strided(problem) ? cudnn_strided : cudnn_in_place)[dtype];
 }
 

@@ -73,8 +73,9 @@ bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   if (is_depthwise(problem)) return false;
   // One channel is an outer product.
   if (problem.x.size(1) == 1 && is_pointwise(problem) && !is_strided(problem) &&
-      has_channels_last(problem))
+      has_channels_last(problem)) {
     return false;
+  }
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   if (tilings.empty()) return false;
   if (problem.groups > 1) return true;
@@ -135,8 +136,9 @@ bool padding_channels_pays(const ConvProblem& problem, const DeviceTraits& /*dev
   if (!runs_on_tensor_cores(problem)) return false;
   const std::int64_t window = spatial_count(problem.w);
   // A 1x1 layer repays only a change of layout.
-  if (window == 1)
+  if (window == 1) {
     return !has_channels_last(problem) && (!is_pointwise(problem) || transposing_pays(problem));
+  }
   if (!fills_vectors(problem, problem.x.size(1))) return problem.groups == 1;
   if (conv_is_in_order(problem, channels_last_order(problem.out.rank()))) {
     // Padding only the filters costs a copy of out, which a long k repays.

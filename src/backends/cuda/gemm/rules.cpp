@@ -162,8 +162,9 @@ bool hopper_pays(const MatmulProblem& problem, const DeviceTraits& device) {
   // In a batch of single tiles nothing is read twice, so no copy is repaid by aligned loads.
   const bool is_tiles =
       problem.out.rank() > 2 && std::max({problem.out.size(-2), problem.out.size(-1), k}) <= 64;
-  if (is_tiles && !is_unfused && rows_are_aligned(problem.out, problem.out.rank() - 1))
+  if (is_tiles && !is_unfused && rows_are_aligned(problem.out, problem.out.rank() - 1)) {
     return false;
+  }
   const double own = hopper_tilings(problem, device).front().seconds;
   if (1.1 * own >= vendor_seconds(problem, device, is_unfused)) return false;
   if (is_unfused) return true;

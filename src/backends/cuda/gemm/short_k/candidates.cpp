@@ -53,8 +53,9 @@ bool streaming_pays(const Params& params, DType dtype, const DeviceTraits& devic
   const int k_bytes = params.a_rows.length;
   const int lengths = k_bytes | params.out_rows.length;
   // The shortest rows, one row and a k of 1 each have a kernel of their own.
-  if (k_bytes + params.out_rows.length <= 16 || params.m == 1 || k_bytes == bytes_of(dtype))
+  if (k_bytes + params.out_rows.length <= 16 || params.m == 1 || k_bytes == bytes_of(dtype)) {
     return false;
+  }
   const double bytes_per_sm = bytes_moved(params) / device.multiprocessors;
   const int b_bytes = params.n * k_bytes;
   // The vendors' ReLU for unaligned rows loses NaN, so they would take a second pass.

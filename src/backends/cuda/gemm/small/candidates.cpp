@@ -33,8 +33,9 @@ Offer small_matmul(const MatmulProblem& problem, const Planner& planner) {
   const DeviceTraits& device = planner.backend().traits();
   const std::vector<SmallTiling> tilings = small_matmul_tilings(problem, device);
   const SmallTiling* const tiling = chosen_tiling(tilings, planner);
-  if (tiling == nullptr)
+  if (tiling == nullptr) {
     return refusal("its matrices are not small or skinny, or there is no such tiling");
+  }
   const auto params = small_matmul_params(problem, *tiling, device.multiprocessors);
   if (!params) return refusal("its matrices cannot be copied to shared memory");
   return offer_kernel<MatmulProblem>("small:" + tiling->name(),
