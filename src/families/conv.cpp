@@ -16,7 +16,7 @@ void ConvProblem::simplify() {
   for (int dim = 2; dim < out.rank(); ++dim) {
     WindowAxis& axis = window.at(dim);
     if (w.shape[dim] == 1) axis.dilation = 1;
-    const std::int64_t extent = ((w.shape[dim] - 1) * axis.dilation) + 1;
+    const std::int64_t extent = this->axis(dim).span();
     const auto size_with = [&](std::int64_t after, std::int64_t stride) -> std::int64_t {
       const std::int64_t room = axis.before + x.shape[dim] + after - extent;
       return room < 0 ? 0 : (room / stride) + 1;

@@ -35,6 +35,13 @@ struct ConvProblem final : ProblemOf<ConvProblem, ConvOperands, Scalars, Tunable
   const char* name() const override { return "conv"; }
   void attributes(AttributeVisitor& visit) override;
   void simplify() override;
+
+  /// The window's axis along `dim`, with the filter's taps.
+  WindowAxis axis(int dim) const {
+    WindowAxis own = window.at(dim);
+    own.taps = w.size(dim);
+    return own;
+  }
 };
 
 using ConvArguments = ArgumentsFor<ConvProblem>;

@@ -21,6 +21,11 @@ struct WindowAxis {
   std::int64_t after = 0;
   /// The window's size, for pooling. A convolution's is its filter's.
   std::int64_t taps = 1;
+
+  /// The pixels from the start of a window to the end of the last of so many neighbouring ones.
+  std::int64_t span(std::int64_t windows = 1) const {
+    return ((windows - 1) * stride) + ((taps - 1) * dilation) + 1;
+  }
   friend bool operator==(const WindowAxis&, const WindowAxis&) = default;
 };
 

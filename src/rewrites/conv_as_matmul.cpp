@@ -89,9 +89,8 @@ bool is_pointwise(const ConvProblem& problem) {
 
 bool has_disjoint_windows(const ConvProblem& problem) {
   for (int dim = 2; dim < problem.out.rank(); ++dim) {
-    const WindowAxis& axis = problem.window.at(dim);
-    const std::int64_t extent = ((problem.w.size(dim) - 1) * axis.dilation) + 1;
-    if (problem.out.size(dim) > 1 && axis.stride < extent) return false;
+    const WindowAxis axis = problem.axis(dim);
+    if (problem.out.size(dim) > 1 && axis.stride < axis.span()) return false;
   }
   return !problem.window.has_padding();
 }

@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(threads) toolkit_gemm(const __grid_constant__ 
   }
   __syncthreads();
   const TileScheduler work{schedule};
-  if (uniform_warp_index() == warpgroup_warps) {
+  if (detail::cuda::kernels::uniform_warp_index() == warpgroup_warps) {
     if (elect_one()) produce<B>(gemm, work);
     return;
   }

@@ -8,9 +8,7 @@ namespace {
 
 /// The pixels from the start of the first window to the end of the last.
 std::int64_t span_of_windows(const ConvProblem& problem, int dim) {
-  const WindowAxis& axis = problem.window.at(dim);
-  return ((problem.out.size(dim) - 1) * axis.stride) + ((problem.w.size(dim) - 1) * axis.dilation) +
-         1;
+  return problem.axis(dim).span(problem.out.size(dim));
 }
 
 }  // namespace

@@ -15,36 +15,24 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-WindowAxis axis_of(const ConvProblem& problem, int dim) {
-  WindowAxis axis = problem.window.at(dim);
-  axis.taps = problem.w.size(dim);
-  return axis;
-}
-
-/// The pixels under so many neighbouring windows.
-std::int64_t span_of(const WindowAxis& axis, std::int64_t windows) {
-  return ((windows - 1) * axis.stride) + ((axis.taps - 1) * axis.dilation) + 1;
-}
-
 /// A worker's buffers, in floats: the bands of x and of out, and room to stage either.
 struct BandLayout {
   BandLayout(const ConvProblem& problem, std::int64_t lanes) : workers(workers_for(problem)) {
-    const WindowAxis down = axis_of(problem, 2);
-    const WindowAxis across = axis_of(problem, 3);
+    const WindowAxis down = problem.axis(2);
+    const WindowAxis across = problem.axis(3);
     const std::int64_t out_pitch = problem.out.size(3) * lanes;
-    x_pitch =
-        std::max(span_of(across, problem.out.size(3)), across.before + problem.x.size(3)) * lanes;
+    x_pitch = std::max(across.span(problem.out.size(3)), across.before + problem.x.size(3)) * lanes;
     // Neighbouring bands both copy the rows that their windows share, so a band is never thin.
     constexpr std::int64_t cached_floats = 8 << 10;
     const std::int64_t most = std::max(cached_floats / ((down.stride * x_pitch) + out_pitch),
-                                       2 * span_of(down, 1) / down.stride);
+                                       2 * down.span() / down.stride);
     const std::int64_t height = problem.out.size(2);
     const std::int64_t planes = problem.x.size(0) * divide_up(problem.x.size(1), lanes);
     bands =
         std::max(divide_up(height, std::max<std::int64_t>(most, 1)), divide_up(workers, planes));
     rows = divide_up(height, bands);
     bands = divide_up(height, rows);
-    out = round_up<std::int64_t>(std::min(span_of(down, rows), problem.x.size(2)) * x_pitch, 16);
+    out = round_up<std::int64_t>(std::min(down.span(rows), problem.x.size(2)) * x_pitch, 16);
     const std::int64_t out_floats = round_up<std::int64_t>(rows * out_pitch, 16);
     staged = out + out_floats;
     end = staged + std::max(out, out_floats);
@@ -157,10 +145,10 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
         problem_(problem),
         lanes_(lanes),
         layout_(layout),
-        down_(axis_of(problem, 2)),
+        down_(problem.axis(2)),
         x_(problem.x, lanes, band_loader(lanes, problem.x.dtype)),
         out_(problem.out, lanes, band_storer(lanes, problem.out.dtype)),
-        multiply_(lanes, down_, axis_of(problem, 3)),
+        multiply_(lanes, down_, problem.axis(3)),
         load_bias_(problem.bias ? row_loader(problem.bias) : nullptr),
         activate_(problem.epilogue.has_activation() ? row_activator(DType::f32) : nullptr) {}
 
@@ -191,8 +179,7 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
     const std::int64_t height = problem_.x.size(2);
     BandPlace source = place;
     source.row = std::clamp<std::int64_t>(top, 0, height);
-    source.rows =
-        std::clamp<std::int64_t>(top + span_of(down_, place.rows), 0, height) - source.row;
+    source.rows = std::clamp<std::int64_t>(top + down_.span(place.rows), 0, height) - source.row;
     if (source.rows > 0) {
       x_.load(arguments.data.x, source, buffers + (problem_.window.at(3).before * lanes_),
               layout_.x_pitch, staged);
@@ -244,8 +231,8 @@ Offer depthwise_conv(const ConvProblem& problem, const Planner& planner) {
     return refusal("an image has neither contiguous channels nor dense planes");
   }
   for (const int dim : {2, 3}) {
-    const WindowAxis axis = axis_of(problem, dim);
-    if (std::max({axis.before, axis.stride, span_of(axis, 1)}) > 1024 ||
+    const WindowAxis axis = problem.axis(dim);
+    if (std::max({axis.before, axis.stride, axis.span()}) > 1024 ||
         std::max(problem.x.size(3), problem.out.size(3)) > 1024) {
       return refusal("the windows or the rows are too long");
     }

@@ -12,10 +12,6 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-std::int64_t extent_of(const ConvProblem& problem, int dim) {
-  return ((problem.w.size(dim) - 1) * problem.window.at(dim).dilation) + 1;
-}
-
 /// A filter's column slides down the rows, if they are as far apart as its taps.
 std::int64_t sliding_taps_of(const ConvProblem& problem) {
   const WindowAxis& down = problem.window.at(2);
@@ -27,7 +23,7 @@ std::int64_t sliding_taps_of(const ConvProblem& problem) {
 struct Band {
   Band(const ConvProblem& problem, std::int64_t lanes)
       : phases(problem.window.at(3).stride),
-        phase_pitch(round_up(problem.out.size(3) + ((extent_of(problem, 3) - 1) / phases), lanes)),
+        phase_pitch(round_up(problem.out.size(3) + ((problem.axis(3).span() - 1) / phases), lanes)),
         row_pitch(phases * phase_pitch),
         workers(workers_for(problem)) {
     constexpr std::int64_t cached_floats = 6 << 10;
@@ -35,7 +31,7 @@ struct Band {
     const std::int64_t fitting = cached_floats / problem.w.size(1) / row_pitch / stride;
     outputs = std::max<std::int64_t>(fitting - (fitting % tile_rows), std::int64_t{2} * tile_rows);
     outputs = std::min(outputs, problem.out.size(2));
-    channel_pitch = (((outputs - 1) * stride) + extent_of(problem, 2)) * row_pitch;
+    channel_pitch = problem.axis(2).span(outputs) * row_pitch;
     floats = round_up<std::int64_t>(channel_pitch * problem.w.size(1), 16);
   }
 
@@ -118,7 +114,7 @@ class StencilConv final : public PlanFor<ConvProblem> {
     const Operand& x = problem_.x;
     const WindowAxis& down = problem_.window.at(2);
     const std::int64_t top = (task.first_row * down.stride) - down.before;
-    const std::int64_t rows = ((task.rows - 1) * down.stride) + extent_of(problem_, 2);
+    const std::int64_t rows = problem_.axis(2).span(task.rows);
     const auto [begin, end] = InBounds{top, 1, rows, x.size(2)};
     const std::int64_t channels = problem_.w.size(1);
     for (std::int64_t channel = 0; channel < channels; ++channel) {
@@ -184,7 +180,7 @@ Offer stencil_conv(const ConvProblem& problem, const Planner& planner) {
   // A band has rows of every channel of its group.
   const std::int64_t most_taps = problem.w.size(1) <= 8 ? 4096 : 1024;
   if (count_of(part_of(problem.w.shape, 1, 4)) > most_taps || problem.out.size(3) > 1 << 20 ||
-      std::max(extent_of(problem, 2), extent_of(problem, 3)) > 1024) {
+      std::max(problem.axis(2).span(), problem.axis(3).span()) > 1024) {
     return refusal("the filters or the rows are too long");
   }
   return offer_planar(problem, planner, [&](const ConvProblem& staged) {

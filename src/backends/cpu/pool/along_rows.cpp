@@ -51,8 +51,9 @@ GEMMET_INLINE void reduce_columns(const PoolRowTask& task, std::int64_t start, s
                                   typename R::Real* accumulators) {
   using Real = typename R::Real;
   const PoolingAxis& columns = task.params.axes[2];
-  const WindowAxis& window = columns.window;
-  const std::int64_t span = ((count - 1) * window.stride) + ((taps - 1) * window.dilation) + 1;
+  WindowAxis window = columns.window;
+  window.taps = taps;
+  const std::int64_t span = window.span(count);
   const std::int64_t begin = std::clamp<std::int64_t>(-start, 0, span);
   const std::int64_t end = std::clamp(columns.size - start, begin, span);
   alignas(64) std::array<Real, row_capacity> row;
@@ -105,7 +106,7 @@ GEMMET_INLINE void along_rows(const PoolRowTask* given) {
   const RowPoolParams& params = task.params;
   const PoolingAxis& columns = params.axes[2];
   const WindowAxis& window = columns.window;
-  const std::int64_t extent = ((window.taps - 1) * window.dilation) + 1;
+  const std::int64_t extent = window.span();
   const bool fits = extent <= row_capacity;
   const std::int64_t run = fits ? ((row_capacity - extent) / window.stride) + 1 : 1;
   RowBuffer buffer;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/common/span.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -50,8 +51,7 @@ struct Peeled {
 
 /// Starts to copy one aligned vector to shared memory, bypassing the registers.
 __device__ __forceinline__ void cp_async_16(void* shared, const void* global) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
                "l"(global)
                : "memory");
 }

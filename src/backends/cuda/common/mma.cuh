@@ -38,4 +38,37 @@ __device__ __forceinline__ void mma_m16n8k8_tf32(float* d, const std::uint32_t (
 #endif
 }
 
+/// d += a b, for 16 rows, 8 columns and two vectors of k. A row of an ldmatrix is a vector of
+/// 16-bit elements and of TF32 alike, so one main loop serves both.
+template <class T>
+__device__ __forceinline__ void mma(float (&d)[4], const std::uint32_t (&a)[4],
+                                    const std::uint32_t (&b)[2]) {
+  if constexpr (sizeof(T) == 2) {
+    mma_m16n8k16<T>(d, a, {b[0], b[1]});
+  } else {
+    mma_m16n8k8_tf32(d, a, {b[0], b[1]});
+  }
+}
+
+/// The same for one vector of k.
+template <class T>
+__device__ __forceinline__ void mma(float (&d)[4], const std::uint32_t (&a)[2],
+                                    const std::uint32_t (&b)[1]) {
+#if __CUDA_ARCH__ >= 800
+#define GEMMET_MMA(shape, type)                                  \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type    \
+      ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+  if constexpr (sizeof(T) == 4) {
+    GEMMET_MMA("m16n8k4", "tf32");
+  } else if constexpr (std::is_same_v<T, __half>) {
+    GEMMET_MMA("m16n8k8", "f16");
+  } else {
+    GEMMET_MMA("m16n8k8", "bf16");
+  }
+#undef GEMMET_MMA
+#endif
+}
+
 }  // namespace gemmet::detail::cuda::kernels

@@ -64,6 +64,12 @@ __device__ __forceinline__ unsigned opaque(unsigned value) {
 /// from it before the loop, and hold all that in registers.
 __device__ __forceinline__ unsigned unhoisted_thread_index() { return opaque(threadIdx.x); }
 
+/// The warp's index in its block. The shuffle tells the compiler that it is warp-uniform, so what
+/// depends only on it stays in uniform registers, and its branches do not diverge.
+__device__ __forceinline__ int uniform_warp_index() {
+  return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
@@ -94,6 +100,11 @@ __device__ __forceinline__ void ldmatrix(std::uint32_t (&words)[Count], unsigned
 __device__ __forceinline__ std::uint32_t rounded_to_tf32(std::uint32_t bits) {
   const float power_of_two = __uint_as_float(bits & 0xff800000U);
   return __float_as_uint(fmaf(power_of_two, 0x1p-11F, __uint_as_float(bits)));
+}
+
+__device__ __forceinline__ uint4 rounded_to_tf32(uint4 bits) {
+  return {rounded_to_tf32(bits.x), rounded_to_tf32(bits.y), rounded_to_tf32(bits.z),
+          rounded_to_tf32(bits.w)};
 }
 
 }  // namespace gemmet::detail::cuda::kernels

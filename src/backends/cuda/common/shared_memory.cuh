@@ -6,6 +6,13 @@
 
 namespace gemmet::detail::cuda::kernels {
 
+/// The block's dynamic shared memory, which is aligned for vectors.
+template <class T = char>
+__device__ __forceinline__ T* dynamic_shared() {
+  extern __shared__ uint4 shared_vectors[];
+  return reinterpret_cast<T*>(shared_vectors);
+}
+
 /// An address in PTX's shared state space.
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));

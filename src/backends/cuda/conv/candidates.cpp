@@ -1,7 +1,5 @@
 #include "backends/cuda/conv/candidates.hpp"
 
-#include <fmt/core.h>
-
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
@@ -25,18 +23,12 @@ bool has_several_channels(const ConvProblem& problem, const DeviceTraits& /*devi
 
 bool has_no_epilogue(const ConvProblem& problem) { return !has_epilogue(problem); }
 
-/// On Hopper, cuDNN's heuristic at times ranks one of its engines for older cards first. Those take
-/// from 1.1 to 48 times as long as gemmet's kernels.
 Offer cudnn_or_own(const ConvProblem& problem, const Planner& planner) {
-  constexpr std::array older_engines{10, 11, 22, 28, 32, 33, 44, 45, 46, 48};
   if (is_depthwise(problem) || hopper_conv_tilings(problem, planner.backend().traits()).empty()) {
     return refusal("only cuDNN takes it");
   }
   Offer vendors = cudnn_conv(problem, planner);
-  const auto is_its = [&](int engine) {
-    return vendors.plan->name() == fmt::format("cudnn:{}", engine);
-  };
-  if (!vendors || std::ranges::none_of(older_engines, is_its)) return vendors;
+  if (!vendors || !cudnn_engine_predates_hopper(*vendors.plan)) return vendors;
   return grouped_beats_hopper(problem, planner.backend().traits()) ? grouped_conv(problem, planner)
                                                                    : hopper_conv(problem, planner);
 }

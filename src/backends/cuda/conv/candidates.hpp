@@ -22,6 +22,9 @@ Offer cudnn_few_channels(const ConvProblem& problem, const Planner& planner);
 Offer cudnn_compiled_conv(const ConvProblem& problem, const Planner& planner);
 std::vector<std::string> cudnn_compiled_variants(const ConvProblem& problem,
                                                  const Planner& planner);
+/// Of a plan from `cudnn_conv`. On Hopper, cuDNN's heuristic at times ranks such an engine first,
+/// and they take from 1.1 to 48 times as long as gemmet's kernels.
+bool cudnn_engine_predates_hopper(const Plan& plan);
 bool cudnn_fuses(const ConvProblem& problem);
 vendor::LibraryStatus cudnn_status();
 

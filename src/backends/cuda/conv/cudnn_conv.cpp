@@ -43,6 +43,8 @@ class CudnnConv final : public PlanFor<ConvProblem> {
         plan_(std::move(plan)),
         bytes_(map_operands(problem.named(), span_bytes)) {}
 
+  std::int64_t engine() const { return plan_.engine().index(); }
+
   /// cuDNN does not report it. This is measured from the growth of a process's memory.
   std::size_t held_bytes() const override { return std::size_t{384} << 10U; }
 
@@ -211,6 +213,11 @@ std::vector<std::string> variants_of(const ConvProblem& problem, const Planner& 
 }  // namespace
 
 vendor::LibraryStatus cudnn_status() { return vendor::status_of<dnn::Api>("cudnn"); }
+
+bool cudnn_engine_predates_hopper(const Plan& plan) {
+  constexpr std::array engines{10, 11, 22, 28, 32, 33, 44, 45, 46, 48};
+  return std::ranges::count(engines, dynamic_cast<const CudnnConv&>(plan).engine()) > 0;
+}
 
 bool cudnn_fuses(const ConvProblem& problem) {
   const ActivationKind kind = problem.epilogue.activation.kind();

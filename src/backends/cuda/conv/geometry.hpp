@@ -63,10 +63,4 @@ inline bool images_have_channel_vectors(const ConvProblem& problem, std::int64_t
       [&](const Operand* image) { return has_channel_vectors(*image, channels); });
 }
 
-/// The size of the input patch, halo included, that `outputs` neighbouring outputs read.
-inline std::int64_t patch_size(const ConvProblem& problem, int dim, std::int64_t outputs) {
-  const WindowAxis& axis = problem.window.at(dim);
-  return ((outputs - 1) * axis.stride) + ((problem.w.size(dim) - 1) * axis.dilation) + 1;
-}
-
 }  // namespace gemmet::detail::cuda

@@ -28,8 +28,7 @@ std::int64_t taps_of(const ConvProblem& problem) {
 }
 
 std::int64_t patch_elements(const ConvProblem& problem, const Tile& tile) {
-  return problem.x.size(1) * patch_size(problem, 2, tile.height) *
-         patch_size(problem, 3, tile.width);
+  return problem.x.size(1) * problem.axis(2).span(tile.height) * problem.axis(3).span(tile.width);
 }
 
 std::int64_t shared_bytes(const ConvProblem& problem, const Tile& tile) {
@@ -82,8 +81,7 @@ ImplicitGemmParams params_of(const ConvProblem& problem, const Tile& tile) {
   // column).
   params.channels_last = x.size(1) > 1 && std::abs(x.stride(1)) < std::abs(x.stride(3));
   const Dims order = params.channels_last ? Dims{1, 2, 0} : Dims{0, 1, 2};
-  const Dims patch{x.size(1), patch_size(problem, 2, tile.height),
-                   patch_size(problem, 3, tile.width)};
+  const Dims patch{x.size(1), problem.axis(2).span(tile.height), problem.axis(3).span(tile.width)};
   const Dims patch_strides = dense_strides(patch, order);
   const Dims dilation{1, problem.window.at(2).dilation, problem.window.at(3).dilation};
   for (int at = 0; at < 3; ++at) {

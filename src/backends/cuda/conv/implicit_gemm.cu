@@ -9,6 +9,7 @@
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/mma.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/conv/implicit_gemm.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -26,8 +27,7 @@ __device__ __forceinline__ int filter_at(int column_tile, int column) {
 template <int ColumnTiles>
 struct Shared {
   __device__ explicit Shared(int steps) {
-    extern __shared__ uint4 memory[];
-    filters = reinterpret_cast<uint2*>(memory);
+    filters = dynamic_shared<uint2>();
     patch_offsets = reinterpret_cast<int4*>(filters + (steps * ColumnTiles * 32));
     w_offsets = patch_offsets + (steps * 4);
     biases = reinterpret_cast<float*>(w_offsets + (steps * 4));

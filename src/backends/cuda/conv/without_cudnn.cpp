@@ -17,6 +17,7 @@ std::vector<std::string> cudnn_compiled_variants(const ConvProblem& /*problem*/,
   return {};
 }
 
+bool cudnn_engine_predates_hopper(const Plan& /*plan*/) { return false; }
 bool cudnn_fuses(const ConvProblem& /*problem*/) { return false; }
 
 Offer cudnn_conv(const ConvProblem& /*problem*/, const Planner& /*planner*/) {

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/elementwise/strips.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -31,8 +32,7 @@ template <class T, bool HasShortInput>
 __global__ void __launch_bounds__(block_threads)
     transpose_strips(const __grid_constant__ StripParams params) {
   constexpr int count = per_vector<T>;
-  extern __shared__ uint4 shared_vectors[];
-  T* const tile = reinterpret_cast<T*>(shared_vectors);
+  T* const tile = dynamic_shared<T>();
   const int length = static_cast<int>(params.length.value);
   int matrix = blockIdx.x;
   const int first = params.tiles_per_matrix.divmod(matrix) * params.tile_strips;
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(block_threads)
     for (int index = threadIdx.x; index < strips * length; index += block_threads) {
       int strip = index;
       const int within = params.length.divmod(strip);
-      use(shared_vectors[(strip * strip_pitch(params)) + within], index * count);
+      use(dynamic_shared<uint4>()[(strip * strip_pitch(params)) + within], index * count);
     }
   };
   const int vectors = params.tile_strips * length;

@@ -50,8 +50,7 @@ __global__ void __launch_bounds__(block_threads)
   using Offsets = typename Params::Offsets;
   constexpr int count = per_vector<T>;
   using Values = Chunk<T, count>;
-  extern __shared__ uint4 shared_vectors[];
-  Values* const cache = reinterpret_cast<Values*>(shared_vectors) + threadIdx.x;
+  Values* const cache = dynamic_shared<Values>() + threadIdx.x;
 #if __CUDA_ARCH__ >= 900
   if (params.blocks_per_row > 1) __cluster_barrier_arrive_relaxed();
 #endif

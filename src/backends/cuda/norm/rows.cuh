@@ -218,4 +218,11 @@ Launcher<Params> rows_launcher(const Params& params, DType dtype) {
   });
 }
 
+/// Of a kernel that gives each row a power of two of threads, and needs no dynamic shared memory.
+template <class Params, void (*Kernel)(Params)>
+cudaError_t launch_by_rows(const Params& params, const Target& target, cudaStream_t stream) {
+  return launch(Kernel, grid_for_threads(params.rows.count << params.row_threads_log), 0, target,
+                stream, params);
+}
+
 }  // namespace gemmet::detail::cuda::kernels

@@ -63,11 +63,7 @@ __global__ void __launch_bounds__(block_threads) short_rows(const __grid_constan
 struct ShortRows {
   template <class T, class Row, class Params>
   static Launcher<Params> of() {
-    return [](const Params& params, const Target& target, cudaStream_t stream) {
-      return launch(short_rows<T, Row, Params>,
-                    grid_for_threads(params.rows.count << params.row_threads_log), 0, target,
-                    stream, params);
-    };
+    return launch_by_rows<Params, short_rows<T, Row, Params>>;
   }
 };
 

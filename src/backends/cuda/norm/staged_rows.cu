@@ -2,6 +2,7 @@
 // memory with coalesced 16-byte accesses, works on it there, and copies it out the same way.
 
 #include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/norm/rows.cuh"
 #include "core/integers.hpp"
 
@@ -16,8 +17,7 @@ __global__ void __launch_bounds__(block_threads, Row::is_norm && sizeof(T) == 4 
   using Real = Accumulator<T>;
   using Offsets = typename Params::Offsets;
   constexpr int count = per_vector<T>;
-  extern __shared__ uint4 shared_vectors[];
-  T* const tile = reinterpret_cast<T*>(shared_vectors);
+  T* const tile = dynamic_shared<T>();
   const RowThreadMap map{params};
   const NestDim<Offsets>& matrix_rows = params.rows.dims[0];
   const Offsets& column_strides = params.columns.dims[0].strides;

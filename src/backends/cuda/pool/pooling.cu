@@ -1,6 +1,7 @@
 // Pooling with a sliding window.
 
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/pool/pooling.hpp"
 #include "backends/cuda/pool/reducer.cuh"
 #include "backends/cuda/pool/taps.cuh"
@@ -247,7 +248,6 @@ template <class T, bool IsMax, int Side, bool Slides>
 __global__ void __launch_bounds__(block_threads)
     pool_planes(const __grid_constant__ PoolParams params) {
   constexpr int count = per_vector<T>;
-  extern __shared__ uint4 shared_vectors[];
   const PlaneTiles& tiles = params.tiles;
   const PoolAxis& rows = params.axes[1];
   const PoolAxis& columns = params.axes[2];
@@ -265,8 +265,8 @@ __global__ void __launch_bounds__(block_threads)
   const int size = ((planes - 1) * area) + ((last.first + last.count - top) * width);
   const T* const source = static_cast<const T*>(params.x) + (first_plane * area) + (top * width);
   // The copy keeps its offset within a vector, so that both sides of cp.async are aligned.
-  T* const staged = reinterpret_cast<T*>(shared_vectors) +
-                    (reinterpret_cast<std::uintptr_t>(source) % 16 / sizeof(T));
+  T* const staged =
+      dynamic_shared<T>() + (reinterpret_cast<std::uintptr_t>(source) % 16 / sizeof(T));
 
   const Peeled<T> peeled{source, size, 0};
   const int thread = threadIdx.x;

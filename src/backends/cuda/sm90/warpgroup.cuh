@@ -2,16 +2,13 @@
 
 // Warp specialisation: giving each warp its role, and each warpgroup its registers.
 
+#include "backends/cuda/common/ptx.cuh"
+
 namespace gemmet::detail::cuda::kernels::sm90 {
 
 /// A warpgroup is four consecutive warps, the first of which has an index that 4 divides.
 inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = 32 * warpgroup_warps;
-
-/// The warp's index in its block. The shuffle tells the compiler that it is warp-uniform.
-__device__ __forceinline__ int uniform_warp_index() {
-  return __shfl_sync(~0U, threadIdx.x / 32, 0);
-}
 
 /// True in one lane of the warp. The compiler knows that, so it issues the TMA instructions that
 /// this guards with no loop over lanes.

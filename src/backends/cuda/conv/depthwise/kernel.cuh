@@ -21,7 +21,7 @@ __device__ __forceinline__ Item item_at(const Params& params, int index) {
 template <class T, bool IsPlanar, int Run>
 __global__ void __launch_bounds__(block_threads, resident_threads / block_threads)
     depthwise_conv(const __grid_constant__ Params params) {
-  extern __shared__ uint4 shared[];
+  uint4* const shared = dynamic_shared<uint4>();
   auto* const filters = reinterpret_cast<Quad<float>*>(shared);
   auto* const patch =
       reinterpret_cast<Quad<T>*>(reinterpret_cast<char*>(shared) + params.patch_offset);

@@ -68,9 +68,7 @@ class SlabFilters {
 
   /// f32 filters are rounded once, here, rather than for each tile.
   __device__ __forceinline__ static uint4 rounded(uint4 vector) {
-    if (sizeof(Bits) == 2) return vector;
-    return {rounded_to_tf32(vector.x), rounded_to_tf32(vector.y), rounded_to_tf32(vector.z),
-            rounded_to_tf32(vector.w)};
+    return sizeof(Bits) == 2 ? vector : rounded_to_tf32(vector);
   }
 
   __device__ __forceinline__ void round_in_place() const {
@@ -110,7 +108,7 @@ class SlabFilters {
 
   __device__ __forceinline__ uint4* vector_at(int filter, int k) const {
     const SharedLayout& shared = params_.shared;
-    return reinterpret_cast<uint4*>(shared_memory() + shared.filters +
+    return reinterpret_cast<uint4*>(dynamic_shared() + shared.filters +
                                     (filter * shared.filter_pitch)) +
            k;
   }

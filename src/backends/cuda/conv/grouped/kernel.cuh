@@ -14,12 +14,12 @@ namespace gemmet::detail::cuda::kernels::grouped {
 /// The block's barriers and patches in shared memory.
 struct Pipeline {
   __device__ __forceinline__ Barrier full(int stage) const {
-    return {shared_address(shared_memory()) + params.shared.barriers + (8 * stage)};
+    return {shared_address(dynamic_shared()) + params.shared.barriers + (8 * stage)};
   }
   __device__ __forceinline__ Barrier empty(int stage) const { return full(most_stages + stage); }
   __device__ __forceinline__ Barrier filters_full() const { return full(2 * most_stages); }
   __device__ __forceinline__ char* patch(int stage) const {
-    return shared_memory() + params.shared.patches + (stage * params.shared.patch_bytes);
+    return dynamic_shared() + params.shared.patches + (stage * params.shared.patch_bytes);
   }
 
   __device__ __forceinline__ void init() const {

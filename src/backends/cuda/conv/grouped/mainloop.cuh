@@ -16,7 +16,7 @@ using Accumulators = float[RowTiles][column_tiles][4];
 /// Fills the table of each vector of k's offset from a window's first tap. More entries follow, so
 /// that the main loop can read ahead.
 __device__ __forceinline__ void tabulate_tap_offsets(const Params& params) {
-  int* const table = reinterpret_cast<int*>(shared_memory() + params.shared.tap_offsets);
+  int* const table = reinterpret_cast<int*>(dynamic_shared() + params.shared.tap_offsets);
 #pragma unroll 1
   for (int k = threadIdx.x; k < params.k_vectors + spare_tap_offsets; k += blockDim.x) {
     int vector = min(k, params.k_vectors - 1);
@@ -55,7 +55,7 @@ template <int Taps, int Unroll, class Step>
 __device__ __forceinline__ void for_each_step(const Params& params, Step step) {
   const unsigned thread = unhoisted_thread_index();
   const int* const table =
-      reinterpret_cast<const int*>(shared_memory() + params.shared.tap_offsets) +
+      reinterpret_cast<const int*>(dynamic_shared() + params.shared.tap_offsets) +
       (thread % 32 / 16 * Taps);
   const int second = thread / 8 % 2 * Taps * 16;
   int window = table[0];

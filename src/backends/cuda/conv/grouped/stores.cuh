@@ -12,7 +12,7 @@
 namespace gemmet::detail::cuda::kernels::grouped {
 
 __device__ __forceinline__ char* warp_buffer() {
-  return shared_memory() + (unhoisted_thread_index() / 32 * warp_buffer_bytes);
+  return dynamic_shared() + (unhoisted_thread_index() / 32 * warp_buffer_bytes);
 }
 
 /// Transposes 4x4 words within each quad, through the warp's buffer: word i of its lane j becomes

@@ -6,6 +6,7 @@
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/conv/grouped/cost.hpp"
 #include "core/integers.hpp"
+#include "families/window.hpp"
 
 namespace gemmet::detail::cuda::kernels::grouped {
 namespace {
@@ -30,7 +31,8 @@ constexpr Tiling all_tilings[] = {
 
 /// The inputs, halo included, that `outputs` neighbouring outputs read.
 Size extent(const ConvAxis& axis, Size outputs) {
-  return ((outputs - 1) * axis.stride) + (Size{axis.taps - 1} * axis.dilation) + 1;
+  return WindowAxis{.stride = axis.stride, .dilation = axis.dilation, .taps = axis.taps}.span(
+      outputs);
 }
 
 /// The rows of the stacked output from one image to the next. The zeros below one image may be

@@ -29,7 +29,7 @@ class Warp {
       // Idle columns take a filter that is loaded, and are dropped.
       const ColumnTile own = slice_.column_tile(params, tile);
       const int filter = lane % 8 < own.count ? own.first_filter + (lane % 8) : slice_.first_filter;
-      sources_.filters[tile] = shared_address(shared_memory()) + params.shared.filters +
+      sources_.filters[tile] = shared_address(dynamic_shared()) + params.shared.filters +
                                ((filter - slab_start.first_filter) * params.shared.filter_pitch);
     }
   }

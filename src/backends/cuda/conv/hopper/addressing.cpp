@@ -27,7 +27,7 @@ struct Field {
   Field(const ConvProblem& problem, int dim, unsigned own_shift)
       : first(problem.window.at(dim).before),
         end(first + problem.x.size(dim)),
-        extent(patch_size(problem, dim, problem.out.size(dim))),
+        extent(problem.axis(dim).span(problem.out.size(dim))),
         shift(own_shift),
         // A missing pixel and a missing k add up to twice `end`.
         bits(static_cast<unsigned>(

@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/gemm/hopper/matmul.hpp"
 #include "backends/cuda/sm90/pipeline.cuh"
 #include "backends/cuda/sm90/warpgroup.cuh"
@@ -56,9 +57,9 @@ struct KernelConfig {
     std::uint64_t split_k_barrier;
   };
   static constexpr int stage_bytes = (block_m + BlockN) * block_k_bytes;
-  /// An SM has 228 KiB, of which the system reserves 1 for each block.
-  static constexpr int stages =
-      (((228 / blocks_per_sm) - 1) * 1024 - static_cast<int>(sizeof(SharedStorage))) / stage_bytes;
+  static constexpr int stages = ((hopper_sm_shared_bytes / blocks_per_sm) - reserved_shared_bytes -
+                                 static_cast<int>(sizeof(SharedStorage))) /
+                                stage_bytes;
   static constexpr int shared_bytes = (stages * stage_bytes) + sizeof(SharedStorage);
   static_assert(stages >= 3);
 

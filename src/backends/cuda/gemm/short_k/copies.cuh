@@ -118,9 +118,7 @@ __device__ __forceinline__ void round_weights_to_tf32(const Params& params, char
   auto* const vectors = reinterpret_cast<uint4*>(tile);
 #pragma unroll 1
   for (int i = threadIdx.x; i < params.n * params.weights.shared_pitch / 16; i += blockDim.x) {
-    const uint4 bits = vectors[i];
-    vectors[i] = {rounded_to_tf32(bits.x), rounded_to_tf32(bits.y), rounded_to_tf32(bits.z),
-                  rounded_to_tf32(bits.w)};
+    vectors[i] = rounded_to_tf32(vectors[i]);
   }
 }
 

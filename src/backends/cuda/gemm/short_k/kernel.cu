@@ -2,6 +2,7 @@
 // cp.async pipeline.
 
 #include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/gemm/short_k/copies.cuh"
 #include "backends/cuda/gemm/short_k/warp.cuh"
 
@@ -11,8 +12,7 @@ namespace {
 template <class T, RowAlignment Alignment, bool IsOddN>
 __global__ void __launch_bounds__(32 * resident_warps, 1)
     short_k(const __grid_constant__ Params params) {
-  extern __shared__ uint4 shared_vectors[];
-  char* const shared = reinterpret_cast<char*>(shared_vectors);
+  char* const shared = dynamic_shared();
   const SharedLayout& layout = params.shared;
   const auto start_of = [&](int block) {
     const std::int64_t groups =
@@ -22,8 +22,7 @@ __global__ void __launch_bounds__(32 * resident_warps, 1)
   const std::int64_t begin = start_of(blockIdx.x);
   const int rows = static_cast<int>(start_of(blockIdx.x + 1) - begin);
   const Addends<void*>& data = params.epilogue.data;
-  // The shuffle shows the compiler that the whole warp branches alike.
-  int warp_row = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
+  int warp_row = uniform_warp_index();
   const int warp_column = params.column_warps.divmod(warp_row);
 
   // Each tile is one group of copies, and so is each empty one past the last.

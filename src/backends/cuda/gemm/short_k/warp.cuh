@@ -69,7 +69,7 @@ class Warp {
         ldmatrix(b_words, b + (16 * half * params_.weights.shared_pitch));
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          mma(sums[half][i / 2][i % 2], a_words[i % 2], {b_words[i & 2], b_words[(i & 2) + 1]});
+          mma<T>(sums[half][i / 2][i % 2], a_words[i % 2], {b_words[i & 2], b_words[(i & 2) + 1]});
         }
       }
       a += step_bytes;
@@ -151,14 +151,6 @@ class Warp {
         words[i] = Alignment == RowAlignment::word ? word[0]
                                                    : __funnelshift_r(word[0], word[1], 8 * offset);
       }
-    }
-  }
-
-  __device__ __forceinline__ static void mma(float (&d)[4], const std::uint32_t (&a)[4], uint2 b) {
-    if constexpr (sizeof(T) == 2) {
-      mma_m16n8k16<T>(d, a, b);
-    } else {
-      mma_m16n8k8_tf32(d, a, b);
     }
   }
 

@@ -17,7 +17,7 @@ struct MultiplyBoxes {
     const Product& product = params.product;
     const Box& out_box = params.out_box;
 #pragma unroll 1
-    for (int first = warp_index() * (32 / Tile::lanes); first < params.tiles;
+    for (int first = uniform_warp_index() * (32 / Tile::lanes); first < params.tiles;
          first += threads / Tile::lanes) {
       const int index = first + static_cast<int>(threadIdx.x % 32 / Tile::lanes);
       const auto [matrix, tile_m, tile_n] = place_of_tile(product, min(index, params.tiles - 1));

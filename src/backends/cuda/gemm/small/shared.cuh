@@ -2,13 +2,13 @@
 
 // Shared memory by 32-bit byte addresses.
 
-#include <cstdint>
+#include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 
 namespace gemmet::detail::cuda::kernels::small {
 
 __device__ __forceinline__ int shared_base() {
-  extern __shared__ uint4 dynamic_shared[];
-  return static_cast<int>(__cvta_generic_to_shared(dynamic_shared));
+  return static_cast<int>(shared_address(dynamic_shared()));
 }
 
 template <class T>
@@ -21,12 +21,6 @@ __device__ __forceinline__ T& shared_at(int address) {
 __device__ __forceinline__ int pinned(int value) {
   asm("" : "+r"(value));
   return value;
-}
-
-/// The warp's index in its block, in a form that the compiler knows to be uniform. Loops that
-/// depend only on such values keep their offsets in uniform registers.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::small

@@ -17,8 +17,8 @@ struct SumSteps {
   __device__ __forceinline__ static void with(const SplitKParams& params, int item, int split) {
     const Product& product = params.product;
     const int splits = static_cast<int>(product.splits.value);
-    const auto [own_slice, tile_m, tile_n] =
-        place_of_tile(product, Tile::lanes == 1 ? static_cast<int>(threadIdx.x) : warp_index());
+    const auto [own_slice, tile_m, tile_n] = place_of_tile(
+        product, Tile::lanes == 1 ? static_cast<int>(threadIdx.x) : uniform_warp_index());
     // Spare threads repeat the last slice, which keeps the loops uniform.
     const int slice = min(own_slice, params.slices - 1);
     Tile tile{product, tile_m, tile_n};

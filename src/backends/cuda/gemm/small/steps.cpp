@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/gemm/small/box_layout.hpp"
 #include "core/strides.hpp"
 
@@ -283,9 +284,10 @@ std::optional<small::SplitKParams> small_split_k_params(const MatmulProblem& pro
       std::max(2 * stage_bytes,
                static_cast<int>(slices * m * n * bytes_of(accumulator_of(problem.a.dtype))));
   if (product->shared_bytes > small::max_shared_bytes) return std::nullopt;
-  // One wave of blocks. An SM has 228 KiB, of which the system reserves 1 for each block.
-  const int resident = std::min(small::blocks_per_sm(static_cast<int>(bytes)),
-                                228 * 1024 / (product->shared_bytes + 1024));
+  // One wave of blocks.
+  const int resident = std::min(
+      small::blocks_per_sm(static_cast<int>(bytes)),
+      kernels::hopper_sm_shared_bytes / (product->shared_bytes + kernels::reserved_shared_bytes));
   const std::int64_t most =
       std::max<std::int64_t>(std::int64_t{resident} * multiprocessors / items, 1);
   const auto splits =
