@@ -46,14 +46,17 @@ class HopperConv : public CudaTest {
     options.residual = residual.on_device();
     const detail::Call call = watched(
         ctx(), [&] { conv(ctx(), x.on_device(), w.on_device(), out.on_device(), options); });
+    verify_variants(ctx(), call, "hopper", tilings_of(call), outputs);
+  }
 
+  std::vector<std::string> tilings_of(const detail::Call& call) {
     std::vector<std::string> names;
     for (const auto& tiling :
          detail::cuda::hopper_conv_tilings(*call.problem->as<detail::ConvProblem>(),
                                            detail::ContextState::of(ctx()).backend().traits())) {
       names.push_back(tiling.name());
     }
-    verify_variants(ctx(), call, "hopper", names, outputs);
+    return names;
   }
 };
 
@@ -138,27 +141,32 @@ TEST_F(HopperConv, TakesTf32Products) {
   }
 }
 
-// Truncation would give 4096.
+// Truncation would give 1024 for each channel. With 3 channels the threads gather both inputs. With
+// 4, TMA loads w, and x too if it is channels-last.
 TEST_F(HopperConv, Tf32IsRoundedToNearest) {
-  const auto value = [&](const Dims& shape, double number) {
-    Tensor tensor = ctx().empty(Layout::channels_last(DType::f32, shape));
-    fill(ctx(), number, tensor);
-    return tensor;
-  };
-  const Tensor x = value({1, 4, 7, 7}, 1 + 0x3p-12);
-  const Tensor w = value({1, 4, 1, 1}, 1024.75);
-  Array out{ctx(), DType::f32, {1, 1, 7, 7}, {}, 1};
-  const detail::Call call =
-      watched(ctx(), [&] { conv(ctx(), x, w, out.on_device(), {.precision = Precision::tf32}); });
-  std::set<bool> uses_tma;
-  for (const Way& way : ways_to_run(ctx(), call, false)) {
-    if (way.candidate != "hopper") continue;
-    out.reset();
-    way.run(nullptr);
-    EXPECT_EQ(*static_cast<const float*>(out.fetch().data()), 4100 * (1 + 0x1p-10F));
-    uses_tma.insert(way.plan->name().ends_with('t'));
+  std::set<char> endings;
+  for (const std::int64_t channels : {3, 4}) {
+    for (const bool is_last : {false, true}) {
+      const auto value = [&](const Dims& shape, double number) {
+        Tensor tensor = is_last ? ctx().empty(Layout::channels_last(DType::f32, shape))
+                                : ctx().empty(DType::f32, shape);
+        fill(ctx(), number, tensor);
+        return tensor;
+      };
+      const Tensor x = value({1, channels, 6, 6}, 1 + 0x3p-12);
+      const Tensor w = value({2, channels, 1, 1}, 1024.75);
+      Array out{ctx(), DType::f32, {1, 2, 6, 6}, {}, 1};
+      const detail::Call call = watched(
+          ctx(), [&] { conv(ctx(), x, w, out.on_device(), {.precision = Precision::tf32}); });
+      const auto sum = [&](const Dims&) {
+        return reference::Expected{static_cast<double>(channels) * 1025 * (1 + 0x1p-10)};
+      };
+      const std::vector<std::string> names = tilings_of(call);
+      verify_variants(ctx(), call, "hopper", names, {expecting(out, sum)});
+      for (const std::string& name : names) endings.insert(name.back());
+    }
   }
-  EXPECT_EQ(uses_tma.size(), 2U);
+  EXPECT_THAT(endings, testing::IsSupersetOf({'2', 'w', 't'}));
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 // wgmma, a warpgroup's asynchronous tensor core instruction: D (64 x n) += A (64 x k) B (k x n).
 // k is 32 bytes, and n is 32, 64, 128, 192 or 256. B is in shared memory, and A is there too (the
-// SS form) or in registers (RS). f32 stands for TF32, and takes the SS form. It needs sm_90a. All
-// threads of the warpgroup run this sequence:
+// SS form) or in registers (RS). f32 stands for TF32, whose low 13 bits are ignored. It needs
+// sm_90a. All threads of the warpgroup run this sequence:
 //
 //   wgmma_fence();     // orders earlier accesses to the registers of D and A
 //   wgmma_ss(...);     // any number, of either form
@@ -16,8 +16,8 @@
 //   D has n / 2 registers of f32, or of i32 for i8 inputs. d[4 j + 2 h + e] is the element at
 //   (row + 8 h, 8 j + 2 (l % 4) + e), for h and e of 0 or 1.
 //
-//   A has 4 registers. a[2 j + h] holds the 4 bytes from byte 16 j + 4 (l % 4) of row + 8 h: two
-//   16-bit elements or four 8-bit ones, with the lowest k in the lowest bits.
+//   A has 4 registers. a[2 j + h] holds the 4 bytes from byte 16 j + 4 (l % 4) of row + 8 h: one
+//   TF32 element, two 16-bit ones or four 8-bit ones, with the lowest k in the lowest bits.
 //
 // So d[8 i] to d[8 i + 7], packed in pairs to 16 bits, are the A fragment of D's columns 16 i to
 // 16 i + 15, and one product feeds the next with no shuffle.
@@ -90,8 +90,10 @@ __device__ __forceinline__ void wgmma_ss(Accumulator (&d)[Count], std::uint64_t 
 template <DType AType, class B, class Accumulator, int Count>
 __device__ __forceinline__ void wgmma_rs(Accumulator (&d)[Count], const std::uint32_t (&a)[4],
                                          std::uint64_t b, bool accumulate) {
-  static_assert(wgmma_multiplies<AType, B::dtype> && AType != DType::f32);
-  if constexpr (!is_16_bit<AType>) {
+  static_assert(wgmma_multiplies<AType, B::dtype>);
+  if constexpr (AType == DType::f32) {
+    GEMMET_WGMMA(RS, "k8.f32.tf32.tf32", ", 1, 1", "+f")
+  } else if constexpr (!is_16_bit<AType>) {
     GEMMET_WGMMA_8_BIT(RS, AType, B::dtype)
   } else if constexpr (B::is_k_major) {
     GEMMET_WGMMA_16_BIT(RS, AType, "0")

@@ -17,6 +17,12 @@ struct alignas(16) OutputPart {
   float bias;
 };
 
+GEMMET_INLINE const Params& common_part(const Params& params) { return params; }
+template <class P>
+GEMMET_INLINE const Params& common_part(const P& params) {
+  return params.conv;
+}
+
 /// A block's share of the grid, and its shared memory.
 struct Work {
   __device__ __forceinline__ Work(const Params& params, int block_m, int block_n) {
@@ -52,11 +58,15 @@ struct Work {
   int k_blocks;
 };
 
-/// `Bits` is std::uint16_t for wgmma, and std::uint32_t for the TF32 that mma.sync multiplies.
-template <class Bits, int TileIndex>
+/// `Bits` is the unsigned integer as wide as an element that the threads gather. wgmma truncates
+/// TF32 in shared memory, so filters that TMA has not rounded go to mma.sync.
+template <class Bits, int TileIndex, bool HasFilterMap = false>
 struct KernelConfig {
   using Element = Bits;
   static constexpr bool is_tf32 = sizeof(Bits) == 4;
+  static_assert(is_tf32 || !HasFilterMap);
+  static constexpr bool has_filter_map = HasFilterMap;
+  static constexpr bool uses_wgmma = !is_tf32 || HasFilterMap;
   static constexpr int block_m = tiles[TileIndex].pixels;
   static constexpr int block_n = tiles[TileIndex].filters;
   static constexpr int block_k = row_bytes / sizeof(Bits);
@@ -65,7 +75,7 @@ struct KernelConfig {
 
   /// A warp has `m_tiles` runs of 16 pixels, in wgmma's layout. Under wgmma it has all the filters.
   /// Under mma.sync it has two runs and a share of the filters, which spares loads of fragments.
-  static constexpr int m_tiles = is_tf32 ? 2 : 2 * block_m / threads;
+  static constexpr int m_tiles = uses_wgmma ? 2 * block_m / threads : 2;
   static constexpr int warps_m = block_m / (16 * m_tiles);
   static constexpr int accumulators = block_m * block_n / threads / m_tiles;
   using Accumulators = float[m_tiles][accumulators];
@@ -74,7 +84,7 @@ struct KernelConfig {
     return (warp % warps_m * 16) + (m_tile * 16 * warps_m);
   }
   __device__ __forceinline__ static unsigned first_column(unsigned warp) {
-    return is_tf32 ? warp / warps_m * 2 * accumulators : 0;
+    return uses_wgmma ? 0 : warp / warps_m * 2 * accumulators;
   }
 
   /// The stages follow these tables. Each holds x's tile and then w's.
@@ -82,12 +92,10 @@ struct KernelConfig {
     OutputPart pixel_parts[block_m];
     OutputPart filter_parts[block_n];
     Place pixels[block_m];
-    union {
-      /// A circular buffer of k blocks.
-      Place k[2 * k_table_blocks][block_k];
-      /// Under TMA, each stage's mbarrier.
-      std::uint64_t full[max_lookahead + 1];
-    };
+    /// A circular buffer of k blocks.
+    Place k[2 * k_table_blocks][block_k];
+    /// Each stage's mbarrier, for what TMA loads.
+    std::uint64_t full[max_lookahead + 1];
   };
   static constexpr int table_bytes = tiles[TileIndex].table_bytes();
   static constexpr int stage_bytes = tiles[TileIndex].stage_bytes();

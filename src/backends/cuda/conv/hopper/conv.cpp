@@ -19,7 +19,7 @@ std::vector<HopperConvTiling> tilings_for(const ConvProblem& problem, const Plan
 /// `read` has the inputs as the kernel reads them.
 Offer offer_launch(const HopperConvTiling& tiling, const ConvProblem& read,
                    const Planner& planner) {
-  if (tiling.uses_tma) return offer_tma_conv(read, tiling, planner);
+  if (tiling.by_tma != TmaInputs::none) return offer_tma_conv(read, tiling, planner);
   return offer_kernel<ConvProblem>("hopper:" + tiling.name(),
                                    kernels::hopper_conv::conv_launcher(read.x.dtype, tiling.tile),
                                    tiling.params, bind_conv, planner);

@@ -1,41 +1,13 @@
-// A convolution for Hopper as an implicit GEMM on tensor cores, in 16 bits or TF32. It gathers x
-// from any layout and alignment and stores to any, so NCHW, odd planes and odd channels need no
-// copy. A block takes one tile, and a cluster may split its k.
+// The Hopper convolution that gathers both x and w.
 
-#include "backends/cuda/conv/hopper/epilogue.cuh"
-#include "backends/cuda/conv/hopper/launch.cuh"
-#include "backends/cuda/conv/hopper/mainloop.cuh"
+#include "backends/cuda/conv/hopper/gathering_kernel.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_conv {
-namespace {
-
-template <class Config>
-__global__ void __launch_bounds__(Config::threads, Config::most_blocks)
-    conv(const __grid_constant__ Params params) {
-  const Work work{params, Config::block_m, Config::block_n};
-  prefetch_filters<Config>(params, work);
-  tabulate_pixels<Config>(params, work);
-  tabulate_k<Config>(params, work, 0, ((params.lookahead / k_table_blocks) + 1) * k_table_blocks);
-  __syncthreads();
-  pdl_wait_and_trigger();
-
-  const std::uint32_t bias = load_bias(params, work);
-  typename Config::Accumulators acc = {};
-  mainloop<Config>(acc, params, work);
-  finish_tile<Config>(acc, params, work, bias);
-}
-
-template <class Bits>
-struct Kernels {
-  template <int TileIndex>
-  static constexpr auto of = conv<KernelConfig<Bits, TileIndex>>;
-};
-
-}  // namespace
 
 Launcher<Params> conv_launcher(DType dtype, int tile) {
-  return dtype == DType::f32 ? launcher_among<Params, Kernels<std::uint32_t>>(tile)
-                             : launcher_among<Params, Kernels<std::uint16_t>>(tile);
+  return dtype == DType::f32
+             ? launcher_among<Params, GatheringKernels<std::uint32_t, Params>>(tile)
+             : launcher_among<Params, GatheringKernels<std::uint16_t, Params>>(tile);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_conv

@@ -34,7 +34,9 @@ struct Tile {
   constexpr int stage_bytes() const { return (pixels + filters) * row_bytes; }
   /// See Tables, in config.cuh.
   constexpr int table_bytes() const {
-    return ((24 * pixels) + (16 * filters) + (8 * 64 * 2 * k_table_blocks) + 1023) / 1024 * 1024;
+    const int k_table = 8 * 64 * 2 * k_table_blocks;
+    return ((24 * pixels) + (16 * filters) + k_table + (8 * (max_lookahead + 1)) + 1023) / 1024 *
+           1024;
   }
   /// What the registers allow an SM.
   constexpr int most_blocks() const {
@@ -139,7 +141,9 @@ struct TmaParams {
   /// Its dimensions are the channels, the filters and the taps.
   CUtensorMap w{};
   Params conv;
-  Divisor channel_blocks;
+  /// k runs through all the taps of one slice of the channels before the next slice.
+  Divisor slice_blocks;
+  Divisor taps;
   Divisor window_columns;
   TmaAxis columns;
   TmaAxis rows;
@@ -147,9 +151,18 @@ struct TmaParams {
   int box_bytes = 0;
 };
 
+/// For TF32 filters that TMA loads, beside an x that the threads gather.
+struct FilterMapParams {
+  /// Its dimensions are k and the filters.
+  CUtensorMap w{};
+  Params conv;
+  int box_bytes = 0;
+};
+
 /// For one of `tiles`, by its index. Null if the kernel cannot be loaded. The device is a Hopper,
 /// and current.
 Launcher<Params> conv_launcher(DType dtype, int tile);
+Launcher<FilterMapParams> filter_map_conv_launcher(int tile);
 Launcher<TmaParams> tma_conv_launcher(int tile);
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_conv

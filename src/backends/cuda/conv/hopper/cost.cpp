@@ -46,8 +46,16 @@ constexpr KernelModel gathers_of_16_bits{1.5,   0.602, 2,      0.0776, 0.018,   
                                          0.235, 0.118, 0.0748, 1.28,   1.91,    2.01};
 constexpr KernelModel gathers_of_tf32{1.55,  0.588,  2.44,     0.25,  0.019, 0, 0.294, 0,    0.193,
                                       0.502, 0.0115, 0.000561, 0.227, 0.128, 0, 1.24,  1.65, 1.88};
+constexpr KernelModel gathers_of_x{1.76,   0.627,  2.01,   0.293, 0.0197, 0, 0.113, 0,    0.0784,
+                                   0.0284, 0.0103, 0.0012, 0.151, 0.172,  0, 0.981, 1.65, 1.88};
 constexpr KernelModel tma_loads{0.942,  0.757,   2.47,   0.0636, 0,      0, 0,    0.295, 0.214,
                                 0.0623, 0.00125, 0.0012, 0.255,  0.0957, 0, 1.31, 2,     2.02};
+
+const KernelModel& model_for(const HopperConvTiling& tiling) {
+  if (tiling.by_tma == TmaInputs::both) return tma_loads;
+  if (tiling.by_tma == TmaInputs::filters) return gathers_of_x;
+  return tiling.params.dtype == DType::f32 ? gathers_of_tf32 : gathers_of_16_bits;
+}
 
 /// A smoothed roofline: the larger of two times, and a little more where they are close.
 double roofline(double compute, double memory) {
@@ -73,17 +81,17 @@ double hopper_conv_seconds(const ConvProblem& read, const HopperConvTiling& tili
                            const DeviceTraits& device) {
   const Params& params = tiling.params;
   const Tile& tile = tiles[tiling.tile];
-  const KernelModel& gathers = params.dtype == DType::f32 ? gathers_of_tf32 : gathers_of_16_bits;
-  const KernelModel& model = tiling.uses_tma ? tma_loads : gathers;
+  const KernelModel& model = model_for(tiling);
+  const bool loads_x_by_tma = tiling.by_tma == TmaInputs::both;
   const auto splits = static_cast<double>(params.splits.value);
   const auto blocks = static_cast<double>(tiling.blocks_per_sm);
   const double k_blocks = std::ceil(params.k_blocks / splits);
   const double area = tile.pixels * tile.filters / 16384.0;
-  const double loads = tiling.uses_tma ? rows_with_zeros(read, tiling)
-                                       : (1.0 * tile.pixels / params.x_piece) +
-                                             (1.0 * tile.filters / params.w_piece);
+  const double w_loads = tiling.by_tma == TmaInputs::none ? 1.0 * tile.filters / params.w_piece : 0;
+  const double loads = loads_x_by_tma ? rows_with_zeros(read, tiling)
+                                      : (1.0 * tile.pixels / params.x_piece) + w_loads;
   const int through_registers =
-      tiling.uses_tma ? 0 : (params.x_piece < 4 ? 1 : 0) + (params.w_piece < 4 ? 1 : 0);
+      loads_x_by_tma ? 0 : (params.x_piece < 4 ? 1 : 0) + (params.w_piece < 4 ? 1 : 0);
   // A block's, in 1024s.
   const double outputs = 1.0 * params.pixels.count * params.filters / params.pixel_tiles /
                          static_cast<double>(params.filter_tiles.value) / splits / 1024;

@@ -6,12 +6,9 @@
 
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/shared_memory.cuh"
-#include "backends/cuda/conv/hopper/conv.hpp"
+#include "backends/cuda/conv/hopper/config.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_conv {
-
-inline const Params& common_part(const Params& params) { return params; }
-inline const Params& common_part(const TmaParams& params) { return params.conv; }
 
 template <class P, void (*Kernel)(P), int TileIndex>
 cudaError_t launch_tiles(const P& all, const Target& target, cudaStream_t stream) {

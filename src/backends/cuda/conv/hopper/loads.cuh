@@ -8,6 +8,7 @@
 // box for each 128 bytes of pixels.
 
 #include "backends/cuda/conv/hopper/config.cuh"
+#include "backends/cuda/sm90/tma.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_conv {
 
@@ -93,18 +94,11 @@ __device__ __forceinline__ unsigned k_of_row(unsigned row) {
   return Config::is_tf32 ? (row & ~7U) + (row % 8 / 2) + (row % 2 * 4) : row;
 }
 
-/// `k_block` counts from the block's first. `HasVectors` says that both pieces are 16 bytes.
-template <class Config, bool IsKMajor, bool HasVectors>
-__device__ __forceinline__ void load_k_block(const Params& params, const Work& work, int k_block,
-                                             unsigned char* stage) {
-  const Place* const ks = Config::tables(work).k[k_block % (2U * k_table_blocks)];
-  const auto pixel = [&](unsigned i) { return Config::tables(work).pixels[i]; };
-  const auto is_inside = [&bounds = params.bounds](Place own, Place row) {
-    const std::uint32_t past_first = row.position + (own.position + bounds.first);
-    const std::uint32_t past_end = row.position + (own.position + bounds.end);
-    return (~(past_first ^ past_end) & bounds.guards) == 0;
-  };
-  // In w, a row's position is its filter, and a column's is the count of filters that it has.
+/// `k_block` counts from the block's first. `HasVectors` says that the pieces are 16 bytes.
+template <class Config, bool HasVectors>
+__device__ __forceinline__ void gather_w(const Params& params, const Work& work, int k_block,
+                                         unsigned char* stage) {
+  // A row's position is its filter, and a column's is the count of filters that it has.
   const unsigned first_k = (work.first_k_block + k_block) * Config::block_k;
   gather_by<Config, HasVectors, Config::block_n, row_bytes>(
       params.w_piece, stage + Config::x_bytes, params.w,
@@ -118,6 +112,18 @@ __device__ __forceinline__ void load_k_block(const Params& params, const Work& w
                      filter};
       },
       [](Place own, Place row) { return row.position < own.position; });
+}
+
+template <class Config, bool IsKMajor, bool HasVectors>
+__device__ __forceinline__ void gather_x(const Params& params, const Work& work, int k_block,
+                                         unsigned char* stage) {
+  const Place* const ks = Config::tables(work).k[k_block % (2U * k_table_blocks)];
+  const auto pixel = [&](unsigned i) { return Config::tables(work).pixels[i]; };
+  const auto is_inside = [&bounds = params.bounds](Place own, Place row) {
+    const std::uint32_t past_first = row.position + (own.position + bounds.first);
+    const std::uint32_t past_end = row.position + (own.position + bounds.end);
+    return (~(past_first ^ past_end) & bounds.guards) == 0;
+  };
   if constexpr (IsKMajor) {
     gather_by<Config, HasVectors, Config::block_m, row_bytes>(
         params.x_piece, stage, params.x, [&](unsigned k) { return ks[k]; }, pixel, is_inside);
@@ -127,6 +133,17 @@ __device__ __forceinline__ void load_k_block(const Params& params, const Work& w
         params.x_piece, stage, params.x, pixel,
         [&](unsigned row) { return ks[k_of_row<Config>(row)]; }, is_inside);
   }
+}
+
+/// TMA fills what lies past k's end with zeros, and rounds f32 to TF32.
+template <class Config>
+__device__ __forceinline__ void load_w_by_tma(const FilterMapParams& params, const Work& work,
+                                              int k_block, int stage) {
+  const Mbarrier full = Mbarrier::at(Config::tables(work).full[stage]);
+  full.arrive_expect_tx(params.box_bytes);
+  const TmaBox box{&params.w, (work.first_k_block + k_block) * Config::block_k, work.first_filter,
+                   0};
+  box.load(shared_address(Config::stage(work, stage)) + Config::x_bytes, full);
 }
 
 /// The L2 cache is coherent, so this may precede the PDL wait. Weights are seldom there already.

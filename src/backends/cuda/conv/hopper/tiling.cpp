@@ -14,9 +14,6 @@ namespace {
 
 using namespace kernels::hopper_conv;
 
-/// An SM's, of which the system reserves a little for each block.
-constexpr int sm_shared_bytes = 228 * 1024;
-
 std::int64_t blocks_of(const Params& params) {
   return params.pixel_tiles * params.filter_tiles.value * params.splits.value * params.groups;
 }
@@ -42,20 +39,30 @@ void set_pipeline(HopperConvTiling& tiling) {
   const int k_blocks = k_blocks_of_a_split(params);
   // Only wgmma on asynchronous loads gains more from a third stage than from another block.
   const int least_stages =
-      tiling.uses_tma || (params.dtype != DType::f32 && params.x_piece >= 4) ? 3 : 2;
+      tiling.by_tma != TmaInputs::none || (params.dtype != DType::f32 && params.x_piece >= 4) ? 3
+                                                                                              : 2;
   int stages = 0;
   for (int blocks = narrow(std::min<std::int64_t>(tiling.blocks_per_sm, tile.most_blocks()));
        blocks > 0 && stages < std::min(k_blocks, least_stages); --blocks) {
-    const int room =
-        (sm_shared_bytes / blocks) - kernels::reserved_shared_bytes - tile.table_bytes();
+    const int room = (kernels::hopper_sm_shared_bytes / blocks) - kernels::reserved_shared_bytes -
+                     tile.table_bytes();
     stages = std::min({room / tile.stage_bytes(), k_blocks, max_lookahead + 1});
   }
   params.lookahead = std::min(stages == k_blocks ? stages : stages - 1, max_lookahead);
   const int lines = params.lines.are_pixels ? tile.pixels : tile.filters;
   params.shared_bytes =
       tile.table_bytes() + std::max(stages * tile.stage_bytes(), 4 * lines * params.lines.pitch);
-  tiling.resident_blocks = std::min(
-      tile.most_blocks(), sm_shared_bytes / (params.shared_bytes + kernels::reserved_shared_bytes));
+  tiling.resident_blocks =
+      std::min(tile.most_blocks(), kernels::hopper_sm_shared_bytes /
+                                       (params.shared_bytes + kernels::reserved_shared_bytes));
+}
+
+/// A cluster lies within one GPC, so large ones leave some SMs of each unused. An H100's 132 hold
+/// 36 clusters of 3 at once, 17 of 6 and 15 of 8.
+int usable_multiprocessors(int splits, const DeviceTraits& device) {
+  if (splits <= 2) return device.multiprocessors;
+  const int of_132 = splits == 6 ? 102 : (splits == 3 ? 108 : 120);
+  return device.multiprocessors * of_132 / 132;
 }
 
 /// Adds each tile that suits the sizes, with each split-K count that leaves no cluster waiting.
@@ -71,11 +78,8 @@ void add_tiles(std::vector<HopperConvTiling>& tilings, const ConvProblem& read,
     for (const int splits : {1, 2, 3, 4, 6, max_splits}) {
       if (splits > std::min(own.k_blocks, device.most_cluster_blocks)) break;
       own.splits = kernels::Divisor{splits};
-      // A cluster lies within one GPC, so large ones leave some SMs of each unused.
-      const int multiprocessors = splits > 2
-                                      ? device.multiprocessors * (splits % 3 == 0 ? 9 : 10) / 11
-                                      : device.multiprocessors;
-      tiling.blocks_per_sm = divide_up<std::int64_t>(blocks_of(own), multiprocessors);
+      tiling.blocks_per_sm =
+          divide_up<std::int64_t>(blocks_of(own), usable_multiprocessors(splits, device));
       set_pipeline(tiling);
       if (splits > 1 && tiling.blocks_per_sm > std::min(tiling.resident_blocks, 3)) break;
       tiling.seconds = hopper_conv_seconds(read, tiling, device);
@@ -84,14 +88,15 @@ void add_tiles(std::vector<HopperConvTiling>& tilings, const ConvProblem& read,
   }
 }
 
-/// Adds the tilings that gather, and those that use TMA.
+/// Adds the tilings that gather x, and those that load it by TMA.
 void add_tilings(std::vector<HopperConvTiling>& tilings, const ConvProblem& read,
                  const Params& params, bool copies, const DeviceTraits& device) {
   HopperConvTiling tiling{.copies = copies, .params = params};
   tiling.params.k_blocks = divide_up(params.k.count, row_bytes / narrow(bytes_of(params.dtype)));
+  if (tma_loads_filters(params)) tiling.by_tma = TmaInputs::filters;
   add_tiles(tilings, read, tiling, device);
   if (const std::optional<int> k_blocks = tma_k_blocks(read)) {
-    tiling.uses_tma = true;
+    tiling.by_tma = TmaInputs::both;
     tiling.params.k_blocks = *k_blocks;
     add_tiles(tilings, read, tiling, device);
   }
@@ -103,7 +108,7 @@ std::string HopperConvTiling::name() const {
   const std::int64_t splits = params.splits.value;
   return fmt::format("{}x{}{}{}{}", tiles[tile].pixels, tiles[tile].filters,
                      splits > 1 ? fmt::format("s{}", splits) : "", copies ? "c" : "",
-                     uses_tma ? "t" : "");
+                     std::array{"", "w", "t"}.at(static_cast<std::size_t>(by_tma)));
 }
 
 std::vector<HopperConvTiling> hopper_conv_tilings(const ConvProblem& problem,

@@ -11,12 +11,15 @@
 
 namespace gemmet::detail::cuda {
 
+/// The inputs that TMA loads. The threads gather the others.
+enum class TmaInputs : std::uint8_t { none, filters, both };
+
 struct HopperConvTiling {
   /// An index into `tiles`.
   int tile = 0;
   /// Whether the kernel reads channels-last copies of x and w.
   bool copies = false;
-  bool uses_tma = false;
+  TmaInputs by_tma = TmaInputs::none;
   /// Complete but for the addresses and the scalars.
   kernels::hopper_conv::Params params;
   /// The blocks that the busiest SM runs in all, and at once.
@@ -26,7 +29,7 @@ struct HopperConvTiling {
   double seconds = 0;
 
   /// Such as "128x64s2ct": the tile's pixels and filters; then s and a count for split-K, c for
-  /// copies, and t for TMA.
+  /// copies, and t if TMA loads both inputs or w if it loads that one.
   std::string name() const;
 };
 

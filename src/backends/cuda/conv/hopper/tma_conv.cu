@@ -1,6 +1,6 @@
 // The Hopper convolution for aligned channels-last inputs, which one thread loads by TMA: x in its
 // im2col mode. TMA also rounds f32 to TF32, so wgmma serves every dtype. The tiles, split-K and the
-// epilogue are those of conv.cu.
+// epilogue are those of gathering_kernel.cuh.
 
 #include "backends/cuda/conv/hopper/epilogue.cuh"
 #include "backends/cuda/conv/hopper/launch.cuh"
@@ -24,8 +24,10 @@ class Boxes {
   }
 
   __device__ __forceinline__ TmaBox of_w(int k_block) const {
-    int tap = work_.first_k_block + k_block;
-    const int channel_block = params_.channel_blocks.divmod(tap);
+    int slice = work_.first_k_block + k_block;
+    const int within = params_.slice_blocks.divmod(slice);
+    const int tap = params_.taps.divmod(slice);
+    const int channel_block = (slice * params_.slice_blocks.size()) + within;
     const int channels = row_bytes / (params_.conv.dtype == DType::f32 ? 4 : 2);
     return {&params_.w, channel_block * channels, work_.first_filter, tap};
   }

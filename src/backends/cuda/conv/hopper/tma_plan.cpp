@@ -2,6 +2,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/conv/geometry.hpp"
+#include "backends/cuda/conv/traffic.hpp"
 #include "core/strides.hpp"
 #include "vendor/tensor_map.hpp"
 
@@ -38,25 +39,69 @@ int channel_blocks(const ConvProblem& problem) {
   return narrow(divide_up<std::int64_t>(problem.w.size(1) * bytes_of(problem.x.dtype), row_bytes));
 }
 
+/// Of w's box. TMA is slow to fill rows with zeros, and those past the filters reach no output.
+int filter_rows_of(const HopperConvTiling& tiling) {
+  return std::min(tiles[tiling.tile].filters, tiling.params.filters);
+}
+
+/// Neighbouring taps read the same pixels, which stay in L2 only if few channels come between.
+/// Split-K is faster with each split at its own taps, while the cache holds all of x.
+int slice_blocks(const ConvProblem& problem, const HopperConvTiling& tiling,
+                 const DeviceTraits& device) {
+  const bool is_cached = 4 * distinct_bytes(problem.x) < static_cast<double>(device.cache_bytes);
+  return tiling.params.splits.value > 1 && is_cached ? channel_blocks(problem) : 1;
+}
+
+class FilterMapConv final : public PlanFor<ConvProblem> {
+ public:
+  FilterMapConv(const ConvProblem& problem, const HopperConvTiling& tiling,
+                kernels::Launcher<FilterMapParams> launcher, const Planner& planner)
+      : PlanFor("hopper:" + tiling.name()),
+        params_{.conv = tiling.params, .box_bytes = filter_rows_of(tiling) * row_bytes},
+        w_{.element_bytes = narrow(bytes_of(problem.w.dtype)),
+           .sizes = {static_cast<std::uint64_t>(tiling.params.k.count), size_of(problem.w, 0), 1},
+           .strides = {stride_of(problem.w, 0), vector_bytes},
+           .box_rows = static_cast<std::uint32_t>(filter_rows_of(tiling))},
+        launcher_(launcher),
+        target_(CudaBackend::of(planner).kernel_target()) {}
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    FilterMapParams params = params_;
+    bind_conv(params.conv, arguments);
+    params.w = tensor_map(w_, arguments.data.w);
+    vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
+                        "gemmet's Hopper convolution");
+  }
+
+ private:
+  FilterMapParams params_;
+  vendor::cuda::TiledArray w_;
+  kernels::Launcher<FilterMapParams> launcher_;
+  kernels::Target target_;
+};
+
 class TmaConv final : public PlanFor<ConvProblem> {
  public:
   TmaConv(const ConvProblem& problem, const HopperConvTiling& tiling,
-          kernels::Launcher<TmaParams> launcher, const kernels::Target& target)
-      : PlanFor("hopper:" + tiling.name()), launcher_(launcher), target_(target) {
+          kernels::Launcher<TmaParams> launcher, const Planner& planner)
+      : PlanFor("hopper:" + tiling.name()),
+        launcher_(launcher),
+        target_(CudaBackend::of(planner).kernel_target()) {
     const Operand& x = problem.x;
     const Operand& w = problem.w;
     const auto axis_of = [&](int dim) {
       const WindowAxis& axis = problem.window.at(dim);
       return TmaAxis{narrow(axis.stride), narrow(axis.dilation), narrow(axis.before)};
     };
-    params_ = {.conv = tiling.params,
-               .channel_blocks = kernels::Divisor{channel_blocks(problem)},
-               .window_columns = kernels::Divisor{w.size(3)},
-               .columns = axis_of(3),
-               .rows = axis_of(2)};
+    params_ = {
+        .conv = tiling.params,
+        .slice_blocks = kernels::Divisor{slice_blocks(problem, tiling, planner.backend().traits())},
+        .taps = kernels::Divisor{w.size(2) * w.size(3)},
+        .window_columns = kernels::Divisor{w.size(3)},
+        .columns = axis_of(3),
+        .rows = axis_of(2)};
     const Tile& tile = tiles[tiling.tile];
-    // TMA is slow to fill rows with zeros, and those past the filters reach no output.
-    const int filter_rows = std::min(tile.filters, tiling.params.filters);
+    const int filter_rows = filter_rows_of(tiling);
     params_.box_bytes = (tile.pixels + filter_rows) * row_bytes;
     const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
     x_ = {.element_bytes = narrow(bytes_of(x.dtype)),
@@ -89,7 +134,19 @@ class TmaConv final : public PlanFor<ConvProblem> {
   kernels::Target target_;
 };
 
+template <class TmaPlan, class P>
+Offer offer_with(kernels::Launcher<P> launcher, const ConvProblem& problem,
+                 const HopperConvTiling& tiling, const Planner& planner) {
+  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
+  return offer<TmaPlan>(problem, tiling, launcher, planner);
+}
+
 }  // namespace
+
+bool tma_loads_filters(const Params& params) {
+  return params.dtype == DType::f32 && params.w_piece == vector_bytes &&
+         (params.w_filter_stride > 0 || params.filters * params.groups == 1);
+}
 
 std::optional<int> tma_k_blocks(const ConvProblem& problem) {
   const Operand& w = problem.w;
@@ -116,9 +173,10 @@ std::optional<int> tma_k_blocks(const ConvProblem& problem) {
 
 Offer offer_tma_conv(const ConvProblem& problem, const HopperConvTiling& tiling,
                      const Planner& planner) {
-  const auto launcher = tma_conv_launcher(tiling.tile);
-  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
-  return offer<TmaConv>(problem, tiling, launcher, CudaBackend::of(planner).kernel_target());
+  if (tiling.by_tma == TmaInputs::both) {
+    return offer_with<TmaConv>(tma_conv_launcher(tiling.tile), problem, tiling, planner);
+  }
+  return offer_with<FilterMapConv>(filter_map_conv_launcher(tiling.tile), problem, tiling, planner);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -12,7 +12,11 @@ namespace gemmet::detail::cuda {
 /// The k blocks of a filter, if TMA can load x and w.
 std::optional<int> tma_k_blocks(const ConvProblem& problem);
 
-/// For a problem that has `tma_k_blocks`.
+/// Whether w is TF32 that TMA can load as a matrix, with a row for each filter. TMA rounds it, so
+/// that wgmma can read it. 16-bit filters are gathered as fast.
+bool tma_loads_filters(const kernels::hopper_conv::Params& params);
+
+/// For a tiling in which TMA loads an input.
 Offer offer_tma_conv(const ConvProblem& problem, const HopperConvTiling& tiling,
                      const Planner& planner);
 
