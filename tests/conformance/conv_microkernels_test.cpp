@@ -35,10 +35,10 @@ class ConvMicrokernels : public WithContext {
   }
 
   /// The kernels need AVX2.
-  void expect_all_ran() const {
+  void expect_all_ran(const std::set<std::string>& names = {"direct", "im2col", "stencil"}) const {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2")) return;
-    EXPECT_THAT(ran_, testing::IsSupersetOf({"direct", "im2col", "stencil"}));
+    EXPECT_THAT(ran_, testing::IsSupersetOf(names));
 #endif
   }
 
@@ -88,6 +88,21 @@ TEST_F(ConvMicrokernels, DepthwiseRowsOfEveryLength) {
     }
   }
   expect_all_ran();
+}
+
+// A task takes several vectors of channels. The last task has fewer, and its last vector is
+// partial.
+TEST_F(ConvMicrokernels, DepthwiseTasksOfManyChannels) {
+  Draw draw{56};
+  for (const std::int64_t channels : {40, 77, 256, 331, 1043}) {
+    for (int round = 0; round < 4; ++round) {
+      const std::int64_t window = draw.among({3, 5});
+      conform_layer(draw, {draw.among({1, 7}), channels, draw.between(1, 5), draw.between(2, 5)},
+                    {channels, 1, window, window},
+                    {.stride = draw.between(1, 2), .padding = window / 2, .groups = channels});
+    }
+  }
+  expect_all_ran({"depthwise"});
 }
 
 TEST_F(ConvMicrokernels, FiltersLargerThanTheImage) {

@@ -4,6 +4,7 @@
 #include "backends/cpu/common/vectors.hpp"
 #include "backends/cpu/conv/cropped_conv.hpp"
 #include "backends/cpu/conv/tile_multiplier.hpp"
+#include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
@@ -45,13 +46,15 @@ bool has_wide_windows(const ConvProblem& problem) {
 }
 
 /// Its copies are repaid by a conversion that the others make a pass for, by many taps, or by short
-/// rows. On channels-last images they take one cache line of each pixel, which is slow from memory.
+/// rows. They also spare the direct kernel's cache conflicts, where pixels lie in the same few
+/// sets.
 bool suits_depthwise(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (problem.w.size(1) > 1 || problem.groups < 8) return false;
   if (problem.x.dtype != DType::f32) return true;
   const std::int64_t taps = problem.w.size(-2) * problem.w.size(-1);
   if (problem.x.stride(1) != 1) return taps > 100 || problem.out.size(-1) < 12;
-  return taps > 40 || problem.x.size(-1) < 6;
+  const bool shares_sets = problem.x.stride(-1) * bytes_of(problem.x.dtype) % 2048 == 0;
+  return taps > (problem.groups < 128 ? 40 : 20) || problem.x.size(-1) < (shares_sets ? 20 : 6);
 }
 
 /// Few filters in a group leave the lanes of a direct convolution idle, and do not repay im2col.

@@ -1,4 +1,4 @@
-// A depthwise convolution, vectorised along the channels. A band of rows of one vector's channels
+// A depthwise convolution, vectorised along the channels. A band of rows of each vector's channels
 // is copied to f32 with its padding, so a tile is as long at the border as inside, and its loads
 // are contiguous. Converting, transposing and the activation work on the band, in the cache.
 
@@ -15,7 +15,10 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-/// A worker's buffers, in floats: the bands of x and of out, and room to stage either.
+constexpr std::int64_t most_vectors = 32;
+
+/// A worker's buffers, in floats: a band of x and one of out for each vector of a task's channels,
+/// and room to stage one band.
 struct BandLayout {
   BandLayout(const ConvProblem& problem, std::int64_t lanes) : workers(workers_for(problem)) {
     const WindowAxis down = problem.axis(2);
@@ -34,7 +37,19 @@ struct BandLayout {
     bands = divide_up(height, rows);
     out = round_up<std::int64_t>(std::min(down.span(rows), problem.x.size(2)) * x_pitch, 16);
     const std::int64_t out_floats = round_up<std::int64_t>(rows * out_pitch, 16);
-    staged = out + out_floats;
+    // An odd count of cache lines, so that the vectors' bands lie in different sets.
+    step = (out + out_floats) | 16;
+    if (problem.x.stride(1) == 1 || problem.out.stride(1) == 1) {
+      // A task takes whole cache lines of each pixel, and as many as L2 holds. With a power of two
+      // of channels the pixels share a few sets, so a line would be evicted between its vectors.
+      const auto per_line = divide_up<std::int64_t>(64, lanes * bytes_of(problem.x.dtype));
+      const std::int64_t fitting =
+          std::min({4 * cached_floats / step, planes / (4 * workers), most_vectors});
+      vectors =
+          std::max(fitting - (fitting % per_line), planes >= per_line * workers ? per_line : 1);
+      vectors = std::min(vectors, divide_up(problem.x.size(1), lanes));
+    }
+    staged = vectors * step;
     end = staged + std::max(out, out_floats);
   }
 
@@ -43,7 +58,9 @@ struct BandLayout {
   /// Of out.
   std::int64_t bands;
   std::int64_t rows;
-  /// The band of x comes first.
+  std::int64_t vectors = 1;
+  /// From one vector's bands to the next's. That of x comes first.
+  std::int64_t step;
   std::int64_t out;
   std::int64_t staged;
   std::int64_t end;
@@ -73,39 +90,52 @@ class BandedImage {
            is_dense(part_of(image.shape, 2, 4), part_of(image.strides, 2, 4), {0, 1});
   }
 
-  void load(std::byte* data, const BandPlace& place, float* band, std::int64_t pitch,
-            std::byte* staged) const {
-    PixelRows pixels = pixels_at(data, place);
-    if (is_staged(place)) {
+  void load(std::byte* data, const BandPlace& place, const Bands& bands, std::byte* staged) const {
+    move_all(data, place, bands, [&](const BandPlace& part, const Bands& band) {
+      const PixelRows pixels = pixels_at(data, part);
+      const PixelRows vectors = dense(staged, part);
       const std::int64_t count = pixels.rows * pixels.columns;
       // What was left in the idle lanes might be subnormal, and so slow.
-      if (place.channels < lanes_) std::fill_n(staged, count * lanes_ * bytes_, std::byte{});
+      if (part.channels < lanes_) std::fill_n(staged, count * lanes_ * bytes_, std::byte{});
       if (image_.stride(1) != 1) {
-        transpose_({pixels.first, image_.stride(1), staged, lanes_, place.channels, count});
+        transpose_({pixels.first, image_.stride(1), staged, lanes_, part.channels, count});
       } else {
-        copy_channels(pixels, dense(staged, place), place.channels);
+        copy_channels(pixels, vectors, part.channels);
       }
-      pixels = dense(staged, place);
-    }
-    move_(&pixels, band, pitch);
+      move_(&vectors, &band);
+    });
   }
 
-  void store(std::byte* data, const BandPlace& place, float* band, std::byte* staged) const {
-    const PixelRows pixels = pixels_at(data, place);
-    const PixelRows vectors = is_staged(place) ? dense(staged, place) : pixels;
-    move_(&vectors, band, pixels.columns * lanes_);
-    if (image_.stride(1) != 1) {
-      transpose_({staged, lanes_, pixels.first, image_.stride(1), pixels.rows * pixels.columns,
-                  place.channels});
-    } else if (is_staged(place)) {
-      copy_channels(vectors, pixels, place.channels);
-    }
+  void store(std::byte* data, const BandPlace& place, const Bands& bands, std::byte* staged) const {
+    move_all(data, place, bands, [&](const BandPlace& part, const Bands& band) {
+      const PixelRows pixels = pixels_at(data, part);
+      const PixelRows vectors = dense(staged, part);
+      move_(&vectors, &band);
+      if (image_.stride(1) != 1) {
+        transpose_({staged, lanes_, pixels.first, image_.stride(1), pixels.rows * pixels.columns,
+                    part.channels});
+      } else {
+        copy_channels(vectors, pixels, part.channels);
+      }
+    });
   }
 
  private:
-  /// Whether its pixels are not whole vectors as they lie.
-  bool is_staged(const BandPlace& place) const {
-    return image_.stride(1) != 1 || place.channels < lanes_;
+  /// Moves the channels that are whole vectors as they lie, and has `stage` move each other band.
+  template <class Stage>
+  void move_all(std::byte* data, const BandPlace& place, Bands bands, const Stage& stage) const {
+    const std::int64_t count = bands.count;
+    bands.count = image_.stride(1) == 1 ? count - (count * lanes_ > place.channels ? 1 : 0) : 0;
+    if (bands.count > 0) {
+      const PixelRows pixels = pixels_at(data, place);
+      move_(&pixels, &bands);
+    }
+    for (std::int64_t vector = bands.count; vector < count; ++vector) {
+      BandPlace part = place;
+      part.channel += vector * lanes_;
+      part.channels = std::min(lanes_, place.channels - (vector * lanes_));
+      stage(part, Bands{bands.first + (vector * bands.step), bands.pitch, 1, bands.step});
+    }
   }
 
   PixelRows pixels_at(std::byte* data, const BandPlace& place) const {
@@ -156,18 +186,19 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     const std::int64_t channels = problem_.x.size(1);
-    const std::int64_t vectors = divide_up(channels, lanes_);
-    WorkStealing tasks{problem_.x.size(0) * layout_.bands * vectors, layout_.workers};
+    const std::int64_t width = layout_.vectors * lanes_;
+    const std::int64_t parts = divide_up(channels, width);
+    WorkStealing tasks{problem_.x.size(0) * layout_.bands * parts, layout_.workers};
     parallel_chunks(layout_.workers, [&](std::int64_t worker) {
       float* const buffers = reinterpret_cast<float*>(arguments.workspace) + (worker * layout_.end);
       // No band overwrites the padding.
-      std::fill_n(buffers, layout_.out, 0.0F);
+      std::fill_n(buffers, layout_.staged, 0.0F);
       tasks.work(worker, [&](std::int64_t task) {
-        const std::int64_t channel = task % vectors * lanes_;
-        const std::int64_t row = task / vectors % layout_.bands * layout_.rows;
+        const std::int64_t channel = task % parts * width;
+        const std::int64_t row = task / parts % layout_.bands * layout_.rows;
         run_band(arguments, buffers,
-                 {task / vectors / layout_.bands, channel, std::min(lanes_, channels - channel),
-                  row, std::min(layout_.rows, problem_.out.size(2) - row)});
+                 {task / parts / layout_.bands, channel, std::min(width, channels - channel), row,
+                  std::min(layout_.rows, problem_.out.size(2) - row)});
       });
     });
   }
@@ -180,11 +211,12 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
     BandPlace source = place;
     source.row = std::clamp<std::int64_t>(top, 0, height);
     source.rows = std::clamp<std::int64_t>(top + down_.span(place.rows), 0, height) - source.row;
+    const std::int64_t vectors = divide_up(place.channels, lanes_);
     if (source.rows > 0) {
-      x_.load(arguments.data.x, source, buffers + (problem_.window.at(3).before * lanes_),
-              layout_.x_pitch, staged);
+      float* const first = buffers + (problem_.window.at(3).before * lanes_);
+      x_.load(arguments.data.x, source, {first, layout_.x_pitch, vectors, layout_.step}, staged);
     }
-    alignas(64) std::array<float, 16> bias{};
+    alignas(64) std::array<float, 16 * most_vectors> bias{};
     if (load_bias_ != nullptr) {
       const Operand& given = problem_.bias;
       load_bias_(arguments.data.bias + (place.channel * given.stride(1) * bytes_of(given.dtype)),
@@ -192,15 +224,21 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
     }
     const std::int64_t taps = problem_.w.size(2) * problem_.w.size(3);
     const std::int64_t columns = problem_.out.size(3);
-    float* const sums = buffers + layout_.out;
-    multiply_({buffers, layout_.x_pitch, source.rows, top - source.row,
-               reinterpret_cast<const float*>(arguments.data.w) + (place.channel * taps),
-               bias.data(), sums, place.rows, columns});
-    if (activate_ != nullptr) {
-      auto* const values = reinterpret_cast<std::byte*>(sums);
-      activate_(problem_.epilogue.activation, values, place.rows * columns * lanes_, values);
+    const auto* const filters = reinterpret_cast<const float*>(arguments.data.w);
+    for (std::int64_t vector = 0; vector < vectors; ++vector) {
+      const std::int64_t channel = vector * lanes_;
+      float* const band = buffers + (vector * layout_.step);
+      float* const sums = band + layout_.out;
+      multiply_({band, layout_.x_pitch, source.rows, top - source.row,
+                 filters + ((place.channel + channel) * taps), bias.data() + channel, sums,
+                 place.rows, columns});
+      if (activate_ != nullptr) {
+        auto* const values = reinterpret_cast<std::byte*>(sums);
+        activate_(problem_.epilogue.activation, values, place.rows * columns * lanes_, values);
+      }
     }
-    out_.store(arguments.data.out, place, sums, staged);
+    out_.store(arguments.data.out, place,
+               {buffers + layout_.out, columns * lanes_, vectors, layout_.step}, staged);
   }
 
   ConvProblem problem_;

@@ -10,24 +10,30 @@ namespace gemmet::detail::cpu {
 namespace {
 
 template <class Isa, class T, bool Stores>
-GEMMET_INLINE void move_band(const PixelRows* given, float* band, std::int64_t pitch) {
+GEMMET_INLINE void move_band(const PixelRows* given, const Bands* given_bands) {
   const PixelRows pixels = *given;
+  const Bands bands = *given_bands;
+  const std::int64_t channels = bands.count * Isa::lanes;
+  // For the next task, as the hardware's prefetchers do not follow a few lines of each pixel.
+  constexpr std::int64_t line = 64 / sizeof(T);
+  const bool prefetches = channels <= 4 * line;
   for (std::int64_t row = 0; row < pixels.rows; ++row) {
     T* pixel = reinterpret_cast<T*>(pixels.first) + (row * pixels.row_stride);
-    float* own = band + (row * pitch);
-    for (std::int64_t left = pixels.columns; left > 0; --left) {
-      // For the next channels, as the hardware's prefetchers do not follow one line of each pixel.
-      __builtin_prefetch(pixel + (64 / sizeof(T)), Stores, 2);
-      typename Isa::Floats vector;
-      if constexpr (Stores) {
-        load_vector(vector, own);
-        Isa::store(vector, pixel);
-      } else {
-        Isa::load(vector, pixel);
-        store_vector(vector, own);
+    for (std::int64_t column = 0; column < pixels.columns; ++column) {
+      float* own = bands.first + (row * bands.pitch) + (column * Isa::lanes);
+      for (std::int64_t channel = 0; channel < channels; channel += Isa::lanes) {
+        if (prefetches) __builtin_prefetch(pixel + channel + std::max(channels, line), Stores, 2);
+        typename Isa::Floats vector;
+        if constexpr (Stores) {
+          load_vector(vector, own);
+          Isa::store(vector, pixel + channel);
+        } else {
+          Isa::load(vector, pixel + channel);
+          store_vector(vector, own);
+        }
+        own += bands.step;
       }
       pixel += pixels.pixel_stride;
-      own += Isa::lanes;
     }
   }
 }

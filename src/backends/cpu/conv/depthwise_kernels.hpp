@@ -21,8 +21,18 @@ struct PixelRows {
   std::int64_t columns;
 };
 
-/// Converts between those and a band whose rows are `pitch` floats apart.
-using MoveBand = void (*)(const PixelRows* pixels, float* band, std::int64_t pitch);
+/// f32 bands for neighbouring vectors of channels. Distances are in floats.
+struct Bands {
+  float* first;
+  /// From one row to the next.
+  std::int64_t pitch;
+  std::int64_t count;
+  /// From one band to the next.
+  std::int64_t step;
+};
+
+/// Converts each pixel's vectors, from or to their bands.
+using MoveBand = void (*)(const PixelRows*, const Bands*);
 MoveBand band_loader(int lanes, DType dtype);
 MoveBand band_storer(int lanes, DType dtype);
 
