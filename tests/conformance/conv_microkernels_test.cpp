@@ -93,7 +93,7 @@ TEST_F(ConvMicrokernels, DepthwiseRowsOfEveryLength) {
 // A task takes several vectors of channels. The last task has fewer, and its last vector is
 // partial.
 TEST_F(ConvMicrokernels, DepthwiseTasksOfManyChannels) {
-  Draw draw{56};
+  Draw draw{57};
   for (const std::int64_t channels : {40, 77, 256, 331, 1043}) {
     for (int round = 0; round < 4; ++round) {
       const std::int64_t window = draw.among({3, 5});

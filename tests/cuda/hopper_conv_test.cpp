@@ -46,18 +46,27 @@ class HopperConv : public CudaTest {
     options.residual = residual.on_device();
     const detail::Call call = watched(
         ctx(), [&] { conv(ctx(), x.on_device(), w.on_device(), out.on_device(), options); });
-    verify_variants(ctx(), call, "hopper", tilings_of(call), outputs);
+    verify_tilings(call, outputs);
   }
 
-  std::vector<std::string> tilings_of(const detail::Call& call) {
+  void verify_tilings(const detail::Call& call, const std::vector<Output>& outputs) {
     std::vector<std::string> names;
     for (const auto& tiling :
          detail::cuda::hopper_conv_tilings(*call.problem->as<detail::ConvProblem>(),
                                            detail::ContextState::of(ctx()).backend().traits())) {
       names.push_back(tiling.name());
+      loaders_.insert(tiling.by_tma);
     }
-    return names;
+    verify_variants(ctx(), call, "hopper", names, outputs);
   }
+
+  void expect_every_loader_ran() const {
+    using enum detail::cuda::TmaInputs;
+    EXPECT_THAT(loaders_, testing::ElementsAre(none, filters, both));
+  }
+
+ private:
+  std::set<detail::cuda::TmaInputs> loaders_;
 };
 
 TEST_F(HopperConv, EveryTilingWrapsItsPipeline) {
@@ -66,6 +75,12 @@ TEST_F(HopperConv, EveryTilingWrapsItsPipeline) {
       check_every_tiling(dtype, {3, 72, 8, 6}, {140, 72, 3, 3}, placement, {.padding = 1});
     }
   }
+}
+
+// Split-K runs through the taps first too, once x takes a quarter of the L2 cache. Most of this x
+// lies between the windows, which keeps the reference quick.
+TEST_F(HopperConv, SplitKOverALargeImage) {
+  check_every_tiling(DType::f32, {1, 512, 88, 88}, {8, 512, 2, 3}, channels_last(), {.stride = 8});
 }
 
 TEST_F(HopperConv, PiecesOfEveryWidth) {
@@ -144,7 +159,6 @@ TEST_F(HopperConv, TakesTf32Products) {
 // Truncation would give 1024 for each channel. With 3 channels the threads gather both inputs. With
 // 4, TMA loads w, and x too if it is channels-last.
 TEST_F(HopperConv, Tf32IsRoundedToNearest) {
-  std::set<char> endings;
   for (const std::int64_t channels : {3, 4}) {
     for (const bool is_last : {false, true}) {
       const auto value = [&](const Dims& shape, double number) {
@@ -161,12 +175,10 @@ TEST_F(HopperConv, Tf32IsRoundedToNearest) {
       const auto sum = [&](const Dims&) {
         return reference::Expected{static_cast<double>(channels) * 1025 * (1 + 0x1p-10)};
       };
-      const std::vector<std::string> names = tilings_of(call);
-      verify_variants(ctx(), call, "hopper", names, {expecting(out, sum)});
-      for (const std::string& name : names) endings.insert(name.back());
+      verify_tilings(call, {expecting(out, sum)});
     }
   }
-  EXPECT_THAT(endings, testing::IsSupersetOf({'2', 'w', 't'}));
+  expect_every_loader_ran();
 }
 
 }  // namespace

@@ -46,15 +46,18 @@ bool has_wide_windows(const ConvProblem& problem) {
 }
 
 /// Its copies are repaid by a conversion that the others make a pass for, by many taps, or by short
-/// rows. They also spare the direct kernel's cache conflicts, where pixels lie in the same few
-/// sets.
+/// rows.
 bool suits_depthwise(const ConvProblem& problem, const DeviceTraits& /*device*/) {
   if (problem.w.size(1) > 1 || problem.groups < 8) return false;
   if (problem.x.dtype != DType::f32) return true;
   const std::int64_t taps = problem.w.size(-2) * problem.w.size(-1);
   if (problem.x.stride(1) != 1) return taps > 100 || problem.out.size(-1) < 12;
+  if (taps > 40 || problem.x.size(-1) < 6) return true;
+  // An AVX2 vector is half a cache line. Where pixels share a few sets, or a window has many, the
+  // direct kernel loses a line before it comes to the other half.
   const bool shares_sets = problem.x.stride(-1) * bytes_of(problem.x.dtype) % 2048 == 0;
-  return taps > (problem.groups < 128 ? 40 : 20) || problem.x.size(-1) < (shares_sets ? 20 : 6);
+  return widest_lanes() == 8 &&
+         ((taps > 20 && problem.groups >= 128) || (shares_sets && problem.x.size(-1) < 20));
 }
 
 /// Few filters in a group leave the lanes of a direct convolution idle, and do not repay im2col.

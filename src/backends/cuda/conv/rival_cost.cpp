@@ -33,23 +33,23 @@ constexpr RivalModels gemv{{1.96, 0.7, 0.691, 0, 0.28, 2}, {2.3, 0.7, 0, 0.04, 0
 /// One with outputs enough for every SM.
 constexpr RivalModel wide_gemv{1.9, 0.7, 0, 0, 0.121, 2};
 constexpr RivalModels aligned_gemm{{2.31, 0.7, 0.762, 0.033, 1, 2.12},
-                                   {5.64, 0.771, 1.21, 0, 0.708, 2}};
+                                   {5.63, 0.956, 0.991, 0, 0.577, 2}};
 constexpr RivalModels unaligned_gemm{{2.07, 5.03, 1.43, 0.117, 0, 2.02},
                                      {2.51, 9.53, 2.05, 0.162, 0.292, 2}};
 /// For channels-first images: a GEMM for each, or GEMMs on a copy.
 constexpr RivalModels aligned_batch{{2.23, 0.7, 0.982, 0.024, 1.87, 2.59},
-                                    {2.57, 2.75, 0.693, 0.086, 3.62, 2.88}};
+                                    {3.68, 3.49, 0.775, 0.068, 2.8, 3.01}};
 constexpr RivalModels unaligned_batch{{3.43, 0.7, 1.85, 0.066, 0.439, 1.33},
                                       {3.08, 11.5, 0.517, 0.132, 2.73, 2.84}};
 constexpr RivalModels copied_gemm{{6.39, 0.964, 2.01, 0, 1.82, 1.69},
-                                  {6.25, 2.26, 2.36, 0.079, 1.55, 2.19}};
+                                  {6.09, 2, 2.73, 0.039, 1.88, 2.15}};
 constexpr RivalModels cudnn_pointwise{{1.5, 0.766, 0.771, 0.177, 1, 2},
                                       {5.42, 1.2, 0.89, 0.096, 1, 2}};
 constexpr RivalModels cudnn_strided{{8.63, 1.1, 0.414, 0.063, 1, 2},
                                     {7.59, 2.53, 0.353, 0.06, 1, 2}};
 constexpr RivalModels cudnn_in_place{{1.5, 0.82, 1.39, 0.23, 1, 2}, {1.5, 1.52, 1.16, 0.274, 1, 2}};
 constexpr RivalModels after_copies{{7.53, 2, 3.51, 0.079, 0.287, 1.02},
-                                   {5.77, 3.02, 3.48, 0.152, 0, 0.994}};
+                                   {8.19, 5.05, 1.92, 0.069, 0.603, 1.85}};
 constexpr RivalModel folded{1.5, 5.72, 1.79, 0.227, 0.369, 2};
 constexpr RivalModel unaligned_folded{1.8, 2.28, 6.36, 0.292, 0.084, 2};
 

@@ -46,10 +46,10 @@ constexpr KernelModel gathers_of_16_bits{1.5,   0.602, 2,      0.0776, 0.018,   
                                          0.235, 0.118, 0.0748, 1.28,   1.91,    2.01};
 constexpr KernelModel gathers_of_tf32{1.55,  0.588,  2.44,     0.25,  0.019, 0, 0.294, 0,    0.193,
                                       0.502, 0.0115, 0.000561, 0.227, 0.128, 0, 1.24,  1.65, 1.88};
-constexpr KernelModel gathers_of_x{1.76,   0.627,  2.01,   0.293, 0.0197, 0, 0.113, 0,    0.0784,
-                                   0.0284, 0.0103, 0.0012, 0.151, 0.172,  0, 0.981, 1.65, 1.88};
-constexpr KernelModel tma_loads{0.942,  0.757,   2.47,   0.0636, 0,      0, 0,    0.295, 0.214,
-                                0.0623, 0.00125, 0.0012, 0.255,  0.0957, 0, 1.31, 2,     2.02};
+constexpr KernelModel gathers_of_x{1.86,   0.657,  2.24,    0.323, 0.0187, 0, 0.0939, 0,    0.122,
+                                   0.0951, 0.0135, 0.00074, 0.168, 0.179,  0, 0.96,   1.84, 1.95};
+constexpr KernelModel tma_loads{1.18,   0.732,   2.51,    0.0626, 0,    0,      0, 0.259, 0.172,
+                                0.0778, 0.00139, 0.00109, 0.15,   0.11, 0.0391, 1, 1.77,  1.93};
 
 const KernelModel& model_for(const HopperConvTiling& tiling) {
   if (tiling.by_tma == TmaInputs::both) return tma_loads;

@@ -108,7 +108,7 @@ std::string HopperConvTiling::name() const {
   const std::int64_t splits = params.splits.value;
   return fmt::format("{}x{}{}{}{}", tiles[tile].pixels, tiles[tile].filters,
                      splits > 1 ? fmt::format("s{}", splits) : "", copies ? "c" : "",
-                     std::array{"", "w", "t"}.at(static_cast<std::size_t>(by_tma)));
+                     by_tma == TmaInputs::both ? "t" : "");
 }
 
 std::vector<HopperConvTiling> hopper_conv_tilings(const ConvProblem& problem,

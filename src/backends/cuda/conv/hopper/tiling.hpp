@@ -29,7 +29,7 @@ struct HopperConvTiling {
   double seconds = 0;
 
   /// Such as "128x64s2ct": the tile's pixels and filters; then s and a count for split-K, c for
-  /// copies, and t if TMA loads both inputs or w if it loads that one.
+  /// copies, and t if TMA loads both inputs.
   std::string name() const;
 };
 
