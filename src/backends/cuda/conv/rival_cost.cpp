@@ -45,9 +45,12 @@ constexpr RivalModels copied_gemm{{6.39, 0.964, 2.01, 0, 1.82, 1.69},
                                   {6.09, 2, 2.73, 0.039, 1.88, 2.15}};
 constexpr RivalModels cudnn_pointwise{{1.5, 0.766, 0.771, 0.177, 1, 2},
                                       {5.42, 1.2, 0.89, 0.096, 1, 2}};
+/// These two have a margin of a tenth in TF32, where cuDNN's first choice may take 1.7 times as
+/// long as its best.
 constexpr RivalModels cudnn_strided{{8.63, 1.1, 0.414, 0.063, 1, 2},
-                                    {7.59, 2.53, 0.353, 0.06, 1, 2}};
-constexpr RivalModels cudnn_in_place{{1.5, 0.82, 1.39, 0.23, 1, 2}, {1.5, 1.52, 1.16, 0.274, 1, 2}};
+                                    {8.35, 2.78, 0.388, 0.066, 1, 2}};
+constexpr RivalModels cudnn_in_place{{1.5, 0.82, 1.39, 0.23, 1, 2},
+                                     {1.65, 1.67, 1.28, 0.301, 1, 2}};
 constexpr RivalModels after_copies{{7.53, 2, 3.51, 0.079, 0.287, 1.02},
                                    {8.19, 5.05, 1.92, 0.069, 0.603, 1.85}};
 constexpr RivalModel folded{1.5, 5.72, 1.79, 0.227, 0.369, 2};
