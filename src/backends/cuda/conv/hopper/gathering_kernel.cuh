@@ -16,8 +16,13 @@ __global__ void __launch_bounds__(Config::threads, Config::most_blocks)
   const Params& params = common_part(all);
   const Work work{params, Config::block_m, Config::block_n};
   if constexpr (Config::has_filter_map) {
-    if (threadIdx.x == 0) prefetch_tensor_map(all.w);
-    if (threadIdx.x <= max_lookahead) Mbarrier::at(Config::tables(work).full[threadIdx.x]).init(1);
+    if (uniform_warp_index() == 0 && elect_one()) {
+      prefetch_tensor_map(all.w);
+#pragma unroll 1
+      for (int stage = 0; stage <= params.lookahead; ++stage) {
+        Mbarrier::at(Config::tables(work).full[stage]).init(1);
+      }
+    }
   }
   prefetch_filters<Config>(params, work);
   tabulate_pixels<Config>(params, work);
