@@ -53,8 +53,8 @@ bool suits_depthwise(const ConvProblem& problem, const DeviceTraits& /*device*/)
   const std::int64_t taps = problem.w.size(-2) * problem.w.size(-1);
   if (problem.x.stride(1) != 1) return taps > 100 || problem.out.size(-1) < 12;
   if (taps > 40 || problem.x.size(-1) < 6) return true;
-  // An AVX2 vector is half a cache line. Where pixels share a few sets, or a window has many, the
-  // direct kernel loses a line before it comes to the other half.
+  // An AVX2 vector is half a cache line. Where pixels share a few sets, or a window has many taps,
+  // the direct kernel loses a line before it comes to the other half.
   const bool shares_sets = problem.x.stride(-1) * bytes_of(problem.x.dtype) % 2048 == 0;
   return widest_lanes() == 8 &&
          ((taps > 20 && problem.groups >= 128) || (shares_sets && problem.x.size(-1) < 20));

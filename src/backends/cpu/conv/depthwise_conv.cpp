@@ -125,7 +125,7 @@ class BandedImage {
   template <class Stage>
   void move_all(std::byte* data, const BandPlace& place, Bands bands, const Stage& stage) const {
     const std::int64_t count = bands.count;
-    bands.count = image_.stride(1) == 1 ? count - (count * lanes_ > place.channels ? 1 : 0) : 0;
+    bands.count = image_.stride(1) == 1 ? place.channels / lanes_ : 0;
     if (bands.count > 0) {
       const PixelRows pixels = pixels_at(data, place);
       move_(&pixels, &bands);
@@ -192,7 +192,9 @@ class DepthwiseConv final : public PlanFor<ConvProblem> {
     parallel_chunks(layout_.workers, [&](std::int64_t worker) {
       float* const buffers = reinterpret_cast<float*>(arguments.workspace) + (worker * layout_.end);
       // No band overwrites the padding.
-      std::fill_n(buffers, layout_.staged, 0.0F);
+      for (std::int64_t vector = 0; vector < layout_.vectors; ++vector) {
+        std::fill_n(buffers + (vector * layout_.step), layout_.out, 0.0F);
+      }
       tasks.work(worker, [&](std::int64_t task) {
         const std::int64_t channel = task % parts * width;
         const std::int64_t row = task / parts % layout_.bands * layout_.rows;
