@@ -70,7 +70,7 @@ double rows_with_zeros(const ConvProblem& read, const HopperConvTiling& tiling) 
   const double short_blocks =
       bytes % row_bytes != 0 ? 1.0 / static_cast<double>(divide_up<std::int64_t>(bytes, row_bytes))
                              : 0;
-  const int filter_rows = std::min(tile.filters, params.filters);
+  const int filter_rows = tiling.filter_rows();
   return (short_blocks * (tile.pixels + filter_rows)) + filter_rows -
          (params.filters / static_cast<double>(params.filter_tiles.value));
 }

@@ -57,8 +57,8 @@ void set_pipeline(HopperConvTiling& tiling) {
                                        (params.shared_bytes + kernels::reserved_shared_bytes));
 }
 
-/// A cluster lies within one GPC, so large ones leave some SMs of each unused. An H100's 132 hold
-/// 36 clusters of 3 at once, 17 of 6 and 15 of 8.
+/// A cluster lies within one GPC, so large ones leave some SMs of each unused. An H100's 132 run
+/// 36 clusters of 3 at once and 15 of 8, but not 18 of 6.
 int usable_multiprocessors(int splits, const DeviceTraits& device) {
   if (splits <= 2) return device.multiprocessors;
   const int of_132 = splits == 6 ? 102 : (splits == 3 ? 108 : 120);

@@ -2,6 +2,7 @@
 
 // The Hopper convolution kernel's tilings.
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,12 @@ struct HopperConvTiling {
   /// Such as "128x64s2ct": the tile's pixels and filters; then s and a count for split-K, c for
   /// copies, and t if TMA loads both inputs.
   std::string name() const;
+
+  /// Of w's TMA box. TMA is slow to fill rows with zeros, and those past the filters reach no
+  /// output.
+  int filter_rows() const {
+    return std::min(kernels::hopper_conv::tiles[tile].filters, params.filters);
+  }
 };
 
 /// The fastest first. Empty if the kernel does not take the problem.

@@ -39,11 +39,6 @@ int channel_blocks(const ConvProblem& problem) {
   return narrow(divide_up<std::int64_t>(problem.w.size(1) * bytes_of(problem.x.dtype), row_bytes));
 }
 
-/// Of w's box. TMA is slow to fill rows with zeros, and those past the filters reach no output.
-int filter_rows_of(const HopperConvTiling& tiling) {
-  return std::min(tiles[tiling.tile].filters, tiling.params.filters);
-}
-
 /// Neighbouring taps read the same pixels, which stay in L2 only if few channels come between.
 /// Split-K is faster with each split at its own taps, while the cache holds all of x.
 int slice_blocks(const ConvProblem& problem, const HopperConvTiling& tiling,
@@ -57,11 +52,11 @@ class FilterMapConv final : public PlanFor<ConvProblem> {
   FilterMapConv(const ConvProblem& problem, const HopperConvTiling& tiling,
                 kernels::Launcher<FilterMapParams> launcher, const Planner& planner)
       : PlanFor("hopper:" + tiling.name()),
-        params_{.conv = tiling.params, .box_bytes = filter_rows_of(tiling) * row_bytes},
+        params_{.conv = tiling.params, .box_bytes = tiling.filter_rows() * row_bytes},
         w_{.element_bytes = narrow(bytes_of(problem.w.dtype)),
            .sizes = {static_cast<std::uint64_t>(tiling.params.k.count), size_of(problem.w, 0), 1},
            .strides = {stride_of(problem.w, 0), vector_bytes},
-           .box_rows = static_cast<std::uint32_t>(filter_rows_of(tiling))},
+           .box_rows = static_cast<std::uint32_t>(tiling.filter_rows())},
         launcher_(launcher),
         target_(CudaBackend::of(planner).kernel_target()) {}
 
@@ -101,7 +96,7 @@ class TmaConv final : public PlanFor<ConvProblem> {
         .columns = axis_of(3),
         .rows = axis_of(2)};
     const Tile& tile = tiles[tiling.tile];
-    const int filter_rows = filter_rows_of(tiling);
+    const int filter_rows = tiling.filter_rows();
     params_.box_bytes = (tile.pixels + filter_rows) * row_bytes;
     const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
     x_ = {.element_bytes = narrow(bytes_of(x.dtype)),
