@@ -88,7 +88,8 @@ class GEMMET_API Context {
   /// strides. It waits only if a host view is not dense, or staging exceeds the workspace limit.
   void copy(const ConstView& source, const View& destination);
 
-  /// Waits until all enqueued work has completed.
+  /// Waits until all enqueued work has completed. If that work met an index out of range, this or
+  /// any earlier call may be the one that throws InvalidArgument for it.
   void synchronize();
   /// Records an event after the work enqueued so far.
   Event record();
@@ -105,7 +106,7 @@ class GEMMET_API Context {
   void release_workspace();
 
   bool is_tuning() const;
-  /// Whether to autotune new GEMMs and convolutions. Earlier results stay in use either way.
+  /// Whether to autotune new GEMMs, convolutions and attention. Earlier results stay in use.
   void set_tuning(bool enabled);
 
   /// How many plans the device's cache holds. All Contexts of a device share that cache.

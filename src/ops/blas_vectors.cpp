@@ -77,7 +77,7 @@ Result reduce_to_host(Context& ctx, Routine routine, const ConstView& x,
   reduce(ctx, routine, x, y, cell);
   const auto fetch = [&](auto value) {
     submission.queue().transfer(&value, cell.data(), cell.layout().span_bytes());
-    submission.queue().synchronize();
+    submission.synchronize();
     return value;
   };
   if constexpr (std::is_same_v<Result, std::int64_t>) {

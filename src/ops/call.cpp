@@ -56,13 +56,14 @@ void bind_views(Device device, const Family& family, const ConstView* const* vie
     check_device(views[i]->device(), device, names[i]);
     arguments.data[i] = bytes_at(*views[i]);
   }
-  // An operand may stand in place of the first output alone, not counting one that itself does.
+  // An operand may stand in place of the first output, not counting one that itself does.
   bool is_first = true;
   for (std::size_t out = 0; out < roles.size(); ++out) {
     if (!roles[out].is(Use::written) || views[out] == nullptr) continue;
     for (std::size_t i = 0; i < roles.size(); ++i) {
       if (views[i] == nullptr || (i >= out && roles[i].is(Use::written))) continue;
-      if (is_first && is_in_place(roles[i], *views[i], *views[out])) continue;
+      const bool may_overwrite = is_first || roles[out].is(Use::overwrites);
+      if (may_overwrite && is_in_place(roles[i], *views[i], *views[out])) continue;
       check_apart(views[i]->data(), views[i]->layout(), names[i], *views[out], names[out]);
     }
     is_first = is_first && roles[out].is(Use::in_place);

@@ -33,6 +33,8 @@ enum class Use : std::uint8_t {
   in_place = 1U << 4U,
   /// In place, it may also be the output's conjugate.
   conjugate_in_place = 1U << 5U,
+  /// A later output that an `in_place` input may be, as it may be the first.
+  overwrites = 1U << 6U,
 };
 
 constexpr Use operator|(Use left, Use right) {

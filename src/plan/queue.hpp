@@ -41,6 +41,8 @@ class Queue {
   virtual bool begin_work() = 0;
   /// Called after it. The handles that plans took go back to the device's pool.
   virtual void end_work() noexcept {}
+  /// Throws, once, if work that has run since the last check met an index out of range.
+  virtual void check_indices() {}
   /// Enqueues a copy of bytes to, from or within the device.
   virtual void transfer(void* destination, const void* source, std::size_t bytes) = 0;
   /// Null when all work so far is done.

@@ -76,7 +76,7 @@ class StreamQueue : public Queue {
     if (!loans_.empty()) pool_.take_back(loans_);
   }
 
-  void retain_handles(Retained& retained) final {
+  void retain_handles(Retained& retained) override {
     for (HandlePool::Entry& loan : loans_) {
       loan.capturer = std::this_thread::get_id();
       retained.insert(loan.handle);
@@ -106,6 +106,8 @@ class StreamQueue : public Queue {
   }
 
  protected:
+  HandlePool& pool() const { return pool_; }
+
   /// A function that times what `enqueue` puts on the stream.
   std::function<double()> between_events(std::function<void()> enqueue) {
     return

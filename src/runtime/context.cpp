@@ -61,7 +61,7 @@ Tensor Context::empty(const Layout& layout) {
 void Context::synchronize() {
   const Submission submission{state()};
   submission.forbid_capture("wait for the stream");
-  submission.queue().synchronize();
+  submission.synchronize();
 }
 
 Event Context::record() { return Event{Submission{state()}.queue().record()}; }

@@ -27,6 +27,7 @@ ContextState::~ContextState() { memory_->detach(); }
 
 Submission::Submission(ContextState& state)
     : state_(state), scope_(state.backend_), capturing_(state.queue_->begin_work()) {
+  queue().check_indices();
   if (capturing_) state.memory_->note_capture();
   DeferredFrees& frees = state.backend_.deferred_frees();
   if (frees.has_any()) queue().relaxed([&] { frees.collect(); });
@@ -34,6 +35,11 @@ Submission::Submission(ContextState& state)
 
 void Submission::forbid_capture(std::string_view action) const {
   if (capturing_) throw_under_capture(action);
+}
+
+void Submission::synchronize() const {
+  queue().synchronize();
+  queue().check_indices();
 }
 
 PlanPtr Submission::find(const Problem& problem, bool tunes) const {

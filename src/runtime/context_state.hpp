@@ -88,6 +88,8 @@ class Submission {
   Queue& queue() const { return state_.queue(); }
   /// Throws if the stream is being captured.
   void forbid_capture(std::string_view action) const;
+  /// Waits for the stream, and throws if its work met an index out of range.
+  void synchronize() const;
 
   /// The plan for a normalised problem, under the Context's limit.
   PlanPtr plan(Problem& problem, bool may_tune = true) const;

@@ -43,11 +43,11 @@ void Context::read_item(const ConstView& element, DType dtype, void* value) {
   detail::with_any_type(element.dtype(), [&]<class T>() {
     T given{};
     if (element.device() == Device::cpu()) {
-      submission.queue().synchronize();  // An enqueued copy may still be writing it.
+      submission.synchronize();  // An enqueued copy may still be writing it.
       std::memcpy(static_cast<void*>(&given), element.data(), sizeof given);
     } else {
       submission.queue().transfer(&given, element.data(), sizeof given);
-      submission.queue().synchronize();
+      submission.synchronize();
     }
     if constexpr (std::is_integral_v<T>) {
       store(std::int64_t{given}, dtype, value);

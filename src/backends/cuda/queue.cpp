@@ -2,7 +2,20 @@
 
 #include <gemmet/vendor/cuda_memory.hpp>
 
+#include "backends/cuda/index_cell.hpp"
+
 namespace gemmet::detail::cuda {
+namespace {
+
+IndexCell& cell_in(const HandlePool::Entries& loan) {
+  return *static_cast<IndexCell*>(loan.front().handle.get());
+}
+
+}  // namespace
+
+CudaQueue::~CudaQueue() {
+  if (!cell_.empty()) pool().take_back(cell_);
+}
 
 void CudaQueue::transfer(void* destination, const void* source, std::size_t bytes) {
   vendor::cuda::copy({source, bytes}, {destination, bytes}, current());
@@ -28,6 +41,25 @@ void CudaQueue::on_graph_end(void (*notify)(void*), void* data) {
 void CudaQueue::relaxed(const std::function<void()>& work) {
   const vendor::cuda::RelaxedCapture mode;
   work();
+}
+
+void CudaQueue::retain_handles(Retained& retained) {
+  StreamQueue::retain_handles(retained);
+  if (!cell_.empty()) retained.insert(cell_.front().handle);
+}
+
+void CudaQueue::check_indices() {
+  if (!cell_.empty()) cell_in(cell_).check();
+}
+
+kernels::IndexFault CudaQueue::index_fault() {
+  if (cell_.empty()) {
+    if (!pool().lend(typeid(IndexCell), cell_)) {
+      cell_.push_front({typeid(IndexCell), std::make_shared<IndexCell>()});
+    }
+    cell_in(cell_).renew();
+  }
+  return cell_in(cell_).for_kernels();
 }
 
 }  // namespace gemmet::detail::cuda

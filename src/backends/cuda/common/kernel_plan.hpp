@@ -2,6 +2,7 @@
 
 // What the plans that launch gemmet's own kernels share.
 
+#include <functional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -15,9 +16,9 @@
 
 namespace gemmet::detail::cuda {
 
-/// Writes a run's pointers and scalars into a kernel's parameters.
+/// Writes a run's pointers and scalars into a kernel's parameters, and its tensor maps.
 template <class P, class Params>
-using Binder = void (*)(Params&, const ArgumentsFor<P>&);
+using Binder = std::function<void(Params&, const ArgumentsFor<P>&)>;
 
 /// One kernel launch for a problem of type `P`.
 template <class P, class Params>
@@ -28,17 +29,24 @@ class KernelPlan final : public PlanFor<P> {
       : PlanFor<P>(std::move(name), workspace_bytes),
         call_("gemmet's kernel " + this->name()),
         launcher_(launcher),
-        binder_(binder),
+        binder_(std::move(binder)),
         params_(params),
         target_(target) {}
 
+  void equip(Queue& queue) const override {
+    if constexpr (reads_indices) CudaQueue::of(queue).index_fault();
+  }
+
   void run(Queue& queue, const ArgumentsFor<P>& arguments) const override {
     Params params = params_;
+    if constexpr (reads_indices) params.fault = CudaQueue::of(queue).index_fault();
     binder_(params, arguments);
     vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()), call_.c_str());
   }
 
  private:
+  static constexpr bool reads_indices = requires(Params params) { params.fault; };
+
   std::string call_;
   kernels::Launcher<Params> launcher_;
   Binder<P, Params> binder_;
@@ -53,7 +61,7 @@ Offer offer_kernel(std::string name, kernels::Launcher<Params> launcher, const P
                    std::size_t workspace_bytes = 0) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   if (launcher == nullptr) return refusal("no kernel takes these dtypes");
-  return offer<KernelPlan<P, Params>>(std::move(name), launcher, params, binder, target,
+  return offer<KernelPlan<P, Params>>(std::move(name), launcher, params, std::move(binder), target,
                                       workspace_bytes);
 }
 
@@ -74,6 +82,11 @@ auto nest_of(const P& problem, const StridesOf& strides_of, int begin, int end, 
     nest.count *= problem.out.size(dim);
   }
   return nest;
+}
+
+/// The part that is known at planning.
+inline kernels::Indices kernel_indices(const Operand& indices) {
+  return {nullptr, indices.rank() > 0 ? indices.stride(-1) : 0, indices.dtype == DType::i64};
 }
 
 /// The elements in a 16-byte vector.
