@@ -21,6 +21,11 @@ struct ActivateOptions {
 GEMMET_API void activate(Context& ctx, const ConstView& x, Activation activation, const View& out,
                          const ActivateOptions& options = {});
 
+/// out = activation(gate) * x, as in SwiGLU and GeGLU. gate has x's dtype and broadcasts against
+/// it, and out may be either.
+GEMMET_API void gated_activate(Context& ctx, const ConstView& x, const ConstView& gate,
+                               Activation activation, const View& out);
+
 /// out = x, between any two layouts and dtypes. Either may be on the host, as in Context::copy.
 ///
 /// Each value is rounded once, to nearest even. An integer dtype saturates, and turns NaN into 0.

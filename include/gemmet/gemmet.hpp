@@ -5,6 +5,7 @@
 #include <gemmet/activation.hpp>
 #include <gemmet/allocator.hpp>
 #include <gemmet/arithmetic.hpp>
+#include <gemmet/attention.hpp>
 #include <gemmet/blas.hpp>
 #include <gemmet/causal.hpp>
 #include <gemmet/context.hpp>
@@ -17,6 +18,7 @@
 #include <gemmet/float16.hpp>
 #include <gemmet/float8.hpp>
 #include <gemmet/graph.hpp>
+#include <gemmet/indexing.hpp>
 #include <gemmet/layout.hpp>
 #include <gemmet/matmul.hpp>
 #include <gemmet/norm.hpp>
@@ -24,6 +26,8 @@
 #include <gemmet/plan.hpp>
 #include <gemmet/pool.hpp>
 #include <gemmet/precision.hpp>
+#include <gemmet/reduction.hpp>
+#include <gemmet/rope.hpp>
 #include <gemmet/scalar.hpp>
 #include <gemmet/softmax.hpp>
 #include <gemmet/tensor.hpp>

@@ -11,6 +11,16 @@
 
 namespace gemmet {
 
+/// A norm of each row of matmul's a, as by `rms_norm` or `layer_norm` into a's dtype.
+struct InputNorm {
+  /// These two have shape `[k]`, and a's dtype, or f32 when that is f16 or bf16.
+  std::optional<ConstView> scale = std::nullopt;
+  std::optional<ConstView> bias = std::nullopt;
+  double epsilon = 1e-5;
+  /// Whether the row's mean is subtracted first, which makes it a layer norm.
+  bool centred = false;
+};
+
 /// matmul's epilogue, and how the GEMM may be computed.
 struct MatmulOptions {
   Scalar alpha = 1;
@@ -31,6 +41,12 @@ struct MatmulOptions {
   /// and n is 1 for a 1-D b.
   std::optional<ConstView> a_scale = std::nullopt;
   std::optional<ConstView> b_scale = std::nullopt;
+  /// For real floating-point inputs: a is normalised first.
+  std::optional<InputNorm> norm = std::nullopt;
+  /// For real floating-point inputs: a second matrix of b's shape and dtype, as in SwiGLU. Then
+  /// out = activation(alpha * a gate + gate_bias) * (alpha * a b + bias), with no beta or residual.
+  std::optional<ConstView> gate = std::nullopt;
+  std::optional<ConstView> gate_bias = std::nullopt;
 };
 
 /// out = activation(alpha * a b + beta * out + bias + residual)

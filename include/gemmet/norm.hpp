@@ -1,7 +1,8 @@
 #pragma once
 
 // x is f16, bf16, f32 or f64. out has its shape and dtype, and may be x itself. Every other operand
-// has x's dtype, or f32 when that is f16 or bf16.
+// has x's dtype, or f32 when that is f16 or bf16. A layer norm or an RMS norm may also mix f32 with
+// one of f16 and bf16 in any way, in out too.
 
 #include <gemmet/context.hpp>
 #include <gemmet/export.hpp>
@@ -22,6 +23,10 @@ struct LayerNormOptions {
   std::optional<View> mean = std::nullopt;
   /// 1 / sqrt(variance + epsilon): PyTorch's rstd.
   std::optional<View> inverse_deviation = std::nullopt;
+  /// It broadcasts against x, and is added to it first.
+  std::optional<ConstView> residual = std::nullopt;
+  /// An output of x's shape for x + residual. It may be either of them.
+  std::optional<View> sum = std::nullopt;
 };
 
 /// out = (x - mean) / sqrt(variance + epsilon) * scale + bias, by each row's own mean and variance.
@@ -35,6 +40,8 @@ struct RmsNormOptions {
   std::optional<ConstView> scale = std::nullopt;
   int axis = -1;
   double epsilon = 1e-5;
+  std::optional<ConstView> residual = std::nullopt;
+  std::optional<View> sum = std::nullopt;
 };
 
 /// out = x / sqrt(mean(x^2) + epsilon) * scale, over rows as in layer_norm.

@@ -1,0 +1,75 @@
+#pragma once
+
+// A score's way from a dot product to the softmax, one element at a time.
+
+#include <cmath>
+
+#include "backends/cuda/attention/sequence.cuh"
+#include "backends/cuda/common/numbers.cuh"
+
+namespace gemmet::detail::cuda::kernels {
+
+/// What the mask adds to a score. Minus infinity leaves the key out. `query` and `key` count from
+/// the sequence's first.
+template <class T>
+__device__ __forceinline__ Accumulator<T> mask_at(const AttentionParams& params,
+                                                  const Sequence& sequence, std::int64_t head,
+                                                  std::int64_t query, std::int64_t key) {
+  const HeadArray& mask = params.mask;
+  if (mask.data == nullptr) return 0;
+  const std::int64_t at = (sequence.index * mask.batch) + (head * mask.head) +
+                          ((sequence.queries.begin + query) * mask.row) +
+                          ((sequence.keys.begin + key) * mask.column);
+  if (params.mask_dtype == DType::u8) {
+    return static_cast<const std::uint8_t*>(mask.data)[at] != 0 ? 0 : -INFINITY;
+  }
+  return load_real<T>(mask.data, at, params.mask_dtype == DType::f32);
+}
+
+/// Minus infinity if there are no sinks.
+template <class T>
+__device__ __forceinline__ Accumulator<T> sink_of(const AttentionParams& params,
+                                                  std::int64_t head) {
+  if (params.sinks.data == nullptr) return -INFINITY;
+  return load_real<T>(params.sinks.data, head * params.sinks.head,
+                      params.sinks_dtype == DType::f32);
+}
+
+/// The scale, and then the softcap.
+template <class Real>
+__device__ __forceinline__ Real scaled_score(const AttentionParams& params, Real dot) {
+  if (params.softcap == 0) return dot * static_cast<Real>(params.scale);
+  const auto softcap = static_cast<Real>(params.softcap);
+  return softcap * tanh(dot * (static_cast<Real>(params.scale) / softcap));
+}
+
+/// The running maximum and sum of an online softmax.
+template <class Real>
+struct RunningSoftmax {
+  Real most = -INFINITY;
+  Real sum = 0;
+
+  /// Raises the maximum to `score`, and returns the factor for all that was summed so far.
+  __device__ __forceinline__ Real raise_to(Real score) {
+    if (!(score > most)) return 1;
+    const Real factor = exp(most - score);
+    most = score;
+    sum *= factor;
+    return factor;
+  }
+  __device__ __forceinline__ Real weight_of(Real score) const {
+    return score == -INFINITY ? 0 : exp(score - most);
+  }
+  /// Returns the factor for the weighted sum of values.
+  __device__ __forceinline__ Real add_sink(Real sink) {
+    const Real factor = raise_to(sink);
+    sum += weight_of(sink);
+    return factor;
+  }
+  __device__ __forceinline__ Real normalised(Real total) const {
+    return total / (sum == 0 ? 1 : sum);
+  }
+  __device__ __forceinline__ Real logsumexp() const { return most + log(sum); }
+};
+
+}  // namespace gemmet::detail::cuda::kernels
