@@ -16,16 +16,19 @@
 
 namespace gemmet::detail::cuda {
 
-/// Writes a run's pointers and scalars into a kernel's parameters, and its tensor maps.
+/// Writes a run's pointers and scalars into a kernel's parameters.
 template <class P, class Params>
-using Binder = std::function<void(Params&, const ArgumentsFor<P>&)>;
+using Binder = void (*)(Params&, const ArgumentsFor<P>&);
 
 /// One kernel launch for a problem of type `P`.
 template <class P, class Params>
 class KernelPlan final : public PlanFor<P> {
  public:
+  /// A Binder, or one that holds state, such as what its tensor maps are made from.
+  using AnyBinder = std::function<void(Params&, const ArgumentsFor<P>&)>;
+
   KernelPlan(std::string name, kernels::Launcher<Params> launcher, const Params& params,
-             Binder<P, Params> binder, const kernels::Target& target, std::size_t workspace_bytes)
+             AnyBinder binder, const kernels::Target& target, std::size_t workspace_bytes)
       : PlanFor<P>(std::move(name), workspace_bytes),
         call_("gemmet's kernel " + this->name()),
         launcher_(launcher),
@@ -49,7 +52,7 @@ class KernelPlan final : public PlanFor<P> {
 
   std::string call_;
   kernels::Launcher<Params> launcher_;
-  Binder<P, Params> binder_;
+  AnyBinder binder_;
   Params params_;
   kernels::Target target_;
 };
@@ -61,7 +64,7 @@ Offer offer_kernel(std::string name, kernels::Launcher<Params> launcher, const P
                    std::size_t workspace_bytes = 0) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   if (launcher == nullptr) return refusal("no kernel takes these dtypes");
-  return offer<KernelPlan<P, Params>>(std::move(name), launcher, params, std::move(binder), target,
+  return offer<KernelPlan<P, Params>>(std::move(name), launcher, params, binder, target,
                                       workspace_bytes);
 }
 
