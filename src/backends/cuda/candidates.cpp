@@ -1,6 +1,7 @@
 #include "backends/cuda/candidates.hpp"
 
 #include "backends/cuda/arithmetic/candidates.hpp"
+#include "backends/cuda/attention/candidates.hpp"
 #include "backends/cuda/blas/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
@@ -13,6 +14,7 @@ namespace gemmet::detail::cuda {
 CandidateTable candidate_table() {
   CandidateTable table;
   add_arithmetic_candidates(table);
+  add_attention_candidates(table);
   add_elementwise_candidates(table);
   add_gemm_candidates(table);
   add_conv_candidates(table);

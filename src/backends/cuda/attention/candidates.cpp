@@ -1,0 +1,17 @@
+#include "backends/cuda/attention/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+double general_seconds(const AttentionProblem& problem) { return operation_count(problem) / 1e13; }
+
+}  // namespace
+
+void add_attention_candidates(CandidateTable& table) {
+  table.add<AttentionProblem>({
+      {"stage", staging_pays, stage_attention},
+      {"general", always, general_attention, nullptr, general_seconds},
+  });
+}
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "families/attention.hpp"
+#include "plan/planner.hpp"
+
+namespace gemmet::detail::cuda {
+
+void add_attention_candidates(CandidateTable& table);
+
+/// Whether the rows of q, k, v or out are contiguous, and made of whole aligned vectors.
+bool has_vector_rows(const Operand& operand);
+
+/// Pads and aligns what lacks such rows.
+Offer stage_attention(const AttentionProblem& problem, const Planner& planner);
+bool staging_pays(const AttentionProblem& problem, const DeviceTraits& device);
+
+/// It takes everything.
+Offer general_attention(const AttentionProblem& problem, const Planner& planner);
+
+}  // namespace gemmet::detail::cuda
