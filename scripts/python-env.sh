@@ -6,12 +6,16 @@
 set -eu
 venv=$1/venv
 shift
-[ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes scipy-openblas32
+[ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes scipy-openblas32 \
+  nvidia-cudnn-frontend==1.18.0
 
 has() {
   python=$1
   shift
-  "$python" -c 'import importlib.metadata as m, sys; [*map(m.version, sys.argv[1:])]' "$@" 2>/dev/null
+  "$python" -c '
+import importlib.metadata, sys
+for name, _, version in (package.partition("==") for package in sys.argv[1:]):
+    assert importlib.metadata.version(name).startswith(version)' "$@" 2>/dev/null
 }
 install() {
   echo "Installing into $venv: $*"

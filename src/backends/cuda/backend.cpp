@@ -6,6 +6,7 @@
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
+#include "families/attention.hpp"
 #include "plan/device_allocator.hpp"
 #include "vendor/cublas_api.hpp"
 #include "vendor/cublaslt_api.hpp"
@@ -60,6 +61,7 @@ std::string CudaBackend::model() const {
 
 std::string CudaBackend::libraries_for(const Problem& problem) const {
   const std::string blas = name_and_version(vendor::status_of<vendor::cublaslt::Api>("cublaslt"));
+  if (problem.is<AttentionProblem>()) return name_and_version(cudnn_status());
   return problem.is<ConvProblem>() ? blas + ", " + name_and_version(cudnn_status()) : blas;
 }
 

@@ -3,6 +3,7 @@
 namespace gemmet::detail::cuda {
 namespace {
 
+double cudnn_seconds(const AttentionProblem& /*problem*/) { return 1; }
 double general_seconds(const AttentionProblem& problem) { return operation_count(problem) / 1e13; }
 
 }  // namespace
@@ -11,6 +12,7 @@ void add_attention_candidates(CandidateTable& table) {
   table.add<AttentionProblem>({
       {"stage", staging_pays, stage_attention},
       {"general", always, general_attention, nullptr, general_seconds},
+      {"cudnn", fallback, cudnn_attention, nullptr, cudnn_seconds},
   });
 }
 

@@ -14,6 +14,9 @@ bool has_vector_rows(const Operand& operand);
 Offer stage_attention(const AttentionProblem& problem, const Planner& planner);
 bool staging_pays(const AttentionProblem& problem, const DeviceTraits& device);
 
+/// cuDNN compiles a kernel for it.
+Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner);
+
 /// It takes everything.
 Offer general_attention(const AttentionProblem& problem, const Planner& planner);
 

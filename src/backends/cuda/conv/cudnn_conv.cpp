@@ -8,6 +8,7 @@
 #include "backends/common/errata.hpp"
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/common/planning_handle.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/rules.hpp"
 #include "backends/cuda/queue.hpp"
@@ -20,12 +21,6 @@ namespace gemmet::detail::cuda {
 namespace {
 
 namespace dnn = vendor::cudnn;
-
-/// Plans keep the handle that they were made with, so it belongs to the device, not to a Context.
-struct PlanningHandle {
-  std::mutex mutex;
-  dnn::Handle handle;
-};
 
 /// Each operand's tensor UID in the graph.
 constexpr ConvOperands<std::int64_t> uids{.x = 1, .w = 2, .bias = 3, .residual = 4, .out = 5};

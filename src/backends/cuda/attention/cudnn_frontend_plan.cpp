@@ -1,0 +1,123 @@
+#include "backends/cuda/attention/bind.hpp"
+#include "backends/cuda/attention/candidates.hpp"
+#include "backends/cuda/attention/redo.hpp"
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/planning_handle.hpp"
+#include "core/strides.hpp"
+#include "vendor/cudnn_api.hpp"
+#include "vendor/cudnn_frontend_attention.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+namespace dnn = vendor::cudnn;
+
+/// A dimension of size 1 gets the stride that would follow the others', as cuDNN refuses 0.
+Layout layout_for_cudnn(const Operand& operand) {
+  Dims strides = operand.strides;
+  const std::int64_t span = reach_of(operand.shape, strides).highest + 1;
+  for (int dim = 0; dim < 3; ++dim) {
+    if (operand.size(dim) == 1) strides[dim] = span;
+  }
+  return {operand.dtype, operand.shape, strides};
+}
+
+dnn::AttentionGraph graph_for_cudnn(const AttentionProblem& problem) {
+  dnn::AttentionGraph graph{{layout_for_cudnn(problem.q),
+                             layout_for_cudnn(problem.k),
+                             layout_for_cudnn(problem.v),
+                             layout_for_cudnn(problem.out),
+                             {}},
+                            std::nullopt,
+                            problem.from_bottom_right};
+  if (problem.logsumexp) {
+    graph.layouts.logsumexp = Layout{DType::f32, joined(problem.logsumexp.shape, {1})};
+  }
+  if (problem.is_banded()) graph.after = static_cast<int>(problem.after);
+  return graph;
+}
+
+/// Null if it takes the problem. What a mask or a length leaves out may be NaN, which cuDNN
+/// spreads, and only a causal mask has a cheap check for that.
+const char* cudnn_obstacle(const AttentionProblem& problem) {
+  if (!is_16_bit_float(problem.q.dtype)) return "cuDNN takes f16 and bf16";
+  if (problem.mask || problem.sinks || problem.lengths || problem.page_table ||
+      problem.query_starts || problem.key_starts || problem.has_softcap ||
+      problem.before != AttentionProblem::unbounded) {
+    return "cuDNN is used with no option but a causal mask";
+  }
+  if (problem.from_bottom_right && problem.queries() > problem.keys()) {
+    return "some query has no key";
+  }
+  if (std::min(problem.queries(), problem.keys()) < 2 || exceeds_int32(problem)) {
+    return "cuDNN is not used for one query or key, or past 32-bit offsets";
+  }
+  for (const Operand* operand : {&problem.q, &problem.k, &problem.v, &problem.out}) {
+    if (!has_vector_rows(*operand)) return "cuDNN needs rows of aligned vectors";
+    for (int dim = 0; dim < 3; ++dim) {
+      if (operand->size(dim) > 1 && operand->stride(dim) <= 0) return "a stride is not positive";
+    }
+  }
+  const Operand& logsumexp = problem.logsumexp;
+  if (logsumexp && (logsumexp.alignment < vector_bytes ||
+                    !is_dense(logsumexp.shape, logsumexp.strides, row_major_order(3)))) {
+    return "cuDNN needs a dense, aligned logsumexp";
+  }
+  return nullptr;
+}
+
+class CudnnAttention final : public PlanFor<AttentionProblem> {
+ public:
+  CudnnAttention(std::unique_ptr<dnn::AttentionPlan> plan, PlanPtr redo, PlanPtr general)
+      : PlanFor("cudnn", std::max(plan->workspace_bytes(), general->workspace_bytes())),
+        plan_(std::move(plan)),
+        redo_(std::move(redo)),
+        general_(std::move(general)) {}
+
+  /// A guess at its compiled kernel, as cuDNN does not report it.
+  std::size_t held_bytes() const override { return std::size_t{1} << 20U; }
+
+  void equip(Queue& queue) const override {
+    CudaQueue::of(queue).handle<dnn::Handle>();
+    general_->equip(queue);
+  }
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    // Fused kernels take the maximum of the scores before they scale them.
+    if (arguments.scale <= 0) return general_->run_any(queue, arguments.erased());
+    const auto& data = arguments.data;
+    plan_->execute(CudaQueue::of(queue).handle_on_stream<dnn::Handle>(),
+                   {data.q, data.k, data.v, data.out, data.logsumexp},
+                   static_cast<float>(arguments.scale), arguments.workspace);
+    if (redo_) redo_->run_any(queue, arguments.erased());
+  }
+
+ private:
+  std::unique_ptr<dnn::AttentionPlan> plan_;
+  PlanPtr redo_;
+  PlanPtr general_;
+};
+
+}  // namespace
+
+Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner) try {
+  if (const char* const obstacle = cudnn_obstacle(problem)) return refusal(obstacle);
+  Offer general = general_attention(problem, planner);
+  if (!general) return general;
+  Offer redo;
+  if (problem.is_banded()) {
+    redo = offer_kernel<AttentionProblem>("redo", kernels::redo_causal_launcher(problem.q.dtype),
+                                          kernel_params(problem), bind, planner);
+  }
+  auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();
+  const std::lock_guard lock{planning.mutex};
+  return offer<CudnnAttention>(
+      std::make_unique<dnn::AttentionPlan>(planning.handle, graph_for_cudnn(problem),
+                                           problem.workspace_limit),
+      redo.plan, general.plan);
+} catch (const VendorError& error) {
+  if (!dnn::is_refusal(error)) throw;
+  return refusal(error.what());
+}
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,11 @@
+// Stands in for cudnn_frontend_plan.cpp in a build with no cudnn-frontend.
+
+#include "backends/cuda/attention/candidates.hpp"
+
+namespace gemmet::detail::cuda {
+
+Offer cudnn_attention(const AttentionProblem& /*problem*/, const Planner& /*planner*/) {
+  return refusal("gemmet was built without cudnn-frontend's headers");
+}
+
+}  // namespace gemmet::detail::cuda
