@@ -9,11 +9,10 @@
 namespace gemmet::detail::cuda::kernels {
 
 /// Writes one query's out and logsumexp. A whole warp calls it, with the same arguments. `index` is
-/// the sequence's, as `sequence_at` takes it, and `query` counts from its first. `params` should be
-/// a `__grid_constant__`, or the call copies it to local memory.
+/// the sequence's, as `sequence_at` takes it, and `query` counts from its first.
 template <class T>
-__device__ __noinline__ void redo_query(const AttentionParams& params, std::int64_t index,
-                                        std::int64_t head, std::int64_t query) {
+__device__ __forceinline__ void redo_query_inline(const AttentionParams& params, std::int64_t index,
+                                                  std::int64_t head, std::int64_t query) {
   using Real = Accumulator<T>;
   constexpr unsigned all_lanes = 0xffffffffU;
   constexpr int columns_per_lane = 4;
@@ -77,6 +76,14 @@ __device__ __noinline__ void redo_query(const AttentionParams& params, std::int6
       *row_of<Real>(params.logsumexp, sequence.index, head, row) = softmax.logsumexp();
     }
   }
+}
+
+/// The same as a call, which is compiled once. But ptxas takes a loop that has a call for
+/// divergent. `params` should be a `__grid_constant__`, or the call copies it to local memory.
+template <class T>
+__device__ __noinline__ void redo_query(const AttentionParams& params, std::int64_t index,
+                                        std::int64_t head, std::int64_t query) {
+  redo_query_inline<T>(params, index, head, query);
 }
 
 }  // namespace gemmet::detail::cuda::kernels
