@@ -47,93 +47,70 @@ int slice_blocks(const ConvProblem& problem, const HopperConvTiling& tiling,
   return tiling.params.splits.value > 1 && is_cached ? channel_blocks(problem) : 1;
 }
 
-class FilterMapConv final : public PlanFor<ConvProblem> {
- public:
-  FilterMapConv(const ConvProblem& problem, const HopperConvTiling& tiling,
-                kernels::Launcher<FilterMapParams> launcher, const Planner& planner)
-      : PlanFor("hopper:" + tiling.name()),
-        params_{.conv = tiling.params, .box_bytes = tiling.filter_rows() * row_bytes},
-        w_{.element_bytes = narrow(bytes_of(problem.w.dtype)),
-           .sizes = {static_cast<std::uint64_t>(tiling.params.k.count), size_of(problem.w, 0), 1},
-           .strides = {stride_of(problem.w, 0), vector_bytes},
-           .box_rows = static_cast<std::uint32_t>(tiling.filter_rows())},
-        launcher_(launcher),
-        target_(CudaBackend::of(planner).kernel_target()) {}
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    FilterMapParams params = params_;
-    bind_conv(params.conv, arguments);
-    params.w = tensor_map(w_, arguments.data.w);
-    vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
-                        "gemmet's Hopper convolution");
-  }
-
- private:
-  FilterMapParams params_;
-  vendor::cuda::TiledArray w_;
-  kernels::Launcher<FilterMapParams> launcher_;
-  kernels::Target target_;
-};
-
-class TmaConv final : public PlanFor<ConvProblem> {
- public:
-  TmaConv(const ConvProblem& problem, const HopperConvTiling& tiling,
-          kernels::Launcher<TmaParams> launcher, const Planner& planner)
-      : PlanFor("hopper:" + tiling.name()),
-        launcher_(launcher),
-        target_(CudaBackend::of(planner).kernel_target()) {
-    const Operand& x = problem.x;
-    const Operand& w = problem.w;
-    const auto axis_of = [&](int dim) {
-      const WindowAxis& axis = problem.window.at(dim);
-      return TmaAxis{narrow(axis.stride), narrow(axis.dilation), narrow(axis.before)};
-    };
-    params_ = {
-        .conv = tiling.params,
-        .slice_blocks = kernels::Divisor{slice_blocks(problem, tiling, planner.backend().traits())},
-        .taps = kernels::Divisor{w.size(2) * w.size(3)},
-        .window_columns = kernels::Divisor{w.size(3)},
-        .columns = axis_of(3),
-        .rows = axis_of(2)};
-    const Tile& tile = tiles[tiling.tile];
-    const int filter_rows = tiling.filter_rows();
-    params_.box_bytes = (tile.pixels + filter_rows) * row_bytes;
-    const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
-    x_ = {.element_bytes = narrow(bytes_of(x.dtype)),
-          .sizes = {size_of(x, 1), size_of(x, 3), size_of(x, 2), size_of(x, 0)},
-          .strides = {stride_of(x, 3), stride_of(x, 2), stride_of(x, 0)},
-          .lower_corner = {-params_.columns.before, -params_.rows.before},
-          .upper_corner = {narrow(upper_corner(problem, 3)), narrow(upper_corner(problem, 2))},
-          .steps = {count(params_.columns.stride), count(params_.rows.stride)},
-          .box_pixels = count(tile.pixels)};
-    w_ = {.element_bytes = x_.element_bytes,
-          .sizes = {size_of(w, 1), size_of(w, 0), size_of(w, 2) * size_of(w, 3)},
-          .strides = {stride_of(w, 0), stride_of(w, w.size(3) > 1 ? 3 : 2)},
-          .box_rows = count(filter_rows)};
-  }
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    TmaParams params = params_;
-    bind(params.conv.epilogue, arguments);
-    params.x = tensor_map(x_, arguments.data.x);
-    params.w = tensor_map(w_, arguments.data.w);
-    vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
-                        "gemmet's Hopper convolution");
-  }
-
- private:
-  TmaParams params_;
-  vendor::cuda::Im2colArray x_;
-  vendor::cuda::TiledArray w_;
-  kernels::Launcher<TmaParams> launcher_;
-  kernels::Target target_;
-};
-
-template <class TmaPlan, class P>
-Offer offer_with(kernels::Launcher<P> launcher, const ConvProblem& problem,
+template <class P, class Bind>
+Offer offer_with(kernels::Launcher<P> launcher, const P& params, const Bind& binder,
                  const HopperConvTiling& tiling, const Planner& planner) {
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
-  return offer<TmaPlan>(problem, tiling, launcher, planner);
+  return offer<KernelPlan<ConvProblem, P>>("hopper:" + tiling.name(), launcher, params, binder,
+                                           CudaBackend::of(planner).kernel_target(), 0);
+}
+
+Offer offer_filter_map(const ConvProblem& problem, const HopperConvTiling& tiling,
+                       const Planner& planner) {
+  const vendor::cuda::TiledArray w{
+      .element_bytes = narrow(bytes_of(problem.w.dtype)),
+      .sizes = {static_cast<std::uint64_t>(tiling.params.k.count), size_of(problem.w, 0), 1},
+      .strides = {stride_of(problem.w, 0), vector_bytes},
+      .box_rows = static_cast<std::uint32_t>(tiling.filter_rows())};
+  const auto binder = [w](FilterMapParams& params, const ArgumentsFor<ConvProblem>& arguments) {
+    bind_conv(params.conv, arguments);
+    params.w = tensor_map(w, arguments.data.w);
+  };
+  return offer_with(
+      filter_map_conv_launcher(tiling.tile),
+      FilterMapParams{.conv = tiling.params, .box_bytes = tiling.filter_rows() * row_bytes}, binder,
+      tiling, planner);
+}
+
+Offer offer_both_maps(const ConvProblem& problem, const HopperConvTiling& tiling,
+                      const Planner& planner) {
+  const Operand& x = problem.x;
+  const Operand& w = problem.w;
+  const auto axis_of = [&](int dim) {
+    const WindowAxis& axis = problem.window.at(dim);
+    return TmaAxis{narrow(axis.stride), narrow(axis.dilation), narrow(axis.before)};
+  };
+  TmaParams planned{
+      .conv = tiling.params,
+      .slice_blocks = kernels::Divisor{slice_blocks(problem, tiling, planner.backend().traits())},
+      .taps = kernels::Divisor{w.size(2) * w.size(3)},
+      .window_columns = kernels::Divisor{w.size(3)},
+      .columns = axis_of(3),
+      .rows = axis_of(2)};
+  const Tile& tile = tiles[tiling.tile];
+  const int filter_rows = tiling.filter_rows();
+  planned.box_bytes = (tile.pixels + filter_rows) * row_bytes;
+  const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
+  const vendor::cuda::Im2colArray images{
+      .element_bytes = narrow(bytes_of(x.dtype)),
+      .sizes = {size_of(x, 1), size_of(x, 3), size_of(x, 2), size_of(x, 0)},
+      .strides = {stride_of(x, 3), stride_of(x, 2), stride_of(x, 0)},
+      .lower_corner = {-planned.columns.before, -planned.rows.before},
+      .upper_corner = {narrow(upper_corner(problem, 3)), narrow(upper_corner(problem, 2))},
+      .steps = {count(planned.columns.stride), count(planned.rows.stride)},
+      .box_pixels = count(tile.pixels)};
+  const vendor::cuda::TiledArray filters{
+      .element_bytes = images.element_bytes,
+      .sizes = {size_of(w, 1), size_of(w, 0), size_of(w, 2) * size_of(w, 3)},
+      .strides = {stride_of(w, 0), stride_of(w, w.size(3) > 1 ? 3 : 2)},
+      .box_rows = count(filter_rows)};
+  const auto binder = [images, filters](TmaParams& params,
+                                        const ArgumentsFor<ConvProblem>& arguments) {
+    bind(params.conv.epilogue, arguments);
+    params.x = tensor_map(images, arguments.data.x);
+    params.w = tensor_map(filters, arguments.data.w);
+  };
+  return offer_with(tma_conv_launcher(tiling.tile), planned, binder, tiling, planner);
 }
 
 }  // namespace
@@ -168,10 +145,8 @@ std::optional<int> tma_k_blocks(const ConvProblem& problem) {
 
 Offer offer_tma_conv(const ConvProblem& problem, const HopperConvTiling& tiling,
                      const Planner& planner) {
-  if (tiling.by_tma == TmaInputs::both) {
-    return offer_with<TmaConv>(tma_conv_launcher(tiling.tile), problem, tiling, planner);
-  }
-  return offer_with<FilterMapConv>(filter_map_conv_launcher(tiling.tile), problem, tiling, planner);
+  return tiling.by_tma == TmaInputs::both ? offer_both_maps(problem, tiling, planner)
+                                          : offer_filter_map(problem, tiling, planner);
 }
 
 }  // namespace gemmet::detail::cuda
