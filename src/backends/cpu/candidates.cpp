@@ -1,6 +1,7 @@
 #include "backends/cpu/candidates.hpp"
 
 #include "backends/cpu/arithmetic/candidates.hpp"
+#include "backends/cpu/attention/candidates.hpp"
 #include "backends/cpu/blas/candidates.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/elementwise/candidates.hpp"
@@ -13,6 +14,7 @@ namespace gemmet::detail::cpu {
 CandidateTable candidate_table() {
   CandidateTable table;
   add_arithmetic_candidates(table);
+  add_attention_candidates(table);
   add_blas_candidates(table);
   add_conv_candidates(table);
   add_elementwise_candidates(table);
