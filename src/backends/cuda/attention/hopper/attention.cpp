@@ -1,0 +1,169 @@
+#include <numeric>
+
+#include "backends/cuda/attention/bind.hpp"
+#include "backends/cuda/attention/candidates.hpp"
+#include "backends/cuda/attention/hopper/tiling.hpp"
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/variants.hpp"
+#include "vendor/tensor_map.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using namespace kernels::hopper_attention;
+
+constexpr int element_bytes = 2;
+/// A piece of a page fills whole repeats of the swizzle.
+constexpr int least_piece_rows = 8;
+
+bool suits_tma(const Operand& input) {
+  constexpr std::int64_t stride_limit = (std::int64_t{1} << 40) / element_bytes;
+  return input.stride(3) == 1 && rows_are_aligned(input, 3) &&
+         (input.stride(2) > 0 || input.size(2) == 1) &&
+         std::ranges::all_of(std::array{0, 1, 2}, [&](int dim) {
+           return input.size(dim) > 0 && input.size(dim) < most_rows && input.stride(dim) >= 0 &&
+                  input.stride(dim) < stride_limit;
+         });
+}
+
+/// At least as many as the kernel numbers.
+double most_tiles(const AttentionProblem& problem) {
+  const auto sequences = static_cast<double>(problem.sequences());
+  const auto tiles = static_cast<double>(divide_up<std::int64_t>(problem.queries(), tile_rows));
+  return (problem.query_starts ? tiles + sequences + 2 : tiles * sequences) *
+         static_cast<double>(problem.query_heads());
+}
+
+/// Null if the kernel takes the problem.
+const char* objection_to(const AttentionProblem& problem, const Planner& planner) {
+  if (!CudaBackend::of(planner).kernel_target().has_wgmma || !is_16_bit_float(problem.q.dtype)) {
+    return "it takes f16 and bf16, on a Hopper";
+  }
+  if (std::max(problem.head_size(), problem.value_size()) > std::rbegin(kernel_shapes)->head_size) {
+    return "the heads are too large";
+  }
+  if (problem.mask) return "it takes no mask";
+  if (!suits_tma(problem.q) || !suits_tma(problem.k) || !suits_tma(problem.v) ||
+      !has_vector_rows(problem.out)) {
+    return "it needs contiguous, aligned rows, and no negative stride";
+  }
+  if (problem.page_table && problem.k.size(2) % least_piece_rows != 0) {
+    return "the page size is no multiple of 8";
+  }
+  if (problem.keys() == 0 || problem.keys() >= most_rows || most_tiles(problem) >= most_rows) {
+    return "there are no keys, or too many rows";
+  }
+  return nullptr;
+}
+
+/// All of a HeadMap but its address.
+class HeadMapper {
+ public:
+  HeadMapper(const Operand& input, int box_rows, bool is_paged) {
+    array_.box_rows = static_cast<std::uint32_t>(box_rows);
+    array_.sizes[0] = static_cast<std::uint64_t>(input.size(3));
+    if (is_paged) {
+      add_dimension(box_rows, input.stride(2));
+      add_dimension(input.size(2) + 1, input.stride(2));
+      bytes_before_ = static_cast<std::uintptr_t>(box_rows * input.stride(2) * element_bytes);
+    } else {
+      add_dimension(input.size(2), input.stride(2));
+    }
+    last_head_ = add_dimension(input.size(1), input.stride(1));
+    last_batch_ = add_dimension(input.size(0), input.stride(0));
+  }
+
+  HeadMap at(void* data) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie before the array, where none is read
+    void* const base =
+        reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(data) - bytes_before_);
+    return {tensor_map(array_, base), last_head_, last_batch_};
+  }
+
+ private:
+  /// Returns its last coordinate.
+  int add_dimension(std::int64_t size, std::int64_t stride) {
+    const bool is_single = size == 1 || stride == 0;
+    array_.strides.at(array_.rank - 1) =
+        static_cast<std::uint64_t>(is_single ? vector_bytes : stride * element_bytes);
+    array_.sizes.at(array_.rank++) = static_cast<std::uint64_t>(is_single ? 1 : size);
+    return is_single ? 0 : static_cast<int>(size - 1);
+  }
+
+  vendor::cuda::TiledArrayNd array_{.element_bytes = element_bytes, .rank = 1};
+  std::uintptr_t bytes_before_ = 0;
+  int last_head_ = 0;
+  int last_batch_ = 0;
+};
+
+Params params_for(const AttentionProblem& problem, const HopperAttentionTiling& tiling) {
+  const int block_keys = kernel_shapes[tiling.shape].block_keys;
+  Params params{};
+  params.attention = kernel_params(problem);
+  params.policy = tiling.policy;
+  params.piece_rows =
+      problem.page_table ? std::gcd(static_cast<int>(problem.k.size(2)), block_keys) : block_keys;
+  return params;
+}
+
+class HopperAttention final : public PlanFor<AttentionProblem> {
+ public:
+  HopperAttention(const AttentionProblem& problem, const HopperAttentionTiling& tiling,
+                  kernels::Launcher<Params> launcher, const Planner& planner)
+      : PlanFor("hopper:" + tiling.name(), 0, tiling.draws_jobs),
+        params_(params_for(problem, tiling)),
+        q_(problem.q, tile_rows, false),
+        k_(problem.k, params_.piece_rows, static_cast<bool>(problem.page_table)),
+        v_(problem.v, params_.piece_rows, static_cast<bool>(problem.page_table)),
+        launcher_(launcher),
+        target_(CudaBackend::of(planner).kernel_target()) {}
+
+  void equip(Queue& queue) const override { CudaQueue::of(queue).index_fault(); }
+
+  void run(Queue& queue, const Arguments& arguments) const override {
+    Params params = params_;
+    bind(params.attention, arguments);
+    params.attention.fault = CudaQueue::of(queue).index_fault();
+    params.q = q_.at(arguments.data.q);
+    params.k = k_.at(arguments.data.k);
+    params.v = v_.at(arguments.data.v);
+    if (uses_counter()) params.counter = reinterpret_cast<unsigned*>(arguments.counter);
+    vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
+                        "gemmet's Hopper attention");
+  }
+
+ private:
+  Params params_;
+  HeadMapper q_;
+  HeadMapper k_;
+  HeadMapper v_;
+  kernels::Launcher<Params> launcher_;
+  kernels::Target target_;
+};
+
+}  // namespace
+
+Offer hopper_attention(const AttentionProblem& problem, const Planner& planner) {
+  if (const char* const objection = objection_to(problem, planner)) return refusal(objection);
+  const auto tilings = hopper_attention_tilings(problem, planner.backend().traits());
+  const HopperAttentionTiling* const tiling = chosen_tiling(tilings, planner);
+  if (tiling == nullptr) return refusal("there is no such tiling");
+  const auto launcher =
+      (problem.q.dtype == DType::f16 ? f16_launcher : bf16_launcher)(tiling->shape);
+  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
+  return offer<HopperAttention>(problem, *tiling, launcher, planner);
+}
+
+std::vector<std::string> hopper_attention_variants(const AttentionProblem& problem,
+                                                   const Planner& planner) {
+  if (objection_to(problem, planner) != nullptr) return {};
+  return other_tilings(hopper_attention_tilings(problem, planner.backend().traits()));
+}
+
+bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& /*device*/) {
+  // A tile has one head's queries. Fewer than this waste too much of it.
+  constexpr std::int64_t least_queries = tile_rows / 2;
+  return problem.queries() > least_queries * (problem.query_starts ? problem.sequences() : 1);
+}
+
+}  // namespace gemmet::detail::cuda

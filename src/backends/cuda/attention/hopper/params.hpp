@@ -1,0 +1,100 @@
+#pragma once
+
+// What the Hopper attention kernel is told.
+//
+// A tile is 64 queries of one head, and is one warpgroup's. A stream is the keys and values of one
+// sequence's key head. A job is a few tiles of one stream, which a thread block takes together, so
+// that they share each block of keys that it loads.
+
+#include <cuda.h>
+
+#include "backends/cuda/attention/params.hpp"
+#include "backends/cuda/common/target.hpp"
+
+namespace gemmet::detail::cuda::kernels::hopper_attention {
+
+inline constexpr int tile_rows = 64;
+/// The kernel counts queries and keys in 32 bits, and adds a few such numbers.
+inline constexpr int most_rows = 1 << 28;
+
+/// What one kernel is compiled for.
+struct KernelShape {
+  /// The most. TMA fills smaller heads up with zeros.
+  int head_size;
+  int block_keys;
+  /// The consumers.
+  int warpgroups;
+  /// A stage is a block of k or of v.
+  int key_stages;
+  /// For each warpgroup.
+  int query_stages;
+  bool overlaps;
+  bool holds_q_in_registers;
+};
+
+inline constexpr KernelShape kernel_shapes[] = {
+    {64, 128, 3, 8, 2, true, false},
+    {128, 128, 2, 5, 1, true, true},
+    {256, 80, 2, 4, 1, true, false},
+};
+
+/// q, k or v, by column, row, head and batch. A dimension that is broadcast has a size of 1.
+///
+/// A page's row is the sum of two coordinates, less `piece_rows`. The first dimension has only
+/// `piece_rows` of them, so a box that starts at n in it has zeros for its last n rows.
+struct HeadMap {
+  CUtensorMap map;
+  int last_head;
+  int last_batch;
+};
+
+/// How the work is dealt out. None of it changes a result's accuracy.
+struct Policy {
+  /// Up to the kernel's warpgroups.
+  int tiles_per_job = 1;
+  /// The streams whose jobs are interleaved, longest first. They should fit the L2 cache.
+  int section_streams = 1;
+  /// Whether a job pairs a stream's last tiles with its first, to even out causal jobs.
+  bool folds = false;
+  bool ping_pongs = false;
+};
+
+/// The launcher derives it.
+struct Schedule {
+  int jobs = 0;
+  int stream_jobs = 0;
+  int whole_sections = 0;
+  Divisor section_jobs;
+  Divisor section_streams;
+  Divisor last_section_streams;
+  Divisor key_heads;
+};
+
+/// The launcher derives these too. A weight is exp2(exponent * score), where `exponent` must be
+/// positive for the largest score to have the largest weight. For any other scale, and for a
+/// softcap, a second kernel first turns a score into `before * score` or `cap * tanh` of that.
+struct ScoreScales {
+  float exponent = 1;
+  float before = 1;
+  float cap = 0;
+};
+
+struct Params {
+  HeadMap q;
+  HeadMap k;
+  HeadMap v;
+  Policy policy;
+  Schedule schedule;
+  /// Blocks draw their jobs from it, and leave it 0. Without it they take them in a fixed order.
+  unsigned* counter = nullptr;
+  /// The rows of k's and v's boxes. With pages it divides their size and a block's.
+  int piece_rows = 0;
+  ScoreScales scales;
+  AttentionParams attention;
+};
+
+/// `shape` is an index of `kernel_shapes`. Null if the kernel cannot be loaded.
+Launcher<Params> f16_launcher(int shape);
+Launcher<Params> bf16_launcher(int shape);
+
+}  // namespace gemmet::detail::cuda::kernels::hopper_attention

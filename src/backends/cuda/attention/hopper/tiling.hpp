@@ -1,0 +1,28 @@
+#pragma once
+
+// Which Hopper attention kernel runs a problem, and how its work is dealt out.
+
+#include <string>
+#include <vector>
+
+#include "backends/cuda/attention/hopper/params.hpp"
+#include "families/attention.hpp"
+#include "plan/device_traits.hpp"
+
+namespace gemmet::detail::cuda {
+
+struct HopperAttentionTiling {
+  /// An index of `kernel_shapes`.
+  int shape = 0;
+  kernels::hopper_attention::Policy policy;
+  /// Whether blocks draw their jobs from a counter.
+  bool draws_jobs = false;
+
+  std::string name() const;
+};
+
+/// The best first. The head sizes fit some kernel.
+std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProblem& problem,
+                                                            const DeviceTraits& device);
+
+}  // namespace gemmet::detail::cuda
