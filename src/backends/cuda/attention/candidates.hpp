@@ -14,6 +14,12 @@ bool has_vector_rows(const Operand& operand);
 Offer stage_attention(const AttentionProblem& problem, const Planner& planner);
 bool staging_pays(const AttentionProblem& problem, const DeviceTraits& device);
 
+/// TMA and wgmma, for prompts in f16 and bf16. Its variants deal the work out differently.
+Offer hopper_attention(const AttentionProblem& problem, const Planner& planner);
+std::vector<std::string> hopper_attention_variants(const AttentionProblem& problem,
+                                                   const Planner& planner);
+bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& device);
+
 /// cuDNN compiles a kernel for it.
 Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner);
 
