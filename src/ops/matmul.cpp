@@ -1,6 +1,8 @@
 #include "ops/matmul.hpp"
 
 #include "ops/fused.hpp"
+#include "ops/fused_matmul.hpp"
+#include "ops/matmul_shapes.hpp"
 #include "ops/plan_form.hpp"
 #include "ops/scalars.hpp"
 #include "ops/scaled_matmul.hpp"
@@ -8,31 +10,6 @@
 namespace gemmet {
 namespace detail {
 namespace {
-
-void broadcast_batch(Operand& input, const Dims& out) {
-  const Dims shape = joined(part_of(out, 0, out.size() - 2), {input.size(-2), input.size(-1)});
-  // matmul_shape has seen that it broadcasts.
-  input.strides = broadcast_strides(input.shape, input.strides, shape).value_or(Dims{});
-  input.shape = shape;
-}
-
-/// Makes a 1-D a one row and a 1-D b one column, and gives out the dimension back.
-void promote_vectors(MatmulProblem& problem) {
-  const auto widen_outputs = [&](int from_end) {
-    const int dim = problem.out.rank() - from_end;
-    for (Operand* operand : {&problem.bias, &problem.residual, &problem.out}) {
-      unsqueeze(*operand, dim);
-    }
-  };
-  if (problem.b.rank() == 1) {
-    unsqueeze(problem.b, 1);
-    widen_outputs(0);
-  }
-  if (problem.a.rank() == 1) {
-    unsqueeze(problem.a, 0);
-    widen_outputs(1);
-  }
-}
 
 void reduce_matmul(Request<MatmulProblem>& request, const FusedOptions& options) {
   MatmulProblem& problem = request.problem;
@@ -44,14 +21,8 @@ void reduce_matmul(Request<MatmulProblem>& request, const FusedOptions& options)
     check_input_dtypes(problem, names, true);
   }
   check_epilogue(problem);
-  const Dims shape = matmul_shape(problem.a.shape, problem.b.shape);
-  if (shape != problem.out.shape) {
-    refuse(names.out, "has shape {}, but a {} by b {} gives {}", to_string(problem.out.shape),
-           to_string(problem.a.shape), to_string(problem.b.shape), to_string(shape));
-  }
-  broadcast_to_out(problem.bias, names.bias, shape);
-  broadcast_to_out(problem.residual, names.residual, shape);
-  promote_vectors(problem);
+  check_product_shapes(problem, names);
+  promote_vectors(problem.a, {&problem.b}, {&problem.out, &problem.bias, &problem.residual});
   broadcast_scales(problem);
   broadcast_batch(problem.a, problem.out.shape);
   broadcast_batch(problem.b, problem.out.shape);
@@ -91,6 +62,7 @@ auto matmul_invocation(const ConstView& a, const ConstView& b, const View& out,
 
 Call check_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
                   const View& out, const MatmulOptions& options) {
+  if (has_norm_or_gate(options)) return check_fused_matmul(state, a, b, out, options);
   return matmul_invocation(a, b, out, options, declared_names<MatmulProblem>).check(state);
 }
 
@@ -129,6 +101,7 @@ Dims matmul_shape(const Dims& a, const Dims& b) {
 
 void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
             const MatmulOptions& options) {
+  if (detail::has_norm_or_gate(options)) return detail::fused_matmul(ctx, a, b, out, options);
   detail::matmul_as(detail::declared_names<detail::MatmulProblem>, ctx, a, b, out, options);
 }
 

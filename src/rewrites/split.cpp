@@ -9,6 +9,7 @@
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "rewrites/recipe.hpp"
+#include "rewrites/split_fused_matmul.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -44,18 +45,26 @@ class Repeat final : public Plan {
   Offsets steps_;
 };
 
-/// The input that every piece reads whole when out is cut along `dim`, or null.
-const Ref* shared_input(const Refs<MatmulProblem>& operands, int dim) {
+/// Whether every piece reads `ref`, one of `operands`, whole when out is cut along `dim`.
+bool is_shared(const Refs<MatmulProblem>& operands, const Ref& ref, int dim) {
   const int rank = operands.out.rank();
-  if (dim == rank - 1) return &operands.a;
-  return dim == rank - 2 ? &operands.b : nullptr;
+  return (&ref == &operands.a && dim == rank - 1) || (&ref == &operands.b && dim == rank - 2);
 }
 
-const Ref* shared_input(const Refs<ConvProblem>& operands, int /*dim*/) { return &operands.w; }
+bool is_shared(const Refs<FusedMatmulProblem>& operands, const Ref& ref, int dim) {
+  const int rank = operands.out.rank();
+  if (&ref == &operands.norm_scale || &ref == &operands.norm_bias) return true;
+  if (&ref == &operands.b || &ref == &operands.gate) return dim == rank - 2;
+  return &ref == &operands.a && dim == rank - 1;
+}
+
+bool is_shared(const Refs<ConvProblem>& operands, const Ref& ref, int /*dim*/) {
+  return &ref == &operands.w;
+}
 
 template <template <class> class Operands>
-const Ref* shared_input(const Operands<Ref>& /*operands*/, int /*dim*/) {
-  return nullptr;
+bool is_shared(const Operands<Ref>& /*operands*/, const Ref& /*ref*/, int /*dim*/) {
+  return false;
 }
 
 /// The dimension of out whose cutting shrinks the operands most.
@@ -77,7 +86,7 @@ Offer split(const P& problem, const Planner& planner, int dim, std::int64_t leng
   const Refs<P> whole = recipe.operands();
   const auto piece_at = [&](std::int64_t begin, std::int64_t piece_length) {
     return map_operands(whole, [&](const Ref& ref) {
-      return &ref == shared_input(whole, dim) ? ref : ref.slice(dim, begin, piece_length);
+      return is_shared(whole, ref, dim) ? ref : ref.slice(dim, begin, piece_length);
     });
   };
   // The second piece is the least aligned of all, so its plan serves the others.
@@ -87,11 +96,19 @@ Offer split(const P& problem, const Planner& planner, int dim, std::int64_t leng
   Offsets steps{};
   std::ranges::transform(to_array(second), steps.begin(),
                          [](const Ref& ref) { return ref.place.offset; });
-  recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole,
-                          Recipe<P>::values_for(problem));
+  const auto same_values = [](const AnyValues& outer) { return outer; };
+  recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole, same_values);
   if (size % length == 0) return recipe.finish(fmt::format("split({})", piece.plan->name()));
-  recipe.part(problem, piece_at(count * length, size % length));
+  recipe.part(problem, piece_at(count * length, size % length), same_values);
   return recipe.finish("split");
+}
+
+/// Round lengths keep each piece as aligned as the whole, and fill the vendors' tiles.
+std::int64_t round_length(std::int64_t most) {
+  for (const std::int64_t multiple : {256, 16}) {
+    if (most >= multiple) return most - (most % multiple);
+  }
+  return std::max<std::int64_t>(most, 1);
 }
 
 /// Cuts a problem into `pieces` or more.
@@ -99,14 +116,7 @@ template <class P>
 Offer split_into(const P& problem, const Planner& planner, std::int64_t pieces) {
   const Dims& shape = problem.out.shape;
   const int dim = dimension_to_cut(problem);
-  std::int64_t length = std::max<std::int64_t>(shape[dim] / pieces, 1);
-  // Round lengths keep each piece as aligned as the whole, and fill the vendors' tiles.
-  for (const std::int64_t multiple : {256, 16}) {
-    if (length < multiple) continue;
-    length -= length % multiple;
-    break;
-  }
-  return split(problem, planner, dim, length);
+  return split(problem, planner, dim, round_length(shape[dim] / pieces));
 }
 
 template <class P>
@@ -156,6 +166,11 @@ Offer split_batch(const MatmulProblem& problem, const Planner& planner) {
   if (shape.size() == 2) return refusal("there is no batch");
   const auto* const smallest = std::min_element(shape.begin(), shape.end() - 2);
   return split(problem, planner, static_cast<int>(smallest - shape.begin()), 1);
+}
+
+Offer split_along(const FusedMatmulProblem& problem, const Planner& planner, int dim,
+                  std::int64_t length) {
+  return split(problem, planner, dim, round_length(length));
 }
 
 Offer split_huge(const MatmulProblem& problem, const Planner& planner) {

@@ -1,10 +1,12 @@
 #include "backends/cuda/gemm/candidates.hpp"
 
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/gemm/fused_candidates.hpp"
 #include "backends/cuda/gemm/rules.hpp"
 #include "backends/cuda/gemm/short_k/candidates.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/stage_matmul.hpp"
+#include "rewrites/unfuse_matmul.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -42,6 +44,8 @@ void add_gemm_candidates(CandidateTable& table) {
       {"split_huge", always, split_huge},
       {"loops", fallback, naive, nullptr, naive_seconds},
   });
+  table.add<FusedMatmulProblem>({{"unfuse", always, unfuse_matmul}});
+  table.add<GatedActivateProblem>({{"elementwise", always, gated_activate}});
 }
 
 }  // namespace gemmet::detail::cuda
