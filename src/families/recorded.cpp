@@ -4,6 +4,7 @@
 
 #include "core/errors.hpp"
 #include "families/conv.hpp"
+#include "families/fused_matmul.hpp"
 #include "families/matmul.hpp"
 #include "plan/problem_text.hpp"
 
@@ -14,6 +15,7 @@ std::unique_ptr<Problem> blank_problem(std::string_view operation) {
   if (operation == "matmul" || operation == "scaled_matmul") {
     return std::make_unique<MatmulProblem>();
   }
+  if (operation == "fused_matmul") return std::make_unique<FusedMatmulProblem>();
   if (operation == "conv") return std::make_unique<ConvProblem>();
   refuse("op", "'{}' is not known", operation);
 }

@@ -5,6 +5,7 @@
 #include "backends/cpu/blas/candidates.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/elementwise/candidates.hpp"
+#include "backends/cpu/gated/candidates.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
 #include "backends/cpu/norm/candidates.hpp"
 #include "backends/cpu/pool/candidates.hpp"
@@ -18,6 +19,7 @@ CandidateTable candidate_table() {
   add_blas_candidates(table);
   add_conv_candidates(table);
   add_elementwise_candidates(table);
+  add_gated_candidates(table);
   add_gemm_candidates(table);
   add_norm_candidates(table);
   add_pool_candidates(table);
