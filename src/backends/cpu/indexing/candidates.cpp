@@ -1,0 +1,11 @@
+#include "backends/cpu/indexing/candidates.hpp"
+
+namespace gemmet::detail::cpu {
+
+void add_indexing_candidates(CandidateTable& table) {
+  table.add<IndexingProblem>(is_operation<Indexing::scatter_add>,
+                             {{"in_order", always, in_order}, {"sorted", always, sorted_sums}});
+  table.add<IndexingProblem>({{"in_order", always, in_order}});
+}
+
+}  // namespace gemmet::detail::cpu

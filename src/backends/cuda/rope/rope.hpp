@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <gemmet/dtype.hpp>
+
+#include "backends/cuda/common/divisor.hpp"
+#include "backends/cuda/common/indices.hpp"
+#include "backends/cuda/common/target.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+
+/// Strides count elements.
+struct RopeArray {
+  void* data = nullptr;
+  /// For a paged cache, a page's.
+  std::int64_t batch = 0;
+  std::int64_t head = 0;
+  std::int64_t row = 0;
+  std::int64_t column = 0;
+};
+
+/// q and out, or k or v and its cache.
+struct RopePart {
+  RopeArray from;
+  RopeArray to;
+  std::int64_t heads = 0;
+  std::int64_t size = 0;
+  /// 0 for v.
+  std::int64_t pairs = 0;
+  /// Its first group of heads among all three parts'.
+  std::int64_t first_group = 0;
+};
+
+/// A thread takes two chunks of each head in a group, for one token. RopeProblem has the meanings.
+struct RopeParams {
+  RopePart parts[3];
+  /// Their `row` is a position's.
+  RopeArray cos;
+  RopeArray sin;
+  bool has_f32_angles = false;
+  bool interleaved = false;
+  bool appends = false;
+
+  Indices positions;
+  std::int64_t positions_batch = 0;
+  std::int64_t position_bound = 0;
+  Indices query_starts;
+  std::int64_t sequences = 0;
+  Indices page_table;
+  std::int64_t page_table_batch = 0;
+  std::int64_t all_pages = 0;
+  Divisor page_size;
+  IndexFault fault;
+
+  /// The threads of a head, the groups of a token, and the tokens of a batch.
+  Divisor lanes;
+  Divisor groups;
+  Divisor rows;
+  std::int64_t threads = 0;
+};
+
+/// The heads in a group, where they share a thread's angles.
+inline constexpr int rope_group_heads = 4;
+
+/// A chunk is an aligned 16-byte vector, or else one element. A group has one head, or else
+/// rope_group_heads.
+Launcher<RopeParams> rope_launcher(DType dtype, bool by_vectors, bool groups_heads);
+
+}  // namespace gemmet::detail::cuda::kernels

@@ -1,0 +1,83 @@
+#include "families/indexing.hpp"
+
+#include <gemmet/indexing.hpp>
+
+#include "core/dtypes.hpp"
+#include "core/strides.hpp"
+#include "ops/call.hpp"
+#include "ops/checks.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+struct IndexingSettings {
+  Indexing operation;
+  int axis;
+
+  auto fields() const { return std::tie(operation, axis); }
+};
+
+int axis_of_table(int axis, const Dims& table, std::string_view name) {
+  if (axis < -table.size() || axis >= table.size()) {
+    refuse("axis", "{} is no dimension of {} {}", axis, name, to_string(table));
+  }
+  return axis < 0 ? axis + table.size() : axis;
+}
+
+Dims shape_of_slices(const Dims& table, const Dims& indices, int axis) {
+  if (table.size() - 1 + indices.size() > max_rank) {
+    refuse("indices", "shape {} in place of an axis of {} gives more than {} dimensions",
+           to_string(indices), to_string(table), max_rank);
+  }
+  return joined(joined(part_of(table, 0, axis), indices), part_of(table, axis + 1, table.size()));
+}
+
+void reduce_indexing(Request<IndexingProblem>& request, const IndexingSettings& settings) {
+  IndexingProblem& problem = request.problem;
+  problem.operation = settings.operation;
+  const DType dtype = problem.x.dtype;
+  if (settings.operation == Indexing::scatter_add && !is_floating(dtype) && dtype != DType::i32 &&
+      dtype != DType::i64) {
+    throw Unsupported(fmt::format("x: scatter adds no {}", to_string(dtype)));
+  }
+  check_dtype_of_out(problem.x, problem.out);
+  const char* const table_name = problem.gathers() ? "x" : "out";
+  const Dims& table = problem.table().shape;
+  problem.axis = axis_of_table(settings.axis, table, table_name);
+  const Dims shape = shape_of_slices(table, problem.indices.shape, problem.axis);
+  if (problem.slices().shape != shape) {
+    refuse(problem.gathers() ? "out" : "x",
+           "has shape {}, but indices {} along axis {} of {} {} take {}",
+           to_string(problem.slices().shape), to_string(problem.indices.shape), problem.axis,
+           table_name, to_string(table), to_string(shape));
+  }
+}
+
+}  // namespace
+}  // namespace detail
+
+Dims gather_shape(const Dims& x, const Dims& indices, int axis) {
+  for (const auto& [shape, name] : {std::pair{&x, "x"}, {&indices, "indices"}}) {
+    if (!shape->empty() && std::ranges::min(*shape) < 0) {
+      detail::refuse(name, "{} has a negative size", to_string(*shape));
+    }
+  }
+  return detail::shape_of_slices(x, indices, detail::axis_of_table(axis, x, "x"));
+}
+
+void gather(Context& ctx, const ConstView& x, const ConstView& indices, const View& out,
+            const GatherOptions& options) {
+  using namespace detail;
+  invocation(reduce_indexing, {&x, &indices, &out}, {Indexing::gather, options.axis}).run(ctx);
+}
+
+void scatter(Context& ctx, const ConstView& x, const ConstView& indices, const View& out,
+             const ScatterOptions& options) {
+  using namespace detail;
+  invocation(reduce_indexing, {&x, &indices, &out},
+             {options.add ? Indexing::scatter_add : Indexing::scatter, options.axis})
+      .run(ctx);
+}
+
+}  // namespace gemmet
