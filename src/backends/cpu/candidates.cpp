@@ -7,8 +7,10 @@
 #include "backends/cpu/elementwise/candidates.hpp"
 #include "backends/cpu/gated/candidates.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
+#include "backends/cpu/indexing/candidates.hpp"
 #include "backends/cpu/norm/candidates.hpp"
 #include "backends/cpu/pool/candidates.hpp"
+#include "backends/cpu/rope/candidates.hpp"
 
 namespace gemmet::detail::cpu {
 
@@ -16,6 +18,8 @@ CandidateTable candidate_table() {
   CandidateTable table;
   add_arithmetic_candidates(table);
   add_attention_candidates(table);
+  add_indexing_candidates(table);
+  add_rope_candidates(table);
   add_blas_candidates(table);
   add_conv_candidates(table);
   add_elementwise_candidates(table);

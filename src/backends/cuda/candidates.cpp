@@ -6,14 +6,18 @@
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
+#include "backends/cuda/indexing/candidates.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/pool/candidates.hpp"
+#include "backends/cuda/rope/candidates.hpp"
 
 namespace gemmet::detail::cuda {
 
 CandidateTable candidate_table() {
   CandidateTable table;
   add_arithmetic_candidates(table);
+  add_indexing_candidates(table);
+  add_rope_candidates(table);
   add_attention_candidates(table);
   add_elementwise_candidates(table);
   add_gemm_candidates(table);
