@@ -13,6 +13,16 @@ std::unique_ptr<Queue> make_queue(const Backend& backend, const ContextOptions& 
   return backend.make_queue(options.stream);
 }
 
+/// The work that made a report may still be running, and make more. All count as that one.
+void check_earlier_indices(Queue& queue, bool is_capturing) try {
+  queue.check_indices();
+} catch (const InvalidArgument&) {
+  if (is_capturing) throw;
+  queue.synchronize();
+  queue.check_indices();
+  throw;
+}
+
 }  // namespace
 
 ContextState::ContextState(const Backend& backend, const ContextOptions& options)
@@ -27,7 +37,7 @@ ContextState::~ContextState() { memory_->detach(); }
 
 Submission::Submission(ContextState& state)
     : state_(state), scope_(state.backend_), capturing_(state.queue_->begin_work()) {
-  queue().check_indices();
+  check_earlier_indices(queue(), capturing_);
   if (capturing_) state.memory_->note_capture();
   DeferredFrees& frees = state.backend_.deferred_frees();
   if (frees.has_any()) queue().relaxed([&] { frees.collect(); });

@@ -15,10 +15,25 @@ constexpr std::uintptr_t per_thread_stream = 2;
 
 Workspace& workspace_of(const Context& context) { return ContextState::of(context).workspace(); }
 
+/// The owners of the word that the Context's kernels report indices to: none before they read any,
+/// then its queue, and each graph too. Between calls, a queue has no other handle.
+long owners_of_reports(const Context& context) {
+  Retained held;
+  ContextState::of(context).queue().retain_handles(held);
+  return held.empty() ? 0 : held.begin()->use_count() - 1;
+}
+
 }  // namespace
 
 StreamContexts::Lease::Lease(StreamContexts& owner, Device device, NativeStream stream)
     : owner_(owner), idle_(owner.idle_for(device, stream)), device_(device), stream_(stream) {
+  for (const Idle* idle : owner.reading_indices_) {
+    for (const Context& context : idle->contexts) {
+      // This call's own Context checks for itself.
+      const bool is_own = idle == &idle_ && &context == &idle->contexts.front();
+      if (!is_own && context.device() == device) ContextState::of(context).queue().check_indices();
+    }
+  }
   if (idle_.contexts.empty()) return;
   held_.splice(held_.begin(), idle_.contexts, idle_.contexts.begin());
   idle_.workspace_bytes -= workspace_of(held_.front()).size_in_use();
@@ -33,6 +48,10 @@ StreamContexts::Lease::~Lease() {
     workspace.release();
   }
   idle_.workspace_bytes += workspace.size_in_use();
+  if (!idle_.reads_indices && owners_of_reports(held_.front()) > 0) {
+    idle_.reads_indices = true;
+    owner_.reading_indices_.push_back(&idle_);
+  }
   idle_.contexts.splice(idle_.contexts.begin(), held_);
 }
 
@@ -60,8 +79,15 @@ void StreamContexts::set_tuning(bool enabled) {
 std::list<Context> StreamContexts::take_idle() {
   std::list<Context> taken;
   for (auto& [stream, idle] : idle_) {
-    taken.splice(taken.end(), idle.contexts);
     idle.workspace_bytes = 0;
+    for (auto next = idle.contexts.begin(); next != idle.contexts.end();) {
+      const auto context = next++;
+      if (owners_of_reports(*context) > 1) {
+        idle.workspace_bytes += workspace_of(*context).size_in_use();
+      } else {
+        taken.splice(taken.end(), idle.contexts, context);
+      }
+    }
   }
   return taken;
 }
@@ -72,6 +98,7 @@ StreamContexts::Idle& StreamContexts::idle_for(Device device, NativeStream strea
                     handle == per_thread_stream ? std::this_thread::get_id() : std::thread::id{}};
   if (const auto found = idle_.find(id); found != idle_.end()) return found->second;
   if (on_new_stream_ != nullptr) on_new_stream_(device);
+  reading_indices_.reserve(idle_.size() + 1);
   return idle_[id];
 }
 

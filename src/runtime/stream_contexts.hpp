@@ -8,6 +8,7 @@
 #include <optional>
 #include <thread>
 #include <tuple>
+#include <vector>
 
 #include "runtime/workspace.hpp"
 
@@ -24,6 +25,8 @@ class StreamContexts {
     /// The most recently used comes first.
     std::list<Context> contexts;
     std::size_t workspace_bytes = 0;
+    /// Whether it is in `reading_indices_`.
+    bool reads_indices = false;
   };
 
  public:
@@ -35,6 +38,8 @@ class StreamContexts {
   /// Exclusive use of one Context. It must not outlive the pool.
   class Lease {
    public:
+    /// Throws if any stream of the device has met an index out of range, as a graph reports that to
+    /// the Context that was captured, wherever it is replayed.
     Lease(StreamContexts& owner, Device device, NativeStream stream);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
@@ -46,7 +51,7 @@ class StreamContexts {
     void set_workspace_pool(StreamPool& pool);
 
    private:
-    const StreamContexts& owner_;
+    StreamContexts& owner_;
     Idle& idle_;
     Device device_;
     NativeStream stream_;
@@ -57,8 +62,8 @@ class StreamContexts {
   /// For every Context, from its next `open` on. Until this is called, each follows GEMMET_TUNE.
   /// It needs no lock.
   void set_tuning(bool enabled);
-  /// Removes the Contexts that are not leased. Destroying them may synchronise a GPU, so do that
-  /// outside the lock.
+  /// Removes the Contexts that are not leased, but for those that a graph reports to. Destroying
+  /// them may synchronise a GPU, so do that outside the lock.
   std::list<Context> take_idle();
 
  private:
@@ -69,6 +74,8 @@ class StreamContexts {
   void (*on_new_stream_)(Device);
   /// Entries are never erased, as Leases refer to them.
   std::map<StreamId, Idle> idle_;
+  /// The streams on which a kernel has read indices. It has room for all, so a Lease can end.
+  std::vector<const Idle*> reading_indices_;
   std::atomic<std::optional<bool>> wanted_tuning_;
   std::atomic<bool> has_tuned_ = false;
 };

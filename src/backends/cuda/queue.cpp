@@ -54,9 +54,13 @@ void CudaQueue::check_indices() {
 
 kernels::IndexFault CudaQueue::index_fault() {
   if (cell_.empty()) {
-    if (!pool().lend(typeid(IndexCell), cell_)) {
-      cell_.push_front({typeid(IndexCell), std::make_shared<IndexCell>()});
+    // A graph that has outlived its Context could overwrite this one's report with its own.
+    HandlePool::Entries in_graphs;
+    while (pool().lend(typeid(IndexCell), cell_) && cell_.front().handle.use_count() > 1) {
+      in_graphs.splice(in_graphs.begin(), cell_);
     }
+    pool().take_back(in_graphs);
+    if (cell_.empty()) cell_.push_front({typeid(IndexCell), std::make_shared<IndexCell>()});
     cell_in(cell_).renew();
   }
   return cell_in(cell_).for_kernels();
