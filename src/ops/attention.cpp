@@ -1,11 +1,10 @@
-#include "families/attention.hpp"
+#include "ops/attention.hpp"
 
 #include <cmath>
-#include <gemmet/attention.hpp>
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
-#include "ops/call.hpp"
+#include "families/attention.hpp"
 #include "ops/checks.hpp"
 
 namespace gemmet {
@@ -135,8 +134,9 @@ void check_dtypes(const AttentionProblem& problem) {
     if (operand->dtype == dtype) continue;
     refuse(name, "is {}, but q is {}", to_string(operand->dtype), to_string(dtype));
   }
-  if (problem.mask.dtype != DType::u8)
+  if (problem.mask.dtype != DType::u8) {
     check_logit_dtype(problem.mask, "mask", dtype, "a boolean mask as u8, or an added one as ");
+  }
   check_logit_dtype(problem.sinks, "sinks", dtype);
   if (problem.logsumexp && problem.logsumexp.dtype != accumulator_of(dtype)) {
     refuse("logsumexp", "is {}, but q of {} gives {}", to_string(problem.logsumexp.dtype),
@@ -223,7 +223,9 @@ void reduce_attention(Request<AttentionProblem>& request, const AttentionSetting
   broadcast_inputs(problem, sequences);
   set_band(problem, settings);
   problem.has_softcap = settings.has_softcap;
-  request.reduced.may_tune = settings.may_tune;
+  // With no keys there is nothing to time.
+  request.reduced.may_tune =
+      settings.may_tune && problem.keys() > 0 && count_of(problem.k.shape) > 0;
 }
 
 std::int64_t checked_side(std::optional<std::int64_t> keys) {
@@ -251,7 +253,26 @@ const Dims* shape_or_null(const std::optional<ConstView>& view) {
   return view ? &view->shape() : nullptr;
 }
 
+auto attention_invocation(const ConstView& q, const ConstView& k, const ConstView& v,
+                          const View& out, const AttentionOptions& options) {
+  const SlidingWindow window = options.window.value_or(SlidingWindow{});
+  return invocation(reduce_attention,
+                    {&q, &k, &v, address_or_null(options.mask), address_or_null(options.sinks),
+                     address_or_null(options.lengths), address_or_null(options.page_table),
+                     address_or_null(options.query_starts), address_or_null(options.key_starts),
+                     &out, address_or_null(options.logsumexp)},
+                    {options.causal, checked_side(window.before), checked_side(window.after),
+                     options.softcap.has_value(), options.tune},
+                    [&] { return attention_values(q, options); });
+}
+
 }  // namespace
+
+Call check_attention(const ContextState& state, const ConstView& q, const ConstView& k,
+                     const ConstView& v, const View& out, const AttentionOptions& options) {
+  return attention_invocation(q, k, v, out, options).check(state);
+}
+
 }  // namespace detail
 
 Dims attention_shape(const Dims& q, const Dims& k, const Dims& v, const AttentionOptions& options) {
@@ -267,17 +288,7 @@ Dims attention_shape(const Dims& q, const Dims& k, const Dims& v, const Attentio
 
 void attention(Context& ctx, const ConstView& q, const ConstView& k, const ConstView& v,
                const View& out, const AttentionOptions& options) {
-  using namespace detail;
-  const SlidingWindow window = options.window.value_or(SlidingWindow{});
-  invocation(reduce_attention,
-             {&q, &k, &v, address_or_null(options.mask), address_or_null(options.sinks),
-              address_or_null(options.lengths), address_or_null(options.page_table),
-              address_or_null(options.query_starts), address_or_null(options.key_starts), &out,
-              address_or_null(options.logsumexp)},
-             {options.causal, checked_side(window.before), checked_side(window.after),
-              options.softcap.has_value(), options.tune},
-             [&] { return attention_values(q, options); })
-      .run(ctx);
+  detail::attention_invocation(q, k, v, out, options).run(ctx);
 }
 
 }  // namespace gemmet
