@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.hpp"
+#include "families/attention.hpp"
 #include "families/conv.hpp"
 #include "families/fused_matmul.hpp"
 #include "families/matmul.hpp"
@@ -17,6 +18,7 @@ std::unique_ptr<Problem> blank_problem(std::string_view operation) {
   }
   if (operation == "fused_matmul") return std::make_unique<FusedMatmulProblem>();
   if (operation == "conv") return std::make_unique<ConvProblem>();
+  if (operation == "attention") return std::make_unique<AttentionProblem>();
   refuse("op", "'{}' is not known", operation);
 }
 

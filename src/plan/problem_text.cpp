@@ -10,8 +10,9 @@
 namespace gemmet::detail {
 namespace {
 
-constexpr std::array dtypes{DType::f16,  DType::bf16,    DType::f32,     DType::f64, DType::c64,
-                            DType::c128, DType::f8_e4m3, DType::f8_e5m2, DType::i8,  DType::i32};
+constexpr std::array dtypes{DType::f16, DType::bf16, DType::f32,     DType::f64,
+                            DType::c64, DType::c128, DType::f8_e4m3, DType::f8_e5m2,
+                            DType::i8,  DType::i32,  DType::u8,      DType::i64};
 
 std::string list_text(const Dims& dims, char separator) {
   std::string text;
@@ -35,7 +36,7 @@ Dims list_in(std::string_view text, char separator, std::string_view name) {
   return dims;
 }
 
-Operand operand_in(std::string_view text, std::string_view name) {
+Operand operand_in(std::string_view text, std::string_view name, int least_rank) {
   Operand operand;
   operand.present = true;
   const std::string_view dtype = take_until(text, ':');
@@ -47,7 +48,7 @@ Operand operand_in(std::string_view text, std::string_view name) {
   operand.strides = list_in(take_until(text, ':'), ',', name);
   operand.alignment = number_for<std::uint8_t>(take_until(text, ':'), name);
   operand.conjugate = text == "conj";
-  if (operand.rank() < 2 || operand.rank() != operand.strides.size() ||
+  if (operand.rank() < least_rank || operand.rank() != operand.strides.size() ||
       std::ranges::min(operand.shape) < 1 || !std::has_single_bit(operand.alignment) ||
       operand.alignment > vector_bytes || (!operand.conjugate && !text.empty())) {
     refuse(name, "is not dtype:shape:strides:alignment");
@@ -175,11 +176,14 @@ void parse_into(Problem& problem, std::string_view text) {
   const std::string_view operation = take_until(text, ' ');
   Parser parser{text};
   const std::span roles = problem.family().roles;
+  // The operands of a family with indices have ranks of their own. Others are broadcast to one.
+  const bool has_one_rank =
+      std::ranges::none_of(roles, [](const Role& role) { return role.is(Use::indices); });
   for (std::size_t position = 0; position < roles.size(); ++position) {
     const std::string_view name = roles[position].stored_name;
     if (roles[position].is(Use::optional) && !parser.has(name)) continue;
-    problem.operand(position) = operand_in(parser.take(name), name);
-    if (problem.operand(position).rank() != problem.operand(0).rank()) {
+    problem.operand(position) = operand_in(parser.take(name), name, has_one_rank ? 2 : 1);
+    if (has_one_rank && problem.operand(position).rank() != problem.operand(0).rank()) {
       refuse(name, "does not have the rank of {}", roles[0].stored_name);
     }
   }

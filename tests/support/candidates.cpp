@@ -1,6 +1,9 @@
 #include "support/candidates.hpp"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
+
+#include <cstdlib>
 
 #include "core/strides.hpp"
 #include "plan/planner.hpp"
@@ -12,6 +15,18 @@ namespace {
 
 constexpr std::int64_t guard = 1024;
 constexpr std::byte poison{0xff};
+
+/// GEMMET_TEST_CANDIDATES may list the only ones to run, between commas.
+bool is_wanted(std::string_view candidate) {
+  const char* const listed = secure_getenv("GEMMET_TEST_CANDIDATES");
+  return listed == nullptr ||
+         fmt::format(",{},", listed).find(fmt::format(",{},", candidate)) != std::string::npos;
+}
+
+bool compiles(std::string_view candidate, const detail::Problem& problem) {
+  return candidate.ends_with("compiled") ||
+         (candidate.starts_with("cudnn") && std::string_view{problem.name()} == "attention");
+}
 
 }  // namespace
 
@@ -99,7 +114,8 @@ std::vector<Way> ways_to_run(Context& ctx, const detail::Call& call, bool may_co
   const std::shared_ptr<detail::Problem> problem = call.problem->clone();
   problem->workspace_limit = ctx.workspace_limit();
   for (const detail::Candidate& candidate : state.backend().candidates(*problem)) {
-    if (candidate.name.ends_with("compiled") && !may_compile) continue;
+    if (!is_wanted(candidate.name) || (compiles(candidate.name, *problem) && !may_compile))
+      continue;
     std::vector<std::string> variants;
     // The vendors' own are too many for every run.
     if (!candidate.name.starts_with("cu") || checks_all_vendor_plans()) {
