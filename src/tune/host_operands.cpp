@@ -6,6 +6,7 @@
 #include "core/dtypes.hpp"
 #include "core/element_types.hpp"
 #include "core/strides.hpp"
+#include "reference/sums.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -50,6 +51,8 @@ HostOperands::HostOperands(const Problem& problem, const Oracle& oracle, Distrib
     const std::int64_t size = bytes_of(operand.dtype);
     lowest_[position] = reach.lowest;
     std::vector<std::byte>& period = periods_[position];
+    period = oracle.contents(position);
+    if (!period.empty()) continue;
     period.assign(static_cast<std::size_t>(count * size), std::byte{0xff});
     is_poisoned_[position] =
         !problem.family().roles[position].is(Use::read) || oracle.ignores(position);
@@ -66,7 +69,26 @@ const std::byte* HostOperands::element(std::size_t position, std::int64_t offset
     return probe_bytes_.data();
   }
   const std::int64_t size = bytes_of(problem_.operand(position).dtype);
-  return periods_[position].data() + ((offset - lowest_[position]) % period_elements * size);
+  const std::vector<std::byte>& period = periods_[position];
+  return period.data() + ((offset - lowest_[position]) * size % std::ssize(period));
+}
+
+void HostOperands::read(std::size_t position, std::int64_t offset, std::int64_t stride,
+                        std::span<double> line) const {
+  const DType dtype = problem_.operand(position).dtype;
+  const std::vector<std::byte>& period = periods_[position];
+  const std::int64_t count = std::ssize(period) / bytes_of(dtype);
+  const bool is_probed = probe_ != nullptr && probe_->position == position;
+  std::int64_t at = offset - lowest_[position];
+  for (double& value : line) {
+    // A division for each element would take most of the time.
+    if (at < 0 || at >= count) at = (offset - lowest_[position]) % count;
+    value = is_probed && probe_->offset == offset
+                ? probe_->value
+                : reference::element(dtype, period.data(), at, false).real();
+    offset += stride;
+    at += stride;
+  }
 }
 
 std::optional<ConstView> HostOperands::view_at(std::size_t position, const Dims& index) const {

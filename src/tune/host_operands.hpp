@@ -23,6 +23,9 @@ class HostOperands {
   bool is_poisoned(std::size_t position) const { return is_poisoned_[position]; }
   /// `offset` counts elements from the operand's first.
   const std::byte* element(std::size_t position, std::int64_t offset) const;
+  /// The real parts of elements `stride` apart, from `offset` on.
+  void read(std::size_t position, std::int64_t offset, std::int64_t stride,
+            std::span<double> line) const;
   /// One element as a 1x1 matrix. Empty if the operand is absent.
   std::optional<ConstView> view_at(std::size_t position, const Dims& index) const;
 

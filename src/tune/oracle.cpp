@@ -6,6 +6,7 @@
 
 #include <stdexcept>
 
+#include "tune/attention_oracle.hpp"
 #include "tune/conv_oracle.hpp"
 #include "tune/fused_matmul_oracle.hpp"
 #include "tune/matmul_oracle.hpp"
@@ -26,6 +27,7 @@ std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device) {
   if (const auto* own = problem.as<FusedMatmulProblem>()) {
     return make<FusedMatmulOracle>(*own, device);
   }
+  if (const auto* own = problem.as<AttentionProblem>()) return make<AttentionOracle>(*own, device);
   throw std::logic_error(fmt::format("the tuner has no oracle for {}", problem.name()));
 }
 

@@ -45,6 +45,9 @@ class Oracle {
   virtual AnyValues values() const = 0;
   /// Whether this problem ignores the contents of an operand that its family may read.
   virtual bool ignores(std::size_t /*position*/) const { return false; }
+  /// All of an operand's memory, from its lowest element on, where random values would not be
+  /// valid. Otherwise it is empty.
+  virtual std::vector<std::byte> contents(std::size_t /*position*/) const { return {}; }
   /// Maps a uniform random number from -1 to 1 to a valid element of an operand that is read.
   virtual double input(std::size_t position, Distribution distribution, double uniform) const = 0;
 
