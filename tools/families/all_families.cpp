@@ -13,6 +13,7 @@ extern const Family pooling_family;
 extern const Family softmax_family;
 extern const Family norm_family;
 extern const Family arithmetic_family;
+extern const Family attention_family;
 extern const Family routine_family;
 
 std::span<const Family* const> all_families() {
@@ -25,6 +26,7 @@ std::span<const Family* const> all_families() {
       &softmax_family,
       &norm_family,
       &arithmetic_family,
+      &attention_family,
       &routine_family,
   };
   // clang-format on

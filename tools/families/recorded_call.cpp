@@ -8,6 +8,7 @@
 #include "core/errors.hpp"
 #include "core/strides.hpp"
 #include "core/text.hpp"
+#include "families/attention_workload.hpp"
 #include "families/blas_form.hpp"
 #include "families/conv.hpp"
 #include "families/convolution.hpp"
@@ -217,6 +218,9 @@ std::shared_ptr<TunableWorkload> recorded_workload(std::string_view text) {
   }
   if (const auto* const conv = problem->as<detail::ConvProblem>()) {
     return std::make_shared<RecordedConv>(*conv);
+  }
+  if (const auto* const attention = problem->as<detail::AttentionProblem>()) {
+    return recorded_attention(*attention);
   }
   throw Unsupported(fmt::format("a recorded {}", problem->name()));
 }
