@@ -1,0 +1,20 @@
+#pragma once
+
+// Attention on mma.sync, for 16-bit heads of up to 256 in whole vectors. Variants are tilings.
+
+#include "families/attention.hpp"
+#include "plan/planner.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// For few rows a key head.
+Offer mma_decode(const AttentionProblem& problem, const Planner& planner);
+std::vector<std::string> mma_decode_variants(const AttentionProblem& problem,
+                                             const Planner& planner);
+bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device);
+
+Offer mma_prefill(const AttentionProblem& problem, const Planner& planner);
+std::vector<std::string> mma_prefill_variants(const AttentionProblem& problem,
+                                              const Planner& planner);
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,43 @@
+// Merges the splits that left their partials in the workspace. A thread takes four columns.
+
+#include "backends/cuda/attention/mma/partials.cuh"
+#include "backends/cuda/common/launch.cuh"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda::kernels::mma_attention {
+namespace {
+
+constexpr int merge_threads = 64;
+
+template <class T>
+__global__ void __launch_bounds__(merge_threads)
+    merge_splits(const __grid_constant__ Params params) {
+  // The previous kernel is the splits', and has itself waited. So all inputs are final.
+  pdl_trigger();
+  const int block = static_cast<int>(blockIdx.x) * params.splits.size();
+  const Work work = work_of(params, block);
+  const int item = 4 * static_cast<int>((blockIdx.y * merge_threads) + threadIdx.x);
+  const int row = item / params.size;
+  const int column = item % params.size;
+  const float* const first = workspace_partial(params, block, row);
+  const bool merges = row < work.rows && work.used_splits > 1;
+  const RowEnd<T> end = merges ? RowEnd<T>::of(params, work, row) : RowEnd<T>{};
+  pdl_wait();
+  if (!merges) return;
+  Partial::merged<16>(params, first, work.used_splits, params.size + partial_padding, params.size,
+                      column)
+      .finish(params, end, column);
+}
+
+}  // namespace
+
+cudaError_t launch_merge(DType dtype, const Params& params, const Target& target,
+                         cudaStream_t stream) {
+  if (params.splits.value == 1 || params.merges_in_cluster) return cudaSuccess;
+  const dim3 grid(params.blocks / params.splits.value,
+                  divide_up(params.most_rows * params.size / 4, merge_threads));
+  return launch_clusters(dtype == DType::f16 ? merge_splits<__half> : merge_splits<__nv_bfloat16>,
+                         grid, merge_threads, 1, 0, target, stream, params);
+}
+
+}  // namespace gemmet::detail::cuda::kernels::mma_attention

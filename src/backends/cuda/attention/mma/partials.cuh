@@ -1,0 +1,107 @@
+#pragma once
+
+// Merges the results of parts of a row's keys, always in the same order, and finishes the row.
+
+#include "backends/cuda/attention/mma/work.cuh"
+#include "backends/cuda/attention/scores.cuh"
+
+namespace gemmet::detail::cuda::kernels::mma_attention {
+
+/// What a finished row still needs from global memory, and where it goes.
+template <class T>
+struct alignas(16) RowEnd {
+  T* out;
+  /// Null if it is not wanted.
+  float* logsumexp;
+  float sink;
+
+  __device__ __forceinline__ static RowEnd of(const Params& params, const Work& work, int row) {
+    RowEnd end{work.address_of<T>(params, params.out, row), nullptr, -INFINITY};
+    if (params.logsumexp.data != nullptr && row < work.rows) {
+      end.logsumexp = work.address_of<float>(params, params.logsumexp, row);
+    }
+    if (params.sinks.data != nullptr && work.is_of_sequence) {
+      end.sink = load_real<T>(params.sinks.data, work.offset_of(params, params.sinks, row),
+                              params.sinks_dtype == DType::f32);
+    }
+    return end;
+  }
+
+  /// Adds the sink to the softmax, and returns the factor that normalises the weighted sums.
+  __device__ __forceinline__ float close(const Params& params, float most, float sum,
+                                         bool writes_logsumexp) const {
+    RunningSoftmax<float> softmax{most * params.scaling.unit, sum};
+    const float factor = sink != -INFINITY ? softmax.add_sink(sink) : 1;
+    if (logsumexp != nullptr && writes_logsumexp) *logsumexp = softmax.logsumexp();
+    return softmax.sum == 0 ? 0 : factor * fast_reciprocal(softmax.sum);
+  }
+};
+
+/// Four columns of a row's partial result.
+struct Partial {
+  float4 totals = {};
+  float most = -INFINITY;
+  float sum = 0;
+
+  /// Of `count` partials that lie `pitch` apart. `Batch` are loaded at once.
+  template <int Batch>
+  __device__ __forceinline__ static Partial merged(const Params& params, const float* first,
+                                                   int count, int pitch, int size, int column) {
+    Partial all;
+#pragma unroll 1
+    for (int done = 0; done < count; done += Batch) {
+      Partial parts[Batch];
+      float top = all.most;
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (done + i < count) parts[i] = load(first + ((done + i) * pitch), size, column);
+      }
+#pragma unroll
+      for (const Partial& part : parts) top = max_or_nan(top, part.most);
+      Partial next{{}, top == -INFINITY ? 0 : top};
+      next.add(all, params.scaling.binary_unit);
+#pragma unroll
+      for (const Partial& part : parts) next.add(part, params.scaling.binary_unit);
+      all = {next.totals, top, next.sum};
+    }
+    return all;
+  }
+
+  __device__ __forceinline__ static Partial load(const float* partial, int size, int column) {
+    const float2 softmax = *reinterpret_cast<const float2*>(partial + size);
+    return {*reinterpret_cast<const float4*>(partial + column), softmax.x, softmax.y};
+  }
+
+  __device__ __forceinline__ void store(float* partial, int size, int column) const {
+    *reinterpret_cast<float4*>(partial + column) = totals;
+    if (column == 0) *reinterpret_cast<float2*>(partial + size) = {most, sum};
+  }
+
+  /// This one's maximum is the larger, and is not minus infinity.
+  __device__ __forceinline__ void add(const Partial& part, float unit) {
+    const float weight = fast_exp2((part.most - most) * unit);
+    totals = {fmaf(part.totals.x, weight, totals.x), fmaf(part.totals.y, weight, totals.y),
+              fmaf(part.totals.z, weight, totals.z), fmaf(part.totals.w, weight, totals.w)};
+    sum = fmaf(part.sum, weight, sum);
+  }
+
+  template <class T>
+  __device__ __forceinline__ void finish(const Params& params, const RowEnd<T>& end,
+                                         int column) const {
+    if (column >= static_cast<int>(params.value_size)) return;
+    const float factor = end.close(params, most, sum, column == 0);
+    __stwb(reinterpret_cast<uint2*>(end.out + column),
+           uint2{packed<T>(totals.x * factor, totals.y * factor),
+                 packed<T>(totals.z * factor, totals.w * factor)});
+  }
+};
+
+/// Where a block has its partial of a row in the workspace. The next split's follows it.
+__device__ __forceinline__ float* workspace_partial(const Params& params, int block, int row) {
+  const int split = params.splits.divmod(block);
+  const std::int64_t place = (std::int64_t{block} * params.most_rows) + row;
+  return params.partials +
+         (((place * params.splits.size()) + split) * (params.size + partial_padding));
+}
+
+}  // namespace gemmet::detail::cuda::kernels::mma_attention

@@ -1,0 +1,101 @@
+#pragma once
+
+// The instructions that only these kernels use, and pairs of 16-bit numbers in a word.
+
+#include "backends/cuda/common/mma.cuh"
+#include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
+
+namespace gemmet::detail::cuda::kernels::mma_attention {
+
+inline constexpr unsigned all_lanes = 0xffffffffU;
+
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % 32); }
+
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+
+template <class To, class From>
+__device__ __forceinline__ To bits_as(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+template <class T>
+__device__ __forceinline__ std::uint32_t packed(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return bits_as<std::uint32_t>(__floats2half2_rn(low, high));
+  } else {
+    return bits_as<std::uint32_t>(__floats2bfloat162_rn(low, high));
+  }
+}
+
+template <class T>
+__device__ __forceinline__ float2 unpacked(std::uint32_t word) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half22float2(bits_as<__half2>(word));
+  } else {
+    return {bits_as<float>(word << 16U), bits_as<float>(word & 0xffff0000U)};
+  }
+}
+
+/// The halves of `pdl_wait_and_trigger`.
+__device__ __forceinline__ void pdl_wait() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+__device__ __forceinline__ void pdl_trigger() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+/// Four matrices, each transposed as it is loaded.
+__device__ __forceinline__ void ldmatrix_transposed(std::uint32_t (&words)[4], unsigned row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(row)
+               : "memory");
+}
+
+/// A word, or 0. It leaves no line in the L1 cache, which would be stale if the previous kernel
+/// were still to write it. Nothing waits for the load until the word is used.
+__device__ __forceinline__ std::uint32_t load_from_l2(const void* global, bool exists) {
+  std::uint32_t word = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.relaxed.gpu.global.u32 %0, [%1]; }"
+               : "+r"(word)
+               : "l"(global), "r"(static_cast<int>(exists))
+               : "memory");
+  return word;
+}
+
+__device__ __forceinline__ float fast_exp2(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
+/// Exact for a power of two.
+__device__ __forceinline__ float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// dot * factor + entry, but minus infinity if the entry is. The compiler's own code would branch.
+__device__ __forceinline__ float masked_fma(float entry, float dot, float factor) {
+  asm("{ .reg .pred p; setp.neu.f32 p, %1, 0fff800000; fma.rn.f32 %0, %0, %2, %1;"
+      "selp.f32 %0, %0, %1, p; }"
+      : "+f"(dot)
+      : "f"(entry), "f"(factor));
+  return dot;
+}
+
+__device__ __forceinline__ float max_or_nan(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+}  // namespace gemmet::detail::cuda::kernels::mma_attention
