@@ -133,13 +133,20 @@ def layer_norm(
     epsilon: float = 1e-5,
     mean: Array | None = None,
     inverse_deviation: Array | None = None,
+    residual: Array | None = None,
+    sum: Array | None = None,
 ) -> ArrayT:
     """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, row by row. out may be x.
 
     A row is `axis` and all dimensions after it. `mean` and `inverse_deviation` (PyTorch's rstd)
     receive one value per row.
+
+    `residual` is added to x first. `sum` receives that, and may be either of them: the norm is then
+    of what it holds. float32 may mix with one 16-bit dtype in any way, in `out` too.
     """
-    return _native.layer_norm(x, out, scale, bias, axis, epsilon, mean, inverse_deviation)
+    return _native.layer_norm(
+        x, out, scale, bias, axis, epsilon, mean, inverse_deviation, residual, sum
+    )
 
 
 def rms_norm(
@@ -149,9 +156,11 @@ def rms_norm(
     scale: Array | None = None,
     axis: int = -1,
     epsilon: float = 1e-5,
+    residual: Array | None = None,
+    sum: Array | None = None,
 ) -> ArrayT:
-    """Return x / sqrt(mean(x ** 2) + epsilon) * scale, over rows as in `layer_norm`."""
-    return _native.rms_norm(x, out, scale, axis, epsilon)
+    """Return x / sqrt(mean(x ** 2) + epsilon) * scale. The options are as in `layer_norm`."""
+    return _native.rms_norm(x, out, scale, axis, epsilon, residual, sum)
 
 
 def batch_norm(

@@ -124,7 +124,7 @@ nb::object softmax(Given x, Given axis, Given out, Given scale, Given causal, Gi
 }
 
 nb::object layer_norm(Given x, Given out, Given scale, Given bias, Given axis, Given epsilon,
-                      Given mean, Given inverse_deviation) {
+                      Given mean, Given inverse_deviation, Given residual, Given sum) {
   Call call;
   const ConstView input = call.input(x, "x");
   const LayerNormOptions options{call.optional_input(scale, "scale"),
@@ -132,16 +132,20 @@ nb::object layer_norm(Given x, Given out, Given scale, Given bias, Given axis, G
                                  axis_of(axis),
                                  real_of(epsilon, "epsilon"),
                                  call.optional_output(mean, "mean"),
-                                 call.optional_output(inverse_deviation, "inverse_deviation")};
+                                 call.optional_output(inverse_deviation, "inverse_deviation"),
+                                 call.optional_input(residual, "residual"),
+                                 call.optional_output(sum, "sum")};
   const View result = call.result(out);
   return call.run([&](Context& ctx) { gemmet::layer_norm(ctx, input, result, options); });
 }
 
-nb::object rms_norm(Given x, Given out, Given scale, Given axis, Given epsilon) {
+nb::object rms_norm(Given x, Given out, Given scale, Given axis, Given epsilon, Given residual,
+                    Given sum) {
   Call call;
   const ConstView input = call.input(x, "x");
-  const RmsNormOptions options{call.optional_input(scale, "scale"), axis_of(axis),
-                               real_of(epsilon, "epsilon")};
+  const RmsNormOptions options{
+      call.optional_input(scale, "scale"), axis_of(axis), real_of(epsilon, "epsilon"),
+      call.optional_input(residual, "residual"), call.optional_output(sum, "sum")};
   const View result = call.result(out);
   return call.run([&](Context& ctx) { gemmet::rms_norm(ctx, input, result, options); });
 }

@@ -6,6 +6,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "families/fused_norm.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
 
@@ -23,6 +24,26 @@ void check_dtypes(const Request<P>& request) {
     if (!operand || operand.dtype == dtype || operand.dtype == accumulator_of(dtype)) continue;
     refuse(operand_at(request.names, i), "is {}, but x of {} takes {}{}", to_string(operand.dtype),
            to_string(dtype), to_string(dtype), is_16_bit_float(dtype) ? " or f32" : "");
+  }
+}
+
+void check_dtypes(const Request<FusedNormProblem>& request) {
+  const FusedNormProblem& problem = request.problem;
+  check_real(problem.x, problem.name());
+  check_shape_of_out(problem.x.shape, problem.out.shape);
+  // The first operand that is not f32, or x if that is f64, decides what the others may be.
+  std::size_t decider = 0;
+  for (std::size_t i = 1; i < problem.operand_count(); ++i) {
+    const Operand& operand = problem.operand(i);
+    const DType dtype = problem.operand(decider).dtype;
+    if (!operand || operand.dtype == dtype || operand.dtype == accumulator_of(dtype)) continue;
+    if (dtype != DType::f32 || !is_16_bit_float(operand.dtype)) {
+      refuse(operand_at(request.names, i), "is {}, but {} of {} takes {}{}",
+             to_string(operand.dtype), operand_at(request.names, decider), to_string(dtype),
+             to_string(dtype),
+             dtype == DType::f32 ? ", f16 or bf16" : (dtype == DType::f64 ? "" : " or f32"));
+    }
+    decider = i;
   }
 }
 
@@ -46,9 +67,9 @@ void broadcast_statistic(Operand& statistic, const Dims& x, int axis, std::strin
   statistic.strides = joined(part_of(statistic.strides, 0, axis), filled(x.size() - axis, 0));
 }
 
-template <bool IsRms>
-void reduce_rows(Request<RowNormProblem>& request, const int& given_axis) {
-  RowNormProblem& problem = request.problem;
+template <class P, bool IsRms>
+void reduce_rows(Request<P>& request, const int& given_axis) {
+  P& problem = request.problem;
   const Dims& shape = problem.x.shape;
   problem.is_rms = IsRms;
   check_dtypes(request);
@@ -58,6 +79,33 @@ void reduce_rows(Request<RowNormProblem>& request, const int& given_axis) {
   broadcast_to_out(problem.bias, "bias", shape);
   broadcast_statistic(problem.mean, shape, axis, "mean");
   broadcast_statistic(problem.inverse_deviation, shape, axis, "inverse_deviation");
+  if constexpr (std::is_same_v<P, FusedNormProblem>) {
+    broadcast_to_out(problem.residual, "residual", shape);
+    if (problem.sum && !problem.residual) refuse("sum", "needs a residual to add to x");
+    if (problem.sum && problem.sum.shape != shape) {
+      refuse("sum", "has shape {}, but x has {}", to_string(problem.sum.shape), to_string(shape));
+    }
+  }
+}
+
+bool is_fused(const Views<FusedNormProblem>& views) {
+  const DType dtype = views.x->dtype();
+  if (views.residual != nullptr || views.sum != nullptr || views.out->dtype() != dtype) return true;
+  return dtype == DType::f32 && std::ranges::any_of(to_array(views), [](const ConstView* view) {
+           return view != nullptr && view->dtype() != DType::f32;
+         });
+}
+
+template <bool IsRms>
+void run_row_norm(Context& ctx, const Views<FusedNormProblem>& views, int axis, double epsilon) {
+  const auto values = [&] { return norm_values(epsilon, views.x->dtype()); };
+  if (is_fused(views)) {
+    return invocation(reduce_rows<FusedNormProblem, IsRms>, views, axis, values).run(ctx);
+  }
+  invocation(reduce_rows<RowNormProblem, IsRms>,
+             {views.x, views.scale, views.bias, views.out, views.mean, views.inverse_deviation},
+             axis, values)
+      .run(ctx);
 }
 
 void reduce_batch(Request<BatchNormProblem>& request, const NoOptions& /*options*/) {
@@ -85,11 +133,11 @@ Dims statistics_shape(const Dims& x, int axis) {
 void layer_norm(Context& ctx, const ConstView& x, const View& out,
                 const LayerNormOptions& options) {
   using namespace detail;
-  invocation(reduce_rows<false>,
-             {&x, address_or_null(options.scale), address_or_null(options.bias), &out,
-              address_or_null(options.mean), address_or_null(options.inverse_deviation)},
-             options.axis, [&] { return norm_values(options.epsilon, x.dtype()); })
-      .run(ctx);
+  run_row_norm<false>(ctx,
+                      {&x, address_or_null(options.residual), address_or_null(options.scale),
+                       address_or_null(options.bias), &out, address_or_null(options.sum),
+                       address_or_null(options.mean), address_or_null(options.inverse_deviation)},
+                      options.axis, options.epsilon);
   if (count_of(x.shape()) > 0) return;
   // A row with no elements has 0 / 0 for its statistics.
   for (const auto* statistic : {&options.mean, &options.inverse_deviation}) {
@@ -99,9 +147,13 @@ void layer_norm(Context& ctx, const ConstView& x, const View& out,
 
 void rms_norm(Context& ctx, const ConstView& x, const View& out, const RmsNormOptions& options) {
   using namespace detail;
-  invocation(reduce_rows<true>, {.x = &x, .scale = address_or_null(options.scale), .out = &out},
-             options.axis, [&] { return norm_values(options.epsilon, x.dtype()); })
-      .run(ctx);
+  run_row_norm<true>(ctx,
+                     {.x = &x,
+                      .residual = address_or_null(options.residual),
+                      .scale = address_or_null(options.scale),
+                      .out = &out,
+                      .sum = address_or_null(options.sum)},
+                     options.axis, options.epsilon);
 }
 
 void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean, const ConstView& variance,

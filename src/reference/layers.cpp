@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reference/fused_norm.hpp"
 #include "reference/sums.hpp"
 
 namespace gemmet::reference {
@@ -173,10 +174,26 @@ std::vector<Expected> softmax(const ConstView& x, const SoftmaxOptions& options,
 
 NormalisedRow norm(const ConstView& x, const LayerNormOptions& options, bool is_centred,
                    const Dims& index) {
+  FusedRow row = fused_norm(x, options, is_centred, x.dtype(), index);
+  return {std::move(row.values), row.mean, row.inverse_deviation};
+}
+
+FusedRow fused_norm(const ConstView& x, const LayerNormOptions& options, bool is_centred, DType out,
+                    const Dims& index) {
   const int axis = (options.axis + x.rank()) % x.rank();
   std::vector<Long> values;
-  for_each_from(axis, x.shape(), index, [&](const Dims& at) { values.push_back(real_at(x, at)); });
-  if (values.empty()) return {{}, {std::nan("")}, {std::nan("")}};
+  std::vector<Expected> sums;
+  for_each_from(axis, x.shape(), index, [&](const Dims& at) {
+    Expected input{real_at(x, at)};
+    if (options.residual) {
+      input = converted(input.value + real_at(*options.residual, at),
+                        x.dtype() == DType::f64 ? DType::f64 : DType::f32);
+      if (options.sum) input = converted(input.value, options.sum->dtype());
+      sums.push_back(input);
+    }
+    values.push_back(input.value.real());
+  });
+  if (values.empty()) return {{{}, {std::nan("")}, {std::nan("")}}, {}};
   const auto count = static_cast<Long>(values.size());
   const Long origin = is_centred ? values.front() : 0;
   Long shift = 0;
@@ -207,9 +224,9 @@ NormalisedRow norm(const ConstView& x, const LayerNormOptions& options, bool is_
         stored((score * scale) + bias,
                (error * (std::abs(score) + (is_centred ? 1 : 0)) * std::abs(scale)) +
                    (roundoff * std::abs(bias)),
-               x.dtype()));
+               out));
   });
-  return row;
+  return {std::move(row), std::move(sums)};
 }
 
 Expected batch_norm(const ConstView& x, const ConstView& mean, const ConstView& variance,

@@ -245,7 +245,8 @@ TEST_P(Norm, RefuseBadCalls) {
   Tensor four = full(7, {4});
   const Tensor halves = full(1, {4}, DType::f16);
   EXPECT_THAT([&] { layer_norm(ctx(), x, out, {.scale = two}); }, refuses("scale", "broadcast"));
-  EXPECT_THAT([&] { layer_norm(ctx(), x, out, {.bias = halves}); }, refuses("bias", "f16"));
+  EXPECT_THAT([&] { batch_norm(ctx(), x, four, four, out, {.bias = halves}); },
+              refuses("bias", "f16"));
   EXPECT_THAT([&] { layer_norm(ctx(), x, out, {.axis = 2}); }, refuses("axis"));
   EXPECT_THAT([&] { layer_norm(ctx(), x, out, {.mean = four}); }, refuses("mean", "shape"));
   EXPECT_THAT([&] { layer_norm(ctx(), x, out, {.mean = two, .inverse_deviation = two}); },

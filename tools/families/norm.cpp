@@ -1,9 +1,11 @@
-// Layer norm and RMS norm, which run along c, and batch norm for inference.
+// Layer norm and RMS norm, which run along c, and batch norm for inference. With `add_` before its
+// name, a row norm has a residual and writes the sum.
 
 #include "core/dtypes.hpp"
+#include "core/errors.hpp"
 #include "families/cudnn_layers.hpp"
 #include "families/layer.hpp"
-#include "reference/layers.hpp"
+#include "reference/fused_norm.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -12,14 +14,43 @@ const Dims channels_to_end{0, 2, 3, 1};
 
 class Norm final : public Layer {
  public:
-  static constexpr std::array<std::string_view, 3> names{"layer_norm", "rms_norm", "batch_norm"};
+  static constexpr std::array<std::string_view, 5> names{"layer_norm", "rms_norm", "batch_norm",
+                                                         "add_layer_norm", "add_rms_norm"};
 
   explicit Norm(const CsvRow& row)
-      : Layer(row), kind_(static_cast<Kind>(row.choice("op", names))) {}
+      : Layer(row),
+        kind_(static_cast<Kind>(row.choice("op", names) % 3)),
+        adds_(name_.starts_with("add_")) {
+    if (kind_ == Kind::batch) refuse_conversion(row);
+    if (!row.text("to").empty()) to_ = parse_dtype(row.text("to"));
+  }
+
+  std::string summary() const override {
+    return summary_with(to_ ? fmt::format(" to {}", to_string(*to_)) : "");
+  }
+
+  Fields fields() const override {
+    Fields own = Layer::fields();
+    if (to_) own.push_back({"to", std::string{to_string(*to_)}});
+    return own;
+  }
+
+  std::optional<double> bytes_moved() const override {
+    return *Layer::bytes_moved() +
+           (adds_ ? 2 * static_cast<double>(dense(sizes()).span_bytes()) : 0);
+  }
 
   OperandSpecs operands() const override {
     refuse_complex();
-    return {{OperandSpec{dense(sizes())}, OperandSpec{Layout{dtype, {4, c_}}}}, {dense(sizes())}};
+    const DType out = to_.value_or(dtype);
+    if (out != dtype && out != detail::accumulator_of(dtype) &&
+        dtype != detail::accumulator_of(out)) {
+      detail::refuse("to", "a norm converts only between f32 and a 16-bit float");
+    }
+    const Layout image = dense(sizes());
+    return {{OperandSpec{image}, OperandSpec{Layout{out, {4, c_}}}, only_if(adds_, image),
+             only_if(adds_, image)},
+            {dense(out, sizes(), channels_last_)}};
   }
 
   std::optional<ConditionedInput> conditioned_input(Context& host,
@@ -39,8 +70,9 @@ class Norm final : public Layer {
     }
     const ConstView rows = operands[x].permute(channels_to_end);
     const View out = operands.out.permute(channels_to_end);
-    if (kind_ == Kind::rms) return rms_norm(ctx, rows, out, {scale});
-    layer_norm(ctx, rows, out, {scale, bias});
+    const LayerNormOptions options = row_options(operands);
+    if (kind_ == Kind::layer) return layer_norm(ctx, rows, out, options);
+    rms_norm(ctx, rows, out, {.scale = scale, .residual = options.residual, .sum = options.sum});
   }
 
   reference::Expected expected(const Operands& on_host, const Dims& index) const override {
@@ -48,10 +80,9 @@ class Norm final : public Layer {
     if (kind_ == Kind::batch) {
       return reference::batch_norm(on_host[x], mean, variance, {scale, bias}, index);
     }
-    const bool is_centred = kind_ == Kind::layer;
-    return reference::norm(on_host[x].permute(channels_to_end),
-                           {scale, is_centred ? std::optional{bias} : std::nullopt}, is_centred,
-                           {index[0], index[2], index[3], 0})
+    return reference::fused_norm(on_host[x].permute(channels_to_end), row_options(on_host),
+                                 kind_ == Kind::layer, to_.value_or(dtype),
+                                 {index[0], index[2], index[3], 0})
         .values[static_cast<std::size_t>(index[1])];
   }
 
@@ -73,6 +104,9 @@ class Norm final : public Layer {
 
   /// The second input, which has a row for each of NormParameters.
   static constexpr std::size_t parameters = 1;
+  static constexpr std::size_t residual = 2;
+  /// A workload has one output, so an input that nothing reads lends its memory.
+  static constexpr std::size_t room_for_sum = 3;
 
   static NormParameters parameters_of(const Operands& operands) {
     const auto row = [&](std::int64_t index) {
@@ -81,11 +115,31 @@ class Norm final : public Layer {
     return {row(0), row(1), row(2), row(3)};
   }
 
+  LayerNormOptions row_options(const Operands& operands) const {
+    const auto [scale, bias, mean, variance] = parameters_of(operands);
+    LayerNormOptions options{.scale = scale};
+    if (kind_ == Kind::layer) options.bias = bias;
+    if (!adds_) return options;
+    const ConstView room = operands[room_for_sum].permute(channels_to_end);
+    options.residual = operands[residual].permute(channels_to_end);
+    options.sum = View{room.device(), const_cast<void*>(room.data()), room.layout().span_bytes(),
+                       room.layout()};
+    return options;
+  }
+
   Kind kind_;
+  bool adds_;
+  /// out's dtype, which the scale and the bias have too.
+  std::optional<DType> to_;
 };
+
+std::shared_ptr<Workload> read_norm(const CsvRow& row) {
+  if (std::ranges::find(Norm::names, row.text("op")) == Norm::names.end()) return nullptr;
+  return std::make_shared<Norm>(row);
+}
 
 }  // namespace
 
-extern const Family norm_family{layer_table, read_layer<Norm>, Norm::names};
+extern const Family norm_family{layer_table, read_norm, Norm::names};
 
 }  // namespace gemmet::tools

@@ -16,6 +16,7 @@ void add_norm_candidates(CandidateTable& table) {
       {"rows", always, softmax_rows},
   });
   table.add<RowNormProblem>({{"rows", always, norm_rows}});
+  table.add<FusedNormProblem>({{"rows", always, fused_norm_rows}});
   table.add<BatchNormProblem>({
       {"dense", always, dense_batch_norm},
       {"lines", always, batch_norm},

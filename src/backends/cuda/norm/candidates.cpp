@@ -63,6 +63,10 @@ void add_row_candidates(CandidateTable& table) {
 void add_norm_candidates(CandidateTable& table) {
   add_row_candidates<SoftmaxProblem>(table);
   add_row_candidates<RowNormProblem>(table);
+  table.add<FusedNormProblem>({
+      {"register_rows", always, fused_register_rows},
+      {"any_rows", always, fused_any_rows},
+  });
   table.add<BatchNormProblem>({
       {"channel_elements", elements_pay, batch_norm_by_elements},
       {"channels", always, batch_norm},

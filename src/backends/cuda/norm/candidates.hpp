@@ -1,5 +1,6 @@
 #pragma once
 
+#include "families/fused_norm.hpp"
 #include "families/norm.hpp"
 #include "families/softmax.hpp"
 #include "plan/candidates.hpp"
@@ -25,6 +26,10 @@ Offer staged_rows(const P& problem, const Planner& planner);
 /// Rows with any strides, read once in each of three passes.
 template <class P>
 Offer any_rows(const P& problem, const Planner& planner);
+
+/// Contiguous rows of up to 16384 elements, which stay in registers.
+Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planner);
+Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner);
 
 /// By vectors where the layout allows.
 Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);

@@ -6,6 +6,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/norm/register_rows.hpp"
+#include "backends/cuda/norm/row_threads.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
@@ -137,11 +138,6 @@ bool has_aligned_tiles(const Operand& operand, bool is_column_major) {
          rows_are_aligned(starts, rank - 1);
 }
 
-/// How many threads it takes to keep the device busy.
-std::int64_t busy_threads(const kernels::Target& target) {
-  return std::int64_t{target.multiprocessors} * 1024;
-}
-
 }  // namespace
 
 template <class P>
@@ -260,14 +256,7 @@ template <class P>
 Offer any_rows(const P& problem, const Planner& planner) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   auto params = params_of(problem);
-  params.is_column_major = params.rows.count > 1 && std::abs(params.rows.dims[0].strides.x) <
-                                                        std::abs(params.columns.dims[0].strides.x);
-  // Column-major loads coalesce with 32 rows a block, unless that leaves too few blocks.
-  const int most =
-      params.is_column_major
-          ? clamped_log2(divide_up(busy_threads(target), params.rows.count), 3, block_threads_log)
-          : block_threads_log;
-  params.row_threads_log = clamped_log2(divide_up<std::int64_t>(params.columns.count, 8), 0, most);
+  map_threads_to_any_rows(params, target);
   return offer_kernel<P>("any_rows", kernels::any_rows_launcher(params, problem.x.dtype), params,
                          bind_rows, planner);
 }

@@ -1,0 +1,95 @@
+#include "backends/cuda/norm/fused_rows.hpp"
+
+#include <cmath>
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/norm/candidates.hpp"
+#include "backends/cuda/norm/row_threads.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::FusedNormParams;
+
+/// The kernel's operands, in the order of the family's declaration.
+std::array<kernels::TypedArray*, declared_count<FusedNormOperands>> arrays_of(
+    FusedNormParams& params) {
+  return {&params.x,   &params.residual, &params.scale, &params.bias,
+          &params.out, &params.sum,      &params.mean,  &params.inverse_deviation};
+}
+
+kernels::FusedNormOffsets strides_of(const FusedNormProblem& problem, int dim) {
+  return {.x = problem.x.stride(dim),
+          .residual = problem.residual.stride(dim),
+          .scale = problem.scale.stride(dim),
+          .bias = problem.bias.stride(dim),
+          .out = problem.out.stride(dim),
+          .sum = problem.sum.stride(dim),
+          .mean = problem.mean.stride(dim),
+          .inverse_deviation = problem.inverse_deviation.stride(dim)};
+}
+
+FusedNormParams params_of(const FusedNormProblem& problem) {
+  const int rank = problem.out.rank();
+  FusedNormParams params;
+  for (std::size_t i = 0; i < problem.operand_count(); ++i) {
+    if (problem.operand(i)) arrays_of(params)[i]->dtype = problem.operand(i).dtype;
+  }
+  params.is_rms = problem.is_rms;
+  params.layout.rows = nest_of(problem, strides_of, 0, rank - problem.row_rank);
+  params.layout.columns = nest_of(problem, strides_of, rank - problem.row_rank, rank);
+  params.inverse_length = 1 / static_cast<double>(params.layout.columns.count);
+  return params;
+}
+
+void bind_norm(FusedNormParams& params, const FusedNormArguments& arguments) {
+  const auto arrays = arrays_of(params);
+  for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i]->data = operand_at(arguments.data, i);
+  params.epsilon = arguments.epsilon;
+  params.root_of_epsilon = std::sqrt(arguments.epsilon);
+}
+
+bool has_aligned_quads(const Operand* operand) {
+  if (!*operand) return true;
+  for (int dim = 0; dim + 1 < operand->rank(); ++dim) {
+    if (operand->strides[dim] % kernels::quad != 0) return false;
+  }
+  return operand->size(-1) % kernels::quad == 0 &&
+         operand->alignment >= kernels::quad * bytes_of(operand->dtype);
+}
+
+}  // namespace
+
+Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planner) {
+  if (problem.x.dtype == DType::f64 || !problem.has_contiguous_rows() ||
+      !std::ranges::all_of(problem.column_operands(), has_aligned_quads)) {
+    return refusal("it takes contiguous rows in aligned groups of four, and no f64");
+  }
+  FusedNormParams params = params_of(problem);
+  const std::int64_t rows = params.layout.rows.count;
+  const std::int64_t quads = params.layout.columns.count / kernels::quad;
+  if (quads > std::int64_t{kernels::most_quads_per_thread} * kernels::most_row_threads ||
+      rows > int32_limit) {
+    return refusal("the rows are too long or too many");
+  }
+  // Few rows get more threads each.
+  const std::int64_t per_thread = std::clamp<std::int64_t>(
+      2 * quads * rows / busy_threads(CudaBackend::of(planner).kernel_target()), 1,
+      kernels::most_quads_per_thread);
+  const std::int64_t threads =
+      std::min<std::int64_t>(divide_up(quads, per_thread), kernels::most_row_threads);
+  // Four threads read a whole 32-byte sector.
+  params.row_threads = threads > 32 ? static_cast<int>(round_up<std::int64_t>(threads, 32))
+                                    : 1 << clamped_log2(threads, clamped_log2(quads, 0, 2), 5);
+  return offer_kernel<FusedNormProblem>("register_rows", fused_register_rows_launcher(params),
+                                        params, bind_norm, planner);
+}
+
+Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner) {
+  FusedNormParams params = params_of(problem);
+  map_threads_to_any_rows(params.layout, CudaBackend::of(planner).kernel_target());
+  return offer_kernel<FusedNormProblem>("any_rows", fused_any_rows_launcher(params), params,
+                                        bind_norm, planner);
+}
+
+}  // namespace gemmet::detail::cuda

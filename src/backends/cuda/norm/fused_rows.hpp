@@ -1,0 +1,55 @@
+#pragma once
+
+// The row norms with a residual, or in mixed dtypes. Each operand's dtype is a run-time parameter:
+// these kernels move so many bytes an element that the branches are free.
+
+#include "backends/cuda/norm/rows.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+
+struct FusedNormOffsets {
+  std::int64_t x = 0;
+  std::int64_t residual = 0;
+  std::int64_t scale = 0;
+  std::int64_t bias = 0;
+  std::int64_t out = 0;
+  std::int64_t sum = 0;
+  std::int64_t mean = 0;
+  std::int64_t inverse_deviation = 0;
+};
+
+struct TypedArray {
+  /// Null if absent.
+  void* data = nullptr;
+  DType dtype = DType::f32;
+};
+
+struct FusedNormParams {
+  TypedArray x;
+  TypedArray residual;
+  TypedArray scale;
+  TypedArray bias;
+  TypedArray out;
+  TypedArray sum;
+  TypedArray mean;
+  TypedArray inverse_deviation;
+  bool is_rms = false;
+  double epsilon = 0;
+  double root_of_epsilon = 0;
+  double inverse_length = 1;
+  /// For fused_register_rows: a power of two up to a warp, or else whole warps, which are a block.
+  int row_threads = 1;
+  /// Its dimensions, and for fused_any_rows, its map of threads.
+  RowParams<FusedNormOffsets> layout;
+};
+
+/// A quad is four neighbours: one coalesced access, of 16 bytes in f32 and of 8 in a 16-bit dtype.
+inline constexpr int quad = 4;
+inline constexpr int most_quads_per_thread = 4;
+inline constexpr int most_row_threads = 1024;
+
+/// Every operand's rows are whole, aligned quads, and none is f64.
+Launcher<FusedNormParams> fused_register_rows_launcher(const FusedNormParams& params);
+Launcher<FusedNormParams> fused_any_rows_launcher(const FusedNormParams& params);
+
+}  // namespace gemmet::detail::cuda::kernels

@@ -1,0 +1,28 @@
+#pragma once
+
+// How plans share threads among rows.
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/norm/rows.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// How many threads it takes to keep the device busy.
+inline std::int64_t busy_threads(const kernels::Target& target) {
+  return std::int64_t{target.multiprocessors} * 1024;
+}
+
+template <class Offsets>
+void map_threads_to_any_rows(kernels::RowParams<Offsets>& params, const kernels::Target& target) {
+  using kernels::block_threads_log;
+  params.is_column_major = params.rows.count > 1 && std::abs(params.rows.dims[0].strides.x) <
+                                                        std::abs(params.columns.dims[0].strides.x);
+  // Column-major loads coalesce with 32 rows a block, unless that leaves too few blocks.
+  const int most =
+      params.is_column_major
+          ? clamped_log2(divide_up(busy_threads(target), params.rows.count), 3, block_threads_log)
+          : block_threads_log;
+  params.row_threads_log = clamped_log2(divide_up<std::int64_t>(params.columns.count, 8), 0, most);
+}
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "families/norm.hpp"
+
+namespace gemmet::detail {
+
+template <class T>
+struct FusedNormOperands {
+  T x{};
+  T residual{};
+  T scale{};
+  T bias{};
+  T out{};
+  T sum{};
+  T mean{};
+  T inverse_deviation{};
+
+  static constexpr auto declaration() {
+    using Self = FusedNormOperands;
+    return std::array{
+        declare(&Self::x, "x", Use::read | Use::in_place),
+        declare(&Self::residual, "residual", Use::read | Use::optional | Use::in_place),
+        declare(&Self::scale, "scale", Use::read | Use::optional),
+        declare(&Self::bias, "bias", Use::read | Use::optional),
+        declare(&Self::out, "out", Use::written),
+        declare(&Self::sum, "sum", Use::written | Use::optional | Use::overwrites),
+        declare(&Self::mean, "mean", Use::written | Use::optional),
+        declare(&Self::inverse_deviation, "inverse_deviation", Use::written | Use::optional)};
+  }
+};
+
+/// A RowNormProblem with a residual, or with dtypes that it does not take. Every operand is f64, or
+/// each is f32 or one and the same 16-bit float. The norm is of x + residual as `sum` holds it, or
+/// without that, as the accumulator does.
+struct FusedNormProblem final : ProblemOf<FusedNormProblem, FusedNormOperands, NormValues> {
+  bool is_rms = false;
+  int row_rank = 1;
+
+  const char* name() const override { return is_rms ? "rms_norm" : "layer_norm"; }
+  void attributes(AttributeVisitor& visit) override {
+    visit("rms", is_rms);
+    visit("row_rank", row_rank);
+  }
+  void simplify() override { row_rank = merge_rows(lockstep_of(*this), row_rank); }
+
+  /// The operands that have a value for each column. Some may be absent.
+  std::array<const Operand*, 6> column_operands() const {
+    return {&x, &residual, &scale, &bias, &out, &sum};
+  }
+  bool has_contiguous_rows() const {
+    const auto is_strided = [](const Operand* one) { return *one && one->stride(-1) != 1; };
+    return row_rank == 1 && std::ranges::none_of(column_operands(), is_strided);
+  }
+};
+
+using FusedNormArguments = ArgumentsFor<FusedNormProblem>;
+
+}  // namespace gemmet::detail
