@@ -44,7 +44,7 @@ void Layer::refuse_complex() const {
 }
 
 void refuse_conversion(const CsvRow& row) {
-  if (!row.text("to").empty()) detail::refuse("to", "only copy and transpose convert");
+  if (!row.text("to").empty()) detail::refuse("to", "only copy, transpose and the row norms convert");
 }
 
 vendor::onednn::Format onednn_format(const ConstView& view) {
