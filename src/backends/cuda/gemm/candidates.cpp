@@ -4,6 +4,7 @@
 #include "backends/cuda/gemm/fused_candidates.hpp"
 #include "backends/cuda/gemm/rules.hpp"
 #include "backends/cuda/gemm/short_k/candidates.hpp"
+#include "backends/cuda/gemm/streamed/candidates.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/stage_matmul.hpp"
 #include "rewrites/unfuse_matmul.hpp"
@@ -32,6 +33,8 @@ void add_gemm_candidates(CandidateTable& table) {
       {"short_k", short_k_pays<MatmulProblem>, short_k<MatmulProblem>,
        short_k_variants<MatmulProblem>},
       {"small", small_matmul_pays, small_matmul, small_matmul_variants},
+      {"streamed", streamed_pays<MatmulProblem>, streamed<MatmulProblem>,
+       streamed_variants<MatmulProblem>},
       {"few_rows", few_rows_pay, few_rows, few_rows_variants},
       {"small_split_k", small_split_k_pays, small_split_k, small_split_k_variants},
       {"split_batch", splitting_batch_pays, split_batch},
@@ -44,7 +47,11 @@ void add_gemm_candidates(CandidateTable& table) {
       {"split_huge", always, split_huge},
       {"loops", fallback, naive, nullptr, naive_seconds},
   });
-  table.add<FusedMatmulProblem>({{"unfuse", always, unfuse_matmul}});
+  table.add<FusedMatmulProblem>({
+      {"streamed", streamed_pays<FusedMatmulProblem>, streamed<FusedMatmulProblem>,
+       streamed_variants<FusedMatmulProblem>},
+      {"unfuse", always, unfuse_matmul},
+  });
   table.add<GatedActivateProblem>({{"elementwise", always, gated_activate}});
 }
 

@@ -1,0 +1,174 @@
+#include "backends/cuda/gemm/streamed/candidates.hpp"
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/variants.hpp"
+#include "backends/cuda/gemm/streamed/tiling.hpp"
+#include "families/fused_matmul.hpp"
+#include "families/matmul.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::streamed::Params;
+
+/// Either family's problem as the kernel takes it: few rows in a, and the gate apart.
+template <class P>
+class Layer;
+
+template <>
+class Layer<FusedMatmulProblem> {
+ public:
+  explicit Layer(const FusedMatmulProblem& problem) : apart_(problem) {}
+
+  const FusedMatmulProblem& problem() const { return apart_.problem(); }
+  FusedMatmulOperands<std::byte*> data(const FusedMatmulArguments& arguments) const {
+    return apart_(arguments.data);
+  }
+  static FusedMatmulValues values(const FusedMatmulArguments& arguments) {
+    return {arguments.alpha, arguments.beta, arguments.epsilon};
+  }
+
+ private:
+  GateApart apart_;
+};
+
+/// With fewer columns than rows, it is the transposed product.
+template <>
+class Layer<MatmulProblem> {
+ public:
+  explicit Layer(const MatmulProblem& given)
+      : is_transposed_(given.out.rank() == 2 && given.out.size(1) < given.out.size(0)) {
+    problem_.named() = operands_of(given.named());
+    problem_.epilogue = given.epilogue;
+    if (is_transposed_) permute(problem_, {1, 0});
+  }
+
+  const FusedMatmulProblem& problem() const { return problem_; }
+  FusedMatmulOperands<std::byte*> data(const MatmulArguments& arguments) const {
+    return operands_of(arguments.data);
+  }
+  static FusedMatmulValues values(const MatmulArguments& arguments) {
+    return {RealFactor::of(arguments.alpha), RealFactor::of(arguments.beta)};
+  }
+
+ private:
+  template <class T>
+  FusedMatmulOperands<T> operands_of(const MatmulOperands<T>& given) const {
+    return {is_transposed_ ? given.b : given.a, is_transposed_ ? given.a : given.b, given.bias,
+            given.residual, given.out};
+  }
+
+  bool is_transposed_;
+  FusedMatmulProblem problem_;
+};
+
+bool fits_kernel(const FusedMatmulProblem& problem) {
+  const auto is_vectors = [](const Operand& operand, int k_dim) {
+    return !operand || (operand.stride(k_dim) == 1 && rows_are_aligned(operand, k_dim));
+  };
+  const std::int64_t k = problem.a.size(-1);
+  const bool has_norm = problem.norm != NormKind::none;
+  // The limits keep counts of bytes and of steps within 32 bits.
+  return problem.out.rank() == 2 && is_16_bit_float(problem.a.dtype) && k > 0 && k % 8 == 0 &&
+         k <= 1 << 24 && problem.out.size(1) <= 1 << 28 && k * problem.out.size(1) <= 1LL << 36 &&
+         problem.out.size(0) <=
+             (has_norm ? kernels::streamed::max_normalised_rows : kernels::streamed::max_rows) &&
+         is_vectors(problem.a, 1) && is_vectors(problem.b, 0) && is_vectors(problem.gate, 0) &&
+         is_vectors(problem.norm_scale, 0) && is_vectors(problem.norm_bias, 0);
+}
+
+/// See Params::epilogue.
+template <class T>
+kernels::Addends<T> addends_of(const FusedMatmulOperands<T>& operands, bool is_gated) {
+  if (is_gated) return {operands.gate_bias, operands.bias, operands.out};
+  return {operands.bias, operands.residual, operands.out};
+}
+
+/// All but the tiling.
+Params params_of(const FusedMatmulProblem& problem) {
+  Params params;
+  params.is_gated = problem.gate.present;
+  params.x.pitch = 2 * problem.a.stride(0);
+  params.first.pitch = 2 * (params.is_gated ? problem.gate : problem.b).stride(1);
+  params.second.pitch = 2 * problem.b.stride(1);
+  params.epilogue = kernel_epilogue(problem);
+  params.row_strides = addends_of(problem.strides_along(0), params.is_gated);
+  params.output_strides = addends_of(problem.strides_along(1), params.is_gated);
+  params.out_dtype = problem.out.dtype;
+  params.rows = static_cast<int>(problem.out.size(0));
+  params.outputs = static_cast<int>(problem.out.size(1));
+  params.k = static_cast<int>(problem.a.size(1));
+  kernels::streamed::Norm& norm = params.norm;
+  norm.scale_bytes = static_cast<int>(distinct_bytes(problem.norm_scale));
+  norm.bias_bytes = static_cast<int>(distinct_bytes(problem.norm_bias));
+  norm.settings.inverse_length = static_cast<float>(1.0 / params.k);
+  norm.row_threads_log = kernels::block_threads_log - clamped_log2(params.rows, 0, 3);
+  norm.is_present = problem.norm != NormKind::none;
+  norm.is_centred = problem.norm == NormKind::layer;
+  return params;
+}
+
+void bind_streamed(Params& params, const FusedMatmulOperands<std::byte*>& data,
+                   const FusedMatmulValues& values) {
+  params.x.data = data.a;
+  params.first.data = params.is_gated ? data.gate : data.b;
+  params.second.data = data.b;
+  const auto [bias, residual, out] = addends_of(data, params.is_gated);
+  params.epilogue.data = {bias, residual, out};
+  params.epilogue.alpha = kernel_factor(values.alpha.factor());
+  params.epilogue.beta = kernel_factor(values.beta.factor());
+  params.norm.scale = data.norm_scale;
+  params.norm.bias = data.norm_bias;
+  params.norm.settings.epsilon = static_cast<float>(values.epsilon);
+  params.norm.settings.root_of_epsilon = static_cast<float>(std::sqrt(values.epsilon));
+}
+
+std::vector<StreamedTiling> tilings_of(const FusedMatmulProblem& problem, const Planner& planner) {
+  if (!fits_kernel(problem)) return {};
+  return streamed_tilings(params_of(problem), planner.backend().traits(),
+                          kernels::streamed::most_shared_bytes());
+}
+
+}  // namespace
+
+template <class P>
+Offer streamed(const P& problem, const Planner& planner) {
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  const Layer<P> layer{problem};
+  if (!fits_kernel(layer.problem())) {
+    return refusal("it is not a few aligned 16-bit rows by K-major weights");
+  }
+  const std::vector<StreamedTiling> tilings = tilings_of(layer.problem(), planner);
+  const StreamedTiling* const tiling = chosen_tiling(tilings, planner);
+  if (tiling == nullptr) return refusal("no such tiling fits the shared memory");
+  const auto launcher = kernels::streamed::launcher(problem.a.dtype, tiling->params.rows);
+  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
+  const auto binder = [layer](Params& params, const ArgumentsFor<P>& arguments) {
+    bind_streamed(params, layer.data(arguments), Layer<P>::values(arguments));
+  };
+  return offer<KernelPlan<P, Params>>("streamed:" + tiling->name(), launcher, tiling->params,
+                                      binder, target, std::size_t{0});
+}
+
+template <class P>
+std::vector<std::string> streamed_variants(const P& problem, const Planner& planner) {
+  return other_tilings(tilings_of(Layer<P>{problem}.problem(), planner), 18);
+}
+
+template <class P>
+bool streamed_pays(const P& problem, const DeviceTraits& /*device*/) {
+  const Layer<P> layer{problem};
+  const FusedMatmulProblem& own = layer.problem();
+  if (!fits_kernel(own)) return false;
+  if (own.norm != NormKind::none) return distinct_bytes(own.a) <= 32 << 10;
+  return own.gate || (own.out.size(0) <= 32 && distinct_bytes(own.b) >= 4e6);
+}
+
+template Offer streamed(const MatmulProblem&, const Planner&);
+template Offer streamed(const FusedMatmulProblem&, const Planner&);
+template std::vector<std::string> streamed_variants(const MatmulProblem&, const Planner&);
+template std::vector<std::string> streamed_variants(const FusedMatmulProblem&, const Planner&);
+template bool streamed_pays(const MatmulProblem&, const DeviceTraits&);
+template bool streamed_pays(const FusedMatmulProblem&, const DeviceTraits&);
+
+}  // namespace gemmet::detail::cuda

@@ -1,0 +1,138 @@
+#pragma once
+
+// The norm as a prologue. Every block normalises all the rows for itself, in shared memory, while
+// its first weights are in flight. The arithmetic is that of the norms' own kernels.
+
+#include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/gemm/streamed/share.cuh"
+
+namespace gemmet::detail::cuda::kernels::streamed {
+
+/// The scale and then the bias lie in the last stage, which no step has filled yet, and after it.
+__device__ __forceinline__ int affine_offset(const Params& params) {
+  return params.ring_offset + ((params.stages - 1) * params.stage_bytes);
+}
+
+/// They come from DRAM too, and would hold up every block.
+__device__ __forceinline__ void prefetch_affine(const Norm& norm) {
+  for (int at = 32 * threadIdx.x; at < max(norm.scale_bytes, norm.bias_bytes);
+       at += 32 * block_threads) {
+    if (at < norm.scale_bytes) prefetch_to_l2(static_cast<const char*>(norm.scale) + at);
+    if (at < norm.bias_bytes) prefetch_to_l2(static_cast<const char*>(norm.bias) + at);
+  }
+}
+
+/// Issues the loads of the rows, the scale and the bias as one group.
+__device__ __forceinline__ void load_norm_inputs(const Params& params) {
+  const unsigned shared = shared_address(dynamic_shared());
+  const auto copy = [](unsigned to, const void* from, int bytes, int padded_bytes) {
+#pragma unroll 1
+    for (int at = 16 * threadIdx.x; at < padded_bytes; at += 16 * block_threads) {
+      cp_async_or_zero<16>(to + at, static_cast<const char*>(from) + at, at < bytes);
+    }
+  };
+#pragma unroll 1
+  for (int row = 0; row < params.rows; ++row) {
+    copy(shared + (row * params.x_pitch),
+         static_cast<const char*>(params.x.data) + (row * params.x.pitch), 2 * params.k,
+         params.x_pitch - 16);
+  }
+  const Norm& norm = params.norm;
+  const unsigned affine = shared + affine_offset(params);
+  copy(affine, norm.scale, norm.scale_bytes, norm.scale_bytes);
+  copy(affine + norm.scale_bytes, norm.bias, norm.bias_bytes, norm.bias_bytes);
+  cp_async_commit();
+}
+
+/// Over the warps of one row: the sum of x, and the sum of y or, in the first round, its maximum.
+template <int Round>
+__device__ __forceinline__ float2 reduce_row(float2 own, int row_threads_log) {
+  __shared__ float2 of_warp[1 << warps_log];
+  const auto combined = [](float2 left, float2 right) {
+    return float2{left.x + right.x, Round == 0 ? larger(left.y, right.y) : left.y + right.y};
+  };
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) {
+    own = combined(own,
+                   {__shfl_xor_sync(~0U, own.x, distance), __shfl_xor_sync(~0U, own.y, distance)});
+  }
+  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = own;
+  sync_workers();
+  const int warps = 1 << (row_threads_log - 5);
+  const float2* const first = &of_warp[(threadIdx.x / 32) & -warps];
+  own = first[0];
+#pragma unroll
+  for (int warp = 1; warp < 1 << warps_log; ++warp) {
+    if (warp < warps) own = combined(own, first[warp]);
+  }
+  return own;
+}
+
+/// Eight values of the scale or the bias, which has `bytes` in all.
+template <class T>
+__device__ __forceinline__ Chunk<float, 8> affine_at(const char* data, int bytes, int k,
+                                                     int vector) {
+  if (bytes == 4 * k) return reinterpret_cast<const Chunk<float, 8>*>(data)[vector];
+  const auto narrow = as_chunk<T>(reinterpret_cast<const uint4*>(data)[vector]);
+  Chunk<float, 8> wide;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) wide.values[i] = static_cast<float>(narrow.values[i]);
+  return wide;
+}
+
+template <class T, bool IsCentred>
+__device__ __forceinline__ void normalise_rows(const Params& params) {
+  const Norm& norm = params.norm;
+  const int threads = 1 << norm.row_threads_log;
+  const int own_row = threadIdx.x >> norm.row_threads_log;
+  const int count = own_row < params.rows ? params.k / 8 : 0;
+  auto* const vectors =
+      reinterpret_cast<uint4*>(dynamic_shared() + (min(own_row, params.rows - 1) * params.x_pitch));
+  const auto for_each_vector = [&](const auto& use) {
+#pragma unroll 1
+    for (int vector = threadIdx.x & (threads - 1); vector < count; vector += threads) {
+      const auto chunk = as_chunk<T>(vectors[vector]);
+      float values[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = static_cast<float>(chunk.values[i]);
+      use(vector, values);
+    }
+  };
+  NormRow<float, IsCentred> row{norm.settings,
+                                static_cast<float>(*reinterpret_cast<const T*>(vectors))};
+  float2 partial{};
+  for_each_vector([&](int /*vector*/, const float(&values)[8]) {
+#pragma unroll
+    for (const float value : values) row.reduce_first(value, partial.x, partial.y);
+  });
+  partial = reduce_row<0>(partial, norm.row_threads_log);
+  row.end_survey(partial.x, partial.y);
+
+  partial = {};
+  for_each_vector([&](int /*vector*/, const float(&values)[8]) {
+#pragma unroll
+    for (const float value : values) row.reduce_second(row.term(value), partial.x, partial.y);
+  });
+  partial = reduce_row<1>(partial, norm.row_threads_log);
+  row.end_tally(partial.x, partial.y);
+
+  const char* const affine = dynamic_shared() + affine_offset(params);
+  for_each_vector([&](int vector, float(&values)[8]) {
+#pragma unroll
+    for (float& value : values) value = row.result(row.term(value));
+    if (norm.scale_bytes > 0) {
+      const auto scale = affine_at<T>(affine, norm.scale_bytes, params.k, vector);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] *= scale.values[i];
+    }
+    if (IsCentred && norm.bias_bytes > 0) {
+      const auto bias = affine_at<T>(affine + norm.scale_bytes, norm.bias_bytes, params.k, vector);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] += bias.values[i];
+    }
+    reinterpret_cast<Chunk<T, 8>*>(vectors)[vector] = narrowed<T>(values);
+  });
+}
+
+}  // namespace gemmet::detail::cuda::kernels::streamed

@@ -1,0 +1,105 @@
+// The kernel of a decoding step's products, in each of its tilings.
+
+#include "support/device_test.hpp"
+#include "support/draw.hpp"
+#include "support/fused_matmul.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using detail::Gating;
+using detail::NormKind;
+using CudaStreamed = CudaTest;
+using testing::Contains;
+
+FusedCase exact_layer(std::int64_t rows, std::int64_t n, std::int64_t k) {
+  FusedCase call{{rows % 2 == 0 ? DType::f16 : DType::bf16, {rows, k}, {k, n}}};
+  call.product.b = column_major();
+  call.product.wide_out = true;
+  call.product.is_exact = true;
+  return call;
+}
+
+TEST_F(CudaStreamed, EveryCountOfRowTilesIsExact) {
+  for (const std::int64_t rows : {1, 8, 11, 32, 33, 64}) {
+    for (const Gating gating : {Gating::none, Gating::first_half}) {
+      FusedCase call = exact_layer(rows, 1100, 1160);
+      call.gating = gating;
+      call.product.residual_is_out = gating == Gating::none;
+      EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+    }
+  }
+}
+
+TEST_F(CudaStreamed, ABlockTakesOneTileAfterAnother) {
+  for (const std::int64_t rows : {2, 19}) {
+    FusedCase call = exact_layer(rows, 19001, 136);
+    call.product.bias = Term{};
+    EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+    call.gating = Gating::apart;
+    call.has_gate_bias = true;
+    if (rows == 2) call.norm = NormKind::rms;
+    EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+  }
+}
+
+TEST_F(CudaStreamed, ANormsScaleAndBiasMayOutgrowAStage) {
+  for (const std::int64_t rows : {1, 3, 8}) {
+    FusedCase call = exact_layer(rows, 40, 4104);
+    call.norm = NormKind::layer;
+    call.norm_scale = call.norm_bias = Placement{};
+    call.wide_norm = rows != 3;
+    EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+  }
+}
+
+TEST_F(CudaStreamed, TheWeightsMayBeTheFirstOperand) {
+  MatmulCase call{DType::bf16, {300, 520}, {520, 12}, {}, column_major()};
+  call.bias = call.residual = Term{};
+  call.is_exact = true;
+  EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+}
+
+TEST_F(CudaStreamed, RandomLayers) {
+  Draw draw{213};
+  for (unsigned done = 0; done < draw_count() / 8 && !HasFailure(); ++done) {
+    const std::int64_t rows = draw.between(1, draw.one_in(2) ? 8 : 64);
+    const std::int64_t n = draw.between(rows, 400);
+    FusedCase call = exact_layer(rows, n, 8 * draw.between(1, 90));
+    MatmulCase& product = call.product;
+    product.is_exact = false;
+    product.a.gap = draw.among({0, 8});
+    product.b.gap = draw.among({0, 24});
+    product.out = draw.placement(2, {}, false);
+    draw.epilogue(product, {rows, n});
+    if (rows <= 8) call.norm = draw.among({NormKind::none, NormKind::rms, NormKind::layer});
+    if (!draw.one_in(4)) call.norm_scale = Placement{};
+    if (call.norm == NormKind::layer && draw.one_in(2)) call.norm_bias = Placement{};
+    call.wide_norm = draw.one_in(2);
+    if (!product.residual && !product.residual_is_out && product.options.beta.value() == 0.0) {
+      call.gating = draw.among({Gating::apart, Gating::first_half, Gating::second_half});
+      call.has_gate_bias = draw.one_in(2);
+    }
+    EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+  }
+}
+
+/// Each product may start before the kernels ahead of it have ended, and must still see all that
+/// they wrote, to its weights too.
+TEST_F(CudaStreamed, AChainOfProductsSeesEveryEarlierWrite) {
+  constexpr std::int64_t size = 2048;
+  Tensor weights = full(0, {size, size}, DType::bf16);
+  Tensor x = full(1, {4, size}, DType::bf16);
+  Tensor y = full(0, {4, size}, DType::bf16);
+  Tensor total = full(0, {4, size});
+  for (int turn = 0; turn < 40; ++turn) {
+    fill(ctx(), (turn % 2 == 0 ? 2.0 : 1.0) / size, weights);
+    matmul(ctx(), x, weights.t(), y, {.norm = InputNorm{.epsilon = 0}});
+    matmul(ctx(), y, weights.t(), x, {.gate = weights.t()});
+    matmul(ctx(), x, weights.t(), total, {.residual = total});
+  }
+  EXPECT_THAT(values(total), testing::Each(20 * (32 + 1)));
+}
+
+}  // namespace
+}  // namespace gemmet::test
