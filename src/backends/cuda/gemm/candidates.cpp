@@ -50,6 +50,7 @@ void add_gemm_candidates(CandidateTable& table) {
   table.add<FusedMatmulProblem>({
       {"streamed", streamed_pays<FusedMatmulProblem>, streamed<FusedMatmulProblem>,
        streamed_variants<FusedMatmulProblem>},
+      {"hopper", hopper_gated_pays, hopper_gated, hopper_gated_variants},
       {"unfuse", always, unfuse_matmul},
   });
   table.add<GatedActivateProblem>({{"elementwise", always, gated_activate}});

@@ -1,0 +1,47 @@
+#pragma once
+
+// The Hopper kernel for a gated product of many rows: out = activation(alpha * a gate + gate_bias)
+// * (alpha * a b + bias). All have one 16-bit dtype. a is K-major, and out is row-major.
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "backends/cuda/common/epilogue.hpp"
+#include "backends/cuda/common/target.hpp"
+#include "backends/cuda/sm90/tile_scheduler.hpp"
+
+namespace gemmet::detail::cuda::kernels::hopper {
+
+/// A tile has this many rows, and as many outputs.
+inline constexpr int gated_tile = 128;
+/// The rows of out's TMA box, which are one warp's.
+inline constexpr int gated_store_rows = 16;
+
+/// The gate's side of the product, or b's.
+struct GatedSide {
+  /// Its box has `gated_tile` rows if the weights are K-major, and else 64.
+  CUtensorMap weights{};
+  /// One value an output, or null.
+  const void* bias = nullptr;
+  std::int64_t bias_stride = 0;
+};
+
+struct GatedParams {
+  CUtensorMap a{};
+  CUtensorMap out{};
+  GatedSide gate;
+  GatedSide b;
+  Factor alpha;
+  sm90::TileSchedule schedule;
+  int outputs = 0;
+  float activation_parameter = 0;
+  ActivationKind activation = ActivationKind::identity;
+  DType dtype = DType::f16;
+  bool is_k_major = true;
+};
+
+/// The device is a Hopper, and current.
+Launcher<GatedParams> gated_launcher();
+
+}  // namespace gemmet::detail::cuda::kernels::hopper
