@@ -3,6 +3,7 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "reference/reference.hpp"
+#include "support/gated_operations.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -208,6 +209,9 @@ std::vector<Operation> list_operations() {
       {"matmul", [](DType dtype, Draw& draw) { return product(dtype, draw, {}); }},
       {"matmul with an activation",
        [](DType dtype, Draw& draw) { return product(dtype, draw, Activation::sigmoid()); }},
+      {"matmul with a norm", normalised_product},
+      {"matmul with a gate", gated_product},
+      {"gated_activate", gated_activation},
       {"conv", convolution},
       layer("activate",
             [](Context& ctx, const Views& v) { activate(ctx, v[0], Activation::gelu(), v[1]); }),

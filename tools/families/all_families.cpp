@@ -7,8 +7,10 @@
 namespace gemmet::tools {
 
 extern const Family gemm_family;
+extern const Family fused_product_family;
 extern const Family convolution_family;
 extern const Family elementwise_family;
+extern const Family gated_layer_family;
 extern const Family pooling_family;
 extern const Family softmax_family;
 extern const Family norm_family;
@@ -20,8 +22,10 @@ std::span<const Family* const> all_families() {
   // clang-format off
   static constexpr std::array families{
       &gemm_family,
+      &fused_product_family,
       &convolution_family,
       &elementwise_family,
+      &gated_layer_family,
       &pooling_family,
       &softmax_family,
       &norm_family,

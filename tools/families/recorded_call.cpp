@@ -12,6 +12,7 @@
 #include "families/blas_form.hpp"
 #include "families/conv.hpp"
 #include "families/convolution.hpp"
+#include "families/fused_product.hpp"
 #include "families/gemm.hpp"
 #include "families/recorded.hpp"
 #include "lists/logs.hpp"
@@ -222,6 +223,7 @@ std::shared_ptr<TunableWorkload> recorded_workload(std::string_view text) {
   if (const auto* const attention = problem->as<detail::AttentionProblem>()) {
     return recorded_attention(*attention);
   }
+  if (auto fused = recorded_fused_product(*problem)) return fused;
   throw Unsupported(fmt::format("a recorded {}", problem->name()));
 }
 
