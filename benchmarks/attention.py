@@ -1,0 +1,196 @@
+"""Time attention against the faster of PyTorch's cuDNN and flash back ends, in one process.
+
+    PYTHONPATH=build/python python3 benchmarks/attention.py [PART...]
+
+A part is long, short or decode, any of them with _held_out, or prompts: the host's time for the
+first calls on 2000 prompts of different lengths. Decoding is also timed with pages of 16.
+"""
+
+import argparse
+import csv
+import random
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from racing import CACHE_BYTES, race
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+
+import gemmet
+
+KINDS = ("long", "short", "decode")
+PARTS = (*KINDS, *(f"{kind}_held_out" for kind in KINDS), "prompts")
+PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+PAGE = 16
+MOST_SETS = 64
+ROUNDS = 10
+
+Operands = list[torch.Tensor]
+Side = Callable[[Operands], torch.Tensor]
+
+
+@dataclass
+class Case:
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    head_size: int
+    causal: str | None
+    has_tokens_first: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.batch} of {self.heads}/{self.key_heads}x{self.queries}x{self.keys}"
+            f"x{self.head_size}{' causal' * bool(self.causal)}{' blhd' * self.has_tokens_first}"
+        )
+
+    def random(self, batch: int, heads: int, rows: int, dtype: torch.dtype) -> torch.Tensor:
+        order = (0, 2, 1, 3) if self.has_tokens_first else (0, 1, 2, 3)
+        shape = (batch, heads, rows, self.head_size)
+        return torch.empty_permuted(shape, order, dtype=dtype, device="cuda").normal_()
+
+    def operands(self, dtype: torch.dtype) -> Operands:
+        q = self.random(self.batch, self.heads, self.queries, dtype)
+        return [q, *(self.random(self.batch, self.key_heads, self.keys, dtype) for _ in "kv")]
+
+
+def read_cases(part: str) -> list[Case]:
+    lines = (Path(__file__).parent / "lists" / f"attention_{part}.csv").read_text().splitlines()
+    sizes = ("n", "heads", "key_heads", "queries", "keys", "head_size")
+    return [
+        Case(
+            *(int(row[size]) for size in sizes),
+            row.get("causal") or None,
+            row.get("layout") == "blhd",
+        )
+        for row in csv.DictReader(line for line in lines if not line.startswith("#"))
+    ]
+
+
+def by_torch(case: Case, backend: SDPBackend) -> Side:
+    mask = causal_lower_right(case.queries, case.keys) if case.causal == "bottom_right" else None
+
+    def side(operands: Operands) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(
+                *operands[:3], mask, is_causal=case.causal == "top_left", enable_gqa=True
+            )
+
+    return side
+
+
+def peers_for(case: Case, operands: Operands) -> dict[str, Side]:
+    """Those that take the case."""
+    peers = {}
+    for name, backend in PEERS.items():
+        side = by_torch(case, backend)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                side(operands)
+        except RuntimeError:
+            continue
+        peers[name] = side
+    return peers
+
+
+def add_pages(case: Case, sets: list[Operands]) -> Side:
+    """Gives each set the same keys and values in shuffled pages, and returns the call on those."""
+    count = case.batch * case.keys // PAGE
+    table = torch.randperm(count, device="cuda")
+    for operands in sets:
+        for dense in operands[1:3]:
+            pages = case.random(count, case.key_heads, PAGE, dense.dtype)
+            pages[table] = dense.unflatten(2, (-1, PAGE)).transpose(1, 2).flatten(0, 1)
+            operands.append(pages)
+    table = table.view(case.batch, -1).int()
+    lengths = torch.full((case.batch,), case.keys, dtype=torch.int32, device="cuda")
+    return lambda x: gemmet.attention(
+        x[0], x[3], x[4], causal=case.causal, page_table=table, lengths=lengths
+    )
+
+
+def time_case(case: Case, dtype: torch.dtype, with_pages: bool) -> dict[str, float]:
+    sets = [case.operands(dtype)]
+    count = min(MOST_SETS, 2 + CACHE_BYTES // sum(x.nbytes for x in sets[0]))
+    sets += [case.operands(dtype) for _ in range(count - 1)]
+    peers = peers_for(case, sets[0])
+    own: dict[str, Side] = {"gemmet": lambda x: gemmet.attention(*x[:3], causal=case.causal)}
+    if with_pages:
+        own["paged"] = add_pages(case, sets)
+    right = next(iter(peers.values()))(sets[0]).float()
+    for name, side in own.items():
+        error = ((side(sets[0]) - right).norm() / right.norm()).item()
+        if not error < 2 * torch.finfo(dtype).eps:
+            raise SystemExit(f"{name} is wrong on {case}, with an error of {error:.1e}")
+    sides = own | peers
+    return dict(zip(sides, race(list(sides.values()), sets, ROUNDS), strict=True))
+
+
+def time_list(part: str, dtype: torch.dtype) -> None:
+    columns = ("gemmet", *PEERS, "paged")
+    print(f"\n{part + ', us':<42}", *(f"{name:>8}" for name in columns), " speedup  of dense")
+    speedups, shares = [], []
+    for case in read_cases(part):
+        times = time_case(case, dtype, with_pages=part.startswith("decode"))
+        speedups.append(min(times[name] for name in PEERS if name in times) / times["gemmet"])
+        cells = [f"{times[name]:>8.1f}" if name in times else " " * 8 for name in columns]
+        cells.append(f"{speedups[-1]:>7.2f}x")
+        if "paged" in times:
+            shares.append(times["gemmet"] / times["paged"])
+            cells.append(f"{shares[-1]:>8.2f}x")
+        print(f"{case!s:<42}", *cells, flush=True)
+    for name, ratios in (("speedup", speedups), ("with pages, of dense", shares)):
+        if ratios:
+            geomean = statistics.geometric_mean(ratios)
+            print(f"{name}: geomean {geomean:.2f}x, least {min(ratios):.2f}x")
+
+
+def time_prompts(dtype: torch.dtype) -> None:
+    """Each call has a length that the process has not seen. The GPU is idle when it is made."""
+    lengths = random.Random(1).sample(range(1, 4097), 2000)
+    memory = torch.randn(1, max(lengths), 48, 128, device="cuda", dtype=dtype).transpose(1, 2)
+    out = torch.empty_like(memory[:, :32])
+    seconds = []
+    for length in lengths:
+        q, k, v = memory[:, :, :length].split((32, 8, 8), 1)
+        own_out = out[:, :, :length]
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        gemmet.attention(q, k, v, causal=True, out=own_out)
+        seconds.append(time.perf_counter() - start)
+    print(
+        f"\nfirst calls on {len(lengths)} prompts: {sum(seconds):.3f} s of host time, "
+        f"the longest {max(seconds) * 1e3:.1f} ms"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
+    parser.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"{', '.join(sorted(unknown))} is not one of {', '.join(PARTS)}")
+    parts = arguments.parts or PARTS
+    dtype = getattr(torch, arguments.dtype)
+    print(torch.cuda.get_device_name(), "PyTorch", torch.__version__, arguments.dtype)
+    # Before the others, which would load its kernels for it.
+    if "prompts" in parts:
+        time_prompts(dtype)
+    for part in parts:
+        if part != "prompts":
+            time_list(part, dtype)
+
+
+if __name__ == "__main__":
+    main()
