@@ -21,6 +21,7 @@ from ._arithmetic import (
     sqrt,
     subtract,
 )
+from ._attention import attention, attention_shape
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
 from ._layers import (
     activate,
@@ -60,6 +61,8 @@ __all__ = [
     "__version__",
     "activate",
     "add",
+    "attention",
+    "attention_shape",
     "avg_pool",
     "avg_pool_shape",
     "batch_norm",

@@ -46,5 +46,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   define_layers(module);
   define_blas(module);
   define_arithmetic(module);
+  define_attention(module);
   define_shapes(module);
 }

@@ -145,6 +145,38 @@ TEST_P(Huge, RowsAndElementsBeyondTwoTo31) {
   EXPECT_THAT(values(bytes.slice(0, 0, x.shape()[0], 1 << 16)), Each(1));
 }
 
+TEST_P(Huge, AttentionBeyondTwoTo31) {
+  GEMMET_SKIP_ON_AMD("attention");
+  Tensor storage = ctx().empty(DType::f16, {131'073, 1, 128, 128});
+  const auto expect_of_every_plan = [&](const View& out, float right, const auto& attend) {
+    for (const Way& way : ways_to_run(ctx(), watched(ctx(), attend), false)) {
+      fill(ctx(), 0, out);
+      way.run(nullptr);
+      EXPECT_THAT(values(out), Each(right)) << way.plan->name();
+    }
+  };
+  fill(ctx(), 1, storage.slice(0, 0, 1));
+  fill(ctx(), 7, storage.slice(0, 131'072, 131'073));
+  const Tensor table = full(131'072, {1, 1}, DType::i32);
+  const Tensor length = full(1, {1}, DType::i32);
+  for (const std::int64_t queries : {1, 130}) {
+    const Tensor q = full(0, {1, 1, queries, 128}, DType::f16);
+    Tensor out = ctx().empty(q.layout());
+    expect_of_every_plan(out, 7, [&] {
+      attention(ctx(), q, storage, storage, out, {.lengths = length, .page_table = table});
+    });
+  }
+
+  // Sequences, heads and then rows that are 2^31 elements apart, with out between them.
+  const View ends = storage.slice(0, 0, 131'073, 131'072);
+  fill(ctx(), 7, ends);
+  for (const Dims& order : {Dims{0, 1, 2, 3}, Dims{1, 0, 2, 3}, Dims{1, 2, 0, 3}}) {
+    const View x = ends.slice(2, 0, 64).permute(order);
+    const View out = ends.slice(2, 64, 128).permute(order);
+    expect_of_every_plan(out, 7, [&] { attention(ctx(), x, x, x, out); });
+  }
+}
+
 TEST_P(Huge, ArithmeticBeyondTwoTo31) {
   GEMMET_SKIP_ON_AMD("arithmetic");
   Tensor x = ctx().empty(DType::f16, {(two_to_31 / 4099) + 2, 4099});

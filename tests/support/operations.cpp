@@ -3,6 +3,7 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "reference/reference.hpp"
+#include "support/attention_operations.hpp"
 #include "support/gated_operations.hpp"
 
 namespace gemmet::test {
@@ -248,6 +249,7 @@ std::vector<Operation> list_operations() {
       {"softmax", [](DType dtype, Draw& draw) { return masked_rows(dtype, draw, softmax); }},
       {"log_softmax",
        [](DType dtype, Draw& draw) { return masked_rows(dtype, draw, log_softmax); }},
+      {"attention", attention_sample},
       {"layer_norm", layer_normalisation},
       layer("rms_norm", [](Context& ctx, const Views& v) { rms_norm(ctx, v[0], v[1]); }),
       {"batch_norm", batch_normalisation},
