@@ -1,0 +1,12 @@
+#pragma once
+
+#include "bench/operands.hpp"
+#include "bench/rig.hpp"
+
+namespace gemmet::tools {
+
+/// A copy that reads and writes `bytes_moved` in all, on as many pairs of buffers in turn as the
+/// trial has sets of operands. A speedup over it is a share of the copy rate.
+Baseline copy_baseline(Rig& rig, const Trial& trial, double bytes_moved);
+
+}  // namespace gemmet::tools
