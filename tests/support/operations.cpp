@@ -5,6 +5,7 @@
 #include "reference/reference.hpp"
 #include "support/attention_operations.hpp"
 #include "support/gated_operations.hpp"
+#include "support/indexing_operations.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -238,6 +239,11 @@ std::vector<Operation> list_operations() {
       unary("log", log),
       unary("sqrt", sqrt),
       unary("rsqrt", rsqrt),
+      {"gather", gather_sample},
+      {"scatter", scatter_sample},
+      {"scatter with add", scatter_add_sample},
+      {"rope", rope_sample},
+      {"rope_and_append", rope_and_append_sample},
       {"max_pool", max_pooling},
       layer(
           "avg_pool", [](const Dims& x) { return avg_pool_shape(x, 2, {.stride = 1}); }, 0,

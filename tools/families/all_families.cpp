@@ -16,6 +16,8 @@ extern const Family softmax_family;
 extern const Family norm_family;
 extern const Family arithmetic_family;
 extern const Family attention_family;
+extern const Family indexing_family;
+extern const Family rope_family;
 extern const Family routine_family;
 
 std::span<const Family* const> all_families() {
@@ -31,6 +33,8 @@ std::span<const Family* const> all_families() {
       &norm_family,
       &arithmetic_family,
       &attention_family,
+      &indexing_family,
+      &rope_family,
       &routine_family,
   };
   // clang-format on

@@ -5,9 +5,8 @@
 #include <gemmet/arithmetic.hpp>
 
 #include "core/errors.hpp"
-#include "core/integers.hpp"
+#include "families/copy_baseline.hpp"
 #include "families/layer.hpp"
-#include "runtime/context_state.hpp"
 
 namespace gemmet::tools {
 namespace {
@@ -42,31 +41,6 @@ constexpr std::array<Operation, 10> operations{
 /// number on the host.
 enum class Broadcast : std::uint8_t { none, row, column, scalar };
 constexpr std::array<std::string_view, 4> broadcast_names{"none", "row", "column", "scalar"};
-
-/// A copy of `bytes`, on as many pairs of buffers in turn as the trial has sets of operands.
-Baseline copy_baseline(Context& ctx, std::size_t bytes, std::size_t sets) {
-  const std::size_t words = detail::round_up(bytes, std::size_t{16}) / sizeof(float);
-  const auto buffers = std::make_shared<std::vector<Tensor>>();
-  while (buffers->size() < 2 * sets) {
-    buffers->push_back(ctx.empty(DType::f32, {words}));
-    // The CPU would read untouched memory from one shared page of zeros.
-    fill(ctx, 1, buffers->back());
-  }
-  const auto in_turn = [&](auto transfer) -> Contender {
-    return [buffers, transfer, next = std::size_t{0}](const Operands& /*unused*/) mutable {
-      transfer((*buffers)[next], (*buffers)[next + 1]);
-      next = (next + 2) % buffers->size();
-    };
-  };
-  // As for the device's copy rate, the faster of its memcpy and gemmet's copy counts.
-  Baseline baseline{.name = "a copy that moves as many bytes", .run = nullptr, .is_checked = false};
-  baseline.run = in_turn([&ctx](const Tensor& from, Tensor& to) {
-    detail::ContextState::of(ctx).queue().transfer(to.data(), from.data(),
-                                                   from.layout().span_bytes());
-  });
-  baseline.alternative = in_turn([&ctx](const Tensor& from, Tensor& to) { copy(ctx, from, to); });
-  return baseline;
-}
 
 class Arithmetic final : public Layer {
  public:
@@ -142,9 +116,7 @@ class Arithmetic final : public Layer {
   }
 
   Baseline baseline(Rig& rig, const Trial& trial) const override {
-    // A copy both reads and writes each of its bytes.
-    const auto bytes = static_cast<std::size_t>(bytes_moved().value_or(0) / 2);
-    return copy_baseline(rig.context(), bytes, trial.sets.size());
+    return copy_baseline(rig, trial, bytes_moved().value_or(0));
   }
 
  private:
