@@ -1,0 +1,228 @@
+#include "backends/cpu/reduce/candidates.hpp"
+
+#include <span>
+
+#include "backends/common/reduce_loops.hpp"
+#include "backends/cpu/common/parallel.hpp"
+#include "backends/cpu/reduce/kernels.hpp"
+#include "core/dtypes.hpp"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cpu {
+namespace {
+
+using over_axes::Block;
+using over_axes::most_outputs;
+using over_axes::States;
+using Loop = ReduceLoops::Loop;
+
+/// Narrow columns are summed as rows of about this many, each several of their own.
+constexpr std::int64_t folded_outputs = 512;
+
+/// Room for the States of `Count` outputs, left uninitialised.
+template <std::int64_t Count>
+struct StateBuffer {
+  States states() { return {values.data(), indices.data()}; }
+  alignas(64) std::array<std::byte, 8 * Count> values;
+  std::array<std::int64_t, Count> indices;
+};
+
+/// The offsets at a position in all loops but the innermost.
+Loop outer_offsets(const std::vector<Loop>& loops, std::int64_t position) {
+  Loop at;
+  for (const Loop& loop : std::span{loops}.subspan(1)) {
+    const std::int64_t step = position < loop.size ? position : position % loop.size;
+    position = position < loop.size ? 0 : position / loop.size;
+    at.x += step * loop.x;
+    at.to += step * loop.to;
+  }
+  return at;
+}
+
+/// A tile is neighbouring outputs along the innermost kept loop. Its work is a series of blocks,
+/// each a piece of one line. Where tiles are too few for the threads, that series is split, and the
+/// splits' states are merged in order.
+struct ReduceTiling {
+  explicit ReduceTiling(const ReduceProblem& problem) : loops(problem) {
+    choose_loops();
+    const Loop& across = loops.kept.front();
+    const Loop& along = loops.reduced.front();
+    const std::int64_t elements = loops.outputs * std::max<std::int64_t>(loops.count, 1);
+    chunks = std::clamp<std::int64_t>(elements / (1 << 15), 1, thread_count());
+    const std::int64_t wanted = chunks > 1 ? 8 * chunks : 1;
+    const bool reads_across = std::abs(along.x) > across.x && across.size > 1;
+
+    outer_tiles = loops.outputs / across.size;
+    std::int64_t pieces = divide_up(across.size, most_outputs);
+    if (!reads_across || loops.count < 64 * wanted) {
+      pieces = std::max(pieces, std::min(divide_up(wanted, outer_tiles), across.size));
+    }
+    width = divide_up(across.size, pieces);
+    if (has_columns) width = std::min(round_up<std::int64_t>(width, 32), across.size);
+    tiles = outer_tiles * divide_up(across.size, width);
+
+    if (tiles % chunks != 0 && loops.count >= 64 * wanted) splits = divide_up(wanted, tiles);
+    if (workspace_bytes() > problem.workspace_limit) splits = 1;
+    // Strided outputs are taken one by one, over few enough rows to stay in the cache.
+    const std::int64_t most_steps = reads_across && !has_columns ? 256 : over_axes::most_steps;
+    const std::int64_t lines = along.size > 0 ? loops.count / along.size : 1;
+    steps =
+        std::clamp<std::int64_t>(divide_up(along.size, divide_up(splits, lines)), 1, most_steps);
+    line_blocks = divide_up(along.size, steps);
+    blocks = lines * line_blocks;
+  }
+
+  /// Of one split's states, in whole cache lines.
+  std::int64_t state_bytes() const { return 16 * round_up<std::int64_t>(width, 8); }
+  std::size_t workspace_bytes() const {
+    return splits > 1 ? static_cast<std::size_t>(tiles * splits * state_bytes()) : 0;
+  }
+
+  ReduceLoops loops;
+  bool has_columns = false;
+  /// Whether rows of columns follow one another, and are so narrow that several make one.
+  bool folds = false;
+  std::int64_t chunks = 1;
+  std::int64_t width = 1;
+  std::int64_t outer_tiles = 1;
+  std::int64_t tiles = 1;
+  std::int64_t splits = 1;
+  /// Of a block.
+  std::int64_t steps = 1;
+  std::int64_t line_blocks = 1;
+  std::int64_t blocks = 1;
+
+ private:
+  void choose_loops() {
+    loops.lengthen_lines(4);
+    const Loop across = loops.kept.front();
+    const Loop along = loops.reduced.front();
+    folds = across.x == 1 && along.x == across.size && across.size <= folded_outputs / 4 &&
+            along.size * across.size >= 8 * folded_outputs;
+    has_columns = folds || (across.x == 1 && across.size >= 8);
+    if (!has_columns && across.size < 8 && loops.count < 64) {
+      // Each tile has some overhead, which a few short outputs would not cover.
+      std::swap(loops.kept.front(), *std::ranges::max_element(loops.kept, {}, &Loop::size));
+    }
+  }
+};
+
+class TiledReduction final : public PlanFor<ReduceProblem> {
+ public:
+  TiledReduction(const ReduceProblem& problem, ReduceTiling tiling)
+      : PlanFor("tiles", tiling.workspace_bytes()),
+        tiling_(std::move(tiling)),
+        settings_{problem.operation, problem.x.dtype, static_cast<double>(tiling_.loops.count)},
+        kernels_(
+            is_summing(problem.operation)
+                ? over_axes::sum_kernels(problem.x.dtype, problem.out.dtype)
+                : over_axes::order_kernels(problem.operation, problem.x.dtype, problem.out.dtype)),
+        out_bytes_(bytes_of(problem.out.dtype)) {}
+
+  void run(Queue& /*queue*/, const Arguments& arguments) const override {
+    const std::int64_t splits = tiling_.splits;
+    const std::int64_t tasks = tiling_.tiles * splits;
+    parallel_ranges(
+        tasks, std::min(tasks, tiling_.chunks), [&](std::int64_t begin, std::int64_t end) {
+          StateBuffer<most_outputs> own;
+          for (std::int64_t task = begin; task < end; ++task) {
+            const Tile tile = tile_at(task % tiling_.tiles, arguments);
+            const States states = splits > 1 ? partial_states(task, arguments) : own.states();
+            reduce_split(tile, task / tiling_.tiles, states);
+            if (splits == 1) store(tile, states);
+          }
+        });
+    for (std::int64_t number = 0; splits > 1 && number < tiling_.tiles; ++number) {
+      const Tile tile = tile_at(number, arguments);
+      const States states = partial_states(number, arguments);
+      for (std::int64_t task = number + tiling_.tiles; task < tasks; task += tiling_.tiles) {
+        kernels_.merge(states, partial_states(task, arguments), 0, tile.outputs, 0);
+      }
+      store(tile, states);
+    }
+  }
+
+ private:
+  struct Tile {
+    const std::byte* x;
+    std::byte* out;
+    std::int64_t outputs;
+  };
+
+  Tile tile_at(std::int64_t number, const Arguments& arguments) const {
+    const ReduceLoops& loops = tiling_.loops;
+    const Loop& across = loops.kept.front();
+    const Loop at = outer_offsets(loops.kept, number % tiling_.outer_tiles);
+    const std::int64_t first = number / tiling_.outer_tiles * tiling_.width;
+    return {arguments.data.x +
+                ((loops.x_offset + at.x + (first * across.x)) * bytes_of(settings_.dtype)),
+            arguments.data.out + ((loops.out_offset + at.to + (first * across.to)) * out_bytes_),
+            std::min(tiling_.width, across.size - first)};
+  }
+
+  States partial_states(std::int64_t task, const Arguments& arguments) const {
+    std::byte* const first = arguments.workspace + (task * tiling_.state_bytes());
+    return {first, reinterpret_cast<std::int64_t*>(first + (tiling_.state_bytes() / 2))};
+  }
+
+  void reduce_split(const Tile& tile, std::int64_t split, States states) const {
+    const ReduceLoops& loops = tiling_.loops;
+    const Loop& along = loops.reduced.front();
+    kernels_.start(states, tile.outputs);
+    const std::int64_t end = tiling_.blocks * (split + 1) / tiling_.splits;
+    for (std::int64_t number = tiling_.blocks * split / tiling_.splits; number < end; ++number) {
+      const Loop line = outer_offsets(loops.reduced, number / tiling_.line_blocks);
+      const std::int64_t first = number % tiling_.line_blocks * tiling_.steps;
+      Block block{.x = tile.x + ((line.x + (first * along.x)) * bytes_of(settings_.dtype)),
+                  .outputs = tile.outputs,
+                  .output_stride = loops.kept.front().x,
+                  .steps = std::min(tiling_.steps, along.size - first),
+                  .step_stride = along.x,
+                  .index = line.to + (first * along.to),
+                  .index_step = along.to};
+      if (tiling_.folds && block.outputs == block.step_stride) add_folded(states, block);
+      if (block.steps == 0) continue;
+      (tiling_.has_columns ? kernels_.add_columns : kernels_.add_rows)(settings_, states, block);
+    }
+  }
+
+  /// Leaves the block with the rows that do not fill a wide one.
+  void add_folded(States states, Block& block) const {
+    const std::int64_t rows = folded_outputs / block.outputs;
+    Block wide = block;
+    wide.outputs = wide.step_stride = rows * block.outputs;
+    wide.steps = block.steps / rows;
+    wide.index_step = rows * block.index_step;
+    StateBuffer<folded_outputs> buffer;
+    kernels_.start(buffer.states(), wide.outputs);
+    kernels_.add_columns(settings_, buffer.states(), wide);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      kernels_.merge(states, buffer.states(), row * block.outputs, block.outputs,
+                     row * block.index_step);
+    }
+    block.x += wide.steps * wide.outputs * bytes_of(settings_.dtype);
+    block.steps -= wide.steps * rows;
+    block.index += wide.steps * wide.index_step;
+  }
+
+  void store(const Tile& tile, States states) const {
+    kernels_.store(settings_, states, tile.outputs, tile.out, tiling_.loops.kept.front().to);
+  }
+
+  ReduceTiling tiling_;
+  over_axes::Settings settings_;
+  over_axes::Kernels kernels_;
+  std::int64_t out_bytes_;
+};
+
+Offer by_tiles(const ReduceProblem& problem, const Planner& /*planner*/) {
+  return offer<TiledReduction>(problem, ReduceTiling{problem});
+}
+
+}  // namespace
+
+void add_reduce_candidates(CandidateTable& table) {
+  table.add<ReduceProblem>({{"tiles", always, by_tiles}});
+}
+
+}  // namespace gemmet::detail::cpu

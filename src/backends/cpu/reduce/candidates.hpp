@@ -1,0 +1,9 @@
+#pragma once
+
+#include "plan/candidates.hpp"
+
+namespace gemmet::detail::cpu {
+
+void add_reduce_candidates(CandidateTable& table);
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,131 @@
+#include "backends/cuda/reduce/candidates.hpp"
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/reduce/tiling.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::over_axes::Kernel;
+using kernels::over_axes::ReduceParams;
+
+/// Counts in 32 bits run past the last item by up to a batch.
+constexpr std::int64_t most_row_items = int32_limit - (1 << 16);
+
+Offer offer_reduction(std::string name, ReduceParams params, const ReduceProblem& problem,
+                      const ReduceLoops& loops, const Planner& planner) {
+  if (params.blocks > int32_limit) return refusal("there are too many outputs");
+  namespace own = kernels::over_axes;
+  const auto kernels_for =
+      problem.operation == ReduceOp::argmax ? own::argmax_kernels : own::extreme_kernels;
+  const own::Kernels found =
+      (is_summing(problem.operation) ? own::sum_kernels : kernels_for)(problem.x.dtype);
+  const auto split_bytes = static_cast<std::size_t>(loops.outputs * found.partial_bytes);
+  if (params.kernel != Kernel::slabs) {
+    const std::size_t most =
+        std::min<std::size_t>(problem.workspace_limit / split_bytes, 1U << 16U);
+    split_work(params, static_cast<std::int64_t>(most), planner.backend().traits());
+  }
+  const auto bind_reduction = [x_offset = loops.x_offset * bytes_of(problem.x.dtype),
+                               out_offset = loops.out_offset * bytes_of(problem.out.dtype)](
+                                  ReduceParams& bound, const ReduceArguments& arguments) {
+    bound.x = arguments.data.x + x_offset;
+    bound.out = arguments.data.out + out_offset;
+    bound.partials = arguments.workspace;
+    const auto first = reinterpret_cast<std::uintptr_t>(arguments.data.x);
+    const kernels::Span span = bound.bounds.span;
+    bound.bounds = own::Bounds{{first + span.begin, first + span.end}};
+  };
+  return offer<KernelPlan<ReduceProblem, ReduceParams>>(
+      std::move(name), found.launcher, params, bind_reduction,
+      CudaBackend::of(planner).kernel_target(),
+      params.splits > 1 ? split_bytes * static_cast<std::size_t>(params.splits) : 0);
+}
+
+Offer by_rows(const ReduceProblem& problem, const Planner& planner) {
+  const ReduceLoops loops{problem};
+  if (loops.reduced.front().x != 1 || loops.reduced.size() > 2) {
+    return refusal("an output's elements are not evenly spaced contiguous lines");
+  }
+  ReduceParams params = reduce_params(problem, loops, Kernel::rows);
+  tile_rows(params, problem, planner.backend().traits());
+  if (params.items > most_row_items ||
+      std::abs(params.lines.dims[0].strides.x) > int32_limit / bytes_of(problem.x.dtype)) {
+    return refusal("an output's vectors, or the bytes between its lines, exceed 32 bits");
+  }
+  return offer_reduction("rows", params, problem, loops, planner);
+}
+
+Offer by_slabs(const ReduceProblem& problem, const Planner& planner) {
+  const ReduceLoops loops{problem};
+  ReduceParams params = reduce_params(problem, loops, Kernel::slabs);
+  if (!tile_slabs(params, problem.x.dtype, planner.backend().traits())) {
+    return refusal("x is not a series of small, nearly dense slabs");
+  }
+  return offer_reduction("slabs", params, problem, loops, planner);
+}
+
+/// Whether each row of neighbouring outputs is whole, aligned vectors in x.
+bool has_aligned_columns(const ReduceProblem& problem, const ReduceLoops& loops) {
+  std::int64_t multiples = loops.kept.front().size | loops.x_offset;
+  for (const auto& loop : std::span{loops.kept}.subspan(1)) multiples |= loop.x;
+  for (const auto& loop : loops.reduced) multiples |= loop.x;
+  return problem.x.alignment >= vector_bytes && multiples % per_vector(problem.x.dtype) == 0;
+}
+
+Offer offer_columns(std::string name, const ReduceProblem& problem, ReduceLoops loops,
+                    Kernel kernel, const Planner& planner) {
+  loops.lengthen_lines(kernel == Kernel::general ? 64 : 16);
+  ReduceParams params = reduce_params(problem, loops, kernel);
+  tile_columns(params, problem.x.dtype, planner.backend().traits());
+  return offer_reduction(std::move(name), params, problem, loops, planner);
+}
+
+Offer by_columns(const ReduceProblem& problem, const Planner& planner) {
+  const ReduceLoops loops{problem};
+  if (!kernels::over_axes::has_columns_kernels(problem.x.dtype)) {
+    return refusal("it takes f16, bf16 and f32");
+  }
+  if (loops.kept.front().x != 1) return refusal("neighbouring outputs are not contiguous in x");
+  const bool is_aligned = has_aligned_columns(problem, loops);
+  return offer_columns("columns", problem, loops,
+                       is_aligned ? Kernel::columns : Kernel::unaligned_columns, planner);
+}
+
+Offer by_any_strides(const ReduceProblem& problem, const Planner& planner) {
+  return offer_columns("general", problem, ReduceLoops{problem}, Kernel::general, planner);
+}
+
+/// A thread takes a whole output's elements one by one, so they must be few. Aligned columns need
+/// no staging.
+bool slabs_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
+  const ReduceLoops loops{problem};
+  if (loops.kept.front().x != 1) return loops.count * bytes_of(problem.x.dtype) <= 160;
+  const bool has_vectors = kernels::over_axes::has_columns_kernels(problem.x.dtype) &&
+                           has_aligned_columns(problem, loops);
+  return loops.count <= 80 && !has_vectors;
+}
+
+/// Much shorter lines leave most of each vector unused.
+bool rows_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
+  return ReduceLoops{problem}.reduced.front().size * bytes_of(problem.x.dtype) >= vector_bytes;
+}
+
+bool columns_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
+  const ReduceLoops loops{problem};
+  return has_aligned_columns(problem, loops) ||
+         loops.kept.front().size >= 4 * per_vector(problem.x.dtype);
+}
+
+}  // namespace
+
+void add_reduce_candidates(CandidateTable& table) {
+  table.add<ReduceProblem>({
+      {"slabs", slabs_pay, by_slabs},
+      {"rows", rows_pay, by_rows},
+      {"columns", columns_pay, by_columns},
+      {"general", always, by_any_strides},
+  });
+}
+
+}  // namespace gemmet::detail::cuda

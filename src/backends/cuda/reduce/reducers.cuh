@@ -1,0 +1,189 @@
+#pragma once
+
+// What each reduction computes. A reducer has:
+//   State, identity()    a partial result, and that of no elements
+//   neutral()            a value that changes no result, to stand in for one out of bounds
+//   add(state, batch, first, step)   takes widened elements, whose indices rise from `first`
+//   merge(state, other)
+//   Narrow, Wide, result<Out>(state)   out's two types, and the value to store
+
+#include <cuda/std/limits>
+
+#include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/reduce/params.hpp"
+
+namespace gemmet::detail::cuda::kernels::over_axes {
+
+template <class T>
+__device__ __forceinline__ Accumulator<T> least() {
+  using Limits = ::cuda::std::numeric_limits<Accumulator<T>>;
+  return is_real<T> ? -Limits::infinity() : Limits::min();
+}
+
+/// Floats are summed in f64, so no length of sum stagnates, and no partial sum of f32 overflows.
+/// Integers wrap around.
+template <class T>
+struct Sum {
+  using Element = T;
+  using State = std::conditional_t<is_real<T>, double, std::uint64_t>;
+  using Narrow = T;
+  using Wide = std::conditional_t<is_real<T>, Accumulator<T>, std::int64_t>;
+
+  __device__ static State identity() { return 0; }
+  __device__ static Accumulator<T> neutral() { return 0; }
+  __device__ static void merge(State& state, State other) { state += other; }
+
+  template <int Count>
+  __device__ static void add(State& state, const Accumulator<T> (&batch)[Count],
+                             std::int64_t /*first*/, std::int64_t /*step*/) {
+    if constexpr (sizeof(T) == 2) {
+      // A batch is summed in f32 first, as conversions to f64 are slow. The scale keeps that sum
+      // finite, and is exact even for bf16's subnormals.
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < Count; ++i) sum = fmaf(batch[i], 1.0F / Count, sum);
+      state = fma(double{sum}, double{Count}, state);
+    } else {
+      auto sum = static_cast<State>(batch[0]);
+#pragma unroll
+      for (int i = 1; i < Count; ++i) sum += static_cast<State>(batch[i]);
+      state += sum;
+    }
+  }
+
+  template <class Out>
+  __device__ Out result(State state) const {
+    if constexpr (is_real<T>) {
+      if (params.operation == ReduceOp::mean) state = quotient(state, params.count);
+    }
+    return static_cast<Out>(state);
+  }
+
+  const ReduceParams& params;
+
+ private:
+  /// A product by the reciprocal with one Newton correction. It is exact where the quotient is.
+  __device__ double quotient(double sum, double count) const {
+    const double estimate = sum * params.reciprocal;
+    const double corrected = fma(fma(-estimate, count, sum), params.reciprocal, estimate);
+    return isfinite(sum) ? corrected : sum;
+  }
+};
+
+/// amax, and amin as the largest in the reversed order.
+template <class T>
+struct Extreme {
+  using Element = T;
+  using State = Accumulator<T>;
+  using Narrow = T;
+  using Wide = T;
+
+  __device__ static State identity() { return least<T>(); }
+  __device__ State neutral() const { return oriented(least<T>()); }
+
+  /// PTX's max puts +0 above -0.
+  __device__ static void merge(State& state, State other) {
+    if constexpr (std::is_same_v<State, float>) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(state) : "f"(other));
+    } else if constexpr (is_real<T>) {
+      state = isnan(state) || isnan(other) ? state + other : fmax(state, other);
+    } else {
+      state = max(state, other);
+    }
+  }
+
+  template <int Count>
+  __device__ void add(State& state, const Accumulator<T> (&batch)[Count], std::int64_t /*first*/,
+                      std::int64_t /*step*/) const {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) merge(state, oriented(batch[i]));
+  }
+
+  template <class Out>
+  __device__ Out result(State state) const {
+    return static_cast<Out>(oriented(state));
+  }
+
+  const ReduceParams& params;
+
+ private:
+  __device__ State oriented(State value) const {
+    const bool is_min = params.operation == ReduceOp::amin;
+    if constexpr (is_real<T>) {
+      return value * static_cast<State>(is_min ? -1 : 1);
+    } else {
+      return value ^ static_cast<State>(is_min ? -1 : 0);
+    }
+  }
+};
+
+/// Ties go to the lower index, so the order of the work does not matter. The identity wins only
+/// where all elements are the least, and then its index is right.
+template <class T>
+struct Argmax {
+  using Element = T;
+  struct State {
+    Accumulator<T> value;
+    /// Unsigned, so that a neutral element before a line's start loses its ties.
+    std::uint64_t index;
+  };
+  using Narrow = std::int32_t;
+  using Wide = std::int64_t;
+
+  __device__ static State identity() { return {least<T>(), 0}; }
+  __device__ static Accumulator<T> neutral() { return least<T>(); }
+
+  __device__ static void merge(State& state, State other) {
+    const bool wins = exceeds(other.value, state.value) |
+                      (!exceeds(state.value, other.value) & (other.index < state.index));
+    state = {wins ? other.value : state.value, wins ? other.index : state.index};
+  }
+
+  template <int Count>
+  __device__ static void add(State& state, const Accumulator<T> (&batch)[Count], std::int64_t first,
+                             std::int64_t step) {
+    Accumulator<T> best = batch[0];
+    unsigned slot = 0;
+#pragma unroll
+    for (int i = 1; i < Count; ++i) {
+      const bool wins = exceeds(batch[i], best);
+      best = wins ? batch[i] : best;
+      slot = wins ? i : slot;
+    }
+    merge(state, {best, static_cast<std::uint64_t>(first + (slot * step))});
+  }
+
+  template <class Out>
+  __device__ static Out result(State state) {
+    return static_cast<Out>(state.index);
+  }
+
+  const ReduceParams& params;
+
+ private:
+  /// NaN is the largest.
+  __device__ static bool exceeds(Accumulator<T> value, Accumulator<T> other) {
+    return !(value <= other) & (other == other);
+  }
+};
+
+template <class Reducer>
+__device__ __forceinline__ void store_result(const ReduceParams& params, std::int64_t at,
+                                             typename Reducer::State state) {
+  using Narrow = typename Reducer::Narrow;
+  using Wide = typename Reducer::Wide;
+  const Reducer reducer{params};
+  if (params.is_wide && !std::is_same_v<Narrow, Wide>) {
+    static_cast<Wide*>(params.out)[at] = reducer.template result<Wide>(state);
+  } else {
+    static_cast<Narrow*>(params.out)[at] = reducer.template result<Narrow>(state);
+  }
+}
+
+/// Where this block's split leaves its partial results.
+template <class State>
+__device__ __forceinline__ State* own_partials(const ReduceParams& params) {
+  return static_cast<State*>(params.partials) + (blockIdx.y * params.kept.count);
+}
+
+}  // namespace gemmet::detail::cuda::kernels::over_axes
