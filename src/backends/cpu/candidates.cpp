@@ -10,7 +10,9 @@
 #include "backends/cpu/indexing/candidates.hpp"
 #include "backends/cpu/norm/candidates.hpp"
 #include "backends/cpu/pool/candidates.hpp"
+#include "backends/cpu/reduce/candidates.hpp"
 #include "backends/cpu/rope/candidates.hpp"
+#include "backends/cpu/top_k/candidates.hpp"
 
 namespace gemmet::detail::cpu {
 
@@ -27,6 +29,8 @@ CandidateTable candidate_table() {
   add_gemm_candidates(table);
   add_norm_candidates(table);
   add_pool_candidates(table);
+  add_reduce_candidates(table);
+  add_top_k_candidates(table);
   return table;
 }
 

@@ -9,7 +9,9 @@
 #include "backends/cuda/indexing/candidates.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/pool/candidates.hpp"
+#include "backends/cuda/reduce/candidates.hpp"
 #include "backends/cuda/rope/candidates.hpp"
+#include "backends/cuda/top_k/candidates.hpp"
 
 namespace gemmet::detail::cuda {
 
@@ -25,6 +27,8 @@ CandidateTable candidate_table() {
   add_blas_candidates(table);
   add_pool_candidates(table);
   add_norm_candidates(table);
+  add_reduce_candidates(table);
+  add_top_k_candidates(table);
   return table;
 }
 
