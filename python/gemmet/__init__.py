@@ -23,6 +23,7 @@ from ._arithmetic import (
 )
 from ._attention import attention, attention_shape
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
+from ._indexing import gather, gather_shape, rope, rope_and_append, scatter
 from ._layers import (
     activate,
     avg_pool,
@@ -75,6 +76,8 @@ __all__ = [
     "divide",
     "exp",
     "fill",
+    "gather",
+    "gather_shape",
     "global_avg_pool",
     "global_max_pool",
     "global_pool_shape",
@@ -92,7 +95,10 @@ __all__ = [
     "packed_channels_shape",
     "release_memory",
     "rms_norm",
+    "rope",
+    "rope_and_append",
     "rsqrt",
+    "scatter",
     "set_tuning",
     "softmax",
     "sqrt",

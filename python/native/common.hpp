@@ -58,6 +58,7 @@ void define_layers(nb::module_& module);
 void define_blas(nb::module_& module);
 void define_arithmetic(nb::module_& module);
 void define_attention(nb::module_& module);
+void define_indexing(nb::module_& module);
 void define_shapes(nb::module_& module);
 
 }  // namespace gemmet::python

@@ -47,5 +47,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   define_blas(module);
   define_arithmetic(module);
   define_attention(module);
+  define_indexing(module);
   define_shapes(module);
 }
