@@ -18,5 +18,7 @@ if(GEMMET_HAS_CUDA)
   target_link_libraries(example_borrowed_stream PRIVATE CUDA::cudart_static)
 endif()
 
+add_subdirectory(common)
+add_subdirectory(llama)
 add_subdirectory(mpi_matmul)
 add_subdirectory(resnet50)

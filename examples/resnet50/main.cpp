@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "download.hpp"
+#include "common/download.hpp"
 #include "network.hpp"
 #include "picture.hpp"
 
@@ -30,8 +30,18 @@ struct Options {
 
 gm::Tensor load_input(const Options& options) {
   if (options.tensor.empty()) return load_pictures(options.pictures);
-  const Safetensors file{options.tensor};
-  return gm::default_context(gm::Device::cpu()).upload(file.at("input"));
+  return Safetensors{options.tensor}.read("input");
+}
+
+fs::path downloaded_model() {
+  fs::path folder = cache_folder("resnet50");
+  if (!download("timm/resnet50.a1_in1k", "model.safetensors", folder / "model.safetensors")) {
+    throw std::runtime_error(
+        "curl could not download the weights; name their folder with --weights");
+  }
+  // timm's repository does not name ImageNet's classes.
+  download("microsoft/resnet-50", "config.json", folder / "labels.json");
+  return folder;
 }
 
 double microseconds_a_launch(gm::Context& ctx, const gm::Graph& graph, int launches) {

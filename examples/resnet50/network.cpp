@@ -15,7 +15,8 @@ struct Folded {
 Folded fold(const Safetensors& weights, const std::string& conv, const std::string& norm) {
   gm::Context& host = gm::default_context(gm::Device::cpu());
   const auto load = [&](const std::string& name) {
-    return host.upload(weights.at(name), gm::Layout{gm::DType::f32, weights.at(name).shape()});
+    const gm::Tensor stored = weights.read(name);
+    return host.upload(stored, gm::Layout{gm::DType::f32, stored.shape()});
   };
   const gm::Tensor mean = load(norm + ".running_mean");
   const gm::Tensor variance = load(norm + ".running_var");
@@ -92,7 +93,8 @@ gm::View Network::add_pool(const gm::ConstView& x) {
 
 void Network::add_classifier(const Safetensors& weights, const gm::ConstView& x) {
   const auto load = [&](const std::string& name, gm::DType dtype) {
-    return keep(ctx_.upload(weights.at(name), {dtype, weights.at(name).shape()}));
+    const gm::Tensor stored = weights.read(name);
+    return keep(ctx_.upload(stored, {dtype, stored.shape()}));
   };
   const gm::View w = load("fc.weight", x.dtype());
   const gm::View bias = load("fc.bias", gm::DType::f32);

@@ -5,7 +5,7 @@
 #include <gemmet/gemmet.hpp>
 #include <optional>
 
-#include "safetensors.hpp"
+#include "common/safetensors.hpp"
 
 /// ResNet-50, planned for one input: `[N, 3, height, width]` on the Context's device, in the dtype
 /// to compute in. The weights have timm's and torchvision's names.

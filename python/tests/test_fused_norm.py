@@ -1,8 +1,9 @@
 """The row norms' residual, sum and mixed dtypes."""
 
-import gemmet
 import numpy as np
 import pytest
+
+import gemmet
 
 
 @pytest.mark.parametrize("norm", [gemmet.layer_norm, gemmet.rms_norm])

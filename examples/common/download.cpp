@@ -1,4 +1,4 @@
-#include "download.hpp"
+#include "common/download.hpp"
 
 #include <spawn.h>
 #include <sys/wait.h>
@@ -26,10 +26,20 @@ bool succeeds(std::vector<std::string> command) {
          waitpid(child, &status, 0) == child && status == 0;
 }
 
-/// Downloads to a temporary name and then renames, so the file appears atomically.
-bool fetch(const std::string& source, const fs::path& file) {
+}  // namespace
+
+fs::path cache_folder(const std::string& name) {
+  fs::path folder =
+      variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache") + "/gemmet/" + name;
+  fs::create_directories(folder);
+  return folder;
+}
+
+bool download(const std::string& repository, const std::string& name, const fs::path& file) {
   if (fs::exists(file)) return true;
-  const std::string url = variable("HF_ENDPOINT", "https://huggingface.co") + '/' + source;
+  const std::string url = variable("HF_ENDPOINT", "https://huggingface.co") + '/' + repository +
+                          "/resolve/main/" + name;
+  // The file appears atomically, by a rename.
   const std::string partial = file.string() + '.' + std::to_string(getpid());
   std::cerr << "Downloading " << url << '\n';
   if (succeeds({"curl", "--fail", "--location", "--silent", "--show-error", "--connect-timeout",
@@ -38,20 +48,4 @@ bool fetch(const std::string& source, const fs::path& file) {
   }
   fs::remove(partial);
   return fs::exists(file);
-}
-
-}  // namespace
-
-fs::path downloaded_model() {
-  fs::path folder =
-      variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache") + "/gemmet/resnet50";
-  fs::create_directories(folder);
-  if (!fetch("timm/resnet50.a1_in1k/resolve/main/model.safetensors",
-             folder / "model.safetensors")) {
-    throw std::runtime_error(
-        "curl could not download the weights; name their folder with --weights");
-  }
-  // timm's repository does not name ImageNet's classes.
-  fetch("microsoft/resnet-50/resolve/main/config.json", folder / "labels.json");
-  return folder;
 }
