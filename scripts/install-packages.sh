@@ -7,7 +7,7 @@ set -eu
 for_command="g++ cmake ninja-build libopenblas-openmp-dev libfmt-dev nlohmann-json3-dev libcli11-dev
   libyaml-cpp-dev libcsv-dev libdnnl-dev python3-venv"
 for_tests="libgtest-dev libgmock-dev libdlpack-dev libblas-test libonnx-testdata libstb-dev curl
-  pkg-config python3 python3-dev python3-onnx"
+  libonig-dev pkg-config python3 python3-dev python3-onnx"
 # shellcheck disable=SC2086 # One word a package.
 case ${1:-} in
   "") set -- $for_command $for_tests ;;

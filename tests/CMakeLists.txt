@@ -111,3 +111,8 @@ gemmet_add_pytest(example.resnet50_files ${CMAKE_CURRENT_SOURCE_DIR}/models/test
   NEEDS example_resnet50 ENVIRONMENT ${example})
 gemmet_add_pytest(example.resnet50 ${CMAKE_CURRENT_SOURCE_DIR}/models/test_resnet50.py
   LABEL models NEEDS example_resnet50 ENVIRONMENT ${example})
+set(example GEMMET_TEST_EXAMPLE=$<TARGET_FILE:example_llama>)
+gemmet_add_pytest(example.llama_files ${CMAKE_CURRENT_SOURCE_DIR}/models/test_llama_files.py
+  NEEDS example_llama ENVIRONMENT ${example})
+gemmet_add_pytest(example.llama ${CMAKE_CURRENT_SOURCE_DIR}/models/test_llama.py
+  LABEL models NEEDS example_llama ENVIRONMENT ${example})
