@@ -2,14 +2,28 @@
 set(GEMMET_ONNX_DIR /usr/share/libonnx-testdata/data CACHE PATH "ONNX's operator tests")
 set(GEMMET_ONNX_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python that has the onnx package")
 
-target_sources(gemmet_tests PRIVATE onnx_test.cpp)
-execute_process(COMMAND ${GEMMET_ONNX_PYTHON} -c "import onnx"
-  RESULT_VARIABLE import_status OUTPUT_QUIET ERROR_QUIET)
-if(import_status EQUAL 0 AND EXISTS ${GEMMET_ONNX_DIR}/node)
+target_sources(gemmet_tests PRIVATE onnx_test.cpp later_operators.cpp)
+
+# Converts one set if `python` passes `check`. Further arguments are for convert.py.
+function(gemmet_convert_onnx name python check)
+  execute_process(COMMAND ${python} -c "${check}" RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  if(NOT status EQUAL 0)
+    return()
+  endif()
   set(folder ${PROJECT_BINARY_DIR}/bin/onnx)
-  add_custom_command(OUTPUT ${folder}/cases.json BYPRODUCTS ${folder}/cases.bin DEPENDS convert.py
+  add_custom_command(OUTPUT ${folder}/${name}.json BYPRODUCTS ${folder}/${name}.bin
+    DEPENDS convert.py
     COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
-    COMMAND ${GEMMET_ONNX_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/convert.py ${GEMMET_ONNX_DIR} ${folder})
-  add_custom_target(onnx_cases ALL DEPENDS ${folder}/cases.json)
-  add_dependencies(gemmet_tests onnx_cases)
+    COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/convert.py ${folder} ${ARGN})
+  add_custom_target(onnx_${name} ALL DEPENDS ${folder}/${name}.json)
+  add_dependencies(gemmet_tests onnx_${name})
+endfunction()
+
+if(EXISTS ${GEMMET_ONNX_DIR}/node)
+  gemmet_convert_onnx(cases ${GEMMET_ONNX_PYTHON} "import onnx" ${GEMMET_ONNX_DIR})
+endif()
+# Later wheels have only generators of the data.
+if(Python_EXECUTABLE)
+  gemmet_convert_onnx(later ${Python_EXECUTABLE}
+    "import importlib.metadata as installed\nassert installed.version('onnx') == '1.20.1'")
 endif()

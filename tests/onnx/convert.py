@@ -1,8 +1,10 @@
 """Flatten ONNX's tests of single operators, so that the test program needs no protobuf.
 
-    convert.py TEST_DATA_FOLDER OUTPUT_FOLDER
+    convert.py OUTPUT_FOLDER TEST_DATA_FOLDER     makes cases.json and cases.bin
+    convert.py OUTPUT_FOLDER                      makes later.json and later.bin
 
-cases.json lists each test's operator, attributes and arrays. Their elements are in cases.bin.
+The first lists each test's operator, attributes and arrays, and the second has their elements. The
+later set is of transformers' operators, from the data in the onnx package itself.
 """
 
 import json
@@ -17,6 +19,11 @@ OPERATORS = {
     *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
     *("BatchNormalization", "LayerNormalization"),
 }
+LATER_OPERATORS = {
+    *("Attention", "RotaryEmbedding", "RMSNormalization", "ArgMax", "TopK"),
+    *("Gather", "GatherElements", "GatherND"),
+    *("ReduceSum", "ReduceSumSquare", "ReduceMean", "ReduceMax", "ReduceMin"),
+}
 
 
 def arrays_in(folder, prefix, names):
@@ -24,10 +31,10 @@ def arrays_in(folder, prefix, names):
     return {name: onnx.load_tensor(str(path)) for name, path in zip(names, paths, strict=True)}
 
 
-def convert(folder, elements):
+def convert(folder, operators, elements):
     model = onnx.load(str(folder / "model.onnx"))
     graph = model.graph
-    if len(graph.node) != 1 or graph.node[0].op_type not in OPERATORS:
+    if len(graph.node) != 1 or graph.node[0].op_type not in operators:
         return None
     node = graph.node[0]
     arrays = {tensor.name: tensor for tensor in graph.initializer}
@@ -37,6 +44,8 @@ def convert(folder, elements):
     arrays |= arrays_in(folder, "output", [one.name for one in graph.output])
 
     def describe(name):
+        if not name:
+            return None
         array = numpy_helper.to_array(arrays[name])
         elements.extend(bytes(-len(elements) % 16))
         offset = len(elements)
@@ -53,15 +62,24 @@ def convert(folder, elements):
     }
 
 
-def main(data, output):
+def write_set(output, folders, operators):
     elements = bytearray()
-    folders = sorted([*data.glob("node/*"), *data.glob("pytorch-converted/*")])
-    cases = [case for folder in folders if (case := convert(folder, elements))]
-    (output / "cases.bin").write_bytes(elements)
-    (output / "cases.json").write_text(json.dumps(cases, default=bytes.decode))
+    cases = [case for folder in sorted(folders) if (case := convert(folder, operators, elements))]
+    output.with_suffix(".bin").write_bytes(elements)
+    output.with_suffix(".json").write_text(json.dumps(cases, default=bytes.decode))
+
+
+def main(output, data=None):
+    if data:
+        folders = [*data.glob("node/*"), *data.glob("pytorch-converted/*")]
+        return write_set(output / "cases", folders, OPERATORS)
+    folders = (Path(onnx.__file__).parent / "backend/test/data/node").iterdir()
+    # An expanded test is another's twin, in plainer operators.
+    originals = [folder for folder in folders if "_expanded" not in folder.name]
+    return write_set(output / "later", originals, LATER_OPERATORS)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(*map(Path, sys.argv[1:]))

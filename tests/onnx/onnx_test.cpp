@@ -3,59 +3,13 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "core/strides.hpp"
+#include "node.hpp"
 #include "reference/reference.hpp"
 #include "support/device_test.hpp"
 
 namespace gemmet::test {
 namespace {
-
-using Json = nlohmann::json;
-
-/// One test, with its operands on the device.
-struct Node {
-  Context& ctx;
-  std::string op;
-  int opset;
-  Json attributes;
-  std::vector<Tensor> in;
-  std::vector<Tensor> out;
-
-  Dims list(const char* name, std::int64_t otherwise) const {
-    const auto axes = static_cast<std::size_t>(in[0].rank() - 2);
-    return attributes.value(name, std::vector(axes, otherwise));
-  }
-  std::optional<ConstView> input(std::size_t index) const {
-    return index < in.size() ? std::optional<ConstView>{in[index]} : std::nullopt;
-  }
-  std::optional<View> output(std::size_t index) {
-    return index < out.size() ? std::optional<View>{out[index]} : std::nullopt;
-  }
-
-  Padding padding(const Dims& window) const {
-    const int axes = window.size();
-    const std::string automatic = attributes.value("auto_pad", "NOTSET");
-    if (!automatic.starts_with("SAME")) {
-      const Dims pads =
-          attributes.value("pads", std::vector<std::int64_t>(2 * std::size_t{1} * axes));
-      return Padding::before_after(detail::part_of(pads, 0, axes),
-                                   detail::part_of(pads, axes, 2 * axes));
-    }
-    Dims less;
-    Dims more;
-    for (int axis = 0; axis < axes; ++axis) {
-      const std::int64_t size = in[0].shape()[axis + 2];
-      const std::int64_t stride = list("strides", 1)[axis];
-      const std::int64_t total = ((size - 1) / stride * stride) + window[axis] - size;
-      less.push_back(total / 2);
-      more.push_back(total - (total / 2));
-    }
-    return automatic == "SAME_UPPER" ? Padding::before_after(less, more)
-                                     : Padding::before_after(more, less);
-  }
-};
 
 void run_conv(Node& node) {
   conv(node.ctx, node.in[0], node.in[1], node.out[0],
@@ -136,29 +90,45 @@ void run(Node& node) {
 class Onnx : public DeviceTest {
  protected:
   ConstView stored(const Json& array) {
-    const std::map<std::string, DType> dtypes{{"float32", DType::f32},
-                                              {"float64", DType::f64},
-                                              {"int64", DType::i64},
-                                              {"uint8", DType::u8}};
+    const std::map<std::string, DType> dtypes{{"bool", DType::u8},     {"float16", DType::f16},
+                                              {"float32", DType::f32}, {"float64", DType::f64},
+                                              {"int64", DType::i64},   {"uint8", DType::u8}};
     const std::size_t offset = array["offset"];
     return {Device::cpu(), elements.data() + offset, elements.size() - offset,
             Layout{dtypes.at(array["dtype"]), array["shape"].get<std::vector<std::int64_t>>()}};
   }
 
-  void check(const Json& test) {
+  /// Null if the build made no such set.
+  Json load(const std::string& set) {
+    const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "onnx";
+    std::ifstream index{folder / (set + ".json")};
+    if (!index) return {};
+    const auto path = folder / (set + ".bin");
+    elements.resize(std::filesystem::file_size(path));
+    std::ifstream{path, std::ios::binary}.read(elements.data(), std::ssize(elements));
+    return Json::parse(index);
+  }
+
+  void check(const Json& test, void (*run_node)(Node&)) {
     SCOPED_TRACE(test["name"].get<std::string>());
     Node node{ctx(), test["operator"], test["opset"], test["attributes"], {}, {}};
-    for (const Json& array : test["inputs"]) node.in.push_back(ctx().upload(stored(array)));
+    for (const Json& array : test["inputs"]) {
+      node.in.push_back(array.is_null() ? Tensor{} : ctx().upload(stored(array)));
+    }
     for (const Json& array : test["outputs"]) {
+      if (array.is_null()) break;
       node.out.push_back(ctx().empty(stored(array).dtype(), stored(array).shape()));
       fill(ctx(), -12345, node.out.back());
     }
-    run(node);
+    ASSERT_NO_THROW(run_node(node));
     for (std::size_t which = 0; which < node.out.size(); ++which) {
-      const ConstView right = stored(test["outputs"][which]).reshape({-1});
+      const ConstView right = stored(test["outputs"][which]);
       const Floats result = values(node.out[which]);
       for (std::size_t at = 0; at < result.size(); ++at) {
-        const double expected = reference::read(right, {at}).real();
+        const double expected =
+            reference::read(right, detail::index_at(static_cast<std::int64_t>(at), right.shape()))
+                .real();
+        if (result[at] == expected) continue;
         const double tolerance =
             right.dtype() == DType::i64 ? 0 : 1e-7 + (1e-3 * std::abs(expected));
         ASSERT_NEAR(result[at], expected, tolerance) << "output " << which << " at " << at;
@@ -170,20 +140,16 @@ class Onnx : public DeviceTest {
 };
 
 TEST_P(Onnx, Operators) {
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "onnx";
-  std::ifstream index{folder / "cases.json"};
-  if (!index) GTEST_SKIP() << "the build found no libonnx-testdata and python3-onnx";
-  elements.resize(std::filesystem::file_size(folder / "cases.bin"));
-  std::ifstream{folder / "cases.bin", std::ios::binary}.read(elements.data(), std::ssize(elements));
-
+  const Json tests = load("cases");
+  if (tests.is_null()) GTEST_SKIP() << "the build found no libonnx-testdata and python3-onnx";
   std::map<std::string, int> ran;
   std::vector<std::string> left_out;
-  for (const Json& test : Json::parse(index)) {
+  for (const Json& test : tests) {
     if (test["attributes"].value("training_mode", 0) != 0) {
       left_out.push_back(test["name"]);
       continue;
     }
-    check(test);
+    check(test, run);
     ++ran[test["operator"]];
   }
   EXPECT_THAT(left_out, testing::ElementsAre("test_batchnorm_epsilon_training_mode",
@@ -205,6 +171,38 @@ TEST_P(Onnx, Operators) {
                                          {"BatchNormalization", 7},
                                          {"LayerNormalization", 19}};
   for (const auto& [op, count] : least) EXPECT_GE(ran[op], count) << op;
+}
+
+TEST_P(Onnx, LaterOperators) {
+  const Json tests = load("later");
+  if (tests.is_null()) GTEST_SKIP() << "the build's Python has no onnx 1.20.1";
+  using Counts = std::map<std::string, int>;
+  Counts ran;
+  Counts left_out;
+  for (const Json& test : tests) {
+    if (const std::string lack = what_later_lacks(test); !lack.empty()) {
+      ++left_out[lack];
+      continue;
+    }
+    check(test, run_later);
+    ++ran[test["operator"]];
+  }
+  EXPECT_EQ(ran, (Counts{{"Attention", 60},
+                         {"RotaryEmbedding", 8},
+                         {"RMSNormalization", 19},
+                         {"Gather", 3},
+                         {"ArgMax", 16},
+                         {"TopK", 6},
+                         {"ReduceSum", 12},
+                         {"ReduceSumSquare", 9},
+                         {"ReduceMean", 8},
+                         {"ReduceMax", 8},
+                         {"ReduceMin", 8}}));
+  EXPECT_EQ(left_out, (Counts{{"a softcap after the mask", 2},
+                              {"gathering single elements or by tuples", 6},
+                              {"indices that count from the end", 1},
+                              {"an extreme of no elements", 2},
+                              {"uint64 or bool", 3}}));
 }
 
 GEMMET_ON_CPU_AND_CUDA(Onnx);
