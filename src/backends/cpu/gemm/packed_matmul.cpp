@@ -301,13 +301,16 @@ class PackedMatmul final : public PlanFor<MatmulProblem> {
     WorkStealing blocks{count_of(gemm_.form.batch) * gemm_.tasks_m * gemm_.tasks_n *
                             gemm_.blocks_m * gemm_.blocks_n,
                         blocking.workers};
-    parallel_chunks(blocking.workers, [&](std::int64_t number) {
-      if (gemm_.kernel.enter != nullptr) gemm_.kernel.enter();
-      PackedWorker worker{gemm_, arguments, prepared,
-                          arguments.workspace + (number * gemm_.layout.end)};
-      blocks.work(number, [&](std::int64_t block) { worker.run(block); });
-      if (gemm_.kernel.leave != nullptr) gemm_.kernel.leave();
-    });
+    parallel_chunks(
+        blocking.workers,
+        [&](std::int64_t number) {
+          if (gemm_.kernel.enter != nullptr) gemm_.kernel.enter();
+          PackedWorker worker{gemm_, arguments, prepared,
+                              arguments.workspace + (number * gemm_.layout.end)};
+          blocks.work(number, [&](std::int64_t block) { worker.run(block); });
+          if (gemm_.kernel.leave != nullptr) gemm_.kernel.leave();
+        },
+        length_of(blocking.cycles * static_cast<double>(blocking.workers)));
   }
 
   Preparation preparation(std::size_t operand) const override {
