@@ -114,7 +114,7 @@ TEST_F(GemmKernels, PackedComplexWithEachConjugation) {
 }
 
 TEST_F(GemmKernels, GemvWithEachNumberOfRows) {
-  for (std::int64_t rows = 1; rows <= 8; ++rows) {
+  for (std::int64_t rows = 1; rows <= 16; rows += rows < 8 ? 1 : 4) {
     // The second splits k among the threads, and the third has several blocks of columns.
     for (const auto& [n, k] : {std::array{draw_.between(9, 99), draw_.between(1, 99)},
                                {draw_.between(9, 15), 9001},

@@ -22,7 +22,7 @@ bool suits_outer_product(const MatmulProblem& problem, const DeviceTraits& devic
 Offer packed_matmul(const MatmulProblem& problem, const Planner& planner);
 std::vector<std::string> packed_variants(const MatmulProblem& problem, const Planner& planner);
 
-/// Up to 8 rows or columns by a matrix, which is read once and not packed.
+/// Up to 16 rows or columns by a matrix, which is read once and not packed.
 Offer gemv(const MatmulProblem& problem, const Planner& planner);
 bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& device);
 std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& planner);

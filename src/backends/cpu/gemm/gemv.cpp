@@ -14,7 +14,7 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-constexpr std::int64_t most_gemv_rows = 8;
+constexpr std::int64_t most_gemv_rows = 16;
 
 GemmForm gemv_form(const MatmulProblem& problem) {
   return {problem, problem.out.size(-1) < problem.out.size(-2)};
@@ -51,6 +51,7 @@ struct GemvShare {
     const std::int64_t line_bytes = form.b.is_k_major() ? form.k * form.b.element_bytes : row_bytes;
     const double bytes = static_cast<double>(batch * (form.m + 3)) / 4 *
                          static_cast<double>(lines) * static_cast<double>(line_bytes + cache_line);
+    length = length_of(bytes / 8);
     workers = static_cast<std::int64_t>(
         std::clamp<double>(bytes / least_bytes_per_thread, 1, thread_count()));
     // Threads take whole stretches of memory: with short rows of an N-major B, those are along k.
@@ -72,10 +73,11 @@ struct GemvShare {
     a_stride = pack_a.padded_bytes(chunk) + cache_line;
     c_stride = round_up((splits_k ? form.n : columns) * word_bytes, cache_line) + cache_line;
     c = form.m * a_stride;
-    totals = c + (most_gemv_rows * c_stride);
+    totals = c + (round_up(form.m, square_side) * c_stride);
     end = totals + (k > chunk ? round_up(form.m * columns * 2 * word_bytes, cache_line) : 0);
   }
 
+  Length length;
   std::int64_t workers;
   /// Whether each worker takes a part of k (split-K), rather than some blocks of columns.
   bool splits_k;
@@ -107,9 +109,12 @@ class CpuGemv final : public PlanFor<MatmulProblem> {
   std::size_t held_bytes() const override { return sizeof *this; }
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
-    parallel_chunks(share_.workers, [&](std::int64_t worker) {
-      share_.splits_k ? run_part_of_k(arguments, worker) : run_columns(arguments, worker);
-    });
+    parallel_chunks(
+        share_.workers,
+        [&](std::int64_t worker) {
+          share_.splits_k ? run_part_of_k(arguments, worker) : run_columns(arguments, worker);
+        },
+        share_.length);
     if (share_.splits_k) add_parts_and_store(arguments);
   }
 
@@ -257,7 +262,10 @@ bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   // The packed GEMM overtakes them sooner where it reads the matrix in place too.
   const std::int64_t bytes = form.b.element_bytes;
   if (multiplies_narrow(form.b.dtype)) return form.m <= (is_k_major ? bytes : (2 * bytes) + 1);
-  return form.m <= (is_k_major && bytes >= 4 ? 4 : most_gemv_rows);
+  const std::vector<const Microkernel*> rivals = microkernels_for(form.b.dtype);
+  if (!is_k_major || rivals.empty() || group_of(rivals.front()->element) > 1) return form.m <= 8;
+  // Its tiles waste too much on padding until the rows nearly fill a cache line of accumulators.
+  return form.m * std::max<std::int64_t>(bytes, 4) <= cache_line * 3 / 4;
 }
 
 std::vector<std::string> gemv_variants(const MatmulProblem& problem, const Planner& /*planner*/) {

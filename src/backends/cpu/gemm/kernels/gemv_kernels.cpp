@@ -30,76 +30,92 @@ class VectorGemv {
   /// How far ahead each is prefetched. The hardware's prefetcher stops at the end of a page.
   static constexpr std::int64_t prefetch_bytes = 1024;
 
-  template <int Rows>
-  using Sums = std::array<std::array<Vector, streams>, Rows>;
-  using Lines = std::array<const std::byte*, streams>;
+  /// Dot products with several rows are soon bound by arithmetic, so their tile takes all the
+  /// registers. Integers need one to spare.
+  static constexpr int tile_rows = std::is_integral_v<Sum> ? MostRows : MostRows + 2;
+  static constexpr int tile_streams = tile_rows == 4 && Lanes::bytes == 32 ? 3 : streams;
 
-  template <int Rows>
-  GEMMET_INLINE static void add_vector(Sums<Rows>& sums, const std::byte* a, std::int64_t a_stride,
-                                       const Lines& lines, std::int64_t at) {
-    std::array<Vector, Rows> of_a;
+  template <int Rows, int Streams>
+  using Sums = std::array<std::array<Vector, Streams>, Rows>;
+  template <int Streams>
+  using Lines = std::array<const std::byte*, Streams>;
+
+  template <int Rows, int Streams>
+  GEMMET_INLINE static void add_vector(Sums<Rows, Streams>& sums, const std::byte* a,
+                                       std::int64_t a_stride, const Lines<Streams>& lines,
+                                       std::int64_t at) {
+    std::array<Vector, Streams> of_b;
 #pragma GCC unroll 4
-    for (int row = 0; row < Rows; ++row) Lanes::load(of_a[row], a + (row * a_stride));
+    for (int line = 0; line < Streams; ++line) Load::along(of_b[line], lines[line] + at);
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      Vector of_a;
+      Lanes::load(of_a, a + (row * a_stride));
 #pragma GCC unroll 4
-    for (int line = 0; line < streams; ++line) {
-      Vector of_b;
-      Load::along(of_b, lines[line] + at);
-#pragma GCC unroll 4
-      for (int row = 0; row < Rows; ++row) Lanes::multiply_add(sums[row][line], of_a[row], of_b);
+      for (int line = 0; line < Streams; ++line) {
+        // With an element of the array as the assembly's operand, GCC keeps them all in memory.
+        Vector sum = sums[row][line];
+        Lanes::multiply_add(sum, of_a, of_b[line]);
+        sums[row][line] = sum;
+      }
     }
   }
 
-  /// One column from each quarter, so that each stream runs on through a dense B. Those past the
-  /// last column repeat it.
-  template <int Rows>
+  /// One column from each of `Streams` parts, so that each stream runs on through a dense B. Those
+  /// past the last column repeat it.
+  template <int Rows, int Streams>
   GEMMET_INLINE static void dot_products(const GemvBlock* block, std::int64_t row,
                                          std::int64_t column) {
     constexpr std::int64_t step = Lanes::count * group * Load::element_bytes;
     const std::int64_t bytes = block->k * Load::element_bytes;
     const std::int64_t a_stride = block->a_stride;
     const std::byte* a = block->a + (row * a_stride);
-    const std::int64_t quarter = divide_up<std::int64_t>(block->columns, streams);
-    Lines lines;
-    Sums<Rows> sums;
+    const std::int64_t spacing = divide_up<std::int64_t>(block->columns, Streams);
+    Lines<Streams> lines;
+    Sums<Rows, Streams> sums;
 #pragma GCC unroll 4
-    for (int line = 0; line < streams; ++line) {
+    for (int line = 0; line < Streams; ++line) {
       lines[line] =
-          block->b + (std::min(column + (line * quarter), block->columns - 1) * block->b_stride);
-#pragma GCC unroll 4
+          block->b + (std::min(column + (line * spacing), block->columns - 1) * block->b_stride);
+#pragma GCC unroll 6
       for (int own = 0; own < Rows; ++own) sums[own][line] = Vector{};
     }
-    // Near its end, a line prefetches the start of the one that will take its place.
-    const std::int64_t lead = std::min(prefetch_bytes, bytes);
+    // Near its end, a line prefetches the start of the one that will take its place. Where there
+    // are several passes, each prefetches its share of that one, so that memory is never idle.
+    const bool is_only_pass = Rows == 1 || block->rows == Rows;
+    const std::int64_t pace = is_only_pass ? cache_line : divide_up(Rows * cache_line, block->rows);
+    std::int64_t lead =
+        is_only_pass ? std::min(prefetch_bytes, bytes) : bytes + (bytes * row / block->rows);
     const std::int64_t jump = block->b_stride - bytes;
     std::int64_t at = 0;
-    for (; at + cache_line <= bytes; at += cache_line) {
-      const std::int64_t ahead = at + lead + (at + lead < bytes ? 0 : jump);
+    for (; at + cache_line <= bytes; at += cache_line, lead += pace) {
+      const std::int64_t ahead = lead + (lead < bytes ? 0 : jump);
 #pragma GCC unroll 4
-      for (int line = 0; line < streams; ++line) __builtin_prefetch(lines[line] + ahead);
+      for (int line = 0; line < Streams; ++line) __builtin_prefetch(lines[line] + ahead);
 #pragma GCC unroll 4
       for (std::int64_t part = 0; part < cache_line; part += step, a += Lanes::bytes) {
-        add_vector<Rows>(sums, a, a_stride, lines, at + part);
+        add_vector<Rows, Streams>(sums, a, a_stride, lines, at + part);
       }
     }
 #pragma GCC unroll 1
     for (; at + step <= bytes; at += step, a += Lanes::bytes) {
-      add_vector<Rows>(sums, a, a_stride, lines, at);
+      add_vector<Rows, Streams>(sums, a, a_stride, lines, at);
     }
     if (at < bytes) {
-      std::array<std::array<std::byte, step>, streams> rest{};
+      std::array<std::array<std::byte, step>, Streams> rest{};
 #pragma GCC unroll 4
-      for (int line = 0; line < streams; ++line) {
+      for (int line = 0; line < Streams; ++line) {
         copy_short(lines[line] + at, bytes - at, rest[line]);
         lines[line] = rest[line].data();
       }
-      add_vector<Rows>(sums, a, a_stride, lines, 0);
+      add_vector<Rows, Streams>(sums, a, a_stride, lines, 0);
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int own = 0; own < Rows; ++own) {
       Sum* const c = reinterpret_cast<Sum*>(block->c + ((row + own) * block->c_stride)) + column;
 #pragma GCC unroll 4
-      for (int line = 0; line < streams; ++line) {
-        c[line * quarter] = sum_of_lanes<Sum, Lanes::bytes>(sums[own][line]);
+      for (int line = 0; line < Streams; ++line) {
+        c[line * spacing] = sum_of_lanes<Sum, Lanes::bytes>(sums[own][line]);
       }
     }
   }
@@ -107,7 +123,7 @@ class VectorGemv {
   GEMMET_INLINE static void all_dot_products(const GemvBlock* given) {
     const GemvBlock block = *given;
     for (std::int64_t column = 0; column * streams < block.columns; ++column) {
-      dot_products<1>(&block, 0, column);
+      dot_products<1, streams>(&block, 0, column);
     }
   }
 
@@ -129,7 +145,7 @@ class VectorGemv {
       }
     }
     const Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    dot_products<1>(&rest, 0, 0);
+    dot_products<1, streams>(&rest, 0, 0);
     *reinterpret_cast<Sum*>(rest.c) += sum_of_lanes<Sum, Lanes::bytes>(sum);
   }
 
@@ -219,12 +235,13 @@ class VectorGemv {
   }
 
   using Pass = void (*)(const GemvBlock*, std::int64_t, std::int64_t);
-  using Passes = std::array<Pass, MostRows>;
+  template <std::size_t Most>
+  using Passes = std::array<Pass, Most>;
 
   /// Takes the rows of A in passes of nearly equal size.
-  static void over_rows(const Passes& passes, const GemvBlock& block, std::int64_t at) {
-    for (std::int64_t row = 0, left = divide_up<std::int64_t>(block.rows, MostRows); left > 0;
-         --left) {
+  template <std::size_t Most>
+  static void over_rows(const Passes<Most>& passes, const GemvBlock& block, std::int64_t at) {
+    for (std::int64_t row = 0, left = divide_up<std::int64_t>(block.rows, Most); left > 0; --left) {
       const std::int64_t rows = left == 1 ? block.rows - row : divide_up(block.rows - row, left);
       passes[rows - 1](&block, row, at);
       row += rows;
@@ -232,30 +249,29 @@ class VectorGemv {
   }
 
   template <int... Index>
-  static constexpr Passes dot_passes(std::integer_sequence<int, Index...> /*all*/) {
-    return {Lanes::template compiled<dot_products<Index + 1>>...};
+  static constexpr Passes<tile_rows> dot_passes(std::integer_sequence<int, Index...> /*all*/) {
+    return {Lanes::template compiled<dot_products<Index + 1, tile_streams>>...};
   }
   template <int Words, int... Index>
-  static constexpr Passes axpy_passes(std::integer_sequence<int, Index...> /*all*/) {
+  static constexpr Passes<MostRows> axpy_passes(std::integer_sequence<int, Index...> /*all*/) {
     return {Lanes::template compiled<axpys<Index + 1, Words>>...};
   }
 
   static void by_dot_products(const GemvBlock& block) {
-    static constexpr Passes passes = dot_passes(std::make_integer_sequence<int, MostRows>{});
+    static constexpr auto passes = dot_passes(std::make_integer_sequence<int, tile_rows>{});
     if (block.rows == 1 && block.columns == 1) {
       return Lanes::template compiled<one_dot_product>(&block);
     }
     // With one row and a short k, a call for every four columns would show.
     if (block.rows == 1) return Lanes::template compiled<all_dot_products>(&block);
-    for (std::int64_t column = 0; column * streams < block.columns; ++column) {
+    for (std::int64_t column = 0; column * tile_streams < block.columns; ++column) {
       over_rows(passes, block, column);
     }
   }
 
   static void by_axpys(const GemvBlock& block) {
-    static constexpr Passes many =
-        axpy_passes<streams>(std::make_integer_sequence<int, MostRows>{});
-    static constexpr Passes one = axpy_passes<1>(std::make_integer_sequence<int, MostRows>{});
+    static constexpr auto many = axpy_passes<streams>(std::make_integer_sequence<int, MostRows>{});
+    static constexpr auto one = axpy_passes<1>(std::make_integer_sequence<int, MostRows>{});
     for (std::int64_t row = 0; row < block.rows; ++row) {
       std::memset(block.c + (row * block.c_stride), 0,
                   round_up(block.columns * word_bytes, cache_line));

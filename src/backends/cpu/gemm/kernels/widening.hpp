@@ -19,7 +19,12 @@ template <>
 struct Widening<Avx2F32, DType::bf16> {
   static constexpr std::int64_t element_bytes = 2;
   [[GEMMET_AVX2]] static void along(Avx2F32::Vector& to, const std::byte* from) {
-    to = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(from)), 16));
+    // The load does the broadcast. A zero extension and a shift would take a port from the FMAs.
+    const __m256i to_high_halves =
+        _mm256_setr_epi32(0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080, 0x0b0a8080,
+                          0x0d0c8080, 0x0f0e8080);
+    to = _mm256_castsi256_ps(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(from)), to_high_halves));
   }
 };
 
