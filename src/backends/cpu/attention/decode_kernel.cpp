@@ -1,5 +1,5 @@
 // A few queries, whose time is that of reading k and v once. Each block is a list of rows, so pages
-// of any size cost nothing. Its v is prefetched while it is scored, and the next block's k after.
+// of any size cost nothing.
 
 #include "backends/cpu/attention/decode_kernel.hpp"
 
@@ -76,8 +76,8 @@ class DecodeKernel final : public TileKernel {
       }
       list_rows(call, tile, masked.keys, blocks[own]);
       const Extent next = Extent{all.end, all.end + decode_block_keys}.within(keys);
-      if (next.size() > 0) list_rows(call, tile, next, blocks[1 - own]);
-      add_block(call, tile, blocks[own], next.size() > 0 ? &blocks[1 - own] : nullptr,
+      list_rows(call, tile, next, blocks[1 - own]);
+      add_block(call, tile, blocks[own], lookahead(tile, blocks[1 - own]),
                 masked.adds ? biases + (masked.keys.begin - first) : nullptr, partials, scratch);
       own = 1 - own;
     }
@@ -96,6 +96,7 @@ class DecodeKernel final : public TileKernel {
   static void list_rows(const Call& call, const Tile& tile, const Extent& keys, Block& block) {
     if (block.keys.begin == keys.begin && block.keys.end == keys.end) return;
     block.keys = keys;
+    if (keys.size() == 0) return;
     call.for_each_key(tile.sequence, tile.key_head, keys,
                       [&](std::int64_t key, const std::byte* k, const std::byte* v) {
                         block.k[key - keys.begin] = k;
@@ -103,6 +104,12 @@ class DecodeKernel final : public TileKernel {
                       });
     repeat_last(block.k, keys.size());
     repeat_last(block.v, keys.size());
+  }
+
+  Lookahead lookahead(const Tile& tile, const Block& next) const {
+    return {next.k.data(),       next.v.data(),
+            k_.prefetched_bytes, v_.prefetched_bytes,
+            next.keys.size(),    std::ssize(tile.queries) * (k_.padded_size + v_.padded_size)};
   }
 
   static void repeat_last(BlockRows& rows, std::int64_t count) {
@@ -130,7 +137,7 @@ class DecodeKernel final : public TileKernel {
     repeat_last(copies, product.keys);
   }
 
-  void add_block(const Call& call, const Tile& tile, const Block& block, const Block* next,
+  void add_block(const Call& call, const Tile& tile, const Block& block, Lookahead ahead,
                  const Real* biases, std::byte* partials, std::byte* scratch) const {
     const Extent& keys = block.keys;
     BlockRows copies;
@@ -139,8 +146,7 @@ class DecodeKernel final : public TileKernel {
                         .keys = keys.size(),
                         .rows = nullptr,
                         .size = 0,
-                        .next_rows = block.v.data(),
-                        .next_bytes = v_.prefetched_bytes,
+                        .ahead = &ahead,
                         .heads = scratch + q_,
                         .head_pitch = k_.padded_size,
                         .scores = scratch + scores_,
@@ -163,8 +169,6 @@ class DecodeKernel final : public TileKernel {
     }
 
     choose_rows(product, v_, block.v, copies, scratch);
-    if (next != nullptr) product.next_rows = next->k.data();
-    product.next_bytes = next != nullptr ? k_.prefetched_bytes : 0;
     product.heads = partials;
     product.head_pitch = layout_.pitch;
     v_.kernels.add_values(product);

@@ -46,14 +46,13 @@ class VectorDecode {
   template <int Queries, int Width>
   using Sums = std::array<std::array<Vector, Width>, Queries>;
 
-  /// Takes the queries in passes of nearly equal size. Only the first prefetches.
+  /// Takes the queries in passes of nearly equal size.
   static void in_passes(const std::array<Pass, most_queries>& passes, DecodeBlock block) {
     std::int64_t left = block.queries;
     for (std::int64_t count = divide_up<std::int64_t>(left, most_queries); count > 0; --count) {
       const std::int64_t queries = count == 1 ? left : divide_up(left, count);
       passes[queries - 1](&block);
       left -= queries;
-      block.next_bytes = 0;
       block.heads += queries * block.head_pitch * word;
       block.scores += queries * score_stride;
       block.factors += queries * word;
@@ -64,11 +63,6 @@ class VectorDecode {
   GEMMET_INLINE static void clear(Sums<Queries, Width>& sums) {
 #pragma GCC unroll 16
     for (int i = 0; i < Queries * Width; ++i) sums[i / Width][i % Width] = Vector{};
-  }
-
-  GEMMET_INLINE static void prefetch(const std::byte* row, std::int64_t bytes) {
-#pragma GCC unroll 1
-    for (std::int64_t at = 0; at < bytes; at += cache_line) __builtin_prefetch(row + at, 0, 2);
   }
 
   /// Lane i becomes the sum of the lanes of `vectors[i]`. Each level of the tree adds lanes that
@@ -91,19 +85,17 @@ class VectorDecode {
 
   template <int Queries>
   GEMMET_INLINE static void score_keys(const DecodeBlock& block, std::int64_t key,
-                                       Sums<Queries, lanes>& dots, int lane) {
+                                       Sums<Queries, lanes>& dots, int lane, Lookahead& ahead) {
     constexpr int keys = width<Queries>;
     std::array<const std::byte*, keys> rows;
 #pragma GCC unroll 4
-    for (int i = 0; i < keys; ++i) {
-      rows[i] = block.rows[key + i];
-      prefetch(block.next_rows[key + i], block.next_bytes);
-    }
+    for (int i = 0; i < keys; ++i) rows[i] = block.rows[key + i];
     Sums<Queries, keys> sums;
     clear<Queries, keys>(sums);
     const std::byte* q = block.heads;
     for (std::int64_t at = 0; at < block.size * Load::element_bytes;
          at += step, q += Lanes::bytes) {
+      ahead.advance(Queries * keys * lanes);
       std::array<Vector, Queries> of_q;
 #pragma GCC unroll 4
       for (int query = 0; query < Queries; ++query) {
@@ -126,18 +118,21 @@ class VectorDecode {
     Load::along(loaded, from);
 #pragma GCC unroll 4
     for (int query = 0; query < Queries; ++query) {
-      Lanes::multiply_add(sums[query][column], of_queries[query], loaded);
+      Vector sum = sums[query][column];  // A copy, which stays in a register.
+      Lanes::multiply_add(sum, of_queries[query], loaded);
+      sums[query][column] = sum;
     }
   }
 
   template <int Queries>
   GEMMET_INLINE static void score(const DecodeBlock* given) {
     const DecodeBlock block = *given;
+    Lookahead ahead = *block.ahead;
     for (std::int64_t first = 0; first < block.keys; first += lanes) {
       Sums<Queries, lanes> dots;
 #pragma GCC unroll 1
       for (int lane = 0; lane < lanes; lane += width<Queries>) {
-        score_keys<Queries>(block, first + lane, dots, lane);
+        score_keys<Queries>(block, first + lane, dots, lane, ahead);
       }
 #pragma GCC unroll 1
       for (int query = 0; query < Queries; ++query) {
@@ -146,22 +141,18 @@ class VectorDecode {
         Lanes::store(scores, block.scores + (query * score_stride) + (first * word));
       }
     }
+    *block.ahead = ahead;
   }
 
   /// `Width` vectors of each weighted sum. The block is summed apart, which slows the drift.
   template <int Queries, int Width>
-  GEMMET_INLINE static void add_columns(const DecodeBlock& block, std::int64_t column) {
+  GEMMET_INLINE static void add_columns(const DecodeBlock& block, std::int64_t column,
+                                        Lookahead& ahead) {
     const std::int64_t at = column * Load::element_bytes;
-    const bool prefetches = at < block.next_bytes && at % cache_line == 0;
     Sums<Queries, Width> sums;
     clear<Queries, Width>(sums);
     for (std::int64_t key = 0; key < block.keys; ++key) {
-      if (prefetches) {
-#pragma GCC unroll 4
-        for (std::int64_t line = 0; line < Width * step; line += cache_line) {
-          __builtin_prefetch(block.next_rows[key] + at + line, 0, 2);
-        }
-      }
+      ahead.advance(Queries * Width * lanes);
       const std::byte* const row = block.rows[key] + at;
       std::array<Vector, Queries> weights;
 #pragma GCC unroll 4
@@ -182,21 +173,22 @@ class VectorDecode {
       Vector factor;
       Lanes::load(old, totals);
       Lanes::broadcast(factor, block.factors + (query * word));
-      Lanes::multiply_add(sums[query][i % Width], old, factor);
-      Lanes::store(sums[query][i % Width], totals);
+      Lanes::store(sums[query][i % Width] + (old * factor), totals);
     }
   }
 
   template <int Queries>
   GEMMET_INLINE static void add_values(const DecodeBlock* given) {
     const DecodeBlock block = *given;
+    Lookahead ahead = *block.ahead;
     constexpr int columns = width<Queries> * lanes;
     std::int64_t column = 0;
     for (; column + columns <= block.size; column += columns) {
-      add_columns<Queries, width<Queries>>(block, column);
+      add_columns<Queries, width<Queries>>(block, column, ahead);
     }
 #pragma GCC unroll 1
-    for (; column < block.size; column += lanes) add_columns<Queries, 1>(block, column);
+    for (; column < block.size; column += lanes) add_columns<Queries, 1>(block, column, ahead);
+    *block.ahead = ahead;
   }
 };
 

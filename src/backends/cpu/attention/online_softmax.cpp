@@ -70,8 +70,9 @@ class SoftmaxSteps {
 #pragma omp simd
       for (int i = 0; i < lanes; ++i) {
         const Real scaled = line[i] * last_scale;
-        line[i] = first + i < begin ? left_out : (first + i < end ? scaled : left_out);
-        most[i] = larger(most[i], line[i]);
+        const Real value = (first + i >= begin) & (first + i < end) ? scaled : left_out;
+        line[i] = value;
+        most[i] = larger(most[i], value);
       }
     }
     const Real new_most = fold(most, [](Real x, Real y) { return larger(x, y); });
@@ -124,6 +125,13 @@ class SoftmaxSteps {
   /// would not give the largest an exponent of 0.
   template <bool HasBiases, bool IsBanded>
   GEMMET_INLINE static void score(const QueryLanes<Real>& block, Real scale, Line& most) {
+    // With copies of its own, the compiler needs no masked loads and stores.
+    Line begins;
+    Line ends;
+    if constexpr (IsBanded) {
+      std::copy_n(block.begins, lanes, begins);
+      std::copy_n(block.ends, lanes, ends);
+    }
 #pragma GCC unroll 2
     for (std::int64_t key = 0; key < block.keys; ++key) {
       const std::int64_t at = key * block.pitch;
@@ -133,8 +141,7 @@ class SoftmaxSteps {
         Real value = block.scores[at + i] * scale;
         if constexpr (HasBiases) value = biased(value, block.biases[at + i]);
         if constexpr (IsBanded) {
-          value = place < block.begins[i] ? left_out : value;
-          value = place < block.ends[i] ? value : left_out;
+          value = (place >= begins[i]) & (place < ends[i]) ? value : left_out;
         }
         block.scores[at + i] = value;
         most[i] = larger(most[i], value);

@@ -102,6 +102,7 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
   struct Share {
     std::int64_t workers;
     std::int64_t splits;
+    Length length = Length::brief;
   };
 
   /// It follows from this run's lengths, as a cache is often mostly empty.
@@ -132,7 +133,8 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
     const auto wanted = static_cast<std::int64_t>(std::ceil(3 * largest * workers / total));
     const std::int64_t splits =
         std::clamp<std::int64_t>(std::min(wanted, longest / 64), 1, workspace_.splits);
-    return {std::min(static_cast<std::int64_t>(workers), tiles_ * splits), splits};
+    return {std::min(static_cast<std::int64_t>(workers), tiles_ * splits), splits,
+            length_of(total)};
   }
 
   /// Packed sequence s has the slots from floor(its first row / tile_rows) + s on, so that a slot
@@ -173,14 +175,17 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
   template <class Body>
   void for_each_task(const Call& call, const Share& share, const Body& body) const {
     WorkStealing tasks{tiles_ * share.splits, share.workers};
-    parallel_chunks(share.workers, [&](std::int64_t worker) {
-      std::byte* const own = call.arguments.workspace + (worker * workspace_.worker_bytes);
-      auto* const queries = reinterpret_cast<Query*>(own + workspace_.queries);
-      tasks.work(worker, [&](std::int64_t task) {
-        const std::optional<Tile> tile = tile_at(call, task / share.splits, queries);
-        if (tile) body(*tile, task % share.splits, own);
-      });
-    });
+    parallel_chunks(
+        share.workers,
+        [&](std::int64_t worker) {
+          std::byte* const own = call.arguments.workspace + (worker * workspace_.worker_bytes);
+          auto* const queries = reinterpret_cast<Query*>(own + workspace_.queries);
+          tasks.work(worker, [&](std::int64_t task) {
+            const std::optional<Tile> tile = tile_at(call, task / share.splits, queries);
+            if (tile) body(*tile, task % share.splits, own);
+          });
+        },
+        share.length);
   }
 
   /// Where one split leaves a tile's partial results.
