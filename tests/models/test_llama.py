@@ -80,7 +80,7 @@ def test_f32_logits_match_over_a_prompt_and_32_tokens(smollm, smollm_network, de
         [{"role": "user", "content": STORY}], add_generation_prompt=True, return_dict=True
     )
     assert tokens[:-33] == chat["input_ids"]
-    assert error_against(smollm_network, tokens, logits) < 1e-4
+    assert error_against(smollm_network, tokens, logits) < 1e-5
 
 
 def test_a_batch_matches_its_prompts_alone(smollm, device, tmp_path):
@@ -88,7 +88,7 @@ def test_a_batch_matches_its_prompts_alone(smollm, device, tmp_path):
     for prompt, tokens, logits in zip(PROMPTS[1:], batch[0][1:], batch[1][1:], strict=True):
         [tokens_alone], [alone] = decode(tmp_path / "logits", smollm, device, "f32", prompt)
         assert tokens == tokens_alone
-        assert largest_error(logits, alone) < 1e-4
+        assert largest_error(logits, alone) < 1e-5
 
 
 def test_it_answers(smollm, device):
