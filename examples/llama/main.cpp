@@ -45,6 +45,7 @@ fs::path downloaded_model() {
 std::vector<Tokens> encode(const Options& options, const Tokenizer& tokenizer) {
   const auto chat = options.raw ? std::nullopt : ChatFormat::read(options.model);
   std::vector<Tokens> prompts;
+  prompts.reserve(options.prompts.size());
   for (const std::string& text : options.prompts) {
     prompts.push_back(chat ? tokenizer.encode(chat->ask(text)) : tokenizer.encode_document(text));
   }
@@ -58,28 +59,20 @@ void print(std::string text) {
   std::cout << text << std::flush;
 }
 
-void run(Options options) {
-  gm::Context ctx{options.device.empty() ? gm::devices().front()
-                                         : gm::Device::parse(options.device)};
+Model load(gm::Context& ctx, const Config& config, const Options& options) {
   const bool is_random = !options.shape.empty();
-  if (options.dtype.empty()) {
-    options.dtype = is_random || ctx.device() != gm::Device::cpu() ? "bf16" : "f32";
+  gm::DType dtype =
+      is_random || ctx.device() != gm::Device::cpu() ? gm::DType::bf16 : gm::DType::f32;
+  for (const gm::DType named : {gm::DType::bf16, gm::DType::f16, gm::DType::f32}) {
+    if (to_string(named) == options.dtype) dtype = named;
   }
-  const gm::DType dtype = options.dtype == "f32"   ? gm::DType::f32
-                          : options.dtype == "f16" ? gm::DType::f16
-                                                   : gm::DType::bf16;
-  if (!is_random && options.model.empty()) options.model = downloaded_model();
-  const Config config = is_random ? Config::of_shape(options.shape) : Config::read(options.model);
-  const auto load = [&] {
-    return Model{ctx, config, dtype,
-                 is_random ? random_weights(ctx, dtype) : stored_weights(ctx, options.model)};
-  };
-  if (options.time)
-    return time_step(ctx, load(), options.generation.sampling, options.batch, options.context);
-  if (options.time_prefill) return time_prefill(ctx, load(), options.batch, options.context);
+  return {ctx, config, dtype,
+          is_random ? random_weights(ctx, dtype) : stored_weights(ctx, options.model)};
+}
 
+void answer(gm::Context& ctx, const Config& config, const Options& options) {
   std::optional<Tokenizer> tokenizer;
-  if (!is_random) tokenizer.emplace(options.model / "tokenizer.json", config.vocabulary);
+  if (options.shape.empty()) tokenizer.emplace(options.model / "tokenizer.json", config.vocabulary);
   const std::vector<Tokens> prompts = tokenizer
                                           ? encode(options, *tokenizer)
                                           : random_prompts(config, options.batch, options.context);
@@ -94,18 +87,32 @@ void run(Options options) {
   };
   Speed speed;
   if (options.generation.max_tokens > 0) {
-    speed = generate(ctx, load(), prompts, options.generation, emit);
+    speed = generate(ctx, load(ctx, config, options), prompts, options.generation, emit);
   }
-  for (std::string& text : texts) text = take_characters(text, true);
-  if (streams) {
-    for (const std::string& text : texts)
-      print((&text == texts.data() ? "" : "---\n") + text + '\n');
-  } else {
-    std::cout << nlohmann::json{{"prompts", prompts}, {"answers", answers}, {"texts", texts}}
-              << '\n';
+  for (std::string& text : texts) {
+    text = take_characters(text, true);
+    if (streams) print((&text == texts.data() ? "" : "---\n") + text + '\n');
   }
+  const nlohmann::json report{{"prompts", prompts}, {"answers", answers}, {"texts", texts}};
+  if (!streams) std::cout << report << '\n';
   std::cerr << std::fixed << std::setprecision(1) << "Tokens a second: " << speed.prefill
             << " in the prefill, " << speed.decoding << " in decoding\n";
+}
+
+void run(Options options) {
+  gm::Context ctx{options.device.empty() ? gm::devices().front()
+                                         : gm::Device::parse(options.device)};
+  if (options.shape.empty() && options.model.empty()) options.model = downloaded_model();
+  const Config config =
+      options.shape.empty() ? Config::read(options.model) : Config::of_shape(options.shape);
+  if (options.time) {
+    time_step(ctx, load(ctx, config, options), options.generation.sampling, options.batch,
+              options.context);
+  } else if (options.time_prefill) {
+    time_prefill(ctx, load(ctx, config, options), options.batch, options.context);
+  } else {
+    answer(ctx, config, options);
+  }
 }
 
 void add_options(CLI::App& app, Options& options) {

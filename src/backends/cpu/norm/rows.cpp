@@ -112,8 +112,9 @@ class Rows final : public PlanFor<P> {
         contiguous_(contiguous_row_kernel(problem)),
         run_row_(buffered_kernel(problem)),
         params_(params_of(problem, row_rank)) {
-    if (!params_.rows.empty() && rows_are_alike(problem))
+    if (!params_.rows.empty() && rows_are_alike(problem)) {
       batch_ = batched_rows(problem.out.size(-1));
+    }
   }
 
   void run(Queue& /*queue*/, const ArgumentsFor<P>& arguments) const override {
