@@ -129,6 +129,17 @@ Sample layer_normalisation(DType dtype, Draw& draw) {
           }};
 }
 
+Sample residual_normalisation(DType dtype, Draw& draw) {
+  const Dims x{size(draw), size(draw)};
+  return {{{"x", dtype, x},
+           {"residual", dtype, x},
+           {"out", dtype, x, output},
+           {"sum", dtype, x, output}},
+          [](Context& ctx, const Views& v) {
+            rms_norm(ctx, v[0], v[2], {.residual = v[1], .sum = v[3]});
+          }};
+}
+
 Sample batch_normalisation(DType dtype, Draw& draw) {
   const Dims x = image(draw);
   return {{{"x", dtype, x},
@@ -258,6 +269,7 @@ std::vector<Operation> list_operations() {
       {"attention", attention_sample},
       {"layer_norm", layer_normalisation},
       layer("rms_norm", [](Context& ctx, const Views& v) { rms_norm(ctx, v[0], v[1]); }),
+      {"rms_norm with a residual", residual_normalisation},
       {"batch_norm", batch_normalisation},
       reduction("blas::asum", real_sums_of, blas::asum),
       reduction("blas::nrm2", real_sums_of, blas::nrm2),
