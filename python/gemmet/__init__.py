@@ -42,6 +42,7 @@ from ._layers import (
 )
 from ._native import __version__, devices, release_memory
 from ._products import conv, matmul, set_tuning
+from ._reductions import amax, amin, argmax, mean, reduced_shape, sum, top_k, top_k_shape
 from ._shapes import (
     avg_pool_shape,
     conv_shape,
@@ -62,6 +63,9 @@ __all__ = [
     "__version__",
     "activate",
     "add",
+    "amax",
+    "amin",
+    "argmax",
     "attention",
     "attention_shape",
     "avg_pool",
@@ -89,10 +93,12 @@ __all__ = [
     "max_pool",
     "max_pool_shape",
     "maximum",
+    "mean",
     "minimum",
     "multiply",
     "pack_channels",
     "packed_channels_shape",
+    "reduced_shape",
     "release_memory",
     "rms_norm",
     "rope",
@@ -104,5 +110,8 @@ __all__ = [
     "sqrt",
     "statistics_shape",
     "subtract",
+    "sum",
+    "top_k",
+    "top_k_shape",
     "unpack_channels",
 ]

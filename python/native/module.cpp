@@ -48,5 +48,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   define_arithmetic(module);
   define_attention(module);
   define_indexing(module);
+  define_reductions(module);
   define_shapes(module);
 }

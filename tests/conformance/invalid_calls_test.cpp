@@ -49,8 +49,9 @@ bool change_a_dtype(Victim& victim) {
   Argument& argument = victim.argument();
   const bool is_double = victim.sample.arguments[0].dtype == DType::f64;
   argument.dtype = is_double ? DType::f32 : DType::f64;
+  const bool gives_index = name == "blas::iamax" || name == "argmax";
   return victim.sample.arguments.size() > 1 && !name.starts_with("copy") &&
-         !name.ends_with("pack_channels") && (name != "blas::iamax" || argument.is_output);
+         !name.ends_with("pack_channels") && (!gives_index || argument.is_output);
 }
 
 bool repeat_an_output(Victim& victim) {

@@ -6,6 +6,7 @@
 #include "support/attention_operations.hpp"
 #include "support/gated_operations.hpp"
 #include "support/indexing_operations.hpp"
+#include "support/reduction_operations.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -271,6 +272,12 @@ std::vector<Operation> list_operations() {
       layer("rms_norm", [](Context& ctx, const Views& v) { rms_norm(ctx, v[0], v[1]); }),
       {"rms_norm with a residual", residual_normalisation},
       {"batch_norm", batch_normalisation},
+      over_an_axis("sum", sum),
+      over_an_axis("mean", mean),
+      over_an_axis("amax", amax),
+      over_an_axis("amin", amin),
+      {"argmax", argmax_sample},
+      {"top_k", top_k_sample},
       reduction("blas::asum", real_sums_of, blas::asum),
       reduction("blas::nrm2", real_sums_of, blas::nrm2),
       reduction(

@@ -18,6 +18,7 @@ extern const Family arithmetic_family;
 extern const Family attention_family;
 extern const Family indexing_family;
 extern const Family rope_family;
+extern const Family reduction_family;
 extern const Family routine_family;
 
 std::span<const Family* const> all_families() {
@@ -35,6 +36,7 @@ std::span<const Family* const> all_families() {
       &attention_family,
       &indexing_family,
       &rope_family,
+      &reduction_family,
       &routine_family,
   };
   // clang-format on
