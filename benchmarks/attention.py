@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import torch
 from racing import CACHE_BYTES, race
@@ -30,8 +31,11 @@ PAGE = 16
 MOST_SETS = 64
 ROUNDS = 10
 
+Causal = Literal["top_left", "bottom_right"] | None
 Operands = list[torch.Tensor]
 Side = Callable[[Operands], torch.Tensor]
+
+CAUSAL: dict[str, Causal] = {"": None, "top_left": "top_left", "bottom_right": "bottom_right"}
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Case:
     queries: int
     keys: int
     head_size: int
-    causal: str | None
+    causal: Causal
     has_tokens_first: bool
 
     def __str__(self) -> str:
@@ -63,11 +67,15 @@ class Case:
 
 def read_cases(part: str) -> list[Case]:
     lines = (Path(__file__).parent / "lists" / f"attention_{part}.csv").read_text().splitlines()
-    sizes = ("n", "heads", "key_heads", "queries", "keys", "head_size")
     return [
         Case(
-            *(int(row[size]) for size in sizes),
-            row.get("causal") or None,
+            int(row["n"]),
+            int(row["heads"]),
+            int(row["key_heads"]),
+            int(row["queries"]),
+            int(row["keys"]),
+            int(row["head_size"]),
+            CAUSAL[row.get("causal", "")],
             row.get("layout") == "blhd",
         )
         for row in csv.DictReader(line for line in lines if not line.startswith("#"))

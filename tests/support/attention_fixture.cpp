@@ -59,6 +59,11 @@ void AttentionTest::conform(const AttentionCase& call) {
   for (const Way& way : ways) {
     // Its other variants would repeat the message.
     if (failures_[way.candidate] > before[way.candidate]) continue;
+    if (way.plan->workspace_bytes() == 0) {
+      verify_way(way, outputs, [&] { way.run(nullptr); });
+      if (!can_go_on()) return;
+      continue;
+    }
     GuardedWorkspace workspace{ctx(), way.plan->workspace_bytes(), 0};
     verify_way(way, outputs, [&] { way.run(static_cast<std::byte*>(workspace.view().data())); });
     if (!can_go_on()) return;

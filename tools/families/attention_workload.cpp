@@ -40,10 +40,10 @@ class RestBuffer {
     for (std::size_t at = rest; at < problem.operand_count(); ++at) {
       const Operand& operand = problem.operand(at);
       if (!operand || at == AttentionProblem::position_of("out")) continue;
-      const std::int64_t below =
-          -detail::reach_of(operand.shape, operand.strides).lowest * bytes_of(operand.dtype);
       const std::size_t span = layout_of(operand).span_bytes();
       if (span > std::size_t{1} << 56U) throw OutOfMemory("no device holds these operands");
+      const std::int64_t below =
+          -detail::reach_of(operand.shape, operand.strides).lowest * bytes_of(operand.dtype);
       const std::int64_t first =
           detail::round_up(bytes_ + std::max<std::int64_t>(below, 0), detail::vector_bytes) +
           (operand.alignment % detail::vector_bytes);
@@ -312,6 +312,10 @@ std::shared_ptr<TunableWorkload> recorded_attention(const AttentionProblem& prob
   }
   if (problem.page_table && problem.page_table.rank() != 2) {
     detail::refuse("page_table", "needs 2 dimensions");
+  }
+  if (std::int64_t keys = 0;
+      __builtin_mul_overflow(problem.k.size(2), problem.page_table.size(1), &keys)) {
+    detail::refuse("page_table", "names more keys than can be counted");
   }
   return std::make_shared<Attention>(problem, " recorded", Fields{{"call", exact_text(problem)}});
 }
