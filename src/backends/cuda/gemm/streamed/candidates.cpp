@@ -92,8 +92,12 @@ Params params_of(const FusedMatmulProblem& problem) {
   params.first.pitch = 2 * (params.is_gated ? problem.gate : problem.b).stride(1);
   params.second.pitch = 2 * problem.b.stride(1);
   params.epilogue = kernel_epilogue(problem);
-  params.row_strides = addends_of(problem.strides_along(0), params.is_gated);
-  params.output_strides = addends_of(problem.strides_along(1), params.is_gated);
+  const auto addends = addends_of(problem.named(), params.is_gated);
+  const auto strides_along = [&](int dim) -> kernels::Addends<std::int64_t> {
+    return {addends.bias.stride(dim), addends.residual.stride(dim), addends.out.stride(dim)};
+  };
+  params.row_strides = strides_along(0);
+  params.output_strides = strides_along(1);
   params.out_dtype = problem.out.dtype;
   params.rows = static_cast<int>(problem.out.size(0));
   params.outputs = static_cast<int>(problem.out.size(1));
@@ -161,7 +165,7 @@ bool streamed_pays(const P& problem, const DeviceTraits& /*device*/) {
   const FusedMatmulProblem& own = layer.problem();
   if (!fits_kernel(own)) return false;
   if (own.norm != NormKind::none) return distinct_bytes(own.a) <= 32 << 10;
-  return own.gate || (own.out.size(0) <= 32 && distinct_bytes(own.b) >= 4e6);
+  return own.gate && own.out.size(0) <= 8;
 }
 
 template Offer streamed(const MatmulProblem&, const Planner&);

@@ -12,29 +12,49 @@
 namespace gemmet::detail::cuda::kernels::streamed {
 namespace {
 
-/// One step of one warp. `x` is where its k starts in the first row.
-template <class T, int RowTiles>
-__device__ __forceinline__ void multiply(const Params& params, unsigned weights, unsigned x,
-                                         float (&acc)[RowTiles][4]) {
-  const int lane = threadIdx.x % 32;
+/// The addresses that a lane gives to ldmatrix, in the first stage and the first step.
+template <int RowTiles>
+struct Fragments {
+  __device__ __forceinline__ Fragments(const Params& params, const Share& share, bool has_norm) {
+    const int warp = threadIdx.x / 32;
+    const int lane = threadIdx.x % 32;
+    const unsigned shared = shared_address(dynamic_shared());
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    std::uint32_t a[2][4];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      ldmatrix(a[i], weights + swizzled(lane % 16, (4 * half) + (2 * i) + (lane / 16)));
+    for (int i = 0; i < 4; ++i) {
+      weights[i] = opaque(shared + params.ring_offset + (warp * warp_bytes) +
+                          swizzled(lane % 16, (2 * i) + (lane / 16)));
     }
+    const unsigned first = shared + (has_norm ? 2 * share.first_k : step_bytes) +
+                           (2 * ((warp * warp_k) & (params.step_k() - 1))) + (16 * (lane / 8));
 #pragma unroll
     for (int tile = 0; tile < RowTiles; ++tile) {
       // The last row stands in for those after it, whose sums are dropped.
-      const int row = min((8 * tile) + (lane % 8), params.rows - 1);
-      std::uint32_t b[4];
-      ldmatrix(b, x + (row * params.x_pitch) + (16 * ((4 * half) + (lane / 8))));
-      mma_m16n8k16<T>(acc[tile], a[0], {b[0], b[1]});
-      mma_m16n8k16<T>(acc[tile], a[1], {b[2], b[3]});
+      x[tile] = opaque(first + (min((8 * tile) + (lane % 8), params.rows - 1) * params.x_pitch));
     }
   }
-}
+
+  /// One step of one warp, whose operands are at these offsets.
+  template <class T>
+  __device__ __forceinline__ void multiply(int weights_offset, int x_offset,
+                                           float (&acc)[RowTiles][4]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      std::uint32_t a[2][4];
+      std::uint32_t b[RowTiles][4];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) ldmatrix(a[i], weights[(2 * half) + i] + weights_offset);
+#pragma unroll
+      for (int tile = 0; tile < RowTiles; ++tile) {
+        ldmatrix(b[tile], x[tile] + x_offset + (half * warp_k));
+        mma_m16n8k16<T>(acc[tile], a[0], {b[tile][0], b[tile][1]});
+        mma_m16n8k16<T>(acc[tile], a[1], {b[tile][2], b[tile][3]});
+      }
+    }
+  }
+
+  unsigned weights[4];
+  unsigned x[RowTiles];
+};
 
 template <class T, int RowTiles>
 __device__ __forceinline__ void multiply_share(const Params& params, const Share& share,
@@ -43,51 +63,52 @@ __device__ __forceinline__ void multiply_share(const Params& params, const Share
   const bool has_norm = 8 * RowTiles <= max_normalised_rows && params.norm.is_present;
   Loader loader{params, share, shared + params.ring_offset};
   const auto issue = [&] {
-    const int count = loader.issue();
-    if (threadIdx.x == 0) atomicExch(&issued, count);
+    loader.issue();
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x == 0) atomicExch(&issued, loader.issued());
+    if (loader.issued() >= share.steps - params.prefetch.lead) {
+      cudaTriggerProgrammaticLaunchCompletion();
+    }
+#endif
   };
+  const Fragments<RowTiles> fragments{params, share, has_norm};
   if (has_norm) prefetch_affine(params.norm);
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
 #endif
   if (has_norm) load_norm_inputs(params);
 #pragma unroll 1
-  for (int stage = 1; stage < params.stages; ++stage) issue();
+  for (int filled = 1; filled < params.stages; ++filled) issue();
   if (has_norm) {
     wait_for_loads(params.stages - 1);
     sync_workers();
     params.norm.is_centred ? normalise_rows<T, true>(params) : normalise_rows<T, false>(params);
   }
 
-  const int warp = threadIdx.x / 32;
-  const int own_k = (warp * warp_k) & (params.step_k() - 1);
-  int slot = params.stages - 1;
+  const auto alpha = value_of<float>(params.epilogue.alpha);
+  const auto beta = value_of<float>(params.epilogue.beta);
+  int stage = (params.stages - 1) * params.stage_bytes;
 #pragma unroll 1
   for (int tile = share.first_tile; tile < params.tiles; tile += params.clusters) {
-    Batch<RowTiles == 1 ? 1 : 2> batch{params, share, tile, 0};
+    Batch<RowTiles == 1 ? 1 : (RowTiles == 2 ? 2 : 4)> batch{params, share, tile, 0};
     float acc[RowTiles][4] = {};
 #pragma unroll 1
     for (int step = 0; step < params.tile_steps; ++step) {
       wait_for_loads(params.stages - 2);
       sync_workers();
       issue();
-      if (++slot == params.stages) slot = 0;
-      const unsigned stage = shared + params.ring_offset + (slot * params.stage_bytes);
-      const unsigned x =
-          has_norm ? shared + (2 * (share.first_k + (step * params.step_k()))) : stage + step_bytes;
-      multiply<T>(params, stage + (warp * warp_bytes), x + (2 * own_k), acc);
+      stage += params.stage_bytes;
+      if (stage == params.stages * params.stage_bytes) stage = 0;
+      fragments.template multiply<T>(stage, has_norm ? 2 * step * params.step_k() : stage, acc);
     }
 
-    char* const sums = dynamic_shared() + params.ring_offset + (slot * params.stage_bytes);
+    char* const sums = dynamic_shared() + params.ring_offset + stage;
     sync_workers();
     store_partial_sums(params, reinterpret_cast<float*>(sums), acc);
-#if __CUDA_ARCH__ >= 900
-    if (params.splits_log > 0) sm90::cluster_sync();
-#endif
-    sync_workers();
+    share_partial_sums(params);
 #pragma unroll 1
     for (int index = 1;; ++index) {
-      batch.finish(params, shared_address(sums));
+      batch.finish(params, shared_address(sums), alpha, beta);
       if (batch.is_last()) break;
       batch = {params, share, tile, index};
     }
@@ -97,7 +118,7 @@ __device__ __forceinline__ void multiply_share(const Params& params, const Share
 constexpr int most_threads = block_threads + 32;
 
 template <class T, int RowTiles>
-__global__ void __launch_bounds__(most_threads, RowTiles <= 4 ? 3 : 2)
+__global__ void __launch_bounds__(most_threads, RowTiles == 1 ? 3 : (RowTiles < 8 ? 2 : 1))
     streamed_matmul(const __grid_constant__ Params params) {
   __shared__ int issued;
   const Share share{params};

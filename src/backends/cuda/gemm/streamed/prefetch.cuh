@@ -30,23 +30,20 @@ __device__ __forceinline__ void prefetch_step(const Params& params, const Share&
 __device__ __forceinline__ void prefetch_share(const Params& params, const Share& share,
                                                int& issued) {
   const Prefetch& pace = params.prefetch;
-  bool is_overtaken = false;
-  auto due = static_cast<unsigned>(clock());
   for (int step = 0; step < share.steps;) {
+    const auto start = static_cast<unsigned>(clock());
     const int loaded = __shfl_sync(~0U, threadIdx.x % 32 == 0 ? atomicOr(&issued, 0) : 0, 0);
-    is_overtaken = is_overtaken || loaded > step;
-    step = max(step, loaded);
-    if (step >= share.steps - pace.lead) cudaTriggerProgrammaticLaunchCompletion();
-    if (is_overtaken) continue;
-    if (step >= loaded + pace.ahead) {
-      cudaGridDependencySynchronize();
-    } else if (const unsigned now = __shfl_sync(~0U, static_cast<unsigned>(clock()), 0);
-               static_cast<int>(now - due) >= 0) {
-      due = now + pace.interval;
+    if (loaded > step) return;
+    if (step < loaded + pace.ahead) {
       prefetch_step(params, share, step++);
+      if (step >= share.steps - pace.lead) cudaTriggerProgrammaticLaunchCompletion();
+      if (step == share.steps) return;
+    } else {
+      cudaGridDependencySynchronize();
     }
+    while (static_cast<unsigned>(clock()) - start < pace.interval) __nanosleep(32);
+    __syncwarp();
   }
-  cudaTriggerProgrammaticLaunchCompletion();
 }
 
 #endif
