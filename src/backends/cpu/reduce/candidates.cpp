@@ -2,11 +2,11 @@
 
 #include <span>
 
-#include "backends/common/reduce_loops.hpp"
 #include "backends/cpu/common/parallel.hpp"
+#include "backends/cpu/common/row_ops.hpp"
 #include "backends/cpu/reduce/kernels.hpp"
+#include "backends/cpu/reduce/tiling.hpp"
 #include "core/dtypes.hpp"
-#include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
@@ -14,10 +14,8 @@ namespace {
 using over_axes::Block;
 using over_axes::most_outputs;
 using over_axes::States;
+using Access = ReduceTiling::Access;
 using Loop = ReduceLoops::Loop;
-
-/// Narrow columns are summed as rows of about this many, each several of their own.
-constexpr std::int64_t folded_outputs = 512;
 
 /// Room for the States of `Count` outputs, left uninitialised.
 template <std::int64_t Count>
@@ -39,74 +37,6 @@ Loop outer_offsets(const std::vector<Loop>& loops, std::int64_t position) {
   return at;
 }
 
-/// A tile is neighbouring outputs along the innermost kept loop. Its work is a series of blocks,
-/// each a piece of one line. Where tiles are too few for the threads, that series is split, and the
-/// splits' states are merged in order.
-struct ReduceTiling {
-  explicit ReduceTiling(const ReduceProblem& problem) : loops(problem) {
-    choose_loops();
-    const Loop& across = loops.kept.front();
-    const Loop& along = loops.reduced.front();
-    const std::int64_t elements = loops.outputs * std::max<std::int64_t>(loops.count, 1);
-    chunks = std::clamp<std::int64_t>(elements / (1 << 15), 1, thread_count());
-    const std::int64_t wanted = chunks > 1 ? 8 * chunks : 1;
-    const bool reads_across = std::abs(along.x) > across.x && across.size > 1;
-
-    outer_tiles = loops.outputs / across.size;
-    std::int64_t pieces = divide_up(across.size, most_outputs);
-    if (!reads_across || loops.count < 64 * wanted) {
-      pieces = std::max(pieces, std::min(divide_up(wanted, outer_tiles), across.size));
-    }
-    width = divide_up(across.size, pieces);
-    if (has_columns) width = std::min(round_up<std::int64_t>(width, 32), across.size);
-    tiles = outer_tiles * divide_up(across.size, width);
-
-    if (tiles % chunks != 0 && loops.count >= 64 * wanted) splits = divide_up(wanted, tiles);
-    if (workspace_bytes() > problem.workspace_limit) splits = 1;
-    // Strided outputs are taken one by one, over few enough rows to stay in the cache.
-    const std::int64_t most_steps = reads_across && !has_columns ? 256 : over_axes::most_steps;
-    const std::int64_t lines = along.size > 0 ? loops.count / along.size : 1;
-    steps =
-        std::clamp<std::int64_t>(divide_up(along.size, divide_up(splits, lines)), 1, most_steps);
-    line_blocks = divide_up(along.size, steps);
-    blocks = lines * line_blocks;
-  }
-
-  /// Of one split's states, in whole cache lines.
-  std::int64_t state_bytes() const { return 16 * round_up<std::int64_t>(width, 8); }
-  std::size_t workspace_bytes() const {
-    return splits > 1 ? static_cast<std::size_t>(tiles * splits * state_bytes()) : 0;
-  }
-
-  ReduceLoops loops;
-  bool has_columns = false;
-  /// Whether rows of columns follow one another, and are so narrow that several make one.
-  bool folds = false;
-  std::int64_t chunks = 1;
-  std::int64_t width = 1;
-  std::int64_t outer_tiles = 1;
-  std::int64_t tiles = 1;
-  std::int64_t splits = 1;
-  /// Of a block.
-  std::int64_t steps = 1;
-  std::int64_t line_blocks = 1;
-  std::int64_t blocks = 1;
-
- private:
-  void choose_loops() {
-    loops.lengthen_lines(4);
-    const Loop across = loops.kept.front();
-    const Loop along = loops.reduced.front();
-    folds = across.x == 1 && along.x == across.size && across.size <= folded_outputs / 4 &&
-            along.size * across.size >= 8 * folded_outputs;
-    has_columns = folds || (across.x == 1 && across.size >= 8);
-    if (!has_columns && across.size < 8 && loops.count < 64) {
-      // Each tile has some overhead, which a few short outputs would not cover.
-      std::swap(loops.kept.front(), *std::ranges::max_element(loops.kept, {}, &Loop::size));
-    }
-  }
-};
-
 class TiledReduction final : public PlanFor<ReduceProblem> {
  public:
   TiledReduction(const ReduceProblem& problem, ReduceTiling tiling)
@@ -117,6 +47,7 @@ class TiledReduction final : public PlanFor<ReduceProblem> {
             is_summing(problem.operation)
                 ? over_axes::sum_kernels(problem.x.dtype, problem.out.dtype)
                 : over_axes::order_kernels(problem.operation, problem.x.dtype, problem.out.dtype)),
+        copy_row_(row_copier(problem.x.dtype)),
         out_bytes_(bytes_of(problem.out.dtype)) {}
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
@@ -180,20 +111,39 @@ class TiledReduction final : public PlanFor<ReduceProblem> {
                   .step_stride = along.x,
                   .index = line.to + (first * along.to),
                   .index_step = along.to};
-      if (tiling_.folds && block.outputs == block.step_stride) add_folded(states, block);
-      if (block.steps == 0) continue;
-      (tiling_.has_columns ? kernels_.add_columns : kernels_.add_rows)(settings_, states, block);
+      add_block(states, block);
     }
+  }
+
+  void add_block(States states, Block block) const {
+    if (tiling_.access == Access::rows) return kernels_.add_rows(settings_, states, block);
+    if (tiling_.access == Access::gathered_columns) return add_gathered(states, block);
+    if (tiling_.access == Access::folded_columns && block.outputs == block.step_stride) {
+      add_folded(states, block);
+    }
+    kernels_.add_columns(settings_, states, block);
+  }
+
+  void add_gathered(States states, Block block) const {
+    alignas(64) std::array<std::byte, ReduceTiling::gathered_bytes> buffer;
+    const std::int64_t bytes = bytes_of(settings_.dtype);
+    for (std::int64_t step = 0; step < block.steps; ++step) {
+      copy_row_(block.x + (step * block.step_stride * bytes), block.output_stride, block.outputs,
+                buffer.data() + (step * block.outputs * bytes), 1);
+    }
+    block.x = buffer.data();
+    block.step_stride = block.outputs;
+    kernels_.add_columns(settings_, states, block);
   }
 
   /// Leaves the block with the rows that do not fill a wide one.
   void add_folded(States states, Block& block) const {
-    const std::int64_t rows = folded_outputs / block.outputs;
+    const std::int64_t rows = ReduceTiling::folded_outputs / block.outputs;
     Block wide = block;
     wide.outputs = wide.step_stride = rows * block.outputs;
     wide.steps = block.steps / rows;
     wide.index_step = rows * block.index_step;
-    StateBuffer<folded_outputs> buffer;
+    StateBuffer<ReduceTiling::folded_outputs> buffer;
     kernels_.start(buffer.states(), wide.outputs);
     kernels_.add_columns(settings_, buffer.states(), wide);
     for (std::int64_t row = 0; row < rows; ++row) {
@@ -212,6 +162,7 @@ class TiledReduction final : public PlanFor<ReduceProblem> {
   ReduceTiling tiling_;
   over_axes::Settings settings_;
   over_axes::Kernels kernels_;
+  CopyRow copy_row_;
   std::int64_t out_bytes_;
 };
 

@@ -1,70 +1,21 @@
-// amax, amin and argmax compare elements as integer keys. So 16-bit floats are never widened, NaN
-// needs no branch, and one kernel serves all dtypes of a size.
+// amax, amin and argmax.
 
-#include <algorithm>
-#include <limits>
-
+#include "backends/cpu/common/extreme_key.hpp"
 #include "backends/cpu/common/lanes.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/reduce/kernels.hpp"
 #include "core/dtypes.hpp"
-#include "core/sort_key.hpp"
 
 namespace gemmet::detail::cpu::over_axes {
 namespace {
-
-/// A one-to-one map of elements to signed keys, of which the largest is amax's or amin's result.
-/// It is IEEE 754's total order, rotated so that the NaNs at its bottom wrap round to the top.
-template <class Bits>
-class ExtremeKey {
- public:
-  using Key = std::make_signed_t<Bits>;
-  static constexpr Key least = std::numeric_limits<Key>::min();
-
-  explicit ExtremeKey(const Settings& settings) {
-    const SortKey<Bits> format{settings.dtype};
-    if (format.float_sign != 0) {
-      magnitude_ = std::numeric_limits<Key>::max();
-      nans_ = static_cast<Bits>(magnitude_ - format.infinity);
-    }
-    if (settings.operation == ReduceOp::amin) reversal_ = format.ones;
-  }
-
-  GEMMET_INLINE Key operator()(Bits bits) const {
-    return static_cast<Key>((ordered(bits) ^ reversal_) - nans_);
-  }
-  GEMMET_INLINE Bits element_of(Key key) const {
-    return ordered(static_cast<Bits>((static_cast<Bits>(key) + nans_) ^ reversal_));
-  }
-
- private:
-  /// Its own inverse.
-  GEMMET_INLINE Bits ordered(Bits bits) const {
-    const auto is_negative = static_cast<Bits>(static_cast<Key>(bits) >> ((8 * sizeof(Bits)) - 1));
-    return static_cast<Bits>(bits ^ (is_negative & magnitude_));
-  }
-
-  Bits magnitude_ = 0;
-  Bits nans_ = 0;
-  Bits reversal_ = 0;
-};
-
-template <class Bits>
-GEMMET_INLINE auto largest_key(const ExtremeKey<Bits>& key_of, const Bits* x, std::int64_t count,
-                               std::int64_t stride) {
-  auto largest = ExtremeKey<Bits>::least;
-  if (stride == 1 && count >= 8) {
-    for (std::int64_t i = 0; i < count; ++i) largest = std::max(largest, key_of(x[i]));
-  } else {
-    for (std::int64_t i = 0; i < count; ++i) largest = std::max(largest, key_of(x[i * stride]));
-  }
-  return largest;
-}
 
 template <class Bits>
 struct Extremes {
   using Key = typename ExtremeKey<Bits>::Key;
 
+  static ExtremeKey<Bits> order_of(const Settings& settings) {
+    return ExtremeKey<Bits>{settings.dtype, settings.operation == ReduceOp::amin};
+  }
   GEMMET_INLINE static Key* keys(States states) { return reinterpret_cast<Key*>(states.values); }
 
   static void start(States states, std::int64_t count) {
@@ -72,34 +23,35 @@ struct Extremes {
   }
 
   GEMMET_INLINE static void add_rows(Settings settings, States states, Block block) {
-    const ExtremeKey<Bits> key_of{settings};
+    const ExtremeKey<Bits> key_of = order_of(settings);
     for (std::int64_t output = 0; output < block.outputs; ++output) {
       const Bits* const x = reinterpret_cast<const Bits*>(block.x) + (output * block.output_stride);
       Key& own = keys(states)[output];
-      own = std::max(own, largest_key(key_of, x, block.steps, block.step_stride));
+      own = std::max(own, key_of.largest(x, block.steps, block.step_stride));
+    }
+  }
+
+  /// Several rows at a time spare loads and stores of the keys. The last may be repeated.
+  template <int Rows>
+  GEMMET_INLINE static void add_to_columns(const ExtremeKey<Bits> key_of, Key* __restrict own,
+                                           const Block block, std::int64_t step) {
+    const Bits* rows[Rows];
+    for (std::int64_t i = 0; i < Rows; ++i) {
+      rows[i] = reinterpret_cast<const Bits*>(block.x) +
+                (std::min(step + i, block.steps - 1) * block.step_stride);
+    }
+    for (std::int64_t i = 0; i < block.outputs; ++i) {
+      Outliers<Bits> outliers{rows[0][i]};
+      for (int row = 1; row < Rows; ++row) outliers.add(rows[row][i]);
+      own[i] = key_of.larger(own[i], key_of.largest(outliers));
     }
   }
 
   GEMMET_INLINE static void add_columns(Settings settings, States states, Block block) {
-    const ExtremeKey<Bits> key_of{settings};
-    Key* const own = keys(states);
-    // Four rows at a time spare loads and stores of the keys. The last may be repeated.
-    for (std::int64_t step = 0; step < block.steps; step += 4) {
-      const Bits* rows[4];
-      for (std::int64_t i = 0; i < 4; ++i) {
-        rows[i] = reinterpret_cast<const Bits*>(block.x) +
-                  (std::min(step + i, block.steps - 1) * block.step_stride);
-      }
-#pragma omp simd
-      for (std::int64_t i = 0; i < block.outputs; ++i) {
-        Key largest = own[i];
-        for (const Bits* const row : rows) {
-          const Key key = key_of(row[i]);
-          largest = key > largest ? key : largest;
-        }
-        own[i] = largest;
-      }
-    }
+    const ExtremeKey<Bits> key_of = order_of(settings);
+    std::int64_t step = 0;
+    for (; step + 4 < block.steps; step += 8) add_to_columns<8>(key_of, keys(states), block, step);
+    if (step < block.steps) add_to_columns<4>(key_of, keys(states), block, step);
   }
 
   static void merge(States states, States others, std::int64_t first, std::int64_t count,
@@ -109,9 +61,9 @@ struct Extremes {
     }
   }
 
-  static void store(Settings settings, States states, std::int64_t count, std::byte* out,
-                    std::int64_t stride) {
-    const ExtremeKey<Bits> key_of{settings};
+  GEMMET_INLINE static void store(Settings settings, States states, std::int64_t count,
+                                  std::byte* out, std::int64_t stride) {
+    const ExtremeKey<Bits> key_of = order_of(settings);
     for (std::int64_t i = 0; i < count; ++i) {
       reinterpret_cast<Bits*>(out)[i * stride] = key_of.element_of(keys(states)[i]);
     }
@@ -139,8 +91,8 @@ struct FirstLargest {
 
   /// The first run that holds the largest is found by amax's cheaper loop, and then searched.
   GEMMET_INLINE static void add_rows(Settings settings, States states, Block block) {
-    constexpr std::int64_t run = 1024 / sizeof(Bits);
-    const ExtremeKey<Bits> quick_key{settings};
+    constexpr std::int64_t run = 4096 / sizeof(Bits);
+    const ExtremeKey<Bits> quick_key{settings.dtype};
     const SortKey<Bits> key_of{settings.dtype};
     const bool has_vectors = block.step_stride == 1 && block.steps >= 16;
     for (std::int64_t output = 0; output < block.outputs; ++output) {
@@ -153,11 +105,14 @@ struct FirstLargest {
         best = std::max(best, key);
       };
       if (has_vectors) {
+        Bits element = 0;
         for (std::int64_t first = 0; first < block.steps; first += run) {
           const std::int64_t count = std::min(run, block.steps - first);
-          consider(quick_key.element_of(largest_key(quick_key, x + first, count, 1)), first);
+          const Bits largest = quick_key.element_of(quick_key.largest(x + first, count, 1));
+          consider(largest, first);
+          element = place == first ? largest : element;
         }
-        place += first_with(key_of, best, x + place, std::min(run, block.steps - place));
+        place += first_like(key_of, element, x + place, std::min(run, block.steps - place));
       } else {
         for (std::int64_t i = 0; i < block.steps; ++i) consider(x[i * block.step_stride], i);
       }
@@ -197,16 +152,25 @@ struct FirstLargest {
   }
 
  private:
-  /// With no early exit, so that it is vectorised.
-  GEMMET_INLINE static std::int64_t first_with(const SortKey<Bits>& key_of, Bits key, const Bits* x,
-                                               std::int64_t count) {
-    Bits first = key_of.ones;
-    Bits place = 0;
-    for (std::int64_t i = 0; i < count; ++i, ++place) {
-      const auto differs = static_cast<Bits>(key_of(x[i]) == key ? 0 : key_of.ones);
-      first = std::min(first, static_cast<Bits>(place | differs));
+  /// The place of the first that has the key of `element`, which is among them.
+  GEMMET_INLINE static std::int64_t first_like(const SortKey<Bits>& key_of, Bits element,
+                                               const Bits* x, std::int64_t count) {
+    const auto magnitude = static_cast<Bits>(element & ~key_of.float_sign);
+    std::int64_t first = 0;
+    if (magnitude != 0 && magnitude <= key_of.infinity) {
+      // Only a zero or a NaN has equals with other bits. Whole vectors are passed over.
+      using Vector [[gnu::vector_size(32)]] = Bits;
+      using Words [[gnu::vector_size(32)]] = std::uint64_t;
+      constexpr std::int64_t lanes = 32 / sizeof(Bits);
+      for (Vector next; first + lanes <= count; first += lanes) {
+        load_vector(next, x + first);
+        const auto equal = reinterpret_cast<Words>(next == element);
+        if ((equal[0] | equal[1] | equal[2] | equal[3]) != 0) break;
+      }
+      while (first + 1 < count && x[first] != element) ++first;
     }
-    return static_cast<std::int64_t>(first);
+    while (first + 1 < count && key_of(x[first]) != key_of(element)) ++first;
+    return first;
   }
 };
 
@@ -226,7 +190,8 @@ Kernels kernels_with(decltype(Kernels::store) store) {
 
 template <class Bits>
 Kernels kernels_for_order(ReduceOp operation, DType out) {
-  if (operation != ReduceOp::argmax) return kernels_with<Extremes<Bits>>(Extremes<Bits>::store);
+  if (operation != ReduceOp::argmax)
+    return kernels_with<Extremes<Bits>>(dispatch_avx2<Extremes<Bits>::store>());
   return kernels_with<FirstLargest<Bits>>(out == DType::i32 ? store_indices<std::int32_t>
                                                             : store_indices<std::int64_t>);
 }

@@ -1,6 +1,7 @@
 // Floats are summed in f64, so no length of sum stagnates. Integers wrap around.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "backends/cpu/common/lanes.hpp"
@@ -14,7 +15,7 @@ namespace {
 template <class T>
 using Total = std::conditional_t<is_real<T>, double, std::uint64_t>;
 
-/// The elements that are widened at once, and that a row sums in its own precision.
+/// The elements that a row sums in its own precision, and the columns that are taken at once.
 constexpr std::int64_t run_length = 512;
 
 template <class T>
@@ -22,48 +23,63 @@ GEMMET_INLINE Total<T> addend(T element) {
   return static_cast<Total<T>>(static_cast<Accumulator<T>>(element));
 }
 
-/// `x` itself, unless it has 16 bits.
+/// What vectorised loops read. The compiler does not use F16C, so f16 is widened beforehand.
 template <class T>
-GEMMET_INLINE const Accumulator<T>* widened(const T* x, std::int64_t count,
-                                            Accumulator<T>* buffer) {
-  if constexpr (sizeof(T) == 2) {
-    std::int64_t done = 0;
-    if constexpr (std::is_same_v<T, Float16>) done = widen_f16_in_bulk(x, count, buffer);
-    for (; done < count; ++done) buffer[done] = x[done];
+using Readable = std::conditional_t<std::is_same_v<T, Float16>, float, T>;
+
+template <class T>
+GEMMET_INLINE const Readable<T>* readable(const T* x, std::int64_t count, Readable<T>* buffer) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    for (std::int64_t i = widen_f16_in_bulk(x, count, buffer); i < count; ++i) buffer[i] = x[i];
     return buffer;
   } else {
     return x;
   }
 }
 
+/// Adds 32 bytes of elements to a vector of sums.
+template <class Vector, class T>
+GEMMET_INLINE void add_vector(Vector& sums, const T* x) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    using Words [[gnu::vector_size(32)]] = std::uint32_t;
+    Words pairs;
+    load_vector(pairs, x);
+    sums += reinterpret_cast<Vector>(pairs << 16U) + reinterpret_cast<Vector>(pairs & 0xffff0000U);
+  } else {
+    Vector next;
+    load_vector(next, x);
+    sums += next;
+  }
+}
+
 /// Four vectors of partial sums hide the additions' latency.
-template <class Real>
-GEMMET_INLINE double sum_of_run(const Real* x, std::int64_t count) {
+template <class T>
+GEMMET_INLINE double sum_of_run(const T* x, std::int64_t count) {
+  using Real = Accumulator<T>;
   using Vector [[gnu::vector_size(32)]] = Real;
-  constexpr std::int64_t lanes = 32 / sizeof(Real);
+  constexpr std::int64_t lanes = 32 / sizeof(T);
   Vector sums[4] = {};
-  Vector next;
   std::int64_t done = 0;
   for (; done + (4 * lanes) <= count; done += 4 * lanes) {
-    for (int i = 0; i < 4; ++i) {
-      load_vector(next, x + done + (i * lanes));
-      sums[i] += next;
-    }
+    for (int i = 0; i < 4; ++i) add_vector(sums[i], x + done + (i * lanes));
   }
-  for (; done + lanes <= count; done += lanes) {
-    load_vector(next, x + done);
-    sums[0] += next;
-  }
-  next = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  Real sum = (next[0] + next[2]) + (next[1] + next[3]);
-  if constexpr (lanes == 8) sum += (next[4] + next[6]) + (next[5] + next[7]);
-  double total = sum;
-  if (sizeof(Real) == 4 && !std::isfinite(sum)) {
+  for (; done + lanes <= count; done += lanes) add_vector(sums[0], x + done);
+  Vector all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  Real sum = 0;
+  if constexpr (sizeof(Real) == 4) {
+    all += __builtin_shufflevector(all, all, 4, 5, 6, 7, 0, 1, 2, 3);
+    all += __builtin_shufflevector(all, all, 2, 3, 0, 1, 6, 7, 4, 5);
+    sum = all[0] + all[1];
     // It may have overflowed, as f64 will not.
-    total = 0;
-    done = 0;
+    if (!std::isfinite(sum)) [[unlikely]] {
+      sum = 0;
+      done = 0;
+    }
+  } else {
+    sum = (all[0] + all[2]) + (all[1] + all[3]);
   }
-  for (; done < count; ++done) total += x[done];
+  double total = sum;
+  for (; done < count; ++done) total += addend(x[done]);
   return total;
 }
 
@@ -71,14 +87,16 @@ template <class T>
 GEMMET_INLINE void sum_rows(Settings /*settings*/, States states, Block block) {
   auto* const totals = reinterpret_cast<Total<T>*>(states.values);
   const bool has_vectors = is_real<T> && block.step_stride == 1 && block.steps >= 8;
+  // bf16's pairs make each partial sum half as long.
+  constexpr std::int64_t run = run_length * (std::is_same_v<T, BFloat16> ? 2 : 1);
   for (std::int64_t output = 0; output < block.outputs; ++output) {
     const T* const x = reinterpret_cast<const T*>(block.x) + (output * block.output_stride);
     Total<T> total = 0;
     if constexpr (is_real<T>) {
-      for (std::int64_t done = 0; has_vectors && done < block.steps; done += run_length) {
-        const std::int64_t count = std::min(run_length, block.steps - done);
-        Accumulator<T> buffer[run_length];
-        total += sum_of_run(widened(x + done, count, buffer), count);
+      for (std::int64_t done = 0; has_vectors && done < block.steps; done += run) {
+        const std::int64_t count = std::min(run, block.steps - done);
+        Readable<T> buffer[run];
+        total += sum_of_run(readable(x + done, count, buffer), count);
       }
     }
     if (!has_vectors) {
@@ -88,35 +106,57 @@ GEMMET_INLINE void sum_rows(Settings /*settings*/, States states, Block block) {
   }
 }
 
-/// Several rows at a time spare loads and stores of the totals.
+/// Adds several rows at a time, which spares conversions, and loads and stores of the totals.
+/// False, with nothing added, if a sum in f32 is not finite.
 template <int Rows, class T>
-GEMMET_INLINE void add_to_columns(Total<T>* totals, const T* x, const Block& block) {
-  for (std::int64_t done = 0; done < block.outputs; done += run_length) {
-    const std::int64_t count = std::min(run_length, block.outputs - done);
-    Accumulator<T> buffers[Rows][run_length];
-    const Accumulator<T>* rows[Rows];
+GEMMET_INLINE bool add_to_columns(Total<T>* __restrict totals, const T* x, std::int64_t count,
+                                  std::int64_t stride) {
+  using Partial = std::conditional_t<is_real<T> && (Rows > 1), Accumulator<T>, Total<T>>;
+  Readable<T> buffers[Rows][run_length];
+  const Readable<T>* rows[Rows];
+  for (int row = 0; row < Rows; ++row)
+    rows[row] = readable(x + (row * stride), count, buffers[row]);
+  const auto sum_at = [&](std::int64_t i) GEMMET_INLINE_LAMBDA {
+    Partial halves[2] = {};
     for (int row = 0; row < Rows; ++row) {
-      rows[row] = widened(x + (row * block.step_stride) + done, count, buffers[row]);
+      const auto value = static_cast<Partial>(static_cast<Accumulator<T>>(rows[row][i]));
+      halves[row % 2] = row < 2 ? value : halves[row % 2] + value;
     }
-#pragma omp simd
+    return Rows > 1 ? halves[0] + halves[1] : halves[0];
+  };
+  if constexpr (std::is_same_v<Partial, float>) {
+    float sums[run_length];
+    std::int32_t largest = 0;
     for (std::int64_t i = 0; i < count; ++i) {
-      Total<T> total = addend(rows[0][i]);
-      for (int row = 1; row < Rows; ++row) total += addend(rows[row][i]);
-      totals[done + i] += total;
+      sums[i] = sum_at(i);
+      const std::int32_t magnitude = std::bit_cast<std::int32_t>(sums[i]) & INT32_MAX;
+      largest = magnitude > largest ? magnitude : largest;
     }
+    if (!std::isfinite(std::bit_cast<float>(largest))) return false;
+    for (std::int64_t i = 0; i < count; ++i) totals[i] += sums[i];
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) totals[i] += sum_at(i);
   }
+  return true;
 }
 
 template <class T>
 GEMMET_INLINE void sum_columns(Settings /*settings*/, States states, Block block) {
-  auto* const totals = reinterpret_cast<Total<T>*>(states.values);
-  const T* const x = reinterpret_cast<const T*>(block.x);
-  std::int64_t step = 0;
-  for (; step + 4 <= block.steps; step += 4) {
-    add_to_columns<4>(totals, x + (step * block.step_stride), block);
-  }
-  for (; step < block.steps; ++step) {
-    add_to_columns<1>(totals, x + (step * block.step_stride), block);
+  const std::int64_t stride = block.step_stride;
+  for (std::int64_t step = 0; step < block.steps;) {
+    const std::int64_t left = block.steps - step;
+    const std::int64_t rows = left >= 8 ? 8 : std::min<std::int64_t>(left, 4);
+    for (std::int64_t done = 0; done < block.outputs; done += run_length) {
+      const std::int64_t count = std::min(run_length, block.outputs - done);
+      Total<T>* const totals = reinterpret_cast<Total<T>*>(states.values) + done;
+      const T* const x = reinterpret_cast<const T*>(block.x) + (step * stride) + done;
+      if (rows == 8 && add_to_columns<8>(totals, x, count, stride)) continue;
+      if (rows == 4 && add_to_columns<4>(totals, x, count, stride)) continue;
+      for (std::int64_t row = 0; row < rows; ++row) {
+        add_to_columns<1>(totals, x + (row * stride), count, stride);
+      }
+    }
+    step += rows;
   }
 }
 

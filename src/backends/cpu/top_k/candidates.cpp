@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "backends/cpu/common/extreme_key.hpp"
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "core/dtypes.hpp"
@@ -60,19 +61,19 @@ struct KeyRun {
 
 /// Moves on to the next run that has a key above `floor`. Past the row's end, its count is 0.
 template <class Bits>
-GEMMET_INLINE void find_run(SortKey<Bits> key_of, const Bits* x, std::int64_t stride,
-                            std::int64_t length, Bits floor, KeyRun<Bits>* __restrict run) {
+GEMMET_INLINE void find_run(DType dtype, const Bits* x, std::int64_t stride, std::int64_t length,
+                            Bits floor, KeyRun<Bits>* __restrict run) {
+  const SortKey<Bits> key_of{dtype};
+  const ExtremeKey<Bits> quick_key{dtype};
   std::int64_t first = run->first + run->count;
   std::int64_t count = 0;
   for (; (count = std::min(run_of_keys, length - first)) > 0; first += count) {
-    Bits largest = 0;
-    for (std::int64_t i = 0; i < count; ++i) {
-      const Bits key = key_of(x[(first + i) * stride]);
-      run->keys[i] = key;
-      largest = std::max(largest, key);
+    if (key_of(quick_key.element_of(quick_key.largest(x + (first * stride), count, stride))) >
+        floor) {
+      break;
     }
-    if (largest > floor) break;
   }
+  for (std::int64_t i = 0; i < count; ++i) run->keys[i] = key_of(x[(first + i) * stride]);
   run->first = first;
   run->count = count;
 }
@@ -83,7 +84,8 @@ template <class Bits, class Entry>
 class Selection {
  public:
   Selection(const TopKProblem& problem, std::byte* scratch)
-      : key_of_(problem.x.dtype),
+      : dtype_(problem.x.dtype),
+        key_of_(dtype_),
         length_(problem.length()),
         k_(problem.k()),
         stride_(problem.x.stride(-1)),
@@ -101,7 +103,7 @@ class Selection {
     KeyRun<Bits> run;
     auto& [first, count, keys] = run;
     for (first = k_, count = 0; first + count < length_;) {
-      find_run_(key_of_, x, stride_, length_, static_cast<Bits>(floor), &run);
+      find_run_(dtype_, x, stride_, length_, static_cast<Bits>(floor), &run);
       if (inserts) {
         for (std::int64_t i = 0; i < count; ++i) {
           if (keys[i] > floor) floor = insert(Entry::of(keys[i], first + i));
@@ -135,6 +137,7 @@ class Selection {
     return entries_[k_ - 1].key();
   }
 
+  DType dtype_;
   SortKey<Bits> key_of_;
   decltype(&find_run<Bits>) find_run_ = dispatch_avx2<find_run<Bits>>();
   std::int64_t length_;
