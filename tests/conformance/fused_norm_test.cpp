@@ -33,6 +33,8 @@ struct FusedCase {
   /// x is `mean` plus up to `spread` either way.
   double mean = 0;
   double spread = 1;
+  /// What one element in a hundred is multiplied by.
+  double outlier = 1;
 };
 
 constexpr DType f16 = DType::f16;
@@ -52,7 +54,9 @@ class FusedNorm : public DeviceTest {
       return Array{ctx(), call.dtypes[index], shape, call.placements[index], index + 1};
     };
     Array x = array(0, call.shape);
-    x.edit([&](auto value) { return (value * call.spread) + call.mean; });
+    x.edit([&](auto value) {
+      return (value * call.spread * (value.real() > 0.98 ? call.outlier : 1)) + call.mean;
+    });
     Array residual = array(1, call.residual_shape.empty() ? call.shape : call.residual_shape);
     Array own_sum = array(2, call.shape);
     Array own_out = array(3, call.shape);
@@ -133,11 +137,10 @@ TEST_P(FusedNorm, RandomDtypesLayoutsAndAliases) {
 
 TEST_P(FusedNorm, RowsOfEveryLength) {
   for (const bool is_centred : {true, false}) {
-    for (const int size : {4, 12, 132, 197, 768, 5120, 16384, 16388}) {
+    for (const int size : {4, 12, 132, 197, 768, 4097, 5120, 16384, 16388}) {
       const auto ways = conform(
           {{bf16, bf16, bf16, bf16, bf16}, {3, size}, is_centred, Target::residual, Target::x});
-      EXPECT_EQ(ways.contains("register_rows"),
-                GetParam() != Device::cpu() && size % 4 == 0 && size <= 16384);
+      EXPECT_EQ(ways.contains("register_rows"), GetParam() != Device::cpu() && size <= 16384);
       conform({{f16, f32, f32, f16, f32}, {2, size}, is_centred, Target::residual});
     }
     conform({{f64, f64, f64, f64, f64}, {2, 9000}, is_centred, Target::x});
@@ -149,13 +152,6 @@ TEST_P(FusedNorm, RowsOfEveryLength) {
              1,
              {Placement{.gap = 4}}});
   }
-}
-
-// A GPU's threads take several quads each only once there are enough to fill it.
-TEST_P(FusedNorm, ManyRows) {
-  if (GetParam() == Device::cpu()) GTEST_SKIP() << "its rows do not depend on their number";
-  conform({{bf16, f32, f32, bf16, bf16}, {1201, 1000}, false, Target::residual});
-  conform({{f16, f16, f16, f16, f16}, {12001, 100}, true, Target::x});
 }
 
 TEST_P(FusedNorm, StaysAccurateForLargeMeansAndExtremeValues) {
@@ -170,6 +166,18 @@ TEST_P(FusedNorm, StaysAccurateForLargeMeansAndExtremeValues) {
                  .mean = mean,
                  .spread = spread});
       }
+    }
+  }
+}
+
+TEST_P(FusedNorm, RowsWhoseSquaresOverflowLieAmongOthers) {
+  for (const bool is_centred : {true, false}) {
+    for (const int size : {27, 28, 600}) {
+      conform({.dtypes = {f32, bf16, f32, bf16, bf16},
+               .shape = {50, size},
+               .is_centred = is_centred,
+               .sum = Target::x,
+               .outlier = 1e30});
     }
   }
 }

@@ -21,7 +21,7 @@ class Norm final : public Layer {
       : Layer(row),
         kind_(static_cast<Kind>(row.choice("op", names) % 3)),
         adds_(name_.starts_with("add_")) {
-    if (kind_ == Kind::batch) refuse_conversion(row);
+    if (kind_ == Kind::batch || adds_) refuse_conversion(row);
     if (!row.text("to").empty()) to_ = parse_dtype(row.text("to"));
   }
 
@@ -36,8 +36,7 @@ class Norm final : public Layer {
   }
 
   std::optional<double> bytes_moved() const override {
-    return *Layer::bytes_moved() +
-           (adds_ ? 2 * static_cast<double>(dense(sizes()).span_bytes()) : 0);
+    return *Layer::bytes_moved() + (adds_ ? static_cast<double>(dense(sizes()).span_bytes()) : 0);
   }
 
   OperandSpecs operands() const override {
@@ -48,9 +47,9 @@ class Norm final : public Layer {
       detail::refuse("to", "a norm converts only between f32 and a 16-bit float");
     }
     const Layout image = dense(sizes());
-    return {{OperandSpec{image}, OperandSpec{Layout{out, {4, c_}}}, only_if(adds_, image),
-             only_if(adds_, image)},
-            {dense(out, sizes(), channels_last_)}};
+    // The sum's images follow the norm's.
+    return {{OperandSpec{image}, OperandSpec{Layout{out, {4, c_}}}, only_if(adds_, image)},
+            {dense(out, {adds_ ? 2 * n_ : n_, c_, h_, w_}, channels_last_)}};
   }
 
   std::optional<ConditionedInput> conditioned_input(Context& host,
@@ -69,7 +68,7 @@ class Norm final : public Layer {
       return batch_norm(ctx, operands[x], mean, variance, operands.out, {scale, bias});
     }
     const ConstView rows = operands[x].permute(channels_to_end);
-    const View out = operands.out.permute(channels_to_end);
+    const View out = operands.out.slice(0, 0, n_).permute(channels_to_end);
     const LayerNormOptions options = row_options(operands);
     if (kind_ == Kind::layer) return layer_norm(ctx, rows, out, options);
     rms_norm(ctx, rows, out, {.scale = scale, .residual = options.residual, .sum = options.sum});
@@ -80,10 +79,10 @@ class Norm final : public Layer {
     if (kind_ == Kind::batch) {
       return reference::batch_norm(on_host[x], mean, variance, {scale, bias}, index);
     }
-    return reference::fused_norm(on_host[x].permute(channels_to_end), row_options(on_host),
-                                 kind_ == Kind::layer, to_.value_or(dtype),
-                                 {index[0], index[2], index[3], 0})
-        .values[static_cast<std::size_t>(index[1])];
+    const reference::FusedRow row = reference::fused_norm(
+        on_host[x].permute(channels_to_end), row_options(on_host), kind_ == Kind::layer,
+        to_.value_or(dtype), {index[0] % n_, index[2], index[3], 0});
+    return (index[0] < n_ ? row.values : row.sums)[static_cast<std::size_t>(index[1])];
   }
 
   double reference_cost(std::int64_t /*outputs*/) const override {
@@ -105,8 +104,6 @@ class Norm final : public Layer {
   /// The second input, which has a row for each of NormParameters.
   static constexpr std::size_t parameters = 1;
   static constexpr std::size_t residual = 2;
-  /// A workload has one output, so an input that nothing reads lends its memory.
-  static constexpr std::size_t room_for_sum = 3;
 
   static NormParameters parameters_of(const Operands& operands) {
     const auto row = [&](std::int64_t index) {
@@ -120,10 +117,8 @@ class Norm final : public Layer {
     LayerNormOptions options{.scale = scale};
     if (kind_ == Kind::layer) options.bias = bias;
     if (!adds_) return options;
-    const ConstView room = operands[room_for_sum].permute(channels_to_end);
     options.residual = operands[residual].permute(channels_to_end);
-    options.sum = View{room.device(), const_cast<void*>(room.data()), room.layout().span_bytes(),
-                       room.layout()};
+    options.sum = operands.out.slice(0, n_, 2 * n_).permute(channels_to_end);
     return options;
   }
 

@@ -61,28 +61,22 @@ bool has_aligned_quads(const Operand* operand) {
 }  // namespace
 
 Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planner) {
-  if (problem.x.dtype == DType::f64 || !problem.has_contiguous_rows() ||
-      !std::ranges::all_of(problem.column_operands(), has_aligned_quads)) {
-    return refusal("it takes contiguous rows in aligned groups of four, and no f64");
+  if (problem.x.dtype == DType::f64 || !problem.has_contiguous_rows()) {
+    return refusal("it takes contiguous rows, and no f64");
   }
   FusedNormParams params = params_of(problem);
-  const std::int64_t rows = params.layout.rows.count;
-  const std::int64_t quads = params.layout.columns.count / kernels::quad;
-  if (quads > std::int64_t{kernels::most_quads_per_thread} * kernels::most_row_threads ||
-      rows > int32_limit) {
+  const std::int64_t length = params.layout.columns.count;
+  const auto threads = divide_up<std::int64_t>(length, kernels::most_per_thread);
+  if (threads > kernels::most_row_threads || params.layout.rows.count > int32_limit) {
     return refusal("the rows are too long or too many");
   }
-  // Few rows get more threads each.
-  const std::int64_t per_thread = std::clamp<std::int64_t>(
-      2 * quads * rows / busy_threads(CudaBackend::of(planner).kernel_target()), 1,
-      kernels::most_quads_per_thread);
-  const std::int64_t threads =
-      std::min<std::int64_t>(divide_up(quads, per_thread), kernels::most_row_threads);
-  // Four threads read a whole 32-byte sector.
-  params.row_threads = threads > 32 ? static_cast<int>(round_up<std::int64_t>(threads, 32))
-                                    : 1 << clamped_log2(threads, clamped_log2(quads, 0, 2), 5);
-  return offer_kernel<FusedNormProblem>("register_rows", fused_register_rows_launcher(params),
-                                        params, bind_norm, planner);
+  // Four threads' quads are a whole 32-byte sector.
+  params.row_threads =
+      threads > 32 ? static_cast<int>(round_up<std::int64_t>(threads, 32))
+                   : 1 << clamped_log2(threads, clamped_log2(length / kernels::quad, 0, 2), 5);
+  const bool has_quads = std::ranges::all_of(problem.column_operands(), has_aligned_quads);
+  return offer_kernel<FusedNormProblem>(
+      "register_rows", fused_register_rows_launcher(params, has_quads), params, bind_norm, planner);
 }
 
 Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner) {

@@ -45,11 +45,13 @@ struct FusedNormParams {
 
 /// A quad is four neighbours: one coalesced access, of 16 bytes in f32 and of 8 in a 16-bit dtype.
 inline constexpr int quad = 4;
-inline constexpr int most_quads_per_thread = 4;
+/// In elements.
+inline constexpr int most_per_thread = 16;
 inline constexpr int most_row_threads = 1024;
 
-/// Every operand's rows are whole, aligned quads, and none is f64.
-Launcher<FusedNormParams> fused_register_rows_launcher(const FusedNormParams& params);
+/// The rows are contiguous, and not of f64. `has_quads` says that all are whole, aligned quads.
+Launcher<FusedNormParams> fused_register_rows_launcher(const FusedNormParams& params,
+                                                       bool has_quads);
 Launcher<FusedNormParams> fused_any_rows_launcher(const FusedNormParams& params);
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -1,0 +1,66 @@
+// The fused norms with any strides.
+
+#include "backends/cuda/norm/fused_rows.cuh"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+namespace {
+
+using Offsets = FusedNormOffsets;
+
+/// For a row of several dimensions, which is too rare to be worth inlining in every loop.
+__device__ __noinline__ Offsets offsets_in(const Nest<Offsets>& columns, std::int64_t column) {
+  return columns.offsets(column);
+}
+
+/// Each pass reloads the row, from L1 or L2 if it fits. Only the last one writes.
+template <class Real, bool IsCentred>
+__global__ void __launch_bounds__(block_threads)
+    fused_any_rows(const __grid_constant__ FusedNormParams params) {
+  const Nest<Offsets>& rows = params.layout.rows;
+  const Nest<Offsets>& columns = params.layout.columns;
+  const RowThreadMap map{params.layout};
+  pdl_wait_and_trigger();
+  for (std::int64_t first = std::int64_t{blockIdx.x} * map.rows; first < rows.count;
+       first += std::int64_t{gridDim.x} * map.rows) {
+    const bool exists = first + map.row < rows.count;
+    const Offsets start = rows.offsets(exists ? first + map.row : first);
+    const auto for_each_column = [&](const auto& use) {
+#pragma unroll 1
+      for (std::int64_t column = map.lane; exists && column < columns.count; column += map.lanes) {
+        const Offsets at = columns.rank > 1 ? advanced(start, offsets_in(columns, column), 1)
+                                            : advanced(start, columns.dims[0].strides, column);
+        use(input_at<Real>(params, at.x, at.residual), at);
+      }
+    };
+    auto row = begin_norm<Real, IsCentred>(params, start);
+    reduce_row<true, Real>(row, map, for_each_column);
+    for_each_column([&](Real input, const Offsets& at) {
+      Real value = row.result(row.term(input));
+      if (params.scale.data != nullptr) value *= load_element<Real>(params.scale, at.scale);
+      if (params.bias.data != nullptr) value += load_element<Real>(params.bias, at.bias);
+      store_element(params.sum, at.sum, input);
+      store_element(params.out, at.out, value);
+    });
+    if (IsCentred && exists && map.lane == 0) store_statistics(params, row, start);
+  }
+}
+
+template <class Real, bool IsCentred>
+cudaError_t launch_any_rows(const FusedNormParams& params, const Target& target,
+                            cudaStream_t stream) {
+  const std::int64_t rows = block_threads >> params.layout.row_threads_log;
+  return launch(fused_any_rows<Real, IsCentred>,
+                grid_for(divide_up(params.layout.rows.count, rows)), 0, target, stream, params);
+}
+
+}  // namespace
+
+Launcher<FusedNormParams> fused_any_rows_launcher(const FusedNormParams& params) {
+  if (params.x.dtype == DType::f64) {
+    return params.is_rms ? launch_any_rows<double, false> : launch_any_rows<double, true>;
+  }
+  return params.is_rms ? launch_any_rows<float, false> : launch_any_rows<float, true>;
+}
+
+}  // namespace gemmet::detail::cuda::kernels

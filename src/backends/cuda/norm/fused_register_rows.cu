@@ -1,0 +1,242 @@
+// The fused norms on contiguous rows, which are read once and stay in registers.
+
+#include "backends/cuda/norm/fused_rows.cuh"
+#include "backends/cuda/norm/row_groups.cuh"
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+namespace {
+
+/// A thread's pieces of one row: every `threads`-th, from its own number on. A piece is a quad or
+/// one element.
+template <int Width, int Slots>
+class Pieces {
+ public:
+  using Values = float[Slots][Width];
+  using Wide = std::conditional_t<Width == quad, uint4, std::uint32_t>;
+  using Narrow = std::conditional_t<Width == quad, uint2, std::uint16_t>;
+  /// As loaded. They are widened later, so that nothing stalls until then.
+  using Bits = Wide[Slots];
+
+  __device__ __forceinline__ Pieces(int thread, int threads, int length)
+      : thread_(thread), threads_(threads), left_((length / Width) - thread) {}
+
+  template <class Use>
+  __device__ __forceinline__ void for_each(const Use& use) const {
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) {
+      if (slot * threads_ < left_) use(slot, slot * threads_);
+    }
+  }
+
+  __device__ __forceinline__ void load(const TypedArray& array, std::int64_t start,
+                                       Bits& bits) const {
+    if (array.data == nullptr) return;
+    if (array.dtype == DType::f32) {
+      const Wide* const own = first_of<Wide, float>(array, start);
+      for_each([&](int slot, int at) { bits[slot] = own[at]; });
+      return;
+    }
+    const Narrow* const own = first_of<Narrow, std::uint16_t>(array, start);
+    for_each([&](int slot, int at) {
+      const Narrow halves = own[at];
+      if constexpr (Width == quad) {
+        bits[slot].x = halves.x;
+        bits[slot].y = halves.y;
+      } else {
+        bits[slot] = halves;
+      }
+    });
+  }
+
+  /// Calls `use(value, loaded)` for each element, unless the array is absent.
+  template <class Use>
+  __device__ __forceinline__ static void combine(Values& values, const TypedArray& array,
+                                                 const Bits& bits, const Use& use) {
+    if (array.data == nullptr) return;
+    with_type(array.dtype, [&](auto type) {
+#pragma unroll
+      for (int slot = 0; slot < Slots; ++slot) {
+        const auto chunk = as_chunk<decltype(type)>(bits[slot]);
+#pragma unroll
+        for (int i = 0; i < Width; ++i) use(values[slot][i], static_cast<float>(chunk.values[i]));
+      }
+    });
+  }
+
+  /// Those of the slots past the row's end too, which start as 0.
+  template <class Use>
+  __device__ __forceinline__ static void for_all(Values& values, const Use& use) {
+#pragma unroll
+    for (int i = 0; i < Slots * Width; ++i) use(values[i / Width][i % Width]);
+  }
+
+  __device__ __forceinline__ void store(const Values& values, const TypedArray& array,
+                                        std::int64_t start) const {
+    if (array.data == nullptr) return;
+    with_type(array.dtype, [&](auto type) {
+      using T = decltype(type);
+      Chunk<T, Width>* const own = first_of<Chunk<T, Width>, T>(array, start);
+      for_each([&](int slot, int at) { own[at] = narrowed<T>(values[slot]); });
+    });
+  }
+
+ private:
+  template <class Piece, class T>
+  __device__ __forceinline__ Piece* first_of(const TypedArray& array, std::int64_t start) const {
+    return reinterpret_cast<Piece*>(static_cast<T*>(array.data) + start) + thread_;
+  }
+
+  int thread_;
+  int threads_;
+  /// The row's pieces from this thread's first on.
+  int left_;
+};
+
+/// An all-reduce over a row's threads, after which they see each other's earlier reads as done.
+/// Each `Pass` has its own shared memory, so none waits for the last one's readers.
+template <int Pass, class Value, class ReduceWarp>
+__device__ __forceinline__ Value reduce_threads(Value own, Value identity, int threads,
+                                                const ReduceWarp& reduce_lanes) {
+  __shared__ Value of_warps[most_row_threads / 32];
+  own = reduce_lanes(own, threads);
+  if (threads <= 32) {
+    __syncwarp();
+    return own;
+  }
+  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = own;
+  __syncthreads();
+  const int warps = threads / 32;
+  const int lanes = 1 << (32 - __clz(warps - 1));
+  const int warp = threadIdx.x & (lanes - 1);
+  return reduce_lanes(warp < warps ? of_warps[warp] : identity, lanes);
+}
+
+template <bool IsMaxPass, class Row>
+__device__ __forceinline__ RowPartial<float> reduce_partials(RowPartial<float> own, int threads) {
+  return reduce_threads<IsMaxPass ? 1 : 2>(own, empty_partial<IsMaxPass, float>(), threads,
+                                           [](RowPartial<float> partial, int lanes) {
+                                             return reduce_warp<IsMaxPass, Row>(partial, lanes);
+                                           });
+}
+
+__device__ __forceinline__ float sum_of_threads(float own, int threads) {
+  return reduce_threads<0>(own, 0.F, threads, [](float sum, int lanes) {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) {
+      if (distance < lanes) sum += __shfl_xor_sync(~0U, sum, distance);
+    }
+    return sum;
+  });
+}
+
+template <bool IsCentred, int Width, int Slots>
+__global__ void __launch_bounds__(most_row_threads)
+    fused_register_rows(const __grid_constant__ FusedNormParams params) {
+  using Row = NormRow<float, IsCentred>;
+  using Own = Pieces<Width, Slots>;
+  const int threads = params.row_threads;
+  const bool fills_block = threads > 32;
+  const int thread = fills_block ? threadIdx.x : threadIdx.x & (threads - 1);
+  const std::int64_t row_index =
+      fills_block ? blockIdx.x : global_thread_index() >> (__ffs(threads) - 1);
+  const bool exists = row_index < params.layout.rows.count;
+  const FusedNormOffsets start = params.layout.rows.offsets(exists ? row_index : 0);
+  const Own own{thread, threads, exists ? static_cast<int>(params.layout.columns.count) : 0};
+
+  pdl_wait_and_trigger();
+  typename Own::Bits first{};
+  typename Own::Bits second{};
+  own.load(params.x, start.x, first);
+  own.load(params.residual, start.residual, second);
+  Row row = begin_norm<float, IsCentred>(params, start);
+  typename Own::Values values{};
+  Own::combine(values, params.x, first, [](float& value, float x) { value = x; });
+  Own::combine(values, params.residual, second, [](float& value, float more) { value += more; });
+  with_type(params.sum.dtype, [&](auto type) {
+    Own::for_all(values, [](float& value) { value = static_cast<decltype(type)>(value); });
+  });
+  // It arrives during the reductions.
+  own.load(params.scale, start.scale, first);
+
+  // An RMS norm takes one reduction, unless its squares overflow or underflow.
+  bool needs_scaling = true;
+  if constexpr (!IsCentred) {
+    own.store(values, params.sum, start.sum);
+    float squares = 0;
+    Own::for_all(values, [&](float value) { squares += value * value; });
+    squares = (sum_of_threads(squares, threads) * static_cast<float>(params.inverse_length)) +
+              static_cast<float>(params.epsilon);
+    needs_scaling = exists && !(squares > 0x1p-80F && squares < 0x1p126F);
+    const float factor = needs_scaling ? 1 : inverse_root(squares);
+    Own::for_all(values, [&](float& value) { value *= factor; });
+  }
+  // A warp's rows reduce together, but none changes another's result.
+  if (IsCentred || __any_sync(~0U, needs_scaling)) {
+    const auto for_each_value = [&](const auto& use) {
+      own.for_each([&](int slot, int /*at*/) {
+#pragma unroll
+        for (float& value : values[slot]) {
+          if (needs_scaling) use(value);
+        }
+      });
+    };
+    RowPartial<float> partial = empty_partial<true, float>();
+    for_each_value([&](float value) { row.reduce_first(value, partial.first, partial.second); });
+    partial = reduce_partials<true, Row>(partial, threads);
+    row.end_survey(partial.first, partial.second);
+    // Only now, as it may be x or the residual, whose first element every thread has read.
+    if constexpr (IsCentred) own.store(values, params.sum, start.sum);
+
+    partial = empty_partial<false, float>();
+    for_each_value([&](float& value) {
+      value = row.term(value);
+      Row::reduce_second(value, partial.first, partial.second);
+    });
+    partial = reduce_partials<false, Row>(partial, threads);
+    row.end_tally(partial.first, partial.second);
+    for_each_value([&](float& value) { value = row.result(value); });
+  }
+
+  Own::combine(values, params.scale, first, [](float& value, float scale) { value *= scale; });
+  if constexpr (IsCentred) {
+    own.load(params.bias, start.bias, first);
+    Own::combine(values, params.bias, first, [](float& value, float bias) { value += bias; });
+  }
+  own.store(values, params.out, start.out);
+  if (!IsCentred || (params.mean.data == nullptr && params.inverse_deviation.data == nullptr)) {
+    return;
+  }
+  // Finding these offsets again spares the registers that would keep them.
+  if (exists && thread == 0) store_statistics(params, row, params.layout.rows.offsets(row_index));
+}
+
+template <bool IsCentred, int Width, int Slots>
+cudaError_t launch_register_rows(const FusedNormParams& params, const Target& target,
+                                 cudaStream_t stream) {
+  const int threads = params.row_threads > 32 ? params.row_threads : block_threads;
+  const std::int64_t rows = threads / params.row_threads;
+  return launch_clusters(fused_register_rows<IsCentred, Width, Slots>,
+                         static_cast<unsigned>(divide_up(params.layout.rows.count, rows)), threads,
+                         1, 0, target, stream, params);
+}
+
+template <int Width, int Elements>
+Launcher<FusedNormParams> register_launcher(bool is_rms) {
+  return is_rms ? launch_register_rows<false, Width, Elements / Width>
+                : launch_register_rows<true, Width, Elements / Width>;
+}
+
+}  // namespace
+
+Launcher<FusedNormParams> fused_register_rows_launcher(const FusedNormParams& params,
+                                                       bool has_quads) {
+  if (!has_quads) return register_launcher<1, most_per_thread>(params.is_rms);
+  // An empty slot costs almost as many instructions as a full one.
+  constexpr int fewer = most_per_thread - quad;
+  return params.layout.columns.count <= fewer * params.row_threads
+             ? register_launcher<quad, fewer>(params.is_rms)
+             : register_launcher<quad, most_per_thread>(params.is_rms);
+}
+
+}  // namespace gemmet::detail::cuda::kernels
