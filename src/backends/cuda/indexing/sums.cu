@@ -3,6 +3,7 @@
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/raw_bits.cuh"
 #include "backends/cuda/indexing/units.cuh"
 
 namespace gemmet::detail::cuda::kernels {
@@ -11,11 +12,20 @@ namespace {
 /// The loads that a thread has in flight.
 constexpr int addend_batch = 4;
 
+/// Keeps nvcc from unpacking a vector where it is loaded, which would stall the next load.
+template <class T, class Bits>
+__device__ __forceinline__ auto unpacked_here(Bits bits) {
+  if constexpr (sizeof bits == 16) {
+    asm volatile("" : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w));
+  }
+  return as_chunk<T>(bits);
+}
+
 /// The accumulators of a unit of `Count` parts. Integers are unsigned, so that they wrap.
 template <class T, int Count>
 struct UnitSum {
   using Real = Accumulator<T>;
-  using Unit = Chunk<T, Count>;
+  using Unit = RawBits<sizeof(T) * Count>;
   using Sums = Chunk<Real, Count>;
 
   /// Minus zero, which alone leaves every addend as it is.
@@ -24,61 +34,97 @@ struct UnitSum {
     for (Real& sum : sums.values) sum = static_cast<Real>(-0.0);
   }
 
-  /// Adds the first `count` of the chunks at these offsets.
+  __device__ __forceinline__ void add(const Sums& more) {
+#pragma unroll
+    for (int part = 0; part < Count; ++part) sums.values[part] += more.values[part];
+  }
+
+  __device__ __forceinline__ void add(Unit unit) {
+    const Chunk<T, Count> parts = unpacked_here<T>(unit);
+#pragma unroll
+    for (int part = 0; part < Count; ++part)
+      sums.values[part] += static_cast<Real>(parts.values[part]);
+  }
+
+  /// Adds the first `count` of the addends at these offsets.
   template <class Addend>
   __device__ __forceinline__ void add(const Addend* data,
                                       const std::int64_t (&offsets)[addend_batch], int count) {
-    Addend addends[addend_batch];
+    // The accumulators of a 16-bit vector take twice its registers.
+    constexpr int at_once = sizeof(Addend) > 16 ? addend_batch / 2 : addend_batch;
 #pragma unroll
-    for (int i = 0; i < addend_batch; ++i) {
-      if (i < count) addends[i] = data[offsets[i]];
-    }
+    for (int first = 0; first < addend_batch; first += at_once) {
+      Addend addends[at_once];
 #pragma unroll
-    for (int i = 0; i < addend_batch; ++i) {
-      if (i >= count) break;
+      for (int i = 0; i < at_once; ++i) {
+        if (first + i < count) addends[i] = data[offsets[first + i]];
+      }
 #pragma unroll
-      for (int part = 0; part < Count; ++part) {
-        sums.values[part] += static_cast<Real>(addends[i].values[part]);
+      for (int i = 0; i < at_once; ++i) {
+        if (first + i < count) add(addends[i]);
       }
     }
   }
 
-  __device__ __forceinline__ Unit added_to(Unit old, const IndexingParams& params) const {
+  /// `old` is what `out` holds.
+  __device__ __forceinline__ void store(Unit* out, Unit old, const IndexingParams& params) const {
+    const Chunk<T, Count> parts = unpacked_here<T>(old);
     Real results[Count];
 #pragma unroll
     for (int part = 0; part < Count; ++part) {
       const bool flips = sizeof(T) > 2 && part % 2 == 1 && params.signs[1] != 0;
       results[part] =
-          static_cast<Real>(old.values[part]) + (flips ? -sums.values[part] : sums.values[part]);
+          static_cast<Real>(parts.values[part]) + (flips ? -sums.values[part] : sums.values[part]);
     }
-    return narrowed<T>(results);
+    __stwb(out, as_chunk<Unit>(narrowed<T>(results)).values[0]);
   }
 
   Sums sums;
 };
 
-/// The end of the run that starts at `begin`, by galloping and then bisection.
-__device__ __forceinline__ int end_of_run(const SumParams& params, int begin, std::uint64_t index) {
-  const auto count = static_cast<int>(params.positions.count);
-  const auto is_in_run = [&](int at) {
-    return params.keys[0][at] >> params.position_bits == index;
-  };
-  int last = begin;
-  int step = 1;
-  for (; step < count - last && is_in_run(last + step); step *= 2) last += step;
-  while ((step /= 2) > 0) {
-    if (step < count - last && is_in_run(last + step)) last += step;
+/// The sorted keys. Past either end they repeat the one at that end.
+struct SortedKeys {
+  __device__ __forceinline__ int count() const { return static_cast<int>(params.positions.count); }
+  __device__ __forceinline__ std::uint64_t operator[](int at) const {
+    return params.keys[0][max(min(at, count() - 1), 0)];
   }
-  return last + 1;
-}
+  __device__ __forceinline__ std::int64_t index_of(std::uint64_t key) const {
+    return static_cast<std::int64_t>(key >> params.position_bits);
+  }
 
-/// Sums the keys from `at` up to `end`, by the largest windows that fit, up to level `top`.
-template <class T, int Count>
-__device__ __forceinline__ UnitSum<T, Count> sum_of_keys(const SumParams& params, int at, int end,
-                                                         int top, std::int64_t column,
-                                                         std::int64_t in_slices) {
-  using Sum = UnitSum<T, Count>;
-  Sum sum;
+  /// The offset of its slice.
+  __device__ __forceinline__ std::int64_t slice_of(std::uint64_t key) const {
+    int position = static_cast<int>(key) & ((1 << params.position_bits) - 1);
+    const SliceNest& nest = params.positions;
+    std::int64_t offset = 0;
+#pragma unroll 1
+    for (int dim = 0; dim + 1 < nest.rank; ++dim) {
+      offset += nest.dims[dim].size.divmod(position) * nest.dims[dim].strides.slices;
+    }
+    return offset + (position * nest.dims[max(nest.rank - 1, 0)].strides.slices);
+  }
+
+  /// The end of the run that has key `last`, by galloping and then bisection.
+  __device__ __forceinline__ int end_of_run(int last, std::int64_t index) const {
+    const auto is_in_run = [&](int step) {
+      return step < count() - last && index_of((*this)[last + step]) == index;
+    };
+    int step = 1;
+    for (; is_in_run(step); step *= 2) last += step;
+    while ((step /= 2) > 0) last += is_in_run(step) ? step : 0;
+    return last + 1;
+  }
+
+  const SumParams& params;
+};
+
+/// Adds the keys from `at`, a multiple of addend_batch, up to `end`. It takes the largest windows
+/// that fit, up to level `top`. `slices` is the column's first unit.
+template <class Sum>
+__device__ __forceinline__ void add_keys(Sum& sum, const SumParams& params, int at, int end,
+                                         int top, std::int64_t column,
+                                         const typename Sum::Unit* slices) {
+  const SortedKeys keys{params};
   while (at < end) {
     int level = 0;
     for (; level < top; ++level) {
@@ -96,60 +142,111 @@ __device__ __forceinline__ UnitSum<T, Count> sum_of_keys(const SumParams& params
         offsets[i] = ((first + i) * params.columns.count) + column;
       sum.add(static_cast<const typename Sum::Sums*>(params.window_sums[level]), offsets, count);
     } else {
-      const std::uint64_t mask = (std::uint64_t{1} << params.position_bits) - 1;
 #pragma unroll
-      for (int i = 0; i < addend_batch; ++i)
-        offsets[i] = params.keys[0][min(at + i, end - 1)] & mask;
+      for (int i = 0; i < addend_batch; ++i) offsets[i] = keys[at + i];
 #pragma unroll
-      for (std::int64_t& offset : offsets) {
-        offset = in_slices + (params.positions.rank > 1
-                                  ? params.positions.offsets(offset).slices
-                                  : offset * params.positions.dims[0].strides.slices);
-      }
-      sum.add(static_cast<const typename Sum::Unit*>(params.slices), offsets, count);
+      for (std::int64_t& offset : offsets) offset = keys.slice_of(offset);
+      sum.add(slices, offsets, count);
     }
     at += count << bits;
   }
-  return sum;
 }
 
-/// A level above 0 sums its windows. Level 0 comes last, and adds each run to out. `fastest` is the
-/// number of columns, or of the level's windows if the positions are inner.
+/// A thread's column, and its window or batch of keys. `fastest` is the number of columns, or of
+/// those if the positions are inner.
+struct SumTask {
+  __device__ __forceinline__ SumTask(const SumParams& params, const Divisor& fastest) {
+    std::int64_t slow = global_thread_index();
+    const std::int64_t fast = fastest.divmod(slow);
+    part = static_cast<int>(params.positions_are_inner ? fast : slow);
+    column = params.positions_are_inner ? slow : fast;
+  }
+
+  int part;
+  std::int64_t column;
+};
+
+/// Sums each of a level's windows that lies inside one run.
 template <class T, int Count>
 __global__ void __launch_bounds__(block_threads)
-    sorted_sums_kernel(const __grid_constant__ SumParams params, int level, const Divisor fastest) {
+    window_sums_kernel(const __grid_constant__ SumParams params, const Divisor fastest, int level) {
   using Sum = UnitSum<T, Count>;
-  std::int64_t slow = global_thread_index();
-  const std::int64_t fast = fastest.divmod(slow);
-  const std::int64_t window = params.positions_are_inner ? fast : slow;
-  const std::int64_t column = params.positions_are_inner ? slow : fast;
+  const SortedKeys keys{params};
+  const SumTask task{params, fastest};
   const int bits = params.window_bits[level];
   pdl_wait_and_trigger();
-  if (column >= params.columns.count || window >= params.positions.count >> bits) return;
+  if (task.column >= params.columns.count || task.part >= keys.count() >> bits) return;
+  const int begin = task.part << bits;
+  const int end = begin + (1 << bits);
+  const std::int64_t index = keys.index_of(keys[begin]);
+  if (index != keys.index_of(keys[end - 1]) || index == params.bound) return;
+  Sum sum;
+  add_keys(sum, params, begin, end, level - 1, task.column,
+           static_cast<const typename Sum::Unit*>(params.slices) +
+               params.columns.offsets(task.column).slices);
+  static_cast<typename Sum::Sums*>(
+      params.window_sums[level])[(task.part * params.columns.count) + task.column] = sum.sums;
+}
 
-  const int begin = static_cast<int>(window) << bits;
-  int end = begin + (1 << bits);
-  const std::uint64_t index = params.keys[0][begin] >> params.position_bits;
-  const std::uint64_t other =
-      params.keys[0][level > 0 ? end - 1 : max(begin - 1, 0)] >> params.position_bits;
-  const bool has_work = level > 0 ? other == index : begin == 0 || other != index;
-  if (!has_work || index == static_cast<std::uint64_t>(params.bound)) return;
-  const SlicePlace<std::int64_t> place = params.columns.offsets(column);
-  auto* const out = static_cast<typename Sum::Unit*>(params.table) + place.table +
-                    (static_cast<std::int64_t>(index) * params.axis_stride);
-  typename Sum::Unit old;
-  if (level == 0) {
-    old = *out;
-    end = end_of_run(params, begin, index);
+/// A thread adds to out each run that starts in its batch of keys. Most runs are short, so it loads
+/// all the batch's slices and their units of out at once.
+template <class T, int Count>
+__global__ void __launch_bounds__(block_threads, 3)
+    run_sums_kernel(const __grid_constant__ SumParams params, const Divisor fastest) {
+  using Sum = UnitSum<T, Count>;
+  using Unit = typename Sum::Unit;
+  const SortedKeys keys{params};
+  const SumTask task{params, fastest};
+  const int begin = task.part * addend_batch;
+  pdl_wait_and_trigger();
+  if (task.column >= params.columns.count || begin >= keys.count()) return;
+
+  constexpr int last = addend_batch - 1;
+  std::uint64_t own[addend_batch];
+#pragma unroll
+  for (int i = 0; i < addend_batch; ++i) own[i] = keys[begin + i];
+  const std::uint64_t before = keys[begin - 1];
+  const std::uint64_t after = keys[begin + addend_batch];
+  // Bit i says that key i is of such a run, or that it is the last of its run.
+  unsigned owned = 0;
+  unsigned ends = 0;
+#pragma unroll
+  for (int i = 0; i < addend_batch; ++i) {
+    const std::int64_t index = keys.index_of(own[i]);
+    const int left = keys.count() - begin - i;
+    const bool is_new = begin == 0 || index != keys.index_of(before);
+    owned |= unsigned{left > 0 && is_new && index != params.bound} << i;
+    ends |= unsigned{left == 1 || index != keys.index_of(i < last ? own[i + 1] : after)} << i;
   }
-  const Sum sum = sum_of_keys<T, Count>(params, begin, end, level > 0 ? level - 1 : params.levels,
-                                        column, place.slices);
-  if (level == 0) {
-    *out = sum.added_to(old, params);
-  } else {
-    static_cast<typename Sum::Sums*>(
-        params.window_sums[level])[(window * params.columns.count) + column] = sum.sums;
+  if (owned == 0) return;
+
+  const SlicePlace<std::int64_t> place = params.columns.offsets(task.column);
+  const Unit* const slices = static_cast<const Unit*>(params.slices) + place.slices;
+  Unit* outs[addend_batch];
+  Unit addends[addend_batch];
+  Unit olds[addend_batch];
+#pragma unroll
+  for (int i = 0; i < addend_batch; ++i) {
+    if ((owned >> i & 1U) != 0) addends[i] = slices[keys.slice_of(own[i])];
+    outs[i] = static_cast<Unit*>(params.table) + place.table +
+              (keys.index_of(own[i]) * params.axis_stride);
+    if (((owned & (ends | 1U << last)) >> i & 1U) != 0) olds[i] = *outs[i];
   }
+  Sum sum;
+#pragma unroll
+  for (int i = 0; i < last; ++i) {
+    if ((owned >> i & 1U) != 0) sum.add(addends[i]);
+    if (((owned & ends) >> i & 1U) == 0) continue;
+    sum.store(outs[i], olds[i], params);
+    sum = Sum{};
+  }
+  if (owned >> last == 0) return;
+  sum.add(addends[last]);
+  if (const int next = begin + addend_batch; ends >> last == 0) {
+    add_keys(sum, params, next, keys.end_of_run(next, keys.index_of(own[last])), params.levels,
+             task.column, slices);
+  }
+  sum.store(outs[last], olds[last], params);
 }
 
 /// A warp takes 32 columns of one position, and sums them if no earlier position has its index.
@@ -186,21 +283,25 @@ __global__ void __launch_bounds__(block_threads)
   if (column >= params.columns.count) return;
   auto* const out =
       static_cast<typename Sum::Unit*>(params.table) + place.table + (index * params.axis_stride);
-  *out = sum.added_to(*out, params);
+  sum.store(out, *out, params);
 }
 
 struct SortedSums {
   template <class T, int Count>
   static cudaError_t run(const SumParams& params, const Target& target, cudaStream_t stream) {
+    const auto launch_parts = [&](auto kernel, std::int64_t parts, auto... level) {
+      return launch(kernel, grid_for_threads(parts * params.columns.count), 0, target, stream,
+                    params, Divisor{params.positions_are_inner ? parts : params.columns.count},
+                    level...);
+    };
+    const std::int64_t count = params.positions.count;
     cudaError_t status = sort_keys(params, target, stream);
-    for (int step = 1; status == cudaSuccess && step <= params.levels + 1; ++step) {
-      const int level = step > params.levels ? 0 : step;
-      const std::int64_t windows = params.positions.count >> params.window_bits[level];
-      status = launch(sorted_sums_kernel<T, Count>,
-                      grid_for_threads(windows * params.columns.count), 0, target, stream, params,
-                      level, Divisor{params.positions_are_inner ? windows : params.columns.count});
+    for (int level = 1; status == cudaSuccess && level <= params.levels; ++level) {
+      status =
+          launch_parts(window_sums_kernel<T, Count>, count >> params.window_bits[level], level);
     }
-    return status;
+    if (status != cudaSuccess) return status;
+    return launch_parts(run_sums_kernel<T, Count>, ((count - 1) / addend_batch) + 1);
   }
 };
 

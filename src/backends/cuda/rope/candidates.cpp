@@ -92,7 +92,7 @@ Offer offer_rope(const RopeProblem& problem, const Planner& planner) {
 
 /// While every thread is resident at once, latency decides, and that is least with one head each.
 bool fits_one_wave(const RopeProblem& problem, const DeviceTraits& device) {
-  constexpr double resident_threads = 1024;
+  constexpr double resident_threads = 512;
   return distinct_bytes(problem.out) + distinct_bytes(problem.k) + distinct_bytes(problem.v) <=
          device.multiprocessors * resident_threads * 2 * vector_bytes;
 }

@@ -1,6 +1,7 @@
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/raw_bits.cuh"
 #include "backends/cuda/rope/rope.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -38,70 +39,120 @@ struct RopeLane {
   std::int64_t angles[2];
 };
 
-/// What depends on a token's position: its angles, as they were loaded, and its place in a cache.
+/// An index whose load has been issued. Widening an i32 at once would stall on it.
+class PendingIndex {
+ public:
+  __device__ __forceinline__ static const int* address(const Indices& indices,
+                                                       std::int64_t offset) {
+    return static_cast<const int*>(indices.data) + (indices.is_wide ? 2 * offset : offset);
+  }
+
+  /// `Word` is int, or volatile int.
+  template <class Word>
+  __device__ __forceinline__ void load(const Indices& indices, const Word* words) {
+    low_ = words[0];
+    if (indices.is_wide) high_ = words[1];
+  }
+
+  __device__ __forceinline__ std::int64_t get(const Indices& indices) const {
+    const std::uint64_t high = static_cast<unsigned>(indices.is_wide ? high_ : low_ >> 31);
+    return static_cast<std::int64_t>((high << 32U) | static_cast<unsigned>(low_));
+  }
+
+ private:
+  int low_ = 0;
+  int high_ = 0;
+};
+
+/// What depends on a token's position: its angles, and its place in a cache.
 template <class T, int Count>
 struct RopeLookup {
   using Real = Accumulator<T>;
   static constexpr int halves = Count > 1 ? 2 : 1;
   static constexpr int per_half = Count / halves;
-  using Wide = Chunk<Real, per_half>;
-  using Narrow = Chunk<T, per_half>;
-  union Half {
-    __device__ Half() {}
-    Wide wide;
-    Narrow narrow;
-  };
+  using Wide = RawBits<sizeof(Real) * per_half>;
+  using Narrow = RawBits<sizeof(T) * per_half>;
 
-  /// It only issues the loads, and none for a position that is out of range.
-  __device__ __forceinline__ void load(const RopeParams& params, const RopeLane<Count>& lane,
-                                       bool is_cached, std::int64_t sequence,
-                                       std::int64_t position) {
-    if (position < 0 || position >= params.position_bound) return;
-    page = sequence;
+  __device__ __forceinline__ static bool is_narrow(const RopeParams& params) {
+    return sizeof(T) == 2 && !params.has_f32_angles;
+  }
+
+  /// Finds the addresses. A position that is out of range has none.
+  __device__ __forceinline__ void locate(const RopeParams& params, const RopeLane<Count>& lane,
+                                         bool is_cached, std::int64_t sequence,
+                                         std::int64_t position) {
+    const bool is_valid = position >= 0 && position < params.position_bound;
+    has_angles = is_valid && lane.rotates;
+    has_page = is_valid && is_cached && params.page_table;
     slot = position;
-    if (is_cached && params.page_table) {
+    if (has_page) {
       std::int64_t entry = position;
       slot = params.page_size.divmod(entry);
-      page = params.page_table.at_offset((sequence * params.page_table_batch) +
-                                         (entry * params.page_table.stride));
+      in_page_table =
+          PendingIndex::address(params.page_table, (sequence * params.page_table_batch) +
+                                                       (entry * params.page_table.stride));
     }
-    if (!lane.rotates) return;
-    const auto load_half = [&](const RopeArray& table, int half, Half& to) {
+    if (!has_angles) return;
+    const std::int64_t bytes = is_narrow(params) ? sizeof(T) : sizeof(Real);
+#pragma unroll
+    for (int i = 0; i < 2 * halves; ++i) {
+      const RopeArray& table = i < halves ? params.cos : params.sin;
       const std::int64_t at =
-          (position * table.row) + (lane.angles[half] * (Count > 1 ? 1 : table.column));
-      if (sizeof(T) > 2 || params.has_f32_angles) {
-        to.wide = *reinterpret_cast<const Wide*>(static_cast<const Real*>(table.data) + at);
-      } else {
-        to.narrow = *reinterpret_cast<const Narrow*>(static_cast<const T*>(table.data) + at);
-      }
+          (position * table.row) + (lane.angles[i % halves] * (Count > 1 ? 1 : table.column));
+      addresses[i] = static_cast<const char*>(table.data) + (at * bytes);
+    }
+  }
+
+  __device__ __forceinline__ void prefetch() const {
+    const auto to_l2 = [](const void* address) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
     };
+    if (has_page) to_l2(in_page_table);
+    if (!has_angles) return;
 #pragma unroll
-    for (int half = 0; half < halves; ++half) {
-      load_half(params.cos, half, cos[half]);
-      load_half(params.sin, half, sin[half]);
+    for (const char* address : addresses) to_l2(address);
+  }
+
+  /// It only issues the loads.
+  __device__ __forceinline__ void load(const RopeParams& params) {
+    if (has_page) page.load(params.page_table, in_page_table);
+    if (!has_angles) return;
+#pragma unroll
+    for (int i = 0; i < 2 * halves; ++i) {
+      if (is_narrow(params)) {
+        const Narrow bits = *reinterpret_cast<const Narrow*>(addresses[i]);
+        memcpy(&angles[i], &bits, sizeof bits);
+      } else {
+        angles[i] = *reinterpret_cast<const Wide*>(addresses[i]);
+      }
     }
   }
 
-  __device__ __forceinline__ static void widen(const RopeParams& params, const Half (&from)[halves],
-                                               Real (&to)[Count]) {
+  __device__ __forceinline__ void widen(const RopeParams& params, Real (&cos)[Count],
+                                        Real (&sin)[Count]) const {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const Half& half = from[i / per_half];
-      to[i] = sizeof(T) > 2 || params.has_f32_angles
-                  ? half.wide.values[i % per_half]
-                  : static_cast<Real>(half.narrow.values[i % per_half]);
+    for (int i = 0; i < 2 * Count; ++i) {
+      const Wide bits = angles[i / per_half];
+      (i < Count ? cos : sin)[i % Count] =
+          is_narrow(params) ? static_cast<Real>(as_chunk<T>(bits).values[i % per_half])
+                            : as_chunk<Real>(bits).values[i % per_half];
     }
   }
 
-  Half cos[halves];
-  Half sin[halves];
-  std::int64_t page = 0;
+  bool has_angles = false;
+  bool has_page = false;
+  /// The halves of cos, and then of sin.
+  const char* addresses[2 * halves] = {};
+  Wide angles[2 * halves] = {};
+  const int* in_page_table = nullptr;
+  PendingIndex page;
   std::int64_t slot = 0;
 };
 
-template <bool Interleaved, class T, int Count, class Real>
-__device__ __forceinline__ void rotate(Chunk<T, Count> (&chunks)[2], const Real (&cos)[Count],
+template <bool Interleaved, class T, class Bits, int Count, class Real>
+__device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count],
                                        const Real (&sin)[Count]) {
+  const Chunk<T, Count> chunks[2] = {as_chunk<T>(bits[0]), as_chunk<T>(bits[1])};
   Real results[2][Count];
 #pragma unroll
   for (int pair = 0; pair < Count; ++pair) {
@@ -113,8 +164,8 @@ __device__ __forceinline__ void rotate(Chunk<T, Count> (&chunks)[2], const Real 
     results[first / Count][first % Count] = fma(a, cos[pair], -(b * sin[pair]));
     results[second / Count][second % Count] = fma(a, sin[pair], b * cos[pair]);
   }
-  chunks[0] = narrowed<T>(results[0]);
-  chunks[1] = narrowed<T>(results[1]);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) bits[i] = as_chunk<Bits>(narrowed<T>(results[i])).values[0];
 }
 
 /// The last sequence that starts at `row` or before it: -1 and `sequences` are those of padding.
@@ -142,25 +193,11 @@ __device__ __forceinline__ void check_starts(const RopeParams& params) {
   }
 }
 
-/// A position as it is before the PDL wait. The load passes L1 by, so a stale value stays nowhere.
-__device__ __forceinline__ std::int64_t peek(const Indices& positions, std::int64_t offset) {
-  return positions.is_wide ? static_cast<const volatile std::int64_t*>(positions.data)[offset]
-                           : static_cast<const volatile std::int32_t*>(positions.data)[offset];
-}
-
-template <class T>
-__device__ __forceinline__ void prefetch_to_l2(const void* data, std::int64_t offset,
-                                               bool is_wide) {
-  const char* const address =
-      static_cast<const char*>(data) + (offset * std::int64_t{sizeof(T)} * (is_wide ? 2 : 1));
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 template <class T, int Count, int Heads>
 __global__ void __launch_bounds__(block_threads)
     rope_kernel(const __grid_constant__ RopeParams params) {
   using Real = Accumulator<T>;
-  using Values = Chunk<T, Count>;
+  using Values = RawBits<sizeof(T) * Count>;
   std::int64_t batch = min(global_thread_index(), params.threads - 1);
   const std::int64_t lane_number = params.lanes.divmod(batch);
   const std::int64_t group = params.groups.divmod(batch);
@@ -177,44 +214,36 @@ __global__ void __launch_bounds__(block_threads)
   const std::int64_t to_step = Count > 1 ? 1 : part.to.column;
   const T* const from = static_cast<const T*>(part.from.data) + (batch * part.from.batch) +
                         (head * part.from.head) + (row * part.from.row);
-  const std::int64_t in_positions =
-      (batch * params.positions_batch) + (row * params.positions.stride);
+  const int* const in_positions = PendingIndex::address(
+      params.positions, (batch * params.positions_batch) + (row * params.positions.stride));
 
   // The previous kernel seldom writes the positions. So a small launch guesses them while that
-  // kernel still runs, and after the wait all its loads go out at once, and hit in L2.
+  // kernel still runs, and after the wait all its loads go out at once, and hit in L2. The guess is
+  // volatile, so that L1 keeps no stale line.
   const bool guesses = Heads == 1 && params.positions && !params.query_starts;
-  const std::int64_t guess = guesses ? peek(params.positions, in_positions) : -1;
-  if (guesses && guess >= 0 && guess < params.position_bound) {
-    if (lane.rotates) {
-      const bool is_wide = sizeof(T) == 2 && params.has_f32_angles;
-      prefetch_to_l2<T>(params.cos.data,
-                        (guess * params.cos.row) + (lane.angles[0] * params.cos.column), is_wide);
-      prefetch_to_l2<T>(params.sin.data,
-                        (guess * params.sin.row) + (lane.angles[0] * params.sin.column), is_wide);
-    }
-    if (is_cached && params.page_table) {
-      std::int64_t entry = guess;
-      params.page_size.divmod(entry);
-      prefetch_to_l2<std::int32_t>(
-          params.page_table.data,
-          (batch * params.page_table_batch) + (entry * params.page_table.stride),
-          params.page_table.is_wide);
-    }
+  PendingIndex given;
+  RopeLookup<T, Count> lookup;
+  if (guesses) given.load<volatile int>(params.positions, in_positions);
+  const std::int64_t guess = given.get(params.positions);
+  if (guesses) {
+    lookup.locate(params, lane, is_cached, batch, guess);
+    lookup.prefetch();
   }
   pdl_wait_and_trigger();
 
-  std::int64_t position = params.positions ? params.positions.at_offset(in_positions) : row;
+  if (params.positions) given.load(params.positions, in_positions);
   Values values[Heads][2] = {};
 #pragma unroll
   for (int i = 0; i < Heads; ++i) {
-    if (i >= heads || is_in_place) break;
     const T* const own = from + (i * part.from.head);
-    values[i][0] = *reinterpret_cast<const Values*>(own + (lane.first * from_step));
-    if (has_second)
+    const bool loads = i < heads && !is_in_place;
+    if (loads) values[i][0] = *reinterpret_cast<const Values*>(own + (lane.first * from_step));
+    if (loads && has_second) {
       values[i][1] = *reinterpret_cast<const Values*>(own + (lane.second * from_step));
+    }
   }
-  RopeLookup<T, Count> lookup;
-  if (guesses) lookup.load(params, lane, is_cached, batch, guess);
+  if (guesses) lookup.load(params);
+  std::int64_t position = params.positions ? given.get(params.positions) : row;
   std::int64_t sequence = batch;
   if (params.query_starts) {
     check_starts(params);
@@ -225,36 +254,39 @@ __global__ void __launch_bounds__(block_threads)
       position = row - max(params.query_starts[sequence], std::int64_t{0});
     }
   }
-  if (!guesses || position != guess) lookup.load(params, lane, is_cached, sequence, position);
+  if (!guesses || position != guess) {
+    lookup.locate(params, lane, is_cached, sequence, position);
+    lookup.load(params);
+  }
 
   const bool is_valid = position >= 0 && position < params.position_bound;
   if (!is_valid && (position >= 0 || !params.appends)) {
     params.fault.report(params.positions ? BadIndex::positions : BadIndex::query_starts);
   }
   if (is_valid ? is_in_place : is_cached) return;
-  if (is_cached && (lookup.page < 0 || lookup.page >= params.all_pages)) {
+  const std::int64_t page = lookup.has_page ? lookup.page.get(params.page_table) : sequence;
+  if (is_cached && (page < 0 || page >= params.all_pages)) {
     return params.fault.report(BadIndex::page_table);
   }
-  T* const to = static_cast<T*>(part.to.data) +
-                ((is_cached ? lookup.page : batch) * part.to.batch) + (head * part.to.head) +
-                ((is_cached ? lookup.slot : row) * part.to.row);
+  T* const to = static_cast<T*>(part.to.data) + ((is_cached ? page : batch) * part.to.batch) +
+                (head * part.to.head) + ((is_cached ? lookup.slot : row) * part.to.row);
   Real cos[Count];
   Real sin[Count];
-  lookup.widen(params, lookup.cos, cos);
-  lookup.widen(params, lookup.sin, sin);
+  lookup.widen(params, cos, sin);
 #pragma unroll
   for (int i = 0; i < Heads; ++i) {
     if (i >= heads) break;
     if (!is_valid) {
       values[i][0] = values[i][1] = Values{};
     } else if (lane.rotates && Count > 1 && params.interleaved) {
-      rotate<true>(values[i], cos, sin);
+      rotate<true, T>(values[i], cos, sin);
     } else if (lane.rotates) {
-      rotate<false>(values[i], cos, sin);
+      rotate<false, T>(values[i], cos, sin);
     }
     T* const own = to + (i * part.to.head);
-    *reinterpret_cast<Values*>(own + (lane.first * to_step)) = values[i][0];
-    if (has_second) *reinterpret_cast<Values*>(own + (lane.second * to_step)) = values[i][1];
+    // As plain stores, nvcc merges those of different branches, and splits them into words.
+    __stwb(reinterpret_cast<Values*>(own + (lane.first * to_step)), values[i][0]);
+    if (has_second) __stwb(reinterpret_cast<Values*>(own + (lane.second * to_step)), values[i][1]);
   }
 }
 
