@@ -54,6 +54,13 @@ TEST_P(BadIndices, OfAGatherGiveZeros) {
         [&] { gather(ctx(), x, chosen, out.on_device(), {1}); },
         [&] { EXPECT_THAT(values(out.on_device()), ElementsAre(1, 0, 1, 1, 0, 1)); });
   }
+  // Rows that are out of alignment.
+  const Tensor rows = full(1, {5, 21}, DType::f16);
+  Array picked{ctx(), DType::f16, {3, 21}, {}, 2};
+  expect_refusal(
+      "indices", chosen, {4, 5, 0}, {&picked},
+      [&] { gather(ctx(), rows, chosen, picked.on_device()); },
+      [&] { EXPECT_THAT(values(picked.on_device().select(0, 1)), Each(0)); });
   const auto from_nothing = [&] {
     gather(ctx(), x.slice(1, 0, 0), chosen, out.on_device(), {1});
     ctx().synchronize();

@@ -106,12 +106,13 @@ class Indexing : public IndexTest {
 };
 
 TEST_P(Indexing, RandomGathers) {
-  const Ways all = is_cpu() ? Ways{"in_order"} : Ways{"staged", "plain", "strided"};
+  const Ways all = is_cpu() ? Ways{"in_order"} : Ways{"staged", "realigned", "plain", "strided"};
   EXPECT_EQ(conform_at_random(Move::gathers), all);
 }
 
 TEST_P(Indexing, RandomScatters) {
-  const Ways all = is_cpu() ? Ways{"in_order"} : Ways{"staged", "batched", "plain", "strided"};
+  const Ways all =
+      is_cpu() ? Ways{"in_order"} : Ways{"staged", "batched", "realigned", "plain", "strided"};
   EXPECT_EQ(conform_at_random(Move::sets), all);
 }
 
@@ -155,6 +156,15 @@ TEST_P(Indexing, LongRowsAtEveryAlignment) {
     for (const std::int64_t length : {1025, 2050, 4100, 4104, 16400}) {
       conform({.move = move, .dtype = DType::u8, .table = {4, length}, .indices = {5}});
     }
+    conform({move,
+             DType::f16,
+             {2, 9, 67},
+             {20},
+             1,
+             DType::i64,
+             {.gap = 2, .reversed = 2},
+             {},
+             {.offset = 7}});
     conform({move, DType::c64, {3, 1100}, {4}, 0, DType::i32, {.conjugate = true}});
   }
   conform({.move = Move::adds, .dtype = DType::f16, .table = {3, 2600}, .indices = {6}});

@@ -1,100 +1,12 @@
 #include "backends/cuda/indexing/candidates.hpp"
 
-#include <bit>
-#include <ranges>
-
-#include "backends/common/slicing.hpp"
-#include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/shared_memory.hpp"
-#include "backends/cuda/indexing/params.hpp"
+#include "backends/cuda/indexing/plan.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
+namespace indexing {
 namespace {
-
-using SliceDims = std::vector<Slicing::Dim>;
-using Enqueue = std::function<cudaError_t(const IndexingArguments&, kernels::IndexFault,
-                                          const kernels::Target&, cudaStream_t)>;
-
-/// One launch or several.
-class IndexingPlan final : public PlanFor<IndexingProblem> {
- public:
-  IndexingPlan(std::string name, const Planner& planner, std::size_t workspace_bytes,
-               Enqueue enqueue)
-      : PlanFor(std::move(name), workspace_bytes),
-        call_("gemmet's kernel " + this->name()),
-        target_(CudaBackend::of(planner).kernel_target()),
-        enqueue_(std::move(enqueue)) {}
-
-  void equip(Queue& queue) const override { CudaQueue::of(queue).index_fault(); }
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    CudaQueue& own = CudaQueue::of(queue);
-    vendor::cuda::check(enqueue_(arguments, own.index_fault(), target_, own.native()),
-                        call_.c_str());
-  }
-
- private:
-  std::string call_;
-  kernels::Target target_;
-  Enqueue enqueue_;
-};
-
-/// Adds dimensions outside those that the nest has.
-void append(kernels::SliceNest& nest, const SliceDims& dims, bool are_positions = false) {
-  std::int64_t positions = are_positions ? 1 : 0;
-  for (const Slicing::Dim& dim : std::views::reverse(dims)) {
-    nest.dims[nest.rank++] = {kernels::Divisor{std::max<std::int64_t>(dim.size, 1)},
-                              {dim.table, dim.slices, dim.indices, positions}};
-    nest.count *= dim.size;
-    positions *= dim.size;
-  }
-}
-
-template <class Params>
-Params common_params(const IndexingProblem& problem, const Slicing& slicing) {
-  constexpr std::uint32_t sign = 1U << 31U;
-  Params params;
-  params.indices = kernel_indices(problem.indices);
-  params.bound = slicing.bound;
-  params.axis_stride = slicing.axis_stride;
-  params.signs[0] = slicing.conjugates && problem.x.dtype == DType::c64 ? sign : 0;
-  params.signs[1] = slicing.conjugates ? sign : 0;
-  return params;
-}
-
-template <class Params = kernels::MatrixParams>
-Params matrix_params(const IndexingProblem& problem, const Slicing& slicing) {
-  auto params = common_params<Params>(problem, slicing);
-  append(params.positions, slicing.positions, true);
-  append(params.columns, slicing.inner);
-  append(params.columns, slicing.outer);
-  params.positions_are_inner = slicing.inner.empty();
-  return params;
-}
-
-template <class Params>
-Params bound_to(Params params, bool gathers, const IndexingArguments& arguments,
-                kernels::IndexFault fault) {
-  const auto& [x, indices, out] = arguments.data;
-  params.table = gathers ? x : out;
-  params.slices = gathers ? out : x;
-  params.indices.data = indices;
-  params.winners = reinterpret_cast<std::int32_t*>(arguments.workspace);
-  params.fault = fault;
-  return params;
-}
-
-/// A grid has at most 2^30 blocks, and a block takes this many units at the least.
-bool fits_a_grid(const Slicing& slicing, std::int64_t block_units) {
-  return slicing.count * slicing.width / block_units < 1 << 29;
-}
-
-/// Why a scatter cannot use a table of winners, or null.
-const char* lacks_winners(const Slicing& slicing) {
-  if (slicing.count == 0) return "there are no indices";
-  return slicing.count > int32_limit ? "a position exceeds 32 bits" : nullptr;
-}
 
 std::size_t winners_bytes(const IndexingProblem& problem) {
   return problem.gathers() ? 0 : problem.out.size(problem.axis) * sizeof(std::int32_t);
@@ -113,25 +25,17 @@ bool is_plain(const IndexingProblem& problem, const Slicing& slicing) {
          fits(problem.out, per_unit) && fits(problem.indices, 1);
 }
 
-template <bool IsPlain>
-Offer by_units(const IndexingProblem& problem, const Planner& planner) {
-  const Slicing slicing{problem, vector_bytes};
+/// A scatter first finds its winners.
+Offer offer_move(std::string name, kernels::Launcher<kernels::MoveParams> launcher,
+                 const kernels::MoveParams& params, const IndexingProblem& problem,
+                 const Slicing& slicing, const Planner& planner) {
   const bool gathers = problem.gathers();
-  if (const char* const lack = gathers ? nullptr : lacks_winners(slicing)) return refusal(lack);
-  if (!fits_a_grid(slicing, kernels::move_block_units)) return refusal("the grid is too large");
-  if (IsPlain && !is_plain(problem, slicing)) {
-    return refusal("there are more than three dimensions, or offsets exceed 32 bits");
-  }
-  auto params = common_params<kernels::MoveParams>(problem, slicing);
-  for (const SliceDims* dims : {&slicing.inner, &slicing.positions, &slicing.outer}) {
-    append(params.units, IsPlain ? SliceDims{innermost(*dims)} : *dims, dims == &slicing.positions);
-  }
-  const kernels::MatrixParams matrix = matrix_params(problem, slicing);
-  const auto launcher =
-      kernels::move_launcher(static_cast<int>(slicing.unit_bytes), gathers, IsPlain);
+  if (slicing.count == 0) return refusal("there are no indices");
+  if (!gathers && slicing.count > int32_limit) return refusal("a position exceeds 32 bits");
   return offer<IndexingPlan>(
-      IsPlain ? "plain" : "strided", planner, winners_bytes(problem),
-      [=](const IndexingArguments& arguments, kernels::IndexFault fault,
+      std::move(name), planner, winners_bytes(problem),
+      [=, matrix = matrix_params(problem, slicing)](
+          const IndexingArguments& arguments, kernels::IndexFault fault,
           const kernels::Target& target, cudaStream_t stream) {
         const cudaError_t status =
             gathers ? cudaSuccess
@@ -142,12 +46,65 @@ Offer by_units(const IndexingProblem& problem, const Planner& planner) {
       });
 }
 
-Offer offer_matrix(std::string name, kernels::Launcher<kernels::MatrixParams> launcher,
-                   const kernels::MatrixParams& params, const Planner& planner) {
-  const auto bind = [](kernels::MatrixParams& own, const IndexingArguments& arguments) {
-    own = bound_to(own, false, arguments, own.fault);
-  };
-  return offer_kernel<IndexingProblem>(std::move(name), launcher, params, bind, planner);
+kernels::MoveParams plain_params(const IndexingProblem& problem, const Slicing& slicing,
+                                 const Slicing::Dim& inner) {
+  auto params = common_params<kernels::MoveParams>(problem, slicing);
+  append(params.units, {inner});
+  append(params.units, {innermost(slicing.positions)}, true);
+  append(params.units, {innermost(slicing.outer)});
+  return params;
+}
+
+Offer plain(const IndexingProblem& problem, const Planner& planner) {
+  const Slicing slicing{problem, vector_bytes};
+  if (!is_plain(problem, slicing))
+    return refusal("there are more than three dimensions, or offsets exceed 32 bits");
+  return offer_move(
+      "plain",
+      kernels::move_launcher(static_cast<int>(slicing.unit_bytes), problem.gathers(), true),
+      plain_params(problem, slicing, innermost(slicing.inner)), problem, slicing, planner);
+}
+
+Offer strided(const IndexingProblem& problem, const Planner& planner) {
+  const Slicing slicing{problem, vector_bytes};
+  if (!fits_a_grid(slicing, kernels::move_block_units)) return refusal("the grid is too large");
+  auto params = common_params<kernels::MoveParams>(problem, slicing);
+  append(params.units, slicing.inner);
+  append(params.units, slicing.positions, true);
+  append(params.units, slicing.outer);
+  return offer_move(
+      "strided",
+      kernels::move_launcher(static_cast<int>(slicing.unit_bytes), problem.gathers(), false),
+      params, problem, slicing, planner);
+}
+
+Offer realigned(const IndexingProblem& problem, const Planner& planner) {
+  const Slicing slicing{problem, vector_bytes};
+  const Slicing::Dim row = innermost(slicing.inner);
+  const std::int64_t row_bytes = row.size * slicing.unit_bytes;
+  if (row.table != 1 || row.slices != 1 || slicing.conjugates ||
+      slicing.unit_bytes == vector_bytes || row_bytes > int32_limit / 2 ||
+      !is_plain(problem, slicing)) {
+    return refusal("the slices are not plain, contiguous rows that are out of alignment");
+  }
+  // A row may start one unit before a vector ends.
+  const std::int64_t vectors = divide_up(row_bytes - slicing.unit_bytes, vector_bytes) + 1;
+  kernels::MoveParams params = plain_params(problem, slicing, {vectors});
+  params.unit_bytes = static_cast<int>(slicing.unit_bytes);
+  params.row_bytes = static_cast<int>(row_bytes);
+  const Reach reach = reach_of(problem.x.shape, problem.x.strides);
+  params.x_span = {static_cast<std::uintptr_t>(reach.lowest * bytes_of(problem.x.dtype)),
+                   static_cast<std::uintptr_t>((reach.highest + 1) * bytes_of(problem.x.dtype))};
+  return offer_move("realigned", kernels::realigned_move_launcher(problem.gathers()), params,
+                    problem, slicing, planner);
+}
+
+/// Units of one or two bytes take too many instructions, and a row's two ragged ends must be few
+/// beside its vectors.
+bool realigning_pays(const IndexingProblem& problem, const DeviceTraits& device) {
+  const Slicing slicing{problem, vector_bytes};
+  return slicing.unit_bytes <= 2 && innermost(slicing.inner).size >= 64 * slicing.unit_bytes &&
+         outlasts_a_launch(problem.slices(), device);
 }
 
 Offer batched(const IndexingProblem& problem, const Planner& planner) {
@@ -186,6 +143,11 @@ std::optional<kernels::StagedParams> staged_params(const IndexingProblem& proble
       picks > int32_limit / 2 || outer.size > int32_limit / 2) {
     return std::nullopt;
   }
+  const std::int64_t slice_stride = gathers ? step.slices : slicing.axis_stride;
+  if (std::max(std::abs(slice_stride), std::abs(step.indices)) >
+      int32_limit / 2 / std::max(picks / inner.size, slicing.count)) {
+    return std::nullopt;
+  }
   kernels::StagedParams params;
   params.indices = {nullptr, gathers ? step.indices : 1,
                     gathers && problem.indices.dtype == DType::i64};
@@ -194,20 +156,27 @@ std::optional<kernels::StagedParams> staged_params(const IndexingProblem& proble
   params.planes = outer.size;
   params.source_plane_bytes = (gathers ? outer.table : outer.slices) * slicing.unit_bytes;
   params.destination_plane = gathers ? outer.slices : outer.table;
-  params.destination_slice = gathers ? step.slices : slicing.axis_stride;
+  params.destination_slice = static_cast<int>(slice_stride);
   params.inner = kernels::Divisor{inner.size};
   params.picks = kernels::Divisor{picks};
   params.plane_bytes = static_cast<int>(plane_bytes);
   params.plane_vectors = kernels::Divisor{plane_bytes / vector_bytes};
   params.pitch = static_cast<int>(plane_bytes +
                                   ((params.source_plane_bytes - plane_bytes) & (vector_bytes - 1)));
-  // Several blocks share an SM, so that some load while others store.
-  constexpr std::int64_t block_bytes = 32 << 10;
-  params.block_planes = static_cast<int>(std::clamp<std::int64_t>(
-      block_bytes / params.pitch, 1,
-      divide_up<std::int64_t>(outer.size, std::int64_t{4} * device.multiprocessors)));
-  params.threads = kernels::block_threads
-                   << clamped_log2(divide_up<std::int64_t>(params.pitch, block_bytes + 16), 0, 2);
+  // Up to four blocks share an SM, so that some load while others store. But a block reads all the
+  // indices, and should have enough planes to outweigh them.
+  const std::int64_t wanted =
+      divide_up<std::int64_t>(sizeof(std::int64_t), inner.size * slicing.unit_bytes);
+  const auto planes_with = [&](int blocks) {
+    const int sm_bytes = kernels::opt_in_shared_bytes() + kernels::reserved_shared_bytes;
+    return ((sm_bytes / blocks) - kernels::reserved_shared_bytes - vector_bytes) / params.pitch;
+  };
+  const std::int64_t most =
+      divide_up<std::int64_t>(outer.size, std::int64_t{4} * device.multiprocessors);
+  int blocks = 4;
+  while (blocks > 1 && planes_with(blocks) < std::min(wanted, most)) blocks /= 2;
+  params.block_planes = static_cast<int>(std::min(planes_with(blocks), most));
+  params.threads = 4 * kernels::block_threads / blocks;
   return params;
 }
 
@@ -246,116 +215,27 @@ bool staging_pays(const IndexingProblem& problem, const DeviceTraits& device) {
          outlasts_a_launch(problem.slices(), device);
 }
 
-/// In vectors if the dtype is floating and they are whole, and else in elements.
-Slicing slicing_for_sums(const IndexingProblem& problem) {
-  Slicing slicing{problem, vector_bytes};
-  const bool has_vectors = is_floating(problem.x.dtype) && slicing.unit_bytes == vector_bytes;
-  return has_vectors ? slicing : Slicing{problem};
-}
-
-Offer searched(const IndexingProblem& problem, const Planner& planner) {
-  const Slicing slicing = slicing_for_sums(problem);
-  if (slicing.count > 1 << 15) return refusal("its time grows with the square of the indices");
-  if (!fits_a_grid(slicing, kernels::block_threads / 2)) return refusal("the grid is too large");
-  return offer_matrix(
-      "searched",
-      kernels::searched_sums_launcher(problem.x.dtype, static_cast<int>(slicing.unit_bytes)),
-      matrix_params(problem, slicing), planner);
-}
-
-bool searching_pays(const IndexingProblem& problem, const DeviceTraits& /*device*/) {
-  return count_of(problem.indices.shape) <= 512;
-}
-
-/// Where a sorted sum's buffers lie in the workspace.
-struct SumScratch {
-  std::array<std::int64_t, 2> keys{};
-  std::int64_t digit_counts = 0;
-  std::array<std::int64_t, kernels::SumParams::most_levels + 1> window_sums{};
-  std::int64_t bytes = 0;
-
-  std::int64_t take(std::int64_t more) {
-    return std::exchange(bytes, round_up<std::int64_t>(bytes + more, 256));
-  }
-};
-
-/// Sets the levels of windows, whose first has 2^first_bits keys.
-SumScratch lay_out(kernels::SumParams& params, int first_bits, std::int64_t row_bytes) {
-  constexpr int level_bits = 5;
-  const std::int64_t count = params.positions.count;
-  SumScratch scratch;
-  for (std::int64_t& keys : scratch.keys)
-    keys = scratch.take(count * std::int64_t{sizeof(std::uint64_t)});
-  scratch.digit_counts =
-      scratch.take(std::min<std::int64_t>(kernels::SumParams::most_sort_blocks,
-                                          divide_up<std::int64_t>(count, kernels::block_threads)) *
-                   kernels::block_threads * std::int64_t{sizeof(std::uint32_t)});
-  params.levels = 0;
-  // A level costs a launch, so it must be able to shorten the longest run severalfold.
-  for (int bits = first_bits; count >> bits >= 4 && params.levels < kernels::SumParams::most_levels;
-       bits += level_bits) {
-    params.window_bits[++params.levels] = bits;
-    scratch.window_sums[params.levels] = scratch.take((count >> bits) * row_bytes);
-  }
-  return scratch;
-}
-
-Offer sorted(const IndexingProblem& problem, const Planner& planner) {
-  const Slicing slicing = slicing_for_sums(problem);
-  auto params = matrix_params<kernels::SumParams>(problem, slicing);
-  params.position_bits =
-      static_cast<int>(std::bit_width(static_cast<std::uint64_t>(slicing.count)));
-  params.index_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(slicing.bound)));
-  if (slicing.count == 0) return refusal("there are no indices");
-  if (params.position_bits > 30 || params.position_bits + params.index_bits > 64 ||
-      !fits_a_grid(slicing, kernels::block_threads)) {
-    return refusal("there are too many indices");
-  }
-  const std::int64_t row_bytes =
-      slicing.width * slicing.unit_bytes * (is_16_bit_float(problem.x.dtype) ? 2 : 1);
-  SumScratch scratch;
-  // Larger windows need less scratch, and leave each thread a longer walk.
-  for (int first_bits = 5; first_bits <= 31; ++first_bits) {
-    scratch = lay_out(params, first_bits, row_bytes);
-    if (static_cast<std::size_t>(scratch.bytes) <= problem.workspace_limit) break;
-  }
-  const auto launcher =
-      kernels::sorted_sums_launcher(problem.x.dtype, static_cast<int>(slicing.unit_bytes));
-  return offer<IndexingPlan>(
-      "sorted", planner, scratch.bytes,
-      [=](const IndexingArguments& arguments, kernels::IndexFault fault,
-          const kernels::Target& target, cudaStream_t stream) {
-        kernels::SumParams own = bound_to(params, false, arguments, fault);
-        for (const std::size_t buffer : {0, 1}) {
-          own.keys[buffer] =
-              reinterpret_cast<std::uint64_t*>(arguments.workspace + scratch.keys[buffer]);
-        }
-        own.digit_counts =
-            reinterpret_cast<std::uint32_t*>(arguments.workspace + scratch.digit_counts);
-        for (int level = 1; level <= own.levels; ++level) {
-          own.window_sums[level] = arguments.workspace + scratch.window_sums[level];
-        }
-        return launcher(own, target, stream);
-      });
-}
-
 }  // namespace
+}  // namespace indexing
 
 void add_indexing_candidates(CandidateTable& table) {
+  using namespace indexing;
   table.add<IndexingProblem>(is_operation<Indexing::gather>,
                              {
                                  {"staged", staging_pays, staged},
-                                 {"plain", always, by_units<true>},
-                                 {"strided", always, by_units<false>},
+                                 {"realigned", realigning_pays, realigned},
+                                 {"plain", always, plain},
+                                 {"strided", always, strided},
                              });
   table.add<IndexingProblem>(is_operation<Indexing::scatter>,
                              {
                                  {"staged", staging_pays, staged},
                                  {"batched", batches_pay, batched},
-                                 {"plain", always, by_units<true>},
-                                 {"strided", always, by_units<false>},
+                                 {"realigned", realigning_pays, realigned},
+                                 {"plain", always, plain},
+                                 {"strided", always, strided},
                              });
-  table.add<IndexingProblem>({{"searched", searching_pays, searched}, {"sorted", always, sorted}});
+  add_scatter_sum_candidates(table);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -41,33 +41,37 @@ struct ScatterBatch {
 
 constexpr int batch_per_thread = move_block_units / block_threads;
 
-/// Which of a tile's positions have an index that comes again in the batch, as far as this thread
-/// sees.
-__device__ __forceinline__ unsigned superseded(const MatrixParams& params,
-                                               const ScatterBatch& batch, std::int64_t first,
-                                               const std::int64_t* own) {
-  const auto later_count = static_cast<int>(batch.end - first);
-  unsigned found = 0;
-  for (int base = 1 + threadIdx.x; base < later_count; base += move_block_units) {
-    int places[batch_per_thread];
+/// The `count` indices from a tile's first position to the end of its batch: this thread's share of
+/// those from `base` on.
+struct LaterIndices {
+  __device__ __forceinline__ LaterIndices(const MatrixParams& params, std::int64_t first, int base,
+                                          int count) {
     std::int64_t offsets[batch_per_thread];
-    std::int64_t later[batch_per_thread];
 #pragma unroll
     for (int i = 0; i < batch_per_thread; ++i) {
-      places[i] = min(base + (i * block_threads), later_count - 1);
+      places[i] = min(base + (i * block_threads) + static_cast<int>(threadIdx.x), count - 1);
       offsets[i] = params.positions.offsets(first + places[i]).indices;
     }
-    load_indices(params.indices, offsets, later);
-#pragma unroll 1
-    for (int at = 0; at < 1 << batch.positions_log; ++at) {
+    load_indices(params.indices, offsets, indices);
+  }
+
+  /// A bit for each of the tile's positions that one of these overrides.
+  __device__ __forceinline__ unsigned overridden(const std::int64_t* own, int positions) const {
+    unsigned found = 0;
+#pragma unroll 4
+    for (int at = 0; at < positions; ++at) {
 #pragma unroll
       for (int i = 0; i < batch_per_thread; ++i) {
-        if (at < places[i] && own[at] == later[i]) found |= 1U << at;
+        if (at < places[i] && own[at] == indices[i]) found |= 1U << at;
       }
     }
+    return found;
   }
-  return found;
-}
+
+  /// Counted from the tile's first.
+  int places[batch_per_thread];
+  std::int64_t indices[batch_per_thread];
+};
 
 template <class Unit>
 __global__ void __launch_bounds__(block_threads)
@@ -101,13 +105,21 @@ __global__ void __launch_bounds__(block_threads)
   for (int i = 0; i < batch_per_thread; ++i) {
     if (rows[i] >= 0) values[i] = static_cast<const Unit*>(params.slices)[places[i].slices];
   }
+  // The first of the later indices are the tile's own.
+  const auto left = static_cast<int>(batch.end - first);
+  const LaterIndices later{params, first, 0, left};
   if (threadIdx.x < positions) {
-    own[threadIdx.x] =
-        first + threadIdx.x < batch.end ? scatter_index(params, first + threadIdx.x) : -1;
+    const std::int64_t index = later.indices[0];
+    if (index >= params.bound) params.fault.report(BadIndex::scatter);
+    own[threadIdx.x] = index < params.bound ? index : -1;
   }
   if (threadIdx.x == 0) lost = 0;
   __syncthreads();
-  if (const unsigned found = superseded(params, batch, first, own)) atomicOr(&lost, found);
+  unsigned found = later.overridden(own, positions);
+  for (int base = move_block_units; base < left; base += move_block_units) {
+    found |= LaterIndices{params, first, base, left}.overridden(own, positions);
+  }
+  if (found != 0) atomicOr(&lost, found);
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < batch_per_thread; ++i) {

@@ -1,5 +1,6 @@
 // Gathers and scatters in which each thread moves a few units, wherever they lie.
 
+#include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/indexing/units.cuh"
 
 namespace gemmet::detail::cuda::kernels {
@@ -89,6 +90,74 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
+/// The part of a row that falls in one aligned vector of out.
+struct RowPiece {
+  const char* from;
+  char* to;
+  int first;
+  /// The row's bytes, or 0 to load or to store none.
+  int loaded;
+  int stored;
+};
+
+/// A row is stored as aligned vectors, each shifted out of the two that cover it in x.
+template <bool Gathers>
+__global__ void __launch_bounds__(block_threads)
+    realigned_move_kernel(const __grid_constant__ MoveParams params) {
+  constexpr int count = units_per_thread<uint4, true>;
+  const int first = (static_cast<int>(blockIdx.x) * count * block_threads) + threadIdx.x;
+  const int last = static_cast<int>(params.units.count) - 1;
+  SlicePlace<int> places[count];
+  int in_indices[count];
+  int vectors[count];
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    int item = min(first + (i * block_threads), last);
+    places[i] = plain_place(params.units, item);
+    in_indices[i] = places[i].indices;
+    vectors[i] = params.units.dims[0].size.divmod(item);
+  }
+  pdl_wait_and_trigger();
+
+  std::int64_t indices[count];
+  load_indices(params.indices, in_indices, indices);
+  RowPiece pieces[count];
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    bool moves = is_below(indices[i], params.bound);
+    if (Gathers && !moves) params.fault.report(BadIndex::gather);
+    const int in_table = places[i].table + ((moves ? static_cast<int>(indices[i]) : 0) *
+                                            static_cast<int>(params.axis_stride));
+    if (!Gathers) moves = moves && params.winners[indices[i]] == places[i].position;
+    char* const table =
+        static_cast<char*>(params.table) + (std::int64_t{in_table} * params.unit_bytes);
+    char* const slice =
+        static_cast<char*>(params.slices) + (std::int64_t{places[i].slices} * params.unit_bytes);
+    char* const to = Gathers ? slice : table;
+    const bool stores = (Gathers || moves) && first + (i * block_threads) <= last;
+    pieces[i] = {Gathers ? table : slice, to,
+                 (16 * vectors[i]) - static_cast<int>(reinterpret_cast<std::uintptr_t>(to) % 16),
+                 moves ? params.row_bytes : 0, stores ? params.row_bytes : 0};
+  }
+  const auto x = reinterpret_cast<std::uintptr_t>(Gathers ? params.table : params.slices);
+  const Span span{x + params.x_span.begin, x + params.x_span.end};
+  const auto load = [&](int i) {
+    return ChunkLoad<char, 16>{pieces[i].from, 1, pieces[i].first, pieces[i].loaded, span};
+  };
+  const ChunkLoad<char, 16> loads[count] = {load(0), load(1), load(2), load(3)};
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    store_chunk(loads[i].get(), pieces[i].to, 1, pieces[i].first, pieces[i].stored);
+  }
+}
+
+template <bool Gathers>
+cudaError_t launch_realigned(const MoveParams& params, const Target& target, cudaStream_t stream) {
+  return launch(realigned_move_kernel<Gathers>,
+                grid_for_threads(params.units.count, units_per_thread<uint4, true>), 0, target,
+                stream, params);
+}
+
 template <class Unit, bool Gathers, bool IsPlain>
 cudaError_t launch_move(const MoveParams& params, const Target& target, cudaStream_t stream) {
   return launch(move_kernel<Unit, Gathers, IsPlain>,
@@ -104,6 +173,10 @@ Launcher<MoveParams> move_launcher(int unit_bytes, bool gathers, bool is_plain) 
     if (gathers) return is_plain ? launch_move<Unit, true, true> : launch_move<Unit, true, false>;
     return is_plain ? launch_move<Unit, false, true> : launch_move<Unit, false, false>;
   });
+}
+
+Launcher<MoveParams> realigned_move_launcher(bool gathers) {
+  return gathers ? launch_realigned<true> : launch_realigned<false>;
 }
 
 }  // namespace gemmet::detail::cuda::kernels

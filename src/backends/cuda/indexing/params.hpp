@@ -7,6 +7,7 @@
 
 #include "backends/cuda/common/indices.hpp"
 #include "backends/cuda/common/nest.hpp"
+#include "backends/cuda/common/span.hpp"
 #include "backends/cuda/common/target.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -39,6 +40,11 @@ struct IndexingParams {
 /// Every unit of the slices, in the order of memory.
 struct MoveParams : IndexingParams {
   SliceNest units;
+  /// For realigned rows, whose innermost dimension counts out's vectors and has no strides.
+  int unit_bytes = 0;
+  int row_bytes = 0;
+  /// Relative to its first element.
+  Span x_span;
 };
 
 /// The same as a matrix.
@@ -54,6 +60,8 @@ inline constexpr int move_block_units = 4 * block_threads;
 /// `is_plain` promises three dimensions, the middle one of positions, and 32-bit offsets. A scatter
 /// writes only the winners' slices.
 Launcher<MoveParams> move_launcher(int unit_bytes, bool gathers, bool is_plain);
+/// The same as a plain one, for contiguous rows at any alignment.
+Launcher<MoveParams> realigned_move_launcher(bool gathers);
 
 /// Fills `winners`. With `clears`, the entries of unused indices become -1.
 cudaError_t find_winners(const MatrixParams& params, bool clears, const Target& target,
@@ -79,7 +87,7 @@ struct StagedParams {
   std::int64_t source_plane_bytes = 0;
   /// In units: between the destination's planes, and between its slices within one.
   std::int64_t destination_plane = 0;
-  std::int64_t destination_slice = 0;
+  int destination_slice = 0;
   /// The units of a slice within a plane, and of all the picked ones.
   Divisor inner;
   Divisor picks;

@@ -63,13 +63,13 @@ __global__ void __launch_bounds__(1024) staged_kernel(const __grid_constant__ St
   const int picks = params.picks.size();
   for (int base = first_pick; base < picks; base += count * blockDim.x) {
     int units[count];
-    std::int64_t offsets[count];
-    std::int64_t targets[count];
+    int offsets[count];
+    int targets[count];
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       int position = min(base + (i * static_cast<int>(blockDim.x)), picks - 1);
       units[i] = params.inner.divmod(position);
-      offsets[i] = position * params.indices.stride;
+      offsets[i] = position * static_cast<int>(params.indices.stride);
       targets[i] = (position * params.destination_slice) + units[i];
     }
     std::int64_t indices[count];
