@@ -107,12 +107,17 @@ class Blocker {
                              (form_.a.is_k_major() ? 2 : 1);
     const double packing_b =
         n * k * real(divide_up(own.task_m, own.m)) * packing_cycles(form_.b, form_.b.is_k_major());
+    // Only a B that streams is prefetched. Another's packing waits for what L2 does not hold, as
+    // with a layer's weights under a hundred rows. This was not measured with AMX.
+    const double far_bytes = (n * k * real(form_.b.element_bytes)) - real(l2_bytes_ / 2);
+    const double waiting =
+        own.streams_b || kernel_.needs == InstructionSet::amx ? 0 : std::max(far_bytes, 0.0) / 8;
     const double storing =
         (m * n * real(word_bytes_) / (is_c_row_major_ ? 32 : 4)) + (20 * (is_c_row_major_ ? m : n));
     // Where two threads share a row of out, each one's prefetchers take cache lines from the other.
     const bool shares_rows = is_c_row_major_ ? own.task_n < form_.n : own.task_m < form_.m;
     const double sharing = shares_rows ? 150 * (is_c_row_major_ ? m : n) : 0;
-    return multiplying + packing_a + packing_b + storing + sharing;
+    return multiplying + packing_a + packing_b + waiting + storing + sharing;
   }
 
   const GemmForm& form_;
