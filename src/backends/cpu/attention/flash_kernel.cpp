@@ -246,7 +246,8 @@ class FlashKernel final : public TileKernel {
     if (keys.size() == 0) return;
     if (work.k == nullptr) pack_block(work);
     const std::int64_t skipped = keys.begin - work.block.begin;
-    const std::int64_t columns = round_up(std::ssize(queries), lanes);
+    // The softmax takes whole lines. What it finds in the other lanes goes nowhere.
+    const std::int64_t columns = round_up(std::ssize(queries), kernel_.column_multiple);
     const std::int64_t pitch = kernel_.columns;
     Real* const scores = reals(work, scores_);
     Real* const partials = partials_of(work, panel);

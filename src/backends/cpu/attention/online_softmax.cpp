@@ -70,7 +70,7 @@ class SoftmaxSteps {
 #pragma omp simd
       for (int i = 0; i < lanes; ++i) {
         const Real scaled = line[i] * last_scale;
-        const Real value = (first + i >= begin) & (first + i < end) ? scaled : left_out;
+        const Real value = ((first + i >= begin) & (first + i < end)) ? scaled : left_out;
         line[i] = value;
         most[i] = larger(most[i], value);
       }
@@ -141,7 +141,7 @@ class SoftmaxSteps {
         Real value = block.scores[at + i] * scale;
         if constexpr (HasBiases) value = biased(value, block.biases[at + i]);
         if constexpr (IsBanded) {
-          value = (place >= begins[i]) & (place < ends[i]) ? value : left_out;
+          value = ((place >= begins[i]) & (place < ends[i])) ? value : left_out;
         }
         block.scores[at + i] = value;
         most[i] = larger(most[i], value);
