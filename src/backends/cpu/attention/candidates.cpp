@@ -35,8 +35,9 @@ std::int64_t flash_tile_rows(const AttentionProblem& problem, const Microkernel&
 template <class Kernels, class Name>
 std::vector<std::string> names_after_first(const Kernels& kernels, Name name) {
   std::vector<std::string> names;
-  for (const auto& kernel : kernels) names.emplace_back(std::invoke(name, kernel));
-  if (!names.empty()) names.erase(names.begin());
+  for (std::size_t at = 1; at < kernels.size(); ++at) {
+    names.emplace_back(std::invoke(name, kernels[at]));
+  }
   return names;
 }
 

@@ -95,7 +95,7 @@ class VectorDecode {
     const std::byte* q = block.heads;
     for (std::int64_t at = 0; at < block.size * Load::element_bytes;
          at += step, q += Lanes::bytes) {
-      ahead.advance(Queries * keys * lanes);
+      ahead.advance(std::int64_t{Queries} * keys * lanes);
       std::array<Vector, Queries> of_q;
 #pragma GCC unroll 4
       for (int query = 0; query < Queries; ++query) {
@@ -152,7 +152,7 @@ class VectorDecode {
     Sums<Queries, Width> sums;
     clear<Queries, Width>(sums);
     for (std::int64_t key = 0; key < block.keys; ++key) {
-      ahead.advance(Queries * Width * lanes);
+      ahead.advance(std::int64_t{Queries} * Width * lanes);
       const std::byte* const row = block.rows[key] + at;
       std::array<Vector, Queries> weights;
 #pragma GCC unroll 4

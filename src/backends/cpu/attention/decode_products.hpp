@@ -21,8 +21,9 @@ struct Lookahead {
   }
   GEMMET_INLINE void advance(std::int64_t multiply_adds) {
     credit += multiply_adds;
-    if (credit < 0) [[likely]]
+    if (credit < 0) [[likely]] {
       return;
+    }
     credit -= multiply_adds_per_key;
     fetch_key();
   }

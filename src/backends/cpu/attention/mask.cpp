@@ -50,16 +50,12 @@ MaskBlock load_mask_block(const Call& call, LoadRow load, const Sequence& sequen
   };
   // A row that repeats the one before, as a broadcast mask's do, is loaded only if it is needed.
   const auto load_rows = [&](bool repeats, const auto& then) {
-    const std::byte* before = nullptr;
-    Real* row = biases;
-    for (const Query& query : queries) {
-      const std::byte* const first = mask_of(query);
-      if ((first == before) == repeats) {
-        load(first, call.mask.column, keys.size(), reinterpret_cast<std::byte*>(row));
-        then(row);
-      }
-      before = first;
-      row += pitch;
+    for (std::int64_t at = 0; at < std::ssize(queries); ++at) {
+      const std::byte* const first = mask_of(queries[at]);
+      if ((at > 0 && first == mask_of(queries[at - 1])) != repeats) continue;
+      Real* const row = biases + (at * pitch);
+      load(first, call.mask.column, keys.size(), reinterpret_cast<std::byte*>(row));
+      then(row);
     }
   };
   std::array<std::int32_t, most_block_keys> flags{};

@@ -229,8 +229,9 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
         const SoftmaxSum::Factors factors = softmax.join(softmax_of(others));
         const auto own = static_cast<Real>(factors.own);
         const auto other = static_cast<Real>(factors.other);
-        for (std::int64_t i = 0; i < count; ++i)
+        for (std::int64_t i = 0; i < count; ++i) {
           totals[i] = (totals[i] * own) + (others[i] * other);
+        }
       }
       totals[layout_.most] = static_cast<Real>(softmax.most);
       totals[layout_.sum] = static_cast<Real>(softmax.sum);

@@ -261,8 +261,9 @@ bool suits_gemv(const MatmulProblem& problem, const DeviceTraits& /*device*/) {
   if (form.n < 4 && !is_long && openblas_supports(problem)) return false;
   // The packed GEMM overtakes them sooner where it reads the matrix in place too.
   const std::int64_t bytes = form.b.element_bytes;
-  if (multiplies_narrow(form.b.dtype))
+  if (multiplies_narrow(form.b.dtype)) {
     return form.m <= (is_k_major ? (bytes == 1 ? 1 : 4) : (2 * bytes) + 1);
+  }
   const std::vector<const Microkernel*> rivals = microkernels_for(form.b.dtype);
   if (!is_k_major || rivals.empty() || group_of(rivals.front()->element) > 1) return form.m <= 8;
   // Its tiles waste too much on padding until the rows fill a cache line of accumulators.
