@@ -16,7 +16,7 @@ struct GatherOptions {
 };
 
 /// out[..., i, ...] = x[..., indices[i], ...], as an embedding does. A negative index is out of
-/// range.
+/// range. On a GPU the slice of such an index is 0.
 GEMMET_API void gather(Context& ctx, const ConstView& x, const ConstView& indices, const View& out,
                        const GatherOptions& options = {});
 
