@@ -39,7 +39,8 @@ class Choices {
   Choices(const AttentionProblem& problem, MmaKernel kernel, const Planner& planner)
       : kernel_(kernel) {
     if (!is_16_bit_float(problem.q.dtype) || problem.sequences() == 0 || problem.keys() == 0 ||
-        std::max(problem.head_size(), problem.value_size()) > 256 || !counts_fit(problem) ||
+        problem.k.size(0) == 0 || std::max(problem.head_size(), problem.value_size()) > 256 ||
+        !counts_fit(problem) ||
         !std::ranges::all_of(std::array{&problem.q, &problem.k, &problem.v, &problem.out},
                              [](const Operand* operand) { return has_vector_rows(*operand); })) {
       return;
@@ -110,7 +111,7 @@ std::vector<std::string> mma_decode_variants(const AttentionProblem& problem,
 }
 
 bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& /*device*/) {
-  return rows_per_head(problem) <= 32;
+  return rows_per_head(problem) <= 48;
 }
 
 Offer mma_prefill(const AttentionProblem& problem, const Planner& planner) {

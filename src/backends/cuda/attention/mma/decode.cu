@@ -45,7 +45,7 @@ class Decoder {
   }
 
  private:
-  using Finder = KeyFinder<T>;
+  using Finder = KeyFinder<Size>;
   static constexpr int stages = decode_stages(Size);
   static constexpr int stage_bytes = 2 * slab_bytes<Size>;
   static constexpr int warp_bytes = stages * stage_bytes;
@@ -82,26 +82,9 @@ class Decoder {
     return (work_.keys.begin & -mma_rows) + (((slab * params_.warps) + warp_) * mma_rows);
   }
 
-  struct StageRows {
-    SlabRows<const T> k;
-    SlabRows<const T> v;
-  };
-  __device__ __forceinline__ static StageRows stage_rows(const T* lanes_row) {
-    return {{lanes_row, Finder::k_lane}, {lanes_row, Finder::v_lane}};
-  }
-  __device__ __forceinline__ void copy_stage(int stage, const StageRows& rows) const {
-    char* const k = stages_of(warp_) + (stage * stage_bytes);
-    rows.k.template copy_to<Size>(k, params_.head_size);
-    rows.v.template copy_to<Size>(k + slab_bytes<Size>, params_.value_size);
-  }
-
-  __device__ __forceinline__ void prefetch(const T* lanes_row) const {
-    if (lanes_row == nullptr) return;
-    const std::int64_t columns = Finder::is_v() ? params_.value_size : params_.head_size;
-#pragma unroll
-    for (int column = 0; column < Size; column += 64) {
-      if (column < columns) prefetch_to_l2(lanes_row + column);
-    }
+  /// Its slab of k, which that of v follows.
+  __device__ __forceinline__ char* own_stage(int stage) const {
+    return stages_of(warp_) + (stage * stage_bytes);
   }
 
   /// Commits a group for q, and one for each stage. False if the guess was wrong. Any guess reads
@@ -111,32 +94,40 @@ class Decoder {
     finder_ = Finder{params_, work_};
     LoadedIndex pages[stages];
 #pragma unroll
-    for (int i = 0; i < stages; ++i) pages[i] = finder_.page_at(key_of(i));
-    const T* const q = work_.address_of<const T>(params_, params_.q, lane_index());
-    const SlabRows<const T> q_rows{lane_index() < work_.rows ? q : nullptr, 0};
-    StageRows rows[stages];
+    for (int i = 0; i < stages; ++i) pages[i] = finder_.load_page(key_of(i));
+    const auto q = SlabRows<Size>::of_lanes(work_.address_of<T>(params_, params_.q, lane_index()),
+                                            0, work_.rows, params_.head_size);
+    // All addresses are ready before the wait.
+    SlabRows<Size> k[stages];
+    SlabRows<Size> v[stages];
 #pragma unroll
     for (int i = 0; i < stages; ++i) {
-      const T* const row = finder_.row_at(key_of(i), pages[i]);
-      if (is_guess) prefetch(row);
-      rows[i] = stage_rows(row);
+      const int page = finder_.checked(pages[i]);
+      finder_.with_k_rows(key_of(i), page, [&](const SlabRows<Size>& rows) { k[i] = rows; });
+      finder_.with_v_rows(key_of(i), page, [&](const SlabRows<Size>& rows) { v[i] = rows; });
+      if (!is_guess) continue;
+      k[i].prefetch();
+      v[i].prefetch();
     }
     if (is_first && in_cluster()) sm90::cluster_wait();
     if (is_guess) pdl_wait_and_trigger();
 
-    if (warp_ == 0 && !work_.is_idle()) q_rows.template copy_to<Size>(q_slab(), params_.head_size);
+    if (warp_ == 0 && !work_.is_idle()) q.copy_to(q_slab());
     cp_async_commit();
 #pragma unroll
     for (int i = 0; i < stages; ++i) {
-      if (key_of(i) < work_.keys.end) copy_stage(i, rows[i]);
+      if (key_of(i) < work_.keys.end) {
+        k[i].copy_to(own_stage(i));
+        v[i].copy_to(own_stage(i) + slab_bytes<Size>);
+      }
       cp_async_commit();
     }
 
     const LoadedIndex length = load_length(params_, work_.sequence);
     LoadedIndex final_pages[stages];
 #pragma unroll
-    for (int i = 0; i < stages; ++i) final_pages[i] = finder_.page_at(key_of(i));
-    next_page_ = finder_.page_at(key_of(stages));
+    for (int i = 0; i < stages; ++i) final_pages[i] = finder_.load_page(key_of(i));
+    next_page_ = finder_.load_page(key_of(stages));
     if (warp_ == params_.warps - 1 && lane_index() < work_.rows) {
       row_ends()[lane_index()] = RowEnd<T>::of(params_, work_, lane_index());
     }
@@ -158,7 +149,7 @@ class Decoder {
     int stage = 0;
 #pragma unroll 1
     for (int key = key_of(0); key < work_.keys.end; key += step) {
-      char* const k = stages_of(warp_) + (stage * stage_bytes);
+      char* const k = own_stage(stage);
       char* const v = k + slab_bytes<Size>;
       const KeyRange tile{key, key + mma_rows};
       logits_.prefetch_mask(key + step);
@@ -177,9 +168,10 @@ class Decoder {
       __syncwarp();
 
       if (const int next = key + (stages * step); next < work_.keys.end) {
-        const T* const row = finder_.row_at(next, next_page_);
-        next_page_ = finder_.page_at(next + step);
-        copy_stage(stage, stage_rows(row));
+        const int page = finder_.checked(next_page_);
+        finder_.copy_k(next, page, k);
+        finder_.copy_v(next, page, v);
+        if (params_.page_table) next_page_ = finder_.load_page(next + step);
       }
       cp_async_commit();
       stage = stage + 1 < stages ? stage + 1 : 0;
@@ -233,7 +225,8 @@ class Decoder {
     for (unsigned item = threadIdx.x; item < own_rows * items_per_row; item += blockDim.x) {
       const int own_row = static_cast<int>(item / items_per_row);
       const int column = static_cast<int>(item % items_per_row * 4);
-      Partial::merged<8>(params_, inbox(own_row, 0), work_.used_splits, pitch, Size, column)
+      Partial::merged<most_cluster_splits>(params_, inbox(own_row, 0), work_.used_splits, pitch,
+                                           Size, column)
           .finish(params_, row_ends()[(own_row * work_.used_splits) + work_.split], column);
     }
   }
@@ -250,7 +243,7 @@ class Decoder {
 };
 
 template <class T, int Size>
-__global__ void __launch_bounds__(32 * most_decode_warps, 1)
+__global__ void __launch_bounds__(32 * most_decode_warps, Size <= 128 ? 2 : 1)
     decode(const __grid_constant__ Params params) {
   Decoder<T, Size>{params}.run();
 }

@@ -59,11 +59,13 @@ class Logits {
   __device__ __forceinline__ void prefetch_mask(int first_key) const {
     if (params_->mask.data == nullptr || first_key >= length_) return;
     prefetch_to_l2(advanced(mask_, first_key, params_->mask_step));
+    prefetch_to_l2(advanced(mask_, min(first_key + tile_keys, length_) - 1, params_->mask_step));
   }
 
   /// `is_inside` if the whole tile is in the band of each of the warp's rows.
   __device__ __forceinline__ void apply(Tile& scores, int first_key, bool is_inside) const {
     const Scaling& scaling = params_->scaling;
+    if (scaling.is_plain && is_inside) return;
     if (scaling.has_softcap) {
       scores.change_all([&](float dot) { return fast_tanh(dot * scaling.capped); });
     }
@@ -84,8 +86,7 @@ class Logits {
 
  private:
   __device__ __forceinline__ const char* mask_of(int row) const {
-    return reinterpret_cast<const char*>(
-        __shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(mask_), warp_row(row)));
+    return shuffled(mask_, warp_row(row));
   }
 
   template <class Entry>
@@ -141,12 +142,15 @@ class Logits {
 #pragma unroll
     for (int row = 0; row < Tile::rows; ++row) {
       const KeyRange band =
-          band_at(*params_, __shfl_sync(all_lanes, place_, warp_row(row)), length_)
-              .within({key, key + tile_keys});
-      const KeyRange distances{band.begin - key, band.end - key};
+          band_at(*params_, __shfl_sync(all_lanes, place_, warp_row(row)), length_);
+      const auto bits_below = [&](int end) {
+        return (std::uint64_t{1} << (min(max(end, key), key + 63) - key)) - 1;
+      };
+      const std::uint64_t kept = bits_below(band.end) & ~bits_below(band.begin);
 #pragma unroll
       for (int i = 0; i < Tile::keys; ++i) {
-        if (!distances.holds(Tile::distance_of(i))) scores.at(row, i) = -INFINITY;
+        const auto word = static_cast<std::uint32_t>(kept >> (Tile::distance_of(i) / 32 * 32));
+        if ((word & (1U << (Tile::distance_of(i) % 32))) == 0) scores.at(row, i) = -INFINITY;
       }
     }
   }

@@ -37,7 +37,7 @@ class FiniteTest {
 template <class T, int Size>
 __device__ __forceinline__ bool has_nonfinite(const char* slab) {
   FiniteTest<T> test;
-  for_own_vectors<Size>([&](int /*row*/, int offset, int /*column*/) { test.add(slab + offset); });
+  for_own_vectors<Size>([&](int /*i*/, int /*line*/, int offset) { test.add(slab + offset); });
   return test.has_failed();
 }
 
@@ -64,7 +64,7 @@ __device__ __forceinline__ void add_nonfinite(Warp<T, Size, RowSlabs, KeySlabs>&
   }
 #pragma unroll 1
   for (int v_row = 0; v_row < KeySlabs * mma_rows; ++v_row) {
-    const int key = key_at(v_row);
+    const int key = key_at(v_row % mma_rows);
     const auto keepers =
         static_cast<unsigned>(__shfl_sync(all_lanes, kept, (lane / 4 * 4) + (key / 4)) >>
                               (rows * ((v_row / mma_rows * 4) + (key % 4))));

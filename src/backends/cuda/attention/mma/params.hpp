@@ -25,11 +25,16 @@ constexpr int padded_size(int size) { return size <= 64 ? 64 : (size <= 128 ? 12
 /// eight rows in different banks.
 inline constexpr int partial_padding = 8;
 
+/// The splits that one lane merges from the workspace. A warp merges all.
+inline constexpr int merge_batch = 4;
+inline constexpr int most_splits = 32 * merge_batch;
+
 inline constexpr int prefill_warps = 4;
 inline constexpr int prefill_keys = 64;
 constexpr int prefill_warp_rows(int size) { return size <= 128 ? 2 * mma_rows : mma_rows; }
 
 inline constexpr int most_decode_warps = 8;
+inline constexpr int most_cluster_splits = 8;
 /// The shared memory between the stages and the inbox.
 inline constexpr int decode_header_bytes = 528;
 constexpr int decode_stages(int size) { return size <= 64 ? 3 : 2; }
@@ -42,6 +47,8 @@ struct Scaling {
   /// It is applied if there is an added mask or `multiplies` is set, and else is the `unit`.
   float factor = 1;
   bool multiplies = false;
+  /// No softcap, mask or multiplication.
+  bool is_plain = true;
   /// What a logit of 1 is worth: positive, in natural and in binary logarithms.
   float unit = 1;
   float binary_unit = 1;
@@ -58,6 +65,8 @@ struct Params : AttentionParams {
   KeySteps v_steps;
   /// The bytes from one entry of the page table to the next.
   int table_step = 0;
+  /// Whether no MMA's keys straddle two pages.
+  bool pages_hold_slabs = true;
   Scaling scaling;
   /// `before` and `after`, for 32-bit arithmetic.
   int reach_before = 0;
@@ -93,6 +102,8 @@ struct Params : AttentionParams {
   /// The splits merge in their cluster's shared memory, or else here: [tile, row, split, partial].
   bool merges_in_cluster = false;
   float* partials = nullptr;
+  /// The lanes that share the splits of four columns, in the merge from the workspace.
+  int merge_lanes_log = 0;
 
   unsigned blocks = 0;
   int warps = 0;

@@ -43,28 +43,32 @@ struct Partial {
   float most = -INFINITY;
   float sum = 0;
 
-  /// Of `count` partials that lie `pitch` apart. `Batch` are loaded at once.
-  template <int Batch>
+  /// Of the first `count` of `Most` partials that lie `pitch` apart.
+  template <int Most>
   __device__ __forceinline__ static Partial merged(const Params& params, const float* first,
                                                    int count, int pitch, int size, int column) {
-    Partial all;
-#pragma unroll 1
-    for (int done = 0; done < count; done += Batch) {
-      Partial parts[Batch];
-      float top = all.most;
+    Partial parts[Most];
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) {
-        if (done + i < count) parts[i] = load(first + ((done + i) * pitch), size, column);
-      }
-#pragma unroll
-      for (const Partial& part : parts) top = max_or_nan(top, part.most);
-      Partial next{{}, top == -INFINITY ? 0 : top};
-      next.add(all, params.scaling.binary_unit);
-#pragma unroll
-      for (const Partial& part : parts) next.add(part, params.scaling.binary_unit);
-      all = {next.totals, top, next.sum};
+    for (int i = 0; i < Most; ++i) {
+      if (i < count) parts[i] = load(first + (i * pitch), size, column);
     }
+    Partial all{{}, parts[0].most};
+#pragma unroll
+    for (int i = 1; i < Most; ++i) all.most = max_or_nan(all.most, parts[i].most);
+#pragma unroll
+    for (const Partial& part : parts) all.add(part, params.scaling.binary_unit);
     return all;
+  }
+
+  /// Of this lane's and the one's that is `distance` away.
+  __device__ __forceinline__ Partial merged_across(const Params& params, int distance) const {
+    const auto its = [&](float own) { return __shfl_xor_sync(all_lanes, own, distance); };
+    const Partial other{
+        {its(totals.x), its(totals.y), its(totals.z), its(totals.w)}, its(most), its(sum)};
+    Partial both{{}, max_or_nan(most, other.most)};
+    both.add(*this, params.scaling.binary_unit);
+    both.add(other, params.scaling.binary_unit);
+    return both;
   }
 
   __device__ __forceinline__ static Partial load(const float* partial, int size, int column) {
@@ -77,9 +81,9 @@ struct Partial {
     if (column == 0) *reinterpret_cast<float2*>(partial + size) = {most, sum};
   }
 
-  /// This one's maximum is the larger, and is not minus infinity.
+  /// This one's maximum is the larger.
   __device__ __forceinline__ void add(const Partial& part, float unit) {
-    const float weight = fast_exp2((part.most - most) * unit);
+    const float weight = fast_exp2((part.most - (most == -INFINITY ? 0 : most)) * unit);
     totals = {fmaf(part.totals.x, weight, totals.x), fmaf(part.totals.y, weight, totals.y),
               fmaf(part.totals.z, weight, totals.z), fmaf(part.totals.w, weight, totals.w)};
     sum = fmaf(part.sum, weight, sum);

@@ -10,6 +10,11 @@
 namespace gemmet::detail::cuda::kernels::mma_attention {
 namespace {
 
+/// A barrier too. The vote tells the compiler that a branch on the answer does not diverge.
+__device__ __forceinline__ bool is_true_in_block(bool condition) {
+  return __any_sync(all_lanes, __syncthreads_or(condition));
+}
+
 template <class T, int Size>
 class Prefiller {
  public:
@@ -30,7 +35,6 @@ class Prefiller {
   }
 
  private:
-  using Finder = KeyFinder<T>;
   static constexpr int warp_rows = prefill_warp_rows(Size);
   static constexpr int row_slabs = warp_rows / mma_rows;
   static constexpr int key_slabs = prefill_keys / mma_rows;
@@ -47,34 +51,32 @@ class Prefiller {
   }
   __device__ __forceinline__ int first_row() const { return index_ * warp_rows; }
 
-  /// In q or out. Null past the tile's last row.
-  __device__ __forceinline__ T* lanes_row(const HeadArray& array) const {
-    const int row = first_row() + lane_index();
-    return row < work_.rows ? work_.address_of<T>(params_, array, row) : nullptr;
+  /// Of this warp's own, in q or out.
+  __device__ __forceinline__ SlabRows<Size> rows_of(const HeadArray& array, int slab,
+                                                    std::int64_t columns) const {
+    return SlabRows<Size>::of_lanes(work_.address_of<T>(params_, array, first_row() + lane_index()),
+                                    slab, work_.rows - first_row(), columns);
   }
 
   __device__ __forceinline__ void stream_keys() {
-    Finder finder{params_, work_};
+    KeyFinder<Size> finder{params_, work_};
     int key = work_.keys.begin & -prefill_keys;
-    LoadedIndex page = finder.page_at(key + (index_ * mma_rows));
-    const T* row = nullptr;
-    const auto copy_k = [&](int tile_key) {
-      const int slab_key = tile_key + (index_ * mma_rows);
-      row = finder.row_at(slab_key, page);
-      page = finder.page_at(slab_key + prefill_keys);
-      SlabRows{row, Finder::k_lane}.template copy_to<Size>(k_slab(index_), params_.head_size);
+    const auto own_slab = [&] { return key + (index_ * mma_rows); };
+    LoadedIndex next_page = finder.load_page(own_slab());
+    int page = 0;
+    const auto copy_k = [&] {
+      page = finder.checked(next_page);
+      finder.copy_k(own_slab(), page, k_slab(index_));
       cp_async_commit();
+      if (params_.page_table) next_page = finder.load_page(own_slab() + prefill_keys);
     };
     const auto copy_v = [&] {
-      SlabRows{row, Finder::v_lane}.template copy_to<Size>(v_slab(index_), params_.value_size);
+      finder.copy_v(own_slab(), page, v_slab(index_));
       cp_async_commit();
     };
-    const T* const q = lanes_row(params_.q);
 #pragma unroll
-    for (int i = 0; i < row_slabs; ++i) {
-      SlabRows{q, i * mma_rows}.template copy_to<Size>(q_slab(i), params_.head_size);
-    }
-    copy_k(key);
+    for (int i = 0; i < row_slabs; ++i) rows_of(params_.q, i, params_.head_size).copy_to(q_slab(i));
+    copy_k();
     copy_v();
 
     const Logits<T, row_slabs, key_slabs> logits{params_, work_, first_row()};
@@ -95,17 +97,16 @@ class Prefiller {
         logits.apply(scores, key, own.all.covers(tile));
       }
       cp_async_wait<0>();
-      const bool finds =
-          may_leave_out(params_, work_, common, tile) && has_nonfinite<T, Size>(v_slab(index_));
-      // The vote tells the compiler that the branch does not diverge.
-      if (__any_sync(all_lanes, __syncthreads_or(finds))) {
+      if (!may_leave_out(params_, work_, common, tile)) {
+        __syncthreads();
+      } else if (is_true_in_block(has_nonfinite<T, Size>(v_slab(index_)))) {
         if (takes_part) add_nonfinite(warp_, scores, v_slab(0));
         __syncthreads();
         zero_nonfinite<T, Size>(v_slab(index_));
         __syncthreads();
       }
       key = tile.end;
-      if (key < work_.keys.end) copy_k(key);
+      if (key < work_.keys.end) copy_k();
       if (takes_part) warp_.add(params_, scores, v_slab(0));
       if (key >= work_.keys.end) break;
       cp_async_wait<0>();
@@ -139,11 +140,9 @@ class Prefiller {
       }
     }
     __syncwarp();
-    T* const out = lanes_row(params_.out);
 #pragma unroll
-    for (int i = 0; i < row_slabs; ++i) {
-      SlabRows{out, i * mma_rows}.template store_from<Size>(q_slab(i), params_.value_size);
-    }
+    for (int i = 0; i < row_slabs; ++i)
+      rows_of(params_.out, i, params_.value_size).store_from(q_slab(i));
   }
 
   const Params& params_;

@@ -54,6 +54,17 @@ __device__ __forceinline__ void pdl_trigger() {
 #endif
 }
 
+__device__ __forceinline__ const char* shuffled(const char* pointer, int lane) {
+  return reinterpret_cast<const char*>(
+      __shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(pointer), lane));
+}
+
+__device__ __forceinline__ void store_global(const void* global, uint4 words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w)
+               : "memory");
+}
+
 /// Four matrices, each transposed as it is loaded.
 __device__ __forceinline__ void ldmatrix_transposed(std::uint32_t (&words)[4], unsigned row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"

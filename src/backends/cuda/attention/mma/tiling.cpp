@@ -13,16 +13,16 @@ namespace {
 using kernels::AttentionParams;
 using kernels::Divisor;
 using kernels::mma_attention::mma_rows;
+using kernels::mma_attention::most_splits;
 using kernels::mma_attention::Params;
 using kernels::mma_attention::partial_padding;
 using kernels::mma_attention::prefill_keys;
 using kernels::mma_attention::prefill_warps;
 
-constexpr int most_splits = 128;
 /// The least keys of a split that is not needed to fill the card.
 constexpr int long_split_keys = 2048;
 
-int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); }
+int log2_of(int count) { return std::bit_width(static_cast<unsigned>(count)) - 1; }
 
 /// A problem, cut into one kernel's tiles.
 struct Cut {
@@ -57,12 +57,19 @@ struct Cut {
   /// A shorter split would leave warps with no keys, or cost more to merge than it saves.
   int short_split_keys(int warps) const { return is_decode ? warps * mma_rows : 4 * prefill_keys; }
 
-  /// The splits that give each SM eight warps.
+  /// The splits that give the card so many blocks.
+  int splits_for(int blocks, int least_keys) const {
+    return static_cast<int>(
+        std::clamp<std::int64_t>(std::min(blocks / busy_tiles, keys / least_keys), 1, most_splits));
+  }
+
+  /// Decoding is fastest with one block on each SM, as those that share one fall behind the others.
+  /// A second block of many rows helps, unless its partials outweigh its keys.
   int filling_splits(int warps, const MmaCard& card) const {
-    const std::int64_t most =
-        std::min<std::int64_t>(std::int64_t{card.multiprocessors} * 8 / warps / busy_tiles,
-                               keys / short_split_keys(warps));
-    return static_cast<int>(std::clamp<std::int64_t>(most, 1, most_splits));
+    const int one_each = splits_for(card.multiprocessors, short_split_keys(warps));
+    if (is_decode) return one_each;
+    return std::max(one_each, splits_for(2 * card.multiprocessors,
+                                         std::max(short_split_keys(warps), 8 * most_rows)));
   }
 
   bool is_decode;
@@ -86,19 +93,31 @@ bool is_possible(const MmaTiling& tiling, const Cut& cut, const MmaCard& card) {
          (tiling.splits == 1 ||
           cut.keys >= std::int64_t{tiling.splits} * cut.short_split_keys(tiling.warps)) &&
          (!tiling.merges_in_cluster ||
-          (cut.is_decode && tiling.splits > 1 && tiling.splits <= card.most_cluster_blocks)) &&
+          (cut.is_decode && tiling.splits > 1 &&
+           tiling.splits <=
+               std::min(card.most_cluster_blocks, kernels::mma_attention::most_cluster_splits))) &&
          (!has_partials || tiles * cut.most_rows * tiling.splits * cut.partial_bytes() <=
                                static_cast<double>(card.workspace_bytes));
 }
 
-MmaTiling best_tiling(const Cut& cut, const MmaCard& card) {
-  if (!cut.is_decode) return {prefill_warps, cut.filling_splits(prefill_warps, card), false};
-  const int cluster = card.most_cluster_blocks;
-  if (cut.filling_splits(8, card) >= 8 && cut.keys <= 2048 && cluster >= 8) return {8, 8, true};
-  const int splits =
-      std::max(cut.filling_splits(4, card),
-               static_cast<int>(std::min<std::int64_t>(cut.keys / long_split_keys, 8)));
-  return {4, splits, splits > 1 && splits <= cluster};
+MmaTiling best_decode_tiling(const MmaProblem& problem, const Cut& cut, const MmaCard& card) {
+  const int cluster =
+      std::min(card.most_cluster_blocks, kernels::mma_attention::most_cluster_splits);
+  const std::int64_t tile_bytes = cut.keys * cut.size * 4;
+  // A cluster merges sooner than a second kernel, but is confined to one GPC and its bandwidth.
+  const int filling = cut.filling_splits(4, card);
+  if (const int splits = std::min(filling, cluster); splits > 2 && tile_bytes <= splits << 17) {
+    return {4, splits, true};
+  }
+  const int warps = cut.keys > 256 && cut.size <= 128 ? 8 : 4;
+  const int splits = cut.filling_splits(warps, card);
+  // Unused splits cost little if their blocks are small, and wait for no cluster.
+  const std::int64_t long_splits = cut.keys / long_split_keys;
+  if (!problem.has_fixed_keys && problem.attention.sequences > 1 && long_splits >= 4 &&
+      splits < 8) {
+    return {4, static_cast<int>(std::min<std::int64_t>(long_splits, 8)), false};
+  }
+  return {warps, splits, splits == 2 && cluster >= 2};
 }
 
 /// The heads whose keys fit a third of the L2 cache, made even among the sections. Tiles that
@@ -126,7 +145,8 @@ std::vector<MmaTiling> mma_tilings(const MmaProblem& problem, MmaKernel kernel,
       all.push_back(tiling);
     }
   };
-  add(best_tiling(cut, card));
+  add(cut.is_decode ? best_decode_tiling(problem, cut, card)
+                    : MmaTiling{prefill_warps, cut.filling_splits(prefill_warps, card), false});
   for (const int warps : {4, 8, 2}) {
     if (!cut.is_decode && warps != prefill_warps) continue;
     const int filling = cut.filling_splits(warps, card);
@@ -159,6 +179,7 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
     params.all_pages = 1;
     params.page_size = Divisor{far};
   }
+  params.pages_hold_slabs = params.page_size.value % mma_rows == 0;
   params.reach_before = static_cast<int>(std::min<std::int64_t>(attention.before, far));
   params.reach_after = static_cast<int>(std::min<std::int64_t>(attention.after, far));
   params.mask_step = problem.mask_step;
@@ -182,6 +203,8 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
   params.short_split_log = log2_of(cut.short_split_keys(tiling.warps));
   params.long_split_log = log2_of(long_split_keys);
   params.merges_in_cluster = tiling.merges_in_cluster;
+  params.merge_lanes_log = std::bit_width(static_cast<unsigned>(tiling.splits - 1) /
+                                          kernels::mma_attention::merge_batch);
 
   params.blocks = static_cast<unsigned>(round_up(cut.heads, params.section_heads.value) *
                                         cut.tiles_per_head * tiling.splits);
@@ -204,6 +227,7 @@ kernels::mma_attention::Scaling scaling_of(const AttentionParams& attention) {
   const bool adds_mask = attention.mask.data != nullptr && attention.mask_dtype != DType::u8;
   // Only a positive factor keeps the logits' order, and the exponent's must be a normal number.
   scaling.multiplies = !adds_mask && (factor < 0x1p-60 || factor > 0x1p60);
+  scaling.is_plain = !scaling.has_softcap && !scaling.multiplies && attention.mask.data == nullptr;
   const double unit = adds_mask || scaling.multiplies ? 1 : factor;
   scaling.unit = static_cast<float>(unit);
   scaling.binary_unit = static_cast<float>(unit * std::numbers::log2e);

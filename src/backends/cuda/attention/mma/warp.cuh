@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "backends/cuda/attention/mma/slabs.cuh"
+#include "backends/cuda/attention/mma/keys.cuh"
 
 namespace gemmet::detail::cuda::kernels::mma_attention {
 
@@ -31,7 +31,7 @@ struct Scores {
     for (int i = 0; i < rows * keys; ++i) at(i / keys, i % keys) = change(at(i / keys, i % keys));
   }
 
-  float fragments[RowSlabs][2 * KeySlabs][4] = {};
+  float fragments[RowSlabs][2 * KeySlabs][4];
 };
 
 /// Of the warp's rows, the one that this lane holds as its `row`.
@@ -50,22 +50,47 @@ class Warp {
 
   __device__ __forceinline__ static Tile dot_products(const Params& params, const char* q,
                                                       const char* k) {
-    Tile scores;
-    add_dots<0, three_quarters>(scores, q, k);
-    if (KeySlabs == 1 || params.keys_fill_size) add_dots<three_quarters, steps>(scores, q, k);
+    Tile scores{};
+    if constexpr (KeySlabs == 1) {
+      // Two chains of dependent MMAs are half as long as one.
+      Tile others{};
+      add_dots<0, steps / 2>(scores, q, k);
+      add_dots<steps / 2, steps>(others, q, k);
+#pragma unroll
+      for (int i = 0; i < rows * Tile::keys; ++i)
+        scores.at(i % rows, i / rows) += others.at(i % rows, i / rows);
+    } else {
+      add_dots<0, three_quarters>(scores, q, k);
+      if (params.keys_fill_size) add_dots<three_quarters, steps>(scores, q, k);
+    }
     return scores;
   }
 
   /// Takes in a tile's logits and its values.
   __device__ __forceinline__ void add(const Params& params, Tile& logits, const char* v) {
+    const float unit = params.scaling.binary_unit;
+    float tops[rows];
     float offsets[rows];
-    if (!raise_maxima(params.scaling.binary_unit, logits, offsets)) return;
+    bool keeps_any = false;
+    bool is_settled = true;
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+      tops[row] = logits.at(row, 0);
+#pragma unroll
+      for (int key = 1; key < Tile::keys; ++key)
+        tops[row] = max_or_nan(tops[row], logits.at(row, key));
+      offsets[row] = most[row] * unit;
+      keeps_any |= tops[row] != -INFINITY;
+      is_settled &= is_near(tops[row], most[row], unit) & (fabsf(offsets[row]) <= largest_offset);
+    }
+    if (!params.scaling.is_plain && !__any_sync(all_lanes, keeps_any)) return;
+    if (!__all_sync(all_lanes, is_settled)) raise_maxima(unit, tops, logits, offsets);
+
     std::uint32_t weights[KeySlabs][RowSlabs][4];
 #pragma unroll
     for (int key = 0; key < Tile::keys; key += 2) {
 #pragma unroll
       for (int row = 0; row < rows; ++row) {
-        const float unit = params.scaling.binary_unit;
         const float low = fast_exp2(fmaf(logits.at(row, key), unit, -offsets[row]));
         const float high = fast_exp2(fmaf(logits.at(row, key + 1), unit, -offsets[row]));
         sum[row] += low + high;
@@ -104,10 +129,13 @@ class Warp {
     return totals_[row / 2][column / 2][(row % 2 * 2) + (column % 2)];
   }
 
+  /// A logit that is at or near the largest so far, whose weight is 1.
   float most[rows];
   float sum[rows] = {};
 
  private:
+  /// The FMA leaves the offset's rounding error in every exponent. Beyond this it would show.
+  static constexpr float largest_offset = 256;
   static constexpr int steps = Size / 16;
   /// A smaller head skips the last quarter, where there is enough to repay the branch.
   static constexpr int three_quarters = steps / 4 * 3;
@@ -161,46 +189,40 @@ class Warp {
     }
   }
 
-  /// Rescales what was summed so far. A weight is then exp2(logit * unit - offset). False if no row
-  /// keeps a key of the tile.
-  __device__ __forceinline__ bool raise_maxima(float unit, Tile& logits, float (&offsets)[rows]) {
-    // The FMA leaves the offset's rounding error in every exponent. Beyond this it would show.
-    constexpr float largest_offset = 256;
+  /// Weights may reach 4 before the maximum is raised, so that few tiles rescale the sums.
+  __device__ __forceinline__ static bool is_near(float logit, float most, float unit) {
+    return (logit - most) * unit <= 2;
+  }
+
+  /// Rescales what was summed so far. A weight is then exp2(logit * unit - offset).
+  __device__ __forceinline__ void raise_maxima(float unit, const float (&tops)[rows], Tile& logits,
+                                               float (&offsets)[rows]) {
     float factors[rows];
-    bool keeps_any = false;
     bool rescales = false;
     bool is_large = false;
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
-      float top = logits.at(row, 0);
-#pragma unroll
-      for (int key = 1; key < Tile::keys; ++key) top = max_or_nan(top, logits.at(row, key));
-      keeps_any |= top != -INFINITY;
-      top = max_or_nan(top, __shfl_xor_sync(all_lanes, top, 1));
+      float top = max_or_nan(tops[row], __shfl_xor_sync(all_lanes, tops[row], 1));
       top = max_or_nan(top, __shfl_xor_sync(all_lanes, top, 2));
-      top = max_or_nan(top, most[row]);
-      factors[row] = most[row] == -INFINITY ? 1 : fast_exp2((most[row] - top) * unit);
-      rescales |= factors[row] != 1;
+      top = is_near(top, most[row], unit) ? most[row] : max_or_nan(top, most[row]);
+      factors[row] = fast_exp2(most[row] == -INFINITY ? 0 : (most[row] - top) * unit);
+      rescales |= (most[row] != -INFINITY) & (most[row] != top);
       sum[row] *= factors[row];
       most[row] = top;
       offsets[row] = top == -INFINITY ? 0 : top * unit;
       is_large |= fabsf(offsets[row]) > largest_offset;
     }
-    if (!__any_sync(all_lanes, keeps_any)) return false;
-    if (__any_sync(all_lanes, rescales)) {
+    if (!__any_sync(all_lanes, rescales | is_large)) return;
 #pragma unroll
-      for (int i = 0; i < rows * Size / 4; ++i) total(i % rows, i / rows) *= factors[i % rows];
+    for (int i = 0; i < rows * Size / 4; ++i) total(i % rows, i / rows) *= factors[i % rows];
+    if (!__any_sync(all_lanes, is_large)) return;
+#pragma unroll
+    for (int row = 0; row < rows; ++row) {
+      const bool subtracts = fabsf(offsets[row]) > largest_offset;
+#pragma unroll
+      for (int key = 0; key < Tile::keys; ++key) logits.at(row, key) -= subtracts ? most[row] : 0;
+      offsets[row] = subtracts ? 0 : offsets[row];
     }
-    if (__any_sync(all_lanes, is_large)) {
-#pragma unroll
-      for (int row = 0; row < rows; ++row) {
-        const bool subtracts = fabsf(offsets[row]) > largest_offset;
-#pragma unroll
-        for (int key = 0; key < Tile::keys; ++key) logits.at(row, key) -= subtracts ? most[row] : 0;
-        offsets[row] = subtracts ? 0 : offsets[row];
-      }
-    }
-    return true;
   }
 
   float totals_[RowSlabs][Size / 8][4] = {};
