@@ -13,6 +13,7 @@ The sides take turns, and the median is reported.
     python3 benchmarks/llama.py build/bin/example_llama cpu [FOLDER]
 """
 
+import inspect
 import json
 import os
 import statistics
@@ -108,8 +109,8 @@ def compiled_step(shape: str, batch: int) -> Callable[[], object]:
 
 def microseconds(call: Callable[[], object], calls: int) -> float:
     """Wall-clock time after a warm-up, as the example measures its own."""
-    times = []
-    for _ in range(4):
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 4 and sum(times) < 1e6):
         start = time.perf_counter()
         for _ in range(calls):
             call()
@@ -141,9 +142,14 @@ def on_gpu(example: str, *cases: str) -> None:
 
 
 def next_token(model: Any, tokens: Tensor, cache: Any = None) -> Tensor:
-    if cache is not None:
-        cache.crop(-1)  # So that every step has the same context.
-    return model(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+    # Late releases of transformers renamed the argument.
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return model(tokens, logits_to_keep=1, **{name: cache}).logits.argmax(-1)
+
+
+def decode(model: Any, tokens: Tensor, cache: Any) -> Tensor:
+    cache.crop(-1)  # So that every step has the same context.
+    return next_token(model, tokens[:, -1:], cache)
 
 
 def on_cpu(example: str, folder: str = "") -> None:
@@ -158,7 +164,9 @@ def on_cpu(example: str, folder: str = "") -> None:
         model = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=dtype)
         tokens = torch.randint(model.config.vocab_size, [1, CPU_CONTEXT])
         prefill = partial(next_token, model, tokens)
-        step = partial(next_token, model, tokens[:, -1:], model(tokens).past_key_values)
+        cached = transformers.DynamicCache()
+        next_token(model, tokens, cached)
+        step = partial(decode, model, tokens, cached)
         command = [example, "--model", folder, "--device", "cpu", "--dtype", name]
         command += ["--context", str(CPU_CONTEXT)]
         compare(f"{name} prefill", [*command, "--time-prefill"], partial(microseconds, prefill, 1))
