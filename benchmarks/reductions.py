@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=[""])
     parser.add_argument("--mib", type=float, help="of a large x: 256 on a GPU, and 16 on the CPU")
     parser.add_argument("--rounds", type=int, default=5, help="of replays on a GPU")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     is_cpu = options.device == "cpu"
     x_bytes = int((options.mib or (16 if is_cpu else 256)) * 2**20)
     print("CPU" if is_cpu else torch.cuda.get_device_name(), "PyTorch", torch.__version__)

@@ -91,7 +91,7 @@ struct FirstLargest {
 
   /// The first run that holds the largest is found by amax's cheaper loop, and then searched.
   GEMMET_INLINE static void add_rows(Settings settings, States states, Block block) {
-    constexpr std::int64_t run = 4096 / sizeof(Bits);
+    constexpr std::int64_t run = 2048 / sizeof(Bits);
     const ExtremeKey<Bits> quick_key{settings.dtype};
     const SortKey<Bits> key_of{settings.dtype};
     const bool has_vectors = block.step_stride == 1 && block.steps >= 16;
@@ -156,19 +156,18 @@ struct FirstLargest {
   GEMMET_INLINE static std::int64_t first_like(const SortKey<Bits>& key_of, Bits element,
                                                const Bits* x, std::int64_t count) {
     const auto magnitude = static_cast<Bits>(element & ~key_of.float_sign);
-    std::int64_t first = 0;
     if (magnitude != 0 && magnitude <= key_of.infinity) {
-      // Only a zero or a NaN has equals with other bits. Whole vectors are passed over.
-      using Vector [[gnu::vector_size(32)]] = Bits;
-      using Words [[gnu::vector_size(32)]] = std::uint64_t;
-      constexpr std::int64_t lanes = 32 / sizeof(Bits);
-      for (Vector next; first + lanes <= count; first += lanes) {
-        load_vector(next, x + first);
-        const auto equal = reinterpret_cast<Words>(next == element);
-        if ((equal[0] | equal[1] | equal[2] | equal[3]) != 0) break;
+      // Only a zero or a NaN has equals with other bits. With no early exit, this is vectorised.
+      using Place = std::make_signed_t<Bits>;
+      Place from_end = 0;
+      auto left = static_cast<Place>(count);
+      for (std::int64_t i = 0; i < count; ++i, --left) {
+        const auto here = static_cast<Place>(left & (x[i] == element ? -1 : 0));
+        from_end = here > from_end ? here : from_end;
       }
-      while (first + 1 < count && x[first] != element) ++first;
+      return count - from_end;
     }
+    std::int64_t first = 0;
     while (first + 1 < count && key_of(x[first]) != key_of(element)) ++first;
     return first;
   }

@@ -37,14 +37,24 @@ GEMMET_INLINE const Readable<T>* readable(const T* x, std::int64_t count, Readab
   }
 }
 
+using Floats [[gnu::vector_size(32)]] = float;
+
+GEMMET_INLINE void widen_pairs(const BFloat16* x, Floats& even, Floats& odd) {
+  using Words [[gnu::vector_size(32)]] = std::uint32_t;
+  Words pairs;
+  load_vector(pairs, x);
+  even = reinterpret_cast<Floats>(pairs << 16U);
+  odd = reinterpret_cast<Floats>(pairs & 0xffff0000U);
+}
+
 /// Adds 32 bytes of elements to a vector of sums.
 template <class Vector, class T>
 GEMMET_INLINE void add_vector(Vector& sums, const T* x) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    using Words [[gnu::vector_size(32)]] = std::uint32_t;
-    Words pairs;
-    load_vector(pairs, x);
-    sums += reinterpret_cast<Vector>(pairs << 16U) + reinterpret_cast<Vector>(pairs & 0xffff0000U);
+    Floats even;
+    Floats odd;
+    widen_pairs(x, even, odd);
+    sums += even + odd;
   } else {
     Vector next;
     load_vector(next, x);
@@ -106,6 +116,28 @@ GEMMET_INLINE void sum_rows(Settings /*settings*/, States states, Block block) {
   }
 }
 
+/// Sums as many leading columns as fill whole vectors, and returns that number. A word's two bf16
+/// are widened by a shift and a mask, so only the sums need shuffles.
+template <int Rows>
+GEMMET_INLINE std::int64_t sum_pairs(const BFloat16* (&rows)[Rows], std::int64_t count,
+                                     float* sums) {
+  std::int64_t done = 0;
+  for (; done + 16 <= count; done += 16) {
+    Floats even;
+    Floats odd;
+    widen_pairs(rows[0] + done, even, odd);
+    for (int row = 1; row < Rows; ++row) {
+      Floats next[2];
+      widen_pairs(rows[row] + done, next[0], next[1]);
+      even += next[0];
+      odd += next[1];
+    }
+    store_vector(__builtin_shufflevector(even, odd, 0, 8, 1, 9, 2, 10, 3, 11), sums + done);
+    store_vector(__builtin_shufflevector(even, odd, 4, 12, 5, 13, 6, 14, 7, 15), sums + done + 8);
+  }
+  return done;
+}
+
 /// Adds several rows at a time, which spares conversions, and loads and stores of the totals.
 /// False, with nothing added, if a sum in f32 is not finite.
 template <int Rows, class T>
@@ -126,9 +158,11 @@ GEMMET_INLINE bool add_to_columns(Total<T>* __restrict totals, const T* x, std::
   };
   if constexpr (std::is_same_v<Partial, float>) {
     float sums[run_length];
+    std::int64_t done = 0;
+    if constexpr (std::is_same_v<T, BFloat16>) done = sum_pairs(rows, count, sums);
+    for (; done < count; ++done) sums[done] = sum_at(done);
     std::int32_t largest = 0;
     for (std::int64_t i = 0; i < count; ++i) {
-      sums[i] = sum_at(i);
       const std::int32_t magnitude = std::bit_cast<std::int32_t>(sums[i]) & INT32_MAX;
       largest = magnitude > largest ? magnitude : largest;
     }
