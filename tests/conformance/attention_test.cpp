@@ -51,6 +51,12 @@ TEST_P(Attention, ExactInputs) {
     call.may_compile = done % 15 == 0;
     conform(call);
   }
+  // A mean of 2048 integers is compared with no tolerance.
+  for (const DType dtype : real_dtypes) {
+    for (const std::int64_t queries : {1, 33}) {
+      conform({.dtype = dtype, .queries = queries, .keys = 2048, .data = Data::equal_scores});
+    }
+  }
 }
 
 TEST_P(Attention, NanAndInfinityReachOnlyWhatDependsOnThem) {
