@@ -158,7 +158,7 @@ TEST_P(FusedNorm, StaysAccurateForLargeMeansAndExtremeValues) {
   for (const bool is_centred : {true, false}) {
     for (const Target sum : {Target::none, Target::x}) {
       for (const auto& [mean, spread] :
-           {std::pair{1e6, 1.0}, {0.0, 3e38}, {3e38, 1e35}, {1e30, 0.0}}) {
+           {std::pair{1e6, 1.0}, {0.7, 1.0}, {0.9, 1.0}, {0.0, 3e38}, {3e38, 1e35}, {1e30, 0.0}}) {
         conform({.dtypes = {f32, bf16, f32, f32, f32},
                  .shape = {2, 300},
                  .is_centred = is_centred,

@@ -8,6 +8,28 @@ namespace {
 
 using Offsets = FusedNormOffsets;
 
+template <class Real>
+__device__ __forceinline__ Real load_element(const TypedArray& array, std::int64_t at) {
+  if constexpr (sizeof(Real) == 8) {
+    return static_cast<const double*>(array.data)[at];
+  } else {
+    return real_of(load_bits(array.data, at, array.dtype), array.dtype);
+  }
+}
+
+/// One element of what is normalised.
+template <class Real>
+__device__ __forceinline__ Real input_at(const FusedNormParams& params, std::int64_t x,
+                                         std::int64_t residual) {
+  Real value = load_element<Real>(params.x, x);
+  if (params.residual.data == nullptr) return value;
+  value += load_element<Real>(params.residual, residual);
+  if constexpr (sizeof(Real) == 4) {
+    with_type(params.sum.dtype, [&](auto type) { value = static_cast<decltype(type)>(value); });
+  }
+  return value;
+}
+
 /// For a row of several dimensions, which is too rare to be worth inlining in every loop.
 __device__ __noinline__ Offsets offsets_in(const Nest<Offsets>& columns, std::int64_t column) {
   return columns.offsets(column);
@@ -33,7 +55,8 @@ __global__ void __launch_bounds__(block_threads)
         use(input_at<Real>(params, at.x, at.residual), at);
       }
     };
-    auto row = begin_norm<Real, IsCentred>(params, start);
+    NormRow<Real, IsCentred> row{settings_of<Real>(params),
+                                 IsCentred ? input_at<Real>(params, start.x, start.residual) : 0};
     reduce_row<true, Real>(row, map, for_each_column);
     for_each_column([&](Real input, const Offsets& at) {
       Real value = row.result(row.term(input));
@@ -42,7 +65,9 @@ __global__ void __launch_bounds__(block_threads)
       store_element(params.sum, at.sum, input);
       store_element(params.out, at.out, value);
     });
-    if (IsCentred && exists && map.lane == 0) store_statistics(params, row, start);
+    if (IsCentred && exists && map.lane == 0) {
+      store_statistics(params, start, row.mean(), row.inverse_deviation());
+    }
   }
 }
 

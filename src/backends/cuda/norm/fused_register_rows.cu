@@ -93,41 +93,26 @@ class Pieces {
   int left_;
 };
 
-/// An all-reduce over a row's threads, after which they see each other's earlier reads as done.
-/// Each `Pass` has its own shared memory, so none waits for the last one's readers.
-template <int Pass, class Value, class ReduceWarp>
-__device__ __forceinline__ Value reduce_threads(Value own, Value identity, int threads,
-                                                const ReduceWarp& reduce_lanes) {
-  __shared__ Value of_warps[most_row_threads / 32];
-  own = reduce_lanes(own, threads);
-  if (threads <= 32) {
-    __syncwarp();
-    return own;
-  }
+/// Each has its own shared memory, so that none waits for the readers of the one before.
+enum class Reduction { moments, first_element, survey, tally };
+
+/// An all-reduce over a row's threads. Only an RMS norm's moments have no use for `second`.
+template <Reduction Which, bool IsCentred>
+__device__ __forceinline__ RowPartial<float> reduce_threads(RowPartial<float> own, int threads) {
+  constexpr bool is_max = Which == Reduction::survey;
+  // reduce_warp shuffles one member for softmax, and both for a norm.
+  using Members = std::conditional_t<Which == Reduction::moments && !IsCentred,
+                                     SoftmaxRow<float, false, false>, NormRow<float, IsCentred>>;
+  __shared__ RowPartial<float> of_warps[most_row_threads / 32];
+  own = reduce_warp<is_max, Members>(own, threads);
+  if (threads <= 32) return own;
   if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = own;
   __syncthreads();
   const int warps = threads / 32;
   const int lanes = 1 << (32 - __clz(warps - 1));
   const int warp = threadIdx.x & (lanes - 1);
-  return reduce_lanes(warp < warps ? of_warps[warp] : identity, lanes);
-}
-
-template <bool IsMaxPass, class Row>
-__device__ __forceinline__ RowPartial<float> reduce_partials(RowPartial<float> own, int threads) {
-  return reduce_threads<IsMaxPass ? 1 : 2>(own, empty_partial<IsMaxPass, float>(), threads,
-                                           [](RowPartial<float> partial, int lanes) {
-                                             return reduce_warp<IsMaxPass, Row>(partial, lanes);
-                                           });
-}
-
-__device__ __forceinline__ float sum_of_threads(float own, int threads) {
-  return reduce_threads<0>(own, 0.F, threads, [](float sum, int lanes) {
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) {
-      if (distance < lanes) sum += __shfl_xor_sync(~0U, sum, distance);
-    }
-    return sum;
-  });
+  return reduce_warp<is_max, Members>(
+      warp < warps ? of_warps[warp] : empty_partial<is_max, float>(), lanes);
 }
 
 template <bool IsCentred, int Width, int Slots>
@@ -149,53 +134,63 @@ __global__ void __launch_bounds__(most_row_threads)
   typename Own::Bits second{};
   own.load(params.x, start.x, first);
   own.load(params.residual, start.residual, second);
-  Row row = begin_norm<float, IsCentred>(params, start);
   typename Own::Values values{};
   Own::combine(values, params.x, first, [](float& value, float x) { value = x; });
   Own::combine(values, params.residual, second, [](float& value, float more) { value += more; });
   with_type(params.sum.dtype, [&](auto type) {
     Own::for_all(values, [](float& value) { value = static_cast<decltype(type)>(value); });
   });
-  // It arrives during the reductions.
+  // It arrives during the reduction.
   own.load(params.scale, start.scale, first);
+  own.store(values, params.sum, start.sum);
 
-  // An RMS norm takes one reduction, unless its squares overflow or underflow.
-  bool needs_scaling = true;
-  if constexpr (!IsCentred) {
-    own.store(values, params.sum, start.sum);
-    float squares = 0;
-    Own::for_all(values, [&](float value) { squares += value * value; });
-    squares = (sum_of_threads(squares, threads) * static_cast<float>(params.inverse_length)) +
-              static_cast<float>(params.epsilon);
-    needs_scaling = exists && !(squares > 0x1p-80F && squares < 0x1p126F);
-    const float factor = needs_scaling ? 1 : inverse_root(squares);
-    Own::for_all(values, [&](float& value) { value *= factor; });
+  // One reduction is enough while the squares stay in range and the mean is within a deviation of
+  // 0, as subtracting its square then loses one bit at most.
+  RowPartial<float> partial{};
+  Own::for_all(values, [&](float value) {
+    partial.first += value * value;
+    if constexpr (IsCentred) partial.second += value;
+  });
+  partial = reduce_threads<Reduction::moments, IsCentred>(partial, threads);
+  const float squares = partial.first * static_cast<float>(params.inverse_length);
+  const float size = squares + static_cast<float>(params.epsilon);
+  float mean = IsCentred ? partial.second * static_cast<float>(params.inverse_length) : 0;
+  float factor = inverse_root(size - (mean * mean));
+  const bool is_plain =
+      !exists || (size > 0x1p-80F && size < 0x1p126F && 2 * mean * mean <= squares);
+  if (is_plain) {
+    Own::for_all(values, [&](float& value) {
+      value = IsCentred ? (value - mean) * factor : value * factor;
+    });
   }
   // A warp's rows reduce together, but none changes another's result.
-  if (IsCentred || __any_sync(~0U, needs_scaling)) {
+  if (__any_sync(~0U, !is_plain)) {
     const auto for_each_value = [&](const auto& use) {
       own.for_each([&](int slot, int /*at*/) {
 #pragma unroll
         for (float& value : values[slot]) {
-          if (needs_scaling) use(value);
+          if (!is_plain) use(value);
         }
       });
     };
-    RowPartial<float> partial = empty_partial<true, float>();
+    partial = reduce_threads<Reduction::first_element, IsCentred>(
+        {thread == 0 ? values[0][0] : 0, 0}, threads);
+    Row row{settings_of<float>(params), partial.first};
+    partial = empty_partial<true, float>();
     for_each_value([&](float value) { row.reduce_first(value, partial.first, partial.second); });
-    partial = reduce_partials<true, Row>(partial, threads);
+    partial = reduce_threads<Reduction::survey, IsCentred>(partial, threads);
     row.end_survey(partial.first, partial.second);
-    // Only now, as it may be x or the residual, whose first element every thread has read.
-    if constexpr (IsCentred) own.store(values, params.sum, start.sum);
 
-    partial = empty_partial<false, float>();
+    partial = {};
     for_each_value([&](float& value) {
       value = row.term(value);
       Row::reduce_second(value, partial.first, partial.second);
     });
-    partial = reduce_partials<false, Row>(partial, threads);
+    partial = reduce_threads<Reduction::tally, IsCentred>(partial, threads);
     row.end_tally(partial.first, partial.second);
     for_each_value([&](float& value) { value = row.result(value); });
+    mean = is_plain ? mean : row.mean();
+    factor = is_plain ? factor : row.inverse_deviation();
   }
 
   Own::combine(values, params.scale, first, [](float& value, float scale) { value *= scale; });
@@ -208,7 +203,9 @@ __global__ void __launch_bounds__(most_row_threads)
     return;
   }
   // Finding these offsets again spares the registers that would keep them.
-  if (exists && thread == 0) store_statistics(params, row, params.layout.rows.offsets(row_index));
+  if (exists && thread == 0) {
+    store_statistics(params, params.layout.rows.offsets(row_index), mean, factor);
+  }
 }
 
 template <bool IsCentred, int Width, int Slots>
