@@ -24,14 +24,16 @@ struct alignas(16) Tile {
   int blocks_before;
   int blocks;
   int blocks_after;
-  /// 0 if the job has no tile for this warpgroup.
-  int rows;
+  /// Those of its 64 rows that it is for. None if the job has no tile for this warpgroup.
+  int rows_end;
   /// Row r keeps the keys from max(first_key, band_begin + r) up to min(keys_end, band_end + r).
   /// These count from the start of its first block.
   int first_key;
   int keys_end;
   int band_begin;
   int band_end;
+  /// A multiple of a warp's rows.
+  int rows_begin;
   /// As `sequence_at` takes it.
   int sequence;
   int batch;
@@ -39,6 +41,12 @@ struct alignas(16) Tile {
   /// Its first, in q and in the sequence.
   int row;
   int query;
+  /// That row's offset in out.
+  std::int64_t out;
+
+  __device__ __forceinline__ bool has_warp(int warp) const {
+    return warp * warp_rows >= rows_begin && warp * warp_rows < rows_end;
+  }
 };
 
 /// ScoreScales says what `Transforms` is for.
@@ -57,7 +65,7 @@ struct KernelConfig {
   static constexpr int threads = (1 + warpgroups) * warpgroup_threads;
   static constexpr int consumer_warps = warpgroups * warpgroup_warps;
   static constexpr int producer_registers = warpgroups == 2 ? 40 : 32;
-  static constexpr int consumer_registers = warpgroups == 2 ? 232 : 160;
+  static constexpr int consumer_registers = warpgroups == 2 ? 232 : (warpgroups == 3 ? 160 : 112);
   static constexpr int boxes = (head_size + box_columns - 1) / box_columns;
 
   /// A thread's wgmma fragments.
@@ -106,6 +114,11 @@ struct KernelConfig {
 
   __device__ static Control& control() {
     return *reinterpret_cast<Control*>(dynamic_shared_memory() + control_offset);
+  }
+
+  /// The producer warp and the consumers pass it once the mbarriers are ready.
+  __device__ static NamedBarrier<32 * (1 + consumer_warps)> start_barrier() {
+    return {1 + warpgroups};
   }
 
   /// Each warpgroup has stages of its own, so that none waits for another to finish with q.

@@ -10,6 +10,13 @@ namespace gemmet::detail::cuda::kernels::hopper_attention {
 inline constexpr float log2_e = 1.44269504088896340736F;
 inline constexpr float ln_2 = 0.69314718055994530942F;
 
+/// Of a softmax's sum, which is 0 for a row that keeps no key, and else at least about 1.
+__device__ __forceinline__ float inverse_of(float sum) {
+  float inverse = 0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(sum));
+  return sum == 0 ? 0 : inverse;
+}
+
 /// `words` are a lane's parts of neighbouring 8 x 8 matrices. It gets back as many words that are
 /// contiguous in its row. Each matrix's rows are rotated in the staging, against bank conflicts.
 template <int Count>
@@ -36,48 +43,35 @@ __device__ __forceinline__ auto contiguous_words(const std::uint32_t (&words)[Co
   return *reinterpret_cast<const Vector*>(row_at(byte / 16, lane / 4) + (byte % 16));
 }
 
-/// Writes one of a thread's two rows, counted from the tile's first. False if it must be redone.
+/// Returns the factor for one row's totals, and writes its logsumexp.
+template <class T>
+__device__ __forceinline__ float normaliser_with_options(const AttentionParams& attention,
+                                                         const Tile& tile, int row, float offset,
+                                                         float sum) {
+  const bool is_of_sequence = tile.sequence >= 0 && tile.sequence < attention.sequences;
+  const float sink = is_of_sequence ? sink_of<T>(attention, tile.head) * log2_e : -INFINITY;
+  const float raised = fmaxf(offset, sink);
+  const float factor = fast_exp2(offset - raised);
+  sum = (sum * factor) + fast_exp2(sink - raised);
+  if (attention.logsumexp.data != nullptr && row < tile.rows_end && threadIdx.x % 4 == 0) {
+    *row_of<float>(attention.logsumexp, tile.batch, tile.head, tile.row + row) =
+        (raised + __log2f(sum)) * ln_2;
+  }
+  return factor * inverse_of(sum);
+}
+
+/// Writes one of a thread's two rows, from `out` on, and returns whether it is finite.
 template <class Config>
-__device__ __forceinline__ bool write_row(const AttentionParams& attention, const Tile& tile,
-                                          const OnlineSoftmax<Config>& softmax,
-                                          const typename Config::Totals& totals, int half, int row,
+__device__ __forceinline__ bool write_row(const typename Config::Totals& totals, int half,
+                                          float factor, typename Config::T* out, int columns,
                                           unsigned char* staging) {
   using T = typename Config::T;
   constexpr int matrices = Config::staged_matrices;
-  const int quad_lane = static_cast<int>(threadIdx.x % 4);
-  const bool exists = row < tile.rows;
-
-  float sum = softmax.sums[half];
-  sum += __shfl_xor_sync(~0U, sum, 1);
-  sum += __shfl_xor_sync(~0U, sum, 2);
-  float offset = softmax.offsets[half];
-  // The offset is rounded. Past this size, that could take all weights out of f16's range.
-  const bool is_in_range = fabsf(offset) < 0x1p22F || offset == softmax.no_offset;
-  float factor = 1;
-  if (attention.sinks.data != nullptr && tile.sequence >= 0 &&
-      tile.sequence < attention.sequences) {
-    const float sink = sink_of<T>(attention, tile.head) * log2_e;
-    const float raised = fmaxf(offset, sink);
-    factor = fast_exp2(offset - raised);
-    sum = (sum * factor) + fast_exp2(sink - raised);
-    offset = raised;
-  }
-  factor = sum == 0 ? 0 : __fdividef(factor, sum);
-  if (attention.logsumexp.data != nullptr && exists && quad_lane == 0) {
-    *row_of<float>(attention.logsumexp, tile.batch, tile.head, tile.row + row) =
-        (offset + __log2f(sum)) * ln_2;
-  }
-
-  const int first_column = quad_lane * 2 * matrices;
+  constexpr int vectors = Config::head_size / 8 / matrices;
   using Vector = std::conditional_t<matrices == 4, uint4, uint2>;
-  Vector* const out =
-      reinterpret_cast<Vector*>(row_of<T>(attention.out, tile.batch, tile.head, tile.row + row)) +
-      quad_lane;
-  const int columns = exists ? static_cast<int>(attention.value_size) - first_column : 0;
   const auto zero = rounded_pair<T>(0, 0);
   // It stays 0 while all is finite.
   auto probe = zero;
-  constexpr int vectors = Config::head_size / 8 / matrices;
   Vector results[vectors];
 #pragma unroll
   for (int vector = 0; vector < vectors; ++vector) {
@@ -93,36 +87,63 @@ __device__ __forceinline__ bool write_row(const AttentionParams& attention, cons
   }
 #pragma unroll
   for (int vector = 0; vector < vectors; ++vector) {
-    const int column = vector * 8 * matrices;
-    if (column < columns) out[4 * vector] = results[vector];
+    if (vector * 8 * matrices < columns)
+      reinterpret_cast<Vector*>(out)[4 * vector] = results[vector];
   }
-  return !exists || (is_in_range && bits_of(probe) == 0);
+  return bits_of(probe) == 0;
 }
 
 /// `warp` counts from the block's first consumer.
 template <class Config>
-__device__ __forceinline__ void finish_tile(const AttentionParams& attention, const Tile& shared,
+__device__ __forceinline__ void finish_tile(const AttentionParams& attention, const Tile& tile,
                                             const OnlineSoftmax<Config>& softmax,
                                             const typename Config::Totals& totals, int warp) {
-  const Tile tile = shared;
+  using T = typename Config::T;
+  if (uniform(tile.has_warp(warp % warpgroup_warps)) == 0) return;
   const int first_row = warp % warpgroup_warps * warp_rows;
-  if (first_row >= uniform(tile.rows)) return;
+  const int row = first_row + static_cast<int>(threadIdx.x % 32 / 4);
+  const int rows_left = tile.rows_end - row;
+  const int column = static_cast<int>(threadIdx.x % 4) * 2 * Config::staged_matrices;
+  T* const out =
+      static_cast<T*>(attention.out.data) + tile.out + (row * attention.out.row) + column;
+
+  float sums[2];
+  float factors[2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    sums[half] = softmax.sums[half] + __shfl_xor_sync(~0U, softmax.sums[half], 1);
+    sums[half] += __shfl_xor_sync(~0U, sums[half], 2);
+    factors[half] = inverse_of(sums[half]);
+  }
+  if (attention.sinks.data != nullptr || attention.logsumexp.data != nullptr) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      factors[half] = normaliser_with_options<T>(attention, tile, row + (8 * half),
+                                                 softmax.offsets[half], sums[half]);
+    }
+  }
+
   unsigned char* const staging =
       dynamic_shared_memory() + Config::staging_offset + (warp * Config::staging_bytes);
   unsigned failed_rows = 0;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int row = static_cast<int>(threadIdx.x % 32 / 4) + (8 * half);
-    if (!write_row(attention, tile, softmax, totals, half, first_row + row, staging)) {
-      failed_rows |= 1U << row;
-    }
+    const bool exists = 8 * half < rows_left;
+    const bool is_finite =
+        write_row<Config>(totals, half, factors[half], out + (8 * half * attention.out.row),
+                          exists ? static_cast<int>(attention.value_size) - column : 0, staging);
+    // The offset is rounded. Past this size, that could take all weights out of f16's range.
+    const float offset = softmax.offsets[half];
+    const bool is_in_range = fabsf(offset) < 0x1p22F || offset == softmax.no_offset;
+    if (exists && !(is_finite && is_in_range)) failed_rows |= 1U << (8 * half);
   }
-  failed_rows = __reduce_or_sync(~0U, failed_rows);
+  if (!__any_sync(~0U, failed_rows != 0)) return;
+  failed_rows = __reduce_or_sync(~0U, failed_rows << (row - first_row));
 #pragma unroll 1
   for (; failed_rows != 0; failed_rows &= failed_rows - 1) {
     __syncwarp();  // Orders the stores above before other lanes' to the same places.
-    redo_query_inline<typename Config::T>(attention, shared.sequence, shared.head,
-                                          shared.query + first_row + __ffs(failed_rows) - 1);
+    redo_query_inline<T>(attention, tile.sequence, tile.head,
+                         tile.query + first_row + __ffs(failed_rows) - 1);
   }
 }
 

@@ -18,7 +18,7 @@ __device__ __forceinline__ void consume(const Params& params, int warp) {
   const int warpgroup = warp / warpgroup_warps;
   Pipeline<typename Config::Jobs> jobs;
   Mainloop<Config> mainloop{params, warpgroup, warp % warpgroup_warps};
-  pdl_wait_and_trigger();
+  load_first_queries<Config>(params, warpgroup, warp % warpgroup_warps);
   while (true) {
     const auto slot = jobs.wait();
     const Tile& tile = Config::control().tiles[slot.index][warpgroup];
@@ -47,27 +47,24 @@ template <class Config>
 __global__ void __launch_bounds__(Config::threads, 1)
     attend(const __grid_constant__ Params params) {
   const int warp = uniform_warp_index();
-  if (warp == 0 && elect_one()) {
+  if (warp < warpgroup_warps) {
+    decrease_registers_to<Config::producer_registers>();
+    if (warp == 0) Producer<Config>{params}.run();
+    return;
+  }
+  // The producer meanwhile works out its first job.
+  if (warp == warpgroup_warps && elect_one()) {
     prefetch_tensor_map(params.q.map);
     prefetch_tensor_map(params.k.map);
     prefetch_tensor_map(params.v.map);
-    init_stages<typename Config::Jobs>(Config::warpgroups,
-                                       Config::warpgroups + Config::consumer_warps);
+    init_stages<typename Config::Jobs>(Config::warpgroups, Config::consumer_warps);
     init_stages<typename Config::Queries>(1, warpgroup_warps);
     init_stages<typename Config::Keys>(1, Config::consumer_warps);
   }
-  __syncthreads();
-  if (warp < warpgroup_warps) {
-    decrease_registers_to<Config::producer_registers>();
-    if (warp == 0) {
-      deal_jobs_and_load_keys<Config>(params);
-    } else if (warp <= Config::warpgroups) {
-      load_queries<Config>(params, warp - 1);
-    }
-  } else {
-    increase_registers_to<Config::consumer_registers>();
-    consume<Config>(params, warp - warpgroup_warps);
-  }
+  __syncwarp();
+  increase_registers_to<Config::consumer_registers>();
+  Config::start_barrier().sync();
+  consume<Config>(params, warp - warpgroup_warps);
 }
 
 template <class T, int ShapeIndex>

@@ -123,7 +123,7 @@ class Mainloop {
   __device__ __forceinline__ void attend(const Tile& tile, int blocks,
                                          OnlineSoftmax<Config>& softmax,
                                          typename Config::Totals& totals) {
-    WarpBand band{tile, warp_};
+    WarpBand<Config::block_keys> band{tile, warp_};
     const QueryOperand<Config> q{Config::query_stage(warpgroup_, tiles_++), warp_};
     if constexpr (!Config::overlaps) {
 #pragma unroll 1
@@ -137,8 +137,8 @@ class Mainloop {
         fence_registers(s);
         release(k);
         q.finish(block == 0, block == blocks - 1);
-        softmax.weigh(params_, band, s);
-        band.advance(Config::block_keys);
+        softmax.weigh(params_.scales, band, s);
+        band.advance();
         typename Config::Weights p;
         round_weights<Config>(p, s);
         if (block > 0) softmax.rescale(totals);
@@ -162,7 +162,7 @@ class Mainloop {
       fence_registers(s);
       release(k);
       q.finish(true, blocks == 1);
-      softmax.weigh_masked(params_, band, s);
+      softmax.weigh(params_.scales, band, s);
       round_weights<Config>(p, s);
     }
     // A block's softmax runs under the product of the block before with its values.
@@ -176,12 +176,12 @@ class Mainloop {
       q.multiply(s, k.address());
       add_values<Config>(totals, p, v.address());
       turns_.pass();
-      band.advance(Config::block_keys);
+      band.advance();
       wgmma_wait<1>();
       fence_registers(s);
       release(k);
       q.finish(false, left == 1);
-      softmax.weigh(params_, band, s);
+      softmax.weigh(params_.scales, band, s);
       fence_registers(s);
       wgmma_wait<0>();
       fence_registers(totals);

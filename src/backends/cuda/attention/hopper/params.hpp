@@ -54,8 +54,6 @@ struct Policy {
   int tiles_per_job = 1;
   /// The streams whose jobs are interleaved, longest first. They should fit the L2 cache.
   int section_streams = 1;
-  /// Whether a job pairs a stream's last tiles with its first, to even out causal jobs.
-  bool folds = false;
   bool ping_pongs = false;
 };
 

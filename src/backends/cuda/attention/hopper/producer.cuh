@@ -1,7 +1,7 @@
 #pragma once
 
-// The producer warpgroup. Its first warp deals out the jobs and loads k and v, and each of the
-// others loads q for one consumer. All run ahead of the consumers, across the ends of jobs.
+// The producer warp, which deals out the jobs and loads q, k and v. It runs ahead of the consumers,
+// across the ends of jobs.
 
 #include "backends/cuda/attention/hopper/loads.cuh"
 #include "backends/cuda/common/launch.cuh"
@@ -9,77 +9,118 @@
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
 template <class Config>
-__device__ __forceinline__ void deal_jobs_and_load_keys(const Params& params) {
-  using Keys = typename Config::Keys;
-  const AttentionParams& attention = params.attention;
-  const unsigned lane = threadIdx.x % 32;
-  Pipeline<typename Config::Jobs> jobs;
-  Pipeline<Keys> keys;
-  if (attention.lengths || attention.query_starts || attention.key_starts) pdl_wait_and_trigger();
+class Producer {
+ public:
+  __device__ __forceinline__ explicit Producer(const Params& params) : params_(params) {}
 
-  // Jobs of few tiles go round the warpgroups, so that all stay busy.
-  int first_warpgroup = 0;
-  unsigned done = 0;
-  for (int index = static_cast<int>(blockIdx.x); index < params.schedule.jobs;
-       index = next_job(params, ++done)) {
-    const auto slot = jobs.acquire();
-    const Job job =
-        deal_job<Config>(params, index, first_warpgroup, Config::control().tiles[slot.index]);
-    if (lane < Config::warpgroups) slot.full().arrive();
-    __syncwarp();
-    first_warpgroup = (first_warpgroup + job.tiles) % Config::warpgroups;
-
-    const auto rows_of = [&](const HeadMap& array, int block) {
-      return HeadRows<Keys>{array, job.batch, job.key_head,
-                            job.first_row + (block * Config::block_keys)};
-    };
-    if (done == 0) {
-      if (job.blocks > 0 && !attention.page_table) {
-        rows_of(params.k, 0).prefetch();
-        rows_of(params.v, 0).prefetch();
-      }
+  __device__ __forceinline__ void run() {
+    const AttentionParams& attention = params_.attention;
+    if (attention.lengths || attention.query_starts || attention.key_starts ||
+        attention.page_table) {
       pdl_wait_and_trigger();
     }
-#pragma unroll 1
-    for (int block = 0; block < job.blocks; ++block) {
-      if (attention.page_table) {
-        const PagedBlock<Config> pieces{params, job, block};
-        pieces.load(params.k, keys.acquire());
-        pieces.load(params.v, keys.acquire());
-      } else {
-        rows_of(params.k, block).load(keys.acquire());
-        rows_of(params.v, block).load(keys.acquire());
-      }
+    Pipeline<typename Config::Jobs> jobs;
+    Dealer<Config> dealer{params_};
+    for (bool is_first = true; dealer.has_job(); is_first = false) {
+      Tile tile;
+      const Job job = dealer.deal(tile);
+      if (is_first) Config::start_barrier().sync();
+      publish(jobs.acquire(), tile);
+      if (is_first) prefetch(job);
+      load(job, tile, is_first);
+      dealer.advance();
     }
+    publish(jobs.acquire(), Tile{0, Tile::no_more_jobs});
   }
-  const auto slot = jobs.acquire();
-  if (lane < Config::warpgroups) {
-    Config::control().tiles[slot.index][lane].blocks = Tile::no_more_jobs;
-    slot.full().arrive();
-  }
-}
 
-template <class Config>
-__device__ __forceinline__ void load_queries(const Params& params, int warpgroup) {
-  Pipeline<typename Config::Jobs> jobs;
-  for (unsigned uses = 0;;) {
-    const auto slot = jobs.wait();
-    const Tile& tile = Config::control().tiles[slot.index][warpgroup];
-    const int blocks = uniform(tile.blocks);
-    if (blocks == Tile::no_more_jobs) return;
-    if (blocks > 0) {
-      const HeadRows<typename Config::Queries> rows{params.q, tile.batch, tile.head, tile.row};
-      if (uses == 0) {
-        rows.prefetch();
-        pdl_wait_and_trigger();
-      }
-      const auto stage = Config::query_stage(warpgroup, uses++);
-      stage.empty().wait(stage.phase ^ 1);
-      rows.load(stage);
+ private:
+  using Keys = typename Config::Keys;
+  using Queries = typename Config::Queries;
+
+  /// Lane w speaks for warpgroup w.
+  __device__ __forceinline__ static int lane() { return static_cast<int>(threadIdx.x % 32); }
+
+  __device__ __forceinline__ static void publish(const Stage<typename Config::Jobs>& slot,
+                                                 const Tile& tile) {
+    if (lane() < Config::warpgroups) {
+      Config::control().tiles[slot.index][lane()] = tile;
+      slot.full().arrive();
     }
     __syncwarp();
-    release(slot);
   }
+
+  __device__ __forceinline__ HeadRows<Keys> rows_of(const HeadMap& array, const Job& job,
+                                                    int block) const {
+    return {array, job.batch, job.key_head, job.first_row + (block * Config::block_keys)};
+  }
+
+  /// The L2 cache is coherent, so this may precede the PDL wait.
+  __device__ __forceinline__ void prefetch(const Job& job) const {
+    if (job.blocks > 0 && !params_.attention.page_table && elect_one()) {
+      rows_of(params_.k, job, 0).prefetch();
+      rows_of(params_.v, job, 0).prefetch();
+    }
+    __syncwarp();
+    pdl_wait_and_trigger();
+  }
+
+  /// TMA keeps to the order of issue, which is therefore that of need.
+  __device__ __forceinline__ void load(const Job& job, const Tile& tile, bool is_first) {
+#pragma unroll 1
+    for (int block = 0; block < job.blocks; ++block) {
+      PagedBlock<Config> pieces;
+      if (params_.attention.page_table) pieces.look_up(params_, job, block);
+      const auto load_block = [&](const HeadMap& array) {
+        const Stage<Keys> stage = keys_.acquire();
+        if (params_.attention.page_table) {
+          pieces.load(params_, array, job, stage);
+        } else if (elect_one()) {
+          rows_of(array, job, block).load(stage);
+        }
+        __syncwarp();
+      };
+      load_block(params_.k);
+      if (block == 0 && !is_first) load_queries(tile);
+      load_block(params_.v);
+    }
+    if (tile.blocks > 0) ++query_loads_;
+  }
+
+  __device__ __forceinline__ void load_queries(const Tile& tile) {
+    // The whole warp waits. If lanes did, ptxas would take all the producer's loop for divergent.
+#pragma unroll 1
+    for (unsigned left = __ballot_sync(~0U, tile.blocks > 0); left != 0; left &= left - 1) {
+      const int warpgroup = __ffs(static_cast<int>(left)) - 1;
+      const auto its = [&](int value) { return __shfl_sync(~0U, value, warpgroup); };
+      const Stage<Queries> stage = Config::query_stage(warpgroup, its(query_loads_));
+      const HeadRows<Queries> rows{params_.q, tile.batch, its(tile.head), its(tile.row)};
+      stage.empty().wait(stage.phase ^ 1);
+      if (elect_one()) rows.load(stage);
+      __syncwarp();
+    }
+  }
+
+  const Params& params_;
+  Pipeline<Keys> keys_;
+  int query_loads_ = 0;
+};
+
+/// The consumers' wait for the kernel before. Each loads its own q for the block's first job, so
+/// that all those loads leave at once. A whole warpgroup calls it.
+template <class Config>
+__device__ __forceinline__ void load_first_queries(const Params& params, int warpgroup, int warp) {
+  if (warp == 0) {
+    Stage<typename Config::Jobs>{}.full().wait(0);
+    const Tile& tile = Config::control().tiles[0][warpgroup];
+    if (uniform(tile.blocks) > 0 && elect_one()) {
+      const HeadRows<typename Config::Queries> rows{params.q, tile.batch, tile.head, tile.row};
+      rows.prefetch();
+      pdl_wait_and_trigger();
+      rows.load(Config::query_stage(warpgroup, 0));
+    }
+    __syncwarp();
+  }
+  pdl_wait_and_trigger();
 }
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_attention

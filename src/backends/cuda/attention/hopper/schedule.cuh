@@ -46,107 +46,146 @@ struct Job {
   /// Its first block's, in k and v.
   int first_row;
   int blocks;
-  int tiles;
   /// The keys that some row keeps.
   int begin;
   int end;
 };
 
-/// A whole warp calls it, and lane w writes warpgroup w's part to `tiles[w]`. The job's first tile
-/// goes to `first_warpgroup`.
+/// Goes through a block's jobs. A whole warp calls it.
 template <class Config>
-__device__ __forceinline__ Job deal_job(const Params& params, int index, int first_warpgroup,
-                                        Tile* tiles) {
-  constexpr int block_keys = Config::block_keys;
-  const AttentionParams& attention = params.attention;
-  const Schedule& schedule = params.schedule;
-  const int lane = static_cast<int>(threadIdx.x % 32);
-  const int per_job = params.policy.tiles_per_job;
+class Dealer {
+ public:
+  __device__ __forceinline__ explicit Dealer(const Params& params)
+      : params_(params), attention_(params.attention) {}
 
-  int section = index;
-  int rank = schedule.section_jobs.divmod(section);
-  int sequence_index = section < schedule.whole_sections
-                           ? schedule.section_streams.divmod(rank)
-                           : schedule.last_section_streams.divmod(rank);
-  sequence_index += section * schedule.section_streams.size();
-  const int key_head = schedule.key_heads.divmod(sequence_index);
+  __device__ __forceinline__ bool has_job() const { return index_ < params_.schedule.jobs; }
 
-  int first_tile = 0;
-  if (attention.query_starts) {
-    int run_index = schedule.stream_jobs - 1 - rank;
-    const int part = attention.group.divmod(run_index);
-    const QueryTiles::Tile run = packed_runs(params.policy).at(attention, run_index);
-    sequence_index = static_cast<int>(run.sequence);
-    first_tile =
-        (static_cast<int>(run.first_row / tile_rows) * attention.group.size()) + (part * per_job);
+  __device__ __forceinline__ void advance() {
+    ++done_;
+    if (params_.counter == nullptr) {
+      // Every other round runs backwards, which evens out jobs of falling length.
+      const unsigned place = done_ % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+      index_ = static_cast<int>((done_ * gridDim.x) + place);
+      return;
+    }
+    // Each job is followed by one draw, so the last wraps the counter around to 0.
+    unsigned drawn = 0;
+    if (threadIdx.x % 32 == 0) drawn = atomicInc(params_.counter, params_.schedule.jobs - 1);
+    index_ = uniform(static_cast<int>(gridDim.x + drawn));
   }
-  const Sequence sequence = sequence_at(attention, sequence_index);
-  const int queries = static_cast<int>(sequence.queries.size());
-  const int keys = static_cast<int>(sequence.keys.size());
-  const int stream_tiles = (queries + tile_rows - 1) / tile_rows * attention.group.size();
-  if (!attention.query_starts) first_tile = stream_tiles - ((rank + 1) * per_job);
-  const int count = max(min(first_tile + per_job, stream_tiles) - max(first_tile, 0), 0);
 
-  const int place = lane - first_warpgroup + (lane < first_warpgroup ? Config::warpgroups : 0);
-  const bool has_tile = lane < Config::warpgroups && place < count;
-  int tile = has_tile ? max(first_tile, 0) + place : 0;
-  if (params.policy.folds) tile = tile % 2 == 0 ? tile / 2 : stream_tiles - 1 - (tile / 2);
-  const int head = (key_head * attention.group.size()) + attention.group.divmod(tile);
-  const int query = tile * tile_rows;
-  const int rows = has_tile ? min(queries - query, tile_rows) : 0;
+  /// Lane w gets warpgroup w's tile.
+  __device__ __forceinline__ Job deal(Tile& tile) {
+    const Place place = place_of_job();
+    const Sequence sequence = sequence_at(attention_, place.sequence);
+    deal_rows(place, sequence, tile);
+    return deal_keys(place, sequence, tile);
+  }
 
-  const auto side = [](std::int64_t bound) {
-    return static_cast<int>(bound < 2 * most_rows ? bound : 2 * most_rows);
+ private:
+  struct Place {
+    int sequence;
+    int key_head;
+    /// Among its stream's jobs, from the last.
+    int rank;
+    /// Only a packed sequence's is known here.
+    int first_tile;
   };
-  const int diagonal = query + (attention.from_bottom_right ? keys - queries : 0);
-  const int band_begin = diagonal - side(attention.before);
-  const int band_end = diagonal + side(attention.after) + 1;
-  const int begin = max(band_begin, 0);
-  const int end = min(band_end + rows - 1, keys);
-  const bool has_keys = has_tile && begin < end;
 
-  // Blocks are counted backwards from the job's end.
-  const int kept_begin = __reduce_min_sync(~0U, has_keys ? begin : keys);
-  const int kept_end = __reduce_max_sync(~0U, has_keys ? end : 0);
-  const int piece = params.piece_rows;
-  const int job_end = attention.page_table ? (kept_end + piece - 1) / piece * piece : kept_end;
-  const int farthest = has_keys ? (job_end - begin + block_keys - 1) / block_keys : 0;
-  const int nearest = has_keys ? (job_end - end) / block_keys : 0;
-  const int blocks = __reduce_max_sync(~0U, farthest);
-  const int origin = job_end - (farthest * block_keys);
-  const int batch = static_cast<int>(sequence.index);
-  if (lane < Config::warpgroups) {
-    tiles[lane] = {blocks - farthest,
-                   farthest - nearest,
-                   nearest,
-                   rows,
-                   -origin,
-                   keys - origin,
-                   band_begin - origin,
-                   band_end - origin,
-                   sequence_index,
-                   batch,
-                   head,
-                   static_cast<int>(sequence.queries.begin) + query,
-                   query};
+  __device__ __forceinline__ Place place_of_job() const {
+    const Schedule& schedule = params_.schedule;
+    int section = index_;
+    int rank = schedule.section_jobs.divmod(section);
+    int stream = section < schedule.whole_sections ? schedule.section_streams.divmod(rank)
+                                                   : schedule.last_section_streams.divmod(rank);
+    stream += section * schedule.section_streams.size();
+    const int key_head = schedule.key_heads.divmod(stream);
+    if (!attention_.query_starts) return {stream, key_head, rank, 0};
+    int run_index = schedule.stream_jobs - 1 - rank;
+    const int part = attention_.group.divmod(run_index);
+    const QueryTiles::Tile run = packed_runs(params_.policy).at(attention_, run_index);
+    return {static_cast<int>(run.sequence), key_head, rank,
+            (static_cast<int>(run.first_row / tile_rows) * attention_.group.size()) +
+                (part * params_.policy.tiles_per_job)};
   }
-  return {
-      batch,   key_head, static_cast<int>(sequence.keys.begin) + job_end - (blocks * block_keys),
-      blocks,  count,    kept_begin,
-      kept_end};
-}
 
-/// The block's job after `done` of them. A whole warp calls it.
-__device__ __forceinline__ int next_job(const Params& params, unsigned done) {
-  if (params.counter == nullptr) {
-    // Every other round runs backwards, which evens out jobs of falling length.
-    const unsigned place = done % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-    return static_cast<int>((done * gridDim.x) + place);
+  __device__ __forceinline__ void deal_rows(const Place& place, const Sequence& sequence,
+                                            Tile& tile) {
+    const int per_job = params_.policy.tiles_per_job;
+    const int queries = static_cast<int>(sequence.queries.size());
+    const int stream_tiles = (queries + tile_rows - 1) / tile_rows * attention_.group.size();
+    const int first =
+        attention_.query_starts ? place.first_tile : stream_tiles - ((place.rank + 1) * per_job);
+    const int count = max(min(first + per_job, stream_tiles) - max(first, 0), 0);
+
+    // Jobs of few tiles go round the warpgroups, so that all stay busy.
+    const int lane = static_cast<int>(threadIdx.x % 32);
+    const int turn = lane - next_warpgroup_ + (lane < next_warpgroup_ ? Config::warpgroups : 0);
+    next_warpgroup_ = (next_warpgroup_ + count) % Config::warpgroups;
+    const bool has_tile = lane < Config::warpgroups && turn < count;
+    int number = has_tile ? max(first, 0) + turn : 0;
+    tile.head = (place.key_head * attention_.group.size()) + attention_.group.divmod(number);
+    const int rows = has_tile ? min(queries - (number * tile_rows), tile_rows) : 0;
+
+    // Likewise a sequence's last few rows go round the warps, each of which has its own quarter of
+    // the SM. The tile then starts early.
+    const int spare_warps = (tile_rows - rows) / warp_rows;
+    tile.rows_begin =
+        has_tile ? min(static_cast<int>(ragged_jobs_ % 4), spare_warps) * warp_rows : 0;
+    tile.rows_end = tile.rows_begin + rows;
+    ragged_jobs_ += __any_sync(~0U, has_tile && spare_warps > 0) ? 1 : 0;
+    tile.query = (number * tile_rows) - tile.rows_begin;
+    tile.row = static_cast<int>(sequence.queries.begin) + tile.query;
+    tile.sequence = place.sequence;
+    tile.batch = static_cast<int>(sequence.index);
+    const HeadArray& out = attention_.out;
+    tile.out = (tile.batch * out.batch) + (tile.head * out.head) + (tile.row * out.row);
   }
-  // Each job is followed by one draw, so the last wraps the counter around to 0.
-  unsigned drawn = 0;
-  if (threadIdx.x % 32 == 0) drawn = atomicInc(params.counter, params.schedule.jobs - 1);
-  return uniform(static_cast<int>(gridDim.x + drawn));
-}
+
+  __device__ __forceinline__ Job deal_keys(const Place& place, const Sequence& sequence,
+                                           Tile& tile) const {
+    constexpr int block_keys = Config::block_keys;
+    const auto side = [](std::int64_t bound) {
+      return static_cast<int>(bound < 2 * most_rows ? bound : 2 * most_rows);
+    };
+    const int keys = static_cast<int>(sequence.keys.size());
+    const int shift =
+        attention_.from_bottom_right ? keys - static_cast<int>(sequence.queries.size()) : 0;
+    const int band_begin = tile.query + shift - side(attention_.before);
+    const int band_end = tile.query + shift + side(attention_.after) + 1;
+    const int begin = max(band_begin + tile.rows_begin, 0);
+    const int end = min(band_end + tile.rows_end - 1, keys);
+    const bool has_keys = tile.rows_end > 0 && begin < end;
+
+    const int job_begin = __reduce_min_sync(~0U, has_keys ? begin : keys);
+    const int job_end = __reduce_max_sync(~0U, has_keys ? end : 0);
+    const int piece = params_.piece_rows;
+    // Blocks are counted backwards from here.
+    const int anchor = attention_.page_table ? (job_end + piece - 1) / piece * piece : job_end;
+    const int blocks = job_end > 0 ? (anchor - job_begin + block_keys - 1) / block_keys : 0;
+    const int farthest = has_keys ? (anchor - begin + block_keys - 1) / block_keys : 0;
+    const int origin = anchor - (farthest * block_keys);
+    tile.blocks_before = blocks - farthest;
+    tile.blocks_after = has_keys ? (anchor - end) / block_keys : 0;
+    tile.blocks = farthest - tile.blocks_after;
+    tile.first_key = -origin;
+    tile.keys_end = keys - origin;
+    tile.band_begin = band_begin - origin;
+    tile.band_end = band_end - origin;
+    return {tile.batch,
+            place.key_head,
+            static_cast<int>(sequence.keys.begin) + anchor - (blocks * block_keys),
+            blocks,
+            job_begin,
+            job_end};
+  }
+
+  const Params& params_;
+  const AttentionParams& attention_;
+  int index_ = static_cast<int>(blockIdx.x);
+  unsigned done_ = 0;
+  int next_warpgroup_ = 0;
+  unsigned ragged_jobs_ = 0;
+};
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_attention

@@ -4,7 +4,7 @@
 // `row_half(i)`, and the four lanes of a quad share a row.
 
 #include <cfloat>
-#include <cstring>
+#include <climits>
 
 #include "backends/cuda/attention/hopper/config.cuh"
 
@@ -31,39 +31,39 @@ __device__ __forceinline__ std::uint32_t bits_of(Pair pair) {
   return reinterpret_cast<const std::uint32_t&>(pair);
 }
 
-/// The keys that a warp's 16 rows keep, counted from the start of the current block.
+/// The keys that a warp's 16 rows keep, as it goes through a tile's blocks.
+template <int BlockKeys>
 class WarpBand {
  public:
   __device__ __forceinline__ WarpBand(const Tile& tile, int warp)
-      : first_key_(uniform(tile.first_key)),
-        // A warp that has no rows keeps nothing.
-        keys_end_(uniform(warp * warp_rows < tile.rows ? tile.keys_end : 0)),
-        begin_(uniform(tile.band_begin) + (warp * warp_rows)),
-        end_(uniform(tile.band_end) + (warp * warp_rows)) {}
-
-  __device__ __forceinline__ void advance(int keys) {
-    first_key_ -= keys;
-    keys_end_ -= keys;
-    begin_ -= keys;
-    end_ -= keys;
+      : tile_(tile), first_row_(warp * warp_rows) {
+    whole_begin_ = uniform(begin_of(first_row_ + warp_rows - 1));
+    whole_end_ = uniform(tile.has_warp(warp) ? end_of(first_row_) : no_rows);
   }
 
-  __device__ __forceinline__ bool keeps_all(int keys) const {
-    return begin_of(warp_rows - 1) <= 0 && end_of(0) >= keys;
-  }
-  __device__ __forceinline__ bool keeps_any(int first, int keys) const {
-    return begin_of(0) < first + keys && end_of(warp_rows - 1) > first;
+  __device__ __forceinline__ void advance() { block_begin_ += BlockKeys; }
+
+  __device__ __forceinline__ bool has_rows() const { return whole_end_ != no_rows; }
+  /// Whether every row keeps all of this block.
+  __device__ __forceinline__ bool keeps_block() const {
+    return block_begin_ >= whole_begin_ && block_begin_ + BlockKeys <= whole_end_;
   }
 
   /// A bit for each score that this thread has of one of its rows.
   __device__ __forceinline__ unsigned kept_bits(int half) const {
-    const int row = static_cast<int>(threadIdx.x % 32 / 4) + (8 * half);
-    return bits_before(end_of(row)) & ~bits_before(begin_of(row));
+    const int row = first_row_ + static_cast<int>(threadIdx.x % 32 / 4) + (8 * half);
+    return bits_before(end_of(row) - block_begin_) & ~bits_before(begin_of(row) - block_begin_);
   }
 
  private:
-  __device__ __forceinline__ int begin_of(int row) const { return max(first_key_, begin_ + row); }
-  __device__ __forceinline__ int end_of(int row) const { return min(keys_end_, end_ + row); }
+  static constexpr int no_rows = INT_MIN;
+
+  __device__ __forceinline__ int begin_of(int row) const {
+    return max(tile_.first_key, tile_.band_begin + row);
+  }
+  __device__ __forceinline__ int end_of(int row) const {
+    return min(tile_.keys_end, tile_.band_end + row);
+  }
 
   /// A thread has two neighbours of every eight keys.
   __device__ __forceinline__ static unsigned bits_before(int key) {
@@ -71,10 +71,12 @@ class WarpBand {
     return __funnelshift_lc(~0U, 0, (2 * (past >> 3)) + min(past & 7, 2));
   }
 
-  int first_key_;
-  int keys_end_;
-  int begin_;
-  int end_;
+  const Tile& tile_;
+  int first_row_;
+  /// The keys that every row keeps.
+  int whole_begin_;
+  int whole_end_;
+  int block_begin_ = 0;
 };
 
 template <class Config>
@@ -88,60 +90,34 @@ struct OnlineSoftmax {
   /// Of this thread's weights alone.
   float sums[2] = {0, 0};
   /// What the latest block asks the totals before it to be multiplied by.
-  float factors[2];
+  float factors[2] = {1, 1};
 
-  /// Turns scores into weights.
-  __device__ __forceinline__ void weigh(const Params& params, const WarpBand& band, Scores& s) {
-    if (Config::transforms || !band.keeps_all(Config::block_keys)) {
-      weigh_masked(params, band, s);
-      return;
+  /// Turns scores into weights. Past the mask it has no branch: skipping the exponentials of keys
+  /// that no row keeps costs more in lost overlap than it saves.
+  __device__ __forceinline__ void weigh(const ScoreScales& scales,
+                                        const WarpBand<Config::block_keys>& band, Scores& s) {
+    if constexpr (Config::transforms) transform(scales, s);
+    if (!band.keeps_block()) {
+      if (!band.has_rows()) return;
+      mask(band, s);
     }
     float most[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
     for (int i = 4; i < count; ++i) most[i % 4] = fmaxf(most[i % 4], s[i]);
-    raise_offsets(params, most);
 #pragma unroll
-    for (int i = 0; i < count; ++i) exponentiate(params, s, i);
-  }
-
-  /// The same for any block. Exponentials bound small heads, so it skips chunks that no row keeps.
-  __device__ __forceinline__ void weigh_masked(const Params& params, const WarpBand& band,
-                                               Scores& s) {
-    constexpr int chunk = Config::block_keys % 32 == 0 ? 16 : 8;
-    const unsigned kept[2] = {band.kept_bits(0), band.kept_bits(1)};
-    float most[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
-#pragma unroll
-    for (int first = 0; first < count; first += chunk) {
-      if (!band.keeps_any(2 * first, 2 * chunk)) continue;
-      if constexpr (Config::transforms) {
-#pragma unroll
-        for (int i = first; i < first + chunk; ++i) s[i] *= params.scales.before;
-        if (params.scales.cap != 0) {
-#pragma unroll
-          for (int i = first; i < first + chunk; ++i) s[i] = params.scales.cap * tanhf(s[i]);
-        }
-      }
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-#pragma unroll
-        for (int bit = first / 2; bit < (first + chunk) / 2; ++bit) {
-          const int i = (bit / 2 * 4) + (2 * half) + (bit % 2);
-          if ((kept[half] & (1U << bit)) == 0) s[i] = -INFINITY;
-          most[i % 4] = fmaxf(most[i % 4], s[i]);
-        }
-      }
+    for (int half = 0; half < 2; ++half) {
+      float score = fmaxf(most[2 * half], most[(2 * half) + 1]);
+      score = fmaxf(score, __shfl_xor_sync(~0U, score, 1));
+      score = fmaxf(score, __shfl_xor_sync(~0U, score, 2));
+      const float offset = fmaxf(offsets[half], score * scales.exponent);
+      factors[half] = fast_exp2(offsets[half] - offset);
+      offsets[half] = offset;
+      sums[half] *= factors[half];
     }
-    raise_offsets(params, most);
 #pragma unroll
-    for (int first = 0; first < count; first += chunk) {
-      if (band.keeps_any(2 * first, 2 * chunk)) {
-#pragma unroll
-        for (int i = first; i < first + chunk; ++i) exponentiate(params, s, i);
-      } else {
-        // This is 0, for a NaN too. A plain 0 would be set ahead of the branch, in more registers.
-#pragma unroll
-        for (int i = first; i < first + chunk; ++i) s[i] = __saturatef(-fabsf(s[i]));
-      }
+    for (int i = 0; i < count; ++i) {
+      s[i] = fast_exp2(fmaf(s[i], scales.exponent, -offsets[row_half(i)]));
+      sums[row_half(i)] += s[i];
     }
   }
 
@@ -155,22 +131,23 @@ struct OnlineSoftmax {
  private:
   static constexpr int count = Config::block_keys / 2;
 
-  __device__ __forceinline__ void raise_offsets(const Params& params, const float (&most)[4]) {
+  __device__ __forceinline__ static void transform(const ScoreScales& scales, Scores& s) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float score = fmaxf(most[2 * half], most[(2 * half) + 1]);
-      score = fmaxf(score, __shfl_xor_sync(~0U, score, 1));
-      score = fmaxf(score, __shfl_xor_sync(~0U, score, 2));
-      const float offset = fmaxf(offsets[half], score * params.scales.exponent);
-      factors[half] = fast_exp2(offsets[half] - offset);
-      offsets[half] = offset;
-      sums[half] *= factors[half];
-    }
+    for (float& score : s) score *= scales.before;
+    if (scales.cap == 0) return;
+#pragma unroll
+    for (float& score : s) score = scales.cap * tanhf(score);
   }
 
-  __device__ __forceinline__ void exponentiate(const Params& params, Scores& s, int i) {
-    s[i] = fast_exp2(fmaf(s[i], params.scales.exponent, -offsets[row_half(i)]));
-    sums[row_half(i)] += s[i];
+  __device__ __forceinline__ static void mask(const WarpBand<Config::block_keys>& band, Scores& s) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const unsigned kept = band.kept_bits(half);
+#pragma unroll
+      for (int bit = 0; bit < count / 2; ++bit) {
+        if ((kept & (1U << bit)) == 0) s[(bit / 2 * 4) + (2 * half) + (bit % 2)] = -INFINITY;
+      }
+    }
   }
 };
 

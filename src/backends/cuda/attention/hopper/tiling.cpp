@@ -18,8 +18,8 @@ int section_streams(const AttentionProblem& problem, const DeviceTraits& device)
   const std::int64_t streams = problem.key_heads() * (problem.query_starts ? 1 : problem.q.size(0));
   const std::int64_t stream_bytes =
       2 * problem.keys() * (problem.head_size() + problem.value_size());
-  const std::int64_t fitting = std::max<std::int64_t>(
-      static_cast<std::int64_t>(device.cache_bytes) * 2 / 3 / stream_bytes, 1);
+  const std::int64_t fitting =
+      std::max<std::int64_t>(static_cast<std::int64_t>(device.cache_bytes) / 3 / stream_bytes, 1);
   return static_cast<int>(divide_up(streams, divide_up(streams, fitting)));
 }
 
@@ -41,9 +41,11 @@ std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProbl
   const std::int64_t jobs = divide_up<std::int64_t>(tiles, kernel_shapes[tiling.shape].warpgroups);
   tiling.policy.tiles_per_job = static_cast<int>(divide_up(tiles, jobs));
   tiling.policy.section_streams = section_streams(problem, device);
-  tiling.policy.ping_pongs = problem.keys() > 256;
+  tiling.policy.ping_pongs =
+      problem.keys() > 256 && tiling.policy.tiles_per_job == kernel_shapes[tiling.shape].warpgroups;
   tiling.draws_jobs =
-      problem.keys() > 1024 || problem.lengths || problem.query_starts || problem.key_starts;
+      jobs * problem.key_heads() * problem.q.size(0) > 3 * std::int64_t{device.multiprocessors} ||
+      problem.keys() > 512 || problem.lengths || problem.query_starts || problem.key_starts;
   std::vector tilings{tiling, tiling};
   tilings[1].policy.ping_pongs = !tiling.policy.ping_pongs;
   return tilings;
