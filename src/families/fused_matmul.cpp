@@ -43,6 +43,11 @@ void FusedMatmulProblem::simplify() {
       is_weights(operand) ? erase(*operand, dim) : merge(*operand, dim, rows);
     }
   }
+  for (Operand* vector : {&norm_scale, &norm_bias}) {
+    if (!*vector) continue;
+    vector->shape = joined(filled(a.rank() - 1, 1), {vector->size(-1)});
+    vector->strides = joined(filled(a.rank() - 1, 0), {vector->stride(-1)});
+  }
 }
 
 GateApart::GateApart(FusedMatmulProblem problem)

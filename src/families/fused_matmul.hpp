@@ -61,7 +61,7 @@ enum class Gating : std::uint8_t { none, apart, first_half, second_half };
 
 /// a, b, bias, residual and out are as in MatmulProblem, with real dtypes, but k may be 0. gate is
 /// like b and gate_bias like bias. With a gate there is no beta or residual, and the activation is
-/// the gate's. The norm's operands have shape [k], and it rounds each row to a's dtype.
+/// the gate's. The norm's operands have shape [1..., k], and it rounds each row to a's dtype.
 struct FusedMatmulProblem final
     : ProblemOf<FusedMatmulProblem, FusedMatmulOperands, FusedMatmulValues, Tunable::yes> {
   Epilogue epilogue;

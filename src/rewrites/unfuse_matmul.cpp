@@ -47,15 +47,12 @@ void add_product(FusedRecipe& recipe, const FusedMatmulProblem& problem, const E
 Ref add_norm(FusedRecipe& recipe, const FusedMatmulProblem& problem) {
   const FusedRefs given = recipe.operands();
   const Dims shape = distinct_rows(given.a);
-  const auto for_each_row = [&](const Ref& vector) {
-    return vector.with(shape, joined(filled(shape.size() - 1, 0), {vector.stride(0)}));
-  };
   RowNormProblem norm;
   norm.is_rms = problem.norm == NormKind::rms;
   Refs<RowNormProblem> operands;
   operands.x = given.a.with(shape, given.a.strides);
-  operands.scale = for_each_row(given.norm_scale);
-  operands.bias = for_each_row(given.norm_bias);
+  operands.scale = given.norm_scale.repeated_to(shape);
+  operands.bias = given.norm_bias.repeated_to(shape);
   operands.out = recipe.scratch(given.a.dtype, shape, row_major_order(shape.size()));
   recipe.part(norm, operands, [](const AnyValues& outer) {
     return AnyValues{NormValues{outer.as<FusedMatmulValues>().epsilon}};

@@ -61,8 +61,9 @@ class FusedMatmulOracle final : public Oracle {
                           .gate = line(P::position_of("gate"), index, -2),
                           .gate_bias = operands.view_at(P::position_of("gate_bias"), index)};
     if (problem_.norm != NormKind::none) {
-      options.norm = {row(P::position_of("norm.scale"), {0}), row(P::position_of("norm.bias"), {0}),
-                      values_.epsilon, problem_.norm == NormKind::layer};
+      options.norm = {row(P::position_of("norm.scale"), index),
+                      row(P::position_of("norm.bias"), index), values_.epsilon,
+                      problem_.norm == NormKind::layer};
     }
     std::optional<ConstView> b = line(P::position_of("b"), index, -2);
     if (problem_.gating > Gating::apart) {

@@ -153,7 +153,7 @@ TEST_P(FusedMatmul, HalvesOfOneMatrixAreOneProduct) {
   const auto gating_of = [&](std::int64_t gate, std::int64_t b) {
     const detail::Call call = watched(ctx(), [&] {
       matmul(ctx(), a, both.slice(0, b, b + 6).t(), out,
-             {.gate = both.slice(0, gate, gate + 6).t()});
+             {.norm = InputNorm{a.select(0, 0)}, .gate = both.slice(0, gate, gate + 6).t()});
     });
     EXPECT_TRUE(*detail::parse_problem(exact_text(*call.problem)) == *call.problem);
     return call.problem->as<detail::FusedMatmulProblem>()->gating;

@@ -156,8 +156,11 @@ class FusedProduct final : public TunableWorkload {
         operands,
         is_listed_ ? with_default_parameter(epilogue.activation) : given_.epilogue.activation);
     if (given_.norm != NormKind::none) {
-      options.norm = {.scale = operands.inputs[scale],
-                      .bias = operands.inputs[norm_bias],
+      const auto vector = [&](Input input) -> std::optional<ConstView> {
+        return operands.inputs[input] ? std::optional{operands[input].reshape({-1})} : std::nullopt;
+      };
+      options.norm = {.scale = vector(scale),
+                      .bias = vector(norm_bias),
                       .centred = given_.norm == NormKind::layer};
     }
     if (given_.gating <= Gating::apart) return {operands[b], options};

@@ -74,7 +74,7 @@ bool fits_kernel(const FusedMatmulProblem& problem) {
          problem.out.size(0) <=
              (has_norm ? kernels::streamed::max_normalised_rows : kernels::streamed::max_rows) &&
          is_vectors(problem.a, 1) && is_vectors(problem.b, 0) && is_vectors(problem.gate, 0) &&
-         is_vectors(problem.norm_scale, 0) && is_vectors(problem.norm_bias, 0);
+         is_vectors(problem.norm_scale, 1) && is_vectors(problem.norm_bias, 1);
 }
 
 /// See Params::epilogue.
