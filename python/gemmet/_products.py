@@ -1,9 +1,21 @@
 """GEMMs and convolutions, with their epilogues."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from . import _native
 from ._types import Activation, Array, ArrayT, Padding, Precision, Scalar, Sizes
+
+
+class InputNorm(NamedTuple):
+    """A norm of each row of matmul's a: rms_norm, or if `centred`, layer_norm.
+
+    scale and bias are [k], of a's dtype, or float32 beside 16 bits. An RMS norm has no bias.
+    """
+
+    scale: Array | None = None
+    bias: Array | None = None
+    epsilon: float = 1e-5
+    centred: bool = False
 
 
 def matmul(
@@ -21,6 +33,9 @@ def matmul(
     tune: bool = True,
     a_scale: Array | None = None,
     b_scale: Array | None = None,
+    norm: InputNorm | None = None,
+    gate: Array | None = None,
+    gate_bias: Array | None = None,
 ) -> ArrayT:
     """Return activation(alpha * a @ b + beta * out + bias + residual).
 
@@ -32,14 +47,28 @@ def matmul(
     Their result has the dtype of out, bias or residual, or else float32. int8 with no scales
     and no epilogue gives the exact product in int32.
 
+    With `norm`, a's rows are normalised first, and rounded to a's dtype. `gate` is a second matrix
+    like b, as in SwiGLU. The result is then activation(alpha * a @ gate + gate_bias) *
+    (alpha * a @ b + bias), with no beta or residual. Both take real floating-point inputs.
+
     `precision` "tf32" lets float32 inputs be rounded to TensorFloat-32, and "f32_split" lets tensor
     cores multiply them as accurately as "strict". `deterministic=False` allows kernels that
     accumulate with atomics, and `tune=False` exempts this call from autotuning.
     """
     return _native.matmul(
         a, b, out, alpha, beta, bias, residual, activation, precision, deterministic, tune,
-        a_scale, b_scale,
+        a_scale, b_scale, norm, gate, gate_bias,
     )  # fmt: skip
+
+
+def gated_activate(
+    x: ArrayT, gate: Array, activation: Activation, *, out: ArrayT | None = None
+) -> ArrayT:
+    """Return activation(gate) * x. gate has x's dtype and broadcasts against it.
+
+    `out` may be either of them.
+    """
+    return _native.gated_activate(x, gate, activation, out)
 
 
 def conv(

@@ -18,9 +18,21 @@ Call::Like product_like(DType input, const MatmulOptions& options) {
   return {.dtype = input == DType::i8 && is_bare ? "int32" : "float32", .keeps_format = false};
 }
 
+/// None, or a gemmet.InputNorm, which is a tuple.
+std::optional<InputNorm> norm_of(Call& call, Given value) {
+  if (value.is_none()) return std::nullopt;
+  if (!PyTuple_Check(value.ptr()) || PyTuple_GET_SIZE(value.ptr()) != 4) {
+    refuse("norm", "must be an InputNorm, not " + class_name(value));
+  }
+  const auto field = [&](int index) -> Given { return PyTuple_GET_ITEM(value.ptr(), index); };
+  return InputNorm{call.optional_input(field(0), "norm.scale"),
+                   call.optional_input(field(1), "norm.bias"), real_of(field(2), "norm.epsilon"),
+                   flag_of(field(3), "norm.centred")};
+}
+
 nb::object matmul(Given a, Given b, Given out, Given alpha, Given beta, Given bias, Given residual,
                   Given activation, Given precision, Given deterministic, Given tune, Given a_scale,
-                  Given b_scale) {
+                  Given b_scale, Given norm, Given gate, Given gate_bias) {
   Call call;
   const ConstView left = call.input(a, "a");
   const ConstView right = call.input(b, "b");
@@ -31,13 +43,26 @@ nb::object matmul(Given a, Given b, Given out, Given alpha, Given beta, Given bi
                         .deterministic = flag_of(deterministic, "deterministic"),
                         .tune = flag_of(tune, "tune"),
                         .a_scale = call.optional_input(a_scale, "a_scale"),
-                        .b_scale = call.optional_input(b_scale, "b_scale")};
+                        .b_scale = call.optional_input(b_scale, "b_scale"),
+                        .norm = norm_of(call, norm),
+                        .gate = call.optional_input(gate, "gate"),
+                        .gate_bias = call.optional_input(gate_bias, "gate_bias")};
   options.alpha = call.scalar(alpha, "alpha");
   options.beta = call.beta(beta, out);
   const View product = call.result(
       out, [&] { return matmul_shape(left.shape(), right.shape()); },
       product_like(left.dtype(), options));
   return call.run([&](Context& ctx) { gemmet::matmul(ctx, left, right, product, options); });
+}
+
+nb::object gated_activate(Given x, Given gate, Given activation, Given out) {
+  Call call;
+  const ConstView input = call.input(x, "x");
+  const ConstView gates = call.input(gate, "gate");
+  const Activation function = activation_of(activation);
+  const View result = call.result(out);
+  return call.run(
+      [&](Context& ctx) { gemmet::gated_activate(ctx, input, gates, function, result); });
 }
 
 nb::object conv(Given x, Given w, Given out, Given bias, Given residual, Given activation,
@@ -71,6 +96,7 @@ void set_tuning_from(Given enabled) { set_tuning(flag_of(enabled, "enabled")); }
 
 void define_products(nb::module_& module) {
   define(module, "matmul", matmul);
+  define(module, "gated_activate", gated_activate);
   define(module, "conv", conv);
   define(module, "set_tuning", set_tuning_from);
 }
