@@ -43,6 +43,7 @@ from ._layers import (
 from ._native import __version__, devices, release_memory
 from ._products import conv, matmul, set_tuning
 from ._reductions import amax, amin, argmax, mean, reduced_shape, sum, top_k, top_k_shape
+from ._products import InputNorm, conv, gated_activate, matmul, set_tuning
 from ._shapes import (
     avg_pool_shape,
     conv_shape,
@@ -55,6 +56,7 @@ from ._shapes import (
 
 __all__ = [
     "Error",
+    "InputNorm",
     "InvalidArgument",
     "OutOfMemory",
     "Unavailable",
@@ -82,6 +84,7 @@ __all__ = [
     "fill",
     "gather",
     "gather_shape",
+    "gated_activate",
     "global_avg_pool",
     "global_max_pool",
     "global_pool_shape",

@@ -71,7 +71,7 @@ class Call {
   nb::object make(const Dims& shape, const Like& like) const;
   nb::object finish();
 
-  static constexpr std::size_t max_arrays = 11;
+  static constexpr std::size_t max_arrays = 13;
   std::array<std::optional<Entry>, max_arrays> entries_;
   std::size_t count_ = 0;
   /// The first array that is on a GPU, with its device and its framework's current stream.
