@@ -151,7 +151,7 @@ class Rope : public IndexTest {
     RopeCase call{.dtype = real_dtypes[draw_.between(0, 3)],
                   .has_f32_angles = draw_.one_in(2),
                   .sequences = draw_.between(1, 3),
-                  .heads = draw_.between(1, 6),
+                  .heads = draw_.between(1, draw_.one_in(4) ? 19 : 6),
                   .key_heads = draw_.among({0, 1, 1, 2, 2, 5}),
                   .tokens = draw_.between(draw_.one_in(20) ? 0 : 1, 6),
                   .pairs = unit * draw_.between(draw_.one_in(10) ? 0 : 1, is_aligned ? 3 : 11),

@@ -87,23 +87,24 @@ Offer realigned(const IndexingProblem& problem, const Planner& planner) {
       !is_plain(problem, slicing)) {
     return refusal("the slices are not plain, contiguous rows that are out of alignment");
   }
-  // A row may start one unit before a vector ends.
-  const std::int64_t vectors = divide_up(row_bytes - slicing.unit_bytes, vector_bytes) + 1;
-  kernels::MoveParams params = plain_params(problem, slicing, {vectors});
+  constexpr std::int64_t piece_bytes =
+      vector_bytes * kernels::piece_threads * kernels::piece_thread_vectors;
+  const std::int64_t pieces =
+      std::max<std::int64_t>(divide_up(row_bytes - (row_bytes % vector_bytes), piece_bytes), 1);
+  kernels::MoveParams params = plain_params(problem, slicing, {pieces * kernels::piece_threads});
+  if (params.units.count > int32_limit - kernels::block_threads)
+    return refusal("the grid is too large");
   params.unit_bytes = static_cast<int>(slicing.unit_bytes);
   params.row_bytes = static_cast<int>(row_bytes);
-  const Reach reach = reach_of(problem.x.shape, problem.x.strides);
-  params.x_span = {static_cast<std::uintptr_t>(reach.lowest * bytes_of(problem.x.dtype)),
-                   static_cast<std::uintptr_t>((reach.highest + 1) * bytes_of(problem.x.dtype))};
   return offer_move("realigned", kernels::realigned_move_launcher(problem.gathers()), params,
                     problem, slicing, planner);
 }
 
-/// Units of one or two bytes take too many instructions, and a row's two ragged ends must be few
-/// beside its vectors.
+/// Small units take too many instructions. But a row must fill enough of a piece to repay its two
+/// ragged ends.
 bool realigning_pays(const IndexingProblem& problem, const DeviceTraits& device) {
   const Slicing slicing{problem, vector_bytes};
-  return slicing.unit_bytes <= 2 && innermost(slicing.inner).size >= 64 * slicing.unit_bytes &&
+  return slicing.unit_bytes <= 4 && innermost(slicing.inner).size >= 160 &&
          outlasts_a_launch(problem.slices(), device);
 }
 
@@ -158,7 +159,7 @@ std::optional<kernels::StagedParams> staged_params(const IndexingProblem& proble
   params.destination_plane = gathers ? outer.slices : outer.table;
   params.destination_slice = static_cast<int>(slice_stride);
   params.inner = kernels::Divisor{inner.size};
-  params.picks = kernels::Divisor{picks};
+  params.picks = static_cast<int>(picks);
   params.plane_bytes = static_cast<int>(plane_bytes);
   params.plane_vectors = kernels::Divisor{plane_bytes / vector_bytes};
   params.pitch = static_cast<int>(plane_bytes +
@@ -177,6 +178,10 @@ std::optional<kernels::StagedParams> staged_params(const IndexingProblem& proble
   while (blocks > 1 && planes_with(blocks) < std::min(wanted, most)) blocks /= 2;
   params.block_planes = static_cast<int>(std::min(planes_with(blocks), most));
   params.threads = 4 * kernels::block_threads / blocks;
+  const std::int64_t busy = divide_up<std::int64_t>(picks, kernels::StagedParams::picks_at_once);
+  params.team_threads = kernels::Divisor{
+      std::min<std::int64_t>({picks, round_up<std::int64_t>(busy, 32), params.threads})};
+  params.teams = static_cast<int>(params.threads / params.team_threads.value);
   return params;
 }
 

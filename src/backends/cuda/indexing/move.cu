@@ -90,71 +90,76 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// The part of a row that falls in one aligned vector of out.
-struct RowPiece {
-  const char* from;
-  char* to;
-  int first;
-  /// The row's bytes, or 0 to load or to store none.
-  int loaded;
-  int stored;
-};
-
-/// A row is stored as aligned vectors, each shifted out of the two that cover it in x.
+/// A row is stored as aligned vectors, each shifted out of the two that cover it in x. The bytes at
+/// either end go one by one, so that nothing outside the row is read.
 template <bool Gathers>
 __global__ void __launch_bounds__(block_threads)
     realigned_move_kernel(const __grid_constant__ MoveParams params) {
-  constexpr int count = units_per_thread<uint4, true>;
-  const int first = (static_cast<int>(blockIdx.x) * count * block_threads) + threadIdx.x;
-  const int last = static_cast<int>(params.units.count) - 1;
-  SlicePlace<int> places[count];
-  int in_indices[count];
-  int vectors[count];
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    int item = min(first + (i * block_threads), last);
-    places[i] = plain_place(params.units, item);
-    in_indices[i] = places[i].indices;
-    vectors[i] = params.units.dims[0].size.divmod(item);
-  }
+  int item = (static_cast<int>(blockIdx.x) * block_threads) + threadIdx.x;
   pdl_wait_and_trigger();
-
-  std::int64_t indices[count];
-  load_indices(params.indices, in_indices, indices);
-  RowPiece pieces[count];
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    bool moves = is_below(indices[i], params.bound);
-    if (Gathers && !moves) params.fault.report(BadIndex::gather);
-    const int in_table = places[i].table + ((moves ? static_cast<int>(indices[i]) : 0) *
-                                            static_cast<int>(params.axis_stride));
-    if (!Gathers) moves = moves && params.winners[indices[i]] == places[i].position;
-    char* const table =
-        static_cast<char*>(params.table) + (std::int64_t{in_table} * params.unit_bytes);
-    char* const slice =
-        static_cast<char*>(params.slices) + (std::int64_t{places[i].slices} * params.unit_bytes);
-    char* const to = Gathers ? slice : table;
-    const bool stores = (Gathers || moves) && first + (i * block_threads) <= last;
-    pieces[i] = {Gathers ? table : slice, to,
-                 (16 * vectors[i]) - static_cast<int>(reinterpret_cast<std::uintptr_t>(to) % 16),
-                 moves ? params.row_bytes : 0, stores ? params.row_bytes : 0};
+  if (item >= params.units.count) return;
+  const SlicePlace<int> place = plain_place(params.units, item);
+  const int thread = params.units.dims[0].size.divmod(item);
+  const std::int64_t index = params.indices.at_offset(place.indices);
+  const bool is_valid = is_below(index, params.bound);
+  if (!Gathers && (!is_valid || params.winners[index] != place.position)) return;
+  char* const slice =
+      static_cast<char*>(params.slices) + (std::int64_t{place.slices} * params.unit_bytes);
+  if (!is_valid) {
+    params.fault.report(BadIndex::gather);
+#pragma unroll 1
+    for (int at = thread; at < params.row_bytes; at += params.units.dims[0].size.size())
+      slice[at] = 0;
+    return;
   }
-  const auto x = reinterpret_cast<std::uintptr_t>(Gathers ? params.table : params.slices);
-  const Span span{x + params.x_span.begin, x + params.x_span.end};
-  const auto load = [&](int i) {
-    return ChunkLoad<char, 16>{pieces[i].from, 1, pieces[i].first, pieces[i].loaded, span};
-  };
-  const ChunkLoad<char, 16> loads[count] = {load(0), load(1), load(2), load(3)};
+  char* const table = static_cast<char*>(params.table) +
+                      ((place.table + (index * params.axis_stride)) * params.unit_bytes);
+  const char* const from = Gathers ? table : slice;
+  char* const to = Gathers ? slice : table;
+  const auto skew = static_cast<int>(
+      (reinterpret_cast<std::uintptr_t>(from) - reinterpret_cast<std::uintptr_t>(to)) % 16);
+  int head = static_cast<int>(-reinterpret_cast<std::uintptr_t>(to) % 16);
+  if (head < skew) head += 16;
+  const int vectors = max(params.row_bytes - head - (-skew & 15), 0) / 16;
+
+  const int lane = thread % piece_threads;
+  const int first = ((thread - lane) * piece_thread_vectors) + lane;
+  const auto* const source = reinterpret_cast<const uint4*>(from + head - skew) + first;
+  uint4 loaded[piece_thread_vectors][2] = {};
 #pragma unroll
-  for (int i = 0; i < count; ++i) {
-    store_chunk(loads[i].get(), pieces[i].to, 1, pieces[i].first, pieces[i].stored);
+  for (int i = 0; i < piece_thread_vectors; ++i) {
+    const bool exists = first + (i * piece_threads) < vectors;
+    if (exists) loaded[i][0] = source[i * piece_threads];
+    if (exists && skew != 0) loaded[i][1] = source[(i * piece_threads) + 1];
+  }
+  if (thread < piece_threads) {
+    // Each end has under 32 bytes.
+    constexpr int rounds = 32 / piece_threads;
+    const int tail = head + (16 * vectors);
+    int places[2 * rounds];
+    char bytes[2 * rounds];
+#pragma unroll
+    for (int i = 0; i < 2 * rounds; ++i) {
+      const int at = (i < rounds ? 0 : tail) + (i % rounds * piece_threads) + lane;
+      places[i] = at < params.row_bytes && (i >= rounds || at < head) ? at : -1;
+      if (places[i] >= 0) bytes[i] = from[at];
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * rounds; ++i) {
+      if (places[i] >= 0) to[places[i]] = bytes[i];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < piece_thread_vectors; ++i) {
+    if (first + (i * piece_threads) >= vectors) break;
+    reinterpret_cast<uint4*>(to + head)[first + (i * piece_threads)] =
+        funnel_shifted<uint4, 1>(loaded[i], skew).values[0];
   }
 }
 
 template <bool Gathers>
 cudaError_t launch_realigned(const MoveParams& params, const Target& target, cudaStream_t stream) {
-  return launch(realigned_move_kernel<Gathers>,
-                grid_for_threads(params.units.count, units_per_thread<uint4, true>), 0, target,
+  return launch(realigned_move_kernel<Gathers>, grid_for_threads(params.units.count), 0, target,
                 stream, params);
 }
 

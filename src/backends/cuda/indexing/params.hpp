@@ -7,7 +7,6 @@
 
 #include "backends/cuda/common/indices.hpp"
 #include "backends/cuda/common/nest.hpp"
-#include "backends/cuda/common/span.hpp"
 #include "backends/cuda/common/target.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -40,11 +39,9 @@ struct IndexingParams {
 /// Every unit of the slices, in the order of memory.
 struct MoveParams : IndexingParams {
   SliceNest units;
-  /// For realigned rows, whose innermost dimension counts out's vectors and has no strides.
+  /// For realigned rows, whose innermost dimension counts threads and has no strides.
   int unit_bytes = 0;
   int row_bytes = 0;
-  /// Relative to its first element.
-  Span x_span;
 };
 
 /// The same as a matrix.
@@ -60,6 +57,9 @@ inline constexpr int move_block_units = 4 * block_threads;
 /// `is_plain` promises three dimensions, the middle one of positions, and 32-bit offsets. A scatter
 /// writes only the winners' slices.
 Launcher<MoveParams> move_launcher(int unit_bytes, bool gathers, bool is_plain);
+/// So many threads take a piece of a row together, with so many vectors each.
+inline constexpr int piece_threads = 16;
+inline constexpr int piece_thread_vectors = 4;
 /// The same as a plain one, for contiguous rows at any alignment.
 Launcher<MoveParams> realigned_move_launcher(bool gathers);
 
@@ -75,6 +75,8 @@ Launcher<MatrixParams> batched_scatter_launcher(int unit_bytes);
 /// Copies planes to shared memory, and picks from those. A plane is the contiguous run of units
 /// that the indices choose among, for one outer column.
 struct StagedParams {
+  static constexpr int picks_at_once = 4;
+
   const void* source = nullptr;
   void* destination = nullptr;
   Indices indices;
@@ -90,7 +92,10 @@ struct StagedParams {
   int destination_slice = 0;
   /// The units of a slice within a plane, and of all the picked ones.
   Divisor inner;
-  Divisor picks;
+  int picks = 0;
+  /// A team of threads shares out the picks, and the teams share out the planes.
+  Divisor team_threads;
+  int teams = 1;
   int plane_bytes = 0;
   Divisor plane_vectors;
   /// Of a plane in shared memory, where it is as far from alignment as it is in the source.

@@ -49,51 +49,56 @@ __global__ void __launch_bounds__(1024) staged_kernel(const __grid_constant__ St
   const char* const source =
       static_cast<const char*>(params.source) + (first_plane * params.source_plane_bytes);
   char* const staged = dynamic_shared() + (reinterpret_cast<std::uintptr_t>(source) % 16);
-  // Where the picks are fewer than the threads, those share out the planes too.
   int team = threadIdx.x;
-  const int first_pick = params.picks.divmod(team);
-  int teams = blockDim.x;
-  params.picks.divmod(teams);
-  teams = max(teams, 1);
+  const int first_pick = params.team_threads.divmod(team);
   pdl_wait_and_trigger();
   stage_planes<Unit>(params, source, planes, staged);
-  if (team >= teams) return;
+  if (team >= params.teams) return;
 
-  constexpr int count = 4;
-  const int picks = params.picks.size();
-  for (int base = first_pick; base < picks; base += count * blockDim.x) {
+  constexpr int count = StagedParams::picks_at_once;
+  const int step = params.team_threads.size();
+  Unit* const destination =
+      static_cast<Unit*>(params.destination) + ((first_plane + team) * params.destination_plane);
+  bool are_valid = true;
+  for (int base = first_pick; base < params.picks; base += count * step) {
     int units[count];
     int offsets[count];
     int targets[count];
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      int position = min(base + (i * static_cast<int>(blockDim.x)), picks - 1);
+      int position = min(base + (i * step), params.picks - 1);
       units[i] = params.inner.divmod(position);
       offsets[i] = position * static_cast<int>(params.indices.stride);
       targets[i] = (position * params.destination_slice) + units[i];
     }
     std::int64_t indices[count];
     load_indices(params.indices, offsets, indices);
-    // An index is read once, and serves all the block's planes.
+    constexpr int none = INT32_MIN;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      if (base + (i * static_cast<int>(blockDim.x)) >= picks) break;
       const bool is_valid = is_below(indices[i], params.bound);
-      if (!is_valid && params.skips) continue;
-      if (!is_valid) params.fault.report(BadIndex::gather);
-      const int unit =
-          is_valid ? (static_cast<int>(indices[i]) * params.inner.size()) + units[i] : 0;
-      const char* const from = staged + (unit * static_cast<int>(sizeof(Unit)));
-      Unit* to = static_cast<Unit*>(params.destination) + targets[i] +
-                 ((first_plane + team) * params.destination_plane);
-#pragma unroll 4
-      for (int plane = team; plane < planes; plane += teams) {
-        const Unit value = *reinterpret_cast<const Unit*>(from + (plane * params.pitch));
-        *to = is_valid ? value : Unit{};
-        to += teams * params.destination_plane;
+      are_valid &= is_valid;
+      units[i] = is_valid ? (static_cast<int>(indices[i]) * params.inner.size()) + units[i] : none;
+      if (base + (i * step) >= params.picks || (!is_valid && params.skips)) targets[i] = none;
+      // To spare registers, nvcc would work these out anew for each plane.
+      asm volatile("" : "+r"(units[i]), "+r"(targets[i]));
+    }
+    // An index is read once, and serves all the team's planes.
+    Unit* to = destination;
+#pragma unroll 1
+    for (int plane = team; plane < planes; plane += params.teams) {
+      const auto* const from = reinterpret_cast<const Unit*>(staged + (plane * params.pitch));
+      Unit values[count];
+#pragma unroll
+      for (int i = 0; i < count; ++i) values[i] = units[i] != none ? from[units[i]] : Unit{};
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        if (targets[i] != none) to[targets[i]] = values[i];
       }
+      to += params.teams * params.destination_plane;
     }
   }
+  if (!are_valid && !params.skips) params.fault.report(BadIndex::gather);
 }
 
 template <class Unit>

@@ -43,7 +43,7 @@ struct SumScratch {
 
 /// Sets the levels of windows, whose first has 2^first_bits keys.
 SumScratch lay_out(kernels::SumParams& params, int first_bits, std::int64_t row_bytes) {
-  constexpr int level_bits = 5;
+  constexpr int level_bits = 4;
   const std::int64_t count = params.positions.count;
   SumScratch scratch;
   for (std::int64_t& keys : scratch.keys)
@@ -77,7 +77,7 @@ Offer sorted(const IndexingProblem& problem, const Planner& planner) {
       slicing.width * slicing.unit_bytes * (is_16_bit_float(problem.x.dtype) ? 2 : 1);
   SumScratch scratch;
   // Larger windows need less scratch, and leave each thread a longer walk.
-  for (int first_bits = 5; first_bits <= 31; ++first_bits) {
+  for (int first_bits = 4; first_bits <= 31; ++first_bits) {
     scratch = lay_out(params, first_bits, row_bytes);
     if (static_cast<std::size_t>(scratch.bytes) <= problem.workspace_limit) break;
   }

@@ -152,11 +152,14 @@ __device__ __forceinline__ void add_keys(Sum& sum, const SumParams& params, int 
   }
 }
 
+/// A block holds its registers until its longest run is summed, so it has few runs.
+constexpr int sum_block_threads = 64;
+
 /// A thread's column, and its window or batch of keys. `fastest` is the number of columns, or of
 /// those if the positions are inner.
 struct SumTask {
   __device__ __forceinline__ SumTask(const SumParams& params, const Divisor& fastest) {
-    std::int64_t slow = global_thread_index();
+    std::int64_t slow = (std::int64_t{blockIdx.x} * sum_block_threads) + threadIdx.x;
     const std::int64_t fast = fastest.divmod(slow);
     part = static_cast<int>(params.positions_are_inner ? fast : slow);
     column = params.positions_are_inner ? slow : fast;
@@ -168,7 +171,7 @@ struct SumTask {
 
 /// Sums each of a level's windows that lies inside one run.
 template <class T, int Count>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(sum_block_threads)
     window_sums_kernel(const __grid_constant__ SumParams params, const Divisor fastest, int level) {
   using Sum = UnitSum<T, Count>;
   const SortedKeys keys{params};
@@ -191,7 +194,7 @@ __global__ void __launch_bounds__(block_threads)
 /// A thread adds to out each run that starts in its batch of keys. Most runs are short, so it loads
 /// all the batch's slices and their units of out at once.
 template <class T, int Count>
-__global__ void __launch_bounds__(block_threads, 3)
+__global__ void __launch_bounds__(sum_block_threads, 12)
     run_sums_kernel(const __grid_constant__ SumParams params, const Divisor fastest) {
   using Sum = UnitSum<T, Count>;
   using Unit = typename Sum::Unit;
@@ -290,9 +293,10 @@ struct SortedSums {
   template <class T, int Count>
   static cudaError_t run(const SumParams& params, const Target& target, cudaStream_t stream) {
     const auto launch_parts = [&](auto kernel, std::int64_t parts, auto... level) {
-      return launch(kernel, grid_for_threads(parts * params.columns.count), 0, target, stream,
-                    params, Divisor{params.positions_are_inner ? parts : params.columns.count},
-                    level...);
+      return launch_clusters(
+          kernel, grid_for((((parts * params.columns.count) - 1) / sum_block_threads) + 1),
+          sum_block_threads, 1, 0, target, stream, params,
+          Divisor{params.positions_are_inner ? parts : params.columns.count}, level...);
     };
     const std::int64_t count = params.positions.count;
     cudaError_t status = sort_keys(params, target, stream);

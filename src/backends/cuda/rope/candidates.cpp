@@ -1,6 +1,7 @@
 #include "backends/cuda/rope/candidates.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/rope/rope.hpp"
 #include "families/rope.hpp"
 
@@ -42,6 +43,7 @@ kernels::RopeParams rope_params(const RopeProblem& problem, std::int64_t chunk,
   params.lanes =
       kernels::Divisor{divide_up(std::max(problem.q.size(3), problem.v.size(3)), 2 * chunk)};
   params.groups = kernels::Divisor{groups};
+  params.group_heads = static_cast<int>(group_heads);
   params.rows = kernels::Divisor{problem.q.size(2)};
   params.threads = params.lanes.value * groups * problem.q.size(2) * problem.q.size(0);
   return params;
@@ -75,35 +77,77 @@ bool has_whole_vectors(const RopeProblem& problem) {
       has_vectors);
 }
 
-template <bool ByVectors, bool GroupsHeads>
-Offer offer_rope(const RopeProblem& problem, const Planner& planner) {
-  if (ByVectors && !has_whole_vectors(problem)) {
+/// The threads that an SM holds at once.
+constexpr std::int64_t resident_threads = std::int64_t{5} * kernels::rope_block_threads;
+
+struct HeadGroup {
+  std::int64_t heads;
+  std::string name() const { return std::to_string(heads); }
+};
+
+std::int64_t chunk_of(const RopeProblem& problem, bool by_vectors) {
+  return by_vectors ? per_vector(problem.q.dtype) : 1;
+}
+
+/// A large group spreads a thread's index arithmetic and angles over more heads. The best is the
+/// largest that leaves several waves of threads, so that the last is a small part.
+template <bool ByVectors>
+std::vector<HeadGroup> head_groups(const RopeProblem& problem, const Planner& planner) {
+  const std::int64_t enough = 3 * resident_threads * planner.backend().traits().multiprocessors;
+  std::vector<HeadGroup> groups{{kernels::rope_batch_heads}};
+  for (const std::int64_t heads : {8, 16}) {
+    const bool is_better =
+        rope_params(problem, chunk_of(problem, ByVectors), heads).threads >= enough;
+    groups.insert(is_better ? groups.begin() : groups.end(), {heads});
+  }
+  return groups;
+}
+
+template <bool ByVectors>
+std::vector<std::string> other_groups(const RopeProblem& problem, const Planner& planner) {
+  return other_tilings(head_groups<ByVectors>(problem, planner));
+}
+
+Offer offer_rope(std::string name, const RopeProblem& problem, bool by_vectors,
+                 std::int64_t group_heads, const Planner& planner) {
+  if (by_vectors && !has_whole_vectors(problem)) {
     return refusal("the heads and angles are not whole, aligned vectors");
   }
   const kernels::RopeParams params =
-      rope_params(problem, ByVectors ? per_vector(problem.q.dtype) : 1,
-                  GroupsHeads ? kernels::rope_group_heads : 1);
-  if (params.threads / kernels::block_threads >= 1 << 30) return refusal("the grid is too large");
-  const char* const vectors = GroupsHeads ? "head_groups" : "heads";
-  return offer_kernel<RopeProblem>(ByVectors ? vectors : "strided",
-                                   kernels::rope_launcher(problem.q.dtype, ByVectors, GroupsHeads),
-                                   params, bind_rope, planner);
+      rope_params(problem, chunk_of(problem, by_vectors), group_heads);
+  if (params.threads / kernels::rope_block_threads >= 1 << 30)
+    return refusal("the grid is too large");
+  return offer_kernel<RopeProblem>(
+      std::move(name), kernels::rope_launcher(problem.q.dtype, by_vectors, group_heads > 1), params,
+      bind_rope, planner);
+}
+
+Offer by_heads(const RopeProblem& problem, const Planner& planner) {
+  return offer_rope("heads", problem, true, 1, planner);
+}
+
+template <bool ByVectors>
+Offer by_groups(const RopeProblem& problem, const Planner& planner) {
+  const std::vector<HeadGroup> groups = head_groups<ByVectors>(problem, planner);
+  const HeadGroup* const group = chosen_tiling(groups, planner);
+  if (group == nullptr) return refusal("there is no such group of heads");
+  return offer_rope((ByVectors ? "head_groups " : "strided ") + group->name(), problem, ByVectors,
+                    group->heads, planner);
 }
 
 /// While every thread is resident at once, latency decides, and that is least with one head each.
 bool fits_one_wave(const RopeProblem& problem, const DeviceTraits& device) {
-  constexpr double resident_threads = 512;
   return distinct_bytes(problem.out) + distinct_bytes(problem.k) + distinct_bytes(problem.v) <=
-         device.multiprocessors * resident_threads * 2 * vector_bytes;
+         static_cast<double>(device.multiprocessors * resident_threads * 2 * vector_bytes);
 }
 
 }  // namespace
 
 void add_rope_candidates(CandidateTable& table) {
   table.add<RopeProblem>({
-      {"heads", fits_one_wave, offer_rope<true, false>},
-      {"head_groups", always, offer_rope<true, true>},
-      {"strided", always, offer_rope<false, true>},
+      {"heads", fits_one_wave, by_heads},
+      {"head_groups", always, by_groups<true>, other_groups<true>},
+      {"strided", always, by_groups<false>, other_groups<false>},
   });
 }
 

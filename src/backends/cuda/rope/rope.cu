@@ -7,6 +7,10 @@
 namespace gemmet::detail::cuda::kernels {
 namespace {
 
+__device__ __forceinline__ std::int64_t rope_thread() {
+  return (std::int64_t{blockIdx.x} * rope_block_threads) + threadIdx.x;
+}
+
 /// A thread's two chunks of a head, which hold whole pairs, or else pass through.
 template <int Count>
 struct RopeLane {
@@ -185,7 +189,8 @@ __device__ __forceinline__ std::int64_t sequence_of(const RopeParams& params, st
 /// Starts that are out of order could hide from the bisection.
 __device__ __forceinline__ void check_starts(const RopeParams& params) {
 #pragma unroll 1
-  for (std::int64_t at = global_thread_index(); at <= params.sequences; at += grid_threads()) {
+  for (std::int64_t at = rope_thread(); at <= params.sequences;
+       at += std::int64_t{gridDim.x} * rope_block_threads) {
     const std::int64_t start = params.query_starts[at];
     const std::int64_t end =
         at < params.sequences ? params.query_starts[at + 1] : params.rows.value;
@@ -194,26 +199,34 @@ __device__ __forceinline__ void check_starts(const RopeParams& params) {
 }
 
 template <class T, int Count, int Heads>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(rope_block_threads, 5)
     rope_kernel(const __grid_constant__ RopeParams params) {
   using Real = Accumulator<T>;
   using Values = RawBits<sizeof(T) * Count>;
-  std::int64_t batch = min(global_thread_index(), params.threads - 1);
+  std::int64_t batch = min(rope_thread(), params.threads - 1);
   const std::int64_t lane_number = params.lanes.divmod(batch);
-  const std::int64_t group = params.groups.divmod(batch);
-  const std::int64_t row = params.rows.divmod(batch);
+  // With groups, a warp has one group of several tokens, so that it does not diverge.
+  const std::int64_t inner = (Heads > 1 ? params.rows : params.groups).divmod(batch);
+  const std::int64_t outer = (Heads > 1 ? params.groups : params.rows).divmod(batch);
+  const std::int64_t row = Heads > 1 ? inner : outer;
+  const std::int64_t group = Heads > 1 ? outer : inner;
+  const std::int64_t group_heads = Heads > 1 ? params.group_heads : 1;
   const bool is_cached = group >= params.parts[1].first_group;
   const RopePart& part = params.parts[group >= params.parts[2].first_group ? 2 : int{is_cached}];
   const RopeLane<Count> lane{part, lane_number, params.interleaved};
-  const std::int64_t head = (group - part.first_group) * Heads;
-  const bool is_active = global_thread_index() < params.threads && lane.first < part.size;
-  const int heads = is_active ? static_cast<int>(min(part.heads - head, std::int64_t{Heads})) : 0;
+  const std::int64_t head = (group - part.first_group) * group_heads;
+  const bool is_active = rope_thread() < params.threads && lane.first < part.size;
+  int heads = is_active ? static_cast<int>(min(part.heads - head, group_heads)) : 0;
   const bool has_second = lane.second < part.size;
   const bool is_in_place = !lane.rotates && part.from.data == part.to.data;
-  const std::int64_t from_step = Count > 1 ? 1 : part.from.column;
-  const std::int64_t to_step = Count > 1 ? 1 : part.to.column;
-  const T* const from = static_cast<const T*>(part.from.data) + (batch * part.from.batch) +
-                        (head * part.from.head) + (row * part.from.row);
+  const auto first_chunk = [&](const RopeArray& array, std::int64_t page, std::int64_t slot) {
+    return static_cast<T*>(array.data) + (page * array.batch) + (head * array.head) +
+           (slot * array.row) + (lane.first * (Count > 1 ? 1 : array.column));
+  };
+  const auto to_second = [&](const RopeArray& array) {
+    return (lane.second - lane.first) * (Count > 1 ? 1 : array.column);
+  };
+  const T* from = first_chunk(part.from, batch, row);
   const int* const in_positions = PendingIndex::address(
       params.positions, (batch * params.positions_batch) + (row * params.positions.stride));
 
@@ -233,15 +246,16 @@ __global__ void __launch_bounds__(block_threads)
 
   if (params.positions) given.load(params.positions, in_positions);
   Values values[Heads][2] = {};
+  const auto load_heads = [&] {
 #pragma unroll
-  for (int i = 0; i < Heads; ++i) {
-    const T* const own = from + (i * part.from.head);
-    const bool loads = i < heads && !is_in_place;
-    if (loads) values[i][0] = *reinterpret_cast<const Values*>(own + (lane.first * from_step));
-    if (loads && has_second) {
-      values[i][1] = *reinterpret_cast<const Values*>(own + (lane.second * from_step));
+    for (int i = 0; i < Heads; ++i, from += part.from.head) {
+      const bool loads = i < heads && !is_in_place;
+      if (loads) values[i][0] = *reinterpret_cast<const Values*>(from);
+      if (loads && has_second)
+        values[i][1] = *reinterpret_cast<const Values*>(from + to_second(part.from));
     }
-  }
+  };
+  load_heads();
   if (guesses) lookup.load(params);
   std::int64_t position = params.positions ? given.get(params.positions) : row;
   std::int64_t sequence = batch;
@@ -268,32 +282,37 @@ __global__ void __launch_bounds__(block_threads)
   if (is_cached && (page < 0 || page >= params.all_pages)) {
     return params.fault.report(BadIndex::page_table);
   }
-  T* const to = static_cast<T*>(part.to.data) + ((is_cached ? page : batch) * part.to.batch) +
-                (head * part.to.head) + ((is_cached ? lookup.slot : row) * part.to.row);
+  T* to = first_chunk(part.to, is_cached ? page : batch, is_cached ? lookup.slot : row);
   Real cos[Count];
   Real sin[Count];
   lookup.widen(params, cos, sin);
+#pragma unroll 1
+  while (true) {
 #pragma unroll
-  for (int i = 0; i < Heads; ++i) {
-    if (i >= heads) break;
-    if (!is_valid) {
-      values[i][0] = values[i][1] = Values{};
-    } else if (lane.rotates && Count > 1 && params.interleaved) {
-      rotate<true, T>(values[i], cos, sin);
-    } else if (lane.rotates) {
-      rotate<false, T>(values[i], cos, sin);
+    for (int i = 0; i < Heads; ++i, to += part.to.head) {
+      if (i >= heads) return;
+      if (!is_valid) {
+        values[i][0] = values[i][1] = Values{};
+      } else if (lane.rotates && Count > 1 && params.interleaved) {
+        rotate<true, T>(values[i], cos, sin);
+      } else if (lane.rotates) {
+        rotate<false, T>(values[i], cos, sin);
+      }
+      // As plain stores, nvcc merges those of different branches, and splits them into words.
+      __stwb(reinterpret_cast<Values*>(to), values[i][0]);
+      if (has_second) __stwb(reinterpret_cast<Values*>(to + to_second(part.to)), values[i][1]);
     }
-    T* const own = to + (i * part.to.head);
-    // As plain stores, nvcc merges those of different branches, and splits them into words.
-    __stwb(reinterpret_cast<Values*>(own + (lane.first * to_step)), values[i][0]);
-    if (has_second) __stwb(reinterpret_cast<Values*>(own + (lane.second * to_step)), values[i][1]);
+    heads -= Heads;
+    if (Heads == 1 || heads == 0) return;
+    load_heads();
   }
 }
 
 template <class T, int Count, int Heads>
 cudaError_t launch_rope(const RopeParams& params, const Target& target, cudaStream_t stream) {
-  return launch(rope_kernel<T, Count, Heads>, grid_for_threads(params.threads), 0, target, stream,
-                params);
+  return launch_clusters(rope_kernel<T, Count, Heads>,
+                         grid_for(((params.threads - 1) / rope_block_threads) + 1),
+                         rope_block_threads, 1, 0, target, stream, params);
 }
 
 }  // namespace
@@ -301,8 +320,8 @@ cudaError_t launch_rope(const RopeParams& params, const Target& target, cudaStre
 Launcher<RopeParams> rope_launcher(DType dtype, bool by_vectors, bool groups_heads) {
   return with_real_type(dtype, [&](auto element) -> Launcher<RopeParams> {
     using T = decltype(element);
-    if (!by_vectors) return groups_heads ? launch_rope<T, 1, rope_group_heads> : nullptr;
-    return groups_heads ? launch_rope<T, per_vector<T>, rope_group_heads>
+    if (!by_vectors) return groups_heads ? launch_rope<T, 1, rope_batch_heads> : nullptr;
+    return groups_heads ? launch_rope<T, per_vector<T>, rope_batch_heads>
                         : launch_rope<T, per_vector<T>, 1>;
   });
 }

@@ -57,13 +57,16 @@ struct RopeParams {
   Divisor groups;
   Divisor rows;
   std::int64_t threads = 0;
+  int group_heads = 1;
 };
 
-/// The heads in a group, where they share a thread's angles.
-inline constexpr int rope_group_heads = 4;
+/// Small, so that the registers of an SM go to as many threads as they can.
+inline constexpr int rope_block_threads = 128;
+/// The heads that a thread has in flight, where a group has several.
+inline constexpr int rope_batch_heads = 4;
 
-/// A chunk is an aligned 16-byte vector, or else one element. A group has one head, or else
-/// rope_group_heads.
+/// A chunk is an aligned 16-byte vector, or else one element. A group has one head, or else any
+/// number, which share the thread's angles.
 Launcher<RopeParams> rope_launcher(DType dtype, bool by_vectors, bool groups_heads);
 
 }  // namespace gemmet::detail::cuda::kernels
