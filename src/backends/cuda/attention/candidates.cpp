@@ -15,6 +15,7 @@ void add_attention_candidates(CandidateTable& table) {
       {"mma_decode", mma_decode_pays, mma_decode, mma_decode_variants},
       {"hopper", hopper_attention_pays, hopper_attention, hopper_attention_variants},
       {"mma_prefill", always, mma_prefill, mma_prefill_variants},
+      {"chunked", chunked_attention_pays, chunked_attention},
       {"stage", staging_pays, stage_attention},
       {"general", always, general_attention, nullptr, general_seconds},
       {"cudnn", fallback, cudnn_attention, nullptr, cudnn_seconds},

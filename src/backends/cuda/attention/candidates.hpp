@@ -23,6 +23,10 @@ bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& 
 /// cuDNN compiles a kernel for it.
 Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner);
 
+/// f32, and 16-bit heads wider than 256, on tensor cores.
+Offer chunked_attention(const AttentionProblem& problem, const Planner& planner);
+bool chunked_attention_pays(const AttentionProblem& problem, const DeviceTraits& device);
+
 /// It takes everything.
 Offer general_attention(const AttentionProblem& problem, const Planner& planner);
 

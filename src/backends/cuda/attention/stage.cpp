@@ -8,12 +8,9 @@
 namespace gemmet::detail::cuda {
 namespace {
 
-constexpr std::int64_t widest_tensor_core_head = 256;
-
 /// The bytes to copy, or 0 if that gains nothing.
 double staged_bytes(const AttentionProblem& problem) {
-  if (!is_16_bit_float(problem.q.dtype) || problem.keys() == 0 || problem.k.size(0) == 0 ||
-      std::max(problem.head_size(), problem.value_size()) > widest_tensor_core_head) {
+  if (!is_16_bit_float(problem.q.dtype) || problem.keys() == 0 || problem.k.size(0) == 0) {
     return 0;
   }
   double bytes = 0;

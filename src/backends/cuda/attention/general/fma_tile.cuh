@@ -1,23 +1,19 @@
 #pragma once
 
-// One block's work in the general kernel: a tile of rows, against one step of keys at a time.
+// One block's work in the FMA kernel: a tile of rows, against one step of keys at a time.
 
-#include "backends/cuda/attention/general.hpp"
-#include "backends/cuda/attention/scores.cuh"
-#include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/attention/general/part.cuh"
 
-namespace gemmet::detail::cuda::kernels {
-
-inline constexpr int general_threads = 128;
+namespace gemmet::detail::cuda::kernels::general {
 
 /// Half a warp shares `Rows / 8` rows, and each of its lanes has one vector of a step's keys or
 /// columns. So only the steps of k and v need a block barrier.
 template <class T, int Rows>
-class GeneralTile {
+class FmaTile {
  public:
   using Real = Accumulator<T>;
   static constexpr int width = per_vector<Real>;
-  static constexpr int step = general_step_bytes / sizeof(Real);
+  static constexpr int step = step_bytes / sizeof(Real);
   static constexpr int own_rows = Rows / 8;
   /// Heads of up to this many steps stay in shared memory.
   static constexpr int resident_steps = 2;
@@ -25,10 +21,7 @@ class GeneralTile {
   /// One vector of padding spreads a column over the banks.
   using Line = Vector[17];
 
-  struct Row {
-    std::int64_t head;
-    std::int64_t query;
-    Extent band;
+  struct RowState : Row {
     RunningSoftmax<Real> softmax;
     Real factor;
   };
@@ -37,68 +30,53 @@ class GeneralTile {
     Line q[resident_steps][Rows];
     Line k_or_v[step];
     Line weights[Rows];
-    Row rows[Rows];
+    RowState rows[Rows];
     /// Null for a row that is read as zeros.
     const T* q_rows[Rows];
     const T* k_rows[step];
     const T* v_rows[step];
   };
 
-  /// A row is a query's place times the group's size, plus its head's place in the group.
-  __device__ __forceinline__ GeneralTile(const GeneralAttentionParams& params,
-                                         const Sequence& sequence, std::int64_t key_head,
-                                         std::int64_t first_row, std::int64_t first_column)
-      : params_(params), sequence_(sequence), key_head_(key_head), first_column_(first_column) {
+  __device__ __forceinline__ FmaTile(const Params& params, const Part& part,
+                                     std::int64_t first_column)
+      : params_(params), part_(part), first_column_(first_column) {
     __syncthreads();
     if (threadIdx.x < Rows) {
-      std::int64_t query = first_row + threadIdx.x;
-      const std::int64_t head = (key_head * params.group.value) + params.group.divmod(query);
-      const bool exists = query < sequence.queries.size();
-      shared().rows[threadIdx.x] = {
-          head, query, exists ? sequence.band(params, query, query) : Extent{}, {}, 1};
-      shared().q_rows[threadIdx.x] =
-          exists ? row_of<const T>(params.q, sequence.index, head, sequence.queries.begin + query)
-                 : nullptr;
+      const Row row = part.row(params, threadIdx.x);
+      shared().rows[threadIdx.x] = {row, {}, 1};
+      shared().q_rows[threadIdx.x] = part.query_row<T>(params, row);
     }
   }
 
-  /// Takes the keys from `first` on, as far as a step and `end` go.
-  __device__ __forceinline__ void add_keys(std::int64_t first, std::int64_t end, bool is_first) {
+  /// Takes a step of the part's keys.
+  __device__ __forceinline__ void add_keys(std::int64_t first) {
     __syncthreads();
     if (threadIdx.x < step) {
-      const std::int64_t key = first + threadIdx.x;
-      const KeyPlace at = key < end ? place_of(params_, sequence_, key) : KeyPlace{-1, 0};
-      const bool exists = at.batch >= 0;
-      shared().k_rows[threadIdx.x] =
-          exists ? row_of<const T>(params_.k, at.batch, key_head_, at.row) : nullptr;
-      shared().v_rows[threadIdx.x] =
-          exists ? row_of<const T>(params_.v, at.batch, key_head_, at.row) : nullptr;
+      shared().k_rows[threadIdx.x] = part_.key_row<T>(params_, params_.k, first + threadIdx.x);
+      shared().v_rows[threadIdx.x] = part_.key_row<T>(params_, params_.v, first + threadIdx.x);
     }
-    multiply_keys(is_first);
-    weigh(first, end);
+    multiply_keys(first == part_.keys.begin);
+    weigh(first);
     add_values();
   }
 
-  /// Calls `visit(row)(column, total)` for each of this thread's outputs that exists.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_total(const Visit& visit) const {
+  __device__ __forceinline__ void write() const {
+    __syncthreads();
 #pragma unroll
     for (int i = 0; i < own_rows; ++i) {
-      const Row& row = shared().rows[first_own_row() + i];
-      if (row.query >= sequence_.queries.size()) continue;
-      const auto visit_column = visit(row);
+      const RowState& row = shared().rows[first_own_row() + i];
+      if (!part_.has(row)) continue;
+      const RowWriter<T> writer{params_, part_, row, row.softmax, first_column_ + lane() == 0};
 #pragma unroll
-      for (int j = 0; j < general_value_steps * width; ++j) {
-        const std::int64_t column =
-            first_column_ + (j / width * step) + (lane() * width) + (j % width);
-        if (column < params_.value_size) visit_column(column, totals_[j / width][i][j % width]);
+      for (int j = 0; j < fma_value_chunks * width; ++j) {
+        writer.write(first_column_ + (j / width * step) + (lane() * width) + (j % width),
+                     Chunk<Real, 1>{totals_[j / width][i][j % width]});
       }
     }
   }
 
-  __device__ __forceinline__ static Shared& shared() { return *dynamic_shared<Shared>(); }
-
  private:
+  __device__ __forceinline__ static Shared& shared() { return *dynamic_shared<Shared>(); }
   __device__ __forceinline__ static int lane() { return threadIdx.x % 16; }
   __device__ __forceinline__ static int first_own_row() { return threadIdx.x / 16 * own_rows; }
 
@@ -182,12 +160,12 @@ class GeneralTile {
   }
 
   /// Turns them into weights, where -0 marks a key that is left out.
-  __device__ __forceinline__ void weigh(std::int64_t first_key, std::int64_t end) {
+  __device__ __forceinline__ void weigh(std::int64_t first_key) {
 #pragma unroll 1
     for (int i = first_own_row(); i < first_own_row() + own_rows; ++i) {
-      Row& row = shared().rows[i];
+      RowState& row = shared().rows[i];
       const int begin_kept = clamped(row.band.begin - first_key, 0, step);
-      const int end_kept = clamped(min(row.band.end, end) - first_key, 0, step);
+      const int end_kept = clamped(row.band.end - first_key, 0, step);
       RunningSoftmax<Real> softmax = row.softmax;
       Vector scores = shared().weights[i][lane()];
       bool is_kept[width];
@@ -197,7 +175,7 @@ class GeneralTile {
         const int key = lane() + (16 * j);
         const Real added =
             key >= begin_kept && key < end_kept
-                ? mask_at<T>(params_, sequence_, row.head, row.query, first_key + key)
+                ? mask_at<T>(params_, part_.sequence, row.head, row.query, first_key + key)
                 : -INFINITY;
         is_kept[j] = added != -INFINITY;
         scores.values[j] = is_kept[j] ? scaled_score(params_, scores.values[j]) + added : added;
@@ -248,8 +226,8 @@ class GeneralTile {
 
   __device__ __forceinline__ void add_values() {
 #pragma unroll
-    for (int part = 0; part < general_value_steps; ++part) {
-      const std::int64_t first = first_column_ + (part * step);
+    for (int chunk = 0; chunk < fma_value_chunks; ++chunk) {
+      const std::int64_t first = first_column_ + (chunk * step);
       if (first >= params_.value_size) break;
       __syncthreads();
       const bool is_finite = load<step>(shared().k_or_v, shared().v_rows, first, params_.value_size,
@@ -258,21 +236,20 @@ class GeneralTile {
       for (int i = 0; i < own_rows; ++i) {
         const Real factor = shared().rows[first_own_row() + i].factor;
 #pragma unroll
-        for (Real& total : totals_[part][i]) total *= factor;
+        for (Real& total : totals_[chunk][i]) total *= factor;
       }
       if (__syncthreads_and(is_finite)) {
-        multiply_values<false>(totals_[part]);
+        multiply_values<false>(totals_[chunk]);
       } else {
-        multiply_values<true>(totals_[part]);
+        multiply_values<true>(totals_[chunk]);
       }
     }
   }
 
-  const GeneralAttentionParams& params_;
-  const Sequence& sequence_;
-  std::int64_t key_head_;
+  const Params& params_;
+  const Part& part_;
   std::int64_t first_column_;
-  Real totals_[general_value_steps][own_rows][width] = {};
+  Real totals_[fma_value_chunks][own_rows][width] = {};
 };
 
-}  // namespace gemmet::detail::cuda::kernels
+}  // namespace gemmet::detail::cuda::kernels::general
