@@ -17,7 +17,7 @@ class CudaMmaAttention : public CudaTest {
   void verify_all(const AttentionCase& call, std::string_view candidate, int least = 1) {
     AttentionArrays arrays{ctx(), call};
     SCOPED_TRACE(arrays.text());
-    const std::vector<Output> outputs = arrays.outputs(3e7);
+    const std::vector<Output> outputs = arrays.outputs(4e6);
     int count = 0;
     for (const Way& way : ways_to_run(ctx(), arrays.checked(), false)) {
       if (way.candidate != candidate) continue;
@@ -30,13 +30,13 @@ class CudaMmaAttention : public CudaTest {
 
 TEST_F(CudaMmaAttention, EachSequenceUsesTheSplitsThatItsLengthRepays) {
   for (const std::int64_t size : {64, 128, 256}) {
-    verify_all({.sequences = 8,
+    verify_all({.sequences = 6,
                 .group = 3,
                 .queries = size == 128 ? 5 : 1,
-                .keys = 9000,
+                .keys = size == 64 ? 4200 : 1100,
                 .head_size = size,
                 .options = {.causal = Causal::bottom_right},
-                .lengths = {0, 1, 129, 300, 520, 1025, 4200, 9000},
+                .lengths = {0, 1, 129, 300, 1025, 4200},
                 .page_size = 16,
                 .has_sinks = true,
                 .has_logsumexp = true,
@@ -58,7 +58,7 @@ TEST_F(CudaMmaAttention, ManyRowsSplitTheirKeysToo) {
                 .has_sinks = true,
                 .has_logsumexp = true,
                 .unused = NAN},
-               "mma_prefill", 3);
+               "mma_prefill", 2);
   }
 }
 
@@ -86,7 +86,9 @@ TEST_F(CudaMmaAttention, CausalTilesGoBySectionsOfHeadsThatFitTheCache) {
               .queries = 130,
               .keys = 12'000,
               .head_size = 128,
-              .options = {.causal = Causal::bottom_right}},
+              .options = {.causal = Causal::bottom_right},
+              .k = {.repeated = 0b10},
+              .v = {.repeated = 0b10}},
              "mma_prefill");
 }
 

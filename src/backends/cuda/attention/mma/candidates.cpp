@@ -57,6 +57,7 @@ class Choices {
              .most_cluster_blocks = device.most_cluster_blocks,
              .shared_bytes = kernels::opt_in_shared_bytes(),
              .cache_bytes = static_cast<std::int64_t>(device.cache_bytes),
+             .bytes_per_second = device.bytes_per_second,
              .workspace_bytes = problem.workspace_limit};
     tilings_ = mma_tilings(problem_, kernel, card_);
   }

@@ -46,7 +46,7 @@ class Decoder {
 
  private:
   using Finder = KeyFinder<Size>;
-  static constexpr int stages = decode_stages(Size);
+  static constexpr int stages = decode_stages;
   static constexpr int stage_bytes = 2 * slab_bytes<Size>;
   static constexpr int warp_bytes = stages * stage_bytes;
   static constexpr int pitch = Size + partial_padding;
@@ -87,63 +87,54 @@ class Decoder {
     return stages_of(warp_) + (stage * stage_bytes);
   }
 
-  /// Commits a group for q, and one for each stage. False if the guess was wrong. Any guess reads
-  /// only inside k and v, and only after the wait.
+  __device__ __forceinline__ void copy_stage(int stage, int key, int page) const {
+    finder_.copy_k(key, page, own_stage(stage));
+    finder_.copy_v(key, page, own_stage(stage) + slab_bytes<Size>);
+  }
+
+  /// Commits a group for each stage, with q in the first. False if the guess was wrong. Any guess
+  /// reads only inside k and v, and only after the wait.
   __device__ __forceinline__ bool start_copies(bool is_first, bool is_guess) {
     work_ = work_of(params_, static_cast<int>(blockIdx.x));
     finder_ = Finder{params_, work_};
-    LoadedIndex pages[stages];
-#pragma unroll
-    for (int i = 0; i < stages; ++i) pages[i] = finder_.load_page(key_of(i));
-    const auto q = SlabRows<Size>::of_lanes(work_.address_of<T>(params_, params_.q, lane_index()),
-                                            0, work_.rows, params_.head_size);
-    // All addresses are ready before the wait.
-    SlabRows<Size> k[stages];
-    SlabRows<Size> v[stages];
-#pragma unroll
-    for (int i = 0; i < stages; ++i) {
-      const int page = finder_.checked(pages[i]);
-      finder_.with_k_rows(key_of(i), page, [&](const SlabRows<Size>& rows) { k[i] = rows; });
-      finder_.with_v_rows(key_of(i), page, [&](const SlabRows<Size>& rows) { v[i] = rows; });
-      if (!is_guess) continue;
-      k[i].prefetch();
-      v[i].prefetch();
+    static_assert(stages == 2);
+    const LoadedIndex pages[] = {finder_.load_page(key_of(0)), finder_.load_page(key_of(1))};
+    const T* const q = work_.address_of<T>(params_, params_.q, lane_index());
+    int page = finder_.checked(pages[0]);
+    const int second_page = finder_.checked(pages[1]);
+    if (is_guess) {
+      finder_.prefetch(key_of(0), page);
+      finder_.prefetch(key_of(1), second_page);
     }
     if (is_first && in_cluster()) sm90::cluster_wait();
     if (is_guess) pdl_wait_and_trigger();
 
-    if (warp_ == 0 && !work_.is_idle()) q.copy_to(q_slab());
-    cp_async_commit();
-#pragma unroll
-    for (int i = 0; i < stages; ++i) {
-      if (key_of(i) < work_.keys.end) {
-        k[i].copy_to(own_stage(i));
-        v[i].copy_to(own_stage(i) + slab_bytes<Size>);
+    const LoadedIndex length = load_length(params_, work_.sequence);
+    const LoadedIndex final_pages[] = {finder_.load_page(key_of(0)), finder_.load_page(key_of(1))};
+    next_page_ = finder_.load_page(key_of(stages));
+#pragma unroll 1
+    for (int i = 0; i < stages; ++i, page = second_page) {
+      if (key_of(i) < work_.keys.end) copy_stage(i, key_of(i), page);
+      if (i == 0 && warp_ == 0 && !work_.is_idle()) {
+        SlabRows<Size>::of_lanes(q, 0, work_.rows, params_.head_size).copy_to(q_slab());
       }
       cp_async_commit();
     }
-
-    const LoadedIndex length = load_length(params_, work_.sequence);
-    LoadedIndex final_pages[stages];
-#pragma unroll
-    for (int i = 0; i < stages; ++i) final_pages[i] = finder_.load_page(key_of(i));
-    next_page_ = finder_.load_page(key_of(stages));
     if (warp_ == params_.warps - 1 && lane_index() < work_.rows) {
       row_ends()[lane_index()] = RowEnd<T>::of(params_, work_, lane_index());
     }
     logits_ = {params_, work_, 0};
     common_ = work_.bands_of(params_, 0, work_.rows).all;
 
-    bool holds = length == work_.given_length;
-#pragma unroll
-    for (int i = 0; i < stages; ++i) holds &= final_pages[i] == pages[i];
+    const bool holds = (length == work_.given_length) & (final_pages[0] == pages[0]) &
+                       (final_pages[1] == pages[1]);
     return __all_sync(all_lanes, holds || !is_guess);
   }
 
   __device__ __forceinline__ void stream_keys() {
     Warp<T, Size, 1, 1> warp;
     const int step = params_.warps * mma_rows;
-    cp_async_wait<stages>();
+    cp_async_wait<stages - 1>();
     __syncthreads();
 
     int stage = 0;
@@ -164,17 +155,16 @@ class Decoder {
         zero_nonfinite<T, Size>(v);
         __syncwarp();
       }
-      warp.add(params_, scores, v);
+      warp.add(params_, scores, v, false);
       __syncwarp();
 
       if (const int next = key + (stages * step); next < work_.keys.end) {
         const int page = finder_.checked(next_page_);
-        finder_.copy_k(next, page, k);
-        finder_.copy_v(next, page, v);
-        if (params_.page_table) next_page_ = finder_.load_page(next + step);
+        next_page_ = finder_.load_page(next + step);
+        copy_stage(stage, next, page);
       }
       cp_async_commit();
-      stage = stage + 1 < stages ? stage + 1 : 0;
+      stage = (stage + 1) % stages;
     }
     finder_.report_bad_pages();
     warp.complete_sums();

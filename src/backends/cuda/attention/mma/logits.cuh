@@ -59,7 +59,6 @@ class Logits {
   __device__ __forceinline__ void prefetch_mask(int first_key) const {
     if (params_->mask.data == nullptr || first_key >= length_) return;
     prefetch_to_l2(advanced(mask_, first_key, params_->mask_step));
-    prefetch_to_l2(advanced(mask_, min(first_key + tile_keys, length_) - 1, params_->mask_step));
   }
 
   /// `is_inside` if the whole tile is in the band of each of the warp's rows.

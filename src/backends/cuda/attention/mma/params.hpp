@@ -31,13 +31,15 @@ inline constexpr int most_splits = 32 * merge_batch;
 
 inline constexpr int prefill_warps = 4;
 inline constexpr int prefill_keys = 64;
+/// On an SM, as their registers allow.
+constexpr int prefill_blocks(int size) { return size <= 64 ? 3 : 2; }
 constexpr int prefill_warp_rows(int size) { return size <= 128 ? 2 * mma_rows : mma_rows; }
 
 inline constexpr int most_decode_warps = 8;
 inline constexpr int most_cluster_splits = 8;
 /// The shared memory between the stages and the inbox.
 inline constexpr int decode_header_bytes = 528;
-constexpr int decode_stages(int size) { return size <= 64 ? 3 : 2; }
+inline constexpr int decode_stages = 2;
 
 /// How a dot product becomes a logit. Where it can, the scale is left to the exponent's FMA.
 struct Scaling {

@@ -19,7 +19,7 @@ template <class T, int Size>
 class Prefiller {
  public:
   __device__ __forceinline__ Prefiller(const Params& params, const Work& work)
-      : params_(params), work_(work), index_(uniform_warp_index()) {}
+      : params_(params), work_(work), index_(uniform_warp_index()), finder_(params, work) {}
 
   __device__ __forceinline__ void run() {
     if (!work_.keys.is_empty()) stream_keys();
@@ -58,62 +58,96 @@ class Prefiller {
                                     slab, work_.rows - first_row(), columns);
   }
 
+  /// Moves on to the tile that begins at `key`.
+  template <bool InOnePage = false>
+  __device__ __forceinline__ void copy_k(int key) {
+    slab_key_ = key + (index_ * mma_rows);
+    page_ = 0;
+    if (params_.page_table) {
+      page_ = finder_.checked(next_page_);
+      next_page_ = finder_.load_page(slab_key_ + prefill_keys);
+    }
+    finder_.template copy_k<InOnePage>(slab_key_, page_, k_slab(index_));
+    cp_async_commit();
+  }
+  template <bool InOnePage = false>
+  __device__ __forceinline__ void copy_v() {
+    finder_.template copy_v<InOnePage>(slab_key_, page_, v_slab(index_));
+    cp_async_commit();
+  }
+
+  __device__ __forceinline__ static void wait_for_tile() {
+    cp_async_wait<0>();
+    __syncthreads();
+  }
+
   __device__ __forceinline__ void stream_keys() {
-    KeyFinder<Size> finder{params_, work_};
     int key = work_.keys.begin & -prefill_keys;
-    const auto own_slab = [&] { return key + (index_ * mma_rows); };
-    LoadedIndex next_page = finder.load_page(own_slab());
-    int page = 0;
-    const auto copy_k = [&] {
-      page = finder.checked(next_page);
-      finder.copy_k(own_slab(), page, k_slab(index_));
-      cp_async_commit();
-      if (params_.page_table) next_page = finder.load_page(own_slab() + prefill_keys);
-    };
-    const auto copy_v = [&] {
-      finder.copy_v(own_slab(), page, v_slab(index_));
-      cp_async_commit();
-    };
+    next_page_ = finder_.load_page(key + (index_ * mma_rows));
 #pragma unroll
     for (int i = 0; i < row_slabs; ++i) rows_of(params_.q, i, params_.head_size).copy_to(q_slab(i));
-    copy_k();
+    copy_k(key);
     copy_v();
 
     const Logits<T, row_slabs, key_slabs> logits{params_, work_, first_row()};
     const KeyRange common = work_.bands_of(params_, 0, work_.rows).all;
     Work::Bands own = work_.bands_of(params_, first_row(), warp_rows);
     if (first_row() >= work_.rows) own.any = {};
+    const bool may_be_plain =
+        params_.scaling.is_plain && params_.pages_hold_slabs && work_.rows > 2 * warp_rows;
+    // Where tiles begin that every row keeps whole, and that a whole one follows.
+    const KeyRange plain{
+        common.begin,
+        may_be_plain ? min(common.end, work_.keys.end - prefill_keys) - prefill_keys + 1 : 0};
     cp_async_wait<1>();
     __syncthreads();
 
 #pragma unroll 1
     for (;;) {
-      const KeyRange tile{key, key + prefill_keys};
-      const bool takes_part = !own.any.within(tile).is_empty();
-      typename Sums::Tile scores;
-      if (takes_part) {
-        logits.prefetch_mask(tile.end);
-        scores = Sums::dot_products(params_, q_slab(0), k_slab(0));
-        logits.apply(scores, key, own.all.covers(tile));
-      }
-      cp_async_wait<0>();
-      if (!may_leave_out(params_, work_, common, tile)) {
-        __syncthreads();
-      } else if (is_true_in_block(has_nonfinite<T, Size>(v_slab(index_)))) {
-        if (takes_part) add_nonfinite(warp_, scores, v_slab(0));
-        __syncthreads();
-        zero_nonfinite<T, Size>(v_slab(index_));
-        __syncthreads();
-      }
-      key = tile.end;
-      if (key < work_.keys.end) copy_k();
-      if (takes_part) warp_.add(params_, scores, v_slab(0));
+#pragma unroll 1
+      for (; plain.holds(key); key += prefill_keys) add_plain_tile(key);
+      add_tile(key, logits, common, own);
+      key += prefill_keys;
       if (key >= work_.keys.end) break;
-      cp_async_wait<0>();
-      __syncthreads();
+      wait_for_tile();
       copy_v();
     }
-    finder.report_bad_pages();
+    finder_.report_bad_pages();
+  }
+
+  /// A loop of its own spares most tiles the options' tests, and their registers.
+  __device__ __forceinline__ void add_plain_tile(int key) {
+    auto scores = Sums::dot_products(params_, q_slab(0), k_slab(0));
+    wait_for_tile();
+    copy_k<true>(key + prefill_keys);
+    warp_.add(params_, scores, v_slab(0), false);
+    wait_for_tile();
+    copy_v<true>();
+  }
+
+  __device__ __forceinline__ void add_tile(int key, const Logits<T, row_slabs, key_slabs>& logits,
+                                           KeyRange common, const Work::Bands& own) {
+    const KeyRange tile{key, key + prefill_keys};
+    const bool takes_part = !own.any.within(tile).is_empty();
+    typename Sums::Tile scores;
+    if (takes_part) {
+      logits.prefetch_mask(tile.end);
+      scores = Sums::dot_products(params_, q_slab(0), k_slab(0));
+      logits.apply(scores, key, own.all.covers(tile));
+    } else {
+      scores = {};
+    }
+    cp_async_wait<0>();
+    if (!may_leave_out(params_, work_, common, tile)) {
+      __syncthreads();
+    } else if (is_true_in_block(has_nonfinite<T, Size>(v_slab(index_)))) {
+      if (takes_part) add_nonfinite(warp_, scores, v_slab(0));
+      __syncthreads();
+      zero_nonfinite<T, Size>(v_slab(index_));
+      __syncthreads();
+    }
+    if (tile.end < work_.keys.end) copy_k(tile.end);
+    if (takes_part) warp_.add(params_, scores, v_slab(0), params_.mask.data != nullptr);
   }
 
   /// The rows pass through q's slabs, and so leave as whole vectors.
@@ -149,10 +183,15 @@ class Prefiller {
   const Work& work_;
   int index_;
   Sums warp_;
+  KeyFinder<Size> finder_;
+  /// The slab that this warp copies of the latest tile, its page, and that of the next.
+  int slab_key_ = 0;
+  int page_ = 0;
+  LoadedIndex next_page_;
 };
 
 template <class T, int Size>
-__global__ void __launch_bounds__(32 * prefill_warps, 2)
+__global__ void __launch_bounds__(32 * prefill_warps, prefill_blocks(Size))
     prefill(const __grid_constant__ Params params) {
   pdl_wait_and_trigger();
   const Work work = work_of(params, static_cast<int>(blockIdx.x));

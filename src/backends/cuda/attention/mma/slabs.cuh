@@ -67,13 +67,6 @@ struct SlabRows {
     });
   }
 
-  __device__ __forceinline__ void prefetch() const {
-    if (own_column() != 0) return;
-    for_own_vectors<Size>([&](int i, int line, int /*offset*/) {
-      if (exists(i, line)) prefetch_to_l2(first[i] + (128 * line));
-    });
-  }
-
   __device__ __forceinline__ void store_from(const char* slab) const {
     for_own_vectors<Size>([&](int i, int line, int offset) {
       const uint4 vector = *reinterpret_cast<const uint4*>(slab + offset);

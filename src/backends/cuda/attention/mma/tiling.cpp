@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/cuda/common/shared_memory.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cuda {
@@ -24,6 +25,10 @@ constexpr int long_split_keys = 2048;
 
 int log2_of(int count) { return std::bit_width(static_cast<unsigned>(count)) - 1; }
 
+int sm_shared_bytes(const MmaCard& card) {
+  return card.shared_bytes + kernels::reserved_shared_bytes;
+}
+
 /// A problem, cut into one kernel's tiles.
 struct Cut {
   Cut(const MmaProblem& problem, MmaKernel kernel) : is_decode(kernel == MmaKernel::decode) {
@@ -38,6 +43,7 @@ struct Cut {
     // As QueryTiles counts them.
     tiles_per_head = problem.packs_queries ? row_tiles + attention.sequences + 2 : row_tiles;
     heads = attention.key_heads * (problem.packs_queries ? 1 : attention.sequences);
+    key_streams = attention.key_heads * attention.sequences;
     busy_tiles = heads * std::max(row_tiles, problem.packs_queries ? attention.sequences : 0);
     keys = std::min(attention.keys, attention.before + attention.after +
                                         std::min<std::int64_t>(attention.queries, tile_rows));
@@ -48,7 +54,7 @@ struct Cut {
 
   int shared_bytes(const MmaTiling& tiling) const {
     if (!is_decode) return (tile_rows + (2 * prefill_keys)) * size * 2;
-    const int slabs = 1 + (tiling.warps * kernels::mma_attention::decode_stages(size) * 2);
+    const int slabs = 1 + (tiling.warps * kernels::mma_attention::decode_stages * 2);
     const int inbox_rows = tiling.merges_in_cluster ? most_rows + tiling.splits - 1 : 0;
     return (slabs * slab_bytes()) + kernels::mma_attention::decode_header_bytes +
            (inbox_rows * partial_bytes());
@@ -63,13 +69,12 @@ struct Cut {
         std::clamp<std::int64_t>(std::min(blocks / busy_tiles, keys / least_keys), 1, most_splits));
   }
 
-  /// Decoding is fastest with one block on each SM, as those that share one fall behind the others.
-  /// A second block of many rows helps, unless its partials outweigh its keys.
-  int filling_splits(int warps, const MmaCard& card) const {
-    const int one_each = splits_for(card.multiprocessors, short_split_keys(warps));
-    if (is_decode) return one_each;
-    return std::max(one_each, splits_for(2 * card.multiprocessors,
-                                         std::max(short_split_keys(warps), 8 * most_rows)));
+  /// The blocks of four warps that an SM holds.
+  int resident_blocks(const MmaCard& card) const {
+    if (!is_decode) return kernels::mma_attention::prefill_blocks(size);
+    const int fitting =
+        sm_shared_bytes(card) / (shared_bytes({4, 1, false}) + kernels::reserved_shared_bytes);
+    return std::clamp(fitting, 1, 4);
   }
 
   bool is_decode;
@@ -78,6 +83,8 @@ struct Cut {
   int most_rows;
   std::int64_t tiles_per_head;
   std::int64_t heads;
+  /// The pairs of a sequence and a key head.
+  std::int64_t key_streams;
   /// In all, without those that packed sequences leave empty.
   std::int64_t busy_tiles;
   /// The most that a tile can keep.
@@ -88,7 +95,7 @@ bool is_possible(const MmaTiling& tiling, const Cut& cut, const MmaCard& card) {
   const double tiles = static_cast<double>(cut.heads) * static_cast<double>(cut.tiles_per_head);
   const bool has_partials = tiling.splits > 1 && !tiling.merges_in_cluster;
   // A last section may all but double the blocks.
-  return cut.shared_bytes(tiling) <= card.shared_bytes &&
+  return tiling.splits <= most_splits && cut.shared_bytes(tiling) <= card.shared_bytes &&
          2 * tiles * tiling.splits <= static_cast<double>(int32_limit) &&
          (tiling.splits == 1 ||
           cut.keys >= std::int64_t{tiling.splits} * cut.short_split_keys(tiling.warps)) &&
@@ -100,24 +107,76 @@ bool is_possible(const MmaTiling& tiling, const Cut& cut, const MmaCard& card) {
                                static_cast<double>(card.workspace_bytes));
 }
 
+/// What ranks the decode kernel's tilings of one wave. The constants are from an H100 and an H200.
+double decode_seconds(const MmaTiling& tiling, const Cut& cut, const MmaCard& card) {
+  const std::int64_t blocks = cut.busy_tiles * tiling.splits;
+  const double block_bytes = 4.0 * cut.size * static_cast<double>(cut.keys) / tiling.splits;
+  // The two SMs of a TPC share its bandwidth. Few blocks get one each, unless a cluster packs them.
+  const bool has_tpc =
+      2 * blocks <= card.multiprocessors && !(tiling.merges_in_cluster && tiling.splits > 3);
+  const double on_sm = static_cast<double>(divide_up<std::int64_t>(blocks, card.multiprocessors)) *
+                       block_bytes / (has_tpc ? 60e9 : 35e9);
+  // The row tiles of a head find its keys in the L2 cache, which is twice as fast.
+  const double in_memory = static_cast<double>(blocks) * block_bytes / card.bytes_per_second /
+                           (cut.busy_tiles > cut.key_streams ? 2 : 1);
+  const double merge = tiling.merges_in_cluster ? 0.5e-6 : 1.6e-6 + (0.02e-6 * tiling.splits);
+  return std::max(on_sm, in_memory) + (0.25 * on_sm) + (tiling.splits > 1 ? merge : 0);
+}
+
+/// Eight warps for a block that has an SM to itself, unless four copy all its keys at once and
+/// leave room for the next kernel, or eight do not fit.
+MmaTiling decode_tiling(int splits, bool merges_in_cluster, const Cut& cut, const MmaCard& card) {
+  const MmaTiling wide{8, splits, merges_in_cluster};
+  const bool is_short = cut.keys <= std::int64_t{splits} * (cut.size > 64 ? 128 : 64);
+  const bool is_alone = cut.busy_tiles * splits <= card.multiprocessors;
+  return is_alone && !is_short && is_possible(wide, cut, card)
+             ? wide
+             : MmaTiling{4, splits, merges_in_cluster};
+}
+
 MmaTiling best_decode_tiling(const MmaProblem& problem, const Cut& cut, const MmaCard& card) {
-  const int cluster =
-      std::min(card.most_cluster_blocks, kernels::mma_attention::most_cluster_splits);
-  const std::int64_t tile_bytes = cut.keys * cut.size * 4;
-  // A cluster merges sooner than a second kernel, but is confined to one GPC and its bandwidth.
-  const int filling = cut.filling_splits(4, card);
-  if (const int splits = std::min(filling, cluster); splits > 2 && tile_bytes <= splits << 17) {
-    return {4, splits, true};
+  const int wave = cut.resident_blocks(card) * card.multiprocessors;
+  // Sequences that may be long get splits for the longest to use. The unused cost least in small
+  // blocks that wait for no cluster.
+  const int long_splits = static_cast<int>(std::min<std::int64_t>(
+      cut.keys / long_split_keys, cut.busy_tiles > card.multiprocessors ? 4 : 8));
+  if (!problem.has_fixed_keys && long_splits >= 4 && cut.busy_tiles * long_splits > wave) {
+    return {4, long_splits, false};
   }
-  const int warps = cut.keys > 256 && cut.size <= 128 ? 8 : 4;
-  const int splits = cut.filling_splits(warps, card);
-  // Unused splits cost little if their blocks are small, and wait for no cluster.
-  const std::int64_t long_splits = cut.keys / long_split_keys;
-  if (!problem.has_fixed_keys && problem.attention.sequences > 1 && long_splits >= 4 &&
-      splits < 8) {
-    return {4, static_cast<int>(std::min<std::int64_t>(long_splits, 8)), false};
+  if (cut.busy_tiles > wave) return {cut.size * cut.keys >= 1 << 18 ? 8 : 4, 1, false};
+
+  MmaTiling best = decode_tiling(1, false, cut, card);
+  const int most = cut.splits_for(wave, cut.short_split_keys(4));
+  for (int splits = 2; splits <= most; ++splits) {
+    // A cluster needs its SMs in one GPC, and so finds no room on a card that is nearly full.
+    const bool has_room = cut.busy_tiles * splits <=
+                          (splits == 2 ? card.multiprocessors : card.multiprocessors * 3 / 4);
+    for (const bool in_cluster : {has_room, false}) {
+      const MmaTiling tiling = decode_tiling(splits, in_cluster, cut, card);
+      if (is_possible(tiling, cut, card) &&
+          decode_seconds(tiling, cut, card) < decode_seconds(best, cut, card)) {
+        best = tiling;
+      }
+    }
   }
-  return {warps, splits, splits == 2 && cluster >= 2};
+  return best;
+}
+
+/// A second block on each SM helps, unless its partials outweigh its keys.
+MmaTiling best_prefill_tiling(const Cut& cut, const MmaCard& card) {
+  const int least_keys = cut.short_split_keys(prefill_warps);
+  const int one_each = cut.splits_for(card.multiprocessors, least_keys);
+  const bool is_second_worth_it = one_each > 1 || cut.keys >= 16 * cut.most_rows;
+  return {prefill_warps,
+          is_second_worth_it ? cut.splits_for(2 * card.multiprocessors, least_keys) : 1, false};
+}
+
+/// With PDL, blocks go wherever the previous kernel has left room, and an SM that gets more than
+/// its share ends last. So a single wave asks for so much shared memory that none can.
+int spreading_shared_bytes(const Params& params, const MmaCard& card) {
+  const int blocks = static_cast<int>(params.blocks);
+  if (2 * std::int64_t{blocks} <= card.multiprocessors) return 0;
+  return sm_shared_bytes(card) / (divide_up(blocks, card.multiprocessors) + 1);
 }
 
 /// The heads whose keys fit a third of the L2 cache, made even among the sections. Tiles that
@@ -145,17 +204,19 @@ std::vector<MmaTiling> mma_tilings(const MmaProblem& problem, MmaKernel kernel,
       all.push_back(tiling);
     }
   };
-  add(cut.is_decode ? best_decode_tiling(problem, cut, card)
-                    : MmaTiling{prefill_warps, cut.filling_splits(prefill_warps, card), false});
+  const MmaTiling best =
+      cut.is_decode ? best_decode_tiling(problem, cut, card) : best_prefill_tiling(cut, card);
+  add(best);
   for (const int warps : {4, 8, 2}) {
     if (!cut.is_decode && warps != prefill_warps) continue;
-    const int filling = cut.filling_splits(warps, card);
+    const int one_each = cut.splits_for(card.multiprocessors, cut.short_split_keys(warps));
     for (const int splits :
-         {filling, std::min(filling, 8), filling / 2, 2 * filling, 4 * filling, 1}) {
-      if (splits < 1 || splits > most_splits) continue;
+         {best.splits, one_each, std::min(one_each, 8), 2 * one_each, 4 * one_each, 1}) {
       add({warps, splits, true});
       add({warps, splits, false});
     }
+    // Two warps are for the cards whose shared memory holds no more.
+    if (warps == 8 && !all.empty()) break;
   }
   return all;
 }
@@ -197,9 +258,9 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
   params.splits = Divisor{tiling.splits};
   params.heads_per_sequence = Divisor{attention.key_heads};
   params.heads = static_cast<int>(cut.heads);
-  params.filling_splits = problem.has_fixed_keys
-                              ? tiling.splits
-                              : std::min(tiling.splits, cut.filling_splits(tiling.warps, card));
+  const int wave = cut.resident_blocks(card) * card.multiprocessors;
+  params.filling_splits =
+      problem.has_fixed_keys ? tiling.splits : std::min(tiling.splits, cut.splits_for(wave, 1));
   params.short_split_log = log2_of(cut.short_split_keys(tiling.warps));
   params.long_split_log = log2_of(long_split_keys);
   params.merges_in_cluster = tiling.merges_in_cluster;
@@ -209,7 +270,9 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
   params.blocks = static_cast<unsigned>(round_up(cut.heads, params.section_heads.value) *
                                         cut.tiles_per_head * tiling.splits);
   params.warps = tiling.warps;
-  params.shared_bytes = cut.shared_bytes(tiling);
+  params.shared_bytes =
+      std::max(cut.shared_bytes(tiling),
+               cut.is_decode && !problem.packs_queries ? spreading_shared_bytes(params, card) : 0);
   return params;
 }
 

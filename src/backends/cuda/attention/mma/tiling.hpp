@@ -18,6 +18,7 @@ struct MmaCard {
   /// The most that a block can have.
   int shared_bytes;
   std::int64_t cache_bytes;
+  double bytes_per_second;
   std::size_t workspace_bytes;
 };
 

@@ -66,8 +66,9 @@ class Warp {
     return scores;
   }
 
-  /// Takes in a tile's logits and its values.
-  __device__ __forceinline__ void add(const Params& params, Tile& logits, const char* v) {
+  /// Takes in a tile's logits and its values. With `may_skip` it looks whether any key is kept.
+  __device__ __forceinline__ void add(const Params& params, Tile& logits, const char* v,
+                                      bool may_skip) {
     const float unit = params.scaling.binary_unit;
     float tops[rows];
     float offsets[rows];
@@ -83,7 +84,7 @@ class Warp {
       keeps_any |= tops[row] != -INFINITY;
       is_settled &= is_near(tops[row], most[row], unit) & (fabsf(offsets[row]) <= largest_offset);
     }
-    if (!params.scaling.is_plain && !__any_sync(all_lanes, keeps_any)) return;
+    if (may_skip && !__any_sync(all_lanes, keeps_any)) return;
     if (!__all_sync(all_lanes, is_settled)) raise_maxima(unit, tops, logits, offsets);
 
     std::uint32_t weights[KeySlabs][RowSlabs][4];
