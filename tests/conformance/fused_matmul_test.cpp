@@ -68,7 +68,7 @@ TEST_P(FusedMatmul, GivesTheValuesOfItsFormula) {
 TEST_P(FusedMatmul, EveryFusionInEveryDtype) {
   for_each_fusion([&](NormKind norm, Gating gating) {
     for (const DType dtype : real_dtypes) {
-      FusedCase call = whole_layer(dtype, {3, 72}, 20, norm, gating);
+      FusedCase call = whole_layer(dtype, {3, 128}, 20, norm, gating);
       call.product.options.activation = Activation::swish();
       conform(ctx(), call);
     }
@@ -89,7 +89,7 @@ TEST_P(FusedMatmul, ExactOnSmallIntegers) {
   for_each_fusion([&](NormKind norm, Gating gating) {
     for (const std::int64_t rows : {1, 5, 19}) {
       FusedCase call =
-          whole_layer(rows == 5 ? DType::f16 : DType::bf16, {rows, 1096}, 21, norm, gating);
+          whole_layer(rows == 5 ? DType::f16 : DType::bf16, {rows, 1088}, 21, norm, gating);
       call.product.is_exact = true;
       call.product.wide_out = rows == 5;
       conform(ctx(), call);
@@ -127,9 +127,9 @@ TEST_P(FusedMatmul, WithNothingToSumTheBiasesRemain) {
 
 TEST_P(FusedMatmul, NanAndHugeValuesStayInTheirRowOrColumn) {
   for_each_fusion([&](NormKind norm, Gating gating) {
-    FusedCase call = whole_layer(DType::bf16, {4, 136}, 18, norm, gating);
+    FusedCase call = whole_layer(DType::bf16, {4, 192}, 18, norm, gating);
     call.product.edit = [norm](const View& a, const View& b) {
-      write(a, {1, 135}, std::nan(""));
+      write(a, {1, 191}, std::nan(""));
       write(b, {7, 17}, std::nan(""));
       // Its square overflows f32.
       if (norm != NormKind::none) write(a, {2, 3}, 0x1p100);
@@ -167,9 +167,9 @@ TEST_P(FusedMatmul, TheTunerSearchesItsProducts) {
   Context tuning{
       GetParam(),
       {.tuning = {.enabled = true, .store = "", .budget = std::chrono::milliseconds{50}}}};
-  const Tensor a = full(1, {70, 48}, DType::bf16);
-  const Tensor scale = full(1, {48}, DType::bf16);
-  const Tensor both = full(1, {64, 48}, DType::bf16);
+  const Tensor a = full(1, {70, 64}, DType::bf16);
+  const Tensor scale = full(1, {64}, DType::bf16);
+  const Tensor both = full(1, {64, 64}, DType::bf16);
   Tensor out = full(0, {70, 24}, DType::bf16);
   ctx().synchronize();
   for (const std::int64_t gate : {-1, 0, 1, 40}) {

@@ -1,26 +1,15 @@
 // The Hopper kernel for a gated product, in each of its tilings.
 
-#include "backends/cuda/backend.hpp"
-#include "runtime/context_state.hpp"
-#include "support/device_test.hpp"
 #include "support/fused_matmul.hpp"
+#include "support/hopper_test.hpp"
 
 namespace gemmet::test {
 namespace {
 
 using detail::Gating;
 
-class CudaHopperGated : public CudaTest {
+class CudaHopperGated : public HopperTest {
  protected:
-  void SetUp() override {
-    CudaTest::SetUp();
-    if (IsSkipped() || HasFailure()) return;
-    const detail::Planner planner{detail::ContextState::of(ctx()).backend()};
-    if (!detail::cuda::CudaBackend::of(planner).kernel_target().has_wgmma) {
-      GTEST_SKIP() << "the card is no Hopper";
-    }
-  }
-
   void check(const FusedCase& call) {
     EXPECT_THAT(conform(ctx(), call), testing::Contains("hopper"));
   }

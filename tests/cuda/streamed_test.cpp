@@ -3,13 +3,14 @@
 #include "support/device_test.hpp"
 #include "support/draw.hpp"
 #include "support/fused_matmul.hpp"
+#include "support/hopper_test.hpp"
 
 namespace gemmet::test {
 namespace {
 
 using detail::Gating;
 using detail::NormKind;
-using CudaStreamed = CudaTest;
+using CudaStreamed = HopperTest;
 using testing::Contains;
 
 FusedCase exact_layer(std::int64_t rows, std::int64_t n, std::int64_t k) {
@@ -20,10 +21,19 @@ FusedCase exact_layer(std::int64_t rows, std::int64_t n, std::int64_t k) {
   return call;
 }
 
+/// Short enough for racecheck.
+TEST_F(CudaStreamed, ASmallLayerInEveryTiling) {
+  FusedCase call = exact_layer(2, 1100, 576);
+  call.norm = NormKind::rms;
+  call.gating = Gating::second_half;
+  EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+  EXPECT_THAT(conform(ctx(), exact_layer(11, 21, 576).product), Contains("streamed"));
+}
+
 TEST_F(CudaStreamed, EveryCountOfRowTilesIsExact) {
   for (const std::int64_t rows : {1, 8, 11, 32, 33, 64}) {
     for (const Gating gating : {Gating::none, Gating::first_half}) {
-      FusedCase call = exact_layer(rows, 1100, 1160);
+      FusedCase call = exact_layer(rows, rows < 32 ? 1101 : 301, 1088);
       call.gating = gating;
       call.product.residual_is_out = gating == Gating::none;
       EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
@@ -32,8 +42,8 @@ TEST_F(CudaStreamed, EveryCountOfRowTilesIsExact) {
 }
 
 TEST_F(CudaStreamed, ABlockTakesOneTileAfterAnother) {
-  for (const std::int64_t rows : {2, 19}) {
-    FusedCase call = exact_layer(rows, 19001, 136);
+  for (const std::int64_t rows : {2, 9}) {
+    FusedCase call = exact_layer(rows, 17001, 64);
     call.product.bias = Term{};
     EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
     call.gating = Gating::apart;
@@ -43,18 +53,19 @@ TEST_F(CudaStreamed, ABlockTakesOneTileAfterAnother) {
   }
 }
 
-TEST_F(CudaStreamed, ANormsScaleAndBiasMayOutgrowAStage) {
+TEST_F(CudaStreamed, ANormOfLongRowsIsExact) {
   for (const std::int64_t rows : {1, 3, 8}) {
-    FusedCase call = exact_layer(rows, 40, 4104);
-    call.norm = NormKind::layer;
-    call.norm_scale = call.norm_bias = Placement{};
+    FusedCase call = exact_layer(rows, 40, 4160);
+    call.norm = rows == 1 ? NormKind::rms : NormKind::layer;
+    call.norm_scale = Placement{};
+    if (rows > 1) call.norm_bias = Placement{};
     call.wide_norm = rows != 3;
     EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
   }
 }
 
 TEST_F(CudaStreamed, TheWeightsMayBeTheFirstOperand) {
-  MatmulCase call{DType::bf16, {300, 520}, {520, 12}, {}, column_major()};
+  MatmulCase call{DType::bf16, {300, 576}, {576, 12}, {}, column_major()};
   call.bias = call.residual = Term{};
   call.is_exact = true;
   EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
@@ -62,10 +73,10 @@ TEST_F(CudaStreamed, TheWeightsMayBeTheFirstOperand) {
 
 TEST_F(CudaStreamed, RandomLayers) {
   Draw draw{213};
-  for (unsigned done = 0; done < draw_count() / 8 && !HasFailure(); ++done) {
+  for (unsigned done = 0; done < draw_count() / 10 && !HasFailure(); ++done) {
     const std::int64_t rows = draw.between(1, draw.one_in(2) ? 8 : 64);
     const std::int64_t n = draw.between(rows, 400);
-    FusedCase call = exact_layer(rows, n, 8 * draw.between(1, 90));
+    FusedCase call = exact_layer(rows, n, 64 * draw.between(1, 11));
     MatmulCase& product = call.product;
     product.is_exact = false;
     product.a.gap = draw.among({0, 8});

@@ -2,9 +2,9 @@
 
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/gemm/fused_candidates.hpp"
+#include "backends/cuda/gemm/hopper/streamed/candidates.hpp"
 #include "backends/cuda/gemm/rules.hpp"
 #include "backends/cuda/gemm/short_k/candidates.hpp"
-#include "backends/cuda/gemm/streamed/candidates.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/stage_matmul.hpp"
 #include "rewrites/unfuse_matmul.hpp"

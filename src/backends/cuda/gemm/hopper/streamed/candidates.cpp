@@ -1,14 +1,16 @@
-#include "backends/cuda/gemm/streamed/candidates.hpp"
+#include "backends/cuda/gemm/hopper/streamed/candidates.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/variants.hpp"
-#include "backends/cuda/gemm/streamed/tiling.hpp"
+#include "backends/cuda/gemm/hopper/streamed/tiling.hpp"
 #include "families/fused_matmul.hpp"
 #include "families/matmul.hpp"
+#include "vendor/tensor_map.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
+using kernels::streamed::chunk_k;
 using kernels::streamed::Params;
 
 /// Either family's problem as the kernel takes it: few rows in a, and the gate apart.
@@ -64,13 +66,16 @@ class Layer<MatmulProblem> {
 
 bool fits_kernel(const FusedMatmulProblem& problem) {
   const auto is_vectors = [](const Operand& operand, int k_dim) {
-    return !operand || (operand.stride(k_dim) == 1 && rows_are_aligned(operand, k_dim));
+    if (!operand) return true;
+    const std::int64_t pitch = operand.stride(1 - k_dim);
+    return operand.stride(k_dim) == 1 && rows_are_aligned(operand, k_dim) &&
+           (operand.size(1 - k_dim) == 1 || (pitch > 0 && pitch < 1LL << 38));
   };
   const std::int64_t k = problem.a.size(-1);
   const bool has_norm = problem.norm != NormKind::none;
   // The limits keep counts of bytes and of steps within 32 bits.
-  return problem.out.rank() == 2 && is_16_bit_float(problem.a.dtype) && k > 0 && k % 8 == 0 &&
-         k <= 1 << 24 && problem.out.size(1) <= 1 << 28 && k * problem.out.size(1) <= 1LL << 36 &&
+  return problem.out.rank() == 2 && is_16_bit_float(problem.a.dtype) && k > 0 && k % chunk_k == 0 &&
+         k <= 1 << 22 && problem.out.size(1) <= 1 << 28 && k * problem.out.size(1) <= 1LL << 36 &&
          problem.out.size(0) <=
              (has_norm ? kernels::streamed::max_normalised_rows : kernels::streamed::max_rows) &&
          is_vectors(problem.a, 1) && is_vectors(problem.b, 0) && is_vectors(problem.gate, 0) &&
@@ -88,9 +93,6 @@ kernels::Addends<T> addends_of(const FusedMatmulOperands<T>& operands, bool is_g
 Params params_of(const FusedMatmulProblem& problem) {
   Params params;
   params.is_gated = problem.gate.present;
-  params.x.pitch = 2 * problem.a.stride(0);
-  params.first.pitch = 2 * (params.is_gated ? problem.gate : problem.b).stride(1);
-  params.second.pitch = 2 * problem.b.stride(1);
   params.epilogue = kernel_epilogue(problem);
   const auto addends = addends_of(problem.named(), params.is_gated);
   const auto strides_along = [&](int dim) -> kernels::Addends<std::int64_t> {
@@ -98,11 +100,12 @@ Params params_of(const FusedMatmulProblem& problem) {
   };
   params.row_strides = strides_along(0);
   params.output_strides = strides_along(1);
-  params.out_dtype = problem.out.dtype;
+  params.is_wide = problem.out.dtype == DType::f32;
   params.rows = static_cast<int>(problem.out.size(0));
   params.outputs = static_cast<int>(problem.out.size(1));
   params.k = static_cast<int>(problem.a.size(1));
   kernels::streamed::Norm& norm = params.norm;
+  norm.x_pitch = 2 * problem.a.stride(0);
   norm.scale_bytes = static_cast<int>(distinct_bytes(problem.norm_scale));
   norm.bias_bytes = static_cast<int>(distinct_bytes(problem.norm_bias));
   norm.settings.inverse_length = static_cast<float>(1.0 / params.k);
@@ -112,15 +115,35 @@ Params params_of(const FusedMatmulProblem& problem) {
   return params;
 }
 
-void bind_streamed(Params& params, const FusedMatmulOperands<std::byte*>& data,
-                   const FusedMatmulValues& values) {
-  params.x.data = data.a;
-  params.first.data = params.is_gated ? data.gate : data.b;
-  params.second.data = data.b;
+/// See Params::x. A box has `lines` of the matrix.
+CUtensorMap map_of(const Params& params, const Operand& matrix, int k_dim, int lines,
+                   std::byte* data) {
+  const auto bits = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
+  const std::int64_t count = matrix.size(1 - k_dim);
+  const std::int64_t pitch = count > 1 ? matrix.stride(1 - k_dim) : params.k;
+  const vendor::cuda::TiledArrayNd array{
+      .element_bytes = 2,
+      .rank = 3,
+      .sizes = {chunk_k, bits(count), bits(params.k / chunk_k)},
+      .strides = {bits(2 * pitch), kernels::streamed::chunk_bytes},
+      .box_rows = static_cast<std::uint32_t>(lines),
+      .box_depth = 1U << static_cast<unsigned>(params.k_warps_log)};
+  return tensor_map(array, data);
+}
+
+void bind_streamed(Params& params, const FusedMatmulProblem& problem,
+                   const FusedMatmulOperands<std::byte*>& data, const FusedMatmulValues& values) {
+  if (!params.norm.is_present) params.x = map_of(params, problem.a, 1, params.rows, data.a);
+  (params.is_gated ? params.second : params.first) =
+      map_of(params, problem.b, 0, params.tile_outputs(), data.b);
+  if (params.is_gated) {
+    params.first = map_of(params, problem.gate, 0, params.tile_outputs(), data.gate);
+  }
   const auto [bias, residual, out] = addends_of(data, params.is_gated);
   params.epilogue.data = {bias, residual, out};
   params.epilogue.alpha = kernel_factor(values.alpha.factor());
   params.epilogue.beta = kernel_factor(values.beta.factor());
+  params.norm.x = data.a;
   params.norm.scale = data.norm_scale;
   params.norm.bias = data.norm_bias;
   params.norm.settings.epsilon = static_cast<float>(values.epsilon);
@@ -129,8 +152,7 @@ void bind_streamed(Params& params, const FusedMatmulOperands<std::byte*>& data,
 
 std::vector<StreamedTiling> tilings_of(const FusedMatmulProblem& problem, const Planner& planner) {
   if (!fits_kernel(problem)) return {};
-  return streamed_tilings(params_of(problem), planner.backend().traits(),
-                          kernels::streamed::most_shared_bytes());
+  return streamed_tilings(params_of(problem), planner.backend().traits());
 }
 
 }  // namespace
@@ -138,6 +160,7 @@ std::vector<StreamedTiling> tilings_of(const FusedMatmulProblem& problem, const 
 template <class P>
 Offer streamed(const P& problem, const Planner& planner) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  if (!target.has_wgmma) return refusal("the card is no Hopper");
   const Layer<P> layer{problem};
   if (!fits_kernel(layer.problem())) {
     return refusal("it is not a few aligned 16-bit rows by K-major weights");
@@ -148,7 +171,7 @@ Offer streamed(const P& problem, const Planner& planner) {
   const auto launcher = kernels::streamed::launcher(problem.a.dtype, tiling->params.rows);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
   const auto binder = [layer](Params& params, const ArgumentsFor<P>& arguments) {
-    bind_streamed(params, layer.data(arguments), Layer<P>::values(arguments));
+    bind_streamed(params, layer.problem(), layer.data(arguments), Layer<P>::values(arguments));
   };
   return offer<KernelPlan<P, Params>>("streamed:" + tiling->name(), launcher, tiling->params,
                                       binder, target, std::size_t{0});
@@ -156,7 +179,7 @@ Offer streamed(const P& problem, const Planner& planner) {
 
 template <class P>
 std::vector<std::string> streamed_variants(const P& problem, const Planner& planner) {
-  return other_tilings(tilings_of(Layer<P>{problem}.problem(), planner), 18);
+  return other_tilings(tilings_of(Layer<P>{problem}.problem(), planner), 12);
 }
 
 template <class P>
@@ -164,8 +187,8 @@ bool streamed_pays(const P& problem, const DeviceTraits& /*device*/) {
   const Layer<P> layer{problem};
   const FusedMatmulProblem& own = layer.problem();
   if (!fits_kernel(own)) return false;
-  if (own.norm != NormKind::none) return distinct_bytes(own.a) <= 32 << 10;
-  return own.gate && own.out.size(0) <= 8;
+  if (own.norm != NormKind::none) return distinct_bytes(own.a) <= 16 << 10;
+  return own.gate || (own.out.size(0) <= 32 && distinct_bytes(own.b) >= 8e6);
 }
 
 template Offer streamed(const MatmulProblem&, const Planner&);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Up to 64 rows by 16-bit weights that are contiguous along k, with any epilogue. P is
+// On Hopper, up to 64 rows by 16-bit weights that are contiguous along k, with any epilogue. P is
 // MatmulProblem or FusedMatmulProblem. The variants are splits of k and depths of the pipeline.
 
 #include <string>

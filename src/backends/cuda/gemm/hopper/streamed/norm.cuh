@@ -5,16 +5,11 @@
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/ptx.cuh"
-#include "backends/cuda/gemm/streamed/share.cuh"
+#include "backends/cuda/gemm/hopper/streamed/share.cuh"
 
 namespace gemmet::detail::cuda::kernels::streamed {
 
-/// The scale and then the bias lie in the last stage, which no step has filled yet, and after it.
-__device__ __forceinline__ int affine_offset(const Params& params) {
-  return params.ring_offset + ((params.stages - 1) * params.stage_bytes);
-}
-
-/// They come from DRAM too, and would hold up every block.
+/// The scale and the bias come from DRAM too, and would hold up every block.
 __device__ __forceinline__ void prefetch_affine(const Norm& norm) {
   for (int at = 32 * threadIdx.x; at < max(norm.scale_bytes, norm.bias_bytes);
        at += 32 * block_threads) {
@@ -23,9 +18,9 @@ __device__ __forceinline__ void prefetch_affine(const Norm& norm) {
   }
 }
 
-/// Issues the loads of the rows, the scale and the bias as one group.
+/// Issues the loads of the rows, the scale and the bias as one group. Beyond k a row has zeros.
 __device__ __forceinline__ void load_norm_inputs(const Params& params) {
-  const unsigned shared = shared_address(dynamic_shared());
+  const unsigned shared = shared_address(sm90::dynamic_shared_memory());
   const auto copy = [](unsigned to, const void* from, int bytes, int padded_bytes) {
 #pragma unroll 1
     for (int at = 16 * threadIdx.x; at < padded_bytes; at += 16 * block_threads) {
@@ -34,12 +29,12 @@ __device__ __forceinline__ void load_norm_inputs(const Params& params) {
   };
 #pragma unroll 1
   for (int row = 0; row < params.rows; ++row) {
-    copy(shared + (row * params.x_pitch),
-         static_cast<const char*>(params.x.data) + (row * params.x.pitch), 2 * params.k,
-         params.x_pitch - 16);
+    copy(shared + (row * params.shared.row_pitch),
+         static_cast<const char*>(params.norm.x) + (row * params.norm.x_pitch), 2 * params.k,
+         params.shared.row_pitch - 16);
   }
   const Norm& norm = params.norm;
-  const unsigned affine = shared + affine_offset(params);
+  const unsigned affine = shared + params.shared.affine_offset;
   copy(affine, norm.scale, norm.scale_bytes, norm.scale_bytes);
   copy(affine + norm.scale_bytes, norm.bias, norm.bias_bytes, norm.bias_bytes);
   cp_async_commit();
@@ -58,7 +53,7 @@ __device__ __forceinline__ float2 reduce_row(float2 own, int row_threads_log) {
                    {__shfl_xor_sync(~0U, own.x, distance), __shfl_xor_sync(~0U, own.y, distance)});
   }
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = own;
-  sync_workers();
+  sync_consumers();
   const int warps = 1 << (row_threads_log - 5);
   const float2* const first = &of_warp[(threadIdx.x / 32) & -warps];
   own = first[0];
@@ -69,9 +64,20 @@ __device__ __forceinline__ float2 reduce_row(float2 own, int row_threads_log) {
   return own;
 }
 
+/// Whether it holds in every consumer.
+__device__ __forceinline__ bool all_agree(bool holds) {
+  int all = 0;
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %1, 0; bar.red.and.pred p, %2, %3, p; selp.b32 %0, 1, 0, p;}"
+      : "=r"(all)
+      : "r"(int{holds}), "n"(consumer_barrier + 1), "n"(block_threads)
+      : "memory");
+  return all != 0;
+}
+
 /// Eight values of the scale or the bias, which has `bytes` in all.
 template <class T>
-__device__ __forceinline__ Chunk<float, 8> affine_at(const char* data, int bytes, int k,
+__device__ __forceinline__ Chunk<float, 8> affine_at(const unsigned char* data, int bytes, int k,
                                                      int vector) {
   if (bytes == 4 * k) return reinterpret_cast<const Chunk<float, 8>*>(data)[vector];
   const auto narrow = as_chunk<T>(reinterpret_cast<const uint4*>(data)[vector]);
@@ -87,8 +93,8 @@ __device__ __forceinline__ void normalise_rows(const Params& params) {
   const int threads = 1 << norm.row_threads_log;
   const int own_row = threadIdx.x >> norm.row_threads_log;
   const int count = own_row < params.rows ? params.k / 8 : 0;
-  auto* const vectors =
-      reinterpret_cast<uint4*>(dynamic_shared() + (min(own_row, params.rows - 1) * params.x_pitch));
+  auto* const vectors = reinterpret_cast<uint4*>(
+      sm90::dynamic_shared_memory() + (min(own_row, params.rows - 1) * params.shared.row_pitch));
   const auto for_each_vector = [&](const auto& use) {
 #pragma unroll 1
     for (int vector = threadIdx.x & (threads - 1); vector < count; vector += threads) {
@@ -101,23 +107,33 @@ __device__ __forceinline__ void normalise_rows(const Params& params) {
   };
   NormRow<float, IsCentred> row{norm.settings,
                                 static_cast<float>(*reinterpret_cast<const T*>(vectors))};
+  // An RMS norm sums its squares in the same pass, before it knows their prescale.
   float2 partial{};
   for_each_vector([&](int /*vector*/, const float(&values)[8]) {
 #pragma unroll
-    for (const float value : values) row.reduce_first(value, partial.x, partial.y);
+    for (const float value : values) {
+      row.reduce_first(value, partial.x, partial.y);
+      if constexpr (!IsCentred) partial.x += value * value;
+    }
   });
+  const float own_most = partial.y;
   partial = reduce_row<0>(partial, norm.row_threads_log);
-  row.end_survey(partial.x, partial.y);
+  row.end_survey(IsCentred ? partial.x : 0, partial.y);
 
-  partial = {};
-  for_each_vector([&](int /*vector*/, const float(&values)[8]) {
+  // The prescale is a power of two, so it can come after sums that neither overflow nor vanish.
+  if (!IsCentred && all_agree(own_most == 0 || (own_most > 0x1p-40F && own_most < 0x1p40F))) {
+    partial = {0, row.term(row.term(partial.x))};
+  } else {
+    partial = {};
+    for_each_vector([&](int /*vector*/, const float(&values)[8]) {
 #pragma unroll
-    for (const float value : values) row.reduce_second(row.term(value), partial.x, partial.y);
-  });
-  partial = reduce_row<1>(partial, norm.row_threads_log);
+      for (const float value : values) row.reduce_second(row.term(value), partial.x, partial.y);
+    });
+    partial = reduce_row<1>(partial, norm.row_threads_log);
+  }
   row.end_tally(partial.x, partial.y);
 
-  const char* const affine = dynamic_shared() + affine_offset(params);
+  const unsigned char* const affine = sm90::dynamic_shared_memory() + params.shared.affine_offset;
   for_each_vector([&](int vector, float(&values)[8]) {
 #pragma unroll
     for (float& value : values) value = row.result(row.term(value));

@@ -1,0 +1,85 @@
+#include "backends/cuda/gemm/hopper/streamed/tiling.hpp"
+
+#include <fmt/core.h>
+
+#include "backends/cuda/common/shared_memory.hpp"
+#include "backends/cuda/gemm/hopper/streamed/layout.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::streamed::chunk_bytes;
+using kernels::streamed::chunk_k;
+using kernels::streamed::Params;
+
+constexpr int shallow_ring_bytes = 68 * 1024;
+constexpr int deep_ring_bytes = 168 * 1024;
+
+int weight_bytes_of_step(const Params& params) {
+  return ((params.is_gated ? 2 : 1) * params.tile_outputs() * chunk_bytes) << params.k_warps_log;
+}
+
+/// What DRAM takes for one step of every resident block.
+double dram_seconds_of_step(const Params& params, const DeviceTraits& device) {
+  const int resident = std::min(params.clusters << params.splits_log, device.multiprocessors);
+  return static_cast<double>(weight_bytes_of_step(params)) * resident / device.bytes_per_second;
+}
+
+/// Only good enough to rank the tilings. A step is bound by DRAM, by the SM's port to L2, which
+/// also carries the rows, or by the consumers' reads of shared memory.
+double seconds_of(const Params& params, const DeviceTraits& device) {
+  const int turns = params.splits_log > 0
+                        ? divide_up(params.tiles << params.splits_log, device.multiprocessors)
+                        : divide_up(params.tiles, params.clusters);
+  const double step = std::max({dram_seconds_of_step(params, device),
+                                params.shared.step_bytes / 55e9, 1e-7 + (8e-9 * params.rows)});
+  const double epilogue = 1e-7 + (2e-8 * params.rows) + (6e-7 * params.splits_log);
+  return turns * ((params.tile_steps * (step + 1e-7)) + epilogue);
+}
+
+kernels::streamed::Prefetch prefetch_for(const Params& params, const DeviceTraits& device) {
+  constexpr double cycles_per_second = 1.9e9;
+  // A third of L2, as a line may be held in both of its partitions.
+  const auto share = static_cast<int>(device.cache_bytes / 3) / device.multiprocessors;
+  return {.ahead = share / weight_bytes_of_step(params),
+          .lead = 4,
+          .interval = static_cast<int>(dram_seconds_of_step(params, device) * cycles_per_second)};
+}
+
+}  // namespace
+
+std::string StreamedTiling::name() const {
+  return fmt::format("w{}b{}{}", 1 << params.k_warps_log, 1 << params.splits_log,
+                     is_alone ? "a" : "");
+}
+
+std::vector<StreamedTiling> streamed_tilings(const Params& layer, const DeviceTraits& device) {
+  std::vector<StreamedTiling> all;
+  Params params = layer;
+  // Blocks that launch early can land two to an SM. With many rows, the SM then falls behind DRAM.
+  const bool is_best_alone = layer.rows > 8;
+  for (params.splits_log = 0; 1 << params.splits_log <= device.most_cluster_blocks;
+       ++params.splits_log) {
+    for (params.k_warps_log = 0; params.k_warps_log <= kernels::streamed::warps_log;
+         ++params.k_warps_log) {
+      // Over half of the warps have some of k.
+      if (chunk_k << (params.k_warps_log + params.splits_log) >= 2 * params.k) break;
+      // Larger clusters leave some SMs of each GPC over.
+      share_out(params, device.multiprocessors * (params.splits_log > 1 ? 10 : 11) / 11);
+      params.prefetch = prefetch_for(params, device);
+      for (const bool is_alone : {is_best_alone, !is_best_alone}) {
+        params.shared = shared_layout(params, is_alone ? deep_ring_bytes : shallow_ring_bytes);
+        if (is_alone) {
+          params.shared.bytes = std::max(params.shared.bytes, kernels::hopper_sm_shared_bytes / 2);
+        }
+        if (params.shared.bytes > kernels::streamed::most_shared_bytes) continue;
+        all.push_back({params, is_alone});
+      }
+    }
+  }
+  std::ranges::stable_sort(
+      all, {}, [&](const StreamedTiling& one) { return seconds_of(one.params, device); });
+  return all;
+}
+
+}  // namespace gemmet::detail::cuda
