@@ -83,11 +83,11 @@ Offer offer_columns(std::string name, const ReduceProblem& problem, ReduceLoops 
 
 Offer by_columns(const ReduceProblem& problem, const Planner& planner) {
   const ReduceLoops loops{problem};
-  if (!kernels::over_axes::has_columns_kernels(problem.x.dtype)) {
-    return refusal("it takes f16, bf16 and f32");
-  }
   if (loops.kept.front().x != 1) return refusal("neighbouring outputs are not contiguous in x");
   const bool is_aligned = has_aligned_columns(problem, loops);
+  if (!is_aligned && !kernels::over_axes::has_every_kernel(problem.x.dtype)) {
+    return refusal("rows of this dtype must be whole, aligned vectors");
+  }
   return offer_columns("columns", problem, loops,
                        is_aligned ? Kernel::columns : Kernel::unaligned_columns, planner);
 }
@@ -96,14 +96,18 @@ Offer by_any_strides(const ReduceProblem& problem, const Planner& planner) {
   return offer_columns("general", problem, ReduceLoops{problem}, Kernel::general, planner);
 }
 
-/// A thread takes a whole output's elements one by one, so they must be few. Aligned columns need
-/// no staging.
+/// Aligned vectors need no staging, unless they are too few for a batch. Large slabs leave much of
+/// a tile empty.
 bool slabs_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
+  using kernels::over_axes::slab_tile_bytes;
   const ReduceLoops loops{problem};
-  if (loops.kept.front().x != 1) return loops.count * bytes_of(problem.x.dtype) <= 160;
-  const bool has_vectors = kernels::over_axes::has_columns_kernels(problem.x.dtype) &&
-                           has_aligned_columns(problem, loops);
-  return loops.count <= 80 && !has_vectors;
+  const std::int64_t bytes = bytes_of(problem.x.dtype);
+  const std::int64_t slab_bytes = loops.kept.back().x * bytes;
+  if (loops.kept.front().x == 1) {
+    return !has_aligned_columns(problem, loops) && slab_bytes <= slab_tile_bytes / 2;
+  }
+  const bool is_aligned = problem.x.alignment >= vector_bytes && slab_bytes % vector_bytes == 0;
+  return is_aligned ? loops.count * bytes < 64 : slab_bytes <= slab_tile_bytes / 4;
 }
 
 /// Much shorter lines leave most of each vector unused.
@@ -111,10 +115,14 @@ bool rows_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
   return ReduceLoops{problem}.reduced.front().size * bytes_of(problem.x.dtype) >= vector_bytes;
 }
 
+/// Realigning vectors costs about as much as loading each element by itself, unless the columns are
+/// too short for a batch of those, or the elements are small and their arithmetic is light.
 bool columns_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
   const ReduceLoops loops{problem};
-  return has_aligned_columns(problem, loops) ||
-         loops.kept.front().size >= 4 * per_vector(problem.x.dtype);
+  if (has_aligned_columns(problem, loops)) return true;
+  const std::int64_t vectors = loops.kept.front().size / per_vector(problem.x.dtype);
+  if (loops.count < 32) return vectors >= 4;
+  return vectors >= 12 && is_16_bit_float(problem.x.dtype) && problem.operation != ReduceOp::argmax;
 }
 
 }  // namespace

@@ -49,14 +49,12 @@ __device__ __forceinline__ void merge_lanes(typename Reducer::State (&states)[Wi
 }
 
 /// Stores the first `count` results, as vectors if out allows.
-template <class Out, class Reducer, int Width>
-__device__ __forceinline__ void store_results(const ReduceParams& params, std::int64_t at,
-                                              int count,
+template <class Reducer, class Out, int Width>
+__device__ __forceinline__ void store_results(const ReduceParams& params, Out* out, int count,
                                               const typename Reducer::State (&states)[Width]) {
   Chunk<Out, Width> chunk;
 #pragma unroll
   for (int i = 0; i < Width; ++i) chunk.values[i] = Reducer{params}.template result<Out>(states[i]);
-  Out* const out = static_cast<Out*>(params.out) + at;
   const std::int64_t stride = params.kept.dims[0].strides.to;
   if (Width == 1 || (count == Width && stride == 1 && skew_of(out) == 0)) {
     *reinterpret_cast<Chunk<Out, Width>*>(out) = chunk;
@@ -91,13 +89,15 @@ __device__ __forceinline__ void add_rows(const Reducer& reducer,
     for (int i = 0; i < batch; ++i) values[i] = value_in<T>(words[i]);
     reducer.add(states[0], values, index, lanes * params.step.to);
   } else {
-    const std::uint32_t bits = as_chunk<std::uint32_t>(neutral).values[0];
+    const auto halves = as_chunk<std::uint32_t>(neutral);
+    const std::uint32_t low = halves.values[0];
+    const std::uint32_t high = halves.values[sizeof(T) / 8];
     // An unaligned row is loaded as the two vectors that cover it.
     uint4 vectors[batch][2];
     int skews[batch];
 #pragma unroll
     for (int i = 0; i < batch; ++i, step_by(x, params.hop_bytes)) {
-      vectors[i][0] = vectors[i][1] = {bits, bits, bits, bits};
+      vectors[i][0] = vectors[i][1] = {low, high, low, high};
       skews[i] = skew_of(x);
       if (i * lanes >= left) continue;
       if constexpr (Which == Kernel::columns) {
@@ -126,7 +126,7 @@ __device__ __forceinline__ void add_rows(const Reducer& reducer,
 }
 
 template <class Reducer, Kernel Which>
-__global__ void __launch_bounds__(block_threads, Which == Kernel::unaligned_columns ? 3 : 4)
+__global__ void __launch_bounds__(block_threads, resident_blocks(Which))
     reduce_columns(const __grid_constant__ ReduceParams params) {
   using T = typename Reducer::Element;
   using State = typename Reducer::State;
@@ -172,8 +172,6 @@ __global__ void __launch_bounds__(block_threads, Which == Kernel::unaligned_colu
 
   merge_lanes<Reducer>(states, params.block, cell.lane);
   if (cell.lane != 0 || !exists) return;
-  using Narrow = typename Reducer::Narrow;
-  using Wide = typename Reducer::Wide;
   if (params.splits > 1) {
 #pragma unroll
     for (int i = 0; i < width; ++i) {
@@ -182,11 +180,8 @@ __global__ void __launch_bounds__(block_threads, Which == Kernel::unaligned_colu
     return;
   }
   const Offsets at = params.kept.offsets(output);
-  if (params.is_wide && !std::is_same_v<Narrow, Wide>) {
-    store_results<Wide, Reducer>(params, at.to, count, states);
-  } else {
-    store_results<Narrow, Reducer>(params, at.to, count, states);
-  }
+  with_out<Reducer>(params,
+                    [&](auto* out) { store_results<Reducer>(params, out + at.to, count, states); });
 }
 
 template <class Reducer>

@@ -13,8 +13,8 @@ auto kernel_for(Kernel which) -> void (*)(ReduceParams) {
   using T = typename Reducer::Element;
   if (which == Kernel::rows) return reduce_rows<Reducer>;
   if (which == Kernel::slabs) return reduce_slabs<Reducer>;
+  if (which == Kernel::columns) return reduce_columns<Reducer, Kernel::columns>;
   if constexpr (is_real<T> && sizeof(T) <= 4) {
-    if (which == Kernel::columns) return reduce_columns<Reducer, Kernel::columns>;
     if (which != Kernel::general) return reduce_columns<Reducer, Kernel::unaligned_columns>;
   }
   return reduce_columns<Reducer, Kernel::general>;

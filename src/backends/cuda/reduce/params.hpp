@@ -18,7 +18,7 @@ namespace gemmet::detail::cuda::kernels::over_axes {
 enum class Kernel : std::uint8_t {
   /// A group of lanes reads an output's contiguous lines as vectors. There are two loops at most.
   rows,
-  /// A block copies many short outputs' elements to shared memory, and a thread reduces each.
+  /// A block copies many short outputs' elements to shared memory, and reduces them there.
   slabs,
   /// A thread has a vector of neighbouring outputs.
   columns,
@@ -31,6 +31,10 @@ enum class Kernel : std::uint8_t {
 inline constexpr int batch_vectors = 4;
 GEMMET_INLINE constexpr int batch_of(Kernel kernel) {
   return kernel == Kernel::general ? 16 : batch_vectors;
+}
+/// The blocks that an SM holds at once, at least.
+GEMMET_INLINE constexpr int resident_blocks(Kernel kernel) {
+  return kernel == Kernel::unaligned_columns ? 3 : 4;
 }
 inline constexpr int slab_tile_bytes = 16 * batch_vectors * block_threads;
 
@@ -61,6 +65,27 @@ struct Bounds {
   static std::uint32_t edge_at(std::uintptr_t address) {
     return address % 16 == 0 ? 1 : static_cast<std::uint32_t>(address - (address % 16));
   }
+};
+
+/// Kernel::slabs sees x as [slabs, steps, columns], of which a block's tile is some whole slabs.
+struct SlabTile {
+  std::int64_t all_slabs = 0;
+  int slabs = 0;
+  Divisor columns;
+  /// x's strides, and the reach of one slab.
+  int slab_bytes = 0;
+  int step_bytes = 0;
+  int column_bytes = 0;
+  int extent_bytes = 0;
+  /// out's strides.
+  std::int64_t slab_to = 0;
+  std::int64_t column_to = 0;
+  int lane_steps = 0;
+  /// 0, or a word that follows every 128 bytes in shared memory, against bank conflicts.
+  int gap = 0;
+  /// With no gap: whether the steps are contiguous; whether they are 2 to 4, and out is dense.
+  bool is_plain = false;
+  bool is_tiny = false;
 };
 
 struct ReduceParams {
@@ -95,17 +120,14 @@ struct ReduceParams {
   int whole_vectors = 0;
   int spare_bytes = 0;
   int line_bytes = 0;
-  /// 1 if a line may start inside its first vector, and otherwise 0.
+  /// The vectors that need no mask, wherever a line starts. `line_items` leaves them out.
   int first_inner_vector = 0;
+  int inner_vectors = 0;
   /// For the columns kernels: the vectors that cover the innermost kept loop, and the bytes between
   /// a thread's rows.
   Divisor row_vectors;
   std::int64_t hop_bytes = 0;
-  /// For Kernel::slabs. A slab is all that one step of `slab` reduces, to `slab_outputs`.
-  int tile_slabs = 0;
-  int slab_extent = 0;
-  NestDim<Offsets> slab;
-  NestDim<Offsets> slab_outputs;
+  SlabTile tile;
   /// Of the kernel that merges the splits.
   BlockShape merging_block;
 };
@@ -115,8 +137,8 @@ struct Kernels {
   int partial_bytes = 0;
 };
 
-/// Only these dtypes have the columns kernels.
-constexpr bool has_columns_kernels(DType dtype) {
+/// Only these dtypes have Kernel::unaligned_columns, and the loops for tiny slabs.
+constexpr bool has_every_kernel(DType dtype) {
   return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
 }
 

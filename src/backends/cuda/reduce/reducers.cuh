@@ -4,6 +4,7 @@
 //   State, identity()    a partial result, and that of no elements
 //   neutral()            a value that changes no result, to stand in for one out of bounds
 //   add(state, batch, first, step)   takes widened elements, whose indices rise from `first`
+//   of(batch)            the state of an output that is one batch
 //   merge(state, other)
 //   Narrow, Wide, result<Out>(state)   out's two types, and the value to store
 
@@ -34,15 +35,23 @@ struct Sum {
   __device__ static void merge(State& state, State other) { state += other; }
 
   template <int Count>
+  __device__ static State of(const Accumulator<T> (&batch)[Count]) {
+    State state = identity();
+    add(state, batch, 0, 0);
+    return state;
+  }
+
+  template <int Count>
   __device__ static void add(State& state, const Accumulator<T> (&batch)[Count],
                              std::int64_t /*first*/, std::int64_t /*step*/) {
     if constexpr (sizeof(T) == 2) {
       // A batch is summed in f32 first, as conversions to f64 are slow. The scale keeps that sum
       // finite, and is exact even for bf16's subnormals.
+      static_assert(Count <= 16);
       float sum = 0;
 #pragma unroll
-      for (int i = 0; i < Count; ++i) sum = fmaf(batch[i], 1.0F / Count, sum);
-      state = fma(double{sum}, double{Count}, state);
+      for (int i = 0; i < Count; ++i) sum = fmaf(batch[i], 0x1p-4F, sum);
+      state = fma(double{sum}, 0x1p4, state);
     } else {
       auto sum = static_cast<State>(batch[0]);
 #pragma unroll
@@ -93,10 +102,17 @@ struct Extreme {
   }
 
   template <int Count>
+  __device__ State of(const Accumulator<T> (&batch)[Count]) const {
+    State state = oriented(batch[0]);
+#pragma unroll
+    for (int i = 1; i < Count; ++i) merge(state, oriented(batch[i]));
+    return state;
+  }
+
+  template <int Count>
   __device__ void add(State& state, const Accumulator<T> (&batch)[Count], std::int64_t /*first*/,
                       std::int64_t /*step*/) const {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) merge(state, oriented(batch[i]));
+    merge(state, of(batch));
   }
 
   template <class Out>
@@ -140,8 +156,7 @@ struct Argmax {
   }
 
   template <int Count>
-  __device__ static void add(State& state, const Accumulator<T> (&batch)[Count], std::int64_t first,
-                             std::int64_t step) {
+  __device__ static State of(const Accumulator<T> (&batch)[Count]) {
     Accumulator<T> best = batch[0];
     unsigned slot = 0;
 #pragma unroll
@@ -150,7 +165,14 @@ struct Argmax {
       best = wins ? batch[i] : best;
       slot = wins ? i : slot;
     }
-    merge(state, {best, static_cast<std::uint64_t>(first + (slot * step))});
+    return {best, slot};
+  }
+
+  template <int Count>
+  __device__ static void add(State& state, const Accumulator<T> (&batch)[Count], std::int64_t first,
+                             std::int64_t step) {
+    const State best = of(batch);
+    merge(state, {best.value, first + (best.index * step)});
   }
 
   template <class Out>
@@ -167,17 +189,24 @@ struct Argmax {
   }
 };
 
+/// Calls `use` with out, as a pointer to its own type.
+template <class Reducer, class Use>
+__device__ __forceinline__ void with_out(const ReduceParams& params, const Use& use) {
+  using Narrow = typename Reducer::Narrow;
+  using Wide = typename Reducer::Wide;
+  if (params.is_wide && !std::is_same_v<Narrow, Wide>) {
+    use(static_cast<Wide*>(params.out));
+  } else {
+    use(static_cast<Narrow*>(params.out));
+  }
+}
+
 template <class Reducer>
 __device__ __forceinline__ void store_result(const ReduceParams& params, std::int64_t at,
                                              typename Reducer::State state) {
-  using Narrow = typename Reducer::Narrow;
-  using Wide = typename Reducer::Wide;
-  const Reducer reducer{params};
-  if (params.is_wide && !std::is_same_v<Narrow, Wide>) {
-    static_cast<Wide*>(params.out)[at] = reducer.template result<Wide>(state);
-  } else {
-    static_cast<Narrow*>(params.out)[at] = reducer.template result<Narrow>(state);
-  }
+  with_out<Reducer>(params, [&](auto* out) {
+    out[at] = Reducer{params}.template result<std::remove_pointer_t<decltype(out)>>(state);
+  });
 }
 
 /// Where this block's split leaves its partial results.

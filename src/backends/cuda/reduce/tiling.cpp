@@ -18,8 +18,11 @@ using kernels::over_axes::Offsets;
 using kernels::over_axes::ReduceParams;
 
 constexpr std::int64_t block_size = kernels::block_threads;
-/// The blocks that an SM holds at once.
-constexpr std::int64_t resident_blocks = 4;
+
+/// The blocks that run at once.
+std::int64_t wave_of(const ReduceParams& params, const DeviceTraits& device) {
+  return std::int64_t{resident_blocks(params.kernel)} * device.multiprocessors;
+}
 
 kernels::Nest<Offsets> nest_over(std::span<const ReduceLoops::Loop> loops) {
   kernels::Nest<Offsets> nest;
@@ -36,11 +39,10 @@ std::int64_t power_for(std::int64_t count, std::int64_t share = 1) {
       std::bit_ceil(static_cast<std::uint64_t>(divide_up(count, share))));
 }
 
-/// Doubles `lanes` until the threads fill the card, or each has only one of a column's `batches`.
+/// Doubles `lanes` until there are so many `blocks`, or each has only one of a column's `batches`.
 std::int64_t lanes_to_fill(std::int64_t lanes, std::int64_t columns, std::int64_t batches,
-                           const DeviceTraits& device) {
-  const std::int64_t threads = device.multiprocessors * resident_blocks * block_size;
-  while (lanes < std::min(batches, block_size) && columns < threads / lanes) lanes *= 2;
+                           std::int64_t blocks) {
+  while (lanes < std::min(batches, block_size) && columns < blocks * block_size / lanes) lanes *= 2;
   return lanes;
 }
 
@@ -89,6 +91,9 @@ void tile_rows(ReduceParams& params, const ReduceProblem& problem, const DeviceT
   const std::int64_t items = params.lines.count * line_items;
   params.whole_vectors = static_cast<int>(params.length * bytes / 16);
   params.first_inner_vector = most_skew > 0 ? 1 : 0;
+  if (params.lines.count == 1) {
+    params.inner_vectors = std::max(params.whole_vectors - params.first_inner_vector, 0);
+  }
   params.spare_bytes = static_cast<int>(params.length * bytes % 16);
   params.line_bytes = static_cast<int>(params.lines.dims[0].strides.x * bytes);
 
@@ -96,13 +101,14 @@ void tile_rows(ReduceParams& params, const ReduceProblem& problem, const DeviceT
   std::int64_t lanes = std::max(power_for(items, 4 * std::int64_t{batch_vectors}),
                                 std::min<std::int64_t>(power_for(items, batch_vectors), 4));
   lanes = lanes_to_fill(std::min(lanes, block_size), params.kept.count,
-                        divide_up<std::int64_t>(items, batch_vectors), device);
+                        divide_up<std::int64_t>(items, batch_vectors), wave_of(params, device));
   // Neighbouring outputs' short lines share sectors, so a block takes several outputs.
-  if (params.lines.count > 1 && lanes > 32) {
-    lanes = std::min(lanes, std::max({power_for(line_items), std::int64_t{8},
-                                      power_for(block_size, params.kept.count)}));
+  if (params.lines.count > 1 && line_items < 32) {
+    lanes = std::min(lanes, std::max<std::int64_t>(power_for(block_size, params.kept.count), 8));
   }
-  set_blocks(params, params.kept.count, block_size / lanes, lanes, line_items);
+  set_blocks(params, params.kept.count, block_size / lanes, lanes,
+             line_items - params.inner_vectors);
+  params.items = params.split_items = items;
 }
 
 void tile_columns(ReduceParams& params, DType dtype, const DeviceTraits& device) {
@@ -116,17 +122,25 @@ void tile_columns(ReduceParams& params, DType dtype, const DeviceTraits& device)
   params.block.lanes_are_inner =
       params.step.x != 0 && (row_step.x == 0 || std::abs(params.step.x) < row_step.x);
 
-  // A block reads at least 256 bytes of a row, unless whole rows follow one another.
-  std::int64_t least_width = std::min(columns, 256 / (own * bytes_of(dtype)));
-  if (params.step.x == row_size.value * row_step.x && row <= block_size / 2) {
-    least_width = row < 2 * least_width ? row : least_width;
-  }
-  if (params.block.lanes_are_inner) least_width = 1;
-
-  // Lanes share long columns, so that there are several waves of blocks.
+  // A block reads at least 256 bytes of a row. Where narrower rows follow one another, it takes
+  // whole ones, and a warp's lanes read several in one piece.
   const std::int64_t batches = divide_up(params.length, batch);
-  std::int64_t lanes = std::min(power_for(batches, 8), block_size);
-  lanes = std::min(lanes_to_fill(lanes, columns, batches, device), block_size / least_width);
+  const std::int64_t own_bytes = own * bytes_of(dtype);
+  std::int64_t least_width = std::min(columns, 256 / own_bytes);
+  std::int64_t lanes = 1;
+  if (params.block.lanes_are_inner) {
+    least_width = 1;
+    lanes = std::min(power_for(batches, 8), block_size);
+  } else if (params.step.x == row_size.value * row_step.x && row <= block_size / 2 &&
+             row < 2 * least_width) {
+    least_width = row;
+    lanes = std::min(power_for(128, row * own_bytes), power_for(batches, 2));
+  }
+
+  // Merging lanes takes as long as several batches, so it pays only to fill the card.
+  const std::int64_t wave = wave_of(params, device);
+  lanes = lanes_to_fill(lanes, columns, batches / 8, wave * 7 / 4);
+  lanes = std::min(lanes_to_fill(lanes, columns, batches, wave / 2), block_size / least_width);
   std::int64_t width = std::min(block_size / lanes, columns);
   if (!params.block.lanes_are_inner && row <= width && width % row * 8 <= width)
     width -= width % row;
@@ -137,25 +151,48 @@ void tile_columns(ReduceParams& params, DType dtype, const DeviceTraits& device)
 
 bool tile_slabs(ReduceParams& params, DType dtype, const DeviceTraits& device) {
   if (params.lines.count > 1 || params.kept.rank > 2 || params.step.x <= 0) return false;
-  params.slab = params.kept.dims[params.kept.rank - 1];
-  if (params.kept.rank == 2) params.slab_outputs = params.kept.dims[0];
-  const std::int64_t outputs = params.slab_outputs.size.value;
-  const std::int64_t pitch = params.slab.strides.x;
+  const auto& [slabs, slab] = params.kept.dims[params.kept.rank - 1];
+  const auto [columns, column] =
+      params.kept.rank == 2 ? params.kept.dims[0] : kernels::NestDim<Offsets>{};
+  const std::int64_t bytes = bytes_of(dtype);
   const std::int64_t extent =
-      ((params.length - 1) * params.step.x) + ((outputs - 1) * params.slab_outputs.strides.x) + 1;
+      ((params.length - 1) * params.step.x) + ((columns.value - 1) * column.x) + 1;
   // One vector of the tile is for the skew.
-  const std::int64_t room = (kernels::over_axes::slab_tile_bytes - 16) / bytes_of(dtype);
-  if (extent > pitch || pitch > room || pitch > 2 * outputs * params.length || outputs > extent) {
+  const std::int64_t room = (kernels::over_axes::slab_tile_bytes - 16) / bytes;
+  if (extent > slab.x || slab.x > room || slab.x > 2 * columns.value * params.length ||
+      columns.value > extent) {
     return false;
   }
-  // Small problems spread over the SMs, but leave no thread idle for that.
-  const std::int64_t slabs = params.slab.size.value;
-  const std::int64_t one_each = std::max<std::int64_t>(block_size / outputs, 1);
-  const std::int64_t tile = std::min(
-      room / pitch, std::max(one_each, slabs / (resident_blocks * device.multiprocessors)));
-  params.slab_extent = static_cast<int>(extent);
-  params.tile_slabs = static_cast<int>(tile);
-  params.blocks = divide_up(slabs, tile);
+
+  // Small problems spread over the SMs, with about eight elements a thread.
+  const std::int64_t spread =
+      std::max(slabs.value / wave_of(params, device), divide_up(8 * block_size, slab.x));
+  const std::int64_t own_slabs = std::min(room / slab.x, spread);
+  std::int64_t lanes = 1;
+  while (lanes < 32 && 2 * lanes * own_slabs * columns.value <= block_size &&
+         params.length >= 16 * lanes) {
+    lanes *= 2;
+  }
+  params.block.lanes = Divisor{lanes};
+  params.blocks = divide_up(slabs.value, own_slabs);
+
+  kernels::over_axes::SlabTile& tile = params.tile;
+  tile = {.all_slabs = slabs.value,
+          .slabs = static_cast<int>(own_slabs),
+          .columns = columns,
+          .slab_bytes = static_cast<int>(slab.x * bytes),
+          .step_bytes = static_cast<int>(params.step.x * bytes),
+          .column_bytes = static_cast<int>(column.x * bytes),
+          .extent_bytes = static_cast<int>(extent * bytes),
+          .slab_to = slab.to,
+          .column_to = column.to};
+  // Runs of an odd length start in different banks.
+  tile.lane_steps = static_cast<int>(divide_up(params.length, lanes) | 1);
+  if (tile.slab_bytes % 32 == 0) tile.gap = bytes == 8 ? 8 : 4;
+  const bool is_dense = slab.to == columns.value && (columns.value == 1 || column.to == 1);
+  tile.is_tiny = is_dense && params.length <= 4 && kernels::over_axes::has_every_kernel(dtype);
+  if (tile.is_tiny) tile.gap = 0;
+  tile.is_plain = tile.gap == 0 && params.step.x == 1;
   return true;
 }
 
@@ -164,10 +201,11 @@ void split_work(ReduceParams& params, std::int64_t most, const DeviceTraits& dev
       params.kernel == Kernel::rows ? batch_vectors * params.block.lanes.value : 1;
   const std::int64_t batches = divide_up(params.items, batch_items);
   // The second launch takes about as long as a few batches.
-  const std::int64_t wave = resident_blocks * device.multiprocessors;
+  const std::int64_t wave = wave_of(params, device);
   if (batches <= (params.blocks < wave / 2 ? 4 : 32)) return;
   // Several waves make the last one's idle SMs matter little, but each block has partial results.
-  const std::int64_t waves = std::clamp<std::int64_t>(batches / 16 * params.blocks / wave, 1, 4);
+  std::int64_t waves = std::clamp<std::int64_t>(batches / 64 * params.blocks / wave, 1, 4);
+  while (waves < 4 && waves * wave % params.blocks * 8 > waves * wave) ++waves;
   const std::int64_t wanted = waves * wave / params.blocks;
   const std::int64_t splits = std::min({wanted, batches, most, std::int64_t{65535}});
   if (splits < 2) return;

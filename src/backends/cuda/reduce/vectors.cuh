@@ -5,6 +5,7 @@
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/step_by.cuh"
 #include "backends/cuda/reduce/params.hpp"
 
 namespace gemmet::detail::cuda::kernels::over_axes {
@@ -16,11 +17,6 @@ __device__ __forceinline__ int skew_of(const void* address) {
 
 __device__ __forceinline__ const uint4* vector_holding(const void* address) {
   return reinterpret_cast<const uint4*>(reinterpret_cast<std::uintptr_t>(address) >> 4U << 4U);
-}
-
-/// One addition. The compiler would multiply anew for each load of an unrolled loop.
-__device__ __forceinline__ void step_by(const char*& pointer, std::int64_t bytes) {
-  asm volatile("add.s64 %0, %0, %1;" : "+l"(pointer) : "l"(bytes));
 }
 
 /// A vector that holds some of x, without any bytes outside the span.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/common/step_by.cuh"
 #include "backends/cuda/top_k/params.hpp"
 
 namespace gemmet::detail::cuda::kernels::largest {
@@ -23,12 +24,20 @@ class Row {
     return (8 * params_.element_bytes) + params_.index_bits;
   }
 
-  /// The entries of x's elements at `index(0)` and on, with all the loads in flight at once.
-  template <int Count, class Index>
-  __device__ __forceinline__ void load_entries(Entry (&entries)[Count], const Index& index) const {
+  /// Loads up to `count` entries, `hop` apart from `first` on, all at once. The others become 0.
+  template <int Count>
+  __device__ __forceinline__ void load(Entry (&loaded)[Count], std::int64_t first, int hop,
+                                       int count) const {
+    if (const Entry* const from = entries()) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) loaded[i] = i < count ? (from + first)[i * hop] : 0;
+      return;
+    }
     Bits elements[Count];
-    load_elements(elements, index);
+    load_elements(elements, first, hop, count);
     const int spare = 8 * (static_cast<int>(sizeof(Bits)) - params_.element_bytes);
+    // Indices fit Bits.
+    const auto last_bits = static_cast<Bits>(complement(first));
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       Bits key = elements[i] << spare;
@@ -37,7 +46,8 @@ class Row {
       } else {
         key = params_.narrow_key(key);
       }
-      entries[i] = (Entry{key >> spare} << params_.index_bits) | complement(index(i));
+      const Entry entry = (Entry{key >> spare} << params_.index_bits) | Bits{last_bits - (i * hop)};
+      loaded[i] = i < count ? entry : 0;
     }
   }
 
@@ -60,19 +70,25 @@ class Row {
     }
     const auto index = static_cast<std::int64_t>(complement(static_cast<std::uint64_t>(entry)));
     Bits value[1];
-    load_elements(value, [&](int) { return index; });
+    load_elements(value, index, 0, 1);
     put(params_.values, at_.values + (place * params_.step.values), params_.element_bytes, *value);
     put(params_.indices, at_.indices + (place * params_.step.indices),
         params_.has_wide_indices ? 8 : 4, index);
   }
 
  private:
-  template <int Count, class Index>
-  __device__ __forceinline__ void load_elements(Bits (&elements)[Count], const Index& index) const {
+  template <int Count>
+  __device__ __forceinline__ void load_elements(Bits (&elements)[Count], std::int64_t first,
+                                                int hop, int count) const {
     const auto load_as = [&](auto type) {
-      const auto* const x = static_cast<const decltype(type)*>(params_.x) + at_.x;
+      using T = decltype(type);
+      const auto* x = reinterpret_cast<const char*>(static_cast<const T*>(params_.x) + at_.x +
+                                                    (first * params_.step.x));
+      const std::int64_t hop_bytes = params_.step.x * hop * static_cast<int>(sizeof(T));
 #pragma unroll
-      for (int i = 0; i < Count; ++i) elements[i] = x[index(i) * params_.step.x];
+      for (int i = 0; i < Count; ++i, step_by(x, hop_bytes)) {
+        elements[i] = i < count ? __ldca(reinterpret_cast<const T*>(x)) : 0;
+      }
     };
     if (params_.element_bytes == 2) {
       load_as(std::uint16_t{});

@@ -14,6 +14,8 @@ namespace gemmet::detail::cuda::kernels::largest {
 
 /// The most entries that a block sorts in shared memory take this many bytes.
 inline constexpr int sort_bytes = 32 * 1024;
+/// The entries that a thread of such a block keeps in registers take this many.
+inline constexpr int held_bytes = 128;
 /// The entries that a thread of the kernel for short rows has in registers: one of these two.
 inline constexpr int few_slots = 8;
 inline constexpr int many_slots = 32;

@@ -63,8 +63,9 @@ void TopKPasses::add(Pass::Kind kind, std::int64_t segment, const DeviceTraits& 
     const std::int64_t room = std::min(std::max<std::int64_t>(pass.keep, 128), segment);
     pass.capacity = static_cast<int>(std::min(power_of_two_in(room, 0, 30), most_sorted()));
   }
-  const std::int64_t threads = are_few ? std::max<std::int64_t>(segment / 8, pass.capacity / 2)
-                                       : std::max<std::int64_t>(segment / 32, pass.capacity / 8);
+  const std::int64_t held = kernels::largest::held_bytes / params.entry_bytes;
+  const std::int64_t threads = std::max<std::int64_t>(divide_up(segment, are_few ? held / 4 : held),
+                                                      pass.capacity / (are_few ? 2 : 8));
   pass.threads = static_cast<int>(power_of_two_in(threads, are_few ? 8 : 6, 10));
 }
 
@@ -78,12 +79,11 @@ void TopKPasses::add_tournament(const DeviceTraits& device) {
   // A merge sort of few rows fills the card, where a selection would leave it idle.
   const std::int64_t least_ratio = needs_merging && !rows_are_many ? 16 : 2;
   while (length_ / least_ratio >= k_ && (needs_merging || length_ > 16384)) {
-    // This segment balances the pass against the next, and stays in the caches.
+    // This segment balances the pass against the next, and fits a block's registers.
     const double balanced = std::sqrt(static_cast<double>(length_) * static_cast<double>(k_));
-    const std::int64_t wanted = std::clamp<std::int64_t>(static_cast<std::int64_t>(balanced),
-                                                         rows_are_many ? 16384 : 4096, 32768);
-    const std::int64_t segment =
-        std::min({std::max(round_up<std::int64_t>(wanted, 4096), 8 * k_), length_, int32_limit});
+    const std::int64_t wanted = power_of_two_in(static_cast<std::int64_t>(balanced * 0.7),
+                                                params.rows.count >= 8 ? 13 : 12, 14);
+    const std::int64_t segment = std::min({std::max(wanted, 8 * k_), length_, int32_limit});
     if (segment < 2 * k_) break;
     add(Pass::Kind::select, segment, device);
   }

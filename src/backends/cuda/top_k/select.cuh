@@ -7,34 +7,46 @@
 
 namespace gemmet::detail::cuda::kernels::largest {
 
-/// `count` of a row's entries, from `first` on. Each visit reads them again, from the caches.
+/// `count` of a row's entries, from `first` on. Each thread holds its first few in registers, and
+/// reads any others again at each visit.
 template <class Entry>
-struct Segment {
+class Segment {
+  static constexpr int batch = 4;
+  static constexpr int held = held_bytes / sizeof(Entry);
+
+ public:
+  __device__ __forceinline__ Segment(const Row<Entry>& row, std::int64_t first, unsigned count)
+      : row_(row), first_(first + threadIdx.x) {
+    own_ = static_cast<int>((count + blockDim.x - 1 - threadIdx.x) >> (31 - __clz(blockDim.x)));
+    row_.load(held_, first_, blockDim.x, own_);
+  }
+
+  __device__ __forceinline__ int bits() const { return row_.bits(); }
+
   template <class Visit>
   __device__ __forceinline__ void for_each(const Visit& visit) const {
-    constexpr int batch = sizeof(Entry) == 8 ? 8 : 4;
-    const Entry* const entries = row.entries();
-#pragma unroll 1
-    for (unsigned start = threadIdx.x; start < count; start += batch * blockDim.x) {
-      // Loads past the end repeat the last, so that none is behind a branch.
-      const auto index = [&](int i) { return first + min(start + (i * blockDim.x), count - 1); };
-      Entry loaded[batch];
-      if (entries != nullptr) {
 #pragma unroll
-        for (int i = 0; i < batch; ++i) loaded[i] = entries[index(i)];
-      } else {
-        row.load_entries(loaded, index);
-      }
+    for (int i = 0; i < held; ++i) {
+      if (i % batch == 0 && i >= own_) return;
+      if (i < own_) visit(held_[i]);
+    }
+#pragma unroll 1
+    for (int done = held; done < own_; done += batch) {
+      Entry loaded[batch];
+      row_.load(loaded, first_ + (std::int64_t{done} * blockDim.x), blockDim.x, own_ - done);
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        if (start + (i * blockDim.x) < count) visit(loaded[i]);
+        if (done + i < own_) visit(loaded[i]);
       }
     }
   }
 
-  const Row<Entry>& row;
-  std::int64_t first;
-  unsigned count;
+ private:
+  const Row<Entry>& row_;
+  /// This thread's first entry, and how many it has.
+  std::int64_t first_;
+  int own_;
+  Entry held_[held];
 };
 
 /// The sum of the values of the threads before this one. It has one barrier.
@@ -71,7 +83,7 @@ __device__ __forceinline__ Entry radix_select(const Segment<Entry>& segment, Ent
   Entry floor = 0;
   Found found{0, 0, ~0U};
 #pragma unroll 1
-  for (int shift = segment.row.bits(); shift > 0 && found.through > capacity;) {
+  for (int shift = segment.bits(); shift > 0 && found.through > capacity;) {
     shift = max(shift - digit_bits, 0);
     own_bins = {};
     __syncthreads();

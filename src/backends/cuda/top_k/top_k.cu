@@ -19,6 +19,20 @@ __device__ __forceinline__ Entry shuffled_xor(Entry entry, int mask) {
   }
 }
 
+template <class Entry>
+__device__ __forceinline__ Entry largest_of_lanes(Entry entry, int lanes) {
+  if (sizeof(Entry) == 8 && lanes == 32) {
+    const auto high = static_cast<unsigned>(entry >> 32);
+    const unsigned highest = __reduce_max_sync(~0U, high);
+    const unsigned low = high == highest ? static_cast<unsigned>(entry) : 0;
+    return (Entry{highest} << 32) | __reduce_max_sync(~0U, low);
+  }
+#pragma unroll 1
+  for (int mask = lanes >> 1; mask > 0; mask >>= 1)
+    entry = larger(entry, shuffled_xor(entry, mask));
+  return entry;
+}
+
 /// An empty slot holds 0. An entry may be 0 too, but only as the last of its row.
 template <class Entry, int Slots>
 __global__ void __launch_bounds__(block_threads)
@@ -27,14 +41,13 @@ __global__ void __launch_bounds__(block_threads)
   const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
   const auto length = static_cast<int>(params.pass.length);
   const auto k = static_cast<int>(params.pass.keep);
-  const std::int64_t number = global_thread_index() >> (__ffs(lanes) - 1);
+  const int lanes_log = __ffs(lanes) - 1;
+  const std::int64_t number = global_thread_index() >> lanes_log;
   const Row<Entry> row{params, min(number, params.row_count - 1)};
 
   pdl_wait_and_trigger();
   Entry entries[Slots];
-  row.load_entries(entries, [&](int i) { return min(lane + (i * lanes), length - 1); });
-#pragma unroll
-  for (int i = 0; i < Slots; ++i) entries[i] = lane + (i * lanes) < length ? entries[i] : 0;
+  row.load(entries, lane, lanes, (length + lanes - 1 - lane) >> lanes_log);
 
 #pragma unroll 1
   for (int first = 0; first < k; first += lanes) {
@@ -45,8 +58,7 @@ __global__ void __launch_bounds__(block_threads)
       Entry best = entries[0];
 #pragma unroll
       for (int i = 1; i < Slots; ++i) best = larger(best, entries[i]);
-#pragma unroll 1
-      for (int mask = lanes / 2; mask > 0; mask /= 2) best = larger(best, shuffled_xor(best, mask));
+      best = largest_of_lanes(best, lanes);
 #pragma unroll
       for (int i = 0; i < Slots; ++i) entries[i] = entries[i] == best ? 0 : entries[i];
       own = place == first + lane ? best : own;
@@ -67,13 +79,13 @@ __global__ void __launch_bounds__(1024, 1)
   const std::int64_t first = part * pass.segment.value;
   const auto count = static_cast<unsigned>(min(pass.length - first, pass.segment.value));
   const auto keep = static_cast<unsigned>(min(pass.keep, std::int64_t{count}));
-  const Segment<Entry> segment{row, first, count};
   const bool sorts = pass.kind == Pass::Kind::sort;
   const unsigned capacity = sorts ? pass.capacity : keep;
   Entry* const sorted = dynamic_shared<Entry>();
   __shared__ unsigned taken;
 
   pdl_wait_and_trigger();
+  const Segment<Entry> segment{row, first, count};
   Entry top = ~Entry{0};
 #pragma unroll 1
   for (unsigned done = 0; done < keep; done += capacity) {
