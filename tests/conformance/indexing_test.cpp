@@ -43,8 +43,9 @@ class Indexing : public IndexTest {
     Array chosen{ctx(), call.index_dtype, call.indices, call.of_indices, 3};
     const std::int64_t last = std::max<std::int64_t>(call.table[call.axis] - 1, 0);
     chosen.edit([&](auto) {
-      if (!gathers && draw_.one_in(9))
+      if (!gathers && draw_.one_in(9)) {
         return static_cast<double>(draw_.among({-1, -100, INT32_MIN}));
+      }
       const bool is_frequent = draw_.between(0, 99) < call.frequent;
       return static_cast<double>(is_frequent ? draw_.among({last, last, last / 2, last / 3})
                                              : draw_.between(0, last));
@@ -57,13 +58,15 @@ class Indexing : public IndexTest {
         [&, table = x.initial(), given = chosen.initial()](const Dims& index) {
           return reference::gather(table, given, call.axis, index);
         };
-    if (!gathers)
+    if (!gathers) {
       expect = reference::Scatter{x.initial(), chosen.initial(), out.initial(), options};
+    }
     const Output output = expecting(out, expect);
     if (call.is_exact) expect_no_tolerance(output);
     return verify_every_way(ctx(), {&x, &chosen}, {output}, [&] {
-      if (gathers)
+      if (gathers) {
         return gather(ctx(), x.on_device(), chosen.on_device(), out.on_device(), {call.axis});
+      }
       scatter(ctx(), x.on_device(), chosen.on_device(), out.on_device(), options);
     });
   }
@@ -97,8 +100,9 @@ class Indexing : public IndexTest {
 
   Ways conform_at_random(Move move) {
     Ways ran;
-    for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done)
+    for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) {
       ran.merge(conform(drawn(move)));
+    }
     return ran;
   }
 

@@ -304,8 +304,9 @@ TEST_P(Rope, WrongCallsAreRefusedByName) {
   EXPECT_THAT(
       [&] { rope_and_append(ctx(), no_heads, x, x, angles, angles, no_heads, keys, cached); },
       refuses("q", "empty"));
-  for (const Tensor* output : {&out, &keys, &cached})
+  for (const Tensor* output : {&out, &keys, &cached}) {
     EXPECT_THAT(values(*output), testing::Each(7));
+  }
 }
 
 GEMMET_ON_CPU_AND_CUDA(Rope);

@@ -2,6 +2,8 @@
 
 #include "reference/indexing.hpp"
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <numeric>
 #include <random>

@@ -35,8 +35,9 @@ Lines::Lines(const IndexingProblem& given)
       row(innermost(slicing.inner)),
       dims(slicing.outer),
       count(slicing.width / row.size) {
-  if (!slicing.inner.empty())
+  if (!slicing.inner.empty()) {
     dims.insert(dims.end(), slicing.inner.begin(), slicing.inner.end() - 1);
+  }
   if (!is_floating(problem.x.dtype)) return;
   load_x = row_loader(problem.x);
   load_out = row_loader(problem.out);

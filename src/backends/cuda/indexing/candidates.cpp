@@ -57,8 +57,9 @@ kernels::MoveParams plain_params(const IndexingProblem& problem, const Slicing& 
 
 Offer plain(const IndexingProblem& problem, const Planner& planner) {
   const Slicing slicing{problem, vector_bytes};
-  if (!is_plain(problem, slicing))
+  if (!is_plain(problem, slicing)) {
     return refusal("there are more than three dimensions, or offsets exceed 32 bits");
+  }
   return offer_move(
       "plain",
       kernels::move_launcher(static_cast<int>(slicing.unit_bytes), problem.gathers(), true),
@@ -92,8 +93,9 @@ Offer realigned(const IndexingProblem& problem, const Planner& planner) {
   const std::int64_t pieces =
       std::max<std::int64_t>(divide_up(row_bytes - (row_bytes % vector_bytes), piece_bytes), 1);
   kernels::MoveParams params = plain_params(problem, slicing, {pieces * kernels::piece_threads});
-  if (params.units.count > int32_limit - kernels::block_threads)
+  if (params.units.count > int32_limit - kernels::block_threads) {
     return refusal("the grid is too large");
+  }
   params.unit_bytes = static_cast<int>(slicing.unit_bytes);
   params.row_bytes = static_cast<int>(row_bytes);
   return offer_move("realigned", kernels::realigned_move_launcher(problem.gathers()), params,

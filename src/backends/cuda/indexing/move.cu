@@ -108,8 +108,9 @@ __global__ void __launch_bounds__(block_threads)
   if (!is_valid) {
     params.fault.report(BadIndex::gather);
 #pragma unroll 1
-    for (int at = thread; at < params.row_bytes; at += params.units.dims[0].size.size())
+    for (int at = thread; at < params.row_bytes; at += params.units.dims[0].size.size()) {
       slice[at] = 0;
+    }
     return;
   }
   char* const table = static_cast<char*>(params.table) +

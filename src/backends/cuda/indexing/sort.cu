@@ -38,8 +38,9 @@ __device__ __forceinline__ void load_keys(const SumParams& params, const SortPas
     std::int64_t offsets[keys_per_thread];
     std::int64_t indices[keys_per_thread];
 #pragma unroll
-    for (int i = 0; i < keys_per_thread; ++i)
+    for (int i = 0; i < keys_per_thread; ++i) {
       offsets[i] = params.positions.offsets(places[i]).indices;
+    }
     load_indices(params.indices, offsets, indices);
 #pragma unroll
     for (int i = 0; i < keys_per_thread; ++i) {

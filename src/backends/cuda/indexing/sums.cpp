@@ -46,8 +46,9 @@ SumScratch lay_out(kernels::SumParams& params, int first_bits, std::int64_t row_
   constexpr int level_bits = 4;
   const std::int64_t count = params.positions.count;
   SumScratch scratch;
-  for (std::int64_t& keys : scratch.keys)
+  for (std::int64_t& keys : scratch.keys) {
     keys = scratch.take(count * std::int64_t{sizeof(std::uint64_t)});
+  }
   scratch.digit_counts =
       scratch.take(std::min<std::int64_t>(kernels::SumParams::most_sort_blocks,
                                           divide_up<std::int64_t>(count, kernels::block_threads)) *

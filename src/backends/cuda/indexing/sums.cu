@@ -42,8 +42,9 @@ struct UnitSum {
   __device__ __forceinline__ void add(Unit unit) {
     const Chunk<T, Count> parts = unpacked_here<T>(unit);
 #pragma unroll
-    for (int part = 0; part < Count; ++part)
+    for (int part = 0; part < Count; ++part) {
       sums.values[part] += static_cast<Real>(parts.values[part]);
+    }
   }
 
   /// Adds the first `count` of the addends at these offsets.
@@ -138,8 +139,9 @@ __device__ __forceinline__ void add_keys(Sum& sum, const SumParams& params, int 
     std::int64_t offsets[addend_batch];
     if (level > 0) {
 #pragma unroll
-      for (int i = 0; i < addend_batch; ++i)
+      for (int i = 0; i < addend_batch; ++i) {
         offsets[i] = ((first + i) * params.columns.count) + column;
+      }
       sum.add(static_cast<const typename Sum::Sums*>(params.window_sums[level]), offsets, count);
     } else {
 #pragma unroll

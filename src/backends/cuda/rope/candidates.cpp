@@ -115,8 +115,9 @@ Offer offer_rope(std::string name, const RopeProblem& problem, bool by_vectors,
   }
   const kernels::RopeParams params =
       rope_params(problem, chunk_of(problem, by_vectors), group_heads);
-  if (params.threads / kernels::rope_block_threads >= 1 << 30)
+  if (params.threads / kernels::rope_block_threads >= 1 << 30) {
     return refusal("the grid is too large");
+  }
   return offer_kernel<RopeProblem>(
       std::move(name), kernels::rope_launcher(problem.q.dtype, by_vectors, group_heads > 1), params,
       bind_rope, planner);

@@ -251,8 +251,9 @@ __global__ void __launch_bounds__(rope_block_threads, 5)
     for (int i = 0; i < Heads; ++i, from += part.from.head) {
       const bool loads = i < heads && !is_in_place;
       if (loads) values[i][0] = *reinterpret_cast<const Values*>(from);
-      if (loads && has_second)
+      if (loads && has_second) {
         values[i][1] = *reinterpret_cast<const Values*>(from + to_second(part.from));
+      }
     }
   };
   load_heads();
