@@ -111,8 +111,9 @@ TEST_P(FusedMatmul, RandomCases) {
       if (draw.one_in(3)) call.gate = draw.placement(product.b_shape.size(), {}, true);
     }
     if (!draw.one_in(4)) call.norm_scale = draw.placement(1, {}, true);
-    if (call.norm == NormKind::layer && draw.one_in(2))
+    if (call.norm == NormKind::layer && draw.one_in(2)) {
       call.norm_bias = draw.placement(1, {}, true);
+    }
     call.wide_norm = draw.one_in(3);
     conform(ctx(), call);
     ++done;

@@ -41,8 +41,9 @@ class FusedArrays {
     a_ = add(plain.dtype, plain.a_shape, plain.a);
     b_ = add(plain.dtype, b_shape, plain.b);
     out_ = add(out_dtype, shape_, plain.out);
-    if (call.gating == Gating::apart)
+    if (call.gating == Gating::apart) {
       gate_ = add(plain.dtype, b_shape, call.gate.value_or(plain.b));
+    }
     const auto term = [&](const std::optional<Term>& given, const Dims& usual) -> Array* {
       return given ? add(out_dtype, given->shape.empty() ? usual : given->shape, given->placement)
                    : nullptr;
@@ -81,6 +82,7 @@ class FusedArrays {
         expecting(*out_, std::ref(expect), std::max<std::int64_t>((1 << 24) / k, 64));
     if (product().is_exact) expect_no_tolerance(output);
     std::vector<Array*> inputs;
+    inputs.reserve(arrays_.size());
     for (Array& array : arrays_) inputs.push_back(&array);
     SCOPED_TRACE(fmt::format("norm {} gating {} {} alpha {} beta {}", static_cast<int>(call_.norm),
                              static_cast<int>(call_.gating), to_string(on_host.activation.kind()),
