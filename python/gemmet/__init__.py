@@ -41,9 +41,8 @@ from ._layers import (
     unpack_channels,
 )
 from ._native import __version__, devices, release_memory
-from ._products import conv, matmul, set_tuning
-from ._reductions import amax, amin, argmax, mean, reduced_shape, sum, top_k, top_k_shape
 from ._products import InputNorm, conv, gated_activate, matmul, set_tuning
+from ._reductions import amax, amin, argmax, mean, reduced_shape, sum, top_k, top_k_shape
 from ._shapes import (
     avg_pool_shape,
     conv_shape,
@@ -82,9 +81,9 @@ __all__ = [
     "divide",
     "exp",
     "fill",
+    "gated_activate",
     "gather",
     "gather_shape",
-    "gated_activate",
     "global_avg_pool",
     "global_max_pool",
     "global_pool_shape",
