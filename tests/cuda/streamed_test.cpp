@@ -1,5 +1,6 @@
 // The kernel of a decoding step's products, in each of its tilings.
 
+#include "support/candidates.hpp"
 #include "support/device_test.hpp"
 #include "support/draw.hpp"
 #include "support/fused_matmul.hpp"
@@ -92,6 +93,39 @@ TEST_F(CudaStreamed, RandomLayers) {
       call.has_gate_bias = draw.one_in(2);
     }
     EXPECT_THAT(conform(ctx(), call), Contains("streamed"));
+  }
+}
+
+TEST_F(CudaStreamed, RowsMoreThanTwoTo31Apart) {
+  constexpr std::int64_t stride = (std::int64_t{1} << 31U) + 1024;
+  Tensor storage;
+  try {
+    storage = ctx().empty(DType::bf16, {stride + 1024});
+  } catch (const OutOfMemory& shortage) {
+    GTEST_SKIP() << shortage.what();
+  }
+  const auto rows = [&](std::int64_t columns, std::int64_t offset) {
+    return View{ctx().device(), storage.data(), storage.layout().span_bytes(),
+                Layout{DType::bf16, {2, columns}, {stride, 1}}, offset};
+  };
+  const View x = rows(64, 0);
+  const View weights = rows(64, 64);
+  const View out = rows(2, 128);
+  const Tensor signs = tensor({2, -2}, {2, 1}, DType::bf16);
+  const Tensor sizes = tensor({1, 2}, {2, 1}, DType::bf16);
+  ctx().copy(signs.broadcast_to({2, 64}), x);
+  ctx().copy(sizes.broadcast_to({2, 64}), weights);
+  const detail::Call call = watched(ctx(), [&] {
+    matmul(
+        ctx(), x, weights.t(), out,
+        {.activation = Activation::relu(), .norm = InputNorm{.epsilon = 0}, .gate = weights.t()});
+  });
+  const std::vector<Way> ways = ways_to_run(ctx(), call, false);
+  EXPECT_THAT(ways, Contains(testing::Field(&Way::candidate, "streamed")));
+  for (const Way& way : ways) {
+    fill(ctx(), 7, out);
+    way.run(nullptr);
+    EXPECT_THAT(values(out), testing::ElementsAre(64 * 64, 128 * 128, 0, 0)) << way.plan->name();
   }
 }
 
