@@ -75,8 +75,9 @@ class Reduction : public DeviceTest {
   /// Of all of `elements`, which are repeated so often that they fill whole vectors too.
   float reduced(decltype(&sum) run, const Floats& elements, DType dtype, int times = 1) {
     Floats all;
-    for (int done = 0; done < times; ++done)
+    for (int done = 0; done < times; ++done) {
       all.insert(all.end(), elements.begin(), elements.end());
+    }
     Tensor out = ctx().empty(run == argmax_over ? DType::i32 : dtype, {});
     const Tensor x = tensor(all, {all.size()}, dtype);
     run(ctx(), x, out, {});

@@ -91,7 +91,7 @@ struct FirstLargest {
 
   /// The first run that holds the largest is found by amax's cheaper loop, and then searched.
   GEMMET_INLINE static void add_rows(Settings settings, States states, Block block) {
-    constexpr std::int64_t run = 2048 / sizeof(Bits);
+    const std::int64_t run = std::max<std::int64_t>(2048 / sizeof(Bits), block.steps / 1024 * 64);
     const ExtremeKey<Bits> quick_key{settings.dtype};
     const SortKey<Bits> key_of{settings.dtype};
     const bool has_vectors = block.step_stride == 1 && block.steps >= 16;
@@ -189,8 +189,9 @@ Kernels kernels_with(decltype(Kernels::store) store) {
 
 template <class Bits>
 Kernels kernels_for_order(ReduceOp operation, DType out) {
-  if (operation != ReduceOp::argmax)
+  if (operation != ReduceOp::argmax) {
     return kernels_with<Extremes<Bits>>(dispatch_avx2<Extremes<Bits>::store>());
+  }
   return kernels_with<FirstLargest<Bits>>(out == DType::i32 ? store_indices<std::int32_t>
                                                             : store_indices<std::int64_t>);
 }

@@ -146,8 +146,9 @@ GEMMET_INLINE bool add_to_columns(Total<T>* __restrict totals, const T* x, std::
   using Partial = std::conditional_t<is_real<T> && (Rows > 1), Accumulator<T>, Total<T>>;
   Readable<T> buffers[Rows][run_length];
   const Readable<T>* rows[Rows];
-  for (int row = 0; row < Rows; ++row)
+  for (int row = 0; row < Rows; ++row) {
     rows[row] = readable(x + (row * stride), count, buffers[row]);
+  }
   const auto sum_at = [&](std::int64_t i) GEMMET_INLINE_LAMBDA {
     Partial halves[2] = {};
     for (int row = 0; row < Rows; ++row) {

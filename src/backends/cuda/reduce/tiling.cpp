@@ -142,8 +142,9 @@ void tile_columns(ReduceParams& params, DType dtype, const DeviceTraits& device)
   lanes = lanes_to_fill(lanes, columns, batches / 8, wave * 7 / 4);
   lanes = std::min(lanes_to_fill(lanes, columns, batches, wave / 2), block_size / least_width);
   std::int64_t width = std::min(block_size / lanes, columns);
-  if (!params.block.lanes_are_inner && row <= width && width % row * 8 <= width)
+  if (!params.block.lanes_are_inner && row <= width && width % row * 8 <= width) {
     width -= width % row;
+  }
   lanes = std::min(block_size / width, std::max<std::int64_t>(batches, 1));
   params.hop_bytes = lanes * params.step.x * bytes_of(dtype);
   set_blocks(params, columns, width, lanes, divide_up(params.length, batch * lanes));
