@@ -24,6 +24,10 @@ std::int64_t rows_per_sequence(const AttentionProblem& problem) {
   return problem.group() * divide_up(problem.queries(), problem.query_starts ? sequences : 1);
 }
 
+bool fills_tall_tiles(const AttentionProblem& problem) {
+  return rows_per_sequence(problem) > std::int64_t{2} * general::short_rows;
+}
+
 struct GeneralWork {
   general::Params params;
   std::int64_t partial_bytes = 0;
@@ -63,7 +67,7 @@ void bind_general(general::Params& params, const AttentionArguments& arguments) 
 }  // namespace
 
 Offer general_attention(const AttentionProblem& problem, const Planner& planner) {
-  const bool is_tall = rows_per_sequence(problem) > std::int64_t{2} * general::short_rows;
+  const bool is_tall = fills_tall_tiles(problem);
   const int tile_rows = is_tall ? general::tall_rows : general::short_rows;
   const std::int64_t blocks =
       std::int64_t{is_tall ? 3 : 4} * CudaBackend::of(planner).kernel_target().multiprocessors;
@@ -75,9 +79,9 @@ Offer general_attention(const AttentionProblem& problem, const Planner& planner)
 }
 
 bool chunked_attention_pays(const AttentionProblem& problem, const DeviceTraits& device) {
-  // 3xTF32 beats FMAs on data-centre cards alone, whose compute capability is x.0.
-  return is_16_bit_float(problem.q.dtype) ||
-         (device.architecture % 10 == 0 && device.architecture <= 100);
+  if (is_16_bit_float(problem.q.dtype)) return true;
+  // 3xTF32 has a higher peak than FMAs on data-centre cards alone, whose compute capability is x.0.
+  return fills_tall_tiles(problem) && device.architecture % 10 == 0 && device.architecture <= 100;
 }
 
 Offer chunked_attention(const AttentionProblem& problem, const Planner& planner) {
