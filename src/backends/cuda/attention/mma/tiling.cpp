@@ -111,25 +111,30 @@ bool is_possible(const MmaTiling& tiling, const Cut& cut, const MmaCard& card) {
 double decode_seconds(const MmaTiling& tiling, const Cut& cut, const MmaCard& card) {
   const std::int64_t blocks = cut.busy_tiles * tiling.splits;
   const double block_bytes = 4.0 * cut.size * static_cast<double>(cut.keys) / tiling.splits;
-  // The two SMs of a TPC share its bandwidth. Few blocks get one each, unless a cluster packs them.
+  // The two SMs of a TPC share its bandwidth. Few blocks get one each, unless a large cluster or
+  // the merge kernel's blocks push them together.
   const bool has_tpc =
-      2 * blocks <= card.multiprocessors && !(tiling.merges_in_cluster && tiling.splits > 3);
+      2 * blocks <= card.multiprocessors && tiling.splits <= (tiling.merges_in_cluster ? 3 : 1);
   const double on_sm = static_cast<double>(divide_up<std::int64_t>(blocks, card.multiprocessors)) *
                        block_bytes / (has_tpc ? 60e9 : 35e9);
   // The row tiles of a head find its keys in the L2 cache, which is twice as fast.
   const double in_memory = static_cast<double>(blocks) * block_bytes / card.bytes_per_second /
                            (cut.busy_tiles > cut.key_streams ? 2 : 1);
-  const double merge = tiling.merges_in_cluster ? 0.5e-6 : 1.6e-6 + (0.02e-6 * tiling.splits);
+  const double merge =
+      tiling.merges_in_cluster ? 0.5e-6 : 1.6e-6 + (5e-9 * static_cast<double>(blocks));
   return std::max(on_sm, in_memory) + (0.25 * on_sm) + (tiling.splits > 1 ? merge : 0);
 }
 
-/// Eight warps for a block that has an SM to itself, unless four copy all its keys at once and
-/// leave room for the next kernel, or eight do not fit.
+/// Eight warps for a block that has an SM to itself. Four are enough if they copy all its keys at
+/// once, or if most SMs stream long runs of large keys, and they leave room for the next kernel.
 MmaTiling decode_tiling(int splits, bool merges_in_cluster, const Cut& cut, const MmaCard& card) {
   const MmaTiling wide{8, splits, merges_in_cluster};
-  const bool is_short = cut.keys <= std::int64_t{splits} * (cut.size > 64 ? 128 : 64);
-  const bool is_alone = cut.busy_tiles * splits <= card.multiprocessors;
-  return is_alone && !is_short && is_possible(wide, cut, card)
+  const std::int64_t blocks = cut.busy_tiles * splits;
+  const std::int64_t keys = divide_up<std::int64_t>(cut.keys, splits);
+  const bool is_short = keys <= (cut.size > 64 ? 128 : 64);
+  const bool streams =
+      cut.size > 64 && keys >= 1024 && 2 * blocks > card.multiprocessors && !merges_in_cluster;
+  return blocks <= card.multiprocessors && !is_short && !streams && is_possible(wide, cut, card)
              ? wide
              : MmaTiling{4, splits, merges_in_cluster};
 }
@@ -143,7 +148,9 @@ MmaTiling best_decode_tiling(const MmaProblem& problem, const Cut& cut, const Mm
   if (!problem.has_fixed_keys && long_splits >= 4 && cut.busy_tiles * long_splits > wave) {
     return {4, long_splits, false};
   }
-  if (cut.busy_tiles > wave) return {cut.size * cut.keys >= 1 << 18 ? 8 : 4, 1, false};
+  // Many tiles of a MiB or more go one to an SM, so that the last wave is short.
+  if (cut.busy_tiles / 2 > card.multiprocessors && cut.size * cut.keys >= 1 << 18)
+    return {8, 1, false};
 
   MmaTiling best = decode_tiling(1, false, cut, card);
   const int most = cut.splits_for(wave, cut.short_split_keys(4));
@@ -166,7 +173,7 @@ MmaTiling best_decode_tiling(const MmaProblem& problem, const Cut& cut, const Mm
 MmaTiling best_prefill_tiling(const Cut& cut, const MmaCard& card) {
   const int least_keys = cut.short_split_keys(prefill_warps);
   const int one_each = cut.splits_for(card.multiprocessors, least_keys);
-  const bool is_second_worth_it = one_each > 1 || cut.keys >= 16 * cut.most_rows;
+  const bool is_second_worth_it = one_each > 1 || cut.keys / 16 >= cut.most_rows;
   return {prefill_warps,
           is_second_worth_it ? cut.splits_for(2 * card.multiprocessors, least_keys) : 1, false};
 }
@@ -247,8 +254,9 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
   params.mask_has_vectors = problem.mask_has_vectors;
 
   params.size = cut.size;
-  params.keys_fill_size = attention.head_size > cut.size / 4 * 3;
-  params.values_fill_size = attention.value_size > cut.size / 4 * 3;
+  const int three_quarters = cut.size / 4 * 3;
+  params.keys_fill_size = attention.head_size > three_quarters;
+  params.values_fill_size = attention.value_size > three_quarters;
   params.tile_rows = cut.tile_rows;
   params.most_rows = cut.most_rows;
   params.tile_keys_log = log2_of(cut.is_decode ? mma_rows : prefill_keys);
