@@ -149,8 +149,9 @@ MmaTiling best_decode_tiling(const MmaProblem& problem, const Cut& cut, const Mm
     return {4, long_splits, false};
   }
   // Many tiles of a MiB or more go one to an SM, so that the last wave is short.
-  if (cut.busy_tiles / 2 > card.multiprocessors && cut.size * cut.keys >= 1 << 18)
+  if (cut.busy_tiles / 2 > card.multiprocessors && cut.size * cut.keys >= 1 << 18) {
     return {8, 1, false};
+  }
 
   MmaTiling best = decode_tiling(1, false, cut, card);
   const int most = cut.splits_for(wave, cut.short_split_keys(4));
