@@ -2,8 +2,9 @@
 
     PYTHONPATH=build/python python3 benchmarks/attention.py [PART...]
 
-A part is long, short or decode, any of them with _held_out, or prompts: the host's time for the
-first calls on 2000 prompts of different lengths. Decoding is also timed with pages of 16.
+The usual parts are long, short, decode, which is also timed with pages of 16, and prompts: the
+host's time for the first calls on 2000 prompts of different lengths. long_held_out, short_held_out
+and decode_held_out have shapes of public models, and take as long again.
 """
 
 import argparse
@@ -184,12 +185,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, the usual ones")
     parser.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"{', '.join(sorted(unknown))} is not one of {', '.join(PARTS)}")
-    parts = arguments.parts or PARTS
+    parts = arguments.parts or (*KINDS, "prompts")
     dtype = getattr(torch, arguments.dtype)
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__, arguments.dtype)
     # Before the others, which would load its kernels for it.

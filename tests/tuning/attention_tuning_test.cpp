@@ -89,6 +89,9 @@ TEST_P(AttentionTuning, ListsAreMeasuredAndBadRowsRefused) {
     const tools::Measurement measurement = bench.measure(*entry.workload);
     EXPECT_TRUE(measurement.verdict.ok) << to_text(*entry.workload) << measurement.failure;
   }
+  // A window of 0 keeps one key.
+  const tools::WorkloadList windows = read("1,1,,64,64,8,,,,,,\n1,1,,64,64,8,,0,,,,\n");
+  EXPECT_LT(windows.entries().at(1).workload->flop_count(), 2 * 64 * 2 * 16);
   EXPECT_THAT([&] { read("1,5,2,1,96,64,,,,,,\n"); }, refuses("list:2", "do not divide"));
   EXPECT_THAT([&] { read("1,4,2,1,90,64,,,16,,,\n"); }, refuses("list:2", "page"));
   EXPECT_THAT([&] { read("1,4,2,1,96,64,yes,,,,,\n"); }, refuses("list:2", "bottom_right"));

@@ -243,10 +243,11 @@ class Choices {
     return choice;
   }
 
-  std::int64_t number(std::string_view column) {
-    const std::int64_t value = row_.number(column, 0, 0);
+  std::optional<std::int64_t> number(std::string_view column, std::int64_t least) {
+    if (row_.text(column).empty()) return std::nullopt;
+    const std::int64_t value = row_.number(column, least);
     fields.push_back({column, value});
-    if (value != 0) text += fmt::format(" {} {}", column, value);
+    text += fmt::format(" {} {}", column, value);
     return value;
   }
 
@@ -268,8 +269,8 @@ std::shared_ptr<Workload> read_attention(const CsvRow& row) {
   Choices choices{row};
   const auto causal =
       static_cast<Causal>(choices.among("causal", {"none", "top_left", "bottom_right"}));
-  const std::int64_t window = choices.number("window");
-  const std::int64_t page = choices.number("page");
+  const std::optional<std::int64_t> window = choices.number("window", 0);
+  const std::int64_t page = choices.number("page", 1).value_or(0);
   const std::size_t mask_kind = choices.among("mask", {"none", "boolean", "added"});
   const bool has_softcap = choices.among("softcap", {"no", "yes"}) != 0;
   const Dims order =
@@ -292,7 +293,7 @@ std::shared_ptr<Workload> read_attention(const CsvRow& row) {
                          detail::row_major_order(4));
   }
   problem.from_bottom_right = causal != Causal::top_left;
-  if (window > 0) problem.before = problem.after = window;
+  if (window) problem.before = problem.after = *window;
   if (causal != Causal::none) problem.after = 0;
   problem.has_softcap = has_softcap;
   problem.workspace_limit = ContextOptions{}.workspace_limit;
