@@ -292,8 +292,11 @@ class Torch final : public Framework {
     try {
       return view_of(tensor, name);
     } catch (const InvalidArgument& error) {
-      throw InvalidArgument(error.what() + std::string{" ("} +
-                            nb::str(nb::getattr(array, names().dtype)).c_str() + ")");
+      const std::string dtype = nb::str(nb::getattr(array, names().dtype)).c_str();
+      const std::string message = error.what();
+      if (message.find("no dtype") != std::string::npos)
+        refuse(name, "gemmet has no dtype " + dtype);
+      throw InvalidArgument(message + " (" + dtype + ")");
     }
   } catch (const nb::python_error& error) {
     refuse_for(error, name);
