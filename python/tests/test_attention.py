@@ -152,3 +152,9 @@ def test_every_array_at_once_is_refused_by_name():
             key_starts=indices,
             logsumexp=x.copy(),
         )
+
+
+def test_only_the_mask_may_be_boolean(kind):
+    x = kind.put(np.ones((1, 1, 2, 4), bool))
+    with pytest.raises(gemmet.InvalidArgument, match=r"^q: gemmet has no dtype (torch\.)?bool$"):
+        gemmet.attention(x, x, x)
