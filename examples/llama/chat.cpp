@@ -26,12 +26,20 @@ std::string today() {
   return (std::ostringstream{} << std::put_time(localtime_r(&now, &date), "%d %b %Y")).str();
 }
 
-ChatFormat format_of(const std::string& source) {
+[[noreturn]] void refuse(const std::string& reason) {
+  throw std::runtime_error("the chat template " + reason + ": write the turns out, and pass --raw");
+}
+
+ChatFormat format_of(std::string source) {
+  std::erase(source, '\r');  // Jinja reads CRLF as LF.
   const auto has = [&](const char* text) { return source.find(text) != std::string::npos; };
   if (has("<|im_start|>")) {
     // The template may spell out a system message, for a chat that has none.
-    const std::string system = first_match(
-        R"((?<=<\|im_start\|>system\n|<\|im_start\|>system\\n)[^'"{<]+(?=<\|im_end))", source);
+    const std::string start = R"((?<=<\|im_start\|>system\n|<\|im_start\|>system\\n)[^'"{])";
+    const std::string system = first_match(start + R"([^{<+~\\]*(?=<\|im_end))", source);
+    if (system.empty() && !first_match(start, source).empty()) {
+      refuse("computes its system message");
+    }
     return {(system.empty() ? "" : "<|im_start|>system\n" + system + "<|im_end|>\n") +
                 "<|im_start|>user\n",
             "<|im_end|>\n<|im_start|>assistant\n"};
@@ -47,9 +55,7 @@ ChatFormat format_of(const std::string& source) {
     }
     return {before + header("user"), "<|eot_id|>" + header("assistant"), true};
   }
-  throw std::runtime_error(
-      "the chat template is neither ChatML nor Llama 3's: write the turns out, "
-      "and pass --raw");
+  refuse("is neither ChatML nor Llama 3's");
 }
 
 }  // namespace

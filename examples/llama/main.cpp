@@ -95,6 +95,7 @@ void answer(gm::Context& ctx, const Config& config, const Options& options) {
   }
   const nlohmann::json report{{"prompts", prompts}, {"answers", answers}, {"texts", texts}};
   if (!streams) std::cout << report << '\n';
+  if (options.generation.max_tokens == 0) return;
   std::cerr << std::fixed << std::setprecision(1) << "Tokens a second: " << speed.prefill
             << " in the prefill, " << speed.decoding << " in decoding\n";
 }

@@ -107,6 +107,16 @@ def test_an_unknown_chat_format_needs_raw(llama_folder, failure):
     assert result["prompts"] == [list(prompt.encode())]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\\n"])
+def test_a_templates_own_system_message_is_kept(llama_folder, failure, newline):
+    file = llama_folder / "chat_template.jinja"
+    file.write_bytes(f"""{{{{ "<|im_start|>system{newline}You're kind.<|im_end|>" }}}}""".encode())
+    [prompt] = report("--model", llama_folder, "--max-tokens", "0", "Hi")["prompts"]
+    assert bytes(prompt).startswith(b"<|im_start|>system\nYou're kind.<|im_end|>\n<|im_start|>user")
+    file.write_bytes(f"{{{{ '<|im_start|>system{newline}It is ' + day + '<|im_end|>' }}}}".encode())
+    assert "computes its system message" in failure()
+
+
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
