@@ -96,8 +96,8 @@ Offer by_any_strides(const ReduceProblem& problem, const Planner& planner) {
   return offer_columns("general", problem, ReduceLoops{problem}, Kernel::general, planner);
 }
 
-/// Aligned vectors need no staging, unless they are too few for a batch. Large slabs leave much of
-/// a tile empty.
+/// Aligned vectors need no staging, unless they are a few that fill batches badly. Large slabs
+/// leave much of a tile empty.
 bool slabs_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
   using kernels::over_axes::slab_tile_bytes;
   const ReduceLoops loops{problem};
@@ -107,7 +107,9 @@ bool slabs_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
     return !has_aligned_columns(problem, loops) && slab_bytes <= slab_tile_bytes / 2;
   }
   const bool is_aligned = problem.x.alignment >= vector_bytes && slab_bytes % vector_bytes == 0;
-  return is_aligned ? loops.count * bytes < 64 : slab_bytes <= slab_tile_bytes / 4;
+  if (!is_aligned) return slab_bytes <= slab_tile_bytes / 4;
+  constexpr std::int64_t batch_bytes = kernels::over_axes::batch_vectors * vector_bytes;
+  return loops.count * bytes < 3 * batch_bytes && loops.count * bytes != batch_bytes;
 }
 
 /// Much shorter lines leave most of each vector unused.
@@ -116,12 +118,13 @@ bool rows_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
 }
 
 /// Realigning vectors costs about as much as loading each element by itself, unless the columns are
-/// too short for a batch of those, or the elements are small and their arithmetic is light.
+/// too short for batches of those, or the elements are small and their arithmetic is light.
 bool columns_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
   const ReduceLoops loops{problem};
   if (has_aligned_columns(problem, loops)) return true;
   const std::int64_t vectors = loops.kept.front().size / per_vector(problem.x.dtype);
-  if (loops.count < 32) return vectors >= 4;
+  if (loops.count < 2 * std::int64_t{batch_of(Kernel::general, bytes_of(problem.x.dtype))})
+    return vectors >= 4;
   return vectors >= 12 && is_16_bit_float(problem.x.dtype) && problem.operation != ReduceOp::argmax;
 }
 

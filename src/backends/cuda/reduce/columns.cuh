@@ -73,7 +73,7 @@ __device__ __forceinline__ void add_rows(const Reducer& reducer,
                                          typename Reducer::State (&states)[Width], const char*& x,
                                          int left, std::int64_t index) {
   using T = typename Reducer::Element;
-  constexpr int batch = batch_of(Which);
+  constexpr int batch = batch_of(Which, sizeof(T));
   const ReduceParams& params = reducer.params;
   const int lanes = params.block.lanes.size();
   const Word<T> neutral = word_of<T>(reducer.neutral());
@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(block_threads, resident_blocks(Which))
   using T = typename Reducer::Element;
   using State = typename Reducer::State;
   constexpr int width = Which == Kernel::general ? 1 : per_vector<T>;
-  constexpr int batch = batch_of(Which);
+  constexpr int batch = batch_of(Which, sizeof(T));
   const Reducer reducer{params};
   const int lanes = params.block.lanes.size();
   const Cell cell{params.block};

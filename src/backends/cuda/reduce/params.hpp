@@ -29,8 +29,9 @@ enum class Kernel : std::uint8_t {
 
 /// The loads that a thread has in flight.
 inline constexpr int batch_vectors = 4;
-GEMMET_INLINE constexpr int batch_of(Kernel kernel) {
-  return kernel == Kernel::general ? 16 : batch_vectors;
+GEMMET_INLINE constexpr int batch_of(Kernel kernel, std::int64_t element_bytes) {
+  if (kernel != Kernel::general) return batch_vectors;
+  return element_bytes == 2 ? 32 : 16;
 }
 /// The blocks that an SM holds at once, at least.
 GEMMET_INLINE constexpr int resident_blocks(Kernel kernel) {

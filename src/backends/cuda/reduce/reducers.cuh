@@ -47,11 +47,11 @@ struct Sum {
     if constexpr (sizeof(T) == 2) {
       // A batch is summed in f32 first, as conversions to f64 are slow. The scale keeps that sum
       // finite, and is exact even for bf16's subnormals.
-      static_assert(Count <= 16);
+      static_assert(Count <= 32);
       float sum = 0;
 #pragma unroll
-      for (int i = 0; i < Count; ++i) sum = fmaf(batch[i], 0x1p-4F, sum);
-      state = fma(double{sum}, 0x1p4, state);
+      for (int i = 0; i < Count; ++i) sum = fmaf(batch[i], 0x1p-5F, sum);
+      state = fma(double{sum}, 0x1p5, state);
     } else {
       auto sum = static_cast<State>(batch[0]);
 #pragma unroll

@@ -44,40 +44,42 @@ __device__ __forceinline__ void add_inner(const Reducer& reducer, typename Reduc
   }
 }
 
-/// The same for the other vectors, which count from 0 again.
-template <class Reducer>
+/// The same for the other vectors, which count from 0 again. Even an absent one is added: where a
+/// load might go unused, ptxas has each of the next batch's wait for the one before.
+template <int Batch, class Reducer>
 __device__ __forceinline__ void add_masked(const Reducer& reducer, typename Reducer::State& state,
                                            const char* x, int item, int end) {
   using T = typename Reducer::Element;
   constexpr int bytes = sizeof(T);
   const ReduceParams& params = reducer.params;
-  uint4 loaded[batch_vectors];
+  uint4 loaded[Batch] = {};
   // Each vector's bytes from `lows` up to `highs` belong to the line.
-  int lows[batch_vectors];
-  int highs[batch_vectors] = {};
-  std::int64_t indices[batch_vectors];
+  int lows[Batch];
+  int highs[Batch];
+  std::int64_t indices[Batch];
 #pragma unroll
-  for (int i = 0; i < batch_vectors; ++i) {
+  for (int i = 0; i < Batch; ++i) {
     int line = item + (i * params.block.lanes.size());
-    if (line >= end) break;
+    const bool exists = line < end;
     int vector = params.line_items.divmod(line);
     if (vector >= params.first_inner_vector) vector += params.inner_vectors;
     const char* const start =
         x + (std::int64_t{line} * params.line_bytes) + (std::int64_t{vector} * 16);
     const int skew = skew_of(start);
     lows[i] = vector == 0 ? skew : 0;
-    highs[i] = (min(params.whole_vectors - vector, 1) * 16) + params.spare_bytes + skew;
+    highs[i] =
+        exists ? (min(params.whole_vectors - vector, 1) * 16) + params.spare_bytes + skew : 0;
     indices[i] = index_at<T>(params, line, vector, skew);
     if (highs[i] > 0) loaded[i] = load_within(vector_holding(start), params.bounds);
   }
 #pragma unroll
-  for (int i = 0; i < batch_vectors; ++i) {
-    if (highs[i] <= 0) continue;
+  for (int i = 0; i < Batch; ++i) {
     Accumulator<T> values[per_vector<T>];
     widen<T>(loaded[i], values);
     if (lows[i] > 0 || highs[i] < 16) {
-      const unsigned mask = (1U << (static_cast<unsigned>(min(highs[i], 16)) / bytes)) -
-                            (1U << (static_cast<unsigned>(lows[i]) / bytes));
+      const auto high = static_cast<unsigned>(min(max(highs[i], 0), 16));
+      const unsigned mask =
+          ((1U << (high / bytes)) - 1) & (~0U << (static_cast<unsigned>(lows[i]) / bytes));
 #pragma unroll
       for (int j = 0; j < per_vector<T>; ++j) {
         if ((mask & (1U << j)) == 0) values[j] = reducer.neutral();
@@ -105,13 +107,20 @@ __global__ void __launch_bounds__(block_threads, resident_blocks(Kernel::rows))
 
   State state = Reducer::identity();
   pdl_wait_and_trigger();
+  if (params.lines.count > 1) {
+#pragma unroll 1
+    for (int item = begin + lane; item < end; item += batch_vectors * lanes) {
+      add_masked<batch_vectors>(reducer, state, x, item, end);
+    }
+  } else {
+#pragma unroll 1
+    for (int item = max(begin - inner, 0) + lane; item < end - inner; item += lanes) {
+      add_masked<1>(reducer, state, x, item, end - inner);
+    }
+  }
 #pragma unroll 1
   for (int item = begin + lane; item < min(end, inner); item += batch_vectors * lanes) {
     add_inner(reducer, state, x, item, min(end, inner));
-  }
-#pragma unroll 1
-  for (int item = max(begin - inner, 0) + lane; item < end - inner; item += batch_vectors * lanes) {
-    add_masked(reducer, state, x, item, end - inner);
   }
 
   merge_in_block<Reducer>(state, lanes);

@@ -117,7 +117,7 @@ void tile_columns(ReduceParams& params, DType dtype, const DeviceTraits& device)
   const auto& [row_size, row_step] = params.kept.dims[0];
   const std::int64_t row = divide_up(row_size.value, own);
   const std::int64_t columns = params.kept.count / row_size.value * row;
-  const std::int64_t batch = batch_of(params.kernel);
+  const std::int64_t batch = batch_of(params.kernel, bytes_of(dtype));
   params.row_vectors = Divisor{row};
   params.block.lanes_are_inner =
       params.step.x != 0 && (row_step.x == 0 || std::abs(params.step.x) < row_step.x);
