@@ -2,6 +2,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/variants.hpp"
+#include "backends/cuda/gemm/few_rows.hpp"
 #include "backends/cuda/gemm/hopper/streamed/tiling.hpp"
 #include "families/fused_matmul.hpp"
 #include "families/matmul.hpp"
@@ -187,8 +188,16 @@ bool streamed_pays(const P& problem, const DeviceTraits& /*device*/) {
   const Layer<P> layer{problem};
   const FusedMatmulProblem& own = layer.problem();
   if (!fits_kernel(own)) return false;
+  // Every block repeats the norm.
   if (own.norm != NormKind::none) return distinct_bytes(own.a) <= 16 << 10;
-  return own.gate || (own.out.size(0) <= 32 && distinct_bytes(own.b) >= 8e6);
+  if (own.gate) return true;
+  // Few outputs need more splits of k than a cluster has, and a short k is mostly epilogue.
+  const std::int64_t rows = own.out.size(0);
+  if (rows > 32 || std::min(own.out.size(1), own.a.size(1)) < 768) return false;
+  if (rows > kernels::max_few_rows) return distinct_bytes(own.b) >= 2e6;
+  // By itself few_rows is as fast on up to 4 rows. A residual marks a product in a chain of layers,
+  // where this kernel gains by its prefetches.
+  return distinct_bytes(own.b) >= 8e6 && (rows > 4 || own.residual);
 }
 
 template Offer streamed(const MatmulProblem&, const Planner&);

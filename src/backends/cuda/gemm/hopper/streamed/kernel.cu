@@ -1,5 +1,5 @@
 // Eight consumer warps multiply by mma.sync, with the weights as operand A and the rows as B, in
-// tiles of 8. The pipeline runs on from one of a block's tiles to the next. With few rows, a block
+// tiles of 8. The pipeline runs on from one of a block's tiles to the next. A small product's block
 // leaves room on its SM for the kernels before and after it.
 
 #include "backends/cuda/common/launch.cuh"

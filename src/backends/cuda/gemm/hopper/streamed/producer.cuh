@@ -3,8 +3,8 @@
 // One thread fills the stages by TMA, and keeps DRAM busy between kernels.
 //
 // With PDL a block is resident while earlier kernels still run, and it then prefetches its weights
-// into L2. The cache is coherent, so that is safe even if an earlier kernel writes them. It goes a
-// little below DRAM's rate, since a burst would queue ahead of those kernels' own loads, and goes
+// into L2. The cache is coherent, so that is safe even if an earlier kernel writes them. It goes at
+// about DRAM's rate, since a burst would queue ahead of those kernels' own loads, and goes
 // on until its loads overtake it.
 //
 // The next kernel's launch is triggered as the requests near the end of the block's share. So each

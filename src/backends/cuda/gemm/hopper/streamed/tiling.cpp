@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/gemm/hopper/streamed/layout.hpp"
 
@@ -31,19 +33,24 @@ double seconds_of(const Params& params, const DeviceTraits& device) {
   const int turns = params.splits_log > 0
                         ? divide_up(params.tiles << params.splits_log, device.multiprocessors)
                         : divide_up(params.tiles, params.clusters);
-  const double step = std::max({dram_seconds_of_step(params, device),
-                                params.shared.step_bytes / 55e9, 1e-7 + (8e-9 * params.rows)});
-  const double epilogue = 1e-7 + (2e-8 * params.rows) + (6e-7 * params.splits_log);
+  // DRAM's pages are used less well by short runs of each line.
+  constexpr std::array slowness{1.06, 1.005, 1.0, 1.0};
+  const double dram = dram_seconds_of_step(params, device) * slowness.at(params.k_warps_log);
+  const double step =
+      std::max({dram, params.shared.step_bytes / 62e9, 1e-7 + (8e-9 * params.rows)});
+  const double epilogue = 1e-7 + (5e-9 * params.rows) + (6e-7 * params.splits_log);
   return turns * ((params.tile_steps * (step + 1e-7)) + epilogue);
 }
 
 kernels::streamed::Prefetch prefetch_for(const Params& params, const DeviceTraits& device) {
   constexpr double cycles_per_second = 1.9e9;
+  // The traits have a rate that any kernel reaches, and this one's reads go faster.
+  const double seconds = 0.8 * dram_seconds_of_step(params, device);
   // A third of L2, as a line may be held in both of its partitions.
   const auto share = static_cast<int>(device.cache_bytes / 3) / device.multiprocessors;
   return {.ahead = share / weight_bytes_of_step(params),
           .lead = 4,
-          .interval = static_cast<int>(dram_seconds_of_step(params, device) * cycles_per_second)};
+          .interval = static_cast<int>(seconds * cycles_per_second)};
 }
 
 }  // namespace
@@ -56,8 +63,10 @@ std::string StreamedTiling::name() const {
 std::vector<StreamedTiling> streamed_tilings(const Params& layer, const DeviceTraits& device) {
   std::vector<StreamedTiling> all;
   Params params = layer;
-  // Blocks that launch early can land two to an SM. With many rows, the SM then falls behind DRAM.
-  const bool is_best_alone = layer.rows > 8;
+  // Blocks that launch early can land two or three to an SM, whose port to L2 then holds up the
+  // kernel. Only a small product gains more from starting beside the kernels before it.
+  const double bytes = (layer.is_gated ? 4.0 : 2.0) * layer.outputs * layer.k;
+  const bool is_best_alone = layer.rows > 8 || bytes > 80e3 * device.multiprocessors;
   for (params.splits_log = 0; 1 << params.splits_log <= device.most_cluster_blocks;
        ++params.splits_log) {
     for (params.k_warps_log = 0; params.k_warps_log <= kernels::streamed::warps_log;
