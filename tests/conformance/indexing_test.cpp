@@ -121,7 +121,7 @@ TEST_P(Indexing, RandomScatters) {
 }
 
 TEST_P(Indexing, RandomSums) {
-  const Ways all = is_cpu() ? Ways{"in_order", "sorted"} : Ways{"searched", "sorted"};
+  const Ways all = is_cpu() ? Ways{"in_order", "dense", "sorted"} : Ways{"searched", "sorted"};
   EXPECT_EQ(conform_at_random(Move::adds), all);
 }
 
@@ -142,7 +142,7 @@ TEST_P(Indexing, ManyIndicesOfWhichSomeAreFrequent) {
 
 TEST_P(Indexing, InnerAxesOfManyPlanes) {
   for (const Move move : {Move::gathers, Move::sets, Move::adds}) {
-    const std::int64_t planes = is_cpu() ? 70 : 1500;
+    const std::int64_t planes = is_cpu() ? 800 : 1500;
     for (const IndexingCase& call : std::initializer_list<IndexingCase>{
              {move, DType::bf16, {planes, 37}, {50}, 1, DType::i64, {.gap = 2, .offset = 3}},
              {move, DType::f32, {planes, 9, 3}, {7}, 1, DType::i32, {.reversed = 1}},

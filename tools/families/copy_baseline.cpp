@@ -25,7 +25,7 @@ Baseline copy_baseline(Rig& rig, const Trial& trial, double bytes_moved) {
     };
   };
   // As for the device's copy rate, the faster of its memcpy and gemmet's copy counts.
-  Baseline baseline{.name = "a copy that moves as many bytes", .run = nullptr, .is_checked = false};
+  Baseline baseline{.name = copy_baseline_name, .run = nullptr, .is_checked = false};
   baseline.run = in_turn([&ctx](const Tensor& from, Tensor& to) {
     detail::ContextState::of(ctx).queue().transfer(to.data(), from.data(),
                                                    from.layout().span_bytes());

@@ -9,6 +9,9 @@ namespace gemmet::detail::cpu {
 Offer in_order(const IndexingProblem& problem, const Planner& planner);
 /// Sorts the positions by index, so that each row of a 16-bit out is rounded once.
 Offer sorted_sums(const IndexingProblem& problem, const Planner& planner);
+/// Sums each line of a 16-bit out in a table of f32, which needs no sort.
+Offer dense_sums(const IndexingProblem& problem, const Planner& planner);
+bool dense_sums_pay(const IndexingProblem& problem, const DeviceTraits& device);
 
 void add_indexing_candidates(CandidateTable& table);
 
