@@ -6,6 +6,7 @@
 
 #include "bench/measure.hpp"
 #include "commands.hpp"
+#include "families/copy_baseline.hpp"
 #include "report.hpp"
 #include "runtime/backends.hpp"
 
@@ -94,11 +95,13 @@ class Table {
       width_ = std::max(width_, to_text(*entry.workload).size());
     }
     fmt::print("{}: {}\n", to_string(device), detail::backend_for(device).traits().name);
-    fmt::print(fmt::runtime(columns), "problem", width_, "gemmet us", "vendor us", "speedup",
+    fmt::print(fmt::runtime(columns), "problem", width_, "gemmet us", "baseline us", "speedup",
                "GFLOP/s", "GB/s", "error", "plan");
   }
 
-  void add(const Workload& workload, const Measurement& measurement, bool explains) {
+  void add(const WorkloadList::Entry& entry, const Measurement& measurement, bool explains) {
+    const Workload& workload = *entry.workload;
+    (measurement.baseline == copy_baseline_name ? copies_ : rivals_).add(measurement, entry.count);
     const PlanSource source = measurement.explanation.source;
     if (!measurement.failure.empty()) {
       fmt::print("{:<{}} FAILED: {}\n", to_text(workload), width_, measurement.failure);
@@ -128,20 +131,27 @@ class Table {
     for (const std::string& note : notes_) fmt::print("{}\n", note);
     if (copy_rate) fmt::print("The device's copy rate: {:.0f} GB/s\n", *copy_rate);
     if (share) fmt::print("Geomean share of the copy rate: {:.0f}%\n", 100 * *share);
-    if (totals.compared > 0) {
-      fmt::print("Geomean speedup: {:.2f}x over {} problems\n", totals.geomean().value_or(0),
-                 totals.compared);
-      fmt::print("Their {:.0f} calls: {:.1f} us against the vendor's {:.1f} us, {:.2f}x\n",
-                 totals.calls, totals.seconds * 1e6, totals.baseline_seconds * 1e6,
-                 totals.weighted().value_or(0));
+    if (rivals_.compared > 0) {
+      fmt::print("Geomean speedup: {:.2f}x over {} problems\n", rivals_.geomean().value_or(0),
+                 rivals_.compared);
+      fmt::print("Their {:.0f} calls: {:.1f} us against the baselines' {:.1f} us, {:.2f}x\n",
+                 rivals_.calls, rivals_.seconds * 1e6, rivals_.baseline_seconds * 1e6,
+                 rivals_.weighted().value_or(0));
+    }
+    if (copies_.compared > 0) {
+      fmt::print("Geomean of the {} problems whose baseline is a copy: {:.2f}x\n", copies_.compared,
+                 copies_.geomean().value_or(0));
     }
     if (totals.wrong > 0) fmt::print("Wrong or failed: {}\n", totals.wrong);
   }
 
  private:
-  static constexpr const char* columns = "{:<{}} {:>10} {:>10} {:>8} {:>8} {:>6} {:>8}  {}\n";
+  static constexpr const char* columns = "{:<{}} {:>10} {:>11} {:>8} {:>8} {:>6} {:>8}  {}\n";
   std::size_t width_ = 0;
   std::set<std::string> notes_;
+  /// A copy does none of the work, so a ratio to it is no speedup, and is summed apart.
+  Totals rivals_;
+  Totals copies_;
 };
 
 }  // namespace
@@ -159,7 +169,7 @@ int bench_command(const WorkloadList& list, const RunSettings& settings) {
     }();
     warn_of_faults(*entry.workload, measurement.explanation);
     rows.push_back(json_row(entry, measurement, settings.explains));
-    if (table) table->add(*entry.workload, measurement, settings.explains);
+    if (table) table->add(entry, measurement, settings.explains);
     totals.add(measurement, entry.count);
   }
   std::optional<double> copy_rate;
