@@ -11,38 +11,41 @@ namespace {
 class CudaAttentionJobs : public AttentionTest {};
 
 TEST_P(CudaAttentionJobs, OfFewRowsAndKeys) {
-  for (const std::int64_t head_size : {40, 128, 200}) {
-    for (const std::int64_t queries : {37, 69, 197}) {
-      conform({.sequences = 30'000 / (head_size + queries) / 2,
-               .key_heads = 5,
-               .queries = queries,
-               .keys = 77,
-               .head_size = head_size,
-               .has_logsumexp = true});
-    }
+  for (const auto& [head_size, queries] :
+       {std::pair{8, 21}, {8, 197}, {72, 69}, {104, 21}, {136, 9}}) {
+    conform({.sequences = 90,
+             .key_heads = 5,
+             .queries = queries,
+             .keys = 77,
+             .head_size = head_size,
+             .value_size = 8,
+             .has_logsumexp = true,
+             .shares_keys = true});
   }
 }
 
 TEST_P(CudaAttentionJobs, WhoseTilesKeepDifferentBlocksOfKeys) {
-  for (const std::int64_t head_size : {64, 96, 256}) {
+  for (const std::int64_t value_size : {8, 72, 104, 136}) {
     conform({.dtype = DType::f16,
-             .sequences = 5,
-             .key_heads = 7,
+             .sequences = 20,
+             .key_heads = 2,
              .queries = 709,
              .keys = 600,
-             .head_size = head_size,
-             .options = {.window = SlidingWindow{.before = 130, .after = 9}},
-             .has_sinks = true});
+             .head_size = 8,
+             .value_size = value_size,
+             .options = {.window = SlidingWindow{.before = 130, .after = 9}, .softcap = 5},
+             .has_sinks = true,
+             .shares_keys = true});
   }
 }
 
 TEST_P(CudaAttentionJobs, OfPackedSequencesInPagesThatEndInNan) {
-  for (const auto& [head_size, page_size] : {std::pair{64, 8}, {128, 48}, {256, 16}, {128, 256}}) {
+  for (const auto& [head_size, page_size] : {std::pair{8, 8}, {72, 48}, {136, 16}, {104, 256}}) {
     AttentionCase call{.sequences = 24,
-                       .key_heads = 2,
                        .group = 3,
                        .keys = 400,
                        .head_size = head_size,
+                       .value_size = 8,
                        .options = {.causal = Causal::bottom_right},
                        .query_starts = {0},
                        .page_size = page_size,

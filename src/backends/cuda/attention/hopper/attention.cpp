@@ -110,7 +110,7 @@ class HopperAttention final : public PlanFor<AttentionProblem> {
  public:
   HopperAttention(const AttentionProblem& problem, const HopperAttentionTiling& tiling,
                   kernels::Launcher<Params> launcher, const Planner& planner)
-      : PlanFor("hopper:" + tiling.name(), 0, tiling.draws_jobs),
+      : PlanFor("hopper:" + tiling.name(), 0, true),
         params_(params_for(problem, tiling)),
         q_(problem.q, tile_rows, false),
         k_(problem.k, params_.piece_rows, static_cast<bool>(problem.page_table)),
@@ -127,7 +127,7 @@ class HopperAttention final : public PlanFor<AttentionProblem> {
     params.q = q_.at(arguments.data.q);
     params.k = k_.at(arguments.data.k);
     params.v = v_.at(arguments.data.v);
-    if (uses_counter()) params.counter = reinterpret_cast<unsigned*>(arguments.counter);
+    params.counter = reinterpret_cast<unsigned*>(arguments.counter);
     vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
                         "gemmet's Hopper attention");
   }
@@ -157,7 +157,8 @@ Offer hopper_attention(const AttentionProblem& problem, const Planner& planner) 
 std::vector<std::string> hopper_attention_variants(const AttentionProblem& problem,
                                                    const Planner& planner) {
   if (objection_to(problem, planner) != nullptr) return {};
-  return other_tilings(hopper_attention_tilings(problem, planner.backend().traits()));
+  constexpr std::size_t most_tried = 6;
+  return other_tilings(hopper_attention_tilings(problem, planner.backend().traits()), most_tried);
 }
 
 bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& /*device*/) {

@@ -7,15 +7,8 @@
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
-inline constexpr float log2_e = 1.44269504088896340736F;
-inline constexpr float ln_2 = 0.69314718055994530942F;
-
 /// Of a softmax's sum, which is 0 for a row that keeps no key, and else at least about 1.
-__device__ __forceinline__ float inverse_of(float sum) {
-  float inverse = 0;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(sum));
-  return sum == 0 ? 0 : inverse;
-}
+__device__ __forceinline__ float inverse_of(float sum) { return sum == 0 ? 0 : fast_inverse(sum); }
 
 /// `words` are a lane's parts of neighbouring 8 x 8 matrices. It gets back as many words that are
 /// contiguous in its row. Each matrix's rows are rotated in the staging, against bank conflicts.

@@ -1,7 +1,7 @@
 #pragma once
 
 // Attention on TMA and wgmma, after FlashAttention-3: a persistent kernel of one block an SM, with
-// a producer warpgroup and two or three consumers.
+// a producer warpgroup and two to four consumers.
 
 #include <cmath>
 #include <iterator>

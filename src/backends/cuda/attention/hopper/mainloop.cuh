@@ -4,7 +4,7 @@
 
 #include "backends/cuda/attention/hopper/softmax.cuh"
 #include "backends/cuda/sm90/ping_pong.cuh"
-#include "backends/cuda/sm90/wgmma_n80.cuh"
+#include "backends/cuda/sm90/wgmma_80_96.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
@@ -86,13 +86,14 @@ template <class Config>
 __device__ __forceinline__ void add_values(typename Config::Totals& totals,
                                            const typename Config::Weights& p, SharedAddress v) {
   using Columns = SharedOperand<Config::dtype, false>;
+  constexpr int step_bytes = 16 * box_row_bytes;
   // The descriptor's leading offset is for boxes of 64 rows.
   constexpr unsigned taller_boxes = ((Config::block_keys - 64) * box_row_bytes / 16) << 16;
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < Config::block_keys / 16; ++step) {
     const std::uint64_t b =
-        advanced_descriptor(Columns::descriptor(v, 0), taller_boxes + (step * box_row_bytes));
+        advanced_descriptor(Columns::descriptor(v, 0), taller_boxes + (step * step_bytes / 16));
     wgmma_rs<Config::dtype, Columns>(totals, p[step], b, true);
   }
   wgmma_commit();
@@ -123,72 +124,50 @@ class Mainloop {
   __device__ __forceinline__ void attend(const Tile& tile, int blocks,
                                          OnlineSoftmax<Config>& softmax,
                                          typename Config::Totals& totals) {
-    WarpBand<Config::block_keys> band{tile, warp_};
+    Band band{tile, warp_};
     const QueryOperand<Config> q{Config::query_stage(warpgroup_, tiles_++), warp_};
-    if constexpr (!Config::overlaps) {
+    typename Config::Weights p;
+    if constexpr (Config::overlaps) {
+      weigh_block(q, band, true, blocks == 1, softmax, p);
+#pragma unroll 1
+      for (int left = blocks - 1; left > 0; --left) {
+        overlapped_step(q, band, left == 1, softmax, p, totals);
+      }
+      add_block(totals, p);
+    } else {
 #pragma unroll 1
       for (int block = 0; block < blocks; ++block) {
-        typename Config::Scores s;
-        const auto k = keys_.wait();
-        turns_.wait();
-        q.multiply(s, k.address());
-        turns_.pass();
-        wgmma_wait<0>();
-        fence_registers(s);
-        release(k);
-        q.finish(block == 0, block == blocks - 1);
-        softmax.weigh(params_.scales, band, s);
-        band.advance();
-        typename Config::Weights p;
-        round_weights<Config>(p, s);
+        weigh_block(q, band, block == 0, block == blocks - 1, softmax, p);
         if (block > 0) softmax.rescale(totals);
-        fence_registers(totals);
-        const auto v = keys_.wait();
-        add_values<Config>(totals, p, v.address());
-        wgmma_wait<0>();
-        fence_registers(totals);
-        release(v);
+        add_block(totals, p);
       }
-      return;
     }
-    typename Config::Weights p;
-    {
-      typename Config::Scores s;
-      const auto k = keys_.wait();
-      turns_.wait();
-      q.multiply(s, k.address());
-      turns_.pass();
-      wgmma_wait<0>();
-      fence_registers(s);
-      release(k);
-      q.finish(true, blocks == 1);
-      softmax.weigh(params_.scales, band, s);
-      round_weights<Config>(p, s);
-    }
-    // A block's softmax runs under the product of the block before with its values.
-#pragma unroll 1
-    for (int left = blocks - 1; left > 0; --left) {
-      typename Config::Scores s;
-      const auto v = keys_.wait();
-      const auto k = keys_.wait();
-      fence_registers(totals);
-      turns_.wait();
-      q.multiply(s, k.address());
-      add_values<Config>(totals, p, v.address());
-      turns_.pass();
-      band.advance();
-      wgmma_wait<1>();
-      fence_registers(s);
-      release(k);
-      q.finish(false, left == 1);
-      softmax.weigh(params_.scales, band, s);
-      fence_registers(s);
-      wgmma_wait<0>();
-      fence_registers(totals);
-      release(v);
-      round_weights<Config>(p, s);
-      softmax.rescale(totals);
-    }
+  }
+
+ private:
+  using Band = WarpBand<Config::block_keys>;
+
+  /// The next block's weights.
+  __device__ __forceinline__ void weigh_block(const QueryOperand<Config>& q, Band& band,
+                                              bool is_first, bool is_last,
+                                              OnlineSoftmax<Config>& softmax,
+                                              typename Config::Weights& p) {
+    typename Config::Scores s;
+    const auto k = keys_.wait();
+    turns_.wait();
+    q.multiply(s, k.address());
+    turns_.pass();
+    wgmma_wait<0>();
+    fence_registers(s);
+    release(k);
+    q.finish(is_first, is_last);
+    softmax.weigh(params_.scales, band, s);
+    band.advance();
+    round_weights<Config>(p, s);
+  }
+
+  __device__ __forceinline__ void add_block(typename Config::Totals& totals,
+                                            const typename Config::Weights& p) {
     const auto v = keys_.wait();
     fence_registers(totals);
     add_values<Config>(totals, p, v.address());
@@ -197,7 +176,33 @@ class Mainloop {
     release(v);
   }
 
- private:
+  /// Adds one block and weighs the next, whose softmax runs under the first's product.
+  __device__ __forceinline__ void overlapped_step(const QueryOperand<Config>& q, Band& band,
+                                                  bool is_last, OnlineSoftmax<Config>& softmax,
+                                                  typename Config::Weights& p,
+                                                  typename Config::Totals& totals) {
+    typename Config::Scores s;
+    const auto v = keys_.wait();
+    const auto k = keys_.wait();
+    fence_registers(totals);
+    turns_.wait();
+    q.multiply(s, k.address());
+    add_values<Config>(totals, p, v.address());
+    turns_.pass();
+    wgmma_wait<1>();
+    fence_registers(s);
+    release(k);
+    q.finish(false, is_last);
+    softmax.weigh(params_.scales, band, s);
+    band.advance();
+    fence_registers(s);
+    wgmma_wait<0>();
+    fence_registers(totals);
+    release(v);
+    round_weights<Config>(p, s);
+    softmax.rescale(totals);
+  }
+
   const Params& params_;
   Pipeline<typename Config::Keys> keys_;
   PingPong<Config::warpgroups> turns_;

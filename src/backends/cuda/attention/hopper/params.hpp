@@ -28,14 +28,22 @@ struct KernelShape {
   int key_stages;
   /// For each warpgroup.
   int query_stages;
+  /// Whether a block's softmax runs under the block before's product with v, in more registers.
   bool overlaps;
   bool holds_q_in_registers;
+  /// What a busy SM spends on one tile: for each block of keys, and beside those. Fitted on an
+  /// H100.
+  double block_microseconds;
+  double tile_microseconds;
 };
 
+/// By rising head size. Short blocks waste less of a short sequence, and leave registers for more
+/// warpgroups, which hide each other's prologues and epilogues.
 inline constexpr KernelShape kernel_shapes[] = {
-    {64, 128, 3, 8, 2, true, false},
-    {128, 128, 2, 5, 1, true, true},
-    {256, 80, 2, 4, 1, true, false},
+    {64, 128, 3, 8, 2, true, false, 0.477, 0.60}, {64, 80, 4, 8, 2, false, false, 0.326, 0.44},
+    {64, 64, 4, 8, 2, true, false, 0.265, 0.46},  {96, 96, 3, 5, 2, true, false, 0.44, 0.80},
+    {128, 128, 2, 5, 1, true, true, 0.73, 1.20},  {128, 128, 3, 5, 1, false, false, 0.70, 1.25},
+    {256, 80, 2, 4, 1, true, false, 0.80, 2.00},
 };
 
 /// q, k or v, by column, row, head and batch. A dimension that is broadcast has a size of 1.
@@ -83,7 +91,7 @@ struct Params {
   HeadMap v;
   Policy policy;
   Schedule schedule;
-  /// Blocks draw their jobs from it, and leave it 0. Without it they take them in a fixed order.
+  /// Blocks draw their jobs from it, and leave it 0.
   unsigned* counter = nullptr;
   /// The rows of k's and v's boxes. With pages it divides their size and a block's.
   int piece_rows = 0;

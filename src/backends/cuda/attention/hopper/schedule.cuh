@@ -61,13 +61,6 @@ class Dealer {
   __device__ __forceinline__ bool has_job() const { return index_ < params_.schedule.jobs; }
 
   __device__ __forceinline__ void advance() {
-    ++done_;
-    if (params_.counter == nullptr) {
-      // Every other round runs backwards, which evens out jobs of falling length.
-      const unsigned place = done_ % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-      index_ = static_cast<int>((done_ * gridDim.x) + place);
-      return;
-    }
     // Each job is followed by one draw, so the last wraps the counter around to 0.
     unsigned drawn = 0;
     if (threadIdx.x % 32 == 0) drawn = atomicInc(params_.counter, params_.schedule.jobs - 1);
@@ -183,7 +176,6 @@ class Dealer {
   const Params& params_;
   const AttentionParams& attention_;
   int index_ = static_cast<int>(blockIdx.x);
-  unsigned done_ = 0;
   int next_warpgroup_ = 0;
   unsigned ragged_jobs_ = 0;
 };

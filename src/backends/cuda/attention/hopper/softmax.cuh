@@ -10,10 +10,18 @@
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
+inline constexpr float log2_e = 1.44269504088896340736F;
+inline constexpr float ln_2 = 0.69314718055994530942F;
+
 __device__ __forceinline__ constexpr int row_half(int accumulator) { return accumulator / 2 % 2; }
 
 __device__ __forceinline__ float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ __forceinline__ float fast_inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
@@ -39,6 +47,7 @@ class WarpBand {
       : tile_(tile), first_row_(warp * warp_rows) {
     whole_begin_ = uniform(begin_of(first_row_ + warp_rows - 1));
     whole_end_ = uniform(tile.has_warp(warp) ? end_of(first_row_) : no_rows);
+    begins_alike_ = uniform(whole_begin_ == tile.first_key) != 0;
   }
 
   __device__ __forceinline__ void advance() { block_begin_ += BlockKeys; }
@@ -47,6 +56,14 @@ class WarpBand {
   /// Whether every row keeps all of this block.
   __device__ __forceinline__ bool keeps_block() const {
     return block_begin_ >= whole_begin_ && block_begin_ + BlockKeys <= whole_end_;
+  }
+
+  /// Whether all rows keep the same keys of this block, from some key on, as of a ragged first one.
+  __device__ __forceinline__ bool keeps_one_tail() const {
+    return begins_alike_ && block_begin_ + BlockKeys <= whole_end_;
+  }
+  __device__ __forceinline__ unsigned tail_bits() const {
+    return ~bits_before(whole_begin_ - block_begin_);
   }
 
   /// A bit for each score that this thread has of one of its rows.
@@ -76,6 +93,7 @@ class WarpBand {
   /// The keys that every row keeps.
   int whole_begin_;
   int whole_end_;
+  bool begins_alike_;
   int block_begin_ = 0;
 };
 
@@ -131,22 +149,36 @@ struct OnlineSoftmax {
  private:
   static constexpr int count = Config::block_keys / 2;
 
+  /// tanh.approx is too coarse for a logit. This is 1 - 2 / (exp(2 x) + 1), or near 0, where that
+  /// cancels, the series. Without a cap every x takes the series, which then has no cubic term.
   __device__ __forceinline__ static void transform(const ScoreScales& scales, Scores& s) {
+    const bool is_capped = scales.cap != 0;
+    const float cap = is_capped ? scales.cap : 1;
+    const float cubic = is_capped ? -1.0F / 3 : 0;
+    const float near_zero = is_capped ? 0x1p-5F : INFINITY;
 #pragma unroll
-    for (float& score : s) score *= scales.before;
-    if (scales.cap == 0) return;
-#pragma unroll
-    for (float& score : s) score = scales.cap * tanhf(score);
+    for (int i = 0; i < count; ++i) {
+      const float x = s[i] * scales.before;
+      const float far = fmaf(fast_inverse(fast_exp2(x * (2 * log2_e)) + 1), -2, 1);
+      s[i] = cap * (fabsf(x) > near_zero ? far : x * fmaf(x * cubic, x, 1));
+    }
   }
 
   __device__ __forceinline__ static void mask(const WarpBand<Config::block_keys>& band, Scores& s) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const unsigned kept = band.kept_bits(half);
+    const auto keep = [&](unsigned kept, int first_half, int halves) {
 #pragma unroll
       for (int bit = 0; bit < count / 2; ++bit) {
-        if ((kept & (1U << bit)) == 0) s[(bit / 2 * 4) + (2 * half) + (bit % 2)] = -INFINITY;
+#pragma unroll
+        for (int half = first_half; half < first_half + halves; ++half) {
+          if ((kept & (1U << bit)) == 0) s[(bit / 2 * 4) + (2 * half) + (bit % 2)] = -INFINITY;
+        }
       }
+    };
+    if (band.keeps_one_tail()) {
+      keep(band.tail_bits(), 0, 2);
+    } else {
+      keep(band.kept_bits(0), 0, 1);
+      keep(band.kept_bits(1), 1, 1);
     }
   }
 };

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/integers.hpp"
 
@@ -10,12 +11,55 @@ namespace gemmet::detail::cuda {
 namespace {
 
 using kernels::hopper_attention::kernel_shapes;
+using kernels::hopper_attention::KernelShape;
 using kernels::hopper_attention::tile_rows;
+
+/// A problem's sizes, if sequences are as long as they can be and packed ones equal.
+struct Workload {
+  explicit Workload(const AttentionProblem& problem)
+      : sequences(static_cast<double>(std::max<std::int64_t>(problem.sequences(), 1))),
+        streams(sequences * static_cast<double>(problem.key_heads())),
+        group(static_cast<double>(problem.group())),
+        queries(static_cast<double>(problem.queries()) / (problem.query_starts ? sequences : 1)),
+        stream_tiles(std::ceil(queries / tile_rows) * group),
+        keys(static_cast<double>(problem.keys()) / (problem.key_starts ? sequences : 1)),
+        mean_keys(operation_count(problem) / (2 * streams * group * queries) /
+                  static_cast<double>(problem.head_size() + problem.value_size())),
+        is_banded(problem.is_banded()) {}
+
+  double sequences;
+  double streams;
+  double group;
+  double queries;
+  double stream_tiles;
+  double keys;
+  /// That a query keeps.
+  double mean_keys;
+  bool is_banded;
+};
+
+double microseconds_for(const Workload& work, const KernelShape& shape, int tiles_per_job,
+                        int multiprocessors) {
+  const double stream_jobs = std::ceil(work.stream_tiles / tiles_per_job);
+  const double rounds = work.streams * stream_jobs / multiprocessors;
+  // Warpgroups that have no tile in a job make up only in part with the next.
+  const double idling = 1 + ((static_cast<double>(shape.warpgroups) / tiles_per_job - 1) / 3);
+  const auto tile_time = [&](double blocks) {
+    return (blocks * shape.block_microseconds * idling) + shape.tile_microseconds;
+  };
+  const double tiles = work.stream_tiles / stream_jobs;
+  const double longest = tile_time(std::ceil(work.keys / shape.block_keys));
+  if (!work.is_banded) return std::ceil(rounds) * tiles * longest;
+  // A job spans the keys of all its rows, and a band's edges cut blocks.
+  const double span = work.mean_keys + (tile_rows / 2.0 * std::max(tiles / work.group, 1.0));
+  const double blocks = (span / shape.block_keys) + (shape.block_keys % tile_rows == 0 ? 0.5 : 1);
+  return tiles * std::max(rounds * tile_time(blocks), std::min(longest, tile_time(2 * blocks)));
+}
 
 /// Without a band all jobs are equally long, and a stream's run best side by side.
 int section_streams(const AttentionProblem& problem, const DeviceTraits& device) {
   if (!problem.is_banded()) return 1;
-  const std::int64_t streams = problem.key_heads() * (problem.query_starts ? 1 : problem.q.size(0));
+  const std::int64_t streams = problem.key_heads() * problem.q.size(0);
   const std::int64_t stream_bytes =
       2 * problem.keys() * (problem.head_size() + problem.value_size());
   const std::int64_t fitting =
@@ -26,28 +70,35 @@ int section_streams(const AttentionProblem& problem, const DeviceTraits& device)
 }  // namespace
 
 std::string HopperAttentionTiling::name() const {
-  return fmt::format("t{}{}", policy.tiles_per_job, policy.ping_pongs ? "p" : "");
+  return fmt::format("{}keys-{}of{}", kernel_shapes[shape].block_keys, policy.tiles_per_job,
+                     kernel_shapes[shape].warpgroups);
 }
 
 std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProblem& problem,
                                                             const DeviceTraits& device) {
-  HopperAttentionTiling tiling;
-  while (kernel_shapes[tiling.shape].head_size <
-         std::max(problem.head_size(), problem.value_size())) {
-    ++tiling.shape;
+  const Workload work{problem};
+  const int section = section_streams(problem, device);
+  const KernelShape* const first =
+      std::ranges::lower_bound(kernel_shapes, std::max(problem.head_size(), problem.value_size()),
+                               {}, &KernelShape::head_size);
+  std::vector<HopperAttentionTiling> tilings;
+  for (const KernelShape& shape : kernel_shapes) {
+    if (shape.head_size != first->head_size) continue;
+    for (int tiles = 1; tiles <= shape.warpgroups && tiles <= work.stream_tiles; ++tiles) {
+      // Tiles go alone only where each then has an SM.
+      if (tiles == 1 && work.stream_tiles > 1 &&
+          work.streams * work.stream_tiles > device.multiprocessors) {
+        continue;
+      }
+      // Turns hold the warpgroups together, which pays only through a long, full job.
+      const bool ping_pongs =
+          tiles == shape.warpgroups && tiles < 4 && work.keys > 2 * shape.block_keys;
+      tilings.push_back({static_cast<int>(&shape - kernel_shapes),
+                         {tiles, section, ping_pongs},
+                         microseconds_for(work, shape, tiles, device.multiprocessors)});
+    }
   }
-  const std::int64_t tiles =
-      divide_up<std::int64_t>(problem.queries(), tile_rows) * problem.group();
-  const std::int64_t jobs = divide_up<std::int64_t>(tiles, kernel_shapes[tiling.shape].warpgroups);
-  tiling.policy.tiles_per_job = static_cast<int>(divide_up(tiles, jobs));
-  tiling.policy.section_streams = section_streams(problem, device);
-  tiling.policy.ping_pongs =
-      problem.keys() > 256 && tiling.policy.tiles_per_job == kernel_shapes[tiling.shape].warpgroups;
-  tiling.draws_jobs =
-      jobs * problem.key_heads() * problem.q.size(0) > 3 * std::int64_t{device.multiprocessors} ||
-      problem.keys() > 512 || problem.lengths || problem.query_starts || problem.key_starts;
-  std::vector tilings{tiling, tiling};
-  tilings[1].policy.ping_pongs = !tiling.policy.ping_pongs;
+  std::ranges::stable_sort(tilings, {}, &HopperAttentionTiling::microseconds);
   return tilings;
 }
 

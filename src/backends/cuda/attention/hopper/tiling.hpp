@@ -15,8 +15,8 @@ struct HopperAttentionTiling {
   /// An index of `kernel_shapes`.
   int shape = 0;
   kernels::hopper_attention::Policy policy;
-  /// Whether blocks draw their jobs from a counter.
-  bool draws_jobs = false;
+  /// By the cost model.
+  double microseconds = 0;
 
   std::string name() const;
 };
