@@ -91,6 +91,24 @@ TEST_P(Attention, HugeScoresAndMasksOfTheLeastNumber) {
   }
 }
 
+TEST_P(Attention, ValuesWhoseSumOverflowsHaveAFiniteMean) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    for (const std::int64_t queries : {2, 40}) {
+      for (const std::int64_t keys : {70, queries == 2 ? 2500 : 600}) {
+        AttentionCase call{.dtype = dtype, .group = 2, .queries = queries, .keys = keys};
+        call.options.causal = Causal::bottom_right;
+        call.has_huge_values = true;
+        call.may_compile = keys == 70;
+        conform(call);
+        call.sequences = 2;
+        call.query_starts = {0, 1, queries};
+        call.has_sinks = true;
+        conform(call);
+      }
+    }
+  }
+}
+
 TEST_P(Attention, HeadsOfEverySize) {
   for (std::int64_t size = 1; size <= 264; size += size < 8 ? 1 : 4 + (size % 8 == 0 ? 1 : -1)) {
     const auto turn = static_cast<std::size_t>(size / 8);

@@ -184,7 +184,7 @@ class Attention final : public TunableWorkload {
     const auto candidates = state.backend().candidates(*call);
     const auto cudnn = std::ranges::find(candidates, "cudnn", &detail::Candidate::name);
     if (cudnn == candidates.end()) throw Unsupported("no vendor's library here has attention");
-    const detail::Offer offer = detail::Planner{state.backend()}.ask(*cudnn, *call);
+    const detail::Offer offer = detail::Planner{state.backend()}.ask(*cudnn, *call, "bare");
     if (!offer) throw Unsupported(offer.refusal);
     return {"cuDNN", [this, &ctx, &state, call, plan = offer.plan](const Operands& operands) {
               detail::AnyArguments arguments = reduce(ctx, operands).arguments;

@@ -37,8 +37,8 @@ dnn::AttentionGraph graph_for_cudnn(const AttentionProblem& problem) {
   return graph;
 }
 
-/// Null if it takes the problem. What a mask or a length leaves out may be NaN, which cuDNN
-/// spreads, and only a causal mask has a cheap check for that.
+/// Null if it takes the problem. cuDNN spreads a NaN that a mask or a length leaves out, and an
+/// unused part of a cache would send every query to the slow loop.
 const char* cudnn_obstacle(const AttentionProblem& problem) {
   if (!is_16_bit_float(problem.q.dtype)) return "cuDNN takes f16 and bf16";
   if (problem.mask || problem.sinks || problem.lengths || problem.page_table ||
@@ -105,8 +105,9 @@ Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner) t
   Offer general = general_attention(problem, planner);
   if (!general) return general;
   Offer redo;
-  if (problem.is_banded()) {
-    redo = offer_kernel<AttentionProblem>("redo", kernels::redo_causal_launcher(problem.q.dtype),
+  // The variant "bare" is cuDNN alone, as a benchmark's baseline. The tuner is not told of it.
+  if ((problem.is_banded() || problem.q.dtype == DType::bf16) && planner.variant() != "bare") {
+    redo = offer_kernel<AttentionProblem>("redo", kernels::redo_launcher(problem.q.dtype),
                                           kernel_params(problem), bind, planner);
   }
   auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();

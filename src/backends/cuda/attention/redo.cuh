@@ -1,12 +1,35 @@
 #pragma once
 
-// Tensor cores multiply a masked key's weight of 0 by its value, so a NaN or an infinity there
-// spreads to queries that do not depend on it. Their kernels have each query whose result is not
-// finite done again here, where what is left out is never read.
+// Slow loops for results that are not finite. Tensor cores multiply a masked key's weight of 0 by
+// its value, so a NaN there spreads to queries that do not depend on it, and f32 sums of huge
+// values overflow. Here what is left out is never read, and values are summed in f64.
 
 #include "backends/cuda/attention/scores.cuh"
 
 namespace gemmet::detail::cuda::kernels {
+
+/// Whether values of this type can overflow their sums, and f64 has room for those.
+template <class T>
+constexpr bool may_overflow = std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, float>;
+
+template <class T>
+__device__ __forceinline__ Accumulator<T> score_of(const AttentionParams& params, const T* q,
+                                                   std::int64_t key_head, KeyPlace place) {
+  using Real = Accumulator<T>;
+  const T* const k = row_of<const T>(params.k, place.batch, key_head, place.row);
+  Real dot = 0;
+#pragma unroll 4
+  for (std::int64_t d = 0; d < params.head_size; ++d) {
+    dot += static_cast<Real>(q[d * params.q.column]) * static_cast<Real>(k[d * params.k.column]);
+  }
+  return scaled_score(params, dot);
+}
+
+/// The reciprocal is an f32's, as a division of f64s is a call.
+template <class T>
+__device__ __forceinline__ T mean_of(double total, const RunningSoftmax<float>& softmax) {
+  return static_cast<T>(static_cast<float>(total * softmax.normalised(1)));
+}
 
 /// Writes one query's out and logsumexp. A whole warp calls it, with the same arguments. `index` is
 /// the sequence's, as `sequence_at` takes it, and `query` counts from its first.
@@ -27,7 +50,7 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
 
   for (std::int64_t first = 0; first < params.value_size; first += 32 * columns_per_lane) {
     RunningSoftmax<Real> softmax;
-    Real totals[columns_per_lane] = {};
+    double totals[columns_per_lane] = {};
     for (std::int64_t step = band.begin; step < band.end; step += 32) {
       // A lane scores one key, and then takes its columns of all 32 values.
       const std::int64_t key = step + lane;
@@ -35,15 +58,8 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
       const KeyPlace place = score != -INFINITY ? place_of(params, sequence, key) : KeyPlace{-1, 0};
       const T* v = nullptr;
       if (place.batch >= 0) {
-        const T* const k = row_of<const T>(params.k, place.batch, key_head, place.row);
         v = row_of<const T>(params.v, place.batch, key_head, place.row);
-        Real dot = 0;
-#pragma unroll 4
-        for (std::int64_t d = 0; d < params.head_size; ++d) {
-          dot +=
-              static_cast<Real>(q[d * params.q.column]) * static_cast<Real>(k[d * params.k.column]);
-        }
-        score += scaled_score(params, dot);
+        score += score_of(params, q, key_head, place);
       }
       for (unsigned kept = __ballot_sync(all_lanes, place.batch >= 0); kept != 0;
            kept &= kept - 1) {
@@ -58,8 +74,8 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
         for (int i = 0; i < columns_per_lane; ++i) {
           const std::int64_t column = first + (32 * i) + lane;
           if (column >= params.value_size) continue;
-          totals[i] =
-              (totals[i] * factor) + (weight * static_cast<Real>(its_v[column * params.v.column]));
+          totals[i] = (totals[i] * factor) + (static_cast<double>(weight) *
+                                              static_cast<Real>(its_v[column * params.v.column]));
         }
       }
     }
@@ -70,7 +86,7 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
     for (int i = 0; i < columns_per_lane; ++i) {
       const std::int64_t column = first + (32 * i) + lane;
       if (column >= params.value_size) continue;
-      out[column * params.out.column] = static_cast<T>(softmax.normalised(totals[i] * factor));
+      out[column * params.out.column] = mean_of<T>(totals[i] * factor, softmax);
     }
     if (first == 0 && lane == 0 && params.logsumexp.data != nullptr) {
       *row_of<Real>(params.logsumexp, sequence.index, head, row) = softmax.logsumexp();
@@ -78,12 +94,35 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
   }
 }
 
-/// The same as a call, which is compiled once. But ptxas takes a loop that has a call for
-/// divergent. `params` should be a `__grid_constant__`, or the call copies it to local memory.
+/// One element of out, by one thread. It is for a result that is not finite though the softmax's
+/// sum is: a sum of values can overflow f32 where their mean cannot. The arguments are
+/// redo_query's.
 template <class T>
-__device__ __noinline__ void redo_query(const AttentionParams& params, std::int64_t index,
-                                        std::int64_t head, std::int64_t query) {
-  redo_query_inline<T>(params, index, head, query);
+__device__ __forceinline__ T redo_element(const AttentionParams& params, std::int64_t index,
+                                          std::int64_t head, std::int64_t query,
+                                          std::int64_t column) {
+  using Real = Accumulator<T>;
+  const Sequence sequence = sequence_at(params, index);
+  const Extent band = sequence.band(params, query, query);
+  std::int64_t key_head = head;
+  params.group.divmod(key_head);
+  const T* const q = row_of<const T>(params.q, index, head, sequence.queries.begin + query);
+  RunningSoftmax<Real> softmax;
+  double total = 0;
+#pragma unroll 1
+  for (std::int64_t key = band.begin; key < band.end && !isnan(total); ++key) {
+    const Real added = mask_at<T>(params, sequence, head, query, key);
+    const KeyPlace place = added != -INFINITY ? place_of(params, sequence, key) : KeyPlace{-1, 0};
+    if (place.batch < 0) continue;
+    const Real score = added + score_of(params, q, key_head, place);
+    total *= softmax.raise_to(score);
+    const Real weight = softmax.weight_of(score);
+    softmax.sum += weight;
+    const T* const v = row_of<const T>(params.v, place.batch, key_head, place.row);
+    total += static_cast<double>(weight) * static_cast<Real>(v[column * params.v.column]);
+  }
+  total *= softmax.add_sink(sink_of<T>(params, head));
+  return mean_of<T>(total, softmax);
 }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -33,6 +33,17 @@ __global__ void __launch_bounds__(threads, 3) attend_by_fma(const __grid_constan
   }
 }
 
+/// The sequence that has a row of out, or -1, and the row's place in it.
+__device__ __forceinline__ QueryTiles::Tile query_at(const AttentionParams& params,
+                                                     std::int64_t batch, std::int64_t row) {
+  if (!params.query_starts) return {batch, row};
+  for (std::int64_t index = 0; index < params.sequences; ++index) {
+    const Extent rows = sequence_at(params, index).queries;
+    if (row >= rows.begin && row < rows.end) return {index, row - rows.begin};
+  }
+  return {-1, 0};
+}
+
 /// A thread an element of out.
 template <class T>
 __global__ void __launch_bounds__(block_threads)
@@ -62,8 +73,14 @@ __global__ void __launch_bounds__(block_threads)
     const std::int64_t query = row % params.queries;
     const std::int64_t head = row / params.queries % heads;
     const std::int64_t batch = row / params.queries / heads;
-    row_of<T>(params.out, batch, head, query)[column * params.out.column] =
-        static_cast<T>(softmax.normalised(total));
+    T& result = row_of<T>(params.out, batch, head, query)[column * params.out.column];
+    result = static_cast<T>(softmax.normalised(total));
+    if constexpr (may_overflow<T>) {
+      if (!isfinite(total) && isfinite(softmax.sum)) {
+        const auto [sequence, own_query] = query_at(params, batch, query);
+        if (sequence >= 0) result = redo_element<T>(params, sequence, head, own_query, column);
+      }
+    }
     if (column == 0 && params.logsumexp.data != nullptr) {
       *row_of<Real>(params.logsumexp, batch, head, query) = softmax.logsumexp();
     }

@@ -3,6 +3,7 @@
 // One block's work in the FMA kernel: a tile of rows, against one step of keys at a time.
 
 #include "backends/cuda/attention/general/part.cuh"
+#include "backends/cuda/attention/redo.cuh"
 
 namespace gemmet::detail::cuda::kernels::general {
 
@@ -62,6 +63,7 @@ class FmaTile {
 
   __device__ __forceinline__ void write() const {
     __syncthreads();
+    bool is_finite = true;
 #pragma unroll
     for (int i = 0; i < own_rows; ++i) {
       const RowState& row = shared().rows[first_own_row() + i];
@@ -71,7 +73,11 @@ class FmaTile {
       for (int j = 0; j < fma_value_chunks * width; ++j) {
         writer.write(first_column_ + (j / width * step) + (lane() * width) + (j % width),
                      Chunk<Real, 1>{totals_[j / width][i][j % width]});
+        is_finite &= isfinite(totals_[j / width][i][j % width]);
       }
+    }
+    if constexpr (may_overflow<T>) {
+      if (!is_finite && params_.splits == 1) redo_overflows();
     }
   }
 
@@ -79,6 +85,21 @@ class FmaTile {
   __device__ __forceinline__ static Shared& shared() { return *dynamic_shared<Shared>(); }
   __device__ __forceinline__ static int lane() { return threadIdx.x % 16; }
   __device__ __forceinline__ static int first_own_row() { return threadIdx.x / 16 * own_rows; }
+
+  __device__ __forceinline__ void redo_overflows() const {
+#pragma unroll 1
+    for (int i = 0; i < own_rows * fma_value_chunks * width; ++i) {
+      const RowState& row = shared().rows[first_own_row() + (i % own_rows)];
+      const int j = i / own_rows;
+      const std::int64_t column =
+          first_column_ + (j / width * step) + (lane() * width) + (j % width);
+      if (!part_.has(row) || column >= params_.value_size || !isfinite(row.softmax.sum)) continue;
+      T& result = row_of<T>(params_.out, part_.sequence.index, row.head,
+                            part_.sequence.queries.begin + row.query)[column * params_.out.column];
+      if (isfinite(static_cast<Real>(result))) continue;
+      result = redo_element<T>(params_, part_.sequence.index, row.head, row.query, column);
+    }
+  }
 
   /// Widens a step of columns of `Count` rows. Returns whether this thread met no infinity or NaN.
   template <int Count>

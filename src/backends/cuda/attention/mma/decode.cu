@@ -179,7 +179,7 @@ class Decoder {
       const Partial partial = Partial::merged<most_decode_warps>(
           params_, partials_of(0) + (row * pitch), params_.warps, warp_bytes / 4, Size, column);
       if (work_.used_splits == 1) {
-        partial.finish(params_, row_ends()[row], column);
+        partial.finish(params_, work_, row, row_ends()[row], column);
       } else if (in_cluster()) {
         send(partial, row, column);
       } else {
@@ -214,10 +214,11 @@ class Decoder {
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < own_rows * items_per_row; item += blockDim.x) {
       const int own_row = static_cast<int>(item / items_per_row);
+      const int row = (own_row * work_.used_splits) + work_.split;
       const int column = static_cast<int>(item % items_per_row * 4);
       Partial::merged<most_cluster_splits>(params_, inbox(own_row, 0), work_.used_splits, pitch,
                                            Size, column)
-          .finish(params_, row_ends()[(own_row * work_.used_splits) + work_.split], column);
+          .finish(params_, work_, row, row_ends()[row], column);
     }
   }
 

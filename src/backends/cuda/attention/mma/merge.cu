@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(merge_threads)
                                    params.size + partial_padding, params.size, column);
   for (int distance = 1; distance < lanes; distance *= 2)
     partial = partial.merged_across(params, distance);
-  if (merges && first_split == 0) partial.finish(params, end, column);
+  if (merges && first_split == 0) partial.finish(params, work, row, end, column);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 // Tensor cores multiply a left-out key's weight of 0 by its value, so a NaN or an infinity there
 // would reach rows that do not depend on it. Keys that no row's band holds are never read. Any
 // other tile in which some row leaves out a key is searched. What is found is added to the rows
-// that keep its key, and zeroed for the MMA. So nothing is ever computed twice.
+// that keep its key, and zeroed for the MMA.
 
 #include "backends/cuda/attention/mma/warp.cuh"
 

@@ -3,7 +3,7 @@
 // Merges the results of parts of a row's keys, always in the same order, and finishes the row.
 
 #include "backends/cuda/attention/mma/work.cuh"
-#include "backends/cuda/attention/scores.cuh"
+#include "backends/cuda/attention/redo.cuh"
 
 namespace gemmet::detail::cuda::kernels::mma_attention {
 
@@ -36,6 +36,20 @@ struct alignas(16) RowEnd {
     return softmax.sum == 0 ? 0 : factor * fast_reciprocal(softmax.sum);
   }
 };
+
+/// Does again those of a row's columns that this thread has written, and that are not finite.
+template <class T>
+__device__ __forceinline__ void redo_overflows(const Params& params, const Work& work, int row,
+                                               int first_column, int end_column) {
+  T* const out = work.address_of<T>(params, params.out, row);
+  int query = work.first_row + row;
+  const int head = (work.key_head * params.group.size()) + params.group.divmod(query);
+#pragma unroll 1
+  for (int column = first_column; column < end_column; ++column) {
+    if (isfinite(static_cast<float>(out[column]))) continue;
+    out[column] = redo_element<T>(params, work.sequence, head, query, column);
+  }
+}
 
 /// Four columns of a row's partial result.
 struct Partial {
@@ -90,13 +104,19 @@ struct Partial {
   }
 
   template <class T>
-  __device__ __forceinline__ void finish(const Params& params, const RowEnd<T>& end,
-                                         int column) const {
+  __device__ __forceinline__ void finish(const Params& params, const Work& work, int row,
+                                         const RowEnd<T>& end, int column) const {
     if (column >= static_cast<int>(params.value_size)) return;
     const float factor = end.close(params, most, sum, column == 0);
     __stwb(reinterpret_cast<uint2*>(end.out + column),
            uint2{packed<T>(totals.x * factor, totals.y * factor),
                  packed<T>(totals.z * factor, totals.w * factor)});
+    if constexpr (may_overflow<T>) {
+      // A sum of four that overflows only costs a look at them.
+      if (!isfinite((totals.x + totals.y) + (totals.z + totals.w)) && isfinite(sum)) {
+        redo_overflows<T>(params, work, row, column, column + 4);
+      }
+    }
   }
 };
 

@@ -163,6 +163,8 @@ class Prefiller {
     }
     const float own_factor = RowEnd<T>::of(params_, work_, first_row() + warp_row(own))
                                  .close(params_, most, sum, lane_index() % 4 < Sums::rows);
+    // It stays 0 while all is finite.
+    float check = 0;
 #pragma unroll
     for (int row = 0; row < Sums::rows; ++row) {
       const float factor = __shfl_sync(all_lanes, own_factor, row, 4);
@@ -171,12 +173,23 @@ class Prefiller {
       for (int i = 0; i < Size / 8; ++i) {
         *reinterpret_cast<std::uint32_t*>(q_slab(0) + moved_by(first, i)) =
             packed<T>(warp_.total(row, 2 * i) * factor, warp_.total(row, (2 * i) + 1) * factor);
+        check = fmaf(warp_.total(row, 2 * i) + warp_.total(row, (2 * i) + 1), 0, check);
       }
     }
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < row_slabs; ++i)
       rows_of(params_.out, i, params_.value_size).store_from(q_slab(i));
+    if constexpr (may_overflow<T>) {
+      if (!__any_sync(all_lanes, check != 0)) return;
+      __syncwarp();  // Orders the stores above before other lanes' loads.
+      // The lanes that closed a row share its columns.
+      const int row = first_row() + warp_row(own);
+      const int columns = static_cast<int>(params_.value_size) * Sums::rows / 4;
+      const int first = lane_index() % 4 / Sums::rows * columns;
+      if (row < work_.rows && isfinite(sum))
+        redo_overflows<T>(params_, work_, row, first, first + columns);
+    }
   }
 
   const Params& params_;
