@@ -40,8 +40,15 @@ class Decoder {
     if (work_.is_idle()) return;
     stream_keys();
     __syncthreads();
-    merge_warps();
-    if (in_cluster() && work_.used_splits > 1) merge_cluster();
+    bool overflows = false;
+    merge_warps(overflows);
+    if (in_cluster() && work_.used_splits > 1) merge_cluster(overflows);
+    if constexpr (may_overflow<T>) {
+      if (!__any_sync(all_lanes, __syncthreads_or(overflows))) return;
+      const Work work = work_of(params_, static_cast<int>(opaque(blockIdx.x)));
+      redo_rows<T>(params_, work, work.split + (warp_ * work.used_splits), work.rows,
+                   params_.warps * work.used_splits);
+    }
   }
 
  private:
@@ -171,7 +178,7 @@ class Decoder {
     warp.store_partials(partials_of(warp_), pitch, work_.rows);
   }
 
-  __device__ __forceinline__ void merge_warps() const {
+  __device__ __forceinline__ void merge_warps(bool& overflows) const {
 #pragma unroll 1
     for (unsigned item = threadIdx.x; item < work_.rows * items_per_row; item += blockDim.x) {
       const unsigned row = item / items_per_row;
@@ -179,7 +186,7 @@ class Decoder {
       const Partial partial = Partial::merged<most_decode_warps>(
           params_, partials_of(0) + (row * pitch), params_.warps, warp_bytes / 4, Size, column);
       if (work_.used_splits == 1) {
-        partial.finish(params_, work_, row, row_ends()[row], column);
+        overflows |= partial.finish(params_, row_ends()[row], column);
       } else if (in_cluster()) {
         send(partial, row, column);
       } else {
@@ -204,7 +211,7 @@ class Decoder {
                        bits_as<uint4>(float4{partial.most, partial.sum, 0, 0}), inbox_barrier());
   }
 
-  __device__ __forceinline__ void merge_cluster() const {
+  __device__ __forceinline__ void merge_cluster(bool& overflows) const {
     const int own_rows = per_split(work_.rows - work_.split + work_.used_splits - 1);
     if (threadIdx.x >= own_rows * items_per_row) return;
     if (threadIdx.x == 0) {
@@ -216,9 +223,9 @@ class Decoder {
       const int own_row = static_cast<int>(item / items_per_row);
       const int row = (own_row * work_.used_splits) + work_.split;
       const int column = static_cast<int>(item % items_per_row * 4);
-      Partial::merged<most_cluster_splits>(params_, inbox(own_row, 0), work_.used_splits, pitch,
-                                           Size, column)
-          .finish(params_, work_, row, row_ends()[row], column);
+      overflows |= Partial::merged<most_cluster_splits>(params_, inbox(own_row, 0),
+                                                        work_.used_splits, pitch, Size, column)
+                       .finish(params_, row_ends()[row], column);
     }
   }
 

@@ -37,17 +37,24 @@ struct alignas(16) RowEnd {
   }
 };
 
-/// Does again those of a row's columns that this thread has written, and that are not finite.
+/// Does again those of the rows from `row` on whose results are not finite. A whole warp calls it,
+/// as a divergent loop would cost the kernel's main loop its uniform branches.
 template <class T>
-__device__ __forceinline__ void redo_overflows(const Params& params, const Work& work, int row,
-                                               int first_column, int end_column) {
-  T* const out = work.address_of<T>(params, params.out, row);
-  int query = work.first_row + row;
-  const int head = (work.key_head * params.group.size()) + params.group.divmod(query);
+__device__ __forceinline__ void redo_rows(const Params& params, const Work& work, int row, int end,
+                                          int step) {
 #pragma unroll 1
-  for (int column = first_column; column < end_column; ++column) {
-    if (isfinite(static_cast<float>(out[column]))) continue;
-    out[column] = redo_element<T>(params, work.sequence, head, query, column);
+  for (; row < end; row += step) {
+    const T* const out = work.address_of<T>(params, params.out, row);
+    bool is_finite = true;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int column = (32 * i) + lane_index();
+      if (column < params.value_size) is_finite &= isfinite(static_cast<float>(out[column]));
+    }
+    if (__all_sync(all_lanes, is_finite)) continue;
+    int query = work.first_row + row;
+    const int head = (work.key_head * params.group.size()) + params.group.divmod(query);
+    redo_query_inline<T>(params, work.sequence, head, query);
   }
 }
 
@@ -103,20 +110,17 @@ struct Partial {
     sum = fmaf(part.sum, weight, sum);
   }
 
+  /// Returns whether the sums of values may have overflowed.
   template <class T>
-  __device__ __forceinline__ void finish(const Params& params, const Work& work, int row,
-                                         const RowEnd<T>& end, int column) const {
-    if (column >= static_cast<int>(params.value_size)) return;
+  __device__ __forceinline__ bool finish(const Params& params, const RowEnd<T>& end,
+                                         int column) const {
+    if (column >= static_cast<int>(params.value_size)) return false;
     const float factor = end.close(params, most, sum, column == 0);
     __stwb(reinterpret_cast<uint2*>(end.out + column),
            uint2{packed<T>(totals.x * factor, totals.y * factor),
                  packed<T>(totals.z * factor, totals.w * factor)});
-    if constexpr (may_overflow<T>) {
-      // A sum of four that overflows only costs a look at them.
-      if (!isfinite((totals.x + totals.y) + (totals.z + totals.w)) && isfinite(sum)) {
-        redo_overflows<T>(params, work, row, column, column + 4);
-      }
-    }
+    return may_overflow<T> && !isfinite((totals.x + totals.y) + (totals.z + totals.w)) &&
+           isfinite(sum);
   }
 };
 

@@ -183,12 +183,8 @@ class Prefiller {
     if constexpr (may_overflow<T>) {
       if (!__any_sync(all_lanes, check != 0)) return;
       __syncwarp();  // Orders the stores above before other lanes' loads.
-      // The lanes that closed a row share its columns.
-      const int row = first_row() + warp_row(own);
-      const int columns = static_cast<int>(params_.value_size) * Sums::rows / 4;
-      const int first = lane_index() % 4 / Sums::rows * columns;
-      if (row < work_.rows && isfinite(sum))
-        redo_overflows<T>(params_, work_, row, first, first + columns);
+      const Work work = work_of(params_, static_cast<int>(opaque(blockIdx.x)));
+      redo_rows<T>(params_, work, first_row(), min(first_row() + warp_rows, work.rows), 1);
     }
   }
 
