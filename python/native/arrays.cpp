@@ -294,8 +294,9 @@ class Torch final : public Framework {
     } catch (const InvalidArgument& error) {
       const std::string dtype = nb::str(nb::getattr(array, names().dtype)).c_str();
       const std::string message = error.what();
-      if (message.find("no dtype") != std::string::npos)
+      if (message.find("no dtype") != std::string::npos) {
         refuse(name, "gemmet has no dtype " + dtype);
+      }
       throw InvalidArgument(message + " (" + dtype + ")");
     }
   } catch (const nb::python_error& error) {

@@ -114,8 +114,9 @@ std::vector<Way> ways_to_run(Context& ctx, const detail::Call& call, bool may_co
   const std::shared_ptr<detail::Problem> problem = call.problem->clone();
   problem->workspace_limit = ctx.workspace_limit();
   for (const detail::Candidate& candidate : state.backend().candidates(*problem)) {
-    if (!is_wanted(candidate.name) || (compiles(candidate.name, *problem) && !may_compile))
+    if (!is_wanted(candidate.name) || (compiles(candidate.name, *problem) && !may_compile)) {
       continue;
+    }
     std::vector<std::string> variants;
     // The vendors' own are too many for every run.
     if (!candidate.name.starts_with("cu") || checks_all_vendor_plans()) {

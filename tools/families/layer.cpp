@@ -44,8 +44,9 @@ void Layer::refuse_complex() const {
 }
 
 void refuse_conversion(const CsvRow& row) {
-  if (!row.text("to").empty())
+  if (!row.text("to").empty()) {
     detail::refuse("to", "only copy, transpose, layer_norm and rms_norm convert");
+  }
 }
 
 vendor::onednn::Format onednn_format(const ConstView& view) {

@@ -123,8 +123,9 @@ bool columns_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
   const ReduceLoops loops{problem};
   if (has_aligned_columns(problem, loops)) return true;
   const std::int64_t vectors = loops.kept.front().size / per_vector(problem.x.dtype);
-  if (loops.count < 2 * std::int64_t{batch_of(Kernel::general, bytes_of(problem.x.dtype))})
+  if (loops.count < 2 * std::int64_t{batch_of(Kernel::general, bytes_of(problem.x.dtype))}) {
     return vectors >= 4;
+  }
   return vectors >= 12 && is_16_bit_float(problem.x.dtype) && problem.operation != ReduceOp::argmax;
 }
 
