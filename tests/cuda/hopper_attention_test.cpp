@@ -59,6 +59,29 @@ TEST_P(CudaAttentionJobs, OfPackedSequencesInPagesThatEndInNan) {
   }
 }
 
+// Large allocations have mappings of their own, and the tests' arrays begin after a guard zone.
+TEST_P(CudaAttentionJobs, OverPagesThatBeginTheirMapping) {
+  std::vector<Tensor> pools;
+  pools.reserve(5);
+  for (int i = 0; i < 5; ++i) pools.push_back(ctx().empty(DType::bf16, {256, 1, 64, 128}));
+  Tensor keys = std::move(pools[1]);
+  Tensor values = std::move(pools[3]);
+  pools.clear();
+  Tensor q = ctx().empty(DType::bf16, {1, 4, 200, 128});
+  Tensor out = ctx().empty(DType::bf16, q.shape());
+  fill(ctx(), 0, q);
+  const std::vector<std::int32_t> pages{0, 255, 7};
+  const Tensor table = ctx().upload({pages, {1, 3}});
+  for (const std::int32_t length : {5, 64, 70, 189}) {
+    fill(ctx(), 0, keys);
+    fill(ctx(), length, values);
+    const std::vector one{length};
+    const Tensor lengths = ctx().upload({one, {1}});
+    attention(ctx(), q, keys, values, out, {.lengths = lengths, .page_table = table});
+    EXPECT_EQ(ctx().item(out.reshape({-1}).select(0, -1)), length);
+  }
+}
+
 GEMMET_ON_DEVICES(CudaAttentionJobs, Device::cuda());
 
 }  // namespace

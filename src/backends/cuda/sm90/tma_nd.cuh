@@ -1,6 +1,6 @@
 #pragma once
 
-// TMA loads through tensor maps of four and five dimensions. They are as TmaBox's, and their
+// TMA loads through tensor maps of four dimensions. They are as TmaBox's, and their
 // coordinates run from the contiguous dimension outward. A negative one is out of bounds.
 
 #include "backends/cuda/sm90/tma.cuh"
@@ -22,19 +22,6 @@ struct TmaBox4d {
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
         "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier.address)
-        : "memory");
-  }
-};
-
-struct TmaBox5d {
-  const CUtensorMap* map;
-  int at[5];
-
-  __device__ __forceinline__ void load(SharedAddress to, Mbarrier barrier) const {
-    asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
-        "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier.address)
         : "memory");
   }
 };

@@ -5,6 +5,7 @@
 #include "backends/cuda/attention/hopper/tiling.hpp"
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/variants.hpp"
+#include "core/strides.hpp"
 #include "vendor/tensor_map.hpp"
 
 namespace gemmet::detail::cuda {
@@ -13,6 +14,7 @@ namespace {
 using namespace kernels::hopper_attention;
 
 constexpr int element_bytes = 2;
+constexpr std::int64_t vector_elements = vector_bytes / element_bytes;
 /// A piece of a page fills whole repeats of the swizzle.
 constexpr int least_piece_rows = 8;
 
@@ -24,6 +26,10 @@ bool suits_tma(const Operand& input) {
            return input.size(dim) > 0 && input.size(dim) < most_rows && input.stride(dim) >= 0 &&
                   input.stride(dim) < stride_limit;
          });
+}
+
+std::int64_t vectors_in(const Operand& input) {
+  return (reach_of(input.shape, input.strides).highest / vector_elements) + 1;
 }
 
 /// At least as many as the kernel numbers.
@@ -50,6 +56,10 @@ const char* objection_to(const AttentionProblem& problem, const Planner& planner
   if (problem.page_table && problem.k.size(2) % least_piece_rows != 0) {
     return "the page size is no multiple of 8";
   }
+  if (problem.page_table &&
+      std::max(vectors_in(problem.k), vectors_in(problem.v)) > int32_limit / 2) {
+    return "the pages span over 16 GiB";
+  }
   if (problem.keys() == 0 || problem.keys() >= most_rows || most_tiles(problem) >= most_rows) {
     return "there are no keys, or too many rows";
   }
@@ -63,21 +73,29 @@ class HeadMapper {
     array_.box_rows = static_cast<std::uint32_t>(box_rows);
     array_.sizes[0] = static_cast<std::uint64_t>(input.size(3));
     if (is_paged) {
+      const auto step = [&](int dim) {
+        return static_cast<int>(input.stride(dim) / vector_elements);
+      };
+      map_ = {.map = {},
+              .last_head = 0,
+              .last_batch = 0,
+              .page_step = step(0),
+              .head_step = step(1),
+              .row_step = step(2)};
       add_dimension(box_rows, input.stride(2));
-      add_dimension(input.size(2) + 1, input.stride(2));
-      bytes_before_ = static_cast<std::uintptr_t>(box_rows * input.stride(2) * element_bytes);
+      add_dimension(vectors_in(input), vector_elements);
+      add_dimension(1, 0);
     } else {
       add_dimension(input.size(2), input.stride(2));
+      map_.last_head = add_dimension(input.size(1), input.stride(1));
+      map_.last_batch = add_dimension(input.size(0), input.stride(0));
     }
-    last_head_ = add_dimension(input.size(1), input.stride(1));
-    last_batch_ = add_dimension(input.size(0), input.stride(0));
   }
 
   HeadMap at(void* data) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie before the array, where none is read
-    void* const base =
-        reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(data) - bytes_before_);
-    return {tensor_map(array_, base), last_head_, last_batch_};
+    HeadMap map = map_;
+    map.map = tensor_map(array_, data);
+    return map;
   }
 
  private:
@@ -91,9 +109,7 @@ class HeadMapper {
   }
 
   vendor::cuda::TiledArrayNd array_{.element_bytes = element_bytes, .rank = 1};
-  std::uintptr_t bytes_before_ = 0;
-  int last_head_ = 0;
-  int last_batch_ = 0;
+  HeadMap map_{};
 };
 
 Params params_for(const AttentionProblem& problem, const HopperAttentionTiling& tiling) {

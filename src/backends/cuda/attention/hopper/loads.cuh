@@ -48,7 +48,7 @@ class PagedBlock {
       if (found.batch >= 0) {
         page_ = static_cast<int>(found.batch);
         rows_ = min(job.end - key, params.piece_rows);
-        end_row_ = static_cast<int>(found.row) + rows_;
+        row_ = static_cast<int>(found.row);
       }
     }
     __syncwarp();
@@ -60,11 +60,18 @@ class PagedBlock {
     __syncwarp();
     if (place(params) >= Config::block_keys) return;
     const SharedAddress to = stage.address() + (place(params) * box_row_bytes);
+    const int start =
+        (page_ * array.page_step) + (job.key_head * array.head_step) + (row_ * array.row_step);
+    int skipped = params.piece_rows - rows_;
+    int offset = rows_ == 0 ? 0 : start - (skipped * array.row_step);
+    // The array's very first piece is loaded whole. Masks, or else the redo, leave its rest out.
+    if (offset < 0) {
+      offset = start;
+      skipped = 0;
+    }
 #pragma unroll
     for (int i = 0; i < Config::boxes; ++i) {
-      const TmaBox5d box{&array.map,
-                         {i * box_columns, params.piece_rows - rows_, end_row_,
-                          min(job.key_head, array.last_head), min(page_, array.last_batch)}};
+      const TmaBox4d box{&array.map, {i * box_columns, skipped, offset, 0}};
       box.load(to + (i * Config::Keys::box_bytes), stage.full());
     }
   }
@@ -77,7 +84,7 @@ class PagedBlock {
 
   int page_ = 0;
   int rows_ = 0;
-  int end_row_ = 0;
+  int row_ = 0;
 };
 
 }  // namespace gemmet::detail::cuda::kernels::hopper_attention

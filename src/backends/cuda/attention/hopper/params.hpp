@@ -48,12 +48,17 @@ inline constexpr KernelShape kernel_shapes[] = {
 
 /// q, k or v, by column, row, head and batch. A dimension that is broadcast has a size of 1.
 ///
-/// A page's row is the sum of two coordinates, less `piece_rows`. The first dimension has only
-/// `piece_rows` of them, so a box that starts at n in it has zeros for its last n rows.
+/// Pages are by column, row of a piece, and offset in 16-byte vectors. So a box that starts at row
+/// n of a piece, and n rows early in its offset, has zeros for its last n rows. The map must begin
+/// at the array: TMA faults on a base that is not mapped, even where it reads nothing there.
 struct HeadMap {
   CUtensorMap map;
   int last_head;
   int last_batch;
+  /// For pages, in vectors.
+  int page_step;
+  int head_step;
+  int row_step;
 };
 
 /// How the work is dealt out. None of it changes a result's accuracy.
