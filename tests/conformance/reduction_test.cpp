@@ -205,6 +205,27 @@ TEST_P(Reduction, OnlyTheResultCanOverflow) {
   }
 }
 
+TEST_P(Reduction, PartialSumsMayPassTheLargestF64) {
+  using Doubles = std::vector<double>;
+  constexpr double largest = std::numeric_limits<double>::max();
+  constexpr double least = std::numeric_limits<double>::denorm_min();
+  EXPECT_EQ(reduced<double>(mean, Doubles{1e308, 1e308}), 1e308);
+  EXPECT_EQ(reduced<double>(sum, Doubles{1e308, 1e308}), endless);
+  EXPECT_EQ(reduced<double>(sum, Doubles{1e308, 1e308, -1e308}), 1e308);
+  EXPECT_EQ(reduced<double>(mean, Doubles{1e308, 1e308, -endless}), -endless);
+  EXPECT_EQ(reduced<double>(mean, Doubles{least, least}), least);
+  for (const std::size_t count : {3, 7, 1001}) {
+    const double mean_of_largest = reduced<double>(mean, Doubles(count, -largest));
+    EXPECT_THAT(mean_of_largest, testing::DoubleNear(-largest, 1e-14 * largest));
+  }
+  Draw draw{5};
+  for (const Dims& shape : {Dims{3, 70000}, Dims{9000, 5}, Dims{40, 6, 37}}) {
+    Array x{ctx(), DType::f64, shape, {}, 1};
+    x.edit([](auto value) { return (value + 0.5) * 0x1p1023; });
+    for (int axis = 0; axis < shape.size(); ++axis) conform(reducings[1], x, {.axes = axis}, draw);
+  }
+}
+
 TEST_P(Reduction, ZerosInfinitiesAndNan) {
   const float nan = std::nanf("");
   for (const DType dtype : real_dtypes) {

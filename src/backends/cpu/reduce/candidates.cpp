@@ -1,5 +1,6 @@
 #include "backends/cpu/reduce/candidates.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "backends/cpu/common/parallel.hpp"
@@ -7,6 +8,7 @@
 #include "backends/cpu/reduce/kernels.hpp"
 #include "backends/cpu/reduce/tiling.hpp"
 #include "core/dtypes.hpp"
+#include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
@@ -96,23 +98,29 @@ class TiledReduction final : public PlanFor<ReduceProblem> {
     return {first, reinterpret_cast<std::int64_t*>(first + (tiling_.state_bytes() / 2))};
   }
 
-  void reduce_split(const Tile& tile, std::int64_t split, States states) const {
+  template <class Use>
+  void for_each_block(const Tile& tile, std::int64_t begin, std::int64_t end,
+                      const Use& use) const {
     const ReduceLoops& loops = tiling_.loops;
     const Loop& along = loops.reduced.front();
-    kernels_.start(states, tile.outputs);
-    const std::int64_t end = tiling_.blocks * (split + 1) / tiling_.splits;
-    for (std::int64_t number = tiling_.blocks * split / tiling_.splits; number < end; ++number) {
+    for (std::int64_t number = begin; number < end; ++number) {
       const Loop line = outer_offsets(loops.reduced, number / tiling_.line_blocks);
       const std::int64_t first = number % tiling_.line_blocks * tiling_.steps;
-      Block block{.x = tile.x + ((line.x + (first * along.x)) * bytes_of(settings_.dtype)),
-                  .outputs = tile.outputs,
-                  .output_stride = loops.kept.front().x,
-                  .steps = std::min(tiling_.steps, along.size - first),
-                  .step_stride = along.x,
-                  .index = line.to + (first * along.to),
-                  .index_step = along.to};
-      add_block(states, block);
+      use(Block{.x = tile.x + ((line.x + (first * along.x)) * bytes_of(settings_.dtype)),
+                .outputs = tile.outputs,
+                .output_stride = loops.kept.front().x,
+                .steps = std::min(tiling_.steps, along.size - first),
+                .step_stride = along.x,
+                .index = line.to + (first * along.to),
+                .index_step = along.to});
     }
+  }
+
+  void reduce_split(const Tile& tile, std::int64_t split, States states) const {
+    kernels_.start(states, tile.outputs);
+    for_each_block(tile, tiling_.blocks * split / tiling_.splits,
+                   tiling_.blocks * (split + 1) / tiling_.splits,
+                   [&](const Block& block) { add_block(states, block); });
   }
 
   void add_block(States states, Block block) const {
@@ -157,6 +165,37 @@ class TiledReduction final : public PlanFor<ReduceProblem> {
 
   void store(const Tile& tile, States states) const {
     kernels_.store(settings_, states, tile.outputs, tile.out, tiling_.loops.kept.front().to);
+    if (settings_.dtype == DType::f64 && is_summing(settings_.operation)) redo_overflows(tile);
+  }
+
+  /// f64 has no wider type to keep its partial sums finite, so a result that is not is summed
+  /// again.
+  void redo_overflows(const Tile& tile) const {
+    const auto result = [&](std::int64_t output) -> double& {
+      return reinterpret_cast<double*>(tile.out)[output * tiling_.loops.kept.front().to];
+    };
+    std::array<std::int64_t, most_outputs> outputs;
+    std::int64_t count = 0;
+    for (std::int64_t output = 0; output < tile.outputs; ++output) {
+      if (!std::isfinite(result(output))) outputs[count++] = output;
+    }
+    if (count == 0) return;
+    std::array<UnboundedSum, most_outputs> sums;
+    std::fill_n(sums.begin(), count, UnboundedSum{});
+    for_each_block(tile, 0, tiling_.blocks, [&](const Block& block) {
+      for (std::int64_t at = 0; at < count; ++at) {
+        if (std::isnan(sums[at].scaled)) continue;
+        const double* const x =
+            reinterpret_cast<const double*>(block.x) + (outputs[at] * block.output_stride);
+        UnboundedSum sum{};
+        for (std::int64_t i = 0; i < block.steps; ++i) sum.add(x[i * block.step_stride]);
+        sums[at].merge(sum);
+      }
+    });
+    const bool is_mean = settings_.operation == ReduceOp::mean;
+    for (std::int64_t at = 0; at < count; ++at) {
+      result(outputs[at]) = is_mean ? sums[at].mean(settings_.count) : sums[at].sum();
+    }
   }
 
   ReduceTiling tiling_;

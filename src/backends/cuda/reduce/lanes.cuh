@@ -10,7 +10,8 @@ namespace gemmet::detail::cuda::kernels::over_axes {
 template <class State>
 __device__ __forceinline__ State shuffled_down(State state, int distance) {
   if constexpr (std::is_class_v<State>) {
-    return {shuffled_down(state.value, distance), shuffled_down(state.index, distance)};
+    const auto [first, second] = state;
+    return {shuffled_down(first, distance), shuffled_down(second, distance)};
   } else {
     return __shfl_down_sync(~0U, state, distance);
   }

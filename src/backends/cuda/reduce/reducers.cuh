@@ -12,6 +12,7 @@
 
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/reduce/params.hpp"
+#include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cuda::kernels::over_axes {
 
@@ -77,6 +78,40 @@ struct Sum {
     const double corrected = fma(fma(-estimate, count, sum), params.reciprocal, estimate);
     return isfinite(sum) ? corrected : sum;
   }
+};
+
+/// f64 has no wider type to keep its partial sums finite.
+template <>
+struct Sum<double> {
+  using Element = double;
+  using State = UnboundedSum;
+  using Narrow = double;
+  using Wide = double;
+
+  __device__ static State identity() { return {}; }
+  __device__ static double neutral() { return 0; }
+  __device__ static void merge(State& state, State other) { state.merge(other); }
+
+  template <int Count>
+  __device__ static State of(const double (&batch)[Count]) {
+    State state = identity();
+#pragma unroll
+    for (const double value : batch) state.add(value);
+    return state;
+  }
+
+  template <int Count>
+  __device__ static void add(State& state, const double (&batch)[Count], std::int64_t /*first*/,
+                             std::int64_t /*step*/) {
+    state.merge(of(batch));
+  }
+
+  template <class Out>
+  __device__ Out result(State state) const {
+    return params.operation == ReduceOp::mean ? state.mean(params.count) : state.sum();
+  }
+
+  const ReduceParams& params;
 };
 
 /// amax, and amin as the largest in the reversed order.
