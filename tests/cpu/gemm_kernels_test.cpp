@@ -229,6 +229,21 @@ TEST_F(GemmKernels, ASubnormalResultIsNotFlushed) {
   EXPECT_THAT(values(out), testing::Each(0x1p-130F));
 }
 
+TEST_F(GemmKernels, F32IsSummedInBlocks) {
+  // A register that holds 2^24 loses each 1 that is added to it.
+  constexpr int k = 1000;
+  Tensor a = full(1, {100, k});
+  fill(ctx(), 0x1p24, a.slice(1, 0, 1));
+  const Tensor b = full(1, {k, 100});
+  Tensor out = full(0, {100, 100});
+  const detail::Call call = watched(ctx(), [&] { matmul(ctx(), a, b, out); });
+  for (const Way& way : ways_to_run(ctx(), call, false)) {
+    if (way.candidate != "packed") continue;
+    way.run(nullptr);
+    EXPECT_THAT(values(out), testing::Each(testing::Ge(0x1p24F + k - 260))) << way.plan->name();
+  }
+}
+
 TEST_F(GemmKernels, I8IsExactOverItsWholeRange) {
   for (const auto& [m, n, k] : {std::array{37, 70, 131}, {64, 96, 256}, {100, 300, 4300}}) {
     for (int turn = 0; turn < 3; ++turn) EXPECT_THAT(conform_i8(m, n, k), Contains("packed"));

@@ -52,6 +52,10 @@ class VectorMicrokernel {
   static constexpr int most_rows = 6;
   static constexpr std::int64_t word_bytes = sizeof(Sum);
   static constexpr std::int64_t panel_row_bytes = Width * Lanes::bytes;
+  /// Blocked summation: rounding errors grow with the run of k that one register sums, and an f32
+  /// result shows them. Between runs the tile is added to C, which L1 holds.
+  static constexpr std::int64_t longest_run =
+      Lanes::element == KernelElement::f32 ? 256 : INT64_MAX;
 
   template <int Rows, int Vectors>
   using Tile = std::array<std::array<Vector, Vectors>, Rows>;
@@ -88,11 +92,11 @@ class VectorMicrokernel {
     bytes == Lanes::bytes ? Lanes::store(sum, c) : Lanes::store(sum, c, bytes);
   }
 
-  /// One tile, whose last vector has `last_bytes` of C.
+  /// One tile's run of k from word `first` on. Its last vector has `last_bytes` of C.
   template <int Rows, int Vectors>
-  GEMMET_INLINE static void multiply_tile(const Strip* strip, const Seeds* seeds,
-                                          const std::byte* b, std::byte* c,
-                                          std::int64_t last_bytes) {
+  GEMMET_INLINE static void multiply_run(const Strip* strip, const Seeds* seeds, std::int64_t first,
+                                         const std::byte* b, std::byte* c,
+                                         std::int64_t last_bytes) {
     const std::int64_t a_stride = strip->a_stride;
     const std::int64_t c_stride = strip->c_stride;
     Tile<Rows, Vectors> sums;
@@ -104,11 +108,14 @@ class VectorMicrokernel {
         if constexpr (Lanes::offsets_b) {
           Lanes::broadcast(sums[row][v], reinterpret_cast<const std::byte*>(&(*seeds)[row]));
         }
-        __builtin_prefetch(c + (row * c_stride) + (v * Lanes::bytes) + Lanes::bytes - 1, 1);
+        if (first == 0)
+          __builtin_prefetch(c + (row * c_stride) + (v * Lanes::bytes) + Lanes::bytes - 1, 1);
       }
     }
-    const std::byte* a = strip->a;
-    const std::byte* const end = b + (strip->words * panel_row_bytes);
+    const std::byte* a = strip->a + (first * word_bytes);
+    b += first * panel_row_bytes;
+    const std::byte* const end =
+        b + (std::min(strip->words - first, longest_run) * panel_row_bytes);
     Prefetcher prefetcher = *strip->prefetcher;
     for (; end - b >= 4 * panel_row_bytes; a += 4 * word_bytes, b += 4 * panel_row_bytes) {
       prefetcher.fetch_line();
@@ -123,7 +130,7 @@ class VectorMicrokernel {
     for (; b != end; a += word_bytes, b += panel_row_bytes) {
       add_word<Rows, Vectors>(sums, a, a_stride, b);
     }
-    const bool accumulates = strip->accumulates;
+    const bool accumulates = strip->accumulates || first > 0;
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
@@ -131,6 +138,16 @@ class VectorMicrokernel {
         store(sums[row][v], c + (row * c_stride) + (v * Lanes::bytes),
               v + 1 == Vectors ? last_bytes : Lanes::bytes, accumulates);
       }
+    }
+  }
+
+  template <int Rows, int Vectors>
+  GEMMET_INLINE static void multiply_tile(const Strip* strip, const Seeds* seeds,
+                                          const std::byte* b, std::byte* c,
+                                          std::int64_t last_bytes) {
+    for (std::int64_t first = 0;; first += longest_run) {
+      multiply_run<Rows, Vectors>(strip, seeds, first, b, c, last_bytes);
+      if (longest_run == INT64_MAX || strip->words - first <= longest_run) break;
     }
   }
 
