@@ -31,6 +31,8 @@ struct RopeCase {
   bool is_packed = false;
   /// 0 for no pages.
   std::int64_t page_size = 0;
+  /// Whether positions and pages may repeat.
+  bool shares_slots = false;
   bool in_place = false;
   bool is_exact = false;
   /// Whether the arrays lie in random ways, and not all token by token.
@@ -85,20 +87,22 @@ class Rope : public IndexTest {
         array(call.dtype, {all_pages, call.key_heads, page_size, call.value_size}, false);
     Array& out = call.in_place ? *q : *apart;
 
-    // No two tokens of a sequence have one position, and no two sequences have one page.
     std::unique_ptr<Array> positions;
     std::unique_ptr<Array> table;
     std::unique_ptr<Array> starts;
     if (call.has_positions) {
       const Dims given = draw_.one_in(3) ? Dims{call.tokens} : Dims{batch, call.tokens};
       positions = index_array(given, [&, all = shuffled(capacity), at = std::int64_t{0}]() mutable {
-        const std::int64_t position = all[at++ % capacity];
+        const std::int64_t position =
+            call.shares_slots ? draw_.between(0, capacity - 1) : all[at++ % capacity];
         return call.appends && draw_.one_in(6) ? -1 - position : position;
       });
     }
     if (call.page_size > 0) {
-      table = index_array({call.sequences, pages},
-                          [all = shuffled(all_pages), at = 0]() mutable { return all[at++]; });
+      table =
+          index_array({call.sequences, pages}, [&, all = shuffled(all_pages), at = 0]() mutable {
+            return call.shares_slots ? draw_.between(0, all_pages - 1) : all[at++];
+          });
     }
     if (call.is_packed) {
       starts = index_array({call.sequences + 1}, [&, start = draw_.between(-9, 0)]() mutable {
@@ -158,6 +162,7 @@ class Rope : public IndexTest {
                   .interleaved = draw_.one_in(2),
                   .appends = !draw_.one_in(3),
                   .has_positions = !draw_.one_in(3),
+                  .shares_slots = draw_.one_in(3),
                   .in_place = draw_.one_in(3),
                   .is_exact = draw_.one_in(3),
                   .is_scattered = !is_aligned || draw_.one_in(4)};
@@ -246,17 +251,43 @@ TEST_P(Rope, PaddingGivesZeroWhateverItHolds) {
   EXPECT_THAT(values(cached), ElementsAre(7, 7, 1, 2));
 }
 
-TEST_P(Rope, TwoTokensWithOneSlotSpoilNoOther) {
+TEST_P(Rope, OfTwoTokensWithOneSlotTheLaterIsKept) {
   const Tensor x = tensor({1, 1, 2, 2, 3, 3}, {1, 1, 3, 2});
   Tensor out = full(7, {1, 1, 3, 2});
   Tensor keys = full(7, {1, 1, 3, 2});
   Tensor cached = full(7, {1, 1, 3, 2});
   rope_and_append(ctx(), x, x, x, kept(full(1, {3, 1})), kept(full(0, {3, 1})), out, keys, cached,
                   {.positions = indices({2, 0, 2})});
-  const auto either = testing::AnyOf(3, is_cpu() ? 3 : 1);
   EXPECT_EQ(values(out), values(x));
-  EXPECT_THAT(values(keys), ElementsAre(2, 2, 7, 7, either, either));
-  EXPECT_THAT(values(cached), ElementsAre(2, 2, 7, 7, either, either));
+  EXPECT_THAT(values(keys), ElementsAre(2, 2, 7, 7, 3, 3));
+  EXPECT_THAT(values(cached), ElementsAre(2, 2, 7, 7, 3, 3));
+}
+
+TEST_P(Rope, ManyTokensShareSlotsWithAnyWorkspace) {
+  for (const bool has_workspace : {true, false}) {
+    if (!has_workspace) ctx().set_workspace_limit(0);
+    for (const int tokens : {40, 700, 2100}) {
+      RopeCase call{.heads = 1,
+                    .key_heads = 1,
+                    .tokens = tokens / 2,
+                    .size = 16,
+                    .value_size = 8,
+                    .pairs = 8,
+                    .shares_slots = true};
+      conform(call);
+      call.page_size = 3;
+      call.has_positions = false;
+      conform(call);
+      call.is_packed = true;
+      call.tokens = tokens;
+      conform(call);
+      call.is_packed = false;
+      call.has_positions = true;
+      call.tokens = 1;
+      call.sequences = tokens;
+      conform(call);
+    }
+  }
 }
 
 TEST_P(Rope, AppendsToAPagePastTwoTo31Elements) {

@@ -9,10 +9,33 @@ namespace gemmet::detail::cuda {
 namespace {
 
 kernels::RopePart rope_part(const Operand& from, const Operand& to, std::int64_t pairs) {
-  const auto array = [](const Operand& operand) -> kernels::RopeArray {
+  const auto array = [](const Operand& operand) -> kernels::HeadArray {
     return {nullptr, operand.stride(0), operand.stride(1), operand.stride(2), operand.stride(3)};
   };
   return {array(from), array(to), from.size(1), from.size(3), pairs};
+}
+
+/// The slots, the entries and the flags, in that order.
+std::size_t slot_table_bytes(const kernels::RopeParams& params) {
+  if (params.collisions != kernels::Collisions::hashed) return 0;
+  return (params.tokens * (sizeof(std::int64_t) + sizeof(bool))) +
+         (sizeof(std::int32_t) << params.slot_table.entry_bits);
+}
+
+void plan_collisions(const RopeProblem& problem, kernels::RopeParams& params) {
+  // Without pages, only the given positions of one sequence can meet.
+  const bool may_meet =
+      problem.page_table ? params.tokens > 1 : problem.positions && problem.q.size(2) > 1;
+  if (!problem.appends() || !may_meet) return;
+  // A search takes two loads' latency for every 32 tokens, and a table takes a launch.
+  constexpr std::int64_t most_searched = 48;
+  constexpr int most_bits = 30;
+  params.collisions = kernels::Collisions::hashed;
+  params.slot_table.entry_bits = clamped_log2(2 * params.tokens, 1, most_bits);
+  if (params.tokens <= most_searched || params.tokens > 1 << (most_bits - 1) ||
+      slot_table_bytes(params) > problem.workspace_limit) {
+    params.collisions = kernels::Collisions::searched;
+  }
 }
 
 kernels::RopeParams rope_params(const RopeProblem& problem, std::int64_t chunk,
@@ -45,7 +68,9 @@ kernels::RopeParams rope_params(const RopeProblem& problem, std::int64_t chunk,
   params.groups = kernels::Divisor{groups};
   params.group_heads = static_cast<int>(group_heads);
   params.rows = kernels::Divisor{problem.q.size(2)};
-  params.threads = params.lanes.value * groups * problem.q.size(2) * problem.q.size(0);
+  params.tokens = problem.q.size(0) * problem.q.size(2);
+  params.threads = params.lanes.value * groups * params.tokens;
+  plan_collisions(problem, params);
   return params;
 }
 
@@ -63,6 +88,11 @@ void bind_rope(kernels::RopeParams& params, const RopeArguments& arguments) {
   params.positions.data = data.positions;
   params.page_table.data = data.page_table;
   params.query_starts.data = data.query_starts;
+  if (params.collisions != kernels::Collisions::hashed) return;
+  kernels::SlotTable& table = params.slot_table;
+  table.slots = reinterpret_cast<std::int64_t*>(arguments.workspace);
+  table.entries = reinterpret_cast<std::int32_t*>(table.slots + params.tokens);
+  table.is_overridden = reinterpret_cast<bool*>(table.entries + (1 << table.entry_bits));
 }
 
 bool has_whole_vectors(const RopeProblem& problem) {
@@ -120,7 +150,7 @@ Offer offer_rope(std::string name, const RopeProblem& problem, bool by_vectors,
   }
   return offer_kernel<RopeProblem>(
       std::move(name), kernels::rope_launcher(problem.q.dtype, by_vectors, group_heads > 1), params,
-      bind_rope, planner);
+      bind_rope, planner, slot_table_bytes(params));
 }
 
 Offer by_heads(const RopeProblem& problem, const Planner& planner) {

@@ -2,7 +2,7 @@
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/common/raw_bits.cuh"
-#include "backends/cuda/rope/rope.hpp"
+#include "backends/cuda/rope/slots.cuh"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
@@ -100,7 +100,7 @@ struct RopeLookup {
     const std::int64_t bytes = is_narrow(params) ? sizeof(T) : sizeof(Real);
 #pragma unroll
     for (int i = 0; i < 2 * halves; ++i) {
-      const RopeArray& table = i < halves ? params.cos : params.sin;
+      const HeadArray& table = i < halves ? params.cos : params.sin;
       const std::int64_t at =
           (position * table.row) + (lane.angles[i % halves] * (Count > 1 ? 1 : table.column));
       addresses[i] = static_cast<const char*>(table.data) + (at * bytes);
@@ -172,20 +172,6 @@ __device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count]
   for (int i = 0; i < 2; ++i) bits[i] = as_chunk<Bits>(narrowed<T>(results[i])).values[0];
 }
 
-/// The last sequence that starts at `row` or before it: -1 and `sequences` are those of padding.
-__device__ __forceinline__ std::int64_t sequence_of(const RopeParams& params, std::int64_t row) {
-  std::int64_t sequence = -1;
-  for (std::int64_t last = params.sequences; sequence < last;) {
-    const std::int64_t middle = last - ((last - sequence) / 2);
-    if (params.query_starts[middle] <= row) {
-      sequence = middle;
-    } else {
-      last = middle - 1;
-    }
-  }
-  return sequence;
-}
-
 /// Starts that are out of order could hide from the bisection.
 __device__ __forceinline__ void check_starts(const RopeParams& params) {
 #pragma unroll 1
@@ -219,11 +205,11 @@ __global__ void __launch_bounds__(rope_block_threads, 5)
   int heads = is_active ? static_cast<int>(min(part.heads - head, group_heads)) : 0;
   const bool has_second = lane.second < part.size;
   const bool is_in_place = !lane.rotates && part.from.data == part.to.data;
-  const auto first_chunk = [&](const RopeArray& array, std::int64_t page, std::int64_t slot) {
+  const auto first_chunk = [&](const HeadArray& array, std::int64_t page, std::int64_t slot) {
     return static_cast<T*>(array.data) + (page * array.batch) + (head * array.head) +
            (slot * array.row) + (lane.first * (Count > 1 ? 1 : array.column));
   };
-  const auto to_second = [&](const RopeArray& array) {
+  const auto to_second = [&](const HeadArray& array) {
     return (lane.second - lane.first) * (Count > 1 ? 1 : array.column);
   };
   const T* from = first_chunk(part.from, batch, row);
@@ -244,6 +230,14 @@ __global__ void __launch_bounds__(rope_block_threads, 5)
   }
   pdl_wait_and_trigger();
 
+  const std::int64_t token = (batch * params.rows.value) + row;
+  const bool searches = params.collisions == Collisions::searched;
+  bool is_overridden = is_cached && params.collisions == Collisions::hashed &&
+                       params.slot_table.is_overridden[token];
+  // With groups it searches while registers are free. Otherwise its own loads go out first.
+  if (Heads > 1 && searches) {
+    is_overridden = search_later_tokens(params, token, is_cached ? slot_of(params, token) : -1);
+  }
   if (params.positions) given.load(params.positions, in_positions);
   Values values[Heads][2] = {};
   const auto load_heads = [&] {
@@ -262,12 +256,7 @@ __global__ void __launch_bounds__(rope_block_threads, 5)
   std::int64_t sequence = batch;
   if (params.query_starts) {
     check_starts(params);
-    sequence = sequence_of(params, row);
-    if (sequence < 0 || sequence == params.sequences) {
-      position = -1;
-    } else if (!params.positions) {
-      position = row - max(params.query_starts[sequence], std::int64_t{0});
-    }
+    place_in_packed(params, row, sequence, position);
   }
   if (!guesses || position != guess) {
     lookup.locate(params, lane, is_cached, sequence, position);
@@ -278,11 +267,15 @@ __global__ void __launch_bounds__(rope_block_threads, 5)
   if (!is_valid && (position >= 0 || !params.appends)) {
     params.fault.report(params.positions ? BadIndex::positions : BadIndex::query_starts);
   }
-  if (is_valid ? is_in_place : is_cached) return;
   const std::int64_t page = lookup.has_page ? lookup.page.get(params.page_table) : sequence;
-  if (is_cached && (page < 0 || page >= params.all_pages)) {
-    return params.fault.report(BadIndex::page_table);
+  const bool has_slot = is_valid && is_cached && page >= 0 && page < params.all_pages;
+  if (Heads == 1 && searches) {
+    is_overridden = search_later_tokens(
+        params, token, has_slot ? (page * params.page_size.value) + lookup.slot : -1);
   }
+  if (is_valid ? is_in_place : is_cached) return;
+  if (is_cached && !has_slot) return params.fault.report(BadIndex::page_table);
+  if (is_cached && is_overridden) return;
   T* to = first_chunk(part.to, is_cached ? page : batch, is_cached ? lookup.slot : row);
   Real cos[Count];
   Real sin[Count];
@@ -311,6 +304,10 @@ __global__ void __launch_bounds__(rope_block_threads, 5)
 
 template <class T, int Count, int Heads>
 cudaError_t launch_rope(const RopeParams& params, const Target& target, cudaStream_t stream) {
+  if (params.collisions == Collisions::hashed) {
+    const cudaError_t status = fill_slot_table(params, target, stream);
+    if (status != cudaSuccess) return status;
+  }
   return launch_clusters(rope_kernel<T, Count, Heads>,
                          grid_for(((params.threads - 1) / rope_block_threads) + 1),
                          rope_block_threads, 1, 0, target, stream, params);
