@@ -151,13 +151,14 @@ void set_score(Term& term, const Line& q, const Line& k, const AttentionOptions&
   term.error = error + (4 * roundoff * std::abs(score)) + (4 * roundoff * std::abs(term.added));
 }
 
-/// Sums over the terms for one output, with weights that are 1 at the largest score.
+/// Sums over the terms for one output, with weights that are 1 at the largest score. They may
+/// pass the largest f64.
 struct Column {
-  double total = 0;
-  double size = 0;
-  double squares = 0;
+  long double total = 0;
+  long double size = 0;
+  long double squares = 0;
   /// How far the weights' errors can move the total.
-  double drift = 0;
+  long double drift = 0;
   double largest = 0;
 };
 
@@ -188,7 +189,7 @@ class WeightedSums {
     drift_ += drift;
     for (std::size_t at = 0; at < v.size(); ++at) {
       Column& column = columns_[at];
-      const double addend = weight * v[at];
+      const long double addend = weight * v[at];
       column.total += addend;
       column.size += std::abs(addend);
       column.squares += addend * addend;
@@ -222,21 +223,22 @@ class WeightedSums {
   }
 
   Expected expected(const Column& column) const {
-    const double value = column.total / (sum_ == 0 ? 1 : sum_);
+    const auto value = static_cast<double>(column.total / (sum_ == 0 ? 1 : sum_));
     if (sum_ == 0 || !std::isfinite(value)) return {value};
     if (has_only_ties_ && top_.score == 0 && has_small_integers_ && column.size * roundoff_ < 1 &&
         std::has_single_bit(static_cast<std::uint64_t>(sum_))) {
       return exactly(value, dtype_);
     }
     // The weights' roundings are independent, so they grow like a random walk.
-    const double rounding = std::min(column.size, 4 * std::sqrt(column.squares));
-    const double error =
-        std::min(((column.drift + (drift_ * std::abs(value))) / least_sum_) +
-                     (((summing() * column.size) + (weight_rounding() * rounding)) / sum_) +
-                     (weight_rounding() * std::abs(value)),
-                 column.largest + std::abs(value));
+    const long double rounding = std::min(column.size, 4 * std::sqrt(column.squares));
+    const auto error = static_cast<double>(std::min<long double>(
+        ((column.drift + (drift_ * std::abs(value))) / least_sum_) +
+            (((summing() * column.size) + (weight_rounding() * rounding)) / sum_) +
+            (weight_rounding() * std::abs(value)),
+        column.largest + std::abs(value)));
     const Format format = format_of(dtype_);
-    return {value, error + (format.roundoff * (std::abs(value) + error + format.least_normal))};
+    return {value, error + (format.roundoff * std::abs(value)) +
+                       (format.roundoff * (error + format.least_normal))};
   }
 
   DType dtype_;

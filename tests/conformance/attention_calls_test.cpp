@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cfloat>
+
 #include "support/attention_fixture.hpp"
 
 namespace gemmet::test {
@@ -107,6 +109,38 @@ TEST_P(AttentionCalls, GiveKnownValues) {
       dtype = one;
       head_size = size;
       expect_known_values();
+    }
+  }
+}
+
+TEST_P(AttentionCalls, OnTheLargestValuesStayFinite) {
+  const auto expect_mean = [&](double largest, float tolerance, std::int64_t queries, int keys) {
+    SCOPED_TRACE(fmt::format("{}, {} queries, {} keys", to_string(dtype), queries, keys));
+    // All weights but one are just over 0.5 + 2^-12, which f16 rounds up by nearly that much.
+    Floats scores(static_cast<std::size_t>(keys), 0);
+    scores[0] = 1;
+    const Tensor q = tokens(Floats(static_cast<std::size_t>(queries), 1));
+    const Tensor k = tokens(scores);
+    Tensor v = full(0, k.shape(), dtype);
+    fill(ctx(), largest, v);
+    Tensor out = full(0, q.shape(), dtype);
+    const detail::Call call = watched(
+        ctx(), [&] { attention(ctx(), q, k, v, out, {.scale = -std::log(0.5 + 0x1.1p-12)}); });
+    for (const Way& way : ways_for(call)) {
+      way.run(nullptr);
+      divide(ctx(), out, largest, out);
+      EXPECT_THAT(values(out), testing::Each(testing::FloatNear(1, tolerance))) << way.plan->name();
+    }
+  };
+  for (const auto& [one, largest] : {std::pair{DType::f16, 65504.0},
+                                     {DType::bf16, 0x1.fep127},
+                                     {DType::f32, FLT_MAX},
+                                     {DType::f64, DBL_MAX}}) {
+    dtype = one;
+    for (const std::int64_t queries : {1, 130}) {
+      for (const int keys : {3, 60, 1500}) {
+        expect_mean(largest, size_in_bits(dtype) == 16 ? 0x1p-7F : 1e-4F, queries, keys);
+      }
     }
   }
 }

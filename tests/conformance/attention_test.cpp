@@ -92,7 +92,7 @@ TEST_P(Attention, HugeScoresAndMasksOfTheLeastNumber) {
 }
 
 TEST_P(Attention, ValuesWhoseSumOverflowsHaveAFiniteMean) {
-  for (const DType dtype : {DType::bf16, DType::f32}) {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
     for (const std::int64_t queries : {2, 40}) {
       for (const std::int64_t keys : {70, queries == 2 ? 2500 : 600}) {
         AttentionCase call{.dtype = dtype, .group = 2, .queries = queries, .keys = keys};

@@ -24,6 +24,19 @@ TEST_P(CudaAttentionJobs, OfFewRowsAndKeys) {
   }
 }
 
+TEST_P(CudaAttentionJobs, WhoseLastRoundIsCut) {
+  for (const std::int64_t sequences : {67, 75, 90, 140}) {
+    for (const std::int64_t value_size : {8, 104}) {
+      conform({.sequences = sequences,
+               .queries = 300,
+               .keys = 290,
+               .head_size = 8,
+               .value_size = value_size,
+               .shares_keys = true});
+    }
+  }
+}
+
 TEST_P(CudaAttentionJobs, WhoseTilesKeepDifferentBlocksOfKeys) {
   for (const std::int64_t value_size : {8, 72, 104, 136}) {
     conform({.dtype = DType::f16,

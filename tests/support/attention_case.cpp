@@ -15,6 +15,8 @@
 namespace gemmet::test {
 namespace {
 
+double quarter_of_range(DType dtype) { return dtype == DType::f64 ? 0x1p1022 : 0x1p126; }
+
 using Mask = AttentionCase::Mask;
 using Indices = AttentionCase::Indices;
 
@@ -108,7 +110,9 @@ void AttentionArrays::fill_values() {
   };
   for (Array* const output : {&out, logsumexp.get()}) multiply(output, std::nan(""));
   multiply(sinks.get(), call_.data == Data::fractions ? 6 : 0);
-  if (call_.has_huge_values) v.edit([](auto value) { return (2.0 + value) * 0x1p126; });
+  if (call_.has_huge_values) {
+    v.edit([&](auto value) { return (2.0 + value) * quarter_of_range(call_.dtype); });
+  }
   if (call_.data == Data::fractions) return multiply(&q, 6);
   q.make_integers(1);
   multiply(&q, call_.data == Data::equal_scores ? 0 : 32);
@@ -271,7 +275,7 @@ std::vector<Output> AttentionArrays::outputs(double most_work) {
   if (detail::count_of(rows) <= count || call_.spoilt != AttentionCase::Spoilt::none) return all;
   // Any row is a weighted mean of values, so a NaN shows that it was not written.
   const double ordinary = call_.data == AttentionCase::Data::fractions ? 1 : largest_v;
-  const double hull = 1.01 * (call_.has_huge_values ? 0x3p126 : ordinary);
+  const double hull = 1.01 * (call_.has_huge_values ? 3 * quarter_of_range(call_.dtype) : ordinary);
   std::int64_t column = 0;
   for (const Dims& index : detail::every_index(rows)) {
     expect(all[0], detail::joined(index, {column++ % call_.value_size}), {0, hull});

@@ -73,7 +73,7 @@ struct AttentionCase {
   /// A few elements of this input are `spoilt_value`.
   Spoilt spoilt = Spoilt::none;
   double spoilt_value = 0;
-  /// Whether v lies between a quarter and three quarters of the largest finite f32.
+  /// Whether v lies between a quarter and three quarters of the largest finite accumulator.
   bool has_huge_values = false;
   /// Whether to ask cuDNN too, which compiles a kernel for each case.
   bool may_compile = false;

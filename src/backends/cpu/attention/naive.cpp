@@ -6,6 +6,7 @@
 #include "backends/cpu/common/convert.hpp"
 #include "backends/cpu/common/function_plan.hpp"
 #include "backends/cpu/common/parallel.hpp"
+#include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cpu::attention {
 
@@ -44,8 +45,8 @@ void NaiveKernel::attend_columns(const Call& call, const Sequence& sequence, con
   };
 
   SoftmaxSum softmax;
-  std::array<double, row_capacity> totals;
-  std::fill_n(totals.begin(), columns.size(), 0);
+  std::array<UnboundedSum, row_capacity> totals;
+  std::fill_n(totals.begin(), columns.size(), UnboundedSum{});
   const auto add_key = [&](std::int64_t key, const std::byte* k, const std::byte* v) {
     Real bias = 0;
     if (load_bias_ != nullptr) {
@@ -56,16 +57,19 @@ void NaiveKernel::attend_columns(const Call& call, const Sequence& sequence, con
     const auto [own, other] = softmax.join({score_of(k) + bias, 1});
     load(call.v, v, columns, of_key.data());
     for (std::int64_t i = 0; i < columns.size(); ++i) {
-      totals[i] = (totals[i] * own) + (of_key[i] * other);
+      if (own != 1) totals[i].multiply(own);
+      totals[i].add(of_key[i], other);
     }
   };
   call.for_each_key(sequence, query.head / problem.group(), query.band, add_key);
 
   const double factor = softmax.join({call.sink(query.head), 1}).own;
+  std::array<double, row_capacity> means;
   for (std::int64_t i = 0; i < columns.size(); ++i) {
-    totals[i] = totals[i] * factor / softmax.divisor();
+    totals[i].multiply(factor);
+    means[i] = totals[i].mean(softmax.divisor());
   }
-  store_(reinterpret_cast<const std::byte*>(totals.data()), columns.size(),
+  store_(reinterpret_cast<const std::byte*>(means.data()), columns.size(),
          call.out.at(sequence, query, columns.begin), call.out.column);
   if (problem.logsumexp) call.store_logsumexp(sequence, query, softmax.logarithm());
 }

@@ -6,19 +6,10 @@
 #include <gemmet/dtype.hpp>
 
 #include "backends/cuda/common/divisor.hpp"
+#include "backends/cuda/common/head_array.hpp"
 #include "backends/cuda/common/indices.hpp"
 
 namespace gemmet::detail::cuda::kernels {
-
-/// An operand of up to four dimensions, with strides in elements. An absent one is null.
-struct HeadArray {
-  void* data = nullptr;
-  /// For a paged k or v, a page's.
-  std::int64_t batch = 0;
-  std::int64_t head = 0;
-  std::int64_t row = 0;
-  std::int64_t column = 0;
-};
 
 struct AttentionParams {
   /// A side of the band that has no bound: far past any key, and far from overflow.
@@ -58,5 +49,10 @@ struct AttentionParams {
   /// 0 for none.
   double softcap = 0;
 };
+
+/// The tiles that QueryTiles numbers, where the rows of all packed sequences would fill `tiles`.
+constexpr std::int64_t packed_tiles(std::int64_t tiles, std::int64_t sequences) {
+  return tiles + sequences + 2;
+}
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -1,16 +1,32 @@
 #pragma once
 
 // Slow loops for results that are not finite. Tensor cores multiply a masked key's weight of 0 by
-// its value, so a NaN there spreads to queries that do not depend on it, and f32 sums of huge
-// values overflow. Here what is left out is never read, and values are summed in f64.
+// its value, so a NaN there spreads to queries that do not depend on it, and sums of huge
+// values overflow. Here what is left out is never read, and the sums have a wider range.
 
 #include "backends/cuda/attention/scores.cuh"
+#include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
-/// Whether values of this type can overflow their sums, and f64 has room for those.
+/// Whether values of this type can overflow their sums.
 template <class T>
-constexpr bool may_overflow = std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, float>;
+constexpr bool may_overflow = !std::is_same_v<T, __half>;
+
+/// What an UnboundedSum is to f64 values, one f64 is to narrower ones.
+struct WideSum {
+  __device__ __forceinline__ void add(double value, double weight) { total += value * weight; }
+  __device__ __forceinline__ void multiply(double factor) { total *= factor; }
+  /// The reciprocal is an f32's, as a division of f64s is a call.
+  __device__ __forceinline__ float mean(float weights) const {
+    const double quotient = total * (1 / weights);
+    return static_cast<float>(isfinite(total) ? clamped_mean(quotient, FLT_MAX) : quotient);
+  }
+  double total;
+};
+
+template <class T>
+using ValueSum = std::conditional_t<std::is_same_v<T, double>, UnboundedSum, WideSum>;
 
 template <class T>
 __device__ __forceinline__ Accumulator<T> score_of(const AttentionParams& params, const T* q,
@@ -23,12 +39,6 @@ __device__ __forceinline__ Accumulator<T> score_of(const AttentionParams& params
     dot += static_cast<Real>(q[d * params.q.column]) * static_cast<Real>(k[d * params.k.column]);
   }
   return scaled_score(params, dot);
-}
-
-/// The reciprocal is an f32's, as a division of f64s is a call.
-template <class T>
-__device__ __forceinline__ T mean_of(double total, const RunningSoftmax<float>& softmax) {
-  return static_cast<T>(static_cast<float>(total * softmax.normalised(1)));
 }
 
 /// Writes one query's out and logsumexp. A whole warp calls it, with the same arguments. `index` is
@@ -50,7 +60,7 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
 
   for (std::int64_t first = 0; first < params.value_size; first += 32 * columns_per_lane) {
     RunningSoftmax<Real> softmax;
-    double totals[columns_per_lane] = {};
+    ValueSum<T> totals[columns_per_lane] = {};
     for (std::int64_t step = band.begin; step < band.end; step += 32) {
       // A lane scores one key, and then takes its columns of all 32 values.
       const std::int64_t key = step + lane;
@@ -74,8 +84,8 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
         for (int i = 0; i < columns_per_lane; ++i) {
           const std::int64_t column = first + (32 * i) + lane;
           if (column >= params.value_size) continue;
-          totals[i] = (totals[i] * factor) + (static_cast<double>(weight) *
-                                              static_cast<Real>(its_v[column * params.v.column]));
+          totals[i].multiply(factor);
+          totals[i].add(static_cast<Real>(its_v[column * params.v.column]), weight);
         }
       }
     }
@@ -86,7 +96,8 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
     for (int i = 0; i < columns_per_lane; ++i) {
       const std::int64_t column = first + (32 * i) + lane;
       if (column >= params.value_size) continue;
-      out[column * params.out.column] = mean_of<T>(totals[i] * factor, softmax);
+      totals[i].multiply(factor);
+      out[column * params.out.column] = static_cast<T>(totals[i].mean(softmax.divisor()));
     }
     if (first == 0 && lane == 0 && params.logsumexp.data != nullptr) {
       *row_of<Real>(params.logsumexp, sequence.index, head, row) = softmax.logsumexp();
@@ -95,7 +106,7 @@ __device__ __forceinline__ void redo_query_inline(const AttentionParams& params,
 }
 
 /// One element of out, by one thread. It is for a result that is not finite though the softmax's
-/// sum is: a sum of values can overflow f32 where their mean cannot. The arguments are
+/// sum is: a sum of values can overflow where their mean cannot. The arguments are
 /// redo_query's.
 template <class T>
 __device__ __forceinline__ T redo_element(const AttentionParams& params, std::int64_t index,
@@ -108,21 +119,23 @@ __device__ __forceinline__ T redo_element(const AttentionParams& params, std::in
   params.group.divmod(key_head);
   const T* const q = row_of<const T>(params.q, index, head, sequence.queries.begin + query);
   RunningSoftmax<Real> softmax;
-  double total = 0;
+  ValueSum<T> total{};
 #pragma unroll 1
-  for (std::int64_t key = band.begin; key < band.end && !isnan(total); ++key) {
+  for (std::int64_t key = band.begin; key < band.end; ++key) {
     const Real added = mask_at<T>(params, sequence, head, query, key);
     const KeyPlace place = added != -INFINITY ? place_of(params, sequence, key) : KeyPlace{-1, 0};
     if (place.batch < 0) continue;
     const Real score = added + score_of(params, q, key_head, place);
-    total *= softmax.raise_to(score);
+    total.multiply(softmax.raise_to(score));
     const Real weight = softmax.weight_of(score);
     softmax.sum += weight;
     const T* const v = row_of<const T>(params.v, place.batch, key_head, place.row);
-    total += static_cast<double>(weight) * static_cast<Real>(v[column * params.v.column]);
+    const auto value = static_cast<Real>(v[column * params.v.column]);
+    if (isnan(value)) return static_cast<T>(value);
+    total.add(value, weight);
   }
-  total *= softmax.add_sink(sink_of<T>(params, head));
-  return mean_of<T>(total, softmax);
+  total.multiply(softmax.add_sink(sink_of<T>(params, head)));
+  return static_cast<T>(total.mean(softmax.divisor()));
 }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -43,6 +43,17 @@ __device__ __forceinline__ Real scaled_score(const AttentionParams& params, Real
   return softcap * tanh(dot * (static_cast<Real>(params.scale) / softcap));
 }
 
+/// A weighted mean of values, before it is rounded to T. The weights were rounded to T and their
+/// sum was not, which can take a mean of the largest f16s out of range.
+template <class T, class Real>
+__device__ __forceinline__ Real kept_in_range(Real mean) {
+  if constexpr (std::is_same_v<T, __half>) {
+    constexpr float largest = 65504;
+    if (isfinite(mean)) return fminf(fmaxf(mean, -largest), largest);
+  }
+  return mean;
+}
+
 /// The running maximum and sum of an online softmax.
 template <class Real>
 struct RunningSoftmax {
@@ -66,9 +77,9 @@ struct RunningSoftmax {
     sum += weight_of(sink);
     return factor;
   }
-  __device__ __forceinline__ Real normalised(Real total) const {
-    return total / (sum == 0 ? 1 : sum);
-  }
+  /// With no key, the weighted sum of 0 stays as it is.
+  __device__ __forceinline__ Real divisor() const { return sum == 0 ? 1 : sum; }
+  __device__ __forceinline__ Real normalised(Real total) const { return total / divisor(); }
   __device__ __forceinline__ Real logsumexp() const { return most + log(sum); }
 };
 

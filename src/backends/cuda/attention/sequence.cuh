@@ -107,12 +107,6 @@ struct QueryTiles {
     std::int64_t first_row;
   };
 
-  __host__ __device__ __forceinline__ std::int64_t count(const AttentionParams& params) const {
-    const std::int64_t tiles = ((params.queries * rows_per_query) + tile_rows - 1) / tile_rows;
-    return params.query_starts.data != nullptr ? tiles + params.sequences + 2
-                                               : tiles * params.sequences;
-  }
-
   __device__ __forceinline__ Tile at(const AttentionParams& params, std::int64_t tile) const {
     if (!params.query_starts) {
       const std::int64_t tiles = ((params.queries * rows_per_query) + tile_rows - 1) / tile_rows;

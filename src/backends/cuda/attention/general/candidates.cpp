@@ -51,11 +51,10 @@ GeneralWork share_out(const AttentionProblem& problem, std::int64_t tile_rows, s
   params.splits = std::max<std::int64_t>(
       1, std::min({room / tiles, problem.keys() / (2 * step),
                    static_cast<std::int64_t>(workspace_limit / split_bytes)}));
-  // As QueryTiles counts them.
   const std::int64_t row_tiles = divide_up(problem.queries() * problem.group(), tile_rows);
-  params.parts =
-      (problem.query_starts ? row_tiles + params.sequences + 2 : row_tiles * params.sequences) *
-      problem.key_heads() * params.splits;
+  params.parts = (problem.query_starts ? kernels::packed_tiles(row_tiles, params.sequences)
+                                       : row_tiles * params.sequences) *
+                 problem.key_heads() * params.splits;
   return {params, params.splits > 1 ? params.splits * split_bytes : 0};
 }
 

@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(block_threads)
     const std::int64_t head = row / params.queries % heads;
     const std::int64_t batch = row / params.queries / heads;
     T& result = row_of<T>(params.out, batch, head, query)[column * params.out.column];
-    result = static_cast<T>(softmax.normalised(total));
+    result = static_cast<T>(kept_in_range<T>(softmax.normalised(total)));
     if constexpr (may_overflow<T>) {
       if (!isfinite(total) && isfinite(softmax.sum)) {
         const auto [sequence, own_query] = query_at(params, batch, query);

@@ -113,7 +113,9 @@ class RowWriter {
       return;
     }
 #pragma unroll
-    for (Real& total : totals.values) total = softmax_.normalised(total * factor_);
+    for (Real& total : totals.values) {
+      total = kept_in_range<T>(softmax_.normalised(total * factor_));
+    }
     *reinterpret_cast<Chunk<T, Count>*>(out_ + (column * params_.out.column)) =
         narrowed<T>(totals.values);
   }

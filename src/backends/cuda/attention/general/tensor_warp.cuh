@@ -7,8 +7,10 @@
 // truncate as they accumulate, so the small products and each step's values are summed apart.
 
 #include "backends/cuda/attention/general/tensor_chunks.cuh"
-#include "backends/cuda/attention/mma/ptx.cuh"
+#include "backends/cuda/attention/ptx.cuh"
 #include "backends/cuda/common/mma.cuh"
+#include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/common/shared_memory.cuh"
 
 namespace gemmet::detail::cuda::kernels::general {
 
@@ -199,7 +201,7 @@ class TensorWarp {
     }
     float sums[2] = {};
     for_each(scores, [&](float& score, int, int j) {
-      score = mma_attention::fast_exp2((score - most[j / 2]) * static_cast<float>(M_LOG2E));
+      score = fast_exp2((score - most[j / 2]) * static_cast<float>(M_LOG2E));
       sums[j / 2] += score;
     });
     softmax_[0].sum += sums[0];
@@ -241,14 +243,13 @@ class TensorWarp {
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
           const float* const pair = &weights[i + (j / 2)][j % 2 * 2];
-          a[j] = mma_attention::packed<T>(pair[0], pair[1]);
+          a[j] = packed_pair<T>(pair[0], pair[1]);
         }
 #pragma unroll
         for (int j = 0; j < columns / 8; j += 2) {
           std::uint32_t b[4];
-          mma_attention::ldmatrix_transposed(b,
-                                             shared_address(v) + (8 * i * tensor_row_bytes) +
-                                                 offset_in_chunk(lane() % 16, j + (lane() / 16)));
+          ldmatrix_transposed(b, shared_address(v) + (8 * i * tensor_row_bytes) +
+                                     offset_in_chunk(lane() % 16, j + (lane() / 16)));
           mma_m16n8k16<T>(totals[j], a, {b[0], b[1]});
           mma_m16n8k16<T>(totals[j + 1], a, {b[2], b[3]});
         }

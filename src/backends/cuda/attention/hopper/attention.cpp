@@ -34,10 +34,11 @@ std::int64_t vectors_in(const Operand& input) {
 
 /// At least as many as the kernel numbers.
 double most_tiles(const AttentionProblem& problem) {
-  const auto sequences = static_cast<double>(problem.sequences());
-  const auto tiles = static_cast<double>(divide_up<std::int64_t>(problem.queries(), tile_rows));
-  return (problem.query_starts ? tiles + sequences + 2 : tiles * sequences) *
-         static_cast<double>(problem.query_heads());
+  const auto tiles = divide_up<std::int64_t>(problem.queries(), tile_rows);
+  const std::int64_t of_head = problem.query_starts
+                                   ? kernels::packed_tiles(tiles, problem.sequences())
+                                   : tiles * problem.sequences();
+  return static_cast<double>(of_head) * static_cast<double>(problem.query_heads());
 }
 
 /// Null if the kernel takes the problem.

@@ -8,7 +8,9 @@
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
 /// Of a softmax's sum, which is 0 for a row that keeps no key, and else at least about 1.
-__device__ __forceinline__ float inverse_of(float sum) { return sum == 0 ? 0 : fast_inverse(sum); }
+__device__ __forceinline__ float inverse_of(float sum) {
+  return sum == 0 ? 0 : fast_reciprocal(sum);
+}
 
 /// `words` are a lane's parts of neighbouring 8 x 8 matrices. It gets back as many words that are
 /// contiguous in its row. Each matrix's rows are rotated in the staging, against bank conflicts.
@@ -74,7 +76,7 @@ __device__ __forceinline__ bool write_row(const typename Config::Totals& totals,
       const int at = (4 * ((vector * matrices) + i)) + (2 * half);
       const auto pair = rounded_pair<T>(totals[at] * factor, totals[at + 1] * factor);
       probe = __hfma2(pair, zero, probe);
-      words[i] = bits_of(pair);
+      words[i] = bits_as<std::uint32_t>(pair);
     }
     results[vector] = contiguous_words(words, staging);
   }
@@ -83,7 +85,7 @@ __device__ __forceinline__ bool write_row(const typename Config::Totals& totals,
     if (vector * 8 * matrices < columns)
       reinterpret_cast<Vector*>(out)[4 * vector] = results[vector];
   }
-  return bits_of(probe) == 0;
+  return bits_as<std::uint32_t>(probe) == 0;
 }
 
 /// `warp` counts from the block's first consumer.

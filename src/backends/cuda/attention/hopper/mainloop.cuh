@@ -75,7 +75,7 @@ __device__ __forceinline__ void round_weights(typename Config::Weights& p,
                                               const typename Config::Scores& s) {
 #pragma unroll
   for (int i = 0; i < Config::block_keys / 4; ++i) {
-    p[i / 4][i % 4] = bits_of(rounded_pair<typename Config::T>(s[2 * i], s[(2 * i) + 1]));
+    p[i / 4][i % 4] = packed_pair<typename Config::T>(s[2 * i], s[(2 * i) + 1]);
   }
 #pragma unroll
   for (auto& fragment : p) fence_registers(fragment);

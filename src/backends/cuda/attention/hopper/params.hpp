@@ -68,11 +68,16 @@ struct Policy {
   /// The streams whose jobs are interleaved, longest first. They should fit the L2 cache.
   int section_streams = 1;
   bool ping_pongs = false;
+  /// Against wave quantisation, so many of the last jobs are each cut into `tail_parts`.
+  int tail_jobs = 0;
+  int tail_parts = 1;
 };
 
 /// The launcher derives it.
 struct Schedule {
+  /// Each part of a job that is cut counts as one.
   int jobs = 0;
+  int whole_jobs = 0;
   int stream_jobs = 0;
   int whole_sections = 0;
   Divisor section_jobs;

@@ -26,12 +26,15 @@ inline Schedule schedule_for(const AttentionParams& attention, const Policy& pol
   const bool is_packed = attention.query_starts.data != nullptr;
   const std::int64_t group = attention.group.value;
   const std::int64_t tiles = (attention.queries + tile_rows - 1) / tile_rows * group;
+  const std::int64_t runs = ((attention.queries - 1) / packed_runs(policy).tile_rows) + 1;
   const std::int64_t stream_jobs = is_packed
-                                       ? packed_runs(policy).count(attention) * group
+                                       ? packed_tiles(runs, attention.sequences) * group
                                        : (tiles + policy.tiles_per_job - 1) / policy.tiles_per_job;
   const std::int64_t streams = attention.key_heads * (is_packed ? 1 : attention.sequences);
   const std::int64_t section = std::min<std::int64_t>(policy.section_streams, streams);
-  return {static_cast<int>(streams * stream_jobs),
+  const int whole_jobs = static_cast<int>(streams * stream_jobs) - policy.tail_jobs;
+  return {whole_jobs + (policy.tail_jobs * policy.tail_parts),
+          whole_jobs,
           static_cast<int>(stream_jobs),
           static_cast<int>(streams / section),
           Divisor{section * stream_jobs},
@@ -83,23 +86,28 @@ class Dealer {
     int rank;
     /// Only a packed sequence's is known here.
     int first_tile;
+    /// Which part of its job it is, or -1 for all.
+    int part;
   };
 
   __device__ __forceinline__ Place place_of_job() const {
     const Schedule& schedule = params_.schedule;
-    int section = index_;
+    const int past = index_ - schedule.whole_jobs;
+    const int parts = params_.policy.tail_parts;
+    int section = past < 0 ? index_ : schedule.whole_jobs + (past / parts);
     int rank = schedule.section_jobs.divmod(section);
     int stream = section < schedule.whole_sections ? schedule.section_streams.divmod(rank)
                                                    : schedule.last_section_streams.divmod(rank);
     stream += section * schedule.section_streams.size();
     const int key_head = schedule.key_heads.divmod(stream);
-    if (!attention_.query_starts) return {stream, key_head, rank, 0};
+    if (!attention_.query_starts) return {stream, key_head, rank, 0, past < 0 ? -1 : past % parts};
     int run_index = schedule.stream_jobs - 1 - rank;
-    const int part = attention_.group.divmod(run_index);
+    const int member = attention_.group.divmod(run_index);
     const QueryTiles::Tile run = packed_runs(params_.policy).at(attention_, run_index);
     return {static_cast<int>(run.sequence), key_head, rank,
             (static_cast<int>(run.first_row / tile_rows) * attention_.group.size()) +
-                (part * params_.policy.tiles_per_job)};
+                (member * params_.policy.tiles_per_job),
+            -1};
   }
 
   __device__ __forceinline__ void deal_rows(const Place& place, const Sequence& sequence,
@@ -107,9 +115,14 @@ class Dealer {
     const int per_job = params_.policy.tiles_per_job;
     const int queries = static_cast<int>(sequence.queries.size());
     const int stream_tiles = (queries + tile_rows - 1) / tile_rows * attention_.group.size();
-    const int first =
+    int first =
         attention_.query_starts ? place.first_tile : stream_tiles - ((place.rank + 1) * per_job);
-    const int count = max(min(first + per_job, stream_tiles) - max(first, 0), 0);
+    int end = first + per_job;
+    if (place.part >= 0) {
+      end = first + (per_job * (place.part + 1) / params_.policy.tail_parts);
+      first += per_job * place.part / params_.policy.tail_parts;
+    }
+    const int count = max(min(end, stream_tiles) - max(first, 0), 0);
 
     // Jobs of few tiles go round the warpgroups, so that all stay busy.
     const int lane = static_cast<int>(threadIdx.x % 32);

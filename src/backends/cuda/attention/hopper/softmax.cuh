@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "backends/cuda/attention/hopper/config.cuh"
+#include "backends/cuda/attention/ptx.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
@@ -14,30 +15,6 @@ inline constexpr float log2_e = 1.44269504088896340736F;
 inline constexpr float ln_2 = 0.69314718055994530942F;
 
 __device__ __forceinline__ constexpr int row_half(int accumulator) { return accumulator / 2 % 2; }
-
-__device__ __forceinline__ float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-__device__ __forceinline__ float fast_inverse(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-template <class T>
-__device__ __forceinline__ auto rounded_pair(float low, float high) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return __floats2half2_rn(low, high);
-  } else {
-    return __floats2bfloat162_rn(low, high);
-  }
-}
-
-template <class Pair>
-__device__ __forceinline__ std::uint32_t bits_of(Pair pair) {
-  return reinterpret_cast<const std::uint32_t&>(pair);
-}
 
 /// The keys that a warp's 16 rows keep, as it goes through a tile's blocks.
 template <int BlockKeys>
@@ -159,7 +136,7 @@ struct OnlineSoftmax {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const float x = s[i] * scales.before;
-      const float far = fmaf(fast_inverse(fast_exp2(x * (2 * log2_e)) + 1), -2, 1);
+      const float far = fmaf(fast_reciprocal(fast_exp2(x * (2 * log2_e)) + 1), -2, 1);
       s[i] = cap * (fabsf(x) > near_zero ? far : x * fmaf(x * cubic, x, 1));
     }
   }

@@ -12,6 +12,7 @@ namespace {
 
 using kernels::hopper_attention::kernel_shapes;
 using kernels::hopper_attention::KernelShape;
+using kernels::hopper_attention::Policy;
 using kernels::hopper_attention::tile_rows;
 
 /// A problem's sizes, if sequences are as long as they can be and packed ones equal.
@@ -38,8 +39,22 @@ struct Workload {
   bool is_banded;
 };
 
-double microseconds_for(const Workload& work, const KernelShape& shape, int tiles_per_job,
+/// Where equal jobs leave half the SMs or more idle in their last round, that round's are cut up.
+void cut_tail(const AttentionProblem& problem, int multiprocessors, Policy& policy) {
+  if (problem.is_banded() || problem.query_starts || problem.key_starts || problem.lengths) return;
+  const std::int64_t tiles =
+      divide_up<std::int64_t>(problem.queries(), tile_rows) * problem.group();
+  const std::int64_t jobs = problem.sequences() * problem.key_heads() *
+                            divide_up<std::int64_t>(tiles, policy.tiles_per_job);
+  const auto tail = static_cast<int>(jobs % multiprocessors);
+  if (jobs < multiprocessors || tail == 0) return;
+  policy.tail_parts = std::min(multiprocessors / tail, policy.tiles_per_job);
+  policy.tail_jobs = policy.tail_parts > 1 ? tail : 0;
+}
+
+double microseconds_for(const Workload& work, const KernelShape& shape, const Policy& policy,
                         int multiprocessors) {
+  const int tiles_per_job = policy.tiles_per_job;
   const double stream_jobs = std::ceil(work.stream_tiles / tiles_per_job);
   const double rounds = work.streams * stream_jobs / multiprocessors;
   // Warpgroups that have no tile in a job make up only in part with the next.
@@ -49,7 +64,13 @@ double microseconds_for(const Workload& work, const KernelShape& shape, int tile
   };
   const double tiles = work.stream_tiles / stream_jobs;
   const double longest = tile_time(std::ceil(work.keys / shape.block_keys));
-  if (!work.is_banded) return std::ceil(rounds) * tiles * longest;
+  if (!work.is_banded) {
+    // By the same measure of idling.
+    const int tail_tiles = divide_up(tiles_per_job, policy.tail_parts);
+    const double last_round =
+        ((2.0 * tail_tiles) + shape.warpgroups) / ((2 * tiles_per_job) + shape.warpgroups);
+    return (std::ceil(rounds) - 1 + last_round) * tiles * longest;
+  }
   // A job spans the keys of all its rows, and a band's edges cut blocks.
   const double span = work.mean_keys + (tile_rows / 2.0 * std::max(tiles / work.group, 1.0));
   const double blocks = (span / shape.block_keys) + (shape.block_keys % tile_rows == 0 ? 0.5 : 1);
@@ -93,9 +114,10 @@ std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProbl
       // Turns hold the warpgroups together, which pays only through a long, full job.
       const bool ping_pongs =
           tiles == shape.warpgroups && tiles < 4 && work.keys > 2 * shape.block_keys;
-      tilings.push_back({static_cast<int>(&shape - kernel_shapes),
-                         {tiles, section, ping_pongs},
-                         microseconds_for(work, shape, tiles, device.multiprocessors)});
+      Policy policy{tiles, section, ping_pongs};
+      cut_tail(problem, device.multiprocessors, policy);
+      tilings.push_back({static_cast<int>(&shape - kernel_shapes), policy,
+                         microseconds_for(work, shape, policy, device.multiprocessors)});
     }
   }
   std::ranges::stable_sort(tilings, {}, &HopperAttentionTiling::microseconds);

@@ -24,7 +24,7 @@ struct MaskVector {
     if constexpr (sizeof(Entry) == 1) {
       return (bits & (0xffU << (8 * key))) != 0 ? dot : -INFINITY;
     } else if constexpr (sizeof(Entry) == 2) {
-      const float2 pair = unpacked<Entry>(key < 2 ? bits.x : bits.y);
+      const float2 pair = unpacked_pair<Entry>(key < 2 ? bits.x : bits.y);
       return masked_fma(key % 2 == 0 ? pair.x : pair.y, dot, factor);
     } else {
       const std::uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};

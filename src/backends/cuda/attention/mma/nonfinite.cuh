@@ -22,7 +22,7 @@ class FiniteTest {
   __device__ __forceinline__ void add(const char* address) {
     const uint4 vector = *reinterpret_cast<const uint4*>(address);
     for (const std::uint32_t word : {vector.x, vector.y, vector.z, vector.w}) {
-      products_ = __hfma2(bits_as<Pair<T>>(word), bits_as<Pair<T>>(0U), products_);
+      products_ = __hfma2(bits_as<PairOf<T>>(word), bits_as<PairOf<T>>(0U), products_);
     }
   }
   __device__ __forceinline__ bool has_failed() const {
@@ -30,7 +30,7 @@ class FiniteTest {
   }
 
  private:
-  Pair<T> products_ = bits_as<Pair<T>>(0U);
+  PairOf<T> products_ = bits_as<PairOf<T>>(0U);
 };
 
 /// Among the vectors that this lane copied.
@@ -46,7 +46,7 @@ __device__ __forceinline__ void zero_nonfinite(char* slab) {
   auto* const words = reinterpret_cast<std::uint32_t*>(slab);
 #pragma unroll 1
   for (int i = lane_index(); i < slab_bytes<Size> / 4; i += 32) {
-    const float2 pair = unpacked<T>(words[i]);
+    const float2 pair = unpacked_pair<T>(words[i]);
     words[i] &= (isfinite(pair.x) ? 0xffffU : 0) | (isfinite(pair.y) ? 0xffff0000U : 0);
   }
 }
@@ -75,7 +75,7 @@ __device__ __forceinline__ void add_nonfinite(Warp<T, Size, RowSlabs, KeySlabs>&
 #pragma unroll
     for (int i = 0; i < Size / 8; ++i) {
       const float2 pair =
-          unpacked<T>(*reinterpret_cast<const std::uint32_t*>(v + moved_by(first, i)));
+          unpacked_pair<T>(*reinterpret_cast<const std::uint32_t*>(v + moved_by(first, i)));
 #pragma unroll
       for (int row = 0; row < rows; ++row) {
         if ((keepers >> row & 1U) == 0) continue;

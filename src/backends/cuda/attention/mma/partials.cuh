@@ -7,6 +7,11 @@
 
 namespace gemmet::detail::cuda::kernels::mma_attention {
 
+template <class T>
+__device__ __forceinline__ std::uint32_t packed_means(float low, float high, float factor) {
+  return packed_pair<T>(kept_in_range<T>(low * factor), kept_in_range<T>(high * factor));
+}
+
 /// What a finished row still needs from global memory, and where it goes.
 template <class T>
 struct alignas(16) RowEnd {
@@ -117,8 +122,8 @@ struct Partial {
     if (column >= static_cast<int>(params.value_size)) return false;
     const float factor = end.close(params, most, sum, column == 0);
     __stwb(reinterpret_cast<uint2*>(end.out + column),
-           uint2{packed<T>(totals.x * factor, totals.y * factor),
-                 packed<T>(totals.z * factor, totals.w * factor)});
+           uint2{packed_means<T>(totals.x, totals.y, factor),
+                 packed_means<T>(totals.z, totals.w, factor)});
     return may_overflow<T> && !isfinite((totals.x + totals.y) + (totals.z + totals.w)) &&
            isfinite(sum);
   }

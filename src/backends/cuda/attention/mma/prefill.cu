@@ -172,7 +172,7 @@ class Prefiller {
 #pragma unroll
       for (int i = 0; i < Size / 8; ++i) {
         *reinterpret_cast<std::uint32_t*>(q_slab(0) + moved_by(first, i)) =
-            packed<T>(warp_.total(row, 2 * i) * factor, warp_.total(row, (2 * i) + 1) * factor);
+            packed_means<T>(warp_.total(row, 2 * i), warp_.total(row, (2 * i) + 1), factor);
         check = fmaf(warp_.total(row, 2 * i) + warp_.total(row, (2 * i) + 1), 0, check);
       }
     }

@@ -1,9 +1,9 @@
 #pragma once
 
-// The instructions that only these kernels use, and pairs of 16-bit numbers in a word.
+// The instructions that only these kernels use.
 
+#include "backends/cuda/attention/ptx.cuh"
 #include "backends/cuda/common/mma.cuh"
-#include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/common/shared_memory.cuh"
 
@@ -12,35 +12,6 @@ namespace gemmet::detail::cuda::kernels::mma_attention {
 inline constexpr unsigned all_lanes = 0xffffffffU;
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % 32); }
-
-template <class T>
-using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
-
-template <class To, class From>
-__device__ __forceinline__ To bits_as(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
-  return to;
-}
-
-template <class T>
-__device__ __forceinline__ std::uint32_t packed(float low, float high) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return bits_as<std::uint32_t>(__floats2half2_rn(low, high));
-  } else {
-    return bits_as<std::uint32_t>(__floats2bfloat162_rn(low, high));
-  }
-}
-
-template <class T>
-__device__ __forceinline__ float2 unpacked(std::uint32_t word) {
-  if constexpr (std::is_same_v<T, __half>) {
-    return __half22float2(bits_as<__half2>(word));
-  } else {
-    return {bits_as<float>(word << 16U), bits_as<float>(word & 0xffff0000U)};
-  }
-}
 
 /// The halves of `pdl_wait_and_trigger`.
 __device__ __forceinline__ void pdl_wait() {
@@ -65,14 +36,6 @@ __device__ __forceinline__ void store_global(const void* global, uint4 words) {
                : "memory");
 }
 
-/// Four matrices, each transposed as it is loaded.
-__device__ __forceinline__ void ldmatrix_transposed(std::uint32_t (&words)[4], unsigned row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(row)
-               : "memory");
-}
-
 /// A word, or 0. It leaves no line in the L1 cache, which would be stale if the previous kernel
 /// were still to write it. Nothing waits for the load until the word is used.
 __device__ __forceinline__ std::uint32_t load_from_l2(const void* global, bool exists) {
@@ -82,17 +45,6 @@ __device__ __forceinline__ std::uint32_t load_from_l2(const void* global, bool e
                : "l"(global), "r"(static_cast<int>(exists))
                : "memory");
   return word;
-}
-
-__device__ __forceinline__ float fast_exp2(float exponent) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-  return exponent;
-}
-
-/// Exact for a power of two.
-__device__ __forceinline__ float fast_reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
 }
 
 /// dot * factor + entry, but minus infinity if the entry is. The compiler's own code would branch.

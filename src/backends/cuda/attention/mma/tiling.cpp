@@ -40,8 +40,8 @@ struct Cut {
     const std::int64_t rows = attention.queries * attention.group.value;
     most_rows = static_cast<int>(std::min<std::int64_t>(rows, tile_rows));
     const std::int64_t row_tiles = divide_up<std::int64_t>(rows, tile_rows);
-    // As QueryTiles counts them.
-    tiles_per_head = problem.packs_queries ? row_tiles + attention.sequences + 2 : row_tiles;
+    tiles_per_head =
+        problem.packs_queries ? kernels::packed_tiles(row_tiles, attention.sequences) : row_tiles;
     heads = attention.key_heads * (problem.packs_queries ? 1 : attention.sequences);
     key_streams = attention.key_heads * attention.sequences;
     busy_tiles = heads * std::max(row_tiles, problem.packs_queries ? attention.sequences : 0);

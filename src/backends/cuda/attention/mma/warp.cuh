@@ -95,7 +95,7 @@ class Warp {
         const float low = fast_exp2(fmaf(logits.at(row, key), unit, -offsets[row]));
         const float high = fast_exp2(fmaf(logits.at(row, key + 1), unit, -offsets[row]));
         sum[row] += low + high;
-        weights[key / 4][row / 2][(key % 4) + (row % 2)] = packed<T>(low, high);
+        weights[key / 4][row / 2][(key % 4) + (row % 2)] = packed_pair<T>(low, high);
       }
     }
     add_values<0, three_quarters>(weights, v);
