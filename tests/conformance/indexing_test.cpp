@@ -111,13 +111,13 @@ class Indexing : public IndexTest {
 
 TEST_P(Indexing, RandomGathers) {
   const Ways all = is_cpu() ? Ways{"in_order"} : Ways{"staged", "realigned", "plain", "strided"};
-  EXPECT_EQ(conform_at_random(Move::gathers), all);
+  EXPECT_THAT(conform_at_random(Move::gathers), IsSupersetOf(all));
 }
 
 TEST_P(Indexing, RandomScatters) {
   const Ways all =
       is_cpu() ? Ways{"in_order"} : Ways{"staged", "batched", "realigned", "plain", "strided"};
-  EXPECT_EQ(conform_at_random(Move::sets), all);
+  EXPECT_THAT(conform_at_random(Move::sets), IsSupersetOf(all));
 }
 
 TEST_P(Indexing, RandomSums) {
@@ -152,6 +152,37 @@ TEST_P(Indexing, InnerAxesOfManyPlanes) {
         EXPECT_THAT(ran, IsSupersetOf({"staged"}));
       }
     }
+  }
+}
+
+TEST_P(Indexing, InnerAxesOfLongPlanes) {
+  for (const Move move : {Move::gathers, Move::sets}) {
+    const bool gathers = move == Move::gathers;
+    // Several planes a block; room for one plane alone; the most indices and choices.
+    for (const IndexingCase& call : std::initializer_list<IndexingCase>{
+             {move, DType::bf16, {420, 1031}, {1100}, 1, DType::i64, {.gap = 2, .offset = 3}},
+             {move,
+              DType::f32,
+              {is_cpu() ? 2 : 140, gathers ? 30001 : 300},
+              {gathers ? 300 : 30001},
+              1},
+             {move, DType::f16, {2, gathers ? 65534 : 65536}, {gathers ? 65536 : 65534}, 1}}) {
+      const Ways ran = conform(call);
+      const bool fits = call.dtype == DType::bf16 ||
+                        detail::ContextState::of(ctx()).backend().traits().architecture == 90;
+      EXPECT_TRUE(is_cpu() || !fits || ran.contains("long_planes"));
+    }
+  }
+}
+
+TEST_P(Indexing, ShortRowsOfEveryLength) {
+  for (std::int64_t length = 16; length <= 1024; length += length < 50 ? 1 : 487) {
+    const Ways ran = conform(
+        {.dtype = DType::u8,
+         .table = {7, length},
+         .indices = {length < 50 ? 530 + length : 67},
+         .x = {.gap = length % 3, .offset = length % 7, .reversed = length % 4 == 0 ? 1U : 0U}});
+    EXPECT_EQ(ran.contains("short_rows"), !is_cpu());
   }
 }
 

@@ -1,16 +1,12 @@
 #include "backends/cuda/indexing/candidates.hpp"
 
-#include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/indexing/plan.hpp"
+#include "backends/cuda/indexing/staged.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 namespace indexing {
 namespace {
-
-std::size_t winners_bytes(const IndexingProblem& problem) {
-  return problem.gathers() ? 0 : problem.out.size(problem.axis) * sizeof(std::int32_t);
-}
 
 bool is_plain(const IndexingProblem& problem, const Slicing& slicing) {
   // The last block's units run past the end.
@@ -110,6 +106,48 @@ bool realigning_pays(const IndexingProblem& problem, const DeviceTraits& device)
          outlasts_a_launch(problem.slices(), device);
 }
 
+Offer short_rows(const IndexingProblem& problem, const Planner& planner) {
+  constexpr std::int64_t most_row_bytes = 1024;
+  // Eight such blocks fill an SM.
+  constexpr std::int64_t block_bytes = 24 << 10;
+  const Slicing slicing{problem};
+  const Slicing::Dim row = innermost(slicing.inner);
+  const Slicing::Dim step = innermost(slicing.positions);
+  const std::int64_t row_bytes = row.size * slicing.unit_bytes;
+  if (slicing.conjugates || slicing.inner.size() != 1 || slicing.positions.size() != 1 ||
+      !slicing.outer.empty() || row.table != 1 || row.slices != 1 || step.slices != row.size ||
+      problem.out.alignment < vector_bytes || row_bytes < vector_bytes ||
+      row_bytes > most_row_bytes || slicing.count == 0 || slicing.count > int32_limit) {
+    return refusal("the slices are not short, contiguous rows of a dense, aligned out");
+  }
+  const std::int64_t vectors = divide_up(row_bytes - 1, vector_bytes) + 1;
+  const std::int64_t rows =
+      std::min<std::int64_t>(block_bytes / (vectors * vector_bytes), kernels::block_threads);
+  kernels::ShortRowsParams params;
+  params.table_row_bytes = slicing.axis_stride * slicing.unit_bytes;
+  params.indices = {nullptr, step.indices, problem.indices.dtype == DType::i64};
+  params.bound = slicing.bound;
+  params.rows = slicing.count;
+  params.row_bytes = kernels::Divisor{row_bytes};
+  params.row_vectors = kernels::Divisor{vectors};
+  params.block_rows = static_cast<int>(rows - (rows % 16));
+  const auto bind = [reach = reach_of(problem.x.shape, problem.x.strides),
+                     unit = slicing.unit_bytes](kernels::ShortRowsParams& own,
+                                                const IndexingArguments& arguments) {
+    own.table = reinterpret_cast<std::uintptr_t>(arguments.data.x);
+    own.span = {own.table + (reach.lowest * unit), own.table + ((reach.highest + 1) * unit)};
+    own.out = reinterpret_cast<char*>(arguments.data.out);
+    own.indices.data = arguments.data.indices;
+  };
+  return offer<KernelPlan<IndexingProblem, kernels::ShortRowsParams>>(
+      "short_rows", kernels::launch_short_rows, params, bind,
+      CudaBackend::of(planner).kernel_target(), 0);
+}
+
+bool short_rows_pay(const IndexingProblem& problem, const DeviceTraits& device) {
+  return Slicing{problem, vector_bytes}.unit_bytes <= 4 && outlasts_a_launch(problem.out, device);
+}
+
 Offer batched(const IndexingProblem& problem, const Planner& planner) {
   Slicing slicing{problem, vector_bytes};
   const kernels::MatrixParams params = matrix_params(problem, slicing);
@@ -127,101 +165,6 @@ bool batches_pay(const IndexingProblem& problem, const DeviceTraits& device) {
   return count <= kernels::scatter_batch * (is_sparse ? 8 : 1);
 }
 
-/// The parameters of a gather from x's planes, or none if x has none that fit shared memory. A
-/// scatter gathers by its winners.
-std::optional<kernels::StagedParams> staged_params(const IndexingProblem& problem,
-                                                   const Slicing& slicing,
-                                                   const DeviceTraits& device) {
-  const bool gathers = problem.gathers();
-  const Slicing::Dim inner = innermost(slicing.inner);
-  const Slicing::Dim step = innermost(slicing.positions);
-  const Slicing::Dim outer = innermost(slicing.outer);
-  const std::int64_t choices = gathers ? slicing.bound : slicing.count;
-  const std::int64_t picks = (gathers ? slicing.count : slicing.bound) * inner.size;
-  const std::int64_t plane_bytes = choices * inner.size * slicing.unit_bytes;
-  if (slicing.conjugates || slicing.inner.size() > 1 || slicing.positions.size() != 1 ||
-      slicing.outer.size() != 1 || (inner.size > 1 && (inner.table != 1 || inner.slices != 1)) ||
-      (gathers ? slicing.axis_stride : step.slices) != inner.size || plane_bytes < vector_bytes ||
-      plane_bytes + (2 * vector_bytes) > kernels::opt_in_shared_bytes() ||
-      picks > int32_limit / 2 || outer.size > int32_limit / 2) {
-    return std::nullopt;
-  }
-  const std::int64_t slice_stride = gathers ? step.slices : slicing.axis_stride;
-  if (std::max(std::abs(slice_stride), std::abs(step.indices)) >
-      int32_limit / 2 / std::max(picks / inner.size, slicing.count)) {
-    return std::nullopt;
-  }
-  kernels::StagedParams params;
-  params.indices = {nullptr, gathers ? step.indices : 1,
-                    gathers && problem.indices.dtype == DType::i64};
-  params.bound = choices;
-  params.skips = !gathers;
-  params.planes = outer.size;
-  params.source_plane_bytes = (gathers ? outer.table : outer.slices) * slicing.unit_bytes;
-  params.destination_plane = gathers ? outer.slices : outer.table;
-  params.destination_slice = static_cast<int>(slice_stride);
-  params.inner = kernels::Divisor{inner.size};
-  params.picks = static_cast<int>(picks);
-  params.plane_bytes = static_cast<int>(plane_bytes);
-  params.plane_vectors = kernels::Divisor{plane_bytes / vector_bytes};
-  params.pitch = static_cast<int>(plane_bytes +
-                                  ((params.source_plane_bytes - plane_bytes) & (vector_bytes - 1)));
-  // Up to four blocks share an SM, so that some load while others store. But a block reads all the
-  // indices, and should have enough planes to outweigh them.
-  const std::int64_t wanted =
-      divide_up<std::int64_t>(sizeof(std::int64_t), inner.size * slicing.unit_bytes);
-  const auto planes_with = [&](int blocks) {
-    const int sm_bytes = kernels::opt_in_shared_bytes() + kernels::reserved_shared_bytes;
-    return ((sm_bytes / blocks) - kernels::reserved_shared_bytes - vector_bytes) / params.pitch;
-  };
-  const std::int64_t most =
-      divide_up<std::int64_t>(outer.size, std::int64_t{4} * device.multiprocessors);
-  int blocks = 4;
-  while (blocks > 1 && planes_with(blocks) < std::min(wanted, most)) blocks /= 2;
-  params.block_planes = static_cast<int>(std::min(planes_with(blocks), most));
-  params.threads = 4 * kernels::block_threads / blocks;
-  const std::int64_t busy = divide_up<std::int64_t>(picks, kernels::StagedParams::picks_at_once);
-  params.team_threads = kernels::Divisor{
-      std::min<std::int64_t>({picks, round_up<std::int64_t>(busy, 32), params.threads})};
-  params.teams = static_cast<int>(params.threads / params.team_threads.value);
-  return params;
-}
-
-Offer staged(const IndexingProblem& problem, const Planner& planner) {
-  const Slicing slicing{problem, vector_bytes};
-  const auto params = staged_params(problem, slicing, planner.backend().traits());
-  if (!params) return refusal("x is not a row of contiguous planes that fit shared memory");
-  const auto launcher = kernels::staged_launcher(static_cast<int>(slicing.unit_bytes));
-  if (launcher == nullptr) return refusal("the kernel cannot have its shared memory");
-  return offer<IndexingPlan>(
-      "staged", planner, winners_bytes(problem),
-      [launcher, known = *params, matrix = matrix_params(problem, slicing)](
-          const IndexingArguments& arguments, kernels::IndexFault fault,
-          const kernels::Target& target, cudaStream_t stream) {
-        kernels::StagedParams own = known;
-        own.source = arguments.data.x;
-        own.destination = arguments.data.out;
-        own.indices.data = own.skips ? arguments.workspace : arguments.data.indices;
-        own.fault = fault;
-        const cudaError_t status =
-            own.skips ? kernels::find_winners(bound_to(matrix, false, arguments, fault), true,
-                                              target, stream)
-                      : cudaSuccess;
-        return status == cudaSuccess ? launcher(own, target, stream) : status;
-      });
-}
-
-/// Slices narrower than two sectors waste them, and staging pays once the picks touch most sectors
-/// of the table. Planes must be enough to fill the card.
-bool staging_pays(const IndexingProblem& problem, const DeviceTraits& device) {
-  constexpr std::int64_t sector = 32;
-  const Slicing slicing{problem};
-  const std::int64_t slice_bytes = innermost(slicing.inner).size * slicing.unit_bytes;
-  return slice_bytes < sector && innermost(slicing.outer).size >= device.multiprocessors &&
-         slicing.count >= slicing.bound * slice_bytes / (2 * sector) &&
-         outlasts_a_launch(problem.slices(), device);
-}
-
 }  // namespace
 }  // namespace indexing
 
@@ -229,13 +172,16 @@ void add_indexing_candidates(CandidateTable& table) {
   using namespace indexing;
   table.add<IndexingProblem>(is_operation<Indexing::gather>,
                              {
+                                 {"long_planes", long_planes_pay, long_planes},
                                  {"staged", staging_pays, staged},
+                                 {"short_rows", short_rows_pay, short_rows},
                                  {"realigned", realigning_pays, realigned},
                                  {"plain", always, plain},
                                  {"strided", always, strided},
                              });
   table.add<IndexingProblem>(is_operation<Indexing::scatter>,
                              {
+                                 {"long_planes", long_planes_pay, long_planes},
                                  {"staged", staging_pays, staged},
                                  {"batched", batches_pay, batched},
                                  {"realigned", realigning_pays, realigned},

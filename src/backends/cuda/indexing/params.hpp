@@ -7,6 +7,7 @@
 
 #include "backends/cuda/common/indices.hpp"
 #include "backends/cuda/common/nest.hpp"
+#include "backends/cuda/common/span.hpp"
 #include "backends/cuda/common/target.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -63,6 +64,28 @@ inline constexpr int piece_thread_vectors = 4;
 /// The same as a plain one, for contiguous rows at any alignment.
 Launcher<MoveParams> realigned_move_launcher(bool gathers);
 
+/// A gather of contiguous rows of 16 bytes or more, at any alignment, into a dense, aligned out.
+struct ShortRowsParams {
+  std::uintptr_t table = 0;
+  /// What may be read of it.
+  Span span;
+  std::int64_t table_row_bytes = 0;
+  char* out = nullptr;
+  Indices indices;
+  std::int64_t bound = 0;
+  IndexFault fault;
+
+  std::int64_t rows = 0;
+  Divisor row_bytes;
+  /// The aligned vectors that cover a row, wherever it starts.
+  Divisor row_vectors;
+  /// A multiple of 16, so that each block's part of out is aligned, and at most a thread each.
+  int block_rows = 0;
+};
+
+cudaError_t launch_short_rows(const ShortRowsParams& params, const Target& target,
+                              cudaStream_t stream);
+
 /// Fills `winners`. With `clears`, the entries of unused indices become -1.
 cudaError_t find_winners(const MatrixParams& params, bool clears, const Target& target,
                          cudaStream_t stream);
@@ -108,6 +131,15 @@ struct StagedParams {
 
 /// Null if the kernel cannot have the shared memory.
 Launcher<StagedParams> staged_launcher(int unit_bytes);
+
+/// For planes so long that few fit shared memory, where each block's reading of all the indices
+/// would outweigh them. A persistent block holds the indices in registers, 16 bits each, and
+/// `block_planes` is its number of buffers. Slices are single units, and contiguous in the
+/// destination.
+inline constexpr int long_planes_threads = 1024;
+inline constexpr int most_held_picks = 64 * long_planes_threads;
+inline constexpr int most_held_bound = 0xfffe;
+Launcher<StagedParams> long_planes_launcher(int unit_bytes);
 
 /// A scatter that adds. Sorted keys put equal indices in runs. Aligned windows of keys that lie
 /// inside one run are summed first, level by level, so no thread walks a long run alone.

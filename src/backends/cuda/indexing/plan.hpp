@@ -37,6 +37,10 @@ class IndexingPlan final : public PlanFor<IndexingProblem> {
   Enqueue enqueue_;
 };
 
+inline std::size_t winners_bytes(const IndexingProblem& problem) {
+  return problem.gathers() ? 0 : problem.out.size(problem.axis) * sizeof(std::int32_t);
+}
+
 /// Adds dimensions outside those that the nest has.
 inline void append(kernels::SliceNest& nest, const std::vector<Slicing::Dim>& dims,
                    bool are_positions = false) {

@@ -2,6 +2,7 @@
 // its own, and use a few bytes of it.
 
 #include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/indexing/units.cuh"
 
 namespace gemmet::detail::cuda::kernels {
@@ -37,8 +38,6 @@ __device__ __forceinline__ void stage_planes(const StagedParams& params, const c
           *reinterpret_cast<const Unit*>(from + offset);
     }
   }
-  cp_async_wait_all();
-  __syncthreads();
 }
 
 template <class Unit>
@@ -53,6 +52,8 @@ __global__ void __launch_bounds__(1024) staged_kernel(const __grid_constant__ St
   const int first_pick = params.team_threads.divmod(team);
   pdl_wait_and_trigger();
   stage_planes<Unit>(params, source, planes, staged);
+  cp_async_wait_all();
+  __syncthreads();
   if (team >= params.teams) return;
 
   constexpr int count = StagedParams::picks_at_once;
@@ -101,6 +102,127 @@ __global__ void __launch_bounds__(1024) staged_kernel(const __grid_constant__ St
   if (!are_valid && !params.skips) params.fault.report(BadIndex::gather);
 }
 
+/// A thread's picks, which are `long_planes_threads` apart.
+class HeldPicks {
+ public:
+  static constexpr int count = most_held_picks / long_planes_threads;
+  static constexpr int batch = 8;
+  /// A pick that gives 0, and one that writes nothing.
+  static constexpr unsigned bad = most_held_bound;
+  static constexpr unsigned absent = bad + 1;
+
+  __device__ __forceinline__ explicit HeldPicks(const StagedParams& params) {
+    bool are_valid = true;
+#pragma unroll
+    for (int first = 0; first < count; first += batch) {
+      if (first * long_planes_threads >= params.picks) break;
+      int offsets[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        offsets[i] =
+            min(position(first + i), params.picks - 1) * static_cast<int>(params.indices.stride);
+      }
+      std::int64_t indices[batch];
+      load_indices(params.indices, offsets, indices);
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const bool is_valid = is_below(indices[i], params.bound);
+        are_valid &= is_valid;
+        unsigned pick = is_valid ? static_cast<unsigned>(indices[i]) : bad;
+        if (position(first + i) >= params.picks || (!is_valid && params.skips)) pick = absent;
+        pairs_[(first + i) / 2] |= pick << (16 * (i % 2));
+      }
+    }
+    if (!are_valid && !params.skips) params.fault.report(BadIndex::gather);
+  }
+
+  template <class Unit>
+  __device__ __forceinline__ void copy(const Unit* from, Unit* to, int picks) {
+#pragma unroll
+    for (int first = 0; first < count; first += batch) {
+      if (first * long_planes_threads >= picks) break;
+      unsigned own[batch];
+      Unit values[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        // Or nvcc would unpack all the pairs before the loop over planes, and spill them.
+        asm volatile("" : "+r"(pairs_[(first + i) / 2]));
+        own[i] = pairs_[(first + i) / 2] >> (16 * (i % 2)) & 0xffffU;
+        values[i] = own[i] < bad ? from[own[i]] : Unit{};
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (own[i] != absent) (to + threadIdx.x)[(first + i) * long_planes_threads] = values[i];
+      }
+    }
+  }
+
+ private:
+  __device__ __forceinline__ static int position(int pick) {
+    return (pick * long_planes_threads) + static_cast<int>(threadIdx.x);
+  }
+
+  std::uint32_t pairs_[count / 2] = {};
+};
+
+template <class Unit>
+__global__ void __launch_bounds__(long_planes_threads)
+    long_planes_kernel(const __grid_constant__ StagedParams params) {
+  const auto source_of = [&](int plane) {
+    return static_cast<const char*>(params.source) + (plane * params.source_plane_bytes);
+  };
+  const auto staged = [&](int plane, int buffer) {
+    return dynamic_shared() + (buffer * params.pitch) +
+           (reinterpret_cast<std::uintptr_t>(source_of(plane)) % 16);
+  };
+  const auto stage = [&](int plane, int buffer) {
+    if (plane < params.planes)
+      stage_planes<Unit>(params, source_of(plane), 1, staged(plane, buffer));
+  };
+  pdl_wait_and_trigger();
+  stage(blockIdx.x, 0);
+  HeldPicks picks{params};
+  int buffer = 0;
+#pragma unroll 1
+  for (int plane = blockIdx.x; plane < params.planes; plane += gridDim.x) {
+    cp_async_wait_all();
+    __syncthreads();
+    const int next = plane + static_cast<int>(gridDim.x);
+    if (params.block_planes > 1) {
+      stage(next, 1 - buffer);
+    } else if (next < params.planes) {
+      // With no second buffer, the L2 cache stands in for a half of one.
+      for (int at = 128 * threadIdx.x; at < params.plane_bytes / 2;
+           at += 128 * long_planes_threads) {
+        prefetch_to_l2(source_of(next) + at);
+      }
+    }
+    picks.copy(reinterpret_cast<const Unit*>(staged(plane, buffer)),
+               static_cast<Unit*>(params.destination) + (plane * params.destination_plane),
+               params.picks);
+    if (params.block_planes > 1) {
+      buffer = 1 - buffer;
+    } else {
+      __syncthreads();
+      stage(next, 0);
+    }
+  }
+}
+
+template <class Unit>
+cudaError_t launch_long_planes(const StagedParams& params, const Target& target,
+                               cudaStream_t stream) {
+  return launch_clusters(long_planes_kernel<Unit>,
+                         grid_for(std::min<std::int64_t>(params.planes, target.multiprocessors)),
+                         long_planes_threads, 1, params.shared_bytes(), target, stream, params);
+}
+
+template <class Unit>
+Launcher<StagedParams> long_planes_launcher_for() {
+  const bool is_allowed = allow_shared_memory(long_planes_kernel<Unit>, opt_in_shared_bytes());
+  return is_allowed ? launch_long_planes<Unit> : nullptr;
+}
+
 template <class Unit>
 cudaError_t launch_staged(const StagedParams& params, const Target& target, cudaStream_t stream) {
   return launch_clusters(staged_kernel<Unit>,
@@ -116,6 +238,11 @@ Launcher<StagedParams> staged_launcher(int unit_bytes) {
     return allow_shared_memory(staged_kernel<Unit>, opt_in_shared_bytes()) ? launch_staged<Unit>
                                                                            : nullptr;
   });
+}
+
+Launcher<StagedParams> long_planes_launcher(int unit_bytes) {
+  if (unit_bytes == 2) return long_planes_launcher_for<std::uint16_t>();
+  return unit_bytes == 4 ? long_planes_launcher_for<std::uint32_t>() : nullptr;
 }
 
 }  // namespace gemmet::detail::cuda::kernels
