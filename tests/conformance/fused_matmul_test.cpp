@@ -243,6 +243,27 @@ TEST_P(GatedActivate, RandomCases) {
   }
 }
 
+TEST_P(GatedActivate, ExactOnSmallIntegers) {
+  for (const DType dtype : real_dtypes) {
+    for (const Dims& shape : {Dims{5, 512}, Dims{3, 77}}) {
+      for (const Activation activation : {Activation{}, Activation::relu()}) {
+        Array x{ctx(), dtype, shape, {}, 1};
+        Array gate{ctx(), dtype, shape, {}, 2};
+        Array out{ctx(), dtype, shape, {}, 3};
+        x.make_integers(16);
+        gate.make_integers(16);
+        const Output output = expecting(out, [&](const Dims& index) {
+          return reference::gated_activate(x.initial(), gate.initial(), activation, index);
+        });
+        expect_no_tolerance(output);
+        verify_every_way(ctx(), {&x, &gate}, {output}, [&] {
+          gated_activate(ctx(), x.on_device(), gate.on_device(), activation, out.on_device());
+        });
+      }
+    }
+  }
+}
+
 TEST_P(GatedActivate, TakesTheHalvesOfRows) {
   const Tensor both = tensor({-1, 2, 10, 20, 3, -4, 30, 40}, {2, 4});
   Tensor out = full(0, {2, 2});

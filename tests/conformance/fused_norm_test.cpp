@@ -6,6 +6,7 @@
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
 #include "support/draw.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -178,6 +179,45 @@ TEST_P(FusedNorm, RowsWhoseSquaresOverflowLieAmongOthers) {
                .is_centred = is_centred,
                .sum = Target::x,
                .outlier = 1e30});
+    }
+  }
+}
+
+TEST_P(FusedNorm, ExactWhereTheDeviationIsAPowerOfTwo) {
+  for (const auto& dtypes :
+       {std::pair{f16, f16}, {bf16, bf16}, {bf16, f32}, {f32, f32}, {f64, f64}}) {
+    const DType narrow = dtypes.first;
+    for (const std::int64_t size : {2, 64, 4096, 32768}) {
+      for (const bool is_centred : {true, false}) {
+        const Dims shape{2, size};
+        Array x{ctx(), narrow, shape, {}, 1};
+        Array residual{ctx(), dtypes.second, shape, {}, 2};
+        Array scale{ctx(), narrow, {size}, {}, 3};
+        Array sum{ctx(), dtypes.second, shape, {}, 4};
+        Array out{ctx(), narrow, shape, {}, 5};
+        x.make_integers(50);
+        scale.make_integers(50);
+        // Each sum is 4 above its row's centre, or 4 below.
+        const auto sign = [](const Dims& at) { return (at[0] + at[1]) % 2 == 0 ? 1.0 : -1.0; };
+        const auto sum_at = [&](const Dims& at) { return (is_centred ? 7 : 0) + (4 * sign(at)); };
+        for (const Dims& at : detail::every_index(shape)) {
+          write(residual.initial(), at, sum_at(at) - reference::read(x.initial(), at).real());
+        }
+        const std::vector outputs{
+            expecting(sum, [&](const Dims& at) { return reference::Expected{sum_at(at)}; }),
+            expecting(out, [&](const Dims& at) {
+              return reference::Expected{sign(at) * reference::read(scale.initial(), {at[1]})};
+            })};
+        const LayerNormOptions given{.scale = scale.on_device(),
+                                     .epsilon = 0,
+                                     .residual = residual.on_device(),
+                                     .sum = sum.on_device()};
+        verify_every_way(ctx(), {&x, &residual, &scale}, outputs, [&] {
+          if (is_centred) return layer_norm(ctx(), x.on_device(), out.on_device(), given);
+          rms_norm(ctx(), x.on_device(), out.on_device(),
+                   {given.scale, given.axis, given.epsilon, given.residual, given.sum});
+        });
+      }
     }
   }
 }
