@@ -166,7 +166,7 @@ TEST_P(Indexing, InnerAxesOfLongPlanes) {
               {is_cpu() ? 2 : 140, gathers ? 30001 : 300},
               {gathers ? 300 : 30001},
               1},
-             {move, DType::f16, {2, gathers ? 65534 : 65536}, {gathers ? 65536 : 65534}, 1}}) {
+             {move, DType::f16, {2, gathers ? 65534 : 64512}, {gathers ? 64512 : 65534}, 1}}) {
       const Ways ran = conform(call);
       const bool fits = call.dtype == DType::bf16 ||
                         detail::ContextState::of(ctx()).backend().traits().architecture == 90;

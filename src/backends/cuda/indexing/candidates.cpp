@@ -144,8 +144,12 @@ Offer short_rows(const IndexingProblem& problem, const Planner& planner) {
       CudaBackend::of(planner).kernel_target(), 0);
 }
 
+/// `plain` keeps up with units of 4 bytes, and `realigned` while the rows come from the cache.
 bool short_rows_pay(const IndexingProblem& problem, const DeviceTraits& device) {
-  return Slicing{problem, vector_bytes}.unit_bytes <= 4 && outlasts_a_launch(problem.out, device);
+  if (realigning_pays(problem, device)) {
+    return 2 * distinct_bytes(problem.out) > static_cast<double>(device.cache_bytes);
+  }
+  return Slicing{problem, vector_bytes}.unit_bytes <= 2 && outlasts_a_launch(problem.out, device);
 }
 
 Offer batched(const IndexingProblem& problem, const Planner& planner) {

@@ -137,7 +137,7 @@ Launcher<StagedParams> staged_launcher(int unit_bytes);
 /// `block_planes` is its number of buffers. Slices are single units, and contiguous in the
 /// destination.
 inline constexpr int long_planes_threads = 1024;
-inline constexpr int most_held_picks = 64 * long_planes_threads;
+inline constexpr int most_held_picks = 63 * long_planes_threads;
 inline constexpr int most_held_bound = 0xfffe;
 Launcher<StagedParams> long_planes_launcher(int unit_bytes);
 

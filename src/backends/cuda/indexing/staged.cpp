@@ -115,7 +115,7 @@ Offer long_planes(const IndexingProblem& problem, const Planner& planner) {
   if (!params || params->inner.value != 1 || params->destination_slice != 1 ||
       params->picks > kernels::most_held_picks || params->bound > kernels::most_held_bound) {
     return refusal(
-        "it takes up to 65536 single elements of contiguous rows that fit shared memory");
+        "it takes up to 64512 single elements of contiguous rows that fit shared memory");
   }
   // Each buffer has room for any misalignment.
   params->pitch =
@@ -128,11 +128,10 @@ Offer long_planes(const IndexingProblem& problem, const Planner& planner) {
                       problem, slicing, planner);
 }
 
-/// From this size on, `staged` has too few planes in shared memory to overlap its loads and stores.
+/// With shorter planes, a block's barriers cost more than `staged`'s reading of the indices.
 bool long_planes_pay(const IndexingProblem& problem, const DeviceTraits& device) {
-  constexpr std::int64_t least_plane_bytes = 24 << 10;
-  return staging_pays(problem, device) &&
-         problem.x.size(problem.axis) * bytes_of(problem.x.dtype) >= least_plane_bytes;
+  constexpr std::int64_t least_plane = 14000;
+  return staging_pays(problem, device) && problem.x.size(problem.axis) >= least_plane;
 }
 
 }  // namespace gemmet::detail::cuda::indexing

@@ -102,20 +102,22 @@ __global__ void __launch_bounds__(1024) staged_kernel(const __grid_constant__ St
   if (!are_valid && !params.skips) params.fault.report(BadIndex::gather);
 }
 
-/// A thread's picks, which are `long_planes_threads` apart.
+/// A warp has a run of the picks, and takes it in steps of one a lane.
 class HeldPicks {
  public:
-  static constexpr int count = most_held_picks / long_planes_threads;
+  /// A run that is out of alignment takes one more step.
+  static constexpr int count = (most_held_picks / long_planes_threads) + 1;
   static constexpr int batch = 8;
   /// A pick that gives 0, and one that writes nothing.
   static constexpr unsigned bad = most_held_bound;
   static constexpr unsigned absent = bad + 1;
 
-  __device__ __forceinline__ explicit HeldPicks(const StagedParams& params) {
+  __device__ __forceinline__ explicit HeldPicks(const StagedParams& params)
+      : steps_(((params.picks - 1) / long_planes_threads) + 1) {
     bool are_valid = true;
 #pragma unroll
     for (int first = 0; first < count; first += batch) {
-      if (first * long_planes_threads >= params.picks) break;
+      if (first > steps_) break;
       int offsets[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
@@ -129,39 +131,50 @@ class HeldPicks {
         const bool is_valid = is_below(indices[i], params.bound);
         are_valid &= is_valid;
         unsigned pick = is_valid ? static_cast<unsigned>(indices[i]) : bad;
-        if (position(first + i) >= params.picks || (!is_valid && params.skips)) pick = absent;
+        const bool exists = first + i < steps_ && position(first + i) < params.picks;
+        if (!exists || (!is_valid && params.skips)) pick = absent;
         pairs_[(first + i) / 2] |= pick << (16 * (i % 2));
       }
     }
     if (!are_valid && !params.skips) params.fault.report(BadIndex::gather);
   }
 
+  /// Stores of parts of sectors are slow, so the picks move up the lanes until each step's stores
+  /// are aligned.
   template <class Unit>
-  __device__ __forceinline__ void copy(const Unit* from, Unit* to, int picks) {
+  __device__ __forceinline__ void copy(const Unit* from, Unit* to) const {
+    const auto shift = static_cast<int>(reinterpret_cast<std::uintptr_t>(to) / sizeof(Unit) % 32);
+    const int source = static_cast<int>(threadIdx.x % 32) - shift;
+    to += position(0) - shift;
+    std::uint32_t previous = absent << 16U;
 #pragma unroll
     for (int first = 0; first < count; first += batch) {
-      if (first * long_planes_threads >= picks) break;
+      if (first > steps_) break;
       unsigned own[batch];
+#pragma unroll
+      for (int i = 0; i < batch; i += 2) {
+        const std::uint32_t moved = __shfl_sync(~0U, pairs_[(first + i) / 2], source & 31);
+        const std::uint32_t pair = __funnelshift_l(previous, moved, source < 0 ? 16 : 0);
+        previous = moved;
+        own[i] = pair & 0xffffU;
+        own[i + 1] = pair >> 16U;
+      }
       Unit values[batch];
 #pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        // Or nvcc would unpack all the pairs before the loop over planes, and spill them.
-        asm volatile("" : "+r"(pairs_[(first + i) / 2]));
-        own[i] = pairs_[(first + i) / 2] >> (16 * (i % 2)) & 0xffffU;
-        values[i] = own[i] < bad ? from[own[i]] : Unit{};
-      }
+      for (int i = 0; i < batch; ++i) values[i] = own[i] < bad ? from[own[i]] : Unit{};
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        if (own[i] != absent) (to + threadIdx.x)[(first + i) * long_planes_threads] = values[i];
+        if (own[i] != absent) to[32 * (first + i)] = values[i];
       }
     }
   }
 
  private:
-  __device__ __forceinline__ static int position(int pick) {
-    return (pick * long_planes_threads) + static_cast<int>(threadIdx.x);
+  __device__ __forceinline__ int position(int step) const {
+    return static_cast<int>((32 * ((threadIdx.x / 32 * steps_) + step)) + (threadIdx.x % 32));
   }
 
+  int steps_;
   std::uint32_t pairs_[count / 2] = {};
 };
 
@@ -181,7 +194,7 @@ __global__ void __launch_bounds__(long_planes_threads)
   };
   pdl_wait_and_trigger();
   stage(blockIdx.x, 0);
-  HeldPicks picks{params};
+  const HeldPicks picks{params};
   int buffer = 0;
 #pragma unroll 1
   for (int plane = blockIdx.x; plane < params.planes; plane += gridDim.x) {
@@ -198,8 +211,7 @@ __global__ void __launch_bounds__(long_planes_threads)
       }
     }
     picks.copy(reinterpret_cast<const Unit*>(staged(plane, buffer)),
-               static_cast<Unit*>(params.destination) + (plane * params.destination_plane),
-               params.picks);
+               static_cast<Unit*>(params.destination) + (plane * params.destination_plane));
     if (params.block_planes > 1) {
       buffer = 1 - buffer;
     } else {

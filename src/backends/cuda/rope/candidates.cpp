@@ -166,17 +166,18 @@ Offer by_groups(const RopeProblem& problem, const Planner& planner) {
                     group->heads, planner);
 }
 
-/// While every thread is resident at once, latency decides, and that is least with one head each.
-bool fits_one_wave(const RopeProblem& problem, const DeviceTraits& device) {
+/// A small launch is bound by latency, which is least with one head a thread. From a quarter of a
+/// wave on, threads that prefetch the same angles hold each other up.
+bool is_small_launch(const RopeProblem& problem, const DeviceTraits& device) {
   return distinct_bytes(problem.out) + distinct_bytes(problem.k) + distinct_bytes(problem.v) <=
-         static_cast<double>(device.multiprocessors * resident_threads * 2 * vector_bytes);
+         static_cast<double>(device.multiprocessors * resident_threads * 2 * vector_bytes) / 4;
 }
 
 }  // namespace
 
 void add_rope_candidates(CandidateTable& table) {
   table.add<RopeProblem>({
-      {"heads", fits_one_wave, by_heads},
+      {"heads", is_small_launch, by_heads},
       {"head_groups", always, by_groups<true>, other_groups<true>},
       {"strided", always, by_groups<false>, other_groups<false>},
   });

@@ -68,9 +68,9 @@ struct Policy {
   /// The streams whose jobs are interleaved, longest first. They should fit the L2 cache.
   int section_streams = 1;
   bool ping_pongs = false;
-  /// Against wave quantisation, so many of the last jobs are each cut into `tail_parts`.
+  /// Against wave quantisation, so many of the last jobs are cut into parts of so many tiles.
   int tail_jobs = 0;
-  int tail_parts = 1;
+  int tail_tiles = 1;
 };
 
 /// The launcher derives it.
@@ -78,6 +78,7 @@ struct Schedule {
   /// Each part of a job that is cut counts as one.
   int jobs = 0;
   int whole_jobs = 0;
+  Divisor tail_parts;
   int stream_jobs = 0;
   int whole_sections = 0;
   Divisor section_jobs;

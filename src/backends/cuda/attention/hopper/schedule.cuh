@@ -33,8 +33,10 @@ inline Schedule schedule_for(const AttentionParams& attention, const Policy& pol
   const std::int64_t streams = attention.key_heads * (is_packed ? 1 : attention.sequences);
   const std::int64_t section = std::min<std::int64_t>(policy.section_streams, streams);
   const int whole_jobs = static_cast<int>(streams * stream_jobs) - policy.tail_jobs;
-  return {whole_jobs + (policy.tail_jobs * policy.tail_parts),
+  const int tail_parts = ((policy.tiles_per_job - 1) / policy.tail_tiles) + 1;
+  return {whole_jobs + (policy.tail_jobs * tail_parts),
           whole_jobs,
+          Divisor{tail_parts},
           static_cast<int>(stream_jobs),
           static_cast<int>(streams / section),
           Divisor{section * stream_jobs},
@@ -86,28 +88,38 @@ class Dealer {
     int rank;
     /// Only a packed sequence's is known here.
     int first_tile;
-    /// Which part of its job it is, or -1 for all.
-    int part;
+    /// Its part of the job's tiles.
+    int part_begin;
+    int part_end;
   };
 
   __device__ __forceinline__ Place place_of_job() const {
     const Schedule& schedule = params_.schedule;
-    const int past = index_ - schedule.whole_jobs;
-    const int parts = params_.policy.tail_parts;
-    int section = past < 0 ? index_ : schedule.whole_jobs + (past / parts);
+    int section = index_;
+    int part_begin = 0;
+    int part_end = params_.policy.tiles_per_job;
+    if (index_ >= schedule.whole_jobs) {
+      section -= schedule.whole_jobs;
+      part_begin = schedule.tail_parts.divmod(section) * params_.policy.tail_tiles;
+      part_end = min(part_begin + params_.policy.tail_tiles, part_end);
+      section += schedule.whole_jobs;
+    }
     int rank = schedule.section_jobs.divmod(section);
     int stream = section < schedule.whole_sections ? schedule.section_streams.divmod(rank)
                                                    : schedule.last_section_streams.divmod(rank);
     stream += section * schedule.section_streams.size();
     const int key_head = schedule.key_heads.divmod(stream);
-    if (!attention_.query_starts) return {stream, key_head, rank, 0, past < 0 ? -1 : past % parts};
+    if (!attention_.query_starts) return {stream, key_head, rank, 0, part_begin, part_end};
     int run_index = schedule.stream_jobs - 1 - rank;
     const int member = attention_.group.divmod(run_index);
     const QueryTiles::Tile run = packed_runs(params_.policy).at(attention_, run_index);
-    return {static_cast<int>(run.sequence), key_head, rank,
+    return {static_cast<int>(run.sequence),
+            key_head,
+            rank,
             (static_cast<int>(run.first_row / tile_rows) * attention_.group.size()) +
                 (member * params_.policy.tiles_per_job),
-            -1};
+            part_begin,
+            part_end};
   }
 
   __device__ __forceinline__ void deal_rows(const Place& place, const Sequence& sequence,
@@ -115,14 +127,10 @@ class Dealer {
     const int per_job = params_.policy.tiles_per_job;
     const int queries = static_cast<int>(sequence.queries.size());
     const int stream_tiles = (queries + tile_rows - 1) / tile_rows * attention_.group.size();
-    int first =
+    const int of_job =
         attention_.query_starts ? place.first_tile : stream_tiles - ((place.rank + 1) * per_job);
-    int end = first + per_job;
-    if (place.part >= 0) {
-      end = first + (per_job * (place.part + 1) / params_.policy.tail_parts);
-      first += per_job * place.part / params_.policy.tail_parts;
-    }
-    const int count = max(min(end, stream_tiles) - max(first, 0), 0);
+    const int first = of_job + place.part_begin;
+    const int count = max(min(of_job + place.part_end, stream_tiles) - max(first, 0), 0);
 
     // Jobs of few tiles go round the warpgroups, so that all stay busy.
     const int lane = static_cast<int>(threadIdx.x % 32);

@@ -48,8 +48,8 @@ void cut_tail(const AttentionProblem& problem, int multiprocessors, Policy& poli
                             divide_up<std::int64_t>(tiles, policy.tiles_per_job);
   const auto tail = static_cast<int>(jobs % multiprocessors);
   if (jobs < multiprocessors || tail == 0) return;
-  policy.tail_parts = std::min(multiprocessors / tail, policy.tiles_per_job);
-  policy.tail_jobs = policy.tail_parts > 1 ? tail : 0;
+  policy.tail_tiles = divide_up(policy.tiles_per_job, multiprocessors / tail);
+  policy.tail_jobs = policy.tail_tiles < policy.tiles_per_job ? tail : 0;
 }
 
 double microseconds_for(const Workload& work, const KernelShape& shape, const Policy& policy,
@@ -66,7 +66,7 @@ double microseconds_for(const Workload& work, const KernelShape& shape, const Po
   const double longest = tile_time(std::ceil(work.keys / shape.block_keys));
   if (!work.is_banded) {
     // By the same measure of idling.
-    const int tail_tiles = divide_up(tiles_per_job, policy.tail_parts);
+    const int tail_tiles = policy.tail_jobs > 0 ? policy.tail_tiles : tiles_per_job;
     const double last_round =
         ((2.0 * tail_tiles) + shape.warpgroups) / ((2 * tiles_per_job) + shape.warpgroups);
     return (std::ceil(rounds) - 1 + last_round) * tiles * longest;
@@ -115,7 +115,8 @@ std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProbl
       const bool ping_pongs =
           tiles == shape.warpgroups && tiles < 4 && work.keys > 2 * shape.block_keys;
       Policy policy{tiles, section, ping_pongs};
-      cut_tail(problem, device.multiprocessors, policy);
+      // A short job is mostly prologue and epilogue, which its parts would only repeat.
+      if (work.keys > 2 * shape.block_keys) cut_tail(problem, device.multiprocessors, policy);
       tilings.push_back({static_cast<int>(&shape - kernel_shapes), policy,
                          microseconds_for(work, shape, policy, device.multiprocessors)});
     }
