@@ -43,6 +43,10 @@ class Queue {
   virtual void end_work() noexcept {}
   /// Throws, once, if work that has run since the last check met an index out of range.
   virtual void check_indices() {}
+  /// Who may make such a report: nobody before a plan reads indices, then the queue's own work, and
+  /// also the graphs that were captured from it, while they live.
+  enum class IndexReporters : std::uint8_t { none, queue, graphs };
+  virtual IndexReporters index_reporters() const { return IndexReporters::none; }
   /// Enqueues a copy of bytes to, from or within the device.
   virtual void transfer(void* destination, const void* source, std::size_t bytes) = 0;
   /// Null when all work so far is done.

@@ -15,12 +15,8 @@ constexpr std::uintptr_t per_thread_stream = 2;
 
 Workspace& workspace_of(const Context& context) { return ContextState::of(context).workspace(); }
 
-/// The owners of the word that the Context's kernels report indices to: none before they read any,
-/// then its queue, and each graph too. Between calls, a queue has no other handle.
-long owners_of_reports(const Context& context) {
-  Retained held;
-  ContextState::of(context).queue().retain_handles(held);
-  return held.empty() ? 0 : held.begin()->use_count() - 1;
+Queue::IndexReporters index_reporters(const Context& context) {
+  return ContextState::of(context).queue().index_reporters();
 }
 
 }  // namespace
@@ -48,7 +44,7 @@ StreamContexts::Lease::~Lease() {
     workspace.release();
   }
   idle_.workspace_bytes += workspace.size_in_use();
-  if (!idle_.reads_indices && owners_of_reports(held_.front()) > 0) {
+  if (!idle_.reads_indices && index_reporters(held_.front()) != Queue::IndexReporters::none) {
     idle_.reads_indices = true;
     owner_.reading_indices_.push_back(&idle_);
   }
@@ -82,7 +78,7 @@ std::list<Context> StreamContexts::take_idle() {
     idle.workspace_bytes = 0;
     for (auto next = idle.contexts.begin(); next != idle.contexts.end();) {
       const auto context = next++;
-      if (owners_of_reports(*context) > 1) {
+      if (index_reporters(*context) == Queue::IndexReporters::graphs) {
         idle.workspace_bytes += workspace_of(*context).size_in_use();
       } else {
         taken.splice(taken.end(), idle.contexts, context);

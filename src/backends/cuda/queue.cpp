@@ -52,6 +52,11 @@ void CudaQueue::check_indices() {
   if (!cell_.empty()) cell_in(cell_).check();
 }
 
+Queue::IndexReporters CudaQueue::index_reporters() const {
+  if (cell_.empty()) return IndexReporters::none;
+  return cell_.front().handle.use_count() > 1 ? IndexReporters::graphs : IndexReporters::queue;
+}
+
 kernels::IndexFault CudaQueue::index_fault() {
   if (cell_.empty()) {
     // A graph that has outlived its Context could overwrite this one's report with its own.

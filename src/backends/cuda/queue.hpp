@@ -23,6 +23,7 @@ class CudaQueue final
   void relaxed(const std::function<void()>& work) override;
   void retain_handles(Retained& retained) override;
   void check_indices() override;
+  IndexReporters index_reporters() const override;
 
   /// Where kernels report an index out of range. The first call may allocate, so `equip` makes it.
   kernels::IndexFault index_fault();
