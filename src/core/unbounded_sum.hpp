@@ -11,7 +11,8 @@
 namespace gemmet::detail {
 
 /// A mean of finite numbers is finite, though rounding may take it past the `largest`.
-GEMMET_INLINE double clamped_mean(double mean, double largest) {
+template <class Real>
+GEMMET_INLINE Real clamped_mean(Real mean, Real largest) {
   return std::abs(mean) > largest ? std::copysign(largest, mean) : mean;
 }
 

@@ -1,5 +1,6 @@
 // Sums that are very long, and numbers at the ends of f32's range.
 
+#include <cfloat>
 #include <cmath>
 
 #include "support/candidates.hpp"
@@ -93,6 +94,23 @@ TEST_P(Range, AnAverageOutlivesTheOverflowOfItsSum) {
             [&] {
               activate(ctx(), out, {}, scaled, {.alpha = 1 / large});
               EXPECT_THAT(values(scaled), Each(1)) << to_string(dtype) << " window " << side;
+            });
+      }
+    }
+  }
+}
+
+TEST_P(Range, AnAverageOfTheLargestNumberIsFinite) {
+  for (const auto& [dtype, largest] : {std::pair{DType::f64, DBL_MAX}, {DType::f32, FLT_MAX}}) {
+    for (const bool is_last : {false, true}) {
+      for (const int side : {3, 7, 11, 50}) {
+        const Tensor x = images(dtype, {1, 8, side, 2 * side}, is_last, largest);
+        Tensor out = images(dtype, {1, 8, 1, 1}, is_last, 0);
+        for_every_plan(
+            out, [&] { global_avg_pool(ctx(), x, out); },
+            [&] {
+              divide(ctx(), out, largest, out);
+              EXPECT_THAT(values(out), Each(testing::FloatNear(1, 1e-6F))) << side;
             });
       }
     }

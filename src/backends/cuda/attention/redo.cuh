@@ -20,7 +20,7 @@ struct WideSum {
   /// The reciprocal is an f32's, as a division of f64s is a call.
   __device__ __forceinline__ float mean(float weights) const {
     const double quotient = total * (1 / weights);
-    return static_cast<float>(isfinite(total) ? clamped_mean(quotient, FLT_MAX) : quotient);
+    return static_cast<float>(isfinite(total) ? clamped_mean<double>(quotient, FLT_MAX) : quotient);
   }
   double total;
 };

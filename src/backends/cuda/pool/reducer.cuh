@@ -5,6 +5,7 @@
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/numbers.cuh"
 #include "core/compensated_sum.hpp"
+#include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
@@ -152,7 +153,9 @@ __device__ __forceinline__ T rescaled_mean(const T* first, WindowExtent<Index> d
       }
     }
   }
-  return static_cast<T>(sum.value() / divisor * scale);
+  const Real mean = sum.value() / divisor * scale;
+  constexpr Real largest = sizeof(Real) == 8 ? DBL_MAX : FLT_MAX;
+  return static_cast<T>(isfinite(sum.value()) ? clamped_mean(mean, largest) : mean);
 }
 
 /// `use(T{}, std::bool_constant<IsMax>{})`. i8 and u8 have only max pooling.
