@@ -112,7 +112,7 @@ std::vector<std::string> mma_decode_variants(const AttentionProblem& problem,
 }
 
 bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& /*device*/) {
-  return rows_per_head(problem) <= 48;
+  return rows_per_head(problem) <= 80;
 }
 
 Offer mma_prefill(const AttentionProblem& problem, const Planner& planner) {

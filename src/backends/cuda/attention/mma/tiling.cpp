@@ -126,14 +126,15 @@ double decode_seconds(const MmaTiling& tiling, const Cut& cut, const MmaCard& ca
 }
 
 /// Eight warps for a block that has an SM to itself. Four are enough if they copy all its keys at
-/// once, or if most SMs stream long runs of large keys, and they leave room for the next kernel.
+/// once, or if most SMs stream long runs of large keys from memory, and they leave room for the
+/// next kernel.
 MmaTiling decode_tiling(int splits, bool merges_in_cluster, const Cut& cut, const MmaCard& card) {
   const MmaTiling wide{8, splits, merges_in_cluster};
   const std::int64_t blocks = cut.busy_tiles * splits;
   const std::int64_t keys = divide_up<std::int64_t>(cut.keys, splits);
   const bool is_short = keys <= (cut.size > 64 ? 128 : 64);
-  const bool streams =
-      cut.size > 64 && keys >= 1024 && 2 * blocks > card.multiprocessors && !merges_in_cluster;
+  const bool streams = cut.busy_tiles <= cut.key_streams && cut.size > 64 && keys >= 1024 &&
+                       2 * blocks > card.multiprocessors && !merges_in_cluster;
   return blocks <= card.multiprocessors && !is_short && !streams && is_possible(wide, cut, card)
              ? wide
              : MmaTiling{4, splits, merges_in_cluster};
