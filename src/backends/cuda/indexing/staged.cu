@@ -2,7 +2,6 @@
 // its own, and use a few bytes of it.
 
 #include "backends/cuda/common/chunks.cuh"
-#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/indexing/units.cuh"
 
 namespace gemmet::detail::cuda::kernels {
@@ -201,15 +200,7 @@ __global__ void __launch_bounds__(long_planes_threads)
     cp_async_wait_all();
     __syncthreads();
     const int next = plane + static_cast<int>(gridDim.x);
-    if (params.block_planes > 1) {
-      stage(next, 1 - buffer);
-    } else if (next < params.planes) {
-      // With no second buffer, the L2 cache stands in for a half of one.
-      for (int at = 128 * threadIdx.x; at < params.plane_bytes / 2;
-           at += 128 * long_planes_threads) {
-        prefetch_to_l2(source_of(next) + at);
-      }
-    }
+    if (params.block_planes > 1) stage(next, 1 - buffer);
     picks.copy(reinterpret_cast<const Unit*>(staged(plane, buffer)),
                static_cast<Unit*>(params.destination) + (plane * params.destination_plane));
     if (params.block_planes > 1) {
