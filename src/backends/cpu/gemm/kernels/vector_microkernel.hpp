@@ -108,8 +108,8 @@ class VectorMicrokernel {
         if constexpr (Lanes::offsets_b) {
           Lanes::broadcast(sums[row][v], reinterpret_cast<const std::byte*>(&(*seeds)[row]));
         }
-        if (first == 0)
-          __builtin_prefetch(c + (row * c_stride) + (v * Lanes::bytes) + Lanes::bytes - 1, 1);
+        if (first > 0) continue;
+        __builtin_prefetch(c + (row * c_stride) + (v * Lanes::bytes) + Lanes::bytes - 1, 1);
       }
     }
     const std::byte* a = strip->a + (first * word_bytes);
