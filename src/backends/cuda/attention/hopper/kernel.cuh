@@ -30,8 +30,8 @@ __device__ __forceinline__ void consume(const Params& params, int warp) {
     if (blocks > 0) mainloop.attend(tile, blocks, softmax, totals);
     mainloop.skip(uniform(tile.blocks_after));
     finish_tile(params.attention, tile, softmax, totals, warp);
-    __syncwarp();
-    release(slot);
+    // Every lane has read the tile, and arrives for itself, as racecheck requires.
+    slot.empty().arrive();
   }
 }
 
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(Config::threads, 1)
     prefetch_tensor_map(params.q.map);
     prefetch_tensor_map(params.k.map);
     prefetch_tensor_map(params.v.map);
-    init_stages<typename Config::Jobs>(Config::warpgroups, Config::consumer_warps);
+    init_stages<typename Config::Jobs>(Config::warpgroups, 32 * Config::consumer_warps);
     init_stages<typename Config::Queries>(1, warpgroup_warps);
     init_stages<typename Config::Keys>(1, Config::consumer_warps);
   }
