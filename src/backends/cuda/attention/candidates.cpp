@@ -1,6 +1,7 @@
 #include "backends/cuda/attention/candidates.hpp"
 
 #include "backends/cuda/attention/mma/candidates.hpp"
+#include "backends/cuda/attention/rules.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -12,8 +13,8 @@ double general_seconds(const AttentionProblem& problem) { return operation_count
 
 void add_attention_candidates(CandidateTable& table) {
   table.add<AttentionProblem>({
-      {"mma_decode", mma_decode_pays, mma_decode, mma_decode_variants},
       {"hopper", hopper_attention_pays, hopper_attention, hopper_attention_variants},
+      {"mma_decode", mma_decode_pays, mma_decode, mma_decode_variants},
       {"mma_prefill", always, mma_prefill, mma_prefill_variants},
       {"chunked", chunked_attention_pays, chunked_attention},
       {"stage", staging_pays, stage_attention},

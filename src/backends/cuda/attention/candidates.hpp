@@ -18,7 +18,6 @@ bool staging_pays(const AttentionProblem& problem, const DeviceTraits& device);
 Offer hopper_attention(const AttentionProblem& problem, const Planner& planner);
 std::vector<std::string> hopper_attention_variants(const AttentionProblem& problem,
                                                    const Planner& planner);
-bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& device);
 
 /// cuDNN compiles a kernel for it.
 Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner);

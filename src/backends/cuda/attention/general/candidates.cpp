@@ -2,6 +2,7 @@
 
 #include "backends/cuda/attention/bind.hpp"
 #include "backends/cuda/attention/general/params.hpp"
+#include "backends/cuda/attention/rules.hpp"
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/shared_memory.hpp"
 
@@ -19,13 +20,8 @@ bool has_wide_loads(const Operand& operand) {
          operand.alignment >= width * bytes_of(operand.dtype);
 }
 
-std::int64_t rows_per_sequence(const AttentionProblem& problem) {
-  const std::int64_t sequences = std::max<std::int64_t>(problem.sequences(), 1);
-  return problem.group() * divide_up(problem.queries(), problem.query_starts ? sequences : 1);
-}
-
 bool fills_tall_tiles(const AttentionProblem& problem) {
-  return rows_per_sequence(problem) > std::int64_t{2} * general::short_rows;
+  return rows_per_key_head(problem) > std::int64_t{2} * general::short_rows;
 }
 
 struct GeneralWork {
@@ -45,7 +41,7 @@ GeneralWork share_out(const AttentionProblem& problem, std::int64_t tile_rows, s
   params.v_has_vectors = has_wide_loads(problem.v);
 
   const std::int64_t tiles = std::max<std::int64_t>(problem.sequences(), 1) * problem.key_heads() *
-                             divide_up(rows_per_sequence(problem), tile_rows);
+                             divide_up(rows_per_key_head(problem), tile_rows);
   const std::int64_t split_bytes = problem.out.size(0) * problem.query_heads() * problem.queries() *
                                    (problem.value_size() + 2) * real_bytes;
   params.splits = std::max<std::int64_t>(

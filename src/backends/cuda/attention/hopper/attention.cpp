@@ -178,10 +178,4 @@ std::vector<std::string> hopper_attention_variants(const AttentionProblem& probl
   return other_tilings(hopper_attention_tilings(problem, planner.backend().traits()), most_tried);
 }
 
-bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& /*device*/) {
-  // A tile has one head's queries. Fewer than this waste too much of it.
-  constexpr std::int64_t least_queries = tile_rows / 2;
-  return problem.queries() > least_queries * (problem.query_starts ? problem.sequences() : 1);
-}
-
 }  // namespace gemmet::detail::cuda

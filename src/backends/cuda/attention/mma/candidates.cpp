@@ -3,6 +3,7 @@
 #include "backends/cuda/attention/bind.hpp"
 #include "backends/cuda/attention/candidates.hpp"
 #include "backends/cuda/attention/mma/tiling.hpp"
+#include "backends/cuda/attention/rules.hpp"
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/common/variants.hpp"
@@ -93,26 +94,16 @@ Offer offer_mma(const AttentionProblem& problem, MmaKernel kernel, const Planner
       launcher_for(problem.q.dtype, params.size), params, bind_mma, planner, partial_bytes(params));
 }
 
-/// Of a key head, in a sequence of the mean length.
-std::int64_t rows_per_head(const AttentionProblem& problem) {
-  const std::int64_t sequences = std::max<std::int64_t>(problem.sequences(), 1);
-  return problem.group() * divide_up(problem.queries(), problem.query_starts ? sequences : 1);
-}
-
 }  // namespace
 
 Offer mma_decode(const AttentionProblem& problem, const Planner& planner) {
-  if (rows_per_head(problem) > 256) return refusal("it takes few queries");
+  if (rows_per_key_head(problem) > most_decode_rows) return refusal("it takes few queries");
   return offer_mma(problem, MmaKernel::decode, planner);
 }
 
 std::vector<std::string> mma_decode_variants(const AttentionProblem& problem,
                                              const Planner& planner) {
   return other_tilings(Choices{problem, MmaKernel::decode, planner}.tilings());
-}
-
-bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& /*device*/) {
-  return rows_per_head(problem) <= 80;
 }
 
 Offer mma_prefill(const AttentionProblem& problem, const Planner& planner) {

@@ -11,7 +11,6 @@ namespace gemmet::detail::cuda {
 Offer mma_decode(const AttentionProblem& problem, const Planner& planner);
 std::vector<std::string> mma_decode_variants(const AttentionProblem& problem,
                                              const Planner& planner);
-bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device);
 
 Offer mma_prefill(const AttentionProblem& problem, const Planner& planner);
 std::vector<std::string> mma_prefill_variants(const AttentionProblem& problem,

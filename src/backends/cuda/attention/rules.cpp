@@ -1,0 +1,53 @@
+#include "backends/cuda/attention/rules.hpp"
+
+#include <algorithm>
+
+#include "core/integers.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+constexpr std::int64_t decode_tile_rows = 16;
+/// Up to here `mma_decode` is no slower than `mma_prefill`, however few the keys.
+constexpr std::int64_t few_rows = 3 * decode_tile_rows;
+
+std::int64_t mean_queries(const AttentionProblem& problem) {
+  const std::int64_t sequences = std::max<std::int64_t>(problem.sequences(), 1);
+  return divide_up(problem.queries(), problem.query_starts ? sequences : 1);
+}
+
+/// `hopper` never splits the keys, so few tiles leave SMs idle.
+bool splitting_pays(const AttentionProblem& problem, const DeviceTraits& device) {
+  // Merging the splits takes as long as so many keys.
+  constexpr double merge_keys = 256;
+  const std::int64_t rows = rows_per_key_head(problem);
+  const auto streams = static_cast<double>(problem.sequences() * problem.key_heads());
+  const double keys =
+      operation_count(problem) /
+      (2 * streams * static_cast<double>(rows * (problem.head_size() + problem.value_size())));
+  const double waves =
+      streams * static_cast<double>(divide_up(rows, decode_tile_rows)) / device.multiprocessors;
+  return rows <= most_decode_rows && (waves * keys) + merge_keys <= keys;
+}
+
+}  // namespace
+
+std::int64_t rows_per_key_head(const AttentionProblem& problem) {
+  return problem.group() * mean_queries(problem);
+}
+
+bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& device) {
+  // Under half a tile and over many keys, `mma_prefill` wins by filling its own with a group's
+  // heads.
+  const bool prefill_competes = rows_per_key_head(problem) > few_rows && problem.keys() > 512;
+  const std::int64_t least = (prefill_competes ? 2 : 1) * decode_tile_rows;
+  return mean_queries(problem) > least && !splitting_pays(problem, device);
+}
+
+bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device) {
+  const std::int64_t most =
+      mean_queries(problem) <= decode_tile_rows ? 5 * decode_tile_rows : few_rows;
+  return rows_per_key_head(problem) <= most || splitting_pays(problem, device);
+}
+
+}  // namespace gemmet::detail::cuda
