@@ -103,6 +103,9 @@ class Indexing : public IndexTest {
     for (unsigned done = 0; done < draw_count() && !HasFailure(); ++done) {
       ran.merge(conform(drawn(move)));
     }
+    // Few draws suit these two. Tests of their own require that they run.
+    ran.erase("long_planes");
+    ran.erase("short_rows");
     return ran;
   }
 
@@ -111,13 +114,13 @@ class Indexing : public IndexTest {
 
 TEST_P(Indexing, RandomGathers) {
   const Ways all = is_cpu() ? Ways{"in_order"} : Ways{"staged", "realigned", "plain", "strided"};
-  EXPECT_THAT(conform_at_random(Move::gathers), IsSupersetOf(all));
+  EXPECT_EQ(conform_at_random(Move::gathers), all);
 }
 
 TEST_P(Indexing, RandomScatters) {
   const Ways all =
       is_cpu() ? Ways{"in_order"} : Ways{"staged", "batched", "realigned", "plain", "strided"};
-  EXPECT_THAT(conform_at_random(Move::sets), IsSupersetOf(all));
+  EXPECT_EQ(conform_at_random(Move::sets), all);
 }
 
 TEST_P(Indexing, RandomSums) {
