@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "backends/cuda/attention/mma/params.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
-constexpr std::int64_t decode_tile_rows = 16;
+using kernels::mma_attention::mma_rows;
+
 /// Up to here `mma_decode` is no slower than `mma_prefill`, however few the keys.
-constexpr std::int64_t few_rows = 3 * decode_tile_rows;
+constexpr std::int64_t few_rows = 3 * mma_rows;
 
 std::int64_t mean_queries(const AttentionProblem& problem) {
   const std::int64_t sequences = std::max<std::int64_t>(problem.sequences(), 1);
@@ -22,11 +24,9 @@ bool splitting_pays(const AttentionProblem& problem, const DeviceTraits& device)
   constexpr double merge_keys = 256;
   const std::int64_t rows = rows_per_key_head(problem);
   const auto streams = static_cast<double>(problem.sequences() * problem.key_heads());
-  const double keys =
-      operation_count(problem) /
-      (2 * streams * static_cast<double>(rows * (problem.head_size() + problem.value_size())));
-  const double waves =
-      streams * static_cast<double>(divide_up(rows, decode_tile_rows)) / device.multiprocessors;
+  const double keys = mean_kept_keys(problem);
+  const double waves = streams * static_cast<double>(divide_up<std::int64_t>(rows, mma_rows)) /
+                       device.multiprocessors;
   return rows <= most_decode_rows && (waves * keys) + merge_keys <= keys;
 }
 
@@ -36,17 +36,22 @@ std::int64_t rows_per_key_head(const AttentionProblem& problem) {
   return problem.group() * mean_queries(problem);
 }
 
+double mean_kept_keys(const AttentionProblem& problem) {
+  const std::int64_t rows = problem.q.size(0) * problem.query_heads() * problem.queries();
+  return operation_count(problem) / (2 * static_cast<double>(rows)) /
+         static_cast<double>(problem.head_size() + problem.value_size());
+}
+
 bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& device) {
   // Under half a tile and over many keys, `mma_prefill` wins by filling its own with a group's
   // heads.
   const bool prefill_competes = rows_per_key_head(problem) > few_rows && problem.keys() > 512;
-  const std::int64_t least = (prefill_competes ? 2 : 1) * decode_tile_rows;
+  const std::int64_t least = (prefill_competes ? 2 : 1) * mma_rows;
   return mean_queries(problem) > least && !splitting_pays(problem, device);
 }
 
 bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device) {
-  const std::int64_t most =
-      mean_queries(problem) <= decode_tile_rows ? 5 * decode_tile_rows : few_rows;
+  const std::int64_t most = mean_queries(problem) <= mma_rows ? 5 * mma_rows : few_rows;
   return rows_per_key_head(problem) <= most || splitting_pays(problem, device);
 }
 

@@ -12,6 +12,8 @@ inline constexpr std::int64_t most_decode_rows = 256;
 
 /// Of a key head, in a sequence of the mean length.
 std::int64_t rows_per_key_head(const AttentionProblem& problem);
+/// That a query keeps, if sequences are as long as they can be and packed ones equal.
+double mean_kept_keys(const AttentionProblem& problem);
 
 bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& device);
 /// Where `hopper` does not, or refuses.

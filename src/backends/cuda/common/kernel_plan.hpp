@@ -10,9 +10,11 @@
 #include "backends/cuda/backend.hpp"
 #include "backends/cuda/common/bind.hpp"
 #include "backends/cuda/common/nest.hpp"
+#include "backends/cuda/common/span.hpp"
 #include "backends/cuda/queue.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
+#include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 
@@ -66,6 +68,14 @@ Offer offer_kernel(std::string name, kernels::Launcher<Params> launcher, const P
   if (launcher == nullptr) return refusal("no kernel takes these dtypes");
   return offer<KernelPlan<P, Params>>(std::move(name), launcher, params, binder, target,
                                       workspace_bytes);
+}
+
+/// An operand's span, relative to its first element.
+inline kernels::Span span_of(const Operand& operand) {
+  if (!operand) return {};
+  const Reach reach = reach_of(operand.shape, operand.strides);
+  return {static_cast<std::uintptr_t>(reach.lowest * bytes_of(operand.dtype)),
+          static_cast<std::uintptr_t>((reach.highest + 1) * bytes_of(operand.dtype))};
 }
 
 /// One of out's dimensions. `strides_of(problem, dim)` gives the kernel's own Offsets for it.

@@ -5,7 +5,6 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
-#include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -47,14 +46,6 @@ void bind_operands(Params& params, const ActivateArguments& arguments) {
   params.epilogue.data.out = arguments.data.out;
   params.blend_alpha = kernel_factor(arguments.alpha);
   params.blend_beta = kernel_factor(arguments.beta);
-}
-
-/// An operand's span, relative to its first element.
-kernels::Span span_of(const Operand& operand) {
-  if (!operand) return {};
-  const Reach reach = reach_of(operand.shape, operand.strides);
-  return {static_cast<std::uintptr_t>(reach.lowest * bytes_of(operand.dtype)),
-          static_cast<std::uintptr_t>((reach.highest + 1) * bytes_of(operand.dtype))};
 }
 
 /// Makes the relative spans absolute, once the pointers are bound.

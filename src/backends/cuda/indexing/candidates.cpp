@@ -131,11 +131,10 @@ Offer short_rows(const IndexingProblem& problem, const Planner& planner) {
   params.row_bytes = kernels::Divisor{row_bytes};
   params.row_vectors = kernels::Divisor{vectors};
   params.block_rows = static_cast<int>(rows - (rows % 16));
-  const auto bind = [reach = reach_of(problem.x.shape, problem.x.strides),
-                     unit = slicing.unit_bytes](kernels::ShortRowsParams& own,
-                                                const IndexingArguments& arguments) {
+  params.span = span_of(problem.x);
+  const auto bind = [](kernels::ShortRowsParams& own, const IndexingArguments& arguments) {
     own.table = reinterpret_cast<std::uintptr_t>(arguments.data.x);
-    own.span = {own.table + (reach.lowest * unit), own.table + ((reach.highest + 1) * unit)};
+    own.span = {own.table + own.span.begin, own.table + own.span.end};
     own.out = reinterpret_cast<char*>(arguments.data.out);
     own.indices.data = arguments.data.indices;
   };

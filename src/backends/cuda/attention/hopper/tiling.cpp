@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cuda/attention/rules.hpp"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cuda {
@@ -24,8 +25,7 @@ struct Workload {
         queries(static_cast<double>(problem.queries()) / (problem.query_starts ? sequences : 1)),
         stream_tiles(std::ceil(queries / tile_rows) * group),
         keys(static_cast<double>(problem.keys()) / (problem.key_starts ? sequences : 1)),
-        mean_keys(operation_count(problem) / (2 * streams * group * queries) /
-                  static_cast<double>(problem.head_size() + problem.value_size())),
+        mean_keys(mean_kept_keys(problem)),
         is_banded(problem.is_banded()) {}
 
   double sequences;
@@ -34,18 +34,16 @@ struct Workload {
   double queries;
   double stream_tiles;
   double keys;
-  /// That a query keeps.
   double mean_keys;
   bool is_banded;
 };
 
 /// Where equal jobs leave half the SMs or more idle in their last round, that round's are cut up.
-void cut_tail(const AttentionProblem& problem, int multiprocessors, Policy& policy) {
+void cut_tail(const AttentionProblem& problem, const Workload& work, int multiprocessors,
+              Policy& policy) {
   if (problem.is_banded() || problem.query_starts || problem.key_starts || problem.lengths) return;
-  const std::int64_t tiles =
-      divide_up<std::int64_t>(problem.queries(), tile_rows) * problem.group();
-  const std::int64_t jobs = problem.sequences() * problem.key_heads() *
-                            divide_up<std::int64_t>(tiles, policy.tiles_per_job);
+  const auto jobs =
+      static_cast<std::int64_t>(work.streams * std::ceil(work.stream_tiles / policy.tiles_per_job));
   const auto tail = static_cast<int>(jobs % multiprocessors);
   if (jobs < multiprocessors || tail == 0) return;
   policy.tail_tiles = divide_up(policy.tiles_per_job, multiprocessors / tail);
@@ -116,7 +114,7 @@ std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProbl
           tiles == shape.warpgroups && tiles < 4 && work.keys > 2 * shape.block_keys;
       Policy policy{tiles, section, ping_pongs};
       // A short job is mostly prologue and epilogue, which its parts would only repeat.
-      if (work.keys > 2 * shape.block_keys) cut_tail(problem, device.multiprocessors, policy);
+      if (work.keys > 2 * shape.block_keys) cut_tail(problem, work, device.multiprocessors, policy);
       tilings.push_back({static_cast<int>(&shape - kernel_shapes), policy,
                          microseconds_for(work, shape, policy, device.multiprocessors)});
     }
