@@ -7,6 +7,7 @@
 #include "support/candidates.hpp"
 #include "support/draw.hpp"
 #include "support/index_test.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -224,6 +225,37 @@ TEST_P(Rope, F32AnglesBesideBf16AreNotRounded) {
     rope(ctx(), ones, kept(full(1 + 0x1p-12F, {1, pairs})), kept(full(1, {1, pairs})), ones);
     EXPECT_EQ(values(ones)[0], 0x1p-12F);
   }
+}
+
+TEST_P(Rope, ProductsMayPassTheLargestNumber) {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
+    const double huge = dtype == DType::f64 ? 0x1p1023 : 0x1p127;
+    for (const std::int64_t pairs : {1, 16}) {
+      for (const bool interleaved : {false, true}) {
+        // With a = b, a (cos - sin) fits and a (cos + sin) does not. The odd heads are small.
+        Array x{ctx(), dtype, {1, 9, 1, 2 * pairs}, {}, 1};
+        Array cos{ctx(), dtype, {1, pairs}, {}, 2};
+        Array sin{ctx(), dtype, {1, pairs}, {}, 3};
+        const auto value_at = [&](const Dims& at) { return at[1] % 2 == 0 ? huge : 2; };
+        for (const Dims& at : detail::every_index(x.initial().shape())) {
+          write(x.initial(), at, value_at(at));
+        }
+        cos.edit([](auto) { return 3.5; });
+        sin.edit([](auto) { return 2.5; });
+        const Output right = expecting(x, [&](const Dims& at) {
+          const bool is_second = interleaved ? at[3] % 2 == 1 : at[3] >= pairs;
+          return reference::Expected{is_second ? (at[1] % 2 == 0 ? HUGE_VAL : 12) : value_at(at)};
+        });
+        verify_every_way(ctx(), {&cos, &sin}, {right}, [&] {
+          rope(ctx(), x.on_device(), cos.on_device(), sin.on_device(), x.on_device(),
+               {.interleaved = interleaved});
+        });
+      }
+    }
+  }
+  Tensor x = full(3e38F, {1, 1, 1, 2});
+  rope(ctx(), x, kept(full(1.25, {1, 1})), kept(full(1.25, {1, 1})), x);
+  EXPECT_THAT(values(x), ElementsAre(0, INFINITY));
 }
 
 TEST_P(Rope, TakesViewsOfOneProductAndOfOneCache) {

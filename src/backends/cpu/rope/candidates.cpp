@@ -1,10 +1,12 @@
 #include "backends/cpu/rope/candidates.hpp"
 
+#include "backends/cpu/common/lanes.hpp"
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/common/row_ops.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/rope/tokens.hpp"
 #include "core/dtypes.hpp"
+#include "core/rotation_math.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cpu {
@@ -19,17 +21,31 @@ GEMMET_INLINE void rotate_row(const std::byte* x, const std::byte* cosines, cons
                               std::int64_t pairs, std::byte* out) {
   const auto* const values = reinterpret_cast<const Real*>(x);
   auto* const results = reinterpret_cast<Real*>(out);
-#pragma omp simd
+  const auto* const cos = reinterpret_cast<const Real*>(cosines);
+  const auto* const sin = reinterpret_cast<const Real*>(sines);
+  const auto first = [](std::int64_t i) { return Interleaved ? 2 * i : i; };
+  const auto second = [pairs](std::int64_t i) { return Interleaved ? (2 * i) + 1 : i + pairs; };
+  // out may be x, so this is found before anything is written.
+  int may_overflow = 0;
   for (std::int64_t i = 0; i < pairs; ++i) {
-    const std::int64_t first = Interleaved ? 2 * i : i;
-    const std::int64_t second = Interleaved ? first + 1 : i + pairs;
-    const Real a = values[first];
-    const Real b = values[second];
-    const Real cos = reinterpret_cast<const Real*>(cosines)[i];
-    const Real sin = reinterpret_cast<const Real*>(sines)[i];
-    results[first] = (a * cos) - (b * sin);
-    results[second] = (a * sin) + (b * cos);
+    const Real bound = (std::abs(values[first(i)]) + std::abs(values[second(i)])) *
+                       (std::abs(cos[i]) + std::abs(sin[i]));
+    may_overflow |= bound > std::numeric_limits<Real>::max() ? 1 : 0;
   }
+  const auto rotate_with = [&](const auto& add_products) GEMMET_INLINE_LAMBDA {
+#pragma omp simd
+    for (std::int64_t i = 0; i < pairs; ++i) {
+      const Real a = values[first(i)];
+      const Real b = values[second(i)];
+      results[first(i)] = add_products(a, cos[i], -b, sin[i]);
+      results[second(i)] = add_products(a, sin[i], b, cos[i]);
+    }
+  };
+  const auto plain = [](Real a, Real b, Real c, Real d) { return (a * b) + (c * d); };
+  if (may_overflow == 0) return rotate_with(plain);
+  rotate_with([&](Real a, Real b, Real c, Real d) {
+    return unbounded_products(plain(a, b, c, d), a, b, c, d);
+  });
 }
 
 template <class Real>

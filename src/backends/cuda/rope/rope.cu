@@ -3,6 +3,7 @@
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/common/raw_bits.cuh"
 #include "backends/cuda/rope/slots.cuh"
+#include "core/rotation_math.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
@@ -153,20 +154,39 @@ struct RopeLookup {
   std::int64_t slot = 0;
 };
 
+/// Too rare to be worth inlining for every element.
+template <class Real>
+__device__ __noinline__ Real redo_products(Real plain, Real a, Real b, Real c, Real d) {
+  return unbounded_products(plain, a, b, c, d);
+}
+
 template <bool Interleaved, class T, class Bits, int Count, class Real>
 __device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count],
                                        const Real (&sin)[Count]) {
   const Chunk<T, Count> chunks[2] = {as_chunk<T>(bits[0]), as_chunk<T>(bits[1])};
   Real results[2][Count];
+  // Calls `use(result, a, b, c, d)` for each result, which is to be a * b + c * d.
+  const auto for_each_result = [&](const auto& use) {
 #pragma unroll
-  for (int pair = 0; pair < Count; ++pair) {
-    const int first = Interleaved ? 2 * pair : pair;
-    const int second = Interleaved ? first + 1 : first + Count;
-    const auto a = static_cast<Real>(chunks[first / Count].values[first % Count]);
-    const auto b = static_cast<Real>(chunks[second / Count].values[second % Count]);
+    for (int pair = 0; pair < Count; ++pair) {
+      const int first = Interleaved ? 2 * pair : pair;
+      const int second = Interleaved ? first + 1 : first + Count;
+      const auto a = static_cast<Real>(chunks[first / Count].values[first % Count]);
+      const auto b = static_cast<Real>(chunks[second / Count].values[second % Count]);
+      use(results[first / Count][first % Count], a, cos[pair], -b, sin[pair]);
+      use(results[second / Count][second % Count], a, sin[pair], b, cos[pair]);
+    }
+  };
+  Real all = 0;
+  for_each_result([&](Real& result, Real a, Real b, Real c, Real d) {
     // Spelt out, so that every kernel contracts it alike and a token's bits depend on no batch.
-    results[first / Count][first % Count] = fma(a, cos[pair], -(b * sin[pair]));
-    results[second / Count][second % Count] = fma(a, sin[pair], b * cos[pair]);
+    result = fma(a, b, c * d);
+    all += result;
+  });
+  if (!isfinite(all)) {
+    for_each_result([](Real& result, Real a, Real b, Real c, Real d) {
+      result = redo_products(result, a, b, c, d);
+    });
   }
 #pragma unroll
   for (int i = 0; i < 2; ++i) bits[i] = as_chunk<Bits>(narrowed<T>(results[i])).values[0];
