@@ -7,6 +7,7 @@
 #include "support/candidates.hpp"
 #include "support/draw.hpp"
 #include "support/index_test.hpp"
+#include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -222,6 +223,38 @@ TEST_P(Indexing, SumsAreRoundedOnce) {
             indices(std::vector<std::int64_t>(count, 1)), out, {.add = true});
     EXPECT_THAT(values(out), ElementsAre(256, 256 + count));
   }
+}
+
+TEST_P(Indexing, SumsMayPassTheLargestNumberOnTheWay) {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64, DType::c64, DType::c128}) {
+    const double huge = dtype == DType::f64 || dtype == DType::c128 ? 0x1p1023 : 0x1p127;
+    const std::complex<double> unit{huge, detail::is_complex(dtype) ? -huge : 0};
+    for (const auto& [count, width] : {std::pair{8, 1}, {8, 600}, {1200, 8}, {40, 3}}) {
+      // Rows 0 and 2 take turns. Each gains for half of its addends, and then loses as much.
+      Array x{
+          ctx(), dtype, {count, width}, {.conjugate = detail::is_complex(dtype) && width == 3}, 1};
+      Array out{ctx(), dtype, {3, width}, {}, 2};
+      Array chosen{ctx(), DType::i32, {count}, {}, 3};
+      const auto is_huge = [](const Dims& at) { return at[1] % 3 == 0; };
+      for (const Dims& at : detail::every_index({count, width})) {
+        const double sign = 2 * at[0] < count ? 1 : -1;
+        write(x.initial(), at, is_huge(at) ? sign * unit : sign);
+        write(chosen.initial(), {at[0]}, at[0] % 2 == 0 ? 0 : 2);
+        write(out.initial(), {at[0] % 3, at[1]}, is_huge(at) ? unit : 5);
+      }
+      const Output unchanged = expecting(out, [old = out.initial()](const Dims& at) {
+        return reference::Expected{reference::read(old, at)};
+      });
+      verify_every_way(ctx(), {&x, &chosen}, {unchanged}, [&] {
+        scatter(ctx(), x.on_device(), chosen.on_device(), out.on_device(), {.add = true});
+      });
+    }
+  }
+  Tensor out = full(0, {4});
+  scatter(ctx(),
+          kept(tensor({3e38F, 3e38F, -3e38F, -3e38F, -3e38F, INFINITY, INFINITY, -INFINITY}, {8})),
+          indices({0, 0, 0, 1, 1, 2, 3, 3}), out, {.add = true});
+  EXPECT_THAT(values(out), ElementsAre(3e38F, -INFINITY, INFINITY, testing::IsNan()));
 }
 
 TEST_P(Indexing, IntegerSumsWrap) {

@@ -5,6 +5,7 @@
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/indexing/candidates.hpp"
+#include "backends/cpu/indexing/huge_addends.hpp"
 #include "backends/cpu/indexing/index_array.hpp"
 #include "backends/cpu/indexing/lines.hpp"
 #include "core/dtypes.hpp"
@@ -22,6 +23,7 @@ struct Stretch {
   /// A scatter takes only the indices whose hash falls to this one of so many owners.
   std::uint64_t owner;
   std::uint64_t owners;
+  HugeAddends& huge;
 };
 
 /// Calls `move(from, to)` with the first elements of each pair of rows.
@@ -76,24 +78,30 @@ template <class T, int Parts>
 GEMMET_INLINE void add_rows(const Stretch* stretch) {
   const Slicing::Dim row = stretch->lines.row;
   const bool conjugates = stretch->lines.slicing.conjugates;
+  HugeAddends& huge = stretch->huge;
   if (row.size * Parts == 1) {
-    return for_each_row<false>(*stretch, [](const std::byte* from, std::byte* to) {
-      *reinterpret_cast<T*>(to) += *reinterpret_cast<const T*>(from);
+    int left_out = 0;
+    for_each_row<false>(*stretch, [&](const std::byte* from, std::byte* to) {
+      *reinterpret_cast<T*>(to) += unless_huge(*reinterpret_cast<const T*>(from), left_out);
     });
+    return huge.note(left_out);
   }
-  const auto add = [=](const std::byte* from, std::byte* to) GEMMET_INLINE_LAMBDA {
+  const auto add = [=, &huge](const std::byte* from, std::byte* to) GEMMET_INLINE_LAMBDA {
     const auto* const x = reinterpret_cast<const T*>(from);
     auto* const out = reinterpret_cast<T*>(to);
+    int left_out = 0;
     if (row.slices == 1 && row.table == 1 && !conjugates) {
-      for (std::int64_t i = 0; i < row.size * Parts; ++i) out[i] += x[i];
-      return;
+      for (std::int64_t i = 0; i < row.size * Parts; ++i) out[i] += unless_huge(x[i], left_out);
+      return huge.note(left_out);
     }
     for (std::int64_t i = 0; i < row.size; ++i) {
       for (int part = 0; part < Parts; ++part) {
         const T addend = x[(i * row.slices * Parts) + part];
-        out[(i * row.table * Parts) + part] += part == 1 && conjugates ? -addend : addend;
+        out[(i * row.table * Parts) + part] +=
+            unless_huge<T>(part == 1 && conjugates ? -addend : addend, left_out);
       }
     }
+    huge.note(left_out);
   };
   for_each_row<false>(*stretch, add);
 }
@@ -135,7 +143,7 @@ MoveRows copier_for(const Lines& lines) {
 
 /// Moves the rows from `begin` up to `end`, which count through each line's positions in turn.
 void move_range(const Lines& lines, MoveRows move, const IndexingArguments& arguments,
-                std::int64_t begin, std::int64_t end, std::int64_t owner = 0,
+                HugeAddends& huge, std::int64_t begin, std::int64_t end, std::int64_t owner = 0,
                 std::int64_t owners = 1) {
   const Slicing& slicing = lines.slicing;
   const auto& [x, indices, out] = arguments.data;
@@ -151,14 +159,16 @@ void move_range(const Lines& lines, MoveRows move, const IndexingArguments& argu
           {given, indices + (first.indices * bytes_of(given.dtype))},
           count,
           static_cast<std::uint64_t>(owner),
-          static_cast<std::uint64_t>(owners)});
+          static_cast<std::uint64_t>(owners),
+          huge});
     begin += count;
   }
 }
 
 /// One thread writes all of a row of out, in the indices' order. Threads share out the lines, or if
 /// those are few, the index values: each reads all indices, which pays only beside long rows.
-void scatter_lines(const Lines& lines, MoveRows move, const IndexingArguments& arguments) {
+void scatter_lines(const Lines& lines, MoveRows move, const IndexingArguments& arguments,
+                   HugeAddends& huge) {
   const std::int64_t count = lines.slicing.count;
   const std::int64_t rows = lines.count * count;
   const std::int64_t most_owners = lines.row.size * lines.slicing.unit_bytes / 32;
@@ -167,11 +177,11 @@ void scatter_lines(const Lines& lines, MoveRows move, const IndexingArguments& a
       wanted > lines.count && lines.count < thread_count()) {
     const std::int64_t owners = std::min<std::int64_t>(wanted, thread_count());
     return parallel_chunks(owners, [&](std::int64_t owner) {
-      move_range(lines, move, arguments, 0, rows, owner, owners);
+      move_range(lines, move, arguments, huge, 0, rows, owner, owners);
     });
   }
   parallel_for(lines.count, count * lines.row.size, [&](std::int64_t begin, std::int64_t end) {
-    move_range(lines, move, arguments, begin * count, end * count);
+    move_range(lines, move, arguments, huge, begin * count, end * count);
   });
 }
 
@@ -184,10 +194,14 @@ Offer in_order(const IndexingProblem& problem, const Planner& /*planner*/) {
   if (move == nullptr) return refusal("each addition would be rounded");
   return offer_function<IndexingProblem>("in_order", [=](const IndexingArguments& arguments) {
     lines.check(arguments.data.indices);
-    if (!lines.problem.gathers()) return scatter_lines(lines, move, arguments);
+    HugeAddends huge;
+    if (!lines.problem.gathers()) {
+      scatter_lines(lines, move, arguments, huge);
+      return huge.add(lines, arguments);
+    }
     parallel_for(lines.count * lines.slicing.count, lines.row.size,
                  [&](std::int64_t begin, std::int64_t end) {
-                   move_range(lines, move, arguments, begin, end);
+                   move_range(lines, move, arguments, huge, begin, end);
                  });
   });
 }

@@ -5,6 +5,7 @@
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/common/raw_bits.cuh"
 #include "backends/cuda/indexing/units.cuh"
+#include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
@@ -27,6 +28,7 @@ struct UnitSum {
   using Real = Accumulator<T>;
   using Unit = RawBits<sizeof(T) * Count>;
   using Sums = Chunk<Real, Count>;
+  static constexpr bool may_overflow = !std::is_integral_v<T> && !std::is_same_v<T, __half>;
 
   /// Minus zero, which alone leaves every addend as it is.
   __device__ __forceinline__ UnitSum() {
@@ -67,17 +69,51 @@ struct UnitSum {
     }
   }
 
-  /// `old` is what `out` holds.
-  __device__ __forceinline__ void store(Unit* out, Unit old, const IndexingParams& params) const {
+  /// `old` is what `out` holds. A part whose sum may have overflowed keeps that, and has a bit in
+  /// what is returned.
+  __device__ __forceinline__ unsigned store(Unit* out, Unit old,
+                                            const IndexingParams& params) const {
     const Chunk<T, Count> parts = unpacked_here<T>(old);
     Real results[Count];
+    unsigned failed = 0;
 #pragma unroll
     for (int part = 0; part < Count; ++part) {
-      const bool flips = sizeof(T) > 2 && part % 2 == 1 && params.signs[1] != 0;
-      results[part] =
-          static_cast<Real>(parts.values[part]) + (flips ? -sums.values[part] : sums.values[part]);
+      const auto given = static_cast<Real>(parts.values[part]);
+      results[part] = given + (flips(params, part) ? -sums.values[part] : sums.values[part]);
+      if constexpr (may_overflow) {
+        if (isfinite(results[part])) continue;
+        results[part] = given;
+        failed |= 1U << part;
+      }
     }
     __stwb(out, as_chunk<Unit>(narrowed<T>(results)).values[0]);
+    return failed;
+  }
+
+  /// Sums the `failed` parts with a wider range. `addend(i)` is a unit or null, for i below
+  /// `count`.
+  template <class Addend>
+  __device__ __forceinline__ static void redo(Unit* out, unsigned failed, int count,
+                                              const Addend& addend, const IndexingParams& params) {
+#pragma unroll 1
+    for (; may_overflow && failed != 0; failed &= failed - 1) {
+      const int part = __ffs(static_cast<int>(failed)) - 1;
+      const auto part_of = [part](const Unit* unit) {
+        return static_cast<Real>(reinterpret_cast<const T*>(unit)[part]);
+      };
+      UnboundedSum sum{};
+      sum.add(part_of(out));
+#pragma unroll 1
+      for (int i = 0; i < count && !isnan(sum.scaled); ++i) {
+        if (const Unit* const unit = addend(i))
+          sum.add(part_of(unit), flips(params, part) ? -1 : 1);
+      }
+      reinterpret_cast<T*>(out)[part] = static_cast<T>(static_cast<Real>(sum.sum()));
+    }
+  }
+
+  __device__ __forceinline__ static bool flips(const IndexingParams& params, int part) {
+    return sizeof(T) > 2 && part % 2 == 1 && params.signs[1] != 0;
   }
 
   Sums sums;
@@ -193,6 +229,22 @@ __global__ void __launch_bounds__(sum_block_threads)
       params.window_sums[level])[(task.part * params.columns.count) + task.column] = sum.sums;
 }
 
+/// Does again the `failed` parts of the run that has key `at`, which is in the run's first batch.
+template <class Sum>
+__device__ __forceinline__ void redo_run(const SumParams& params, int at, std::int64_t column,
+                                         unsigned failed) {
+  using Unit = typename Sum::Unit;
+  const SortedKeys keys{params};
+  const std::int64_t index = keys.index_of(keys[at]);
+  while (at > 0 && keys.index_of(keys[at - 1]) == index) --at;
+  const SlicePlace<std::int64_t> place = params.columns.offsets(column);
+  const Unit* const slices = static_cast<const Unit*>(params.slices) + place.slices;
+  Sum::redo(
+      static_cast<Unit*>(params.table) + place.table + (index * params.axis_stride), failed,
+      keys.end_of_run(at, index) - at, [&](int i) { return slices + keys.slice_of(keys[at + i]); },
+      params);
+}
+
 /// A thread adds to out each run that starts in its batch of keys. Most runs are short, so it loads
 /// all the batch's slices and their units of out at once.
 template <class T, int Count>
@@ -238,20 +290,29 @@ __global__ void __launch_bounds__(sum_block_threads, 12)
     if (((owned & (ends | 1U << last)) >> i & 1U) != 0) olds[i] = *outs[i];
   }
   Sum sum;
+  // The failed parts of each key's run.
+  static_assert(addend_batch * Count <= 32);
+  unsigned failed = 0;
 #pragma unroll
   for (int i = 0; i < last; ++i) {
     if ((owned >> i & 1U) != 0) sum.add(addends[i]);
     if (((owned & ends) >> i & 1U) == 0) continue;
-    sum.store(outs[i], olds[i], params);
+    failed |= sum.store(outs[i], olds[i], params) << (i * Count);
     sum = Sum{};
   }
-  if (owned >> last == 0) return;
-  sum.add(addends[last]);
-  if (const int next = begin + addend_batch; ends >> last == 0) {
-    add_keys(sum, params, next, keys.end_of_run(next, keys.index_of(own[last])), params.levels,
-             task.column, slices);
+  if (owned >> last != 0) {
+    sum.add(addends[last]);
+    if (const int next = begin + addend_batch; ends >> last == 0) {
+      add_keys(sum, params, next, keys.end_of_run(next, keys.index_of(own[last])), params.levels,
+               task.column, slices);
+    }
+    failed |= sum.store(outs[last], olds[last], params) << (last * Count);
   }
-  sum.store(outs[last], olds[last], params);
+#pragma unroll 1
+  for (int at = begin; failed != 0; ++at, failed >>= Count) {
+    if (const unsigned parts = failed % (1U << Count))
+      redo_run<Sum>(params, at, task.column, parts);
+  }
 }
 
 /// A warp takes 32 columns of one position, and sums them if no earlier position has its index.
@@ -288,7 +349,14 @@ __global__ void __launch_bounds__(block_threads)
   if (column >= params.columns.count) return;
   auto* const out =
       static_cast<typename Sum::Unit*>(params.table) + place.table + (index * params.axis_stride);
-  sum.store(out, *out, params);
+  const auto addend = [&](int at) {
+    const SlicePlace<std::int64_t> other = params.positions.offsets(at);
+    const auto* const slices = static_cast<const typename Sum::Unit*>(params.slices);
+    return params.indices.at_offset(other.indices) == index ? slices + place.slices + other.slices
+                                                            : nullptr;
+  };
+  Sum::redo(out, sum.store(out, *out, params), static_cast<int>(params.positions.count), addend,
+            params);
 }
 
 struct SortedSums {
