@@ -71,10 +71,11 @@ GEMMET_INLINE Real inverse_root(Real value) {
 /// The run-time values that all rows share.
 template <class Real>
 struct RowSettings {
-  Real scale;
-  Real epsilon;
-  Real root_of_epsilon;
-  Real inverse_length;
+  /// Softmax's. For a norm, the power of two that the caller multiplies the row's elements by.
+  Real scale = 1;
+  Real epsilon = 0;
+  Real root_of_epsilon = 0;
+  Real inverse_length = 0;
 };
 
 /// Softmax's scale as two factors. A row's maximum is subtracted between them, which is exact for
@@ -159,7 +160,8 @@ class NormRow {
       : epsilon_(settings.epsilon),
         least_maximum_(settings.root_of_epsilon),
         inverse_length_(settings.inverse_length),
-        centre_(first * quarter) {}
+        centre_(first * quarter),
+        input_unit_(settings.scale) {}
 
   GEMMET_INLINE void reduce_first(Real x, Real& sum, Real& maximum) const {
     if constexpr (IsCentred) sum += ((x * quarter) - centre_) * inverse_length_;
@@ -179,7 +181,7 @@ class NormRow {
   }
   GEMMET_INLINE void end_tally(Real first, Real second) {
     offset_ = first * inverse_length_;
-    const Real least = epsilon_ * prescale_ * prescale_;
+    const Real least = epsilon_ * total_scale() * total_scale();
     // A constant row has only epsilon, which may underflow once it is scaled.
     is_constant_ = second == 0 && least < Real{0.5};
     factor_ = inverse_root(is_constant_ ? epsilon_
@@ -189,18 +191,23 @@ class NormRow {
   GEMMET_INLINE Real result(Real term) const {
     return IsCentred ? (term * factor_) - (offset_ * factor_) : term * factor_;
   }
-  GEMMET_INLINE Real mean() const { return (centre_ + offset_) / prescale_; }
+  GEMMET_INLINE Real mean() const { return (centre_ + offset_) / total_scale(); }
   GEMMET_INLINE Real inverse_deviation() const {
-    return is_constant_ ? factor_ : factor_ * prescale_;
+    return is_constant_ ? factor_ : factor_ * total_scale();
   }
+  /// False for a row that holds an infinity or a NaN.
+  GEMMET_INLINE bool is_finite() const { return factor_ > 0; }
 
  private:
+  GEMMET_INLINE Real total_scale() const { return prescale_ * input_unit_; }
+
   /// Differences are scaled by this, so that they cannot overflow.
   static constexpr Real quarter = 0.25;
   Real epsilon_;
   Real least_maximum_;
   Real inverse_length_;
   Real centre_;
+  Real input_unit_;
   Real prescale_ = 1;
   Real offset_ = 0;
   Real factor_ = 0;

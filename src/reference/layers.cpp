@@ -181,15 +181,22 @@ NormalisedRow norm(const ConstView& x, const LayerNormOptions& options, bool is_
 FusedRow fused_norm(const ConstView& x, const LayerNormOptions& options, bool is_centred, DType out,
                     const Dims& index) {
   const int axis = (options.axis + x.rank()) % x.rank();
+  const DType wide = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
   std::vector<Long> values;
   std::vector<Expected> sums;
   for_each_from(axis, x.shape(), index, [&](const Dims& at) {
     Expected input{real_at(x, at)};
     if (options.residual) {
-      input = converted(input.value + real_at(*options.residual, at),
-                        x.dtype() == DType::f64 ? DType::f64 : DType::f32);
+      input = converted(input.value + real_at(*options.residual, at), wide);
       if (options.sum) input = converted(input.value, options.sum->dtype());
       sums.push_back(input);
+      // Without a `sum`, nothing need hold x + residual.
+      if (!options.sum && std::isinf(input.value.real())) {
+        const Expected half =
+            converted((real_at(x, at) / 2) + (real_at(*options.residual, at) / 2), wide);
+        values.push_back(2 * Long{half.value.real()});
+        return;
+      }
     }
     values.push_back(input.value.real());
   });

@@ -36,6 +36,8 @@ struct FusedCase {
   double spread = 1;
   /// What one element in a hundred is multiplied by.
   double outlier = 1;
+  /// Whether the residual holds what x does.
+  bool repeats_x = false;
 };
 
 constexpr DType f16 = DType::f16;
@@ -59,6 +61,9 @@ class FusedNorm : public DeviceTest {
       return (value * call.spread * (value.real() > 0.98 ? call.outlier : 1)) + call.mean;
     });
     Array residual = array(1, call.residual_shape.empty() ? call.shape : call.residual_shape);
+    for (const Dims& at : call.repeats_x ? detail::every_index(call.shape) : std::vector<Dims>{}) {
+      write(residual.initial(), at, reference::read(x.initial(), at));
+    }
     Array own_sum = array(2, call.shape);
     Array own_out = array(3, call.shape);
     const auto chosen = [&](Target target, Array& own) -> Array& {
@@ -181,6 +186,29 @@ TEST_P(FusedNorm, RowsWhoseSquaresOverflowLieAmongOthers) {
                .outlier = 1e30});
     }
   }
+}
+
+TEST_P(FusedNorm, WithoutASumXPlusTheResidualMayPassTheLargestNumber) {
+  for (const DType dtype : {bf16, f32, f64}) {
+    const double huge = dtype == f64 ? 1.5e308 : 3e38;
+    for (const bool is_centred : {true, false}) {
+      for (const int size : {4, 27, 600, 9000}) {
+        // In most rows of the shorter sizes, no element is an outlier.
+        conform({.dtypes = {dtype, dtype, dtype, dtype, dtype},
+                 .shape = {size < 600 ? 50 : 2, size},
+                 .is_centred = is_centred,
+                 .sum = Target::none,
+                 .out = size == 600 ? Target::x : Target::apart,
+                 .spread = size == 600 ? huge : 1e10,
+                 .outlier = size == 600 ? 1 : huge / 1e10,
+                 .repeats_x = true});
+      }
+    }
+  }
+  const Tensor x = tensor({0x1p127F, -0x1p127F, 0x1p127F, -0x1p127F}, {1, 4});
+  Tensor out = full(7, {1, 4});
+  rms_norm(ctx(), x, out, {.residual = x});
+  EXPECT_THAT(values(out), ElementsAre(1, -1, 1, -1));
 }
 
 TEST_P(FusedNorm, ExactWhereTheDeviationIsAPowerOfTwo) {

@@ -56,16 +56,16 @@ GEMMET_INLINE Pointers<P> chunk_at(const Params<P>& params, const Pointers<P>& s
                       params.rows.size());
 }
 
-/// x, plus the residual if there is one.
+/// x, plus the residual if there is one. Each is then multiplied by `unit`.
 template <class P, class Real>
 GEMMET_INLINE void load_input(const Params<P>& params, const Pointers<P>& chunk, std::int64_t count,
-                              Real* values) {
+                              Real* values, Real unit = 1) {
   params.operands.x.load(chunk.x, count, values);
   if constexpr (requires { chunk.residual; }) {
     if (!params.operands.residual) return;
     alignas(64) std::array<Real, chunk_capacity> residual;
     params.operands.residual.load(chunk.residual, count, residual.data());
-    for (std::int64_t i = 0; i < count; ++i) values[i] += residual[i];
+    for (std::int64_t i = 0; i < count; ++i) values[i] = (values[i] * unit) + (residual[i] * unit);
   }
 }
 
@@ -192,8 +192,11 @@ void store_masked(const Params<SoftmaxProblem>& params, const Pointers<SoftmaxPr
   }
 }
 
+/// `scale` is RowSettings'. It returns false, and writes nothing, if x + residual is not finite
+/// and has not been halved.
 template <class P, class Row, class Real>
-GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dims* index) {
+GEMMET_INLINE bool try_row(const Params<P>* params, const Run<P>* run, const Dims* index,
+                           Real scale) {
   const auto& operands = params->operands;
   const Pointers<P> start = addresses_at(operands, run->data, *index);
   const std::int64_t size = operands.out.size(-1);
@@ -201,7 +204,7 @@ GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dim
   std::int64_t length = size;
   Real first = 0;
   if constexpr (Row::is_norm) {
-    load_input(*params, start, 1, &first);
+    load_input(*params, start, 1, &first, scale);
   } else {
     length = length_of(params->problem, start, *index);
   }
@@ -215,12 +218,12 @@ GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dim
     const std::int64_t along = (chunk - (segment * chunks_per_segment)) * chunk_capacity;
     const std::int64_t count = std::min(chunk_capacity, length - along);
     current = chunk_at(*params, start, segment, along);
-    if (loads) load_input(*params, current, count, values.data());
+    if (loads) load_input(*params, current, count, values.data(), scale);
     return count;
   };
 
-  Row row{{static_cast<Real>(run->scale), static_cast<Real>(run->epsilon),
-           static_cast<Real>(std::sqrt(run->epsilon)), 1 / static_cast<Real>(segments * size)},
+  Row row{{scale, static_cast<Real>(run->epsilon), static_cast<Real>(std::sqrt(run->epsilon)),
+           1 / static_cast<Real>(segments * size)},
           first};
   std::array<double, 2> totals{0, -std::numeric_limits<double>::infinity()};
   for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
@@ -237,6 +240,9 @@ GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dim
     reduce<Pass::reduce_second>(row, values.data(), count, totals);
   }
   row.end_tally(static_cast<Real>(totals[0]), static_cast<Real>(totals[1]));
+  if constexpr (requires { start.residual; }) {
+    if (operands.residual && scale == 1 && !row.is_finite()) return false;
+  }
   for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
     const std::int64_t count = visit(chunk, !fits);
     if (!fits) make_terms(row, *params, current, values.data(), count);
@@ -248,6 +254,13 @@ GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dim
   } else {
     store_masked(*params, start, length, Row::masked());
   }
+  return true;
+}
+
+template <class P, class Row, class Real>
+GEMMET_INLINE void run_row(const Params<P>* params, const Run<P>* run, const Dims* index) {
+  auto scale = static_cast<Real>(run->scale);
+  while (!try_row<P, Row>(params, run, index, scale)) scale /= 2;
 }
 
 template <class P>

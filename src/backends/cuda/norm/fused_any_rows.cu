@@ -17,13 +17,13 @@ __device__ __forceinline__ Real load_element(const TypedArray& array, std::int64
   }
 }
 
-/// One element of what is normalised.
+/// One element of what is normalised, times `unit`.
 template <class Real>
 __device__ __forceinline__ Real input_at(const FusedNormParams& params, std::int64_t x,
-                                         std::int64_t residual) {
-  Real value = load_element<Real>(params.x, x);
+                                         std::int64_t residual, Real unit) {
+  Real value = load_element<Real>(params.x, x) * unit;
   if (params.residual.data == nullptr) return value;
-  value += load_element<Real>(params.residual, residual);
+  value += load_element<Real>(params.residual, residual) * unit;
   if constexpr (sizeof(Real) == 4) {
     with_type(params.sum.dtype, [&](auto type) { value = static_cast<decltype(type)>(value); });
   }
@@ -47,17 +47,27 @@ __global__ void __launch_bounds__(block_threads)
        first += std::int64_t{gridDim.x} * map.rows) {
     const bool exists = first + map.row < rows.count;
     const Offsets start = rows.offsets(exists ? first + map.row : first);
+    Real unit = 1;
     const auto for_each_column = [&](const auto& use) {
 #pragma unroll 1
       for (std::int64_t column = map.lane; exists && column < columns.count; column += map.lanes) {
         const Offsets at = columns.rank > 1 ? advanced(start, offsets_in(columns, column), 1)
                                             : advanced(start, columns.dims[0].strides, column);
-        use(input_at<Real>(params, at.x, at.residual), at);
+        use(input_at<Real>(params, at.x, at.residual, unit), at);
       }
     };
-    NormRow<Real, IsCentred> row{settings_of<Real>(params),
-                                 IsCentred ? input_at<Real>(params, start.x, start.residual) : 0};
-    reduce_row<true, Real>(row, map, for_each_column);
+    const auto begin_row = [&] {
+      return NormRow<Real, IsCentred>{
+          settings_of(params, unit),
+          IsCentred ? input_at(params, start.x, start.residual, unit) : 0};
+    };
+    auto row = begin_row();
+    for (bool may_repeat = may_halve(params);; may_repeat = false) {
+      reduce_row<true, Real>(row, map, for_each_column);
+      if (!may_repeat || !__syncthreads_or(exists && !row.is_finite())) break;
+      if (!row.is_finite()) unit = 0.5;
+      row = begin_row();
+    }
     for_each_column([&](Real input, const Offsets& at) {
       Real value = row.result(row.term(input));
       if (params.scale.data != nullptr) value *= load_element<Real>(params.scale, at.scale);

@@ -136,7 +136,15 @@ __global__ void __launch_bounds__(most_row_threads)
   own.load(params.residual, start.residual, second);
   typename Own::Values values{};
   Own::combine(values, params.x, first, [](float& value, float x) { value = x; });
-  Own::combine(values, params.residual, second, [](float& value, float more) { value += more; });
+  bool has_halved = false;
+  if (may_halve(params)) {
+    Own::combine(values, params.residual, second,
+                 [&](float value, float more) { has_halved |= isinf(value + more); });
+    if (has_halved) Own::for_all(values, [](float& value) { value /= 2; });
+  }
+  const float unit = has_halved ? 0.5F : 1;
+  Own::combine(values, params.residual, second,
+               [unit](float& value, float more) { value = fmaf(more, unit, value); });
   with_type(params.sum.dtype, [&](auto type) {
     Own::for_all(values, [](float& value) { value = static_cast<decltype(type)>(value); });
   });
@@ -165,6 +173,10 @@ __global__ void __launch_bounds__(most_row_threads)
   }
   // A warp's rows reduce together, but none changes another's result.
   if (__any_sync(~0U, !is_plain)) {
+    // The other threads follow one that has halved. That loses a bit of subnormals alone, which do
+    // not count in a row this large.
+    const bool halves = !is_plain && !(size < 0x1p126F) && may_halve(params);
+    if (halves && !has_halved) Own::for_all(values, [](float& value) { value /= 2; });
     const auto for_each_value = [&](const auto& use) {
       own.for_each([&](int slot, int /*at*/) {
 #pragma unroll
@@ -175,7 +187,7 @@ __global__ void __launch_bounds__(most_row_threads)
     };
     partial = reduce_threads<Reduction::first_element, IsCentred>(
         {thread == 0 ? values[0][0] : 0, 0}, threads);
-    Row row{settings_of<float>(params), partial.first};
+    Row row{settings_of(params, halves ? 0.5F : 1.0F), partial.first};
     partial = empty_partial<true, float>();
     for_each_value([&](float value) { row.reduce_first(value, partial.first, partial.second); });
     partial = reduce_threads<Reduction::survey, IsCentred>(partial, threads);

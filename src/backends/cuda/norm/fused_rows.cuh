@@ -27,9 +27,15 @@ __device__ __forceinline__ void with_type(DType dtype, const Use& use) {
   use(__half{});
 }
 
+/// Whether a row whose x + residual overflows is to be normalised as the sum of their halves. With
+/// a `sum`, the norm is of what that holds.
+__device__ __forceinline__ bool may_halve(const FusedNormParams& params) {
+  return params.residual.data != nullptr && params.sum.data == nullptr;
+}
+
 template <class Real>
-__device__ __forceinline__ RowSettings<Real> settings_of(const FusedNormParams& params) {
-  return {Real{1}, static_cast<Real>(params.epsilon), static_cast<Real>(params.root_of_epsilon),
+__device__ __forceinline__ RowSettings<Real> settings_of(const FusedNormParams& params, Real unit) {
+  return {unit, static_cast<Real>(params.epsilon), static_cast<Real>(params.root_of_epsilon),
           static_cast<Real>(params.inverse_length)};
 }
 
