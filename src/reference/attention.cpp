@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "reference/sums.hpp"
 
@@ -13,6 +14,8 @@ constexpr double left_out = -std::numeric_limits<double>::infinity();
 constexpr double weightless = 750;
 
 using Line = std::vector<double>;
+/// Scores and sums may pass the largest f64.
+using Long = long double;
 
 Source source_of(const ConstView& view) {
   return {view.layout(), [dtype = view.dtype(), data = view.data()](
@@ -81,9 +84,9 @@ struct Term {
   std::int64_t batch = 0;
   std::int64_t row = -1;
   double added = 0;
-  double score = 0;
+  Long score = 0;
   /// A bound on the score's rounding error.
-  double error = 0;
+  Long error = 0;
   /// Whether any order of summing gives one score, so that a tie stays a tie.
   bool is_repeatable = true;
 };
@@ -120,23 +123,31 @@ std::vector<Term> kept_keys(const AttentionInputs& inputs, const AttentionOption
 
 bool are_small_integers(const Line& line) { return std::ranges::all_of(line, is_small_integer); }
 
+/// The dot product, and the sum of its addends' magnitudes.
+template <class Real>
+std::pair<Long, Long> dot_of(const Line& q, const Line& k) {
+  Real dot = 0;
+  Real size = 0;
+  for (std::size_t d = 0; d < q.size(); ++d) {
+    dot += Real{q[d]} * k[d];
+    size += std::abs(Real{q[d]} * k[d]);
+  }
+  return {dot, size};
+}
+
 void set_score(Term& term, const Line& q, const Line& k, const AttentionOptions& options,
                double roundoff) {
-  double dot = 0;
-  double size = 0;
-  for (std::size_t d = 0; d < q.size(); ++d) {
-    dot += q[d] * k[d];
-    size += std::abs(q[d] * k[d]);
-  }
+  auto [dot, size] = dot_of<double>(q, k);
+  if (!std::isfinite(size)) std::tie(dot, size) = dot_of<Long>(q, k);
   const auto head_size = static_cast<double>(q.size());
   const double scale = options.scale.value_or(1 / std::sqrt(head_size));
   term.is_repeatable =
       size * scale == 0 || (size * roundoff < 1 && are_small_integers(q) && are_small_integers(k));
-  double score = scale * dot;
+  Long score = scale * dot;
   // An infinite product is the same in any order, and a softcap makes it finite.
-  double error = term.is_repeatable || !std::isfinite(dot)
-                     ? 0
-                     : roundoff * (8 + (2 * std::sqrt(head_size))) * std::abs(scale) * size;
+  Long error = term.is_repeatable || !std::isfinite(dot)
+                   ? 0
+                   : roundoff * (8 + (2 * std::sqrt(head_size))) * std::abs(scale) * size;
   if (options.softcap) {
     score = *options.softcap * std::tanh(score / *options.softcap);
     if (score != 0) error += 8 * roundoff * *options.softcap;
@@ -151,14 +162,13 @@ void set_score(Term& term, const Line& q, const Line& k, const AttentionOptions&
   term.error = error + (4 * roundoff * std::abs(score)) + (4 * roundoff * std::abs(term.added));
 }
 
-/// Sums over the terms for one output, with weights that are 1 at the largest score. They may
-/// pass the largest f64.
+/// Sums over the terms for one output, with weights that are 1 at the largest score.
 struct Column {
-  long double total = 0;
-  long double size = 0;
-  long double squares = 0;
+  Long total = 0;
+  Long size = 0;
+  Long squares = 0;
   /// How far the weights' errors can move the total.
-  long double drift = 0;
+  Long drift = 0;
   double largest = 0;
 };
 
@@ -169,17 +179,18 @@ class WeightedSums {
       : dtype_(dtype), roundoff_(1 / exact_limit(dtype)), top_(top), columns_(columns) {}
 
   void add(const Term& term, const Line& v) {
-    const double gap = term.score == left_out ? left_out : term.score - top_.score;
+    const Long gap = term.score == left_out ? left_out : term.score - top_.score;
     const bool is_tie = &term == &top_ || (gap == 0 && term.added == top_.added &&
                                            term.is_repeatable && top_.is_repeatable);
-    const double weight = std::exp(gap);
+    const double weight = std::exp(static_cast<double>(gap));
     double least = weight;
     double drift = 0;
     if (!is_tie && gap != left_out) {
       // Softmax ignores a shift, so only the error of the gap counts.
-      const double error = term.error + top_.error + (8 * roundoff_) - (4 * roundoff_ * gap);
-      least = std::exp(gap - error);
-      drift = std::exp(std::min(gap + error, 50.0)) - weight + std::min(weight, least_weight());
+      const Long error = term.error + top_.error + (8 * roundoff_) - (4 * roundoff_ * gap);
+      least = std::exp(static_cast<double>(gap - error));
+      drift = std::exp(std::min(static_cast<double>(gap + error), 50.0)) - weight +
+              std::min(weight, least_weight());
       has_only_ties_ = has_only_ties_ && gap + error < -weightless;
     }
     has_small_integers_ = has_small_integers_ && are_small_integers(v);
@@ -189,7 +200,7 @@ class WeightedSums {
     drift_ += drift;
     for (std::size_t at = 0; at < v.size(); ++at) {
       Column& column = columns_[at];
-      const long double addend = weight * v[at];
+      const Long addend = weight * v[at];
       column.total += addend;
       column.size += std::abs(addend);
       column.squares += addend * addend;
@@ -203,9 +214,11 @@ class WeightedSums {
     for (const Column& column : columns_) row.out.push_back(expected(column));
     if (sum_ == 0) return row;
     const double logarithm = std::log(sum_);
-    row.logsumexp = {top_.score + logarithm,
-                     top_.error + std::log1p(drift_ / least_sum_) + summing() + weight_rounding() +
-                         (8 * roundoff_ * std::abs(top_.score)) + (8 * roundoff_ * logarithm)};
+    row.logsumexp = {
+        static_cast<double>(top_.score + logarithm),
+        static_cast<double>(top_.error + std::log1p(drift_ / least_sum_) + summing() +
+                            weight_rounding() + (8 * roundoff_ * std::abs(top_.score)) +
+                            (8 * roundoff_ * logarithm))};
     return row;
   }
 
@@ -219,7 +232,9 @@ class WeightedSums {
   /// rounding of the largest score, which an FMA may leave in the exponent.
   double weight_rounding() const {
     const double roundoff = format_of(dtype_).roundoff;
-    return has_only_ties_ ? std::min(roundoff, 4 * roundoff_ * std::abs(top_.score)) : roundoff;
+    return has_only_ties_
+               ? std::min(roundoff, static_cast<double>(4 * roundoff_ * std::abs(top_.score)))
+               : roundoff;
   }
 
   Expected expected(const Column& column) const {
@@ -230,12 +245,12 @@ class WeightedSums {
       return exactly(value, dtype_);
     }
     // The weights' roundings are independent, so they grow like a random walk.
-    const long double rounding = std::min(column.size, 4 * std::sqrt(column.squares));
-    const auto error = static_cast<double>(std::min<long double>(
-        ((column.drift + (drift_ * std::abs(value))) / least_sum_) +
-            (((summing() * column.size) + (weight_rounding() * rounding)) / sum_) +
-            (weight_rounding() * std::abs(value)),
-        column.largest + std::abs(value)));
+    const Long rounding = std::min(column.size, 4 * std::sqrt(column.squares));
+    const auto error = static_cast<double>(
+        std::min<Long>(((column.drift + (drift_ * std::abs(value))) / least_sum_) +
+                           (((summing() * column.size) + (weight_rounding() * rounding)) / sum_) +
+                           (weight_rounding() * std::abs(value)),
+                       column.largest + std::abs(value)));
     const Format format = format_of(dtype_);
     return {value, error + (format.roundoff * std::abs(value)) +
                        (format.roundoff * (error + format.least_normal))};

@@ -145,6 +145,52 @@ TEST_P(AttentionCalls, OnTheLargestValuesStayFinite) {
   }
 }
 
+TEST_P(AttentionCalls, OnDotProductsThatOverflowGiveTheTopKeysValue) {
+  const auto expect_top_key = [&](std::int64_t queries, std::int64_t keys, double softcap) {
+    SCOPED_TRACE(fmt::format("{}, {} queries, {} keys", to_string(dtype), queries, keys));
+    const double root = dtype == DType::f64 ? 0x1p511 : 0x1p63;
+    Tensor q = full(0, {1, 1, queries, head_size}, dtype);
+    Tensor k = full(0, {1, 1, keys, head_size}, dtype);
+    Tensor v = full(5, k.shape(), dtype);
+    Tensor out = full(0, q.shape(), dtype);
+    fill(ctx(), root, q);
+    AttentionOptions options;
+    if (softcap != 0) options.softcap = softcap;
+    const std::vector<Way> ways =
+        ways_for(watched(ctx(), [&] { attention(ctx(), q, k, v, out, options); }), keys == 200);
+    const auto expect_five = [&](const char* what) {
+      for (const Way& way : ways) {
+        fill(ctx(), 0, out);
+        way.run(nullptr);
+        EXPECT_THAT(values(out), testing::Each(5)) << what << ", " << way.plan->name();
+      }
+    };
+    fill(ctx(), root, k);
+    expect_five("all scores overflow");
+    fill(ctx(), -root, k);
+    expect_five("all scores overflow downwards");
+
+    // One key's sum overflows downwards in the head's first half, and yet ends far above the rest.
+    fill(ctx(), 0, k);
+    fill(ctx(), 1, v);
+    const std::int64_t top = keys / 2;
+    fill(ctx(), -root / 4, k.select(2, top).slice(2, 0, head_size / 2));
+    fill(ctx(), root * 0.375, k.select(2, top).slice(2, head_size / 2, head_size));
+    fill(ctx(), 5, v.select(2, top));
+    expect_five("a partial sum overflows");
+  };
+  for (const DType one : {DType::bf16, DType::f32, DType::f64}) {
+    dtype = one;
+    for (const std::int64_t queries : {1, 70}) {
+      for (const std::int64_t keys : {2, 200, 1100}) {
+        if (queries * keys < 20'000 || GetParam() != Device::cpu())
+          expect_top_key(queries, keys, 0);
+      }
+      expect_top_key(queries, 64, 100);
+    }
+  }
+}
+
 TEST_P(AttentionCalls, WithNoKeysGiveZeroAndWithNoQueriesDoNothing) {
   for (const std::int64_t page_size : {0, 16}) {
     conform({.queries = 3, .keys = 0, .page_size = page_size, .has_logsumexp = true});

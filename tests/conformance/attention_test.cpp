@@ -109,6 +109,33 @@ TEST_P(Attention, ValuesWhoseSumOverflowsHaveAFiniteMean) {
   }
 }
 
+TEST_P(Attention, ScoresPastTheAccumulatorsRange) {
+  AttentionDraw draw{110, GetParam()};
+  for (unsigned done = 0; done < count(12); ++done) {
+    AttentionCase call = draw.any();
+    call.data = Data::fractions;
+    // Dot products of this size are at the end of the range.
+    const double root = call.dtype == DType::f64 ? 0x1p511 : 0x1p63;
+    if (call.dtype == DType::f16) {
+      call.magnitude = 1000;
+      call.options.scale = draw.among({1e33, -3e38});
+      call.options.softcap.reset();
+    } else if (done % 3 == 0) {
+      // The scale brings them back to a few units.
+      call.magnitude = root * draw.among({0.25, 1.0});
+      call.options.scale = draw.among({1, -1}) / root / root;
+      if (call.options.softcap) call.options.softcap = 1;
+    } else if (done % 3 == 1) {
+      call.magnitude = root * draw.among({0.5, 0x1p40});
+    } else {
+      call.spoilt = draw.among({AttentionCase::Spoilt::q, AttentionCase::Spoilt::k});
+      call.spoilt_value = draw.among({3, -3}) * root * root;
+    }
+    call.may_compile = done % 8 == 0;
+    conform(call);
+  }
+}
+
 TEST_P(Attention, HeadsOfEverySize) {
   for (std::int64_t size = 1; size <= 264; size += size < 8 ? 1 : 4 + (size % 8 == 0 ? 1 : -1)) {
     const auto turn = static_cast<std::size_t>(size / 8);

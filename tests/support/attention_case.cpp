@@ -113,7 +113,10 @@ void AttentionArrays::fill_values() {
   if (call_.has_huge_values) {
     v.edit([&](auto value) { return (2.0 + value) * quarter_of_range(call_.dtype); });
   }
-  if (call_.data == Data::fractions) return multiply(&q, 6);
+  if (call_.data == Data::fractions) {
+    multiply(&k, call_.magnitude);
+    return multiply(&q, 6 * call_.magnitude);
+  }
   q.make_integers(1);
   multiply(&q, call_.data == Data::equal_scores ? 0 : 32);
   if (call_.data == Data::tied_scores) {
@@ -312,12 +315,14 @@ std::string AttentionArrays::text() const {
   const AttentionOptions& given = call_.options;
   const SlidingWindow window = given.window.value_or(SlidingWindow{});
   std::string text = fmt::format(
-      "causal {}, window {} {}, scale {}, softcap {}, mask {}; {}, unused {}, {} in {}, seed {}",
+      "causal {}, window {} {}, scale {}, softcap {}, mask {}; {} of {}, unused {}, {} in {}, seed "
+      "{}",
       name_of(given.causal, {"none", "top_left", "bottom_right"}), or_none(window.before),
       or_none(window.after), or_none(given.scale), or_none(given.softcap),
       name_of(call_.mask, {"none", "boolean", "bias", "added", "least"}),
-      name_of(call_.data, {"fractions", "equal scores", "tied scores"}), or_none(call_.unused),
-      call_.spoilt_value, name_of(call_.spoilt, {"nothing", "q", "k", "v"}), call_.seed);
+      name_of(call_.data, {"fractions", "equal scores", "tied scores"}), call_.magnitude,
+      or_none(call_.unused), call_.spoilt_value, name_of(call_.spoilt, {"nothing", "q", "k", "v"}),
+      call_.seed);
   for (const auto& [name, array] : {std::pair<const char*, const Array*>{"q", &q},
                                     {"k", &k},
                                     {"v", &v},

@@ -75,6 +75,8 @@ struct AttentionCase {
   double spoilt_value = 0;
   /// Whether v lies between a quarter and three quarters of the largest finite accumulator.
   bool has_huge_values = false;
+  /// What q and k are each multiplied by.
+  double magnitude = 1;
   /// Whether to ask cuDNN too, which compiles a kernel for each case.
   bool may_compile = false;
   unsigned seed = 0;

@@ -28,7 +28,7 @@ void NaiveKernel::attend_columns(const Call& call, const Sequence& sequence, con
           reinterpret_cast<std::byte*>(to));
   };
   std::int64_t loaded = -1;
-  const auto score_of = [&](const std::byte* k) {
+  const auto dot_with = [&](const std::byte* k, double unit) {
     double dot = 0;
     for (std::int64_t first = 0; first < head_size; first += row_capacity) {
       const Extent part{first, std::min(first + row_capacity, head_size)};
@@ -37,24 +37,25 @@ void NaiveKernel::attend_columns(const Call& call, const Sequence& sequence, con
       load(call.k, k, part, of_key.data());
       const std::int64_t count = part.size();
 #pragma omp simd reduction(+ : dot)
-      for (std::int64_t i = 0; i < count; ++i) dot += double{of_query[i]} * of_key[i];
+      for (std::int64_t i = 0; i < count; ++i) dot += (of_query[i] * unit) * (of_key[i] * unit);
     }
-    const double softcap = call.arguments.softcap;
-    const double score = dot * call.arguments.scale;
-    return problem.has_softcap ? softcap * std::tanh(score / softcap) : score;
+    return dot;
   };
 
   SoftmaxSum softmax;
   std::array<UnboundedSum, row_capacity> totals;
   std::fill_n(totals.begin(), columns.size(), UnboundedSum{});
   const auto add_key = [&](std::int64_t key, const std::byte* k, const std::byte* v) {
+    if (std::isnan(softmax.sum)) return;
     Real bias = 0;
     if (load_bias_ != nullptr) {
       load_bias_(call.mask.at(sequence, query, sequence.keys.begin + key), 0, 1,
                  reinterpret_cast<std::byte*>(&bias));
     }
     if (bias == -HUGE_VAL) return;
-    const auto [own, other] = softmax.join({score_of(k) + bias, 1});
+    const WideScore score = wide_score([&](double unit) { return dot_with(k, unit); },
+                                       call.arguments.scale, call.arguments.softcap, bias);
+    const auto [own, other] = softmax.join({score, 1});
     load(call.v, v, columns, of_key.data());
     for (std::int64_t i = 0; i < columns.size(); ++i) {
       if (own != 1) totals[i].multiply(own);
@@ -63,7 +64,7 @@ void NaiveKernel::attend_columns(const Call& call, const Sequence& sequence, con
   };
   call.for_each_key(sequence, query.head / problem.group(), query.band, add_key);
 
-  const double factor = softmax.join({call.sink(query.head), 1}).own;
+  const double factor = softmax.join({{call.sink(query.head)}, 1}).own;
   std::array<double, row_capacity> means;
   for (std::int64_t i = 0; i < columns.size(); ++i) {
     totals[i].multiply(factor);

@@ -6,7 +6,8 @@
 namespace gemmet::detail::cpu::attention {
 
 /// One query and one key at a time, in f64 and with no workspace. It never reads what a mask leaves
-/// out, so the other kernels have it redo a query that such a value may have spoilt.
+/// out, and its scores and sums never overflow. So the other kernels have it redo any query whose
+/// result is not finite.
 class NaiveKernel {
  public:
   explicit NaiveKernel(const AttentionProblem& problem);

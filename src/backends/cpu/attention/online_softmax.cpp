@@ -6,6 +6,7 @@
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/norm/f64_exponential.hpp"
 #include "core/row_math.hpp"
+#include "core/wide_score.hpp"
 
 namespace gemmet::detail::cpu::attention {
 namespace {
@@ -59,8 +60,12 @@ class SoftmaxSteps {
       for (std::int64_t key = 0; key < block.keys; ++key) {
         scores[key] = biased(scores[key] * scale, block.biases[key]);
       }
+    } else {
+#pragma omp simd
+      for (std::int64_t key = 0; key < lines * lanes; ++key) {
+        scores[key] = nan_if_infinite(scores[key] * scale);
+      }
     }
-    const Real last_scale = block.biases != nullptr ? 1 : scale;
     const auto begin = static_cast<std::int32_t>(block.band.begin);
     const auto end = static_cast<std::int32_t>(block.band.end);
     Line most;
@@ -69,7 +74,7 @@ class SoftmaxSteps {
       Real* const line = scores + first;
 #pragma omp simd
       for (int i = 0; i < lanes; ++i) {
-        const Real scaled = line[i] * last_scale;
+        const Real scaled = line[i];
         const Real value = ((first + i >= begin) & (first + i < end)) ? scaled : left_out;
         line[i] = value;
         most[i] = larger(most[i], value);
@@ -95,7 +100,7 @@ class SoftmaxSteps {
   GEMMET_INLINE static Real base_of(Real most) { return most == left_out ? 0 : most; }
   /// The score of a key that is left out may be NaN.
   GEMMET_INLINE static Real biased(Real score, Real bias) {
-    return bias == left_out ? left_out : score + bias;
+    return bias == left_out ? left_out : nan_if_infinite(score + bias);
   }
 
   /// By halves, which keeps the chain of latencies short.
@@ -116,7 +121,8 @@ class SoftmaxSteps {
     const auto factor = static_cast<Real>(values.scale / values.softcap);
     for (; lines > 0; --lines, scores += pitch) {
 #pragma omp simd
-      for (int i = 0; i < lanes; ++i) scores[i] = hyperbolic_tangent(scores[i] * factor);
+      for (int i = 0; i < lanes; ++i)
+        scores[i] = hyperbolic_tangent(nan_if_infinite(scores[i]) * factor);
     }
     return static_cast<Real>(values.softcap);
   }
@@ -139,7 +145,11 @@ class SoftmaxSteps {
 #pragma omp simd
       for (int i = 0; i < lanes; ++i) {
         Real value = block.scores[at + i] * scale;
-        if constexpr (HasBiases) value = biased(value, block.biases[at + i]);
+        if constexpr (HasBiases) {
+          value = biased(value, block.biases[at + i]);
+        } else {
+          value = nan_if_infinite(value);
+        }
         if constexpr (IsBanded) {
           value = ((place >= begins[i]) & (place < ends[i])) ? value : left_out;
         }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/wide_score.hpp"
+
 namespace gemmet::detail::cpu::attention {
 
 /// The denominator of an online softmax, which is `sum` times exp(`most`).
@@ -19,16 +21,16 @@ struct SoftmaxSum {
       factors.own = std::exp(most - other.most);
       most = other.most;
     }
-    if (other.most != -HUGE_VAL) factors.other = std::exp(other.most - most);
+    if (other.most.value != -HUGE_VAL) factors.other = std::exp(other.most - most);
     sum = (sum * factors.own) + (other.sum * factors.other);
     return factors;
   }
 
   /// With no key, the weighted sum of 0 stays as it is.
   double divisor() const { return sum == 0 ? 1 : sum; }
-  double logarithm() const { return most + std::log(sum); }
+  double logarithm() const { return static_cast<double>(most) + std::log(sum); }
 
-  double most = -HUGE_VAL;
+  WideScore most{-HUGE_VAL};
   double sum = 0;
 };
 

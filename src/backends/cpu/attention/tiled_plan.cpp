@@ -214,7 +214,7 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
   }
 
   SoftmaxSum softmax_of(const Real* partial) const {
-    return {partial[layout_.most], partial[layout_.sum]};
+    return {{partial[layout_.most]}, partial[layout_.sum]};
   }
 
   /// Adds the splits to the first, in their order.
@@ -233,7 +233,7 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
           totals[i] = (totals[i] * own) + (others[i] * other);
         }
       }
-      totals[layout_.most] = static_cast<Real>(softmax.most);
+      totals[layout_.most] = static_cast<Real>(softmax.most.value);
       totals[layout_.sum] = static_cast<Real>(softmax.sum);
     }
     finish(call, tile, first);
@@ -245,12 +245,11 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
       Real* const totals = partials;
       partials += layout_.pitch;
       SoftmaxSum softmax = softmax_of(totals);
-      const double factor = problem_.sinks ? softmax.join({call.sink(query.head), 1}).own : 1;
+      const double factor = problem_.sinks ? softmax.join({{call.sink(query.head)}, 1}).own : 1;
       bool is_finite = false;
       normalise_(totals, count, static_cast<Real>(factor), static_cast<Real>(softmax.divisor()),
                  &is_finite);
-      // A NaN among the scores comes from a key that is kept, and so needs no second look.
-      if (!is_finite && !std::isnan(softmax.sum)) {
+      if (!is_finite) {
         naive_.attend(call, tile.sequence, query);
         continue;
       }

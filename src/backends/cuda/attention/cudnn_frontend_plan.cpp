@@ -66,10 +66,25 @@ const char* cudnn_obstacle(const AttentionProblem& problem) {
   return nullptr;
 }
 
+Offer redo_after_cudnn(const AttentionProblem& problem, const Planner& planner) {
+  using kernels::RedoParams;
+  RedoParams params{kernel_params(problem)};
+  params.key_parts = static_cast<int>(std::clamp<std::int64_t>(
+      problem.keys() / kernels::block_threads, 1, RedoParams::most_key_parts));
+  const auto bind_redo = [](RedoParams& own, const AttentionArguments& arguments) {
+    bind(own, arguments);
+    own.largest_keys = reinterpret_cast<float*>(arguments.workspace);
+  };
+  return offer_kernel<AttentionProblem>(
+      "redo", kernels::redo_launcher(problem.q.dtype), params, bind_redo, planner,
+      problem.sequences() * problem.key_heads() * params.key_parts * sizeof(float));
+}
+
 class CudnnAttention final : public PlanFor<AttentionProblem> {
  public:
   CudnnAttention(std::unique_ptr<dnn::AttentionPlan> plan, PlanPtr redo, PlanPtr general)
-      : PlanFor("cudnn", std::max(plan->workspace_bytes(), general->workspace_bytes())),
+      : PlanFor("cudnn", std::max({plan->workspace_bytes(), general->workspace_bytes(),
+                                   redo ? redo->workspace_bytes() : 0})),
         plan_(std::move(plan)),
         redo_(std::move(redo)),
         general_(std::move(general)) {}
@@ -104,12 +119,8 @@ Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner) t
   if (const char* const obstacle = cudnn_obstacle(problem)) return refusal(obstacle);
   Offer general = general_attention(problem, planner);
   if (!general) return general;
-  Offer redo;
   // The variant "bare" is cuDNN alone, as a benchmark's baseline. The tuner is not told of it.
-  if ((problem.is_banded() || problem.q.dtype == DType::bf16) && planner.variant() != "bare") {
-    redo = offer_kernel<AttentionProblem>("redo", kernels::redo_launcher(problem.q.dtype),
-                                          kernel_params(problem), bind, planner);
-  }
+  const Offer redo = planner.variant() == "bare" ? Offer{} : redo_after_cudnn(problem, planner);
   auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();
   const std::lock_guard lock{planning.mutex};
   return offer<CudnnAttention>(

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/attention/sequence.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "core/wide_score.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
@@ -35,12 +36,23 @@ __device__ __forceinline__ Accumulator<T> sink_of(const AttentionParams& params,
                       params.sinks_dtype == DType::f32);
 }
 
-/// The scale, and then the softcap.
-template <class Real>
-__device__ __forceinline__ Real scaled_score(const AttentionParams& params, Real dot) {
-  if (params.softcap == 0) return dot * static_cast<Real>(params.scale);
+/// Whether a dot product of this type can overflow its sum.
+template <class T>
+constexpr bool dots_may_overflow = !std::is_same_v<T, __half>;
+
+/// The scale, and then the softcap. `dot` is a Real or wider.
+template <class Real, class Dot>
+__device__ __forceinline__ Dot scaled_score(const AttentionParams& params, Dot dot) {
+  const auto scale = static_cast<Real>(params.scale);
+  if (params.softcap == 0) return dot * scale;
   const auto softcap = static_cast<Real>(params.softcap);
-  return softcap * tanh(dot * (static_cast<Real>(params.scale) / softcap));
+  return softcap * tanh(static_cast<Real>(dot * (scale / softcap)));
+}
+
+/// A kept key's score with the mask's entry, or NaN if any step to it is not finite.
+template <class Real>
+__device__ __forceinline__ Real checked_score(const AttentionParams& params, Real dot, Real added) {
+  return nan_if_infinite(scaled_score<Real>(params, nan_if_infinite(dot)) + added);
 }
 
 /// A weighted mean of values, before it is rounded to T. The weights were rounded to T and their
@@ -54,33 +66,42 @@ __device__ __forceinline__ Real kept_in_range(Real mean) {
   return mean;
 }
 
-/// The running maximum and sum of an online softmax.
-template <class Real>
+/// The running maximum and sum of an online softmax. A Score is a Real or wider.
+template <class Real, class Score = Real>
 struct RunningSoftmax {
-  Real most = -INFINITY;
+  Score most{-INFINITY};
   Real sum = 0;
 
   /// Raises the maximum to `score`, and returns the factor for all that was summed so far.
-  __device__ __forceinline__ Real raise_to(Real score) {
+  __device__ __forceinline__ Real raise_to(Score score) {
     if (!(score > most)) return 1;
-    const Real factor = exp(most - score);
+    const Real factor = exp(static_cast<Real>(most - score));
     most = score;
     sum *= factor;
     return factor;
   }
-  __device__ __forceinline__ Real weight_of(Real score) const {
-    return score == -INFINITY ? 0 : exp(score - most);
+  __device__ __forceinline__ Real weight_of(Score score) const {
+    return is_left_out(score) ? 0 : exp(static_cast<Real>(score - most));
   }
   /// Returns the factor for the weighted sum of values.
   __device__ __forceinline__ Real add_sink(Real sink) {
-    const Real factor = raise_to(sink);
-    sum += weight_of(sink);
+    const Real factor = raise_to(Score{sink});
+    sum += weight_of(Score{sink});
     return factor;
   }
   /// With no key, the weighted sum of 0 stays as it is.
   __device__ __forceinline__ Real divisor() const { return sum == 0 ? 1 : sum; }
   __device__ __forceinline__ Real normalised(Real total) const { return total / divisor(); }
-  __device__ __forceinline__ Real logsumexp() const { return most + log(sum); }
+  __device__ __forceinline__ Real logsumexp() const { return static_cast<Real>(most) + log(sum); }
+
+ private:
+  __device__ __forceinline__ static bool is_left_out(Score score) {
+    if constexpr (std::is_same_v<Score, WideScore>) {
+      return score.value == -INFINITY;
+    } else {
+      return score == -INFINITY;
+    }
+  }
 };
 
 }  // namespace gemmet::detail::cuda::kernels

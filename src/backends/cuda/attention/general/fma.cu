@@ -33,57 +33,63 @@ __global__ void __launch_bounds__(threads, 3) attend_by_fma(const __grid_constan
   }
 }
 
-/// The sequence that has a row of out, or -1, and the row's place in it.
-__device__ __forceinline__ QueryTiles::Tile query_at(const AttentionParams& params,
-                                                     std::int64_t batch, std::int64_t row) {
-  if (!params.query_starts) return {batch, row};
+/// The query that has a row of out. Its sequence is -1 if there is none.
+__device__ __forceinline__ QueryPlace query_at(const AttentionParams& params, QueryPlace in_out) {
+  if (!params.query_starts) return in_out;
   for (std::int64_t index = 0; index < params.sequences; ++index) {
     const Extent rows = sequence_at(params, index).queries;
-    if (row >= rows.begin && row < rows.end) return {index, row - rows.begin};
+    if (in_out.query >= rows.begin && in_out.query < rows.end) {
+      return {index, in_out.head, in_out.query - rows.begin};
+    }
   }
-  return {-1, 0};
+  return {-1, in_out.head, 0};
+}
+
+/// Writes one element of out, and returns whether its sum is finite.
+template <class T>
+__device__ __forceinline__ bool merge_element(const Params& params, std::int64_t row,
+                                              QueryPlace in_out, std::int64_t column) {
+  using Real = Accumulator<T>;
+  const std::int64_t size = params.value_size;
+  const Real* const first = partials_of<Real>(params, row);
+  const Real* const end = partials_of<Real>(params, row + 1);
+  RunningSoftmax<Real> softmax;
+#pragma unroll 8
+  for (const Real* part = first; part < end; part += size + 2) {
+    softmax.most = fmax(softmax.most, part[size]);
+  }
+  Real total = 0;
+#pragma unroll 4
+  for (const Real* part = first; part < end; part += size + 2) {
+    const Real weight = softmax.weight_of(part[size]);
+    softmax.sum += weight * part[size + 1];
+    total += weight * part[column];
+  }
+  const auto [batch, head, query] = in_out;
+  row_of<T>(params.out, batch, head, query)[column * params.out.column] =
+      static_cast<T>(kept_in_range<T>(softmax.normalised(total)));
+  if (column == 0 && params.logsumexp.data != nullptr) {
+    *row_of<Real>(params.logsumexp, batch, head, query) = softmax.logsumexp();
+  }
+  return isfinite(total);
 }
 
 /// A thread an element of out.
 template <class T>
 __global__ void __launch_bounds__(block_threads)
     merge_splits(const __grid_constant__ Params params) {
-  using Real = Accumulator<T>;
   pdl_wait_and_trigger();
-  const std::int64_t size = params.value_size;
   const std::int64_t heads = params.key_heads * params.group.value;
-  for (std::int64_t at = global_thread_index(); at < rows_of_out(params) * size;
+  const std::int64_t count = rows_of_out(params) * params.value_size;
+  for (std::int64_t at = global_thread_index(); at - (threadIdx.x % 32) < count;
        at += grid_threads()) {
-    const std::int64_t row = at / size;
-    const std::int64_t column = at % size;
-    const Real* const first = partials_of<Real>(params, row);
-    const Real* const end = partials_of<Real>(params, row + 1);
-    RunningSoftmax<Real> softmax;
-#pragma unroll 8
-    for (const Real* part = first; part < end; part += size + 2) {
-      softmax.most = fmax(softmax.most, part[size]);
-    }
-    Real total = 0;
-#pragma unroll 4
-    for (const Real* part = first; part < end; part += size + 2) {
-      const Real weight = softmax.weight_of(part[size]);
-      softmax.sum += weight * part[size + 1];
-      total += weight * part[column];
-    }
-    const std::int64_t query = row % params.queries;
-    const std::int64_t head = row / params.queries % heads;
-    const std::int64_t batch = row / params.queries / heads;
-    T& result = row_of<T>(params.out, batch, head, query)[column * params.out.column];
-    result = static_cast<T>(kept_in_range<T>(softmax.normalised(total)));
-    if constexpr (may_overflow<T>) {
-      if (!isfinite(total) && isfinite(softmax.sum)) {
-        const auto [sequence, own_query] = query_at(params, batch, query);
-        if (sequence >= 0) result = redo_element<T>(params, sequence, head, own_query, column);
-      }
-    }
-    if (column == 0 && params.logsumexp.data != nullptr) {
-      *row_of<Real>(params.logsumexp, batch, head, query) = softmax.logsumexp();
-    }
+    const std::int64_t row = at / params.value_size;
+    const std::int64_t column = at % params.value_size;
+    QueryPlace place{row / params.queries / heads, row / params.queries % heads,
+                     row % params.queries};
+    const bool failed = at < count && !merge_element<T>(params, row, place, column);
+    if (failed) place = query_at(params, place);
+    redo_failed<T>(params, failed && place.sequence >= 0, place, {column, column + 1});
   }
 }
 

@@ -63,7 +63,7 @@ class FmaTile {
 
   __device__ __forceinline__ void write() const {
     __syncthreads();
-    bool is_finite = true;
+    unsigned failed_rows = 0;
 #pragma unroll
     for (int i = 0; i < own_rows; ++i) {
       const RowState& row = shared().rows[first_own_row() + i];
@@ -73,11 +73,17 @@ class FmaTile {
       for (int j = 0; j < fma_value_chunks * width; ++j) {
         writer.write(first_column_ + (j / width * step) + (lane() * width) + (j % width),
                      Chunk<Real, 1>{totals_[j / width][i][j % width]});
-        is_finite &= isfinite(totals_[j / width][i][j % width]);
+        failed_rows |= unsigned{!isfinite(totals_[j / width][i][j % width])} << i;
       }
     }
-    if constexpr (may_overflow<T>) {
-      if (!is_finite && params_.splits == 1) redo_overflows();
+    if (params_.splits > 1 || !__any_sync(~0U, failed_rows != 0)) return;
+    const Extent columns{first_column_,
+                         min(first_column_ + (fma_value_chunks * step), params_.value_size)};
+#pragma unroll 1
+    for (int i = 0; i < own_rows; ++i) {
+      const RowState& row = shared().rows[first_own_row() + i];
+      redo_failed<T>(params_, (failed_rows >> i & 1U) != 0,
+                     {part_.sequence.index, row.head, row.query}, columns);
     }
   }
 
@@ -85,21 +91,6 @@ class FmaTile {
   __device__ __forceinline__ static Shared& shared() { return *dynamic_shared<Shared>(); }
   __device__ __forceinline__ static int lane() { return threadIdx.x % 16; }
   __device__ __forceinline__ static int first_own_row() { return threadIdx.x / 16 * own_rows; }
-
-  __device__ __forceinline__ void redo_overflows() const {
-#pragma unroll 1
-    for (int i = 0; i < own_rows * fma_value_chunks * width; ++i) {
-      const RowState& row = shared().rows[first_own_row() + (i % own_rows)];
-      const int j = i / own_rows;
-      const std::int64_t column =
-          first_column_ + (j / width * step) + (lane() * width) + (j % width);
-      if (!part_.has(row) || column >= params_.value_size || !isfinite(row.softmax.sum)) continue;
-      T& result = row_of<T>(params_.out, part_.sequence.index, row.head,
-                            part_.sequence.queries.begin + row.query)[column * params_.out.column];
-      if (isfinite(static_cast<Real>(result))) continue;
-      result = redo_element<T>(params_, part_.sequence.index, row.head, row.query, column);
-    }
-  }
 
   /// Widens a step of columns of `Count` rows. Returns whether this thread met no infinity or NaN.
   template <int Count>
@@ -199,7 +190,7 @@ class FmaTile {
                 ? mask_at<T>(params_, part_.sequence, row.head, row.query, first_key + key)
                 : -INFINITY;
         is_kept[j] = added != -INFINITY;
-        scores.values[j] = is_kept[j] ? scaled_score(params_, scores.values[j]) + added : added;
+        scores.values[j] = is_kept[j] ? checked_score(params_, scores.values[j], added) : added;
         most = fmax(most, scores.values[j]);
       }
 #pragma unroll

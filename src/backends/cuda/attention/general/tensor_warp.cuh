@@ -157,10 +157,10 @@ class TensorWarp {
 
   __device__ __forceinline__ void make_logits(Scores& scores, std::int64_t first_key) const {
     if (params_.softcap != 0) {
-      for_each(scores, [&](float& score, int, int) { score = scaled_score(params_, score); });
+      for_each(scores, [&](float& score, int, int) { score = checked_score(params_, score, 0.F); });
     } else {
       const auto scale = static_cast<float>(params_.scale);
-      for_each(scores, [&](float& score, int, int) { score *= scale; });
+      for_each(scores, [&](float& score, int, int) { score = nan_if_infinite(score * scale); });
     }
     int begins[2];
     int ends[2];
@@ -179,7 +179,7 @@ class TensorWarp {
         const float added = is_kept(i, j) ? mask_at<T>(params_, part_.sequence, own.head, own.query,
                                                        first_key + key_of(i, j))
                                           : -INFINITY;
-        score = added == -INFINITY ? added : score + added;
+        score = added == -INFINITY ? added : nan_if_infinite(score + added);
       });
     } else if (__any_sync(~0U,
                           max(begins[0], begins[1]) > 0 || min(ends[0], ends[1]) < tensor_step)) {

@@ -26,8 +26,7 @@ struct alignas(16) Tile {
   int blocks_after;
   /// Those of its 64 rows that it is for. None if the job has no tile for this warpgroup.
   int rows_end;
-  /// Row r keeps the keys from max(first_key, band_begin + r) up to min(keys_end, band_end + r).
-  /// These count from the start of its first block.
+  /// What `begin_of` and `end_of` follow from.
   int first_key;
   int keys_end;
   int band_begin;
@@ -46,6 +45,13 @@ struct alignas(16) Tile {
 
   __device__ __forceinline__ bool has_warp(int warp) const {
     return warp * warp_rows >= rows_begin && warp * warp_rows < rows_end;
+  }
+  /// The keys that one of its rows keeps, counted from the start of its first block.
+  __device__ __forceinline__ int begin_of(int own_row) const {
+    return max(first_key, band_begin + own_row);
+  }
+  __device__ __forceinline__ int end_of(int own_row) const {
+    return min(keys_end, band_end + own_row);
   }
 };
 

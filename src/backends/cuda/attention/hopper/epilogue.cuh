@@ -127,18 +127,21 @@ __device__ __forceinline__ void finish_tile(const AttentionParams& attention, co
     const bool is_finite =
         write_row<Config>(totals, half, factors[half], out + (8 * half * attention.out.row),
                           exists ? static_cast<int>(attention.value_size) - column : 0, staging);
-    // The offset is rounded. Past this size, that could take all weights out of f16's range.
+    // A row has no offset either if all its scores overflow downwards, as a sink may too.
     const float offset = softmax.offsets[half];
-    const bool is_in_range = fabsf(offset) < 0x1p22F || offset == softmax.no_offset;
+    const bool is_in_range =
+        fabsf(offset) < largest_fused_offset ||
+        (offset == softmax.no_offset && attention.sinks.data == nullptr &&
+         (tile.blocks == 0 || tile.end_of(row + (8 * half)) <= tile.begin_of(row + (8 * half))));
     if (exists && !(is_finite && is_in_range)) failed_rows |= 1U << (8 * half);
   }
   if (!__any_sync(~0U, failed_rows != 0)) return;
   failed_rows = __reduce_or_sync(~0U, failed_rows << (row - first_row));
 #pragma unroll 1
   for (; failed_rows != 0; failed_rows &= failed_rows - 1) {
-    __syncwarp();  // Orders the stores above before other lanes' to the same places.
-    redo_query_inline<T>(attention, tile.sequence, tile.head,
-                         tile.query + first_row + __ffs(failed_rows) - 1);
+    redo_query<T>(attention,
+                  {tile.sequence, tile.head, tile.query + first_row + __ffs(failed_rows) - 1},
+                  {0, attention.value_size});
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "backends/cuda/attention/hopper/config.cuh"
 #include "backends/cuda/attention/ptx.cuh"
+#include "backends/cuda/attention/scores.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
@@ -22,8 +23,8 @@ class WarpBand {
  public:
   __device__ __forceinline__ WarpBand(const Tile& tile, int warp)
       : tile_(tile), first_row_(warp * warp_rows) {
-    whole_begin_ = uniform(begin_of(first_row_ + warp_rows - 1));
-    whole_end_ = uniform(tile.has_warp(warp) ? end_of(first_row_) : no_rows);
+    whole_begin_ = uniform(tile.begin_of(first_row_ + warp_rows - 1));
+    whole_end_ = uniform(tile.has_warp(warp) ? tile.end_of(first_row_) : no_rows);
     begins_alike_ = uniform(whole_begin_ == tile.first_key) != 0;
   }
 
@@ -46,18 +47,12 @@ class WarpBand {
   /// A bit for each score that this thread has of one of its rows.
   __device__ __forceinline__ unsigned kept_bits(int half) const {
     const int row = first_row_ + static_cast<int>(threadIdx.x % 32 / 4) + (8 * half);
-    return bits_before(end_of(row) - block_begin_) & ~bits_before(begin_of(row) - block_begin_);
+    return bits_before(tile_.end_of(row) - block_begin_) &
+           ~bits_before(tile_.begin_of(row) - block_begin_);
   }
 
  private:
   static constexpr int no_rows = INT_MIN;
-
-  __device__ __forceinline__ int begin_of(int row) const {
-    return max(tile_.first_key, tile_.band_begin + row);
-  }
-  __device__ __forceinline__ int end_of(int row) const {
-    return min(tile_.keys_end, tile_.band_end + row);
-  }
 
   /// A thread has two neighbours of every eight keys.
   __device__ __forceinline__ static unsigned bits_before(int key) {
@@ -92,10 +87,14 @@ struct OnlineSoftmax {
   __device__ __forceinline__ void weigh(const ScoreScales& scales,
                                         const WarpBand<Config::block_keys>& band, Scores& s) {
     if constexpr (Config::transforms) transform(scales, s);
-    if (!band.keeps_block()) {
+    const bool keeps_block = band.keeps_block();
+    if (!keeps_block) {
       if (!band.has_rows()) return;
+      flag_overflow(s);
       mask(band, s);
     }
+    // Here the FMAs fill slots that the maxima and the exponentials leave idle.
+    flag_overflow(s, keeps_block);
     float most[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
     for (int i = 4; i < count; ++i) most[i % 4] = fmaxf(most[i % 4], s[i]);
@@ -126,6 +125,22 @@ struct OnlineSoftmax {
  private:
   static constexpr int count = Config::block_keys / 2;
 
+  /// Makes NaN of the sum of a row that has a dot product which is not finite, so that it is done
+  /// again. One FMA tests two, as their product is then not finite either.
+  __device__ __forceinline__ void flag_overflow(const Scores& s, bool counts = true) {
+    if constexpr (dots_may_overflow<typename Config::T> && !Config::transforms) {
+      float probes[2] = {};
+#pragma unroll
+      for (int i = 0; i < count; i += 2) {
+        probes[row_half(i)] = fmaf(s[i], s[i + 1], probes[row_half(i)]);
+      }
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        sums[half] = fmaf(counts ? probes[half] : 0, 0, sums[half]);
+      }
+    }
+  }
+
   /// tanh.approx is too coarse for a logit. This is 1 - 2 / (exp(2 x) + 1), or near 0, where that
   /// cancels, the series. Without a cap every x takes the series, which then has no cubic term.
   __device__ __forceinline__ static void transform(const ScoreScales& scales, Scores& s) {
@@ -135,7 +150,7 @@ struct OnlineSoftmax {
     const float near_zero = is_capped ? 0x1p-5F : INFINITY;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      const float x = s[i] * scales.before;
+      const float x = nan_if_infinite(s[i] * scales.before);
       const float far = fmaf(fast_reciprocal(fast_exp2(x * (2 * log2_e)) + 1), -2, 1);
       s[i] = cap * (fabsf(x) > near_zero ? far : x * fmaf(x * cubic, x, 1));
     }

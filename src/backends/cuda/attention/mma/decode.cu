@@ -43,12 +43,10 @@ class Decoder {
     bool overflows = false;
     merge_warps(overflows);
     if (in_cluster() && work_.used_splits > 1) merge_cluster(overflows);
-    if constexpr (may_overflow<T>) {
-      if (!__any_sync(all_lanes, __syncthreads_or(overflows))) return;
-      const Work work = work_of(params_, static_cast<int>(opaque(blockIdx.x)));
-      redo_rows<T>(params_, work, work.split + (warp_ * work.used_splits), work.rows,
-                   params_.warps * work.used_splits);
-    }
+    if (!__any_sync(all_lanes, __syncthreads_or(overflows))) return;
+    const Work work = work_of(params_, static_cast<int>(opaque(blockIdx.x)));
+    redo_rows<T>(params_, work, work.split + (warp_ * work.used_splits), work.rows,
+                 params_.warps * work.used_splits);
   }
 
  private:

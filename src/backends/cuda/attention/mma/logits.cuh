@@ -64,11 +64,17 @@ class Logits {
   /// `is_inside` if the whole tile is in the band of each of the warp's rows.
   __device__ __forceinline__ void apply(Tile& scores, int first_key, bool is_inside) const {
     const Scaling& scaling = params_->scaling;
-    if (scaling.is_plain && is_inside) return;
+    if (scaling.is_plain && is_inside) return scores.template flag_overflow<T>();
+    // An added mask checks its own sums.
+    if (dots_may_overflow<T> && (scaling.has_softcap || params_->mask_dtype == DType::u8)) {
+      scores.change_all([](float dot) { return nan_if_infinite(dot); });
+    }
     if (scaling.has_softcap) {
       scores.change_all([&](float dot) { return fast_tanh(dot * scaling.capped); });
     }
-    if (scaling.multiplies) scores.change_all([&](float dot) { return dot * scaling.factor; });
+    if (scaling.multiplies) {
+      scores.change_all([&](float dot) { return nan_if_infinite(dot * scaling.factor); });
+    }
     const int key = first_key + (4 * (lane_index() % 4));
     if (params_->mask.data != nullptr) {
       const bool has_vectors = params_->mask_has_vectors && first_key + tile_keys <= length_;

@@ -32,14 +32,8 @@ __global__ void __launch_bounds__(merge_threads)
                                    params.size + partial_padding, params.size, column);
   for (int distance = 1; distance < lanes; distance *= 2)
     partial = partial.merged_across(params, distance);
-  if (!merges || first_split != 0 || !partial.finish(params, end, column)) return;
-  // Several blocks may share a row, so each thread redoes its own columns.
-  int query = work.first_row + row;
-  const int head = (work.key_head * params.group.size()) + params.group.divmod(query);
-#pragma unroll 1
-  for (int own = column; own < column + 4; ++own) {
-    end.out[own] = redo_element<T>(params, work.sequence, head, query, own);
-  }
+  const bool failed = merges && first_split == 0 && partial.finish(params, end, column);
+  redo_failed<T>(params, failed, query_of(params, work, row), {column, column + 4});
 }
 
 }  // namespace

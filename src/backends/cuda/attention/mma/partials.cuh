@@ -42,6 +42,12 @@ struct alignas(16) RowEnd {
   }
 };
 
+__device__ __forceinline__ QueryPlace query_of(const Params& params, const Work& work, int row) {
+  int query = work.first_row + row;
+  const int head = (work.key_head * params.group.size()) + params.group.divmod(query);
+  return {work.sequence, head, query};
+}
+
 /// Does again those of the rows from `row` on whose results are not finite. A whole warp calls it,
 /// as a divergent loop would cost the kernel's main loop its uniform branches.
 template <class T>
@@ -57,9 +63,7 @@ __device__ __forceinline__ void redo_rows(const Params& params, const Work& work
       if (column < params.value_size) is_finite &= isfinite(static_cast<float>(out[column]));
     }
     if (__all_sync(all_lanes, is_finite)) continue;
-    int query = work.first_row + row;
-    const int head = (work.key_head * params.group.size()) + params.group.divmod(query);
-    redo_query_inline<T>(params, work.sequence, head, query);
+    redo_query<T>(params, query_of(params, work, row), {0, params.value_size});
   }
 }
 
@@ -115,7 +119,7 @@ struct Partial {
     sum = fmaf(part.sum, weight, sum);
   }
 
-  /// Returns whether the sums of values may have overflowed.
+  /// Returns whether the scores or the sums of values may have overflowed.
   template <class T>
   __device__ __forceinline__ bool finish(const Params& params, const RowEnd<T>& end,
                                          int column) const {
@@ -124,8 +128,7 @@ struct Partial {
     __stwb(reinterpret_cast<uint2*>(end.out + column),
            uint2{packed_means<T>(totals.x, totals.y, factor),
                  packed_means<T>(totals.z, totals.w, factor)});
-    return may_overflow<T> && !isfinite((totals.x + totals.y) + (totals.z + totals.w)) &&
-           isfinite(sum);
+    return !isfinite((totals.x + totals.y) + (totals.z + totals.w));
   }
 };
 

@@ -120,6 +120,7 @@ class Prefiller {
     auto scores = Sums::dot_products(params_, q_slab(0), k_slab(0));
     wait_for_tile();
     copy_k<true>(key + prefill_keys);
+    scores.template flag_overflow<T>();
     warp_.add(params_, scores, v_slab(0), false);
     wait_for_tile();
     copy_v<true>();
@@ -180,12 +181,10 @@ class Prefiller {
 #pragma unroll
     for (int i = 0; i < row_slabs; ++i)
       rows_of(params_.out, i, params_.value_size).store_from(q_slab(i));
-    if constexpr (may_overflow<T>) {
-      if (!__any_sync(all_lanes, check != 0)) return;
-      __syncwarp();  // Orders the stores above before other lanes' loads.
-      const Work work = work_of(params_, static_cast<int>(opaque(blockIdx.x)));
-      redo_rows<T>(params_, work, first_row(), min(first_row() + warp_rows, work.rows), 1);
-    }
+    if (!__any_sync(all_lanes, check != 0)) return;
+    __syncwarp();  // Orders the stores above before other lanes' loads.
+    const Work work = work_of(params_, static_cast<int>(opaque(blockIdx.x)));
+    redo_rows<T>(params_, work, first_row(), min(first_row() + warp_rows, work.rows), 1);
   }
 
   const Params& params_;

@@ -47,10 +47,11 @@ __device__ __forceinline__ std::uint32_t load_from_l2(const void* global, bool e
   return word;
 }
 
-/// dot * factor + entry, but minus infinity if the entry is. The compiler's own code would branch.
+/// nan_if_infinite(dot * factor + entry), but minus infinity if the entry is. The compiler's own
+/// code would branch.
 __device__ __forceinline__ float masked_fma(float entry, float dot, float factor) {
   asm("{ .reg .pred p; setp.neu.f32 p, %1, 0fff800000; fma.rn.f32 %0, %0, %2, %1;"
-      "selp.f32 %0, %0, %1, p; }"
+      "fma.rn.f32 %0, %0, 0f00000000, %0; selp.f32 %0, %0, %1, p; }"
       : "+f"(dot)
       : "f"(entry), "f"(factor));
   return dot;

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "backends/cuda/attention/mma/keys.cuh"
+#include "backends/cuda/attention/scores.cuh"
 
 namespace gemmet::detail::cuda::kernels::mma_attention {
 
@@ -29,6 +30,18 @@ struct Scores {
   __device__ __forceinline__ void change_all(const Change& change) {
 #pragma unroll
     for (int i = 0; i < rows * keys; ++i) at(i / keys, i % keys) = change(at(i / keys, i % keys));
+  }
+  /// For rows that keep every key, it does the work of nan_if_infinite with one FMA for two dot
+  /// products, as their product is then not finite either.
+  template <class T>
+  __device__ __forceinline__ void flag_overflow() {
+#pragma unroll
+    for (int row = 0; row < (dots_may_overflow<T> ? rows : 0); ++row) {
+      float probe = 0;
+#pragma unroll
+      for (int key = 0; key < keys; key += 2) probe = fmaf(at(row, key), at(row, key + 1), probe);
+      at(row, keys - 1) = fmaf(probe, 0, at(row, keys - 1));
+    }
   }
 
   float fragments[RowSlabs][2 * KeySlabs][4];
