@@ -10,6 +10,7 @@
 //   `reduce_second`   the terms' sum           the terms' sum and sum of squares
 //   `result`          term / sum               (term - its mean) / sqrt(variance + epsilon)
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -214,11 +215,43 @@ class NormRow {
   bool is_constant_ = false;
 };
 
-/// What batch_norm multiplies x and the mean by before it subtracts them, so that their difference
-/// cannot overflow.
+/// What a normalised value is multiplied by before its scale. A bias is then added to twice the
+/// product, in an FMA, so the product overflows only where the result does.
+GEMMET_INLINE float share_before_bias(bool has_bias) { return has_bias ? 0.5F : 1; }
+
+/// batch_norm's out is (x * prescale - mean * prescale) * factor + bias, in one FMA. The prescale
+/// is a power of two that keeps the difference and the factor in range.
 template <class Real>
-GEMMET_INLINE Real unit_for_mean(Real mean) {
-  return std::abs(mean) > static_cast<Real>(0x1p100) ? Real{0.5} : Real{1};
-}
+struct ChannelScaling {
+  /// Whether a prescale of 1 will do.
+  GEMMET_INLINE static bool is_plain(Real mean, Real scale, Real factor) {
+    return (std::abs(mean) <= static_cast<Real>(0x1p100)) & (std::abs(factor) <= largest) &
+           ((std::abs(factor) >= least) | (scale == 0));
+  }
+
+  /// `over_deviation(scale)` is scale / sqrt(variance + epsilon).
+  template <class Divide>
+  GEMMET_INLINE static ChannelScaling of(Real mean, Real scale, const Divide& over_deviation) {
+    const Real factor = over_deviation(scale);
+    if (is_plain(mean, scale, factor)) return {1, factor};
+    if (std::abs(factor) < least && std::abs(scale) < 1)
+      return {down, over_deviation(scale / down)};
+    if (!std::isfinite(scale) || !std::isfinite(over_deviation(Real{1}))) return {1, factor};
+    if (std::isinf(factor) && std::isfinite(mean * up)) return {up, over_deviation(scale / up)};
+    // From a mean this large, any difference but 0 overflows by the largest factor too.
+    return {0.5, std::isinf(2 * factor) ? std::copysign(largest, factor) : 2 * factor};
+  }
+
+  Real prescale;
+  Real factor;
+
+ private:
+  static constexpr bool is_f32 = sizeof(Real) == 4;
+  static constexpr auto least = static_cast<Real>(is_f32 ? FLT_MIN : DBL_MIN);
+  static constexpr auto largest = static_cast<Real>(is_f32 ? FLT_MAX : DBL_MAX);
+  /// They bring any quotient of finite numbers back between those.
+  static constexpr auto down = static_cast<Real>(is_f32 ? 0x1p-90 : 0x1p-570);
+  static constexpr auto up = static_cast<Real>(is_f32 ? 0x1p80 : 0x1p540);
+};
 
 }  // namespace gemmet::detail

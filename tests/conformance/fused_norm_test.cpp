@@ -38,6 +38,8 @@ struct FusedCase {
   double outlier = 1;
   /// Whether the residual holds what x does.
   bool repeats_x = false;
+  /// If it is not 0, every scale is this, and every bias minus this.
+  double gain = 0;
 };
 
 constexpr DType f16 = DType::f16;
@@ -74,6 +76,10 @@ class FusedNorm : public DeviceTest {
     const Dims rows = statistics_shape(call.shape, axis);
     Array scale{ctx(), call.dtypes[4], detail::part_of(call.shape, axis, rank), {}, 5};
     Array bias{ctx(), call.dtypes[4], detail::part_of(call.shape, axis, rank), {}, 6};
+    if (call.gain != 0) {
+      scale.edit([&](auto) { return call.gain; });
+      bias.edit([&](auto) { return -call.gain; });
+    }
     Array mean{ctx(), call.dtypes[2], rows, {}, 7};
     Array inverse{ctx(), call.dtypes[0], rows, {.step = 3}, 8};
     const auto options = [&](View (Array::*side)()) {
@@ -209,6 +215,16 @@ TEST_P(FusedNorm, WithoutASumXPlusTheResidualMayPassTheLargestNumber) {
   Tensor out = full(7, {1, 4});
   rms_norm(ctx(), x, out, {.residual = x});
   EXPECT_THAT(values(out), ElementsAre(1, -1, 1, -1));
+}
+
+TEST_P(FusedNorm, TheBiasMayBringAProductWithTheScaleBackInRange) {
+  for (const int size : {5, 197, 1024}) {
+    for (const double mean : {0, 100}) {
+      conform(
+          {.dtypes = {f32, bf16, f32, f32, f32}, .shape = {4, size}, .mean = mean, .gain = 3e38});
+    }
+    conform({.dtypes = {f64, f64, f64, f64, f64}, .shape = {4, size}, .gain = 1.6e308});
+  }
 }
 
 TEST_P(FusedNorm, ExactWhereTheDeviationIsAPowerOfTwo) {

@@ -30,6 +30,8 @@ struct NormCase {
   bool has_wide_terms = false;
   /// What one element in a hundred is multiplied by.
   double outlier = 1;
+  /// If it is not 0, every scale is this, and every bias minus this.
+  double gain = 0;
 };
 
 class Norm : public DeviceTest {
@@ -61,6 +63,10 @@ class Norm : public DeviceTest {
     const Dims row_shape = detail::part_of(call.shape, axis, rank);
     const auto scale = term(call, call.scale, row_shape, 3);
     const auto bias = term(call, call.is_centred ? call.bias : std::nullopt, row_shape, 4);
+    if (call.gain != 0) {
+      scale->edit([&](auto) { return call.gain; });
+      bias->edit([&](auto) { return -call.gain; });
+    }
     const auto mean = term(call, Term{}, statistics_shape(call.shape, axis), 5);
     const auto inverse = term(call, Term{{}, {.step = 3}}, detail::part_of(call.shape, 0, axis), 6);
     const auto options = [&](View (Array::*side)()) {
@@ -138,6 +144,20 @@ TEST_P(Norm, RandomRowsAndLayouts) {
       call.scale->shape[static_cast<int>(draw.between(0, rank - 1))] = 1;
     }
     conform_rows(call);
+  }
+}
+
+TEST_P(Norm, TheBiasMayBringAProductWithTheScaleBackInRange) {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
+    for (const int size : {5, 24, 197, 1024, 40000}) {
+      for (const std::int64_t step : {1, 2}) {
+        conform_rows({.dtype = dtype,
+                      .shape = {size < 1000 ? 9 : 1, size},
+                      .x = {.step = step},
+                      .has_wide_terms = size == 197,
+                      .gain = dtype == DType::f64 ? 1.6e308 : 3e38});
+      }
+    }
   }
 }
 

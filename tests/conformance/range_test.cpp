@@ -197,6 +197,38 @@ TEST_P(Range, DifferencesMayOverflowWhereResultsDoNot) {
   EXPECT_THAT(values(out), ElementsAre(is_near(6e36F), is_near(-6e36F)));
 }
 
+TEST_P(Range, BatchNormsFactorMayBeOutOfRange) {
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
+    const double huge = dtype == DType::f64 ? 0x1p1020 : 0x1p124;
+    // Each is x, the mean, the variance, the scale, the bias and the result.
+    for (const std::array<double, 6>& row :
+         {std::array{0x1p-20, 0., 0x1p-20, huge, 0., huge / 1024},
+          {3, 3, 0x1p-20, huge, 5, 5},
+          {huge, huge, 0x1p-20, huge, 5, 5},
+          {huge, -huge, 0x1p-20, -huge, 5, -HUGE_VAL},
+          {huge, 0, 0x1p100, 1 / huge, 0, 0x1p-50},
+          {20, 0, 1, huge, -12 * huge, 8 * huge}}) {
+      for (const bool is_last : {false, true}) {
+        const auto channels = [&](double value) { return images(dtype, {8}, false, value); };
+        const Tensor x = images(dtype, {2, 8, 4, 4}, is_last, row[0]);
+        const std::array terms{channels(row[1]), channels(row[2]), channels(row[3]),
+                               channels(row[4])};
+        Tensor out = images(dtype, x.shape(), is_last, 7);
+        for_every_plan(
+            out, [&] { batch_norm(ctx(), x, terms[0], terms[1], out, {terms[2], terms[3], 0}); },
+            [&] {
+              if (std::isinf(row[5])) {
+                EXPECT_THAT(values(out), Each(-INFINITY));
+                return;
+              }
+              divide(ctx(), out, row[5], out);
+              EXPECT_THAT(values(out), Each(is_near(1))) << to_string(dtype) << " " << row[5];
+            });
+      }
+    }
+  }
+}
+
 GEMMET_ON_CPU_AND_CUDA(Range);
 
 using RangeRefusals = DeviceTest;

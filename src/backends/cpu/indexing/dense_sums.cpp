@@ -4,7 +4,6 @@
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/indexing/candidates.hpp"
-#include "backends/cpu/indexing/huge_addends.hpp"
 #include "backends/cpu/indexing/index_array.hpp"
 #include "backends/cpu/indexing/lines.hpp"
 #include "core/dtypes.hpp"
@@ -43,29 +42,25 @@ class DenseSums final : public PlanFor<IndexingProblem> {
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
     lines_.check(arguments.data.indices);
     const std::int64_t size = lines_.slicing.bound * lines_.row.size;
-    HugeAddends huge;
     parallel_chunks(chunks_, [&](std::int64_t chunk) {
       float* const sums = reinterpret_cast<float*>(arguments.workspace) + (chunk * size);
       const std::int64_t end = lines_.count * (chunk + 1) / chunks_;
       for (std::int64_t number = lines_.count * chunk / chunks_; number < end; ++number) {
         const Slicing::Dim line = place_in(lines_.dims, number);
         std::fill_n(sums, size, no_sum);
-        huge.note(sum_slices(arguments, line.slices, sums));
+        sum_slices(arguments, line.slices, sums);
         add_to_out(sums, reinterpret_cast<std::uint16_t*>(arguments.data.out) + line.table);
       }
     });
-    huge.add(lines_, arguments);
   }
 
  private:
-  /// Returns 1 if it left out a huge addend.
-  int sum_slices(const Arguments& arguments, std::int64_t in_x, float* sums) const {
+  void sum_slices(const Arguments& arguments, std::int64_t in_x, float* sums) const {
     const Slicing& slicing = lines_.slicing;
     const Slicing::Dim step = innermost(slicing.positions);
     const Slicing::Dim row = lines_.row;
     const IndexArray indices{lines_.problem.indices, arguments.data.indices};
     RowBuffer buffer;
-    int left_out = 0;
     const auto* const addends = reinterpret_cast<const float*>(buffer.data());
     for (std::int64_t position = 0; position < slicing.count;) {
       const Slicing::Dim first = place_in(slicing.positions, position);
@@ -76,12 +71,11 @@ class DenseSums final : public PlanFor<IndexingProblem> {
                       buffer.data());
         for (std::int64_t i = 0; i < count; ++i) {
           const std::int64_t index = indices[first.indices + (i * step.indices)];
-          if (index >= 0) sums[(index * row.size) + column] += unless_huge(addends[i], left_out);
+          if (index >= 0) sums[(index * row.size) + column] += addends[i];
         }
       }
       position += count;
     }
-    return left_out;
   }
 
   void add_to_out(const float* sums, std::uint16_t* out) const {

@@ -4,7 +4,6 @@
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/indexing/candidates.hpp"
-#include "backends/cpu/indexing/huge_addends.hpp"
 #include "backends/cpu/indexing/index_array.hpp"
 #include "backends/cpu/indexing/lines.hpp"
 #include "core/dtypes.hpp"
@@ -35,11 +34,8 @@ SortKey* radix_sorted(SortKey* keys, SortKey* spare, std::int64_t count, int low
   return keys;
 }
 
-GEMMET_INLINE void accumulate(const float* addends, std::int64_t count, float* sums,
-                              HugeAddends* huge) {
-  int left_out = 0;
-  for (std::int64_t i = 0; i < count; ++i) sums[i] += unless_huge(addends[i], left_out);
-  huge->note(left_out);
+GEMMET_INLINE void accumulate(const float* addends, std::int64_t count, float* sums) {
+  for (std::int64_t i = 0; i < count; ++i) sums[i] += addends[i];
 }
 
 class SortedSums final : public PlanFor<IndexingProblem> {
@@ -57,7 +53,6 @@ class SortedSums final : public PlanFor<IndexingProblem> {
     const std::int64_t count = make_keys({lines_.problem.indices, arguments.data.indices}, buffer);
     const SortKey* const keys = radix_sorted(buffer, buffer + count, count, position_bits_,
                                              position_bits_ + bits_for(lines_.slicing.bound - 1));
-    HugeAddends huge;
     // A run of equal indices belongs to the thread that has its first.
     parallel_for(lines_.count * count, lines_.row.size, [&](std::int64_t begin, std::int64_t end) {
       while (begin < end) {
@@ -66,12 +61,11 @@ class SortedSums final : public PlanFor<IndexingProblem> {
         const std::int64_t last = std::min(count, first + end - begin);
         for (std::int64_t at = first; at < last; ++at) {
           if (at > 0 && index_of(keys[at - 1]) == index_of(keys[at])) continue;
-          add_run(arguments, line, keys + at, keys + count, huge);
+          add_run(arguments, line, keys + at, keys + count);
         }
         begin += last - first;
       }
     });
-    huge.add(lines_, arguments);
   }
 
  private:
@@ -93,7 +87,7 @@ class SortedSums final : public PlanFor<IndexingProblem> {
   }
 
   void add_run(const Arguments& arguments, const Slicing::Dim& line, const SortKey* run,
-               const SortKey* end, HugeAddends& huge) const {
+               const SortKey* end) const {
     const Slicing& slicing = lines_.slicing;
     const Slicing::Dim& row = lines_.row;
     const std::int64_t index = index_of(*run);
@@ -110,7 +104,7 @@ class SortedSums final : public PlanFor<IndexingProblem> {
         lines_.load_x(arguments.data.x + (in_x * slicing.unit_bytes), row.slices, count,
                       addends.data());
         accumulate_(reinterpret_cast<const float*>(addends.data()), count,
-                    reinterpret_cast<float*>(sums.data()), &huge);
+                    reinterpret_cast<float*>(sums.data()));
       }
       lines_.store_out(sums.data(), count, out, row.table);
     }

@@ -18,6 +18,32 @@ struct Params {
   Dims rows;
 };
 
+/// Turns the channels' scales into ChannelScaling's factors, and prescales their means.
+template <class Real>
+GEMMET_INLINE void find_factors(std::int64_t channels, Real epsilon, const Real* variances,
+                                Real* means, Real* scales, Real* prescales) {
+  using Scaling = ChannelScaling<Real>;
+  std::array<Real, row_capacity> plain;  // NOLINT(*-member-init): written before it is read
+  int needs_prescale = 0;
+  for (std::int64_t i = 0; i < channels; ++i) {
+    plain[i] = scales[i] / std::sqrt(variances[i] + epsilon);
+    prescales[i] = 1;
+    needs_prescale |= Scaling::is_plain(means[i], scales[i], plain[i]) ? 0 : 1;
+  }
+  if (needs_prescale == 0) {
+    std::copy_n(plain.begin(), channels, scales);
+    return;
+  }
+  for (std::int64_t i = 0; i < channels; ++i) {
+    const Real deviation = std::sqrt(variances[i] + epsilon);
+    const Scaling scaling =
+        Scaling::of(means[i], scales[i], [deviation](Real scale) { return scale / deviation; });
+    prescales[i] = scaling.prescale;
+    means[i] *= scaling.prescale;
+    scales[i] = scaling.factor;
+  }
+}
+
 template <class Real>
 GEMMET_INLINE void normalise_rows(const Params* params, const BatchNormArguments* arguments,
                                   std::int64_t begin, std::int64_t end) {
@@ -54,22 +80,18 @@ GEMMET_INLINE void normalise_rows(const Params* params, const BatchNormArguments
       load(operands.bias, data.bias, bias, 0);
       load(operands.scale, data.scale, factor, 1);
       load(operands.variance, data.variance, values, 1);
-      for (std::int64_t i = 0; i < channels; ++i) {
-        unit[i] = unit_for_mean(mean[i]);
-        mean[i] *= unit[i];
-        factor[i] /= std::sqrt(values[i] + epsilon) * unit[i];
-      }
+      find_factors(channels, epsilon, values.data(), mean.data(), factor.data(), unit.data());
       cached_sources = sources;
       cached_channels = channels;
     }
     operands.x.load(data.x, count, values.data());
     if (varies) {
       for (std::int64_t i = 0; i < count; ++i) {
-        values[i] = (((values[i] * unit[i]) - mean[i]) * factor[i]) + bias[i];
+        values[i] = std::fma((values[i] * unit[i]) - mean[i], factor[i], bias[i]);
       }
     } else {
       for (std::int64_t i = 0; i < count; ++i) {
-        values[i] = (((values[i] * unit[0]) - mean[0]) * factor[0]) + bias[0];
+        values[i] = std::fma((values[i] * unit[0]) - mean[0], factor[0], bias[0]);
       }
     }
     operands.out.store(values.data(), count, data.out);

@@ -155,14 +155,16 @@ GEMMET_INLINE void store_results(const Row row, const Params<P>& params, const P
   const auto& operands = params.operands;
   for (std::int64_t i = 0; i < count; ++i) terms[i] = row.result(terms[i]);
   if constexpr (Row::is_norm) {
-    alignas(64) std::array<Real, chunk_capacity> given;
-    if (operands.scale) {
-      operands.scale.load(chunk.scale, count, given.data());
-      for (std::int64_t i = 0; i < count; ++i) terms[i] *= given[i];
-    }
-    if (operands.bias) {
-      operands.bias.load(chunk.bias, count, given.data());
-      for (std::int64_t i = 0; i < count; ++i) terms[i] += given[i];
+    alignas(64) std::array<Real, chunk_capacity> scale;
+    alignas(64) std::array<Real, chunk_capacity> bias;
+    if (operands.scale) operands.scale.load(chunk.scale, count, scale.data());
+    if (operands.bias) operands.bias.load(chunk.bias, count, bias.data());
+    if (operands.scale && operands.bias) {
+      for (std::int64_t i = 0; i < count; ++i) terms[i] = std::fma(terms[i], scale[i], bias[i]);
+    } else if (operands.scale) {
+      for (std::int64_t i = 0; i < count; ++i) terms[i] *= scale[i];
+    } else if (operands.bias) {
+      for (std::int64_t i = 0; i < count; ++i) terms[i] += bias[i];
     }
   }
   operands.out.store(terms, count, chunk.out);

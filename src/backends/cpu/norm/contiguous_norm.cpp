@@ -34,15 +34,13 @@ GEMMET_INLINE void norm_batch(NormTask* task) {
     const auto normalise = [&](Floats& values, std::int64_t at) GEMMET_INLINE_LAMBDA {
       Isa::load(values, x + at);
       own.normalise<IsCentred>(values);
-      Floats term;
-      if (scale != nullptr) {
-        Isa::load(term, scale + at);
-        values *= term;
-      }
-      if (IsCentred && bias != nullptr) {
-        Isa::load(term, bias + at);
-        values += term;
-      }
+      const auto loader = [at](const Term* terms) GEMMET_INLINE_LAMBDA {
+        return [=](Floats& to) GEMMET_INLINE_LAMBDA {
+          if (terms != nullptr) Isa::load(to, terms + at);
+          return terms != nullptr;
+        };
+      };
+      apply_affine<Isa>(values, loader(scale), loader(IsCentred ? bias : nullptr));
     };
     // The last vector overlaps the one before. It is read first, as out may be x.
     Floats last;

@@ -138,12 +138,13 @@ class DenseBatchNorm final : public PlanFor<BatchNormProblem> {
     load(vectors_.bias, arguments.data.bias, biases, 0);
     load(vectors_.variance, arguments.data.variance, variances, 1);
     const auto epsilon = static_cast<float>(arguments.epsilon);
-    int has_huge_mean = 0;
+    int needs_prescale = 0;
     for (std::int64_t i = 0; i < channels; ++i) {
-      has_huge_mean |= static_cast<int>(unit_for_mean(means[i]) != 1);
-      factors[i] /= std::sqrt(variances[i] + epsilon);
+      const float scale = factors[i];
+      factors[i] = scale / std::sqrt(variances[i] + epsilon);
+      needs_prescale |= ChannelScaling<float>::is_plain(means[i], scale, factors[i]) ? 0 : 1;
     }
-    if (has_huge_mean != 0) return general_->run_any(queue, arguments.erased());
+    if (needs_prescale != 0) return general_->run_any(queue, arguments.erased());
     if (!turns_.is_planar) {
       for (float* const values : {means, factors, biases}) spread_over_a_row(values);
     }

@@ -77,7 +77,7 @@ GEMMET_INLINE bool contiguous_row(const Params<P>* params, const Pointers<P>* st
   }
 
   const Row scale{start->scale, problem.scale};
-  const Row bias{start->bias, problem.bias};
+  const Row bias{IsCentred ? start->bias : nullptr, problem.bias};
   // The next row's inputs are fetched meanwhile, if it follows this one.
   const auto next_row = [&](const std::byte* first, const Operand& operand) {
     const std::int64_t bytes = first == nullptr ? 0 : (operand.dtype == DType::f32 ? 4 : 2);
@@ -93,15 +93,13 @@ GEMMET_INLINE bool contiguous_row(const Params<P>* params, const Pointers<P>* st
               __builtin_prefetch(next_residual(at));
               load(values, at);
               statistics.normalise<IsCentred>(values);
-              Floats term;
-              if (scale.data != nullptr) {
-                scale.load(term, at);
-                values *= term;
-              }
-              if (IsCentred && bias.data != nullptr) {
-                bias.load(term, at);
-                values += term;
-              }
+              const auto loader = [at](Row terms) GEMMET_INLINE_LAMBDA {
+                return [=](Floats& to) GEMMET_INLINE_LAMBDA {
+                  if (terms.data != nullptr) terms.load(to, at);
+                  return terms.data != nullptr;
+                };
+              };
+              apply_affine<Isa>(values, loader(scale), loader(bias));
             });
   if (IsCentred) store_statistics(*params, *start, statistics.mean(), statistics.factor);
   return true;

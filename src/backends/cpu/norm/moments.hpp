@@ -72,6 +72,23 @@ struct Statistics {
   float factor = 0;
 };
 
+/// values * scale + bias. In one FMA, the product may overflow where the result does not. The two
+/// load a vector, and return false if their operand is absent.
+template <class Isa, class LoadScale, class LoadBias>
+GEMMET_INLINE void apply_affine(typename Isa::Floats& values, const LoadScale& load_scale,
+                                const LoadBias& load_bias) {
+  typename Isa::Floats scale;
+  typename Isa::Floats result;
+  if (!load_scale(scale)) {
+    if (load_bias(result)) values += result;
+  } else if (load_bias(result)) {
+    Isa::multiply_add(result, values, scale);
+    values = result;
+  } else {
+    values *= scale;
+  }
+}
+
 /// One pass is enough while the mean is within a deviation of 0, as subtracting its square then
 /// loses one bit at most. Otherwise a second pass is about the first one's mean.
 template <class Isa, bool IsCentred, class Load>

@@ -97,8 +97,8 @@ GEMMET_INLINE void norm_batch_in_f64(NormTask* task) {
     task->inverse_deviations[row] = factor;
     for (std::int64_t i = 0; i < length; ++i) {
       double value = (deviation(i) - offset) * factor;
-      if (scale != nullptr) value *= widened(scale[i]);
-      if (IsCentred && bias != nullptr) value += widened(bias[i]);
+      const double gain = scale != nullptr ? widened(scale[i]) : 1;
+      value = IsCentred && bias != nullptr ? std::fma(value, gain, widened(bias[i])) : value * gain;
       out[i] = static_cast<T>(static_cast<Real>(value));
     }
     ++task->done;

@@ -45,8 +45,8 @@ struct Statistics {
   Pending<T> bias;
 };
 
-/// One channel's coefficients: out = (x * prescale - mean) * factor + bias. The prescale is 1, or
-/// 1/2 where the subtraction could overflow.
+/// One channel's coefficients: out = (x * prescale - mean) * factor + bias. ChannelScaling has the
+/// prescale.
 template <class T>
 struct Channel {
   using Real = Accumulator<T>;
@@ -55,10 +55,11 @@ struct Channel {
                                                const Statistics<T>& given) {
     const Real variance = given.variance.get(params.variance_is_wide);
     const Real mean = given.mean.get(params.mean_is_wide);
-    const Real prescale = unit_for_mean(mean);
     const Real scale = params.scale != nullptr ? given.scale.get(params.scale_is_wide) : Real{1};
-    return {prescale, mean * prescale,
-            scale * rsqrt(variance + static_cast<Real>(params.epsilon)) * (prescale < 1 ? 2 : 1),
+    const Real inverse = rsqrt(variance + static_cast<Real>(params.epsilon));
+    const auto [prescale, factor] =
+        ChannelScaling<Real>::of(mean, scale, [inverse](Real value) { return value * inverse; });
+    return {prescale, mean * prescale, factor,
             params.bias != nullptr ? given.bias.get(params.bias_is_wide) : Real{0}};
   }
 
@@ -140,7 +141,7 @@ __global__ void __launch_bounds__(block_threads, Count > 4 ? 2 : 3)
           const Accumulator<T> deviation =
               (static_cast<Accumulator<T>>(values.values[i]) * channels[i].prescale) -
               channels[i].mean;
-          values.values[i] = static_cast<T>((deviation * channels[i].factor) + channels[i].bias);
+          values.values[i] = static_cast<T>(fma(deviation, channels[i].factor, channels[i].bias));
         }
         *reinterpret_cast<Values*>(out) = values;
         out += lanes * strides.out;

@@ -154,16 +154,19 @@ __global__ void __launch_bounds__(block_threads)
           as_chunk<T>(Row::is_centred ? __ldg(reinterpret_cast<const uint4*>(bias + at)) : uint4{});
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        values[i] *= static_cast<Real>(scales.values[i]);
-        if constexpr (Row::is_centred) values[i] += static_cast<Real>(biases.values[i]);
+        values[i] = fma(values[i], static_cast<Real>(scales.values[i]),
+                        Row::is_centred ? static_cast<Real>(biases.values[i]) : -Real{0});
       }
     });
   } else {
     write_vectors([&](Real(&values)[count], int at) {
+#pragma unroll
+      for (Real& value : values)
+        value *= share_before_bias(Row::is_centred && params.bias != nullptr);
       apply_weights<T>(values, params.scale, params.scale_is_wide, start.scale + at,
                        [](Real value, Real scale) { return value * scale; });
       apply_weights<T>(values, params.bias, params.bias_is_wide, start.bias + at,
-                       [](Real value, Real bias) { return value + bias; });
+                       [](Real value, Real bias) { return fma(value, Real{2}, bias); });
     });
   }
   const auto write_scalar = [&](T value, int column) {

@@ -69,9 +69,10 @@ __global__ void __launch_bounds__(block_threads)
       row = begin_row();
     }
     for_each_column([&](Real input, const Offsets& at) {
-      Real value = row.result(row.term(input));
-      if (params.scale.data != nullptr) value *= load_element<Real>(params.scale, at.scale);
-      if (params.bias.data != nullptr) value += load_element<Real>(params.bias, at.bias);
+      const Real value =
+          fma(row.result(row.term(input)),
+              params.scale.data != nullptr ? load_element<Real>(params.scale, at.scale) : Real{1},
+              params.bias.data != nullptr ? load_element<Real>(params.bias, at.bias) : -Real{0});
       store_element(params.sum, at.sum, input);
       store_element(params.out, at.out, value);
     });

@@ -136,18 +136,22 @@ __global__ void __launch_bounds__(most_row_threads)
   own.load(params.residual, start.residual, second);
   typename Own::Values values{};
   Own::combine(values, params.x, first, [](float& value, float x) { value = x; });
+  Own::combine(values, params.residual, second, [](float& value, float more) { value += more; });
   bool has_halved = false;
   if (may_halve(params)) {
-    Own::combine(values, params.residual, second,
-                 [&](float value, float more) { has_halved |= isinf(value + more); });
-    if (has_halved) Own::for_all(values, [](float& value) { value /= 2; });
+    float all = 0;
+    Own::for_all(values, [&](float value) { all += value; });
+    has_halved = !isfinite(all);
+  } else {
+    with_type(params.sum.dtype, [&](auto type) {
+      Own::for_all(values, [](float& value) { value = static_cast<decltype(type)>(value); });
+    });
   }
-  const float unit = has_halved ? 0.5F : 1;
-  Own::combine(values, params.residual, second,
-               [unit](float& value, float more) { value = fmaf(more, unit, value); });
-  with_type(params.sum.dtype, [&](auto type) {
-    Own::for_all(values, [](float& value) { value = static_cast<decltype(type)>(value); });
-  });
+  if (has_halved) {
+    Own::combine(values, params.x, first, [](float& value, float x) { value = x / 2; });
+    Own::combine(values, params.residual, second,
+                 [](float& value, float more) { value += more / 2; });
+  }
   // It arrives during the reduction.
   own.load(params.scale, start.scale, first);
   own.store(values, params.sum, start.sum);
@@ -166,9 +170,10 @@ __global__ void __launch_bounds__(most_row_threads)
   float factor = inverse_root(size - (mean * mean));
   const bool is_plain =
       !exists || (size > 0x1p-80F && size < 0x1p126F && 2 * mean * mean <= squares);
+  const float share = share_before_bias(IsCentred && params.bias.data != nullptr);
   if (is_plain) {
     Own::for_all(values, [&](float& value) {
-      value = IsCentred ? (value - mean) * factor : value * factor;
+      value = IsCentred ? (value - mean) * (factor * share) : value * factor;
     });
   }
   // A warp's rows reduce together, but none changes another's result.
@@ -200,7 +205,7 @@ __global__ void __launch_bounds__(most_row_threads)
     });
     partial = reduce_threads<Reduction::tally, IsCentred>(partial, threads);
     row.end_tally(partial.first, partial.second);
-    for_each_value([&](float& value) { value = row.result(value); });
+    for_each_value([&](float& value) { value = row.result(value) * share; });
     mean = is_plain ? mean : row.mean();
     factor = is_plain ? factor : row.inverse_deviation();
   }
@@ -208,7 +213,8 @@ __global__ void __launch_bounds__(most_row_threads)
   Own::combine(values, params.scale, first, [](float& value, float scale) { value *= scale; });
   if constexpr (IsCentred) {
     own.load(params.bias, start.bias, first);
-    Own::combine(values, params.bias, first, [](float& value, float bias) { value += bias; });
+    Own::combine(values, params.bias, first,
+                 [](float& value, float bias) { value = fmaf(value, 2, bias); });
   }
   own.store(values, params.out, start.out);
   if (!IsCentred || (params.mean.data == nullptr && params.inverse_deviation.data == nullptr)) {

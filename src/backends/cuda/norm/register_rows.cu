@@ -28,10 +28,10 @@ struct VectorWeights {
   __device__ __forceinline__ Accumulator<T> applied(Accumulator<T> value,
                                                     [[maybe_unused]] int i) const {
     if constexpr (Row::is_norm) {
-      value *= static_cast<Accumulator<T>>(as_chunk<T>(scale).values[i]);
-      if constexpr (Row::is_centred) {
-        value += static_cast<Accumulator<T>>(as_chunk<T>(bias).values[i]);
-      }
+      const auto gain = static_cast<Accumulator<T>>(as_chunk<T>(scale).values[i]);
+      value = Row::is_centred
+                  ? fma(value, gain, static_cast<Accumulator<T>>(as_chunk<T>(bias).values[i]))
+                  : value * gain;
     }
     return value;
   }

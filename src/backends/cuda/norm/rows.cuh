@@ -167,8 +167,11 @@ template <class T>
 __device__ __forceinline__ Accumulator<T> weighted(const RowNormParams& params,
                                                    Accumulator<T> value, std::int64_t scale_at,
                                                    std::int64_t bias_at) {
+  value *= share_before_bias(params.bias != nullptr);
   if (params.scale != nullptr) value *= load_real<T>(params.scale, scale_at, params.scale_is_wide);
-  if (params.bias != nullptr) value += load_real<T>(params.bias, bias_at, params.bias_is_wide);
+  if (params.bias != nullptr) {
+    value = fma(value, Accumulator<T>{2}, load_real<T>(params.bias, bias_at, params.bias_is_wide));
+  }
   return value;
 }
 

@@ -136,7 +136,9 @@ __device__ __forceinline__ void normalise_rows(const Params& params) {
   const unsigned char* const affine = sm90::dynamic_shared_memory() + params.shared.affine_offset;
   for_each_vector([&](int vector, float(&values)[8]) {
 #pragma unroll
-    for (float& value : values) value = row.result(row.term(value));
+    for (float& value : values) {
+      value = row.result(row.term(value)) * share_before_bias(IsCentred && norm.bias_bytes > 0);
+    }
     if (norm.scale_bytes > 0) {
       const auto scale = affine_at<T>(affine, norm.scale_bytes, params.k, vector);
 #pragma unroll
@@ -145,7 +147,7 @@ __device__ __forceinline__ void normalise_rows(const Params& params) {
     if (IsCentred && norm.bias_bytes > 0) {
       const auto bias = affine_at<T>(affine + norm.scale_bytes, norm.bias_bytes, params.k, vector);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] += bias.values[i];
+      for (int i = 0; i < 8; ++i) values[i] = fmaf(values[i], 2, bias.values[i]);
     }
     reinterpret_cast<Chunk<T, 8>*>(vectors)[vector] = narrowed<T>(values);
   });
