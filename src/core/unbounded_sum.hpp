@@ -21,6 +21,8 @@ GEMMET_INLINE Real clamped_mean(Real mean, Real largest) {
 struct UnboundedSum {
   static constexpr double scale = 0x1p-64;
 
+  GEMMET_INLINE static UnboundedSum of(double value) { return {value, value * scale}; }
+
   /// `weight` is at most 1.
   GEMMET_INLINE void add(double value, double weight = 1) {
     plain += value * weight;

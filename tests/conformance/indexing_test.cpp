@@ -257,6 +257,21 @@ TEST_P(Indexing, SumsMayPassTheLargestNumberOnTheWay) {
   EXPECT_THAT(values(out), ElementsAre(3e38F, -INFINITY, INFINITY, testing::IsNan()));
 }
 
+TEST_P(Indexing, HugeAddendsAreNotRoundedApart) {
+  // Slices of 1 and of 24 take different candidates on the CPU.
+  for (const std::int64_t width : {1, 24}) {
+    const auto sum_of = [&](DType dtype, float old, float first, float second) {
+      Tensor out = full(old, {1, width}, dtype);
+      Tensor x = full(first, {2, width}, dtype);
+      fill(ctx(), second, x.select(0, 1));
+      scatter(ctx(), x, indices({0, 0}), out, {.add = true});
+      return values(out);
+    };
+    EXPECT_THAT(sum_of(DType::f16, 60000, 60000, -INFINITY), testing::Each(-INFINITY));
+    EXPECT_THAT(sum_of(DType::bf16, 0x1p64F, -0x1p64F, 0x1p55F), testing::Each(0x1p55F));
+  }
+}
+
 TEST_P(Indexing, IntegerSumsWrap) {
   Tensor& out = indices({INT64_MAX});
   scatter(ctx(), indices({1, 2}), indices({0, 0}), out, {.add = true});

@@ -12,30 +12,32 @@ namespace gemmet::detail::cpu {
 namespace {
 
 /// A sum that is still minus zero would change nothing, so its element keeps its bits.
-constexpr float no_sum = -0.0F;
+constexpr double no_sum = -0.0;
 
-GEMMET_INLINE void add_strided(const float* sums, std::int64_t stride, std::int64_t count,
+GEMMET_INLINE void add_strided(const double* sums, std::int64_t stride, std::int64_t count,
                                float* values) {
-  for (std::int64_t i = 0; i < count; ++i) values[i] += sums[i * stride];
+  for (std::int64_t i = 0; i < count; ++i)
+    values[i] = static_cast<float>(values[i] + sums[i * stride]);
 }
 
-GEMMET_INLINE void store_changed(const std::uint16_t* results, const float* sums,
+GEMMET_INLINE void store_changed(const std::uint16_t* results, const double* sums,
                                  std::int64_t sums_stride, std::int64_t count, std::uint16_t* out,
                                  std::int64_t stride) {
   for (std::int64_t i = 0; i < count; ++i) {
     const bool keeps =
-        std::bit_cast<std::uint32_t>(sums[i * sums_stride]) == std::bit_cast<std::uint32_t>(no_sum);
+        std::bit_cast<std::uint64_t>(sums[i * sums_stride]) == std::bit_cast<std::uint64_t>(no_sum);
     const std::uint16_t old = out[i * stride];
     const std::uint16_t result = results[i];
     out[i * stride] = keeps ? old : result;
   }
 }
 
-/// Rows are short, so the conversions run along the positions and along the axis.
+/// Rows are short, so the conversions run along the positions and along the axis. The sums are
+/// f64s, as those of bf16 may pass the largest f32.
 class DenseSums final : public PlanFor<IndexingProblem> {
  public:
   DenseSums(const Lines& lines, std::int64_t chunks)
-      : PlanFor("dense", chunks * lines.slicing.bound * lines.row.size * sizeof(float)),
+      : PlanFor("dense", chunks * lines.slicing.bound * lines.row.size * sizeof(double)),
         lines_(lines),
         chunks_(chunks) {}
 
@@ -43,7 +45,7 @@ class DenseSums final : public PlanFor<IndexingProblem> {
     lines_.check(arguments.data.indices);
     const std::int64_t size = lines_.slicing.bound * lines_.row.size;
     parallel_chunks(chunks_, [&](std::int64_t chunk) {
-      float* const sums = reinterpret_cast<float*>(arguments.workspace) + (chunk * size);
+      double* const sums = reinterpret_cast<double*>(arguments.workspace) + (chunk * size);
       const std::int64_t end = lines_.count * (chunk + 1) / chunks_;
       for (std::int64_t number = lines_.count * chunk / chunks_; number < end; ++number) {
         const Slicing::Dim line = place_in(lines_.dims, number);
@@ -55,7 +57,7 @@ class DenseSums final : public PlanFor<IndexingProblem> {
   }
 
  private:
-  void sum_slices(const Arguments& arguments, std::int64_t in_x, float* sums) const {
+  void sum_slices(const Arguments& arguments, std::int64_t in_x, double* sums) const {
     const Slicing& slicing = lines_.slicing;
     const Slicing::Dim step = innermost(slicing.positions);
     const Slicing::Dim row = lines_.row;
@@ -78,7 +80,7 @@ class DenseSums final : public PlanFor<IndexingProblem> {
     }
   }
 
-  void add_to_out(const float* sums, std::uint16_t* out) const {
+  void add_to_out(const double* sums, std::uint16_t* out) const {
     Slicing::Dim row = lines_.row;
     std::int64_t bound = lines_.slicing.bound;
     std::int64_t stride = lines_.slicing.axis_stride;
@@ -93,7 +95,7 @@ class DenseSums final : public PlanFor<IndexingProblem> {
       const std::int64_t count = std::min(row_capacity, bound - first);
       for (std::int64_t column = 0; column < row.size; ++column) {
         std::uint16_t* const own = out + (first * stride) + (column * row.table);
-        const float* const own_sums = sums + (first * row.size) + column;
+        const double* const own_sums = sums + (first * row.size) + column;
         lines_.load_out(reinterpret_cast<const std::byte*>(own), stride, count, values.data());
         add_(own_sums, row.size, count, reinterpret_cast<float*>(values.data()));
         lines_.store_out(values.data(), count, results.data(), 1);

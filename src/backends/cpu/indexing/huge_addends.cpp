@@ -37,7 +37,7 @@ void add_columns(const Lines& lines, const IndexingArguments& arguments, const S
 
   for (const auto& [index, offsets] : runs) {
     std::array<UnboundedSum, 2 * row_capacity> sums;  // NOLINT(*-member-init): filled next
-    std::fill_n(sums.begin(), values.size(), UnboundedSum{-0.0, 0});
+    std::fill_n(sums.begin(), values.size(), UnboundedSum::of(-0.0));
     for (const std::int64_t offset : offsets) {
       load_slice(offset);
       for (std::size_t i = 0; i < values.size(); ++i) {

@@ -1,10 +1,11 @@
 #pragma once
 
-// A scatter's sums may overflow on the way to a result that does not. So the kernels leave out any
-// addend that is large enough to cause that, and a slow pass then adds those with a wider range.
+// Sums that are kept in out may overflow on the way to a result that does not. So any addend that
+// is large enough to cause that is left out, and a slow pass then adds those with a wider range.
 
 #include <atomic>
 #include <cmath>
+#include <limits>
 #include <type_traits>
 
 #include "backends/cpu/indexing/lines.hpp"
@@ -15,7 +16,9 @@ namespace gemmet::detail::cpu {
 /// A sum absorbs smaller addends long before it nears the largest number.
 template <class Real>
 GEMMET_INLINE bool is_huge(Real addend) {
-  return std::abs(addend) >= static_cast<Real>(sizeof(Real) == 4 ? 0x1p64 : 0x1p960);
+  const Real size = std::abs(addend);
+  return (size >= static_cast<Real>(sizeof(Real) == 4 ? 0x1p64 : 0x1p960)) &
+         (size <= std::numeric_limits<Real>::max());
 }
 
 /// The addend, or if it is huge minus zero, which changes no sum. `left_out` then becomes 1.

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cfloat>
 #include <numeric>
 
 #include "backends/cpu/common/parallel.hpp"
@@ -36,6 +37,12 @@ SortKey* radix_sorted(SortKey* keys, SortKey* spare, std::int64_t count, int low
 
 GEMMET_INLINE void accumulate(const float* addends, std::int64_t count, float* sums) {
   for (std::int64_t i = 0; i < count; ++i) sums[i] += addends[i];
+}
+
+GEMMET_INLINE void test_finite(const float* sums, std::int64_t count, bool* is_finite) {
+  int others = 0;
+  for (std::int64_t i = 0; i < count; ++i) others |= std::abs(sums[i]) <= FLT_MAX ? 0 : 1;
+  *is_finite = others == 0;
 }
 
 class SortedSums final : public PlanFor<IndexingProblem> {
@@ -91,28 +98,45 @@ class SortedSums final : public PlanFor<IndexingProblem> {
     const Slicing& slicing = lines_.slicing;
     const Slicing::Dim& row = lines_.row;
     const std::int64_t index = index_of(*run);
+    end = std::find_if(run, end, [&](SortKey key) { return index_of(key) != index; });
     std::array<RowBuffer, 2> buffers;
-    auto& [sums, addends] = buffers;
+    auto* const sums = reinterpret_cast<float*>(buffers[0].data());
+    const auto* const addends = reinterpret_cast<const float*>(buffers[1].data());
     for (std::int64_t first = 0; first < row.size; first += row_capacity) {
       const std::int64_t count = std::min(row_capacity, row.size - first);
       const std::int64_t in_out = line.table + (index * slicing.axis_stride) + (first * row.table);
       std::byte* const out = arguments.data.out + (in_out * slicing.unit_bytes);
-      lines_.load_out(out, row.table, count, sums.data());
-      for (const SortKey* key = run; key != end && index_of(*key) == index; ++key) {
-        const std::int64_t in_x = line.slices + (first * row.slices) +
-                                  place_in(slicing.positions, position_of(*key)).slices;
-        lines_.load_x(arguments.data.x + (in_x * slicing.unit_bytes), row.slices, count,
-                      addends.data());
-        accumulate_(reinterpret_cast<const float*>(addends.data()), count,
-                    reinterpret_cast<float*>(sums.data()));
+      const auto for_each_slice = [&](const auto& add) {
+        for (const SortKey* key = run; key != end; ++key) {
+          const std::int64_t in_x = line.slices + (first * row.slices) +
+                                    place_in(slicing.positions, position_of(*key)).slices;
+          lines_.load_x(arguments.data.x + (in_x * slicing.unit_bytes), row.slices, count,
+                        buffers[1].data());
+          add();
+        }
+      };
+      lines_.load_out(out, row.table, count, buffers[0].data());
+      for_each_slice([&] { accumulate_(addends, count, sums); });
+      // A partial sum of bf16s may pass the largest f32.
+      bool is_finite = true;
+      if (end - run > 1) test_finite_(sums, count, &is_finite);
+      if (!is_finite) {
+        std::array<double, row_capacity> wide;  // NOLINT(*-member-init): written before it is read
+        lines_.load_out(out, row.table, count, buffers[0].data());
+        std::copy_n(sums, count, wide.begin());
+        for_each_slice([&] {
+          for (std::int64_t i = 0; i < count; ++i) wide[i] += addends[i];
+        });
+        for (std::int64_t i = 0; i < count; ++i) sums[i] = static_cast<float>(wide[i]);
       }
-      lines_.store_out(sums.data(), count, out, row.table);
+      lines_.store_out(buffers[0].data(), count, out, row.table);
     }
   }
 
   Lines lines_;
   int position_bits_;
   decltype(&accumulate) accumulate_ = dispatch_avx2<accumulate>();
+  decltype(&test_finite) test_finite_ = dispatch_avx2<test_finite>();
 };
 
 }  // namespace

@@ -69,47 +69,47 @@ struct UnitSum {
     }
   }
 
-  /// `old` is what `out` holds. A part whose sum may have overflowed keeps that, and has a bit in
-  /// what is returned.
-  __device__ __forceinline__ unsigned store(Unit* out, Unit old,
-                                            const IndexingParams& params) const {
+  /// `old` is what `out` holds. It returns false, and leaves that, if a sum may have overflowed.
+  __device__ __forceinline__ bool store(Unit* out, Unit old, const IndexingParams& params) const {
     const Chunk<T, Count> parts = unpacked_here<T>(old);
     Real results[Count];
-    unsigned failed = 0;
+    Real all = 0;
 #pragma unroll
     for (int part = 0; part < Count; ++part) {
-      const auto given = static_cast<Real>(parts.values[part]);
-      results[part] = given + (flips(params, part) ? -sums.values[part] : sums.values[part]);
-      if constexpr (may_overflow) {
-        if (isfinite(results[part])) continue;
-        results[part] = given;
-        failed |= 1U << part;
-      }
+      results[part] = static_cast<Real>(parts.values[part]) +
+                      (flips(params, part) ? -sums.values[part] : sums.values[part]);
+      all += results[part];
+    }
+    if constexpr (may_overflow) {
+      if (!isfinite(all)) return false;
     }
     __stwb(out, as_chunk<Unit>(narrowed<T>(results)).values[0]);
-    return failed;
+    return true;
   }
 
-  /// Sums the `failed` parts with a wider range. `addend(i)` is a unit or null, for i below
-  /// `count`.
+  /// Adds to `out` with a wider range. `addend(i)` is a unit or null, for each i below `count`.
   template <class Addend>
-  __device__ __forceinline__ static void redo(Unit* out, unsigned failed, int count,
-                                              const Addend& addend, const IndexingParams& params) {
+  __device__ __forceinline__ static void redo(Unit* out, int count, const Addend& addend,
+                                              const IndexingParams& params) {
+    UnboundedSum wide[Count];
+    const auto for_each_part = [](Unit unit, const auto& use) {
+      const Chunk<T, Count> parts = as_chunk<T>(unit);
+#pragma unroll
+      for (int part = 0; part < Count; ++part) use(part, static_cast<Real>(parts.values[part]));
+    };
+    for_each_part(*out, [&](int part, double old) { wide[part] = UnboundedSum::of(old); });
 #pragma unroll 1
-    for (; may_overflow && failed != 0; failed &= failed - 1) {
-      const int part = __ffs(static_cast<int>(failed)) - 1;
-      const auto part_of = [part](const Unit* unit) {
-        return static_cast<Real>(reinterpret_cast<const T*>(unit)[part]);
-      };
-      UnboundedSum sum{};
-      sum.add(part_of(out));
-#pragma unroll 1
-      for (int i = 0; i < count && !isnan(sum.scaled); ++i) {
-        if (const Unit* const unit = addend(i))
-          sum.add(part_of(unit), flips(params, part) ? -1 : 1);
-      }
-      reinterpret_cast<T*>(out)[part] = static_cast<T>(static_cast<Real>(sum.sum()));
+    for (int i = 0; i < count; ++i) {
+      const Unit* const unit = addend(i);
+      if (unit == nullptr) continue;
+      for_each_part(*unit, [&](int part, double value) {
+        wide[part].add(flips(params, part) ? -value : value);
+      });
     }
+    Real results[Count];
+#pragma unroll
+    for (int part = 0; part < Count; ++part) results[part] = static_cast<Real>(wide[part].sum());
+    *out = as_chunk<Unit>(narrowed<T>(results)).values[0];
   }
 
   __device__ __forceinline__ static bool flips(const IndexingParams& params, int part) {
@@ -229,10 +229,9 @@ __global__ void __launch_bounds__(sum_block_threads)
       params.window_sums[level])[(task.part * params.columns.count) + task.column] = sum.sums;
 }
 
-/// Does again the `failed` parts of the run that has key `at`, which is in the run's first batch.
+/// Does again the run that has key `at`, which is in the run's first batch.
 template <class Sum>
-__device__ __forceinline__ void redo_run(const SumParams& params, int at, std::int64_t column,
-                                         unsigned failed) {
+__device__ __forceinline__ void redo_run(const SumParams& params, int at, std::int64_t column) {
   using Unit = typename Sum::Unit;
   const SortedKeys keys{params};
   const std::int64_t index = keys.index_of(keys[at]);
@@ -240,7 +239,7 @@ __device__ __forceinline__ void redo_run(const SumParams& params, int at, std::i
   const SlicePlace<std::int64_t> place = params.columns.offsets(column);
   const Unit* const slices = static_cast<const Unit*>(params.slices) + place.slices;
   Sum::redo(
-      static_cast<Unit*>(params.table) + place.table + (index * params.axis_stride), failed,
+      static_cast<Unit*>(params.table) + place.table + (index * params.axis_stride),
       keys.end_of_run(at, index) - at, [&](int i) { return slices + keys.slice_of(keys[at + i]); },
       params);
 }
@@ -290,14 +289,13 @@ __global__ void __launch_bounds__(sum_block_threads, 12)
     if (((owned & (ends | 1U << last)) >> i & 1U) != 0) olds[i] = *outs[i];
   }
   Sum sum;
-  // The failed parts of each key's run.
-  static_assert(addend_batch * Count <= 32);
+  // Bit i says that the run of key i is still to be added.
   unsigned failed = 0;
 #pragma unroll
   for (int i = 0; i < last; ++i) {
     if ((owned >> i & 1U) != 0) sum.add(addends[i]);
     if (((owned & ends) >> i & 1U) == 0) continue;
-    failed |= sum.store(outs[i], olds[i], params) << (i * Count);
+    failed |= unsigned{!sum.store(outs[i], olds[i], params)} << i;
     sum = Sum{};
   }
   if (owned >> last != 0) {
@@ -306,12 +304,11 @@ __global__ void __launch_bounds__(sum_block_threads, 12)
       add_keys(sum, params, next, keys.end_of_run(next, keys.index_of(own[last])), params.levels,
                task.column, slices);
     }
-    failed |= sum.store(outs[last], olds[last], params) << (last * Count);
+    failed |= unsigned{!sum.store(outs[last], olds[last], params)} << last;
   }
 #pragma unroll 1
-  for (int at = begin; failed != 0; ++at, failed >>= Count) {
-    if (const unsigned parts = failed % (1U << Count))
-      redo_run<Sum>(params, at, task.column, parts);
+  for (; failed != 0; failed &= failed - 1) {
+    redo_run<Sum>(params, begin + __ffs(static_cast<int>(failed)) - 1, task.column);
   }
 }
 
@@ -349,14 +346,14 @@ __global__ void __launch_bounds__(block_threads)
   if (column >= params.columns.count) return;
   auto* const out =
       static_cast<typename Sum::Unit*>(params.table) + place.table + (index * params.axis_stride);
+  if (sum.store(out, *out, params)) return;
   const auto addend = [&](int at) {
     const SlicePlace<std::int64_t> other = params.positions.offsets(at);
     const auto* const slices = static_cast<const typename Sum::Unit*>(params.slices);
     return params.indices.at_offset(other.indices) == index ? slices + place.slices + other.slices
                                                             : nullptr;
   };
-  Sum::redo(out, sum.store(out, *out, params), static_cast<int>(params.positions.count), addend,
-            params);
+  Sum::redo(out, static_cast<int>(params.positions.count), addend, params);
 }
 
 struct SortedSums {
