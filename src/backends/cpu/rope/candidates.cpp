@@ -12,22 +12,41 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-/// On buffers of `pairs` angles and twice as many values.
-using RotateRow = void (*)(const std::byte* x, const std::byte* cosines, const std::byte* sines,
-                           std::int64_t pairs, std::byte* out);
+/// A token's cosines and sines, in the accumulator's dtype.
+struct Angles {
+  RowBuffer cos;
+  RowBuffer sin;
+  std::int64_t pairs;
+  /// Only then can a product overflow.
+  bool exceed_one;
+};
+
+template <class Real>
+GEMMET_INLINE void find_if_above_one(Angles* angles) {
+  const auto* const cos = reinterpret_cast<const Real*>(angles->cos.data());
+  const auto* const sin = reinterpret_cast<const Real*>(angles->sin.data());
+  int found = 0;
+  for (std::int64_t i = 0; i < angles->pairs; ++i) {
+    found |= (std::abs(cos[i]) > 1 ? 1 : 0) | (std::abs(sin[i]) > 1 ? 1 : 0);
+  }
+  angles->exceed_one = found != 0;
+}
+
+/// On a buffer of two values an angle.
+using RotateRow = void (*)(const std::byte* x, const Angles* angles, std::byte* out);
 
 template <class Real, bool Interleaved>
-GEMMET_INLINE void rotate_row(const std::byte* x, const std::byte* cosines, const std::byte* sines,
-                              std::int64_t pairs, std::byte* out) {
+GEMMET_INLINE void rotate_row(const std::byte* x, const Angles* angles, std::byte* out) {
   const auto* const values = reinterpret_cast<const Real*>(x);
   auto* const results = reinterpret_cast<Real*>(out);
-  const auto* const cos = reinterpret_cast<const Real*>(cosines);
-  const auto* const sin = reinterpret_cast<const Real*>(sines);
+  const auto* const cos = reinterpret_cast<const Real*>(angles->cos.bytes.data());
+  const auto* const sin = reinterpret_cast<const Real*>(angles->sin.bytes.data());
+  const std::int64_t pairs = angles->pairs;
   const auto first = [](std::int64_t i) { return Interleaved ? 2 * i : i; };
   const auto second = [pairs](std::int64_t i) { return Interleaved ? (2 * i) + 1 : i + pairs; };
   // out may be x, so this is found before anything is written.
   int may_overflow = 0;
-  for (std::int64_t i = 0; i < pairs; ++i) {
+  for (std::int64_t i = 0, end = angles->exceed_one ? pairs : 0; i < end; ++i) {
     const Real bound = (std::abs(values[first(i)]) + std::abs(values[second(i)])) *
                        (std::abs(cos[i]) + std::abs(sin[i]));
     may_overflow |= bound > std::numeric_limits<Real>::max() ? 1 : 0;
@@ -37,8 +56,10 @@ GEMMET_INLINE void rotate_row(const std::byte* x, const std::byte* cosines, cons
     for (std::int64_t i = 0; i < pairs; ++i) {
       const Real a = values[first(i)];
       const Real b = values[second(i)];
-      results[first(i)] = add_products(a, cos[i], -b, sin[i]);
-      results[second(i)] = add_products(a, sin[i], b, cos[i]);
+      const Real own_cos = cos[i];
+      const Real own_sin = sin[i];
+      results[first(i)] = add_products(a, own_cos, -b, own_sin);
+      results[second(i)] = add_products(a, own_sin, b, own_cos);
     }
   };
   const auto plain = [](Real a, Real b, Real c, Real d) { return (a * b) + (c * d); };
@@ -89,6 +110,9 @@ class RopePlan final : public PlanFor<RopeProblem> {
         load_angles_(row_loader(problem.cos)),
         store_(row_storer(problem.out)),
         copy_(row_copier(problem.q.dtype)),
+        find_if_above_one_(problem.q.dtype == DType::f64
+                               ? dispatch_avx2<find_if_above_one<double>>()
+                               : dispatch_avx2<find_if_above_one<float>>()),
         rotate_(problem.q.dtype == DType::f64 ? row_rotator<double>(problem.interleaved)
                                               : row_rotator<float>(problem.interleaved)) {}
 
@@ -125,16 +149,18 @@ class RopePlan final : public PlanFor<RopeProblem> {
     const std::int64_t pairs = problem_.pairs();
     for (std::int64_t first = 0; first < pairs; first += row_capacity) {
       const std::int64_t count = std::min(row_capacity, pairs - first);
-      std::array<RowBuffer, 2> angles;
+      Angles angles;  // NOLINT(*-member-init): written before it is read
+      angles.pairs = count;
       const auto load = [&](const Operand& table, const std::byte* from, RowBuffer& buffer) {
         const std::int64_t offset = (token.position * table.stride(0)) + (first * table.stride(1));
         load_angles_(from + (offset * bytes_of(table.dtype)), table.stride(1), count,
                      buffer.data());
       };
-      load(problem_.cos, data.cos, angles[0]);
-      load(problem_.sin, data.sin, angles[1]);
-      rotate(q, out, angles, first, count);
-      rotate(k, k_cache, angles, first, count);
+      load(problem_.cos, data.cos, angles.cos);
+      load(problem_.sin, data.sin, angles.sin);
+      find_if_above_one_(&angles);
+      rotate(q, out, angles, first);
+      rotate(k, k_cache, angles, first);
     }
     if (data.q != data.out) copy_from(2 * pairs, q, out);
     copy_from(2 * pairs, k, k_cache);
@@ -142,9 +168,10 @@ class RopePlan final : public PlanFor<RopeProblem> {
               {problem_.v_cache, data.v_cache, token.page, token.slot});
   }
 
-  /// Rotates `count` pairs of each head, from pair `first` on.
-  void rotate(const TokenHeads& x, const TokenHeads& out, std::array<RowBuffer, 2>& angles,
-              std::int64_t first, std::int64_t count) const {
+  /// Rotates so many pairs of each head as there are angles, from pair `first` on.
+  void rotate(const TokenHeads& x, const TokenHeads& out, const Angles& angles,
+              std::int64_t first) const {
+    const std::int64_t count = angles.pairs;
     static_assert(sizeof(RowBuffer) >= 2 * row_capacity * sizeof(double));
     const DType accumulator = accumulator_of(problem_.q.dtype);
     // The values are one stretch of a head, or one in each half of it.
@@ -158,12 +185,12 @@ class RopePlan final : public PlanFor<RopeProblem> {
     std::byte* const half = buffer.data() + (count * bytes_of(accumulator));
     for (std::int64_t head = 0; head < x.heads; ++head) {
       if (is_direct) {
-        rotate_(x.at(head, begin), angles[0].data(), angles[1].data(), count, out.at(head, begin));
+        rotate_(x.at(head, begin), &angles, out.at(head, begin));
         continue;
       }
       load_(x.at(head, begin), x.stride, length, buffer.data());
       if (is_split) load_(x.at(head, second), x.stride, length, half);
-      rotate_(buffer.data(), angles[0].data(), angles[1].data(), count, buffer.data());
+      rotate_(buffer.data(), &angles, buffer.data());
       store_(buffer.data(), length, out.at(head, begin), out.stride);
       if (is_split) store_(half, length, out.at(head, second), out.stride);
     }
@@ -180,6 +207,7 @@ class RopePlan final : public PlanFor<RopeProblem> {
   LoadRow load_angles_;
   StoreRow store_;
   CopyRow copy_;
+  void (*find_if_above_one_)(Angles*);
   RotateRow rotate_;
 };
 

@@ -154,12 +154,6 @@ struct RopeLookup {
   std::int64_t slot = 0;
 };
 
-/// Too rare to be worth inlining for every element.
-template <class Real>
-__device__ __noinline__ Real redo_products(Real plain, Real a, Real b, Real c, Real d) {
-  return unbounded_products(plain, a, b, c, d);
-}
-
 template <bool Interleaved, class T, class Bits, int Count, class Real>
 __device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count],
                                        const Real (&sin)[Count]) {
@@ -185,7 +179,8 @@ __device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count]
   });
   if (!isfinite(all)) {
     for_each_result([](Real& result, Real a, Real b, Real c, Real d) {
-      result = redo_products(result, a, b, c, d);
+      if constexpr (sizeof(Real) == 4) asm volatile("" : "+f"(b), "+f"(d));  // Against hoisting.
+      result = unbounded_products(result, a, b, c, d);
     });
   }
 #pragma unroll
