@@ -244,8 +244,15 @@ AttentionValues attention_values(const ConstView& q, const AttentionOptions& opt
   if (!(softcap > 0) || std::isinf(softcap)) {
     refuse("softcap", "must be positive and finite, not {}", softcap);
   }
+  check_range(softcap, q.dtype(), "softcap");
   // Kernels multiply by the quotient.
-  for (const double factor : {softcap, scale / softcap}) check_range(factor, q.dtype(), "softcap");
+  const double quotient = scale / softcap;
+  const bool is_f64 = q.dtype() == DType::f64;
+  if (scale != 0 &&
+      !(is_f64 ? std::isnormal(quotient) : std::isnormal(static_cast<float>(quotient)))) {
+    refuse("softcap", "scale / softcap must be a normal {}, and {} / {} is not",
+           is_f64 ? "f64" : "f32", scale, softcap);
+  }
   return {scale, softcap};
 }
 

@@ -150,7 +150,7 @@ void set_score(Term& term, const Line& q, const Line& k, const AttentionOptions&
                    : roundoff * (8 + (2 * std::sqrt(head_size))) * std::abs(scale) * size;
   if (options.softcap) {
     score = *options.softcap * std::tanh(score / *options.softcap);
-    if (score != 0) error += 8 * roundoff * *options.softcap;
+    if (score != 0) error += 8 * roundoff * std::min<Long>(*options.softcap, 32 * std::abs(score));
   }
   // A mask of the least finite number absorbs the score.
   if (std::abs(score) + error < roundoff * std::abs(term.added) / 8) {

@@ -146,7 +146,8 @@ TEST_P(AttentionCalls, OnTheLargestValuesStayFinite) {
 }
 
 TEST_P(AttentionCalls, OnDotProductsThatOverflowGiveTheTopKeysValue) {
-  const auto expect_top_key = [&](std::int64_t queries, std::int64_t keys, double softcap) {
+  const auto expect_top_key = [&](std::int64_t queries, std::int64_t keys,
+                                  const AttentionOptions& options) {
     SCOPED_TRACE(fmt::format("{}, {} queries, {} keys", to_string(dtype), queries, keys));
     const double root = dtype == DType::f64 ? 0x1p511 : 0x1p63;
     Tensor q = full(0, {1, 1, queries, head_size}, dtype);
@@ -154,8 +155,6 @@ TEST_P(AttentionCalls, OnDotProductsThatOverflowGiveTheTopKeysValue) {
     Tensor v = full(5, k.shape(), dtype);
     Tensor out = full(0, q.shape(), dtype);
     fill(ctx(), root, q);
-    AttentionOptions options;
-    if (softcap != 0) options.softcap = softcap;
     const std::vector<Way> ways =
         ways_for(watched(ctx(), [&] { attention(ctx(), q, k, v, out, options); }), keys == 200);
     const auto expect_five = [&](const char* what) {
@@ -184,9 +183,12 @@ TEST_P(AttentionCalls, OnDotProductsThatOverflowGiveTheTopKeysValue) {
     for (const std::int64_t queries : {1, 70}) {
       for (const std::int64_t keys : {2, 200, 1100}) {
         if (queries * keys < 20'000 || GetParam() != Device::cpu())
-          expect_top_key(queries, keys, 0);
+          expect_top_key(queries, keys, {});
       }
-      expect_top_key(queries, 64, 100);
+      expect_top_key(queries, 64, {.softcap = 100});
+      for (const Tensor& mask : {full(1, {64}, DType::u8), full(1, {64}, dtype)}) {
+        expect_top_key(queries, 64, {.mask = mask});
+      }
     }
   }
 }
@@ -265,7 +267,8 @@ TEST_P(AttentionCalls, ThatMakeNoSenseAreRefusedByName) {
   for (const double scale : {std::nan(""), HUGE_VAL, 1e300}) {
     EXPECT_THAT(with({.scale = scale}), refuses("scale"));
   }
-  for (const double softcap : {0.0, -1.0, std::nan(""), HUGE_VAL}) {
+  EXPECT_THAT(with({.scale = 1e30, .softcap = 1e-10}), refuses("softcap", "1e+30 / 1e-10"));
+  for (const double softcap : {0.0, -1.0, std::nan(""), HUGE_VAL, 3e38}) {
     EXPECT_THAT(with({.softcap = softcap}), refuses("softcap"));
   }
   // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)

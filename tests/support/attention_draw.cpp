@@ -66,7 +66,7 @@ void AttentionDraw::options(AttentionCase& call, int rarity) {
   using Mask = AttentionCase::Mask;
   band(call, rarity);
   if (one_in(rarity)) call.options.scale = among({0.0, -0.2, 0.05, 0.3});
-  if (one_in(2 * rarity)) call.options.softcap = among({0.5, 3.0, 50.0});
+  if (one_in(2 * rarity)) call.options.softcap = among({0.5, 3.0, 50.0, 1e6});
   if (one_in(rarity)) call.mask = among({Mask::boolean, Mask::boolean, Mask::bias, Mask::added});
   call.mask_broadcasts =
       among({0U, 0b0010U, 0b0011U, 0b0110U, static_cast<unsigned>(between(0, 15))});

@@ -81,12 +81,33 @@ struct KeyPlace {
   std::int64_t row;
 };
 
+/// Divisor's `divmod`, with a long division where that calls the 64-bit routine. Such a call in a
+/// divergent loop makes ptxas doubt that the kernel's warps ever converge. It then guards every
+/// shuffle and gives up uniform registers, which costs a main loop up to a quarter.
+__device__ __forceinline__ std::int64_t split_by_page(const Divisor& size, std::int64_t& key) {
+  int small = static_cast<int>(key);
+  std::int64_t row = size.divmod(small);
+  std::int64_t page = small;
+  if (((key | size.value) >> 31) != 0) {
+    row = key;
+    page = 0;
+#pragma unroll 1
+    for (int bit = 62; bit >= 0; --bit) {
+      const std::int64_t digit = row >> bit >= size.value ? 1 : 0;
+      row -= (digit * size.value) << bit;
+      page += digit << bit;
+    }
+  }
+  key = page;
+  return row;
+}
+
 /// `key` counts from the sequence's first, and some query keeps it. A page that is out of range is
 /// reported, and gives a negative batch, which must not be read.
 __device__ __forceinline__ KeyPlace place_of(const AttentionParams& params,
                                              const Sequence& sequence, std::int64_t key) {
   if (!params.page_table) return {sequence.index, sequence.keys.begin + key};
-  const std::int64_t row = params.page_size.divmod(key);
+  const std::int64_t row = split_by_page(params.page_size, key);
   const std::int64_t page = params.page_table.at_offset((sequence.index * params.page_table_batch) +
                                                         (key * params.page_table.stride));
   if (page >= 0 && page < params.all_pages) return {page, row};

@@ -121,21 +121,26 @@ __device__ __forceinline__ void finish_tile(const AttentionParams& attention, co
   unsigned char* const staging =
       dynamic_shared_memory() + Config::staging_offset + (warp * Config::staging_bytes);
   unsigned failed_rows = 0;
+  unsigned zero_rows = 0;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const bool exists = 8 * half < rows_left;
     const bool is_finite =
         write_row<Config>(totals, half, factors[half], out + (8 * half * attention.out.row),
                           exists ? static_cast<int>(attention.value_size) - column : 0, staging);
-    // A row has no offset either if all its scores overflow downwards, as a sink may too.
     const float offset = softmax.offsets[half];
-    const bool is_in_range =
-        fabsf(offset) < largest_fused_offset ||
-        (offset == softmax.no_offset && attention.sinks.data == nullptr &&
-         (tile.blocks == 0 || tile.end_of(row + (8 * half)) <= tile.begin_of(row + (8 * half))));
-    if (exists && !(is_finite && is_in_range)) failed_rows |= 1U << (8 * half);
+    const unsigned bit = exists ? 1U << (8 * half) : 0;
+    if (!is_finite || !(fabsf(offset) < largest_fused_offset)) failed_rows |= bit;
+    if (is_finite && offset == softmax.no_offset) zero_rows |= bit;
   }
   if (!__any_sync(~0U, failed_rows != 0)) return;
+  // A row with no offset is right if it has no key and no sink, as those may overflow downwards.
+#pragma unroll
+  for (int own = row; own < row + 16; own += 8) {
+    const bool has_keys = tile.blocks > 0 && tile.begin_of(own) < tile.end_of(own);
+    if (!has_keys && attention.sinks.data == nullptr)
+      failed_rows &= ~(zero_rows & 1U << (own - row));
+  }
   failed_rows = __reduce_or_sync(~0U, failed_rows << (row - first_row));
 #pragma unroll 1
   for (; failed_rows != 0; failed_rows &= failed_rows - 1) {

@@ -66,7 +66,7 @@ class Logits {
     const Scaling& scaling = params_->scaling;
     if (scaling.is_plain && is_inside) return scores.template flag_overflow<T>();
     // An added mask checks its own sums.
-    if (dots_may_overflow<T> && (scaling.has_softcap || params_->mask_dtype == DType::u8)) {
+    if (dots_may_overflow<T> && (scaling.has_softcap || !scaling.adds_mask)) {
       scores.change_all([](float dot) { return nan_if_infinite(dot); });
     }
     if (scaling.has_softcap) {

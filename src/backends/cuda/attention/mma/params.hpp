@@ -46,8 +46,9 @@ struct Scaling {
   /// With a softcap, the factor inside the tanh.
   float capped = 0;
   bool has_softcap = false;
-  /// It is applied if there is an added mask or `multiplies` is set, and else is the `unit`.
+  /// It is applied if `adds_mask` or `multiplies` is set, and else is the `unit`.
   float factor = 1;
+  bool adds_mask = false;
   bool multiplies = false;
   /// No softcap, mask or multiplication.
   bool is_plain = true;

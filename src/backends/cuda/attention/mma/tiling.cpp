@@ -297,11 +297,11 @@ kernels::mma_attention::Scaling scaling_of(const AttentionParams& attention) {
   if (scaling.has_softcap) scaling.capped = static_cast<float>(attention.scale / attention.softcap);
   const double factor = scaling.has_softcap ? attention.softcap : attention.scale;
   scaling.factor = static_cast<float>(factor);
-  const bool adds_mask = attention.mask.data != nullptr && attention.mask_dtype != DType::u8;
+  scaling.adds_mask = attention.mask.data != nullptr && attention.mask_dtype != DType::u8;
   // Only a positive factor keeps the logits' order, and the exponent's must be a normal number.
-  scaling.multiplies = !adds_mask && (factor < 0x1p-60 || factor > 0x1p60);
+  scaling.multiplies = !scaling.adds_mask && (factor < 0x1p-60 || factor > 0x1p60);
   scaling.is_plain = !scaling.has_softcap && !scaling.multiplies && attention.mask.data == nullptr;
-  const double unit = adds_mask || scaling.multiplies ? 1 : factor;
+  const double unit = scaling.adds_mask || scaling.multiplies ? 1 : factor;
   scaling.unit = static_cast<float>(unit);
   scaling.binary_unit = static_cast<float>(unit * std::numbers::log2e);
   return scaling;
