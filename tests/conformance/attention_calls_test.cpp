@@ -193,6 +193,16 @@ TEST_P(AttentionCalls, OnDotProductsThatOverflowGiveTheTopKeysValue) {
   }
 }
 
+TEST_P(AttentionCalls, KeepTheBitsOfSubnormals) {
+  // A TF32 would keep only the first of these two bits.
+  constexpr float subnormal = 0x1p-130F + 0x1p-140F;
+  const Tensor k = tokens({0x1p127F, 0});
+  expect_tokens(tokens(Floats(70, 0)), k.slice(2, 1, 2), tokens({subnormal}), {},
+                Floats(70, subnormal));
+  const float weight = 1 / (1 + std::exp(-subnormal * 0x1p127F));
+  expect_tokens(tokens(Floats(70, subnormal)), k, tokens({1, 0}), {}, Floats(70, weight), 1e-6F);
+}
+
 TEST_P(AttentionCalls, WithNoKeysGiveZeroAndWithNoQueriesDoNothing) {
   for (const std::int64_t page_size : {0, 16}) {
     conform({.queries = 3, .keys = 0, .page_size = page_size, .has_logsumexp = true});

@@ -14,13 +14,16 @@
 
 namespace gemmet::detail::cuda::kernels::general {
 
+/// The low parts are scaled by this, as a TF32 drops 13 bits of a subnormal one.
+inline constexpr float low_scale = 0x1p13F;
+
 template <int Count>
 struct SplitFragment {
   __device__ __forceinline__ explicit SplitFragment(const std::uint32_t (&words)[Count]) {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       high[i] = (words[i] + 0x1000U) & 0xffffe000U;
-      low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(high[i]));
+      low[i] = __float_as_uint((__uint_as_float(words[i]) - __uint_as_float(high[i])) * low_scale);
     }
   }
 
@@ -59,7 +62,7 @@ class TensorWarp {
       if (has_rows_) multiply_keys(scores, small, chunk, k);
     }
     if constexpr (is_split) {
-      for_each(scores, [&](float& score, int i, int j) { score += small[i][j]; });
+      for_each(scores, [&](float& score, int i, int j) { score += small[i][j] * (1 / low_scale); });
     }
     float factors[2] = {};
     if (has_rows_) {
@@ -233,7 +236,7 @@ class TensorWarp {
         }
       }
       for_each(totals, [&](float& total, int i, int j) {
-        total = fmaf(total, factors[j / 2], large[i][j] + small[i][j]);
+        total = fmaf(total, factors[j / 2], large[i][j] + (small[i][j] * (1 / low_scale)));
       });
     } else {
       for_each(totals, [&](float& total, int, int j) { total *= factors[j / 2]; });
