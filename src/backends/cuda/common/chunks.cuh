@@ -185,4 +185,13 @@ __device__ __forceinline__ void store_chunk(const Chunk<T, Count>& chunk, T* row
   }
 }
 
+/// Keeps nvcc from unpacking a vector any earlier, which would stall on its load or take registers.
+template <class T, class Bits>
+__device__ __forceinline__ auto unpacked_here(Bits bits) {
+  if constexpr (sizeof bits == 16) {
+    asm volatile("" : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w));
+  }
+  return as_chunk<T>(bits);
+}
+
 }  // namespace gemmet::detail::cuda::kernels

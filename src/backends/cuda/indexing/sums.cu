@@ -3,6 +3,7 @@
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/numbers.cuh"
+#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/common/raw_bits.cuh"
 #include "backends/cuda/indexing/units.cuh"
 #include "core/unbounded_sum.hpp"
@@ -12,15 +13,6 @@ namespace {
 
 /// The loads that a thread has in flight.
 constexpr int addend_batch = 4;
-
-/// Keeps nvcc from unpacking a vector where it is loaded, which would stall the next load.
-template <class T, class Bits>
-__device__ __forceinline__ auto unpacked_here(Bits bits) {
-  if constexpr (sizeof bits == 16) {
-    asm volatile("" : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w));
-  }
-  return as_chunk<T>(bits);
-}
 
 /// The accumulators of a unit of `Count` parts. Integers are unsigned, so that they wrap.
 template <class T, int Count>
@@ -196,8 +188,9 @@ constexpr int sum_block_threads = 64;
 /// A thread's column, and its window or batch of keys. `fastest` is the number of columns, or of
 /// those if the positions are inner.
 struct SumTask {
-  __device__ __forceinline__ SumTask(const SumParams& params, const Divisor& fastest) {
-    std::int64_t slow = (std::int64_t{blockIdx.x} * sum_block_threads) + threadIdx.x;
+  __device__ __forceinline__ SumTask(const SumParams& params, const Divisor& fastest,
+                                     unsigned thread = threadIdx.x) {
+    std::int64_t slow = (std::int64_t{blockIdx.x} * sum_block_threads) + thread;
     const std::int64_t fast = fastest.divmod(slow);
     part = static_cast<int>(params.positions_are_inner ? fast : slow);
     column = params.positions_are_inner ? slow : fast;
@@ -280,7 +273,7 @@ __global__ void __launch_bounds__(sum_block_threads, 12)
   const Unit* const slices = static_cast<const Unit*>(params.slices) + place.slices;
   Unit* outs[addend_batch];
   Unit addends[addend_batch];
-  Unit olds[addend_batch];
+  Unit olds[addend_batch] = {};
 #pragma unroll
   for (int i = 0; i < addend_batch; ++i) {
     if ((owned >> i & 1U) != 0) addends[i] = slices[keys.slice_of(own[i])];
@@ -308,7 +301,10 @@ __global__ void __launch_bounds__(sum_block_threads, 12)
   }
 #pragma unroll 1
   for (; failed != 0; failed &= failed - 1) {
-    redo_run<Sum>(params, begin + __ffs(static_cast<int>(failed)) - 1, task.column);
+    // Finding the task again spares the registers that would keep it.
+    const SumTask again{params, fastest, unhoisted_thread_index()};
+    redo_run<Sum>(params, (again.part * addend_batch) + __ffs(static_cast<int>(failed)) - 1,
+                  again.column);
   }
 }
 

@@ -115,7 +115,7 @@ __device__ __forceinline__ RowPartial<float> reduce_threads(RowPartial<float> ow
       warp < warps ? of_warps[warp] : empty_partial<is_max, float>(), lanes);
 }
 
-template <bool IsCentred, int Width, int Slots>
+template <bool IsCentred, int Width, int Slots, bool MayHalve>
 __global__ void __launch_bounds__(most_row_threads)
     fused_register_rows(const __grid_constant__ FusedNormParams params) {
   using Row = NormRow<float, IsCentred>;
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(most_row_threads)
   Own::combine(values, params.x, first, [](float& value, float x) { value = x; });
   Own::combine(values, params.residual, second, [](float& value, float more) { value += more; });
   bool has_halved = false;
-  if (may_halve(params)) {
+  if constexpr (MayHalve) {
     float all = 0;
     Own::for_all(values, [&](float value) { all += value; });
     has_halved = !isfinite(all);
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(most_row_threads)
   }
   // It arrives during the reduction.
   own.load(params.scale, start.scale, first);
-  own.store(values, params.sum, start.sum);
+  if constexpr (!MayHalve) own.store(values, params.sum, start.sum);
 
   // One reduction is enough while the squares stay in range and the mean is within a deviation of
   // 0, as subtracting its square then loses one bit at most.
@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(most_row_threads)
   if (__any_sync(~0U, !is_plain)) {
     // The other threads follow one that has halved. That loses a bit of subnormals alone, which do
     // not count in a row this large.
-    const bool halves = !is_plain && !(size < 0x1p126F) && may_halve(params);
+    const bool halves = MayHalve && !is_plain && !(size < 0x1p126F);
     if (halves && !has_halved) Own::for_all(values, [](float& value) { value /= 2; });
     const auto for_each_value = [&](const auto& use) {
       own.for_each([&](int slot, int /*at*/) {
@@ -231,7 +231,8 @@ cudaError_t launch_register_rows(const FusedNormParams& params, const Target& ta
                                  cudaStream_t stream) {
   const int threads = params.row_threads > 32 ? params.row_threads : block_threads;
   const std::int64_t rows = threads / params.row_threads;
-  return launch_clusters(fused_register_rows<IsCentred, Width, Slots>,
+  return launch_clusters(may_halve(params) ? fused_register_rows<IsCentred, Width, Slots, true>
+                                           : fused_register_rows<IsCentred, Width, Slots, false>,
                          static_cast<unsigned>(divide_up(params.layout.rows.count, rows)), threads,
                          1, 0, target, stream, params);
 }

@@ -29,7 +29,7 @@ __device__ __forceinline__ void with_type(DType dtype, const Use& use) {
 
 /// Whether a row whose x + residual overflows is to be normalised as the sum of their halves. With
 /// a `sum`, the norm is of what that holds.
-__device__ __forceinline__ bool may_halve(const FusedNormParams& params) {
+GEMMET_INLINE bool may_halve(const FusedNormParams& params) {
   return params.residual.data != nullptr && params.sum.data == nullptr;
 }
 

@@ -157,10 +157,10 @@ struct RopeLookup {
 template <bool Interleaved, class T, class Bits, int Count, class Real>
 __device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count],
                                        const Real (&sin)[Count]) {
-  const Chunk<T, Count> chunks[2] = {as_chunk<T>(bits[0]), as_chunk<T>(bits[1])};
   Real results[2][Count];
   // Calls `use(result, a, b, c, d)` for each result, which is to be a * b + c * d.
   const auto for_each_result = [&](const auto& use) {
+    const Chunk<T, Count> chunks[2] = {unpacked_here<T>(bits[0]), unpacked_here<T>(bits[1])};
 #pragma unroll
     for (int pair = 0; pair < Count; ++pair) {
       const int first = Interleaved ? 2 * pair : pair;
@@ -180,7 +180,7 @@ __device__ __forceinline__ void rotate(Bits (&bits)[2], const Real (&cos)[Count]
   if (!isfinite(all)) {
     for_each_result([](Real& result, Real a, Real b, Real c, Real d) {
       if constexpr (sizeof(Real) == 4) asm volatile("" : "+f"(b), "+f"(d));  // Against hoisting.
-      result = unbounded_products(result, a, b, c, d);
+      result = unbounded_products(fma(a, b, c * d), a, b, c, d);
     });
   }
 #pragma unroll
