@@ -234,8 +234,9 @@ struct ChannelScaling {
   GEMMET_INLINE static ChannelScaling of(Real mean, Real scale, const Divide& over_deviation) {
     const Real factor = over_deviation(scale);
     if (is_plain(mean, scale, factor)) return {1, factor};
-    if (std::abs(factor) < least && std::abs(scale) < 1)
+    if (std::abs(factor) < least && std::abs(scale) < 1) {
       return {down, over_deviation(scale / down)};
+    }
     if (!std::isfinite(scale) || !std::isfinite(over_deviation(Real{1}))) return {1, factor};
     if (std::isinf(factor) && std::isfinite(mean * up)) return {up, over_deviation(scale / up)};
     // From a mean this large, any difference but 0 overflows by the largest factor too.

@@ -182,8 +182,9 @@ TEST_P(AttentionCalls, OnDotProductsThatOverflowGiveTheTopKeysValue) {
     dtype = one;
     for (const std::int64_t queries : {1, 70}) {
       for (const std::int64_t keys : {2, 200, 1100}) {
-        if (queries * keys < 20'000 || GetParam() != Device::cpu())
+        if (queries * keys < 20'000 || GetParam() != Device::cpu()) {
           expect_top_key(queries, keys, {});
+        }
       }
       expect_top_key(queries, 64, {.softcap = 100});
       for (const Tensor& mask : {full(1, {64}, DType::u8), full(1, {64}, dtype)}) {

@@ -55,15 +55,14 @@ class SoftmaxSteps {
     const std::int64_t lines = divide_up<std::int64_t>(block.keys, lanes);
     Real* const scores = block.scores;
     const Real scale = cap(scores, lines, lanes, *values);
+#pragma omp simd
+    for (std::int64_t key = 0; key < lines * lanes; ++key) {
+      scores[key] = nan_if_infinite(scores[key] * scale);
+    }
     if (block.biases != nullptr) {
 #pragma omp simd
       for (std::int64_t key = 0; key < block.keys; ++key) {
-        scores[key] = biased(scores[key] * scale, block.biases[key]);
-      }
-    } else {
-#pragma omp simd
-      for (std::int64_t key = 0; key < lines * lanes; ++key) {
-        scores[key] = nan_if_infinite(scores[key] * scale);
+        scores[key] = biased(scores[key], block.biases[key]);
       }
     }
     const auto begin = static_cast<std::int32_t>(block.band.begin);
@@ -121,8 +120,9 @@ class SoftmaxSteps {
     const auto factor = static_cast<Real>(values.scale / values.softcap);
     for (; lines > 0; --lines, scores += pitch) {
 #pragma omp simd
-      for (int i = 0; i < lanes; ++i)
+      for (int i = 0; i < lanes; ++i) {
         scores[i] = hyperbolic_tangent(nan_if_infinite(scores[i]) * factor);
+      }
     }
     return static_cast<Real>(values.softcap);
   }

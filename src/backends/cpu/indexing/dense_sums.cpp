@@ -16,8 +16,9 @@ constexpr double no_sum = -0.0;
 
 GEMMET_INLINE void add_strided(const double* sums, std::int64_t stride, std::int64_t count,
                                float* values) {
-  for (std::int64_t i = 0; i < count; ++i)
+  for (std::int64_t i = 0; i < count; ++i) {
     values[i] = static_cast<float>(values[i] + sums[i * stride]);
+  }
 }
 
 GEMMET_INLINE void store_changed(const std::uint16_t* results, const double* sums,

@@ -8,8 +8,7 @@
 namespace gemmet::detail::cuda {
 namespace {
 
-using kernels::mma_attention::mma_rows;
-
+constexpr std::int64_t mma_rows = kernels::mma_attention::mma_rows;
 /// Up to here `mma_decode` is no slower than `mma_prefill`, however few the keys.
 constexpr std::int64_t few_rows = 3 * mma_rows;
 
@@ -25,8 +24,8 @@ bool splitting_pays(const AttentionProblem& problem, const DeviceTraits& device)
   const std::int64_t rows = rows_per_key_head(problem);
   const auto streams = static_cast<double>(problem.sequences() * problem.key_heads());
   const double keys = mean_kept_keys(problem);
-  const double waves = streams * static_cast<double>(divide_up<std::int64_t>(rows, mma_rows)) /
-                       device.multiprocessors;
+  const double waves =
+      streams * static_cast<double>(divide_up(rows, mma_rows)) / device.multiprocessors;
   return rows <= most_decode_rows && (waves * keys) + merge_keys <= keys;
 }
 
