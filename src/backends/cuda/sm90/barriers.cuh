@@ -64,6 +64,10 @@ struct NamedBarrier {
   __device__ __forceinline__ void sync() const {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(Threads) : "memory");
   }
+  /// Counts towards the threads, and does not wait.
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(Threads) : "memory");
+  }
 };
 
 }  // namespace gemmet::detail::cuda::kernels::sm90

@@ -26,7 +26,7 @@ class PingPong {
   }
   __device__ __forceinline__ void pass() const {
     const int next = warpgroup_ == Warpgroups - 1 ? 0 : warpgroup_ + 1;
-    if (is_on_) asm volatile("bar.arrive %0, %1;" ::"r"(1 + next), "n"(pair_threads) : "memory");
+    if (is_on_) NamedBarrier<pair_threads>{1 + next}.arrive();
   }
 
  private:

@@ -123,9 +123,9 @@ struct KernelConfig {
   }
 
   /// The producer warp and the consumers pass it once the mbarriers are ready.
-  __device__ static NamedBarrier<32 * (1 + consumer_warps)> start_barrier() {
-    return {1 + warpgroups};
-  }
+  /// There are two, as all threads that wait at a bar.sync must do so at one instruction.
+  __device__ static NamedBarrier<32 * consumer_warps> consumers_start() { return {1 + warpgroups}; }
+  __device__ static NamedBarrier<2 * 32> producer_start() { return {2 + warpgroups}; }
 
   /// Each warpgroup has stages of its own, so that none waits for another to finish with q.
   __device__ static Stage<Queries> query_stage(int warpgroup, unsigned use) {

@@ -62,8 +62,9 @@ __global__ void __launch_bounds__(Config::threads, 1)
     init_stages<typename Config::Keys>(1, Config::consumer_warps);
   }
   __syncwarp();
+  if (warp == warpgroup_warps) Config::producer_start().arrive();
   increase_registers_to<Config::consumer_registers>();
-  Config::start_barrier().sync();
+  Config::consumers_start().sync();
   consume<Config>(params, warp - warpgroup_warps);
 }
 

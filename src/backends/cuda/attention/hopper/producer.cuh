@@ -24,7 +24,7 @@ class Producer {
     for (bool is_first = true; dealer.has_job(); is_first = false) {
       Tile tile;
       const Job job = dealer.deal(tile);
-      if (is_first) Config::start_barrier().sync();
+      if (is_first) Config::producer_start().sync();
       publish(jobs.acquire(), tile);
       if (is_first) prefetch(job);
       load(job, tile, is_first);
