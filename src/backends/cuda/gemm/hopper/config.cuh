@@ -86,13 +86,14 @@ __device__ __forceinline__ SharedAddress b_tile(Stage<Config> stage) {
   return a_tile(stage, Config::consumer_warpgroups);
 }
 
-/// The named barriers: one within each consumer warpgroup, and one that adds its store warp.
+/// The named barriers: one within each consumer warpgroup, and two that add its store warp. One
+/// side only arrives at those, as all that wait at a bar.sync must do so at one instruction.
 __device__ __forceinline__ NamedBarrier<warpgroup_threads> consumer_barrier(int warpgroup) {
   return {1 + warpgroup};
 }
-__device__ __forceinline__ NamedBarrier<warpgroup_threads + 32> staging_barrier(int warpgroup) {
-  return {3 + warpgroup};
-}
+using StagingBarrier = NamedBarrier<warpgroup_threads + 32>;
+__device__ __forceinline__ StagingBarrier staging_empty(int warpgroup) { return {3 + warpgroup}; }
+__device__ __forceinline__ StagingBarrier staging_full(int warpgroup) { return {5 + warpgroup}; }
 
 /// In elements.
 __device__ __forceinline__ std::int64_t offset_of(const Array& array, Coord at) {

@@ -22,7 +22,8 @@ class EpilogueStaging {
   __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup)
       : params_(params),
         buffer_(Config::shared().staging[warpgroup]),
-        barrier_(staging_barrier(warpgroup)),
+        empty_(staging_empty(warpgroup)),
+        full_(staging_full(warpgroup)),
         rows_(min(wgmma_m, params.m - tile.row - (warpgroup * wgmma_m))),
         columns_(min(Config::block_n, params.n - tile.column)),
         first_(static_cast<std::uint16_t*>(params.arrays[out].data) +
@@ -35,7 +36,7 @@ class EpilogueStaging {
     const int row = (threadIdx.x % warpgroup_threads / 32 * 16) + (threadIdx.x % 32 / 4);
     std::uint16_t* const own[2] = {staged_row(row) + (threadIdx.x % 4 * 2),
                                    staged_row(row + 8) + (threadIdx.x % 4 * 2)};
-    barrier_.sync();  // The buffer is empty.
+    empty_.sync();
     if ((skew(0) | skew(1)) % 2 == 0) {
 #pragma unroll
       for (int i = 0; i < Config::accumulators / 2; ++i) {
@@ -49,13 +50,13 @@ class EpilogueStaging {
       }
     }
     fence_async_proxy();
-    barrier_.sync();  // The buffer is full.
+    full_.arrive();
   }
 
   /// Called by the store warp.
   __device__ __forceinline__ void drain() const {
-    barrier_.sync();  // The buffer is empty.
-    barrier_.sync();  // The buffer is full.
+    empty_.arrive();
+    full_.sync();
     for (int row = threadIdx.x % 32; row < rows_; row += 32) store_row(row);
     tma_wait_for_store_reads();
     __syncwarp();
@@ -97,7 +98,8 @@ class EpilogueStaging {
 
   const Params& params_;
   std::uint16_t* buffer_;
-  NamedBarrier<warpgroup_threads + 32> barrier_;
+  StagingBarrier empty_;
+  StagingBarrier full_;
   int rows_;
   int columns_;
   std::uint16_t* first_;
