@@ -31,6 +31,9 @@ struct ContextOptions {
   /// The most workspace, in bytes, that one call may use. It is allocated only as needed.
   std::size_t workspace_limit = std::size_t{1} << 30U;
   TuningOptions tuning{};
+  /// Whether a row's bits depend only on that row and the weights, and not on the batch around it.
+  /// A call that cannot keep that promise throws Unsupported.
+  bool batch_invariant = false;
 };
 
 /// A point in a Context's stream that another Context can wait for.
@@ -104,6 +107,11 @@ class GEMMET_API Context {
   std::size_t workspace_size() const;
   /// Returns the workspace to the allocator.
   void release_workspace();
+
+  /// As in ContextOptions.
+  bool is_batch_invariant() const;
+  /// Applies to later calls.
+  void set_batch_invariant(bool enabled);
 
   bool is_tuning() const;
   /// Whether to autotune new GEMMs, convolutions and attention. Earlier results stay in use.

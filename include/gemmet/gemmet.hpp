@@ -18,10 +18,12 @@
 #include <gemmet/float16.hpp>
 #include <gemmet/float8.hpp>
 #include <gemmet/graph.hpp>
+#include <gemmet/grouped_matmul.hpp>
 #include <gemmet/indexing.hpp>
 #include <gemmet/layout.hpp>
 #include <gemmet/matmul.hpp>
 #include <gemmet/norm.hpp>
+#include <gemmet/packed_weights.hpp>
 #include <gemmet/padding.hpp>
 #include <gemmet/plan.hpp>
 #include <gemmet/pool.hpp>

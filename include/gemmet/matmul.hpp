@@ -11,6 +11,8 @@
 
 namespace gemmet {
 
+class PackedWeights;
+
 /// A norm of each row of matmul's a, as by `rms_norm` or `layer_norm` into a's dtype.
 struct InputNorm {
   /// These two have shape `[k]`, and a's dtype, or f32 when that is f16 or bf16.
@@ -47,6 +49,8 @@ struct MatmulOptions {
   /// out = activation(alpha * a gate + gate_bias) * (alpha * a b + bias), with no beta or residual.
   std::optional<ConstView> gate = std::nullopt;
   std::optional<ConstView> gate_bias = std::nullopt;
+  /// The gate of a product by PackedWeights, in place of `gate`.
+  const PackedWeights* packed_gate = nullptr;
 };
 
 /// out = activation(alpha * a b + beta * out + bias + residual)

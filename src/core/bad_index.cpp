@@ -17,6 +17,10 @@ IndexOwner owner_of(BadIndex which) {
     case BadIndex::positions: return {"positions", "rope or rope_and_append"};
     case BadIndex::page_table: return {"page_table", "attention or rope_and_append"};
     case BadIndex::query_starts: return {"query_starts", "attention or rope_and_append"};
+    case BadIndex::ends: return {"ends", "grouped_matmul"};
+    case BadIndex::take: return {"take", "grouped_matmul"};
+    case BadIndex::put: return {"put", "grouped_matmul"};
+    case BadIndex::choices: return {"choices", "route"};
     case BadIndex::key_starts: break;
   }
   return {"key_starts", "attention"};

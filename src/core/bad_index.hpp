@@ -14,6 +14,10 @@ enum class BadIndex : std::uint8_t {
   page_table,
   query_starts,
   key_starts,
+  ends,
+  take,
+  put,
+  choices,
 };
 
 /// For the CPU, which sees the index before it writes anything. `place` is where it stands among

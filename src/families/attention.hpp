@@ -50,7 +50,7 @@ struct AttentionValues {
 /// Query i of a sequence stands at place i, plus keys - queries if `from_bottom_right`. It keeps
 /// the keys from place - before to place + after. So a causal mask is an `after` of 0.
 struct AttentionProblem final
-    : ProblemOf<AttentionProblem, AttentionOperands, AttentionValues, Tunable::yes> {
+    : ProblemOf<AttentionProblem, AttentionOperands, AttentionValues, Tunable::yes, Ranks::own> {
   static constexpr std::int64_t unbounded = -1;
 
   /// A bound that could leave no key out is `unbounded`. With neither, this is false.

@@ -161,6 +161,7 @@ struct Invocation {
     for (const ConstView* view : to_array(views)) key.add_view(view);
     key.add(options);
     key.add(state.workspace_limit());
+    key.add(state.is_batch_invariant());
     return key;
   }
 

@@ -46,18 +46,27 @@ struct Candidate {
   std::function<double(const Problem&)> least_seconds;
 };
 
+/// The problems that a list of candidates is for, by whether they are batch-invariant.
+enum class Serves : std::uint8_t {
+  usual,
+  /// All the list's plans give a row the same bits, whatever the batch, strides and alignment.
+  invariant,
+  both,
+};
+
 /// A back end's candidates, to which each of its family folders adds its own.
 class CandidateTable {
  public:
   template <class P>
-  void add(std::initializer_list<CandidateFor<P>> candidates) {
-    add<P>(nullptr, candidates);
+  void add(std::initializer_list<CandidateFor<P>> candidates, Serves serves = Serves::usual) {
+    add<P>(nullptr, candidates, serves);
   }
 
   /// Only for the problems that `covers` accepts. The first list that covers a problem is used.
   template <class P>
-  void add(bool (*covers)(const P&), std::initializer_list<CandidateFor<P>> candidates) {
-    List list{&P::declared_family, erased(covers), {}};
+  void add(bool (*covers)(const P&), std::initializer_list<CandidateFor<P>> candidates,
+           Serves serves = Serves::usual) {
+    List list{&P::declared_family, serves, erased(covers), {}};
     for (const CandidateFor<P>& one : candidates) {
       list.candidates.push_back({one.name, erased(one.rule), erased(one.make), erased(one.variants),
                                  erased(one.least_seconds)});
@@ -67,8 +76,10 @@ class CandidateTable {
 
   /// Empty if the back end lacks the family.
   std::span<const Candidate> find(const Problem& problem) const {
+    const Serves other = problem.batch_invariant ? Serves::usual : Serves::invariant;
     for (const List& list : lists_) {
-      if (list.family == &problem.family() && (!list.covers || list.covers(problem))) {
+      if (list.family == &problem.family() && list.serves != other &&
+          (!list.covers || list.covers(problem))) {
         return list.candidates;
       }
     }
@@ -78,6 +89,7 @@ class CandidateTable {
  private:
   struct List {
     const Family* family;
+    Serves serves;
     std::function<bool(const Problem&)> covers;
     std::vector<Candidate> candidates;
   };

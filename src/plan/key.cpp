@@ -36,6 +36,7 @@ Key::Key(const Problem& problem) {
   KeyWriter writer{*this};
   read_attributes(problem, writer);
   add(problem.deterministic);
+  add(problem.batch_invariant);
   add(problem.workspace_limit);
   add(problem.store);
 }

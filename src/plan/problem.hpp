@@ -12,12 +12,16 @@
 
 namespace gemmet::detail {
 
+/// Whether a family's operands are all broadcast to one rank, of 2 or more.
+enum class Ranks : bool { one, own };
+
 /// A set of operations with the same operands and attributes. There is one object a family, so its
 /// address identifies it.
 struct Family {
   std::span<const Role> roles;
   /// Whether the tuner searches its plans, and stores and records hold its problems.
   bool is_tunable = false;
+  Ranks ranks = Ranks::one;
 
   /// The position of the first operand that is written.
   constexpr std::size_t output() const {
@@ -37,7 +41,7 @@ class Problem {
   /// The operation, such as "max_pool".
   virtual const char* name() const = 0;
   virtual std::unique_ptr<Problem> clone() const = 0;
-  /// Declares all that decides a plan, but for the operands and the three fields below.
+  /// Declares all that decides a plan, but for the operands and the four fields below.
   virtual void attributes(AttributeVisitor& visit) = 0;
 
   /// By position in the family's declaration.
@@ -65,6 +69,8 @@ class Problem {
   friend bool operator==(const Problem& left, const Problem& right);
 
   bool deterministic = true;
+  /// Whether each row's bits must depend on nothing but that row and the weights.
+  bool batch_invariant = false;
   std::size_t workspace_limit = 0;
   /// Which tuning store has a say in the plan, or 0 for none.
   std::uint32_t store = 0;
@@ -86,14 +92,15 @@ enum class Tunable : bool { no, yes };
 /// The base of a family's problem `Self`, whose operands it holds by name. `RunValues` is what a
 /// run is given beside their addresses, and no plan depends on: alpha, say, or epsilon.
 template <class Self, template <class> class DeclaredOperands, class RunValues = NoValues,
-          Tunable IsTunable = Tunable::no>
+          Tunable IsTunable = Tunable::no, Ranks DeclaredRanks = Ranks::one>
 class ProblemOf : public Problem, public DeclaredOperands<Operand> {
  public:
   template <class T>
   using Operands = DeclaredOperands<T>;
   using Values = RunValues;
 
-  static constexpr Family declared_family{roles_of<DeclaredOperands>, IsTunable == Tunable::yes};
+  static constexpr Family declared_family{roles_of<DeclaredOperands>, IsTunable == Tunable::yes,
+                                          DeclaredRanks};
 
   /// The position of the operand of this name.
   static consteval std::size_t position_of(std::string_view name) {

@@ -176,9 +176,7 @@ void parse_into(Problem& problem, std::string_view text) {
   const std::string_view operation = take_until(text, ' ');
   Parser parser{text};
   const std::span roles = problem.family().roles;
-  // The operands of a family with indices have ranks of their own. Others are broadcast to one.
-  const bool has_one_rank =
-      std::ranges::none_of(roles, [](const Role& role) { return role.is(Use::indices); });
+  const bool has_one_rank = problem.family().ranks == Ranks::one;
   for (std::size_t position = 0; position < roles.size(); ++position) {
     const std::string_view name = roles[position].stored_name;
     if (roles[position].is(Use::optional) && !parser.has(name)) continue;

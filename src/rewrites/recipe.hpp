@@ -114,7 +114,8 @@ class Recipe : public RecipeBase {
   static StepValues values_for(const Q& pattern) {
     if constexpr (!std::is_same_v<typename Q::Values, typename P::Values>) {
       return constant(typename Q::Values{});
-    } else if constexpr (requires { pattern.epilogue; }) {
+    } else if constexpr (std::is_same_v<typename Q::Values, Scalars> &&
+                         requires { pattern.epilogue; }) {
       return scalars_for(pattern.epilogue);
     } else {
       return [](const AnyValues& outer) { return outer; };

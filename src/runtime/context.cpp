@@ -77,6 +77,10 @@ void Context::set_workspace_limit(std::size_t bytes) {
   state().set_workspace_limit(bytes);
 }
 
+bool Context::is_batch_invariant() const { return state().is_batch_invariant(); }
+
+void Context::set_batch_invariant(bool enabled) { state().set_batch_invariant(enabled); }
+
 std::size_t Context::workspace_size() const { return state().workspace().size_in_use(); }
 
 void Context::release_workspace() {

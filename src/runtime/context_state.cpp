@@ -28,6 +28,7 @@ void check_earlier_indices(Queue& queue, bool is_capturing) try {
 ContextState::ContextState(const Backend& backend, const ContextOptions& options)
     : backend_(backend),
       workspace_limit_(options.workspace_limit),
+      is_batch_invariant_(options.batch_invariant),
       queue_(make_queue(backend, options)),
       memory_(std::make_shared<MemorySource>(backend, *queue_, options.allocator)),
       workspace_(memory_),
@@ -75,7 +76,9 @@ PlanPtr Submission::find_if_possible(const Problem& problem) const try {
 
 PlanPtr Submission::plan(Problem& problem, bool may_tune) const {
   problem.workspace_limit = state_.workspace_limit_;
-  if (!problem.is_tunable()) return find(problem, false);
+  problem.batch_invariant = state_.is_batch_invariant_;
+  // A choice that was timed for one batch would differ from another's.
+  if (!problem.is_tunable() || problem.batch_invariant) return find(problem, false);
   problem.store = state_.chooser_.store_id();
   return find(problem, may_tune && state_.chooser_.is_tuning());
 }

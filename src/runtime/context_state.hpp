@@ -44,12 +44,15 @@ class ContextState {
   }
   std::size_t workspace_limit() const { return workspace_limit_; }
   void set_workspace_limit(std::size_t bytes) { workspace_limit_ = bytes; }
+  bool is_batch_invariant() const { return is_batch_invariant_; }
+  void set_batch_invariant(bool enabled) { is_batch_invariant_ = enabled; }
 
  private:
   friend class CallWatch;
   friend class Submission;
   const Backend& backend_;
   std::size_t workspace_limit_;
+  bool is_batch_invariant_;
   std::unique_ptr<Queue> queue_;
   std::shared_ptr<MemorySource> memory_;
   Workspace workspace_;
