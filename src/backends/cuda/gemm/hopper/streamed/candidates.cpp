@@ -2,6 +2,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/variants.hpp"
+#include "backends/cuda/gemm/bind_norm.hpp"
 #include "backends/cuda/gemm/few_rows.hpp"
 #include "backends/cuda/gemm/hopper/streamed/tiling.hpp"
 #include "families/fused_matmul.hpp"
@@ -105,14 +106,7 @@ Params params_of(const FusedMatmulProblem& problem) {
   params.rows = static_cast<int>(problem.out.size(0));
   params.outputs = static_cast<int>(problem.out.size(1));
   params.k = static_cast<int>(problem.a.size(1));
-  kernels::streamed::Norm& norm = params.norm;
-  norm.x_pitch = 2 * problem.a.stride(0);
-  norm.scale_bytes = static_cast<int>(distinct_bytes(problem.norm_scale));
-  norm.bias_bytes = static_cast<int>(distinct_bytes(problem.norm_bias));
-  norm.settings.inverse_length = static_cast<float>(1.0 / params.k);
-  norm.row_threads_log = kernels::block_threads_log - clamped_log2(params.rows, 0, 3);
-  norm.is_present = problem.norm != NormKind::none;
-  norm.is_centred = problem.norm == NormKind::layer;
+  params.norm = kernel_norm(problem);
   return params;
 }
 
@@ -144,11 +138,7 @@ void bind_streamed(Params& params, const FusedMatmulProblem& problem,
   params.epilogue.data = {bias, residual, out};
   params.epilogue.alpha = kernel_factor(values.alpha.factor());
   params.epilogue.beta = kernel_factor(values.beta.factor());
-  params.norm.x = data.a;
-  params.norm.scale = data.norm_scale;
-  params.norm.bias = data.norm_bias;
-  params.norm.settings.epsilon = static_cast<float>(values.epsilon);
-  params.norm.settings.root_of_epsilon = static_cast<float>(std::sqrt(values.epsilon));
+  bind(params.norm, data, values.epsilon);
 }
 
 std::vector<StreamedTiling> tilings_of(const FusedMatmulProblem& problem, const Planner& planner) {

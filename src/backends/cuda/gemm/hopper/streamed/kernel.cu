@@ -5,7 +5,6 @@
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/mma.cuh"
 #include "backends/cuda/gemm/hopper/streamed/epilogue.cuh"
-#include "backends/cuda/gemm/hopper/streamed/norm.cuh"
 #include "backends/cuda/gemm/hopper/streamed/producer.cuh"
 #include "backends/cuda/sm90/warpgroup.cuh"
 
@@ -80,16 +79,13 @@ __device__ __forceinline__ void consume(const Params& params, const Share& share
                                         Barriers& barriers) {
   const bool has_norm = 8 * RowTiles <= max_normalised_rows && params.norm.is_present;
   const Fragments<RowTiles> fragments{params, share, has_norm};
-  if (has_norm) prefetch_affine(params.norm);
+  const prologue::Rows rows{params.rows, params.k, params.shared.row_pitch,
+                            params.shared.affine_offset};
+  if (has_norm) prologue::prefetch_affine(params.norm);
   cudaGridDependencySynchronize();
-  if (has_norm) load_norm_inputs(params);
+  if (has_norm) prologue::load_norm_inputs(params.norm, rows);
   if (threadIdx.x == 0) Mbarrier::at(barriers.start).arrive();
-  if (has_norm) {
-    cp_async_wait<0>();
-    sync_consumers();
-    params.norm.is_centred ? normalise_rows<T, true>(params) : normalise_rows<T, false>(params);
-    sync_consumers();
-  }
+  if (has_norm) prologue::normalise<T>(params.norm, rows);
 
   const auto alpha = value_of<float>(params.epilogue.alpha);
   const unsigned full = opaque(shared_address(barriers.full));

@@ -10,13 +10,12 @@
 #include "backends/cuda/common/divisor.hpp"
 #include "backends/cuda/common/epilogue.hpp"
 #include "backends/cuda/common/target.hpp"
-#include "core/row_math.hpp"
+#include "backends/cuda/gemm/norm_prologue.hpp"
 
 namespace gemmet::detail::cuda::kernels::streamed {
 
 inline constexpr int max_rows = 64;
-/// With a norm, whose rows stay in shared memory.
-inline constexpr int max_normalised_rows = 8;
+inline constexpr int max_normalised_rows = prologue::max_rows;
 inline constexpr int max_stages = 8;
 
 /// In each step, each warp multiplies 16 lines of weights by one chunk of k. A line is one output's
@@ -28,20 +27,7 @@ inline constexpr int chunk_bytes = 2 * chunk_k;
 /// A thread of the epilogue takes this many neighbouring outputs.
 inline constexpr int quad = 4;
 
-struct Norm {
-  /// All three are contiguous and aligned. The last two may be null.
-  const void* x = nullptr;
-  const void* scale = nullptr;
-  const void* bias = nullptr;
-  /// In bytes: from row to row of x, and all of the other two.
-  std::int64_t x_pitch = 0;
-  int scale_bytes = 0;
-  int bias_bytes = 0;
-  RowSettings<float> settings{};
-  int row_threads_log = 0;
-  bool is_present = false;
-  bool is_centred = false;
-};
+using prologue::Norm;
 
 /// See producer.cuh. The distances count steps.
 struct Prefetch {

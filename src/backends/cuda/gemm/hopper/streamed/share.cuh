@@ -3,6 +3,7 @@
 // What a block's warps agree on: its share of the weights, and its barriers.
 
 #include "backends/cuda/gemm/hopper/streamed/params.hpp"
+#include "backends/cuda/gemm/norm_prologue.cuh"
 #include "backends/cuda/sm90/barriers.cuh"
 
 namespace gemmet::detail::cuda::kernels::streamed {
@@ -27,10 +28,7 @@ struct Slot {
   }
 };
 
-constexpr int consumer_barrier = 1;
-__device__ __forceinline__ void sync_consumers() {
-  sm90::NamedBarrier<block_threads>{consumer_barrier}.sync();
-}
+using prologue::sync_consumers;
 
 struct Share {
   __device__ __forceinline__ explicit Share(const Params& params)

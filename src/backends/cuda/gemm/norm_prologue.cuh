@@ -5,9 +5,17 @@
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/ptx.cuh"
-#include "backends/cuda/gemm/hopper/streamed/share.cuh"
+#include "backends/cuda/common/target.hpp"
+#include "backends/cuda/gemm/norm_prologue.hpp"
+#include "backends/cuda/sm90/barriers.cuh"
 
-namespace gemmet::detail::cuda::kernels::streamed {
+namespace gemmet::detail::cuda::kernels::prologue {
+
+/// A block's first `block_threads` threads take part, and use this named barrier and the next.
+constexpr int consumer_barrier = 1;
+__device__ __forceinline__ void sync_consumers() {
+  sm90::NamedBarrier<block_threads>{consumer_barrier}.sync();
+}
 
 /// The scale and the bias come from DRAM too, and would hold up every block.
 __device__ __forceinline__ void prefetch_affine(const Norm& norm) {
@@ -19,7 +27,7 @@ __device__ __forceinline__ void prefetch_affine(const Norm& norm) {
 }
 
 /// Issues the loads of the rows, the scale and the bias as one group. Beyond k a row has zeros.
-__device__ __forceinline__ void load_norm_inputs(const Params& params) {
+__device__ __forceinline__ void load_norm_inputs(const Norm& norm, const Rows& rows) {
   const unsigned shared = shared_address(sm90::dynamic_shared_memory());
   const auto copy = [](unsigned to, const void* from, int bytes, int padded_bytes) {
 #pragma unroll 1
@@ -28,13 +36,11 @@ __device__ __forceinline__ void load_norm_inputs(const Params& params) {
     }
   };
 #pragma unroll 1
-  for (int row = 0; row < params.rows; ++row) {
-    copy(shared + (row * params.shared.row_pitch),
-         static_cast<const char*>(params.norm.x) + (row * params.norm.x_pitch), 2 * params.k,
-         params.shared.row_pitch - 16);
+  for (int row = 0; row < rows.count; ++row) {
+    copy(shared + (row * rows.pitch), static_cast<const char*>(norm.x) + (row * norm.x_pitch),
+         2 * rows.k, rows.pitch - 16);
   }
-  const Norm& norm = params.norm;
-  const unsigned affine = shared + params.shared.affine_offset;
+  const unsigned affine = shared + rows.affine_offset;
   copy(affine, norm.scale, norm.scale_bytes, norm.scale_bytes);
   copy(affine + norm.scale_bytes, norm.bias, norm.bias_bytes, norm.bias_bytes);
   cp_async_commit();
@@ -43,7 +49,7 @@ __device__ __forceinline__ void load_norm_inputs(const Params& params) {
 /// Over the warps of one row: the sum of x, and the sum of y or, in the first round, its maximum.
 template <int Round>
 __device__ __forceinline__ float2 reduce_row(float2 own, int row_threads_log) {
-  __shared__ float2 of_warp[1 << warps_log];
+  __shared__ float2 of_warp[block_threads / 32];
   const auto combined = [](float2 left, float2 right) {
     return float2{left.x + right.x, Round == 0 ? larger(left.y, right.y) : left.y + right.y};
   };
@@ -58,7 +64,7 @@ __device__ __forceinline__ float2 reduce_row(float2 own, int row_threads_log) {
   const float2* const first = &of_warp[(threadIdx.x / 32) & -warps];
   own = first[0];
 #pragma unroll
-  for (int warp = 1; warp < 1 << warps_log; ++warp) {
+  for (int warp = 1; warp < block_threads / 32; ++warp) {
     if (warp < warps) own = combined(own, first[warp]);
   }
   return own;
@@ -88,13 +94,12 @@ __device__ __forceinline__ Chunk<float, 8> affine_at(const unsigned char* data, 
 }
 
 template <class T, bool IsCentred>
-__device__ __forceinline__ void normalise_rows(const Params& params) {
-  const Norm& norm = params.norm;
+__device__ __forceinline__ void normalise_rows(const Norm& norm, const Rows& rows) {
   const int threads = 1 << norm.row_threads_log;
   const int own_row = threadIdx.x >> norm.row_threads_log;
-  const int count = own_row < params.rows ? params.k / 8 : 0;
-  auto* const vectors = reinterpret_cast<uint4*>(
-      sm90::dynamic_shared_memory() + (min(own_row, params.rows - 1) * params.shared.row_pitch));
+  const int count = own_row < rows.count ? rows.k / 8 : 0;
+  auto* const vectors = reinterpret_cast<uint4*>(sm90::dynamic_shared_memory() +
+                                                 (min(own_row, rows.count - 1) * rows.pitch));
   const auto for_each_vector = [&](const auto& use) {
 #pragma unroll 1
     for (int vector = threadIdx.x & (threads - 1); vector < count; vector += threads) {
@@ -133,19 +138,19 @@ __device__ __forceinline__ void normalise_rows(const Params& params) {
   }
   row.end_tally(partial.x, partial.y);
 
-  const unsigned char* const affine = sm90::dynamic_shared_memory() + params.shared.affine_offset;
+  const unsigned char* const affine = sm90::dynamic_shared_memory() + rows.affine_offset;
   for_each_vector([&](int vector, float(&values)[8]) {
 #pragma unroll
     for (float& value : values) {
       value = row.result(row.term(value)) * share_before_bias(IsCentred && norm.bias_bytes > 0);
     }
     if (norm.scale_bytes > 0) {
-      const auto scale = affine_at<T>(affine, norm.scale_bytes, params.k, vector);
+      const auto scale = affine_at<T>(affine, norm.scale_bytes, rows.k, vector);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] *= scale.values[i];
     }
     if (IsCentred && norm.bias_bytes > 0) {
-      const auto bias = affine_at<T>(affine + norm.scale_bytes, norm.bias_bytes, params.k, vector);
+      const auto bias = affine_at<T>(affine + norm.scale_bytes, norm.bias_bytes, rows.k, vector);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] = fmaf(values[i], 2, bias.values[i]);
     }
@@ -153,4 +158,13 @@ __device__ __forceinline__ void normalise_rows(const Params& params) {
   });
 }
 
-}  // namespace gemmet::detail::cuda::kernels::streamed
+/// Waits for the copies of load_norm_inputs, and leaves the normalised rows in their place.
+template <class T>
+__device__ __forceinline__ void normalise(const Norm& norm, const Rows& rows) {
+  cp_async_wait<0>();
+  sync_consumers();
+  norm.is_centred ? normalise_rows<T, true>(norm, rows) : normalise_rows<T, false>(norm, rows);
+  sync_consumers();
+}
+
+}  // namespace gemmet::detail::cuda::kernels::prologue
