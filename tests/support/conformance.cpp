@@ -17,7 +17,7 @@ namespace {
 
 struct Matmul {
   using Options = MatmulOptions;
-  static constexpr auto run = matmul;
+  static constexpr auto run = [](Context& ctx, const auto&... rest) { matmul(ctx, rest...); };
   static constexpr auto check = detail::check_matmul;
   static constexpr auto expect = reference::matmul;
   static constexpr int bias_dim = -1;
