@@ -17,7 +17,8 @@ namespace {
 
 struct Matmul {
   using Options = MatmulOptions;
-  static constexpr auto run = [](Context& ctx, const auto&... rest) { matmul(ctx, rest...); };
+  static constexpr void (*run)(Context&, const ConstView&, const ConstView&, const View&,
+                               const Options&) = matmul;
   static constexpr auto check = detail::check_matmul;
   static constexpr auto expect = reference::matmul;
   static constexpr int bias_dim = -1;
