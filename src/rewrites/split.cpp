@@ -10,6 +10,7 @@
 #include "core/strides.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split_fused_matmul.hpp"
+#include "rewrites/split_grouped.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -60,6 +61,11 @@ bool is_shared(const Refs<FusedMatmulProblem>& operands, const Ref& ref, int dim
 
 bool is_shared(const Refs<ConvProblem>& operands, const Ref& ref, int /*dim*/) {
   return &ref == &operands.w;
+}
+
+/// Only the columns are cut, which x and the 1-D operands lack.
+bool is_shared(const Refs<GroupedMatmulProblem>& operands, const Ref& ref, int /*dim*/) {
+  return &ref == &operands.x || ref.rank() == 1;
 }
 
 template <template <class> class Operands>
@@ -179,6 +185,11 @@ Offer split_huge(const MatmulProblem& problem, const Planner& planner) {
 
 Offer split_huge(const ConvProblem& problem, const Planner& planner) {
   return split_to_int32(problem, planner);
+}
+
+Offer split_columns(const GroupedMatmulProblem& problem, const Planner& planner,
+                    std::int64_t length) {
+  return split(problem, planner, -1, round_length(length));
 }
 
 Offer or_tiled(Offer whole, const MatmulProblem& problem, const Planner& planner) {

@@ -12,6 +12,7 @@
 #include "backends/cpu/pool/candidates.hpp"
 #include "backends/cpu/reduce/candidates.hpp"
 #include "backends/cpu/rope/candidates.hpp"
+#include "backends/cpu/routing/candidates.hpp"
 #include "backends/cpu/top_k/candidates.hpp"
 
 namespace gemmet::detail::cpu {
@@ -30,6 +31,7 @@ CandidateTable candidate_table() {
   add_norm_candidates(table);
   add_pool_candidates(table);
   add_reduce_candidates(table);
+  add_routing_candidates(table);
   add_top_k_candidates(table);
   return table;
 }

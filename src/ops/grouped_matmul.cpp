@@ -1,0 +1,175 @@
+#include "families/grouped_matmul.hpp"
+
+#include <gemmet/grouped_matmul.hpp>
+
+#include "core/dtypes.hpp"
+#include "core/strides.hpp"
+#include "families/elementwise.hpp"
+#include "ops/call.hpp"
+#include "ops/checks.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+struct GroupedSettings {
+  Activation activation;
+  bool tune;
+
+  auto fields() const {
+    const auto& [first, second] = *this;
+    return std::tie(first, second);
+  }
+};
+
+void check_rows(const Dims& x) {
+  if (x.size() != 2) refuse("x", "needs shape (rows, k), not {}", to_string(x));
+}
+
+void check_stack(const Dims& x, const Dims& w) {
+  if (w.size() != 3) refuse("w", "needs shape (groups, k, n), not {}", to_string(w));
+  if (w[1] != x[1]) {
+    refuse("w", "has shape {}, whose k is not that of x {}", to_string(w), to_string(x));
+  }
+}
+
+void check_dtype_for_x(const Operand& operand, std::string_view name, DType x) {
+  if (operand && operand.dtype != x && operand.dtype != accumulator_of(x)) {
+    refuse(name, "is {}, but x of {} takes {}{}", to_string(operand.dtype), to_string(x),
+           to_string(x), is_16_bit_float(x) ? " or f32" : "");
+  }
+}
+
+void check_addend_dtype(const Operand& addend, std::string_view name, const Operand& out) {
+  if (addend && addend.dtype != out.dtype) {
+    refuse(name, "is {}, but out is {}", to_string(addend.dtype), to_string(out.dtype));
+  }
+}
+
+void broadcast_to_groups(Operand& bias, std::string_view name, const Dims& shape) {
+  if (!bias) return;
+  const auto strides = broadcast_strides(bias.shape, bias.strides, shape);
+  if (!strides) {
+    refuse(name, "shape {} does not broadcast to {}, a row for each group", to_string(bias.shape),
+           to_string(shape));
+  }
+  bias.shape = shape;
+  bias.strides = *strides;
+}
+
+void check_indices_and_out(const GroupedMatmulProblem& problem, std::int64_t groups,
+                           std::int64_t n) {
+  if (problem.ends.shape != Dims{groups}) {
+    refuse("ends", "needs shape ({}), one entry for each group of w, not {}", groups,
+           to_string(problem.ends.shape));
+  }
+  if (problem.take && problem.take.rank() != 1) {
+    refuse("take", "needs shape (rows), not {}", to_string(problem.take.shape));
+  }
+  const std::int64_t rows = problem.rows();
+  for (const auto& [operand, name] :
+       {std::pair{&problem.put, "put"}, {&problem.row_weights, "row_weights"}}) {
+    if (*operand && operand->shape != Dims{rows}) {
+      refuse(name, "needs shape ({}), one entry for each of {}, not {}", rows,
+             problem.take ? "take's" : "x's rows", to_string(operand->shape));
+    }
+  }
+  const Dims& out = problem.out.shape;
+  if (out.size() != 2 || out[1] != n || (!problem.put && out[0] != rows)) {
+    refuse("out", "has shape {}, but the product has {}", to_string(out), to_string(Dims{rows, n}));
+  }
+}
+
+/// With no group or no row nothing is multiplied, and out is the residual or 0.
+void drop_empty_product(Request<GroupedMatmulProblem>& request) {
+  const GroupedMatmulProblem& problem = request.problem;
+  if (problem.groups() > 0 && problem.rows() > 0) return;
+  FillProblem fill;
+  fill.out = problem.out;
+  CopyProblem copy;
+  copy.named() = {problem.residual, problem.out};
+  const bool copies = problem.residual.present;
+  request.reduced.problem = copies ? copy.clone() : fill.clone();
+  request.reduced.rebind = [copies](AnyArguments& arguments) {
+    const auto data = GroupedMatmulArguments{arguments}.data;
+    arguments = copies ? AnyArguments{{}, {data.residual, data.out}, {}}
+                       : AnyArguments{{}, {data.out}, AnyValues{FillValues{}}};
+  };
+}
+
+/// All but the weights, which are `groups` matrices of `n` outputs.
+void reduce_around_weights(Request<GroupedMatmulProblem>& request, const GroupedSettings& settings,
+                           std::int64_t groups, std::int64_t n) {
+  GroupedMatmulProblem& problem = request.problem;
+  problem.activation = settings.activation;
+  request.reduced.may_tune = settings.tune && count_of(problem.x.shape) > 0;
+  check_dtype_for_x(problem.out, "out", problem.x.dtype);
+  check_dtype_for_x(problem.row_weights, "row_weights", problem.x.dtype);
+  check_addend_dtype(problem.bias, "bias", problem.out);
+  check_addend_dtype(problem.gate_bias, "gate_bias", problem.out);
+  check_addend_dtype(problem.residual, "residual", problem.out);
+  if (problem.gate_bias && !problem.gate) refuse("gate_bias", "needs a gate");
+  check_range(problem.activation, problem.x.dtype);
+  check_indices_and_out(problem, groups, n);
+  broadcast_to_groups(problem.bias, "bias", {groups, n});
+  broadcast_to_groups(problem.gate_bias, "gate_bias", {groups, n});
+  broadcast_to_out(problem.residual, "residual", problem.out.shape);
+  drop_empty_product(request);
+}
+
+void reduce_dense_groups(Request<GroupedMatmulProblem>& request, const GroupedSettings& settings) {
+  const GroupedMatmulProblem& problem = request.problem;
+  const Operand& w = problem.w;
+  check_real(problem.x, problem.name());
+  check_rows(problem.x.shape);
+  for (const auto& [weights, name] : {std::pair{&w, "w"}, {&problem.gate, "gate"}}) {
+    if (*weights && weights->dtype != problem.x.dtype) {
+      refuse(name, "is {}, but x is {}", to_string(weights->dtype), to_string(problem.x.dtype));
+    }
+  }
+  check_stack(problem.x.shape, w.shape);
+  if (problem.gate && problem.gate.shape != w.shape) {
+    refuse("gate", "has shape {}, but w has {}", to_string(problem.gate.shape), to_string(w.shape));
+  }
+  reduce_around_weights(request, settings, w.size(0), w.size(2));
+}
+
+Views<GroupedMatmulProblem> views_around_weights(const ConstView& x, const ConstView& ends,
+                                                 const View& out,
+                                                 const GroupedMatmulOptions& options) {
+  return {.x = &x,
+          .ends = &ends,
+          .out = &out,
+          .bias = address_or_null(options.bias),
+          .gate_bias = address_or_null(options.gate_bias),
+          .take = address_or_null(options.take),
+          .put = address_or_null(options.put),
+          .row_weights = address_or_null(options.row_weights),
+          .residual = address_or_null(options.residual)};
+}
+
+}  // namespace
+}  // namespace detail
+
+Dims grouped_matmul_shape(const Dims& x, const Dims& w) {
+  detail::check_rows(x);
+  detail::check_stack(x, w);
+  for (const auto& [shape, name] : {std::pair{&x, "x"}, {&w, "w"}}) {
+    if (std::ranges::min(*shape) < 0) {
+      detail::refuse(name, "{} has a negative size", to_string(*shape));
+    }
+  }
+  return {x[0], w[2]};
+}
+
+void grouped_matmul(Context& ctx, const ConstView& x, const ConstView& w, const ConstView& ends,
+                    const View& out, const GroupedMatmulOptions& options) {
+  using namespace detail;
+  if (options.packed_gate != nullptr) refuse("packed_gate", "needs a packed w; use gate");
+  Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
+  views.w = &w;
+  views.gate = address_or_null(options.gate);
+  invocation(reduce_dense_groups, views, {options.activation, options.tune}).run(ctx);
+}
+
+}  // namespace gemmet
