@@ -158,6 +158,7 @@ class Table {
 
 int bench_command(const WorkloadList& list, const RunSettings& settings) {
   Bench bench{settings.device, settings.tuning, settings.explains};
+  bench.ctx().set_batch_invariant(settings.is_batch_invariant);
   std::optional<Table> table;
   if (!settings.as_json) table.emplace(list, settings.device);
   Json rows = Json::array();

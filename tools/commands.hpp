@@ -17,6 +17,7 @@ struct RunSettings {
   TuningOptions tuning;
   bool as_json = false;
   bool explains = false;
+  bool is_batch_invariant = false;
 };
 
 int info_command(bool as_json);

@@ -21,6 +21,7 @@ struct CommandLine {
   std::optional<double> budget;
   bool tune = false;
   bool read_only = false;
+  bool batch_invariant = false;
   bool explain = false;
   bool json = false;
 };
@@ -32,7 +33,8 @@ int bench_or_tune(const CommandLine& line, bool only_tunes) {
   RunSettings settings{line.device ? Device::parse(*line.device) : devices().front(),
                        {.store = line.store},
                        line.json,
-                       line.explain};
+                       line.explain,
+                       line.batch_invariant};
   if (line.tune || only_tunes) settings.tuning.enabled = true;
   if (line.budget) settings.tuning.budget = std::chrono::duration<double>{*line.budget};
   if (line.read_only) settings.tuning.read_only = true;
@@ -77,6 +79,8 @@ int run(int argc, char** argv) {
                   "Measure the candidates for each problem that the store lacks");
   bench->add_option("--store", line.store, "Take plans from this file, and with --tune add to it");
   bench->add_flag("--read-only", line.read_only, "Leave the store as it is");
+  bench->add_flag("--batch-invariant", line.batch_invariant, "Take batch-invariant plans")
+      ->excludes("--tune", "--store");
   CLI::App* const tune =
       add_command("tune", "Measure the candidates for each problem, and store the best");
   tune->add_option("FILE", line.file, file_help)->required();

@@ -23,6 +23,7 @@ struct Options {
   std::string device;
   std::string dtype;
   Generation generation;
+  bool batch_invariant = false;
   bool raw = false;
   bool json = false;
   bool time = false;
@@ -101,8 +102,9 @@ void answer(gm::Context& ctx, const Config& config, const Options& options) {
 }
 
 void run(Options options) {
-  gm::Context ctx{options.device.empty() ? gm::devices().front()
-                                         : gm::Device::parse(options.device)};
+  gm::Context ctx{
+      options.device.empty() ? gm::devices().front() : gm::Device::parse(options.device),
+      {.batch_invariant = options.batch_invariant}};
   if (options.shape.empty() && options.model.empty()) options.model = downloaded_model();
   const Config config =
       options.shape.empty() ? Config::read(options.model) : Config::of_shape(options.shape);
@@ -131,6 +133,7 @@ void add_options(CLI::App& app, Options& options) {
   app.add_option("--top-k", sampling.top_k, "Sample among so many of the likeliest")
       ->check(CLI::Range(1, 1 << 24));
   app.add_option("--seed", sampling.seed, "Of the sampling");
+  app.add_flag("--batch-invariant", options.batch_invariant, "Logits that depend on no batch");
   app.add_flag("--raw", options.raw, "Continue the text, with no chat format");
   app.add_flag("--json", options.json, "Print the tokens and the answers as JSON");
   app.add_option("--logits", options.generation.logits, "Write all logits to this file, in f32");

@@ -24,6 +24,7 @@ from ._arithmetic import (
 from ._attention import attention, attention_shape
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
 from ._indexing import gather, gather_shape, rope, rope_and_append, scatter
+from ._invariance import is_batch_invariant, set_batch_invariant
 from ._layers import (
     activate,
     avg_pool,
@@ -87,6 +88,7 @@ __all__ = [
     "global_avg_pool",
     "global_max_pool",
     "global_pool_shape",
+    "is_batch_invariant",
     "layer_norm",
     "log",
     "log_softmax",
@@ -107,6 +109,7 @@ __all__ = [
     "rope_and_append",
     "rsqrt",
     "scatter",
+    "set_batch_invariant",
     "set_tuning",
     "softmax",
     "sqrt",

@@ -29,6 +29,10 @@ ContextLease::ContextLease(Device device, NativeStream stream, const FrameworkMe
 
 void set_tuning(bool enabled) { contexts().set_tuning(enabled); }
 
+void set_batch_invariant(bool enabled) { contexts().set_batch_invariant(enabled); }
+
+bool is_batch_invariant() { return contexts().is_batch_invariant(); }
+
 void release_memory() {
   std::list<Context> idle = contexts().take_idle();
   const GilRelease released;

@@ -43,6 +43,8 @@ class ContextLease {
 
 /// For every Context, from its next call on.
 void set_tuning(bool enabled);
+void set_batch_invariant(bool enabled);
+bool is_batch_invariant();
 
 /// Destroys the idle Contexts, and frees all else that the library holds.
 void release_memory();

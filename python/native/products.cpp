@@ -92,6 +92,8 @@ nb::object conv(Given x, Given w, Given out, Given bias, Given residual, Given a
 
 void set_tuning_from(Given enabled) { set_tuning(flag_of(enabled, "enabled")); }
 
+void set_batch_invariant_from(Given enabled) { set_batch_invariant(flag_of(enabled, "enabled")); }
+
 }  // namespace
 
 void define_products(nb::module_& module) {
@@ -99,6 +101,8 @@ void define_products(nb::module_& module) {
   define(module, "gated_activate", gated_activate);
   define(module, "conv", conv);
   define(module, "set_tuning", set_tuning_from);
+  define(module, "set_batch_invariant", set_batch_invariant_from);
+  module.def("is_batch_invariant", is_batch_invariant);
 }
 
 }  // namespace gemmet::python

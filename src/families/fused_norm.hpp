@@ -41,7 +41,7 @@ struct FusedNormProblem final : ProblemOf<FusedNormProblem, FusedNormOperands, N
     visit("rms", is_rms);
     visit("row_rank", row_rank);
   }
-  void simplify() override { row_rank = merge_rows(lockstep_of(*this), row_rank); }
+  void simplify() override { row_rank = merge_norm_rows(*this, row_rank); }
 
   /// The operands that have a value for each column. Some may be absent.
   std::array<const Operand*, 6> column_operands() const {

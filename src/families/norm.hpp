@@ -11,6 +11,9 @@ struct NormValues {
   double epsilon = 0;
 };
 
+/// As `merge_rows`. A batch-invariant row keeps its order, which its sums follow.
+int merge_norm_rows(Problem& problem, int row_rank);
+
 template <class T>
 struct RowNormOperands {
   T x{};
@@ -44,7 +47,7 @@ struct RowNormProblem final : ProblemOf<RowNormProblem, RowNormOperands, NormVal
     visit("rms", is_rms);
     visit("row_rank", row_rank);
   }
-  void simplify() override { row_rank = merge_rows(lockstep_of(*this), row_rank); }
+  void simplify() override { row_rank = merge_norm_rows(*this, row_rank); }
 };
 
 template <class T>

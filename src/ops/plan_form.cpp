@@ -26,6 +26,9 @@ ContextState& state_for(const PlannedCall& call, Context& ctx) {
     refuse("ctx", "is on {}, but the plan is for {}", to_string(ctx.device()),
            to_string(call.device));
   }
+  if (ctx.is_batch_invariant() && call.plan && !call.reduced.problem->batch_invariant) {
+    throw Unsupported("ctx: is batch-invariant, but the plan was made by a Context that was not");
+  }
   return ContextState::of(ctx);
 }
 

@@ -93,8 +93,9 @@ Offer Planner::plan_by_rules(const Problem& problem, Decision* decision) const {
 }
 
 void throw_no_plan(const Backend& backend, const Problem& problem, const Offer& offer) {
-  throw Unsupported(fmt::format("{} has no plan for {} ({})", to_string(backend.device()),
-                                to_text(problem), offer.refusal));
+  throw Unsupported(fmt::format("{} has no {}plan for {} ({})", to_string(backend.device()),
+                                problem.batch_invariant ? "batch-invariant " : "", to_text(problem),
+                                offer.refusal));
 }
 
 }  // namespace gemmet::detail

@@ -42,7 +42,8 @@ class ChosenPlan final : public Plan {
 };
 
 std::string text_of(const Problem& problem) {
-  return problem.is_tunable() ? exact_text(problem) : to_text(problem);
+  return (problem.batch_invariant ? "batch-invariant " : "") +
+         (problem.is_tunable() ? exact_text(problem) : to_text(problem));
 }
 
 Explanation explanation_of(const Problem& problem, PlanSource source, const StoredChoice& entry) {

@@ -126,7 +126,7 @@ std::byte* Submission::cells() const {
 
 void Submission::run(const Problem& problem, const PlanPtr& plan, AnyArguments& arguments) const {
   if (state_.on_call_) state_.on_call_(problem, plan, arguments);
-  if (state_.record_.is_on() && problem.is_tunable()) {
+  if (state_.record_.is_on() && problem.is_tunable() && !problem.batch_invariant) {
     state_.record_.write(fmt::format("{}{} {}", record_marker, record_format, exact_text(problem)));
   }
   run_unobserved(problem.name(), plan, arguments);

@@ -60,6 +60,7 @@ Context& StreamContexts::Lease::open() {
   }
   const std::optional<bool> wanted = owner_.wanted_tuning_.load();
   if (wanted && *wanted != context.is_tuning()) context.set_tuning(*wanted);
+  ContextState::of(context).set_batch_invariant(owner_.is_batch_invariant_);
   return context;
 }
 

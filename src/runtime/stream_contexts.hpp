@@ -62,6 +62,9 @@ class StreamContexts {
   /// For every Context, from its next `open` on. Until this is called, each follows GEMMET_TUNE.
   /// It needs no lock.
   void set_tuning(bool enabled);
+  /// For every Context too, from its next `open` on.
+  void set_batch_invariant(bool enabled) { is_batch_invariant_ = enabled; }
+  bool is_batch_invariant() const { return is_batch_invariant_; }
   /// Removes the Contexts that are not leased, but for those that a graph reports to. Destroying
   /// them may synchronise a GPU, so do that outside the lock.
   std::list<Context> take_idle();
@@ -78,6 +81,7 @@ class StreamContexts {
   std::vector<const Idle*> reading_indices_;
   std::atomic<std::optional<bool>> wanted_tuning_;
   std::atomic<bool> has_tuned_ = false;
+  std::atomic<bool> is_batch_invariant_ = false;
 };
 
 }  // namespace gemmet::detail

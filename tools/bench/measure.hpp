@@ -30,6 +30,7 @@ class Bench {
   explicit Bench(Device device, const TuningOptions& tuning = {}, bool explains = false)
       : ctx_(device, {.tuning = tuning}), rig_(ctx_), pool_(ctx_), explains_(explains) {}
 
+  Context& ctx() { return ctx_; }
   Rig& rig() { return rig_; }
   OperandPool& pool() { return pool_; }
 

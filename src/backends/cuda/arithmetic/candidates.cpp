@@ -111,11 +111,13 @@ bool reordering_pays(const ArithmeticProblem& problem, const DeviceTraits& devic
 }  // namespace
 
 void add_arithmetic_candidates(CandidateTable& table) {
-  table.add<ArithmeticProblem>({
-      {"whole_vectors", whole_vectors_pay, whole_vectors},
-      {"reorder", reordering_pays, reorder},
-      {"vectorised", always, vectorised},
-  });
+  table.add<ArithmeticProblem>(
+      {
+          {"whole_vectors", whole_vectors_pay, whole_vectors},
+          {"reorder", reordering_pays, reorder},
+          {"vectorised", always, vectorised},
+      },
+      Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -36,26 +36,32 @@ bool convert_tiles_pays(const CopyProblem& problem, const DeviceTraits& device) 
 }  // namespace
 
 void add_elementwise_candidates(CandidateTable& table) {
-  table.add<CopyProblem>({
-      {"flat", always, contiguous_copy},
-      {"realign", always, realign},
-      {"squares", transpose_8x8_pays, transpose_8x8},
-      {"strips", transpose_strips_pays, transpose_strips},
-      {"convert_tiles", convert_tiles_pays, convert_tiles},
-      {"elementwise", always, elementwise},
-      {"convert_lines", always, convert_rows},
-      {"convert_elements", always, convert_elements},
-      {"contiguous", fallback, driver_copy},
-  });
-  table.add<FillProblem>({
-      {"flat", always, contiguous_fill},
-      {"elementwise", always, elementwise},
-  });
-  table.add<EpilogueProblem>({{"elementwise", always, elementwise}});
-  table.add<ActivateProblem>({
-      {"flat", always, contiguous_activation},
-      {"elementwise", always, elementwise},
-  });
+  table.add<CopyProblem>(
+      {
+          {"flat", always, contiguous_copy},
+          {"realign", always, realign},
+          {"squares", transpose_8x8_pays, transpose_8x8},
+          {"strips", transpose_strips_pays, transpose_strips},
+          {"convert_tiles", convert_tiles_pays, convert_tiles},
+          {"elementwise", always, elementwise},
+          {"convert_lines", always, convert_rows},
+          {"convert_elements", always, convert_elements},
+          {"contiguous", fallback, driver_copy},
+      },
+      Serves::both);
+  table.add<FillProblem>(
+      {
+          {"flat", always, contiguous_fill},
+          {"elementwise", always, elementwise},
+      },
+      Serves::both);
+  table.add<EpilogueProblem>({{"elementwise", always, elementwise}}, Serves::both);
+  table.add<ActivateProblem>(
+      {
+          {"flat", always, contiguous_activation},
+          {"elementwise", always, elementwise},
+      },
+      Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

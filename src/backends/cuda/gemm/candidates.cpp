@@ -53,7 +53,7 @@ void add_gemm_candidates(CandidateTable& table) {
       {"hopper", hopper_gated_pays, hopper_gated, hopper_gated_variants},
       {"unfuse", always, unfuse_matmul},
   });
-  table.add<GatedActivateProblem>({{"elementwise", always, gated_activate}});
+  table.add<GatedActivateProblem>({{"elementwise", always, gated_activate}}, Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -181,7 +181,8 @@ void add_indexing_candidates(CandidateTable& table) {
                                  {"realigned", realigning_pays, realigned},
                                  {"plain", always, plain},
                                  {"strided", always, strided},
-                             });
+                             },
+                             Serves::both);
   table.add<IndexingProblem>(is_operation<Indexing::scatter>,
                              {
                                  {"long_planes", long_planes_pay, long_planes},
@@ -190,7 +191,8 @@ void add_indexing_candidates(CandidateTable& table) {
                                  {"realigned", realigning_pays, realigned},
                                  {"plain", always, plain},
                                  {"strided", always, strided},
-                             });
+                             },
+                             Serves::both);
   add_scatter_sum_candidates(table);
 }
 

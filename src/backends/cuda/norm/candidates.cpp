@@ -67,10 +67,12 @@ void add_norm_candidates(CandidateTable& table) {
       {"register_rows", always, fused_register_rows},
       {"any_rows", always, fused_any_rows},
   });
-  table.add<BatchNormProblem>({
-      {"channel_elements", elements_pay, batch_norm_by_elements},
-      {"channels", always, batch_norm},
-  });
+  table.add<BatchNormProblem>(
+      {
+          {"channel_elements", elements_pay, batch_norm_by_elements},
+          {"channels", always, batch_norm},
+      },
+      Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

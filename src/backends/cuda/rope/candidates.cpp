@@ -176,11 +176,13 @@ bool is_small_launch(const RopeProblem& problem, const DeviceTraits& device) {
 }  // namespace
 
 void add_rope_candidates(CandidateTable& table) {
-  table.add<RopeProblem>({
-      {"heads", is_small_launch, by_heads},
-      {"head_groups", always, by_groups<true>, other_groups<true>},
-      {"strided", always, by_groups<false>, other_groups<false>},
-  });
+  table.add<RopeProblem>(
+      {
+          {"heads", is_small_launch, by_heads},
+          {"head_groups", always, by_groups<true>, other_groups<true>},
+          {"strided", always, by_groups<false>, other_groups<false>},
+      },
+      Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

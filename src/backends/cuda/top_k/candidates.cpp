@@ -99,11 +99,13 @@ Offer by_one_block(const TopKProblem& problem, const Planner& planner) {
 }  // namespace
 
 void add_top_k_candidates(CandidateTable& table) {
-  table.add<TopKProblem>({
-      {"short_rows", registers_pay, in_registers},
-      {"tournament", always, by_tournament},
-      {"one_block", fallback, by_one_block},
-  });
+  table.add<TopKProblem>(
+      {
+          {"short_rows", registers_pay, in_registers},
+          {"tournament", always, by_tournament},
+          {"one_block", fallback, by_one_block},
+      },
+      Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

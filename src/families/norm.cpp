@@ -1,0 +1,20 @@
+#include "families/norm.hpp"
+
+#include <algorithm>
+
+namespace gemmet::detail {
+
+int merge_norm_rows(Problem& problem, int row_rank) {
+  const Lockstep all = lockstep_of(problem);
+  if (!problem.batch_invariant) return merge_rows(all, row_rank);
+  const int first = merge_leading_dimensions(all, all.front()->rank() - row_rank);
+  for (int inner = first + row_rank - 1; inner > first; --inner) {
+    const auto allows = [&](const Operand* one) { return can_merge(*one, inner - 1, inner); };
+    if (!std::ranges::all_of(all, allows)) continue;
+    for (Operand* operand : all) merge(*operand, inner - 1, inner);
+    --row_rank;
+  }
+  return row_rank;
+}
+
+}  // namespace gemmet::detail
