@@ -1,23 +1,10 @@
 #include "ops/fused_matmul.hpp"
 
-#include "families/fused_matmul.hpp"
-#include "ops/fused.hpp"
 #include "ops/matmul_shapes.hpp"
 #include "ops/scalars.hpp"
 
 namespace gemmet::detail {
 namespace {
-
-struct NormAndGate {
-  FusedOptions product;
-  NormKind norm = NormKind::none;
-  Gating gating = Gating::none;
-
-  auto fields() const {
-    const auto& [first, second, third] = *this;
-    return std::tie(first, second, third);
-  }
-};
 
 void check_gate(const FusedMatmulProblem& problem) {
   const auto& [a, b, bias, residual, out, gate, gate_bias, norm_scale, norm_bias] = problem.named();
@@ -66,25 +53,9 @@ void join_halves(Request<FusedMatmulProblem>& request) {
 
 void reduce_fused_matmul(Request<FusedMatmulProblem>& request, const NormAndGate& options) {
   FusedMatmulProblem& problem = request.problem;
-  const Names<FusedMatmulProblem>& names = request.names;
   auto& [a, b, bias, residual, out, gate, gate_bias, norm_scale, norm_bias] = problem.named();
-  apply(options.product, request);
-  problem.norm = options.norm;
-  problem.gating = options.gating;
-  if (!is_floating(a.dtype) || is_complex(a.dtype)) {
-    throw Unsupported(
-        fmt::format("a: matmul with a norm or a gate takes no {}", to_string(a.dtype)));
-  }
-  check_input_dtypes(problem, names, false);
-  check_epilogue(problem);
-  check_product_shapes(problem, names);
-  check_gate(problem);
-  broadcast_to_out(gate_bias, names.gate_bias, out.shape);
-  check_norm_operand(norm_scale, names.norm_scale, a);
-  check_norm_operand(norm_bias, names.norm_bias, a);
-  if (norm_bias && problem.norm == NormKind::rms) {
-    refuse(names.norm_bias, "needs a centred norm, as an RMS norm has no bias");
-  }
+  check_fusions(problem, options);
+  request.reduced.may_tune = options.product.tune;
   promote_vectors(a, {&b, &gate}, {&out, &bias, &residual, &gate_bias});
   for (Operand* input : {&a, &b, &gate}) broadcast_batch(*input, out.shape);
   if (problem.gating > Gating::apart) join_halves(request);
@@ -111,7 +82,29 @@ Gating gating_of(const ConstView& b, const std::optional<ConstView>& gate) {
   return continues(b, *gate) ? Gating::second_half : Gating::apart;
 }
 
-FusedMatmulValues values_of(const ConstView& a, const View& out, const MatmulOptions& options) {
+auto fused_invocation(const ConstView& a, const ConstView& b, const View& out,
+                      const MatmulOptions& options) {
+  if (options.a_scale || options.b_scale) {
+    refuse(options.a_scale ? "a_scale" : "b_scale", "cannot be given with a norm or a gate");
+  }
+  if (options.packed_gate != nullptr) refuse("packed_gate", "needs a packed b, and b is dense");
+  NormAndGate key = fusions_of(options);
+  key.gating = gating_of(b, options.gate);
+  return invocation(reduce_fused_matmul, fused_views<FusedMatmulProblem>(a, b, out, options), key,
+                    [&] { return fused_values(a, out, options); });
+}
+
+}  // namespace
+
+NormAndGate fusions_of(const MatmulOptions& options) {
+  const Epilogue epilogue{std::max(alpha_use(options.alpha), ScalarUse::host),
+                          beta_use(options.beta), options.activation};
+  NormAndGate key{.product = {epilogue, options.precision, options.deterministic, options.tune}};
+  if (options.norm) key.norm = options.norm->centred ? NormKind::layer : NormKind::rms;
+  return key;
+}
+
+FusedMatmulValues fused_values(const ConstView& a, const View& out, const MatmulOptions& options) {
   const double epsilon = options.norm ? options.norm->epsilon : 0;
   if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
     refuse("norm.epsilon", "must be from 0 to the largest f32, not {}", epsilon);
@@ -121,31 +114,29 @@ FusedMatmulValues values_of(const ConstView& a, const View& out, const MatmulOpt
   return {RealFactor::of(scalars.alpha), RealFactor::of(scalars.beta), epsilon};
 }
 
-auto fused_invocation(const ConstView& a, const ConstView& b, const View& out,
-                      const MatmulOptions& options) {
-  if (options.a_scale || options.b_scale) {
-    refuse(options.a_scale ? "a_scale" : "b_scale", "cannot be given with a norm or a gate");
+void check_fusions(FusedMatmulProblem& problem, const NormAndGate& options) {
+  const Names<FusedMatmulProblem>& names = declared_names<FusedMatmulProblem>;
+  auto& [a, b, bias, residual, out, gate, gate_bias, norm_scale, norm_bias] = problem.named();
+  problem.epilogue = options.product.epilogue;
+  problem.precision = options.product.precision;
+  problem.deterministic = options.product.deterministic;
+  problem.norm = options.norm;
+  problem.gating = options.gating;
+  if (!is_floating(a.dtype) || is_complex(a.dtype)) {
+    throw Unsupported(
+        fmt::format("a: matmul with a norm or a gate takes no {}", to_string(a.dtype)));
   }
-  const Epilogue epilogue{std::max(alpha_use(options.alpha), ScalarUse::host),
-                          beta_use(options.beta), options.activation};
-  NormAndGate key{.product = {epilogue, options.precision, options.deterministic, options.tune},
-                  .gating = gating_of(b, options.gate)};
-  Views<FusedMatmulProblem> views{&a,
-                                  &b,
-                                  address_or_null(options.bias),
-                                  address_or_null(options.residual),
-                                  &out,
-                                  address_or_null(options.gate),
-                                  address_or_null(options.gate_bias)};
-  if (const std::optional<InputNorm>& norm = options.norm) {
-    key.norm = norm->centred ? NormKind::layer : NormKind::rms;
-    views.norm_scale = address_or_null(norm->scale);
-    views.norm_bias = address_or_null(norm->bias);
+  check_input_dtypes(problem, names, false);
+  check_epilogue(problem);
+  check_product_shapes(problem, names);
+  check_gate(problem);
+  broadcast_to_out(gate_bias, names.gate_bias, out.shape);
+  check_norm_operand(norm_scale, names.norm_scale, a);
+  check_norm_operand(norm_bias, names.norm_bias, a);
+  if (norm_bias && problem.norm == NormKind::rms) {
+    refuse(names.norm_bias, "needs a centred norm, as an RMS norm has no bias");
   }
-  return invocation(reduce_fused_matmul, views, key, [&] { return values_of(a, out, options); });
 }
-
-}  // namespace
 
 Call check_fused_matmul(const ContextState& state, const ConstView& a, const ConstView& b,
                         const View& out, const MatmulOptions& options) {

@@ -11,6 +11,7 @@
 #include "rewrites/recipe.hpp"
 #include "rewrites/split_fused_matmul.hpp"
 #include "rewrites/split_grouped.hpp"
+#include "rewrites/unfuse_packed.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -59,6 +60,11 @@ bool is_shared(const Refs<FusedMatmulProblem>& operands, const Ref& ref, int dim
   return &ref == &operands.a && dim == rank - 1;
 }
 
+bool is_shared(const Refs<PackedMatmulProblem>& operands, const Ref& ref, int /*dim*/) {
+  return &ref != &operands.a && &ref != &operands.bias && &ref != &operands.residual &&
+         &ref != &operands.out && &ref != &operands.gate_bias;
+}
+
 bool is_shared(const Refs<ConvProblem>& operands, const Ref& ref, int /*dim*/) {
   return &ref == &operands.w;
 }
@@ -71,6 +77,22 @@ bool is_shared(const Refs<GroupedMatmulProblem>& operands, const Ref& ref, int /
 template <template <class> class Operands>
 bool is_shared(const Operands<Ref>& /*operands*/, const Ref& /*ref*/, int /*dim*/) {
   return false;
+}
+
+/// The operands of `length` indices of out's dimension `dim`.
+template <class Operands>
+Operands piece_of(const Operands& whole, int dim, std::int64_t begin, std::int64_t length) {
+  return map_operands(whole, [&](const Ref& ref) {
+    return is_shared(whole, ref, dim) ? ref : ref.slice(dim, begin, length);
+  });
+}
+
+template <class Operands>
+Offsets offsets_of(const Operands& piece) {
+  Offsets offsets{};
+  std::ranges::transform(to_array(piece), offsets.begin(),
+                         [](const Ref& ref) { return ref.place.offset; });
+  return offsets;
 }
 
 /// The dimension of out whose cutting shrinks the operands most.
@@ -90,22 +112,15 @@ Offer split(const P& problem, const Planner& planner, int dim, std::int64_t leng
 
   Recipe recipe{problem, planner};
   const Refs<P> whole = recipe.operands();
-  const auto piece_at = [&](std::int64_t begin, std::int64_t piece_length) {
-    return map_operands(whole, [&](const Ref& ref) {
-      return is_shared(whole, ref, dim) ? ref : ref.slice(dim, begin, piece_length);
-    });
-  };
   // The second piece is the least aligned of all, so its plan serves the others.
-  const Refs<P> second = piece_at(length, length);
+  const Refs<P> second = piece_of(whole, dim, length, length);
   const Offer piece = planner.plan(with_operands(problem, second));
   if (!piece) return refusal("a piece has no plan (" + piece.refusal + ")");
-  Offsets steps{};
-  std::ranges::transform(to_array(second), steps.begin(),
-                         [](const Ref& ref) { return ref.place.offset; });
+  const Offsets steps = offsets_of(second);
   const auto same_values = [](const AnyValues& outer) { return outer; };
   recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole, same_values);
   if (size % length == 0) return recipe.finish(fmt::format("split({})", piece.plan->name()));
-  recipe.part(problem, piece_at(count * length, size % length), same_values);
+  recipe.part(problem, piece_of(whole, dim, count * length, size % length), same_values);
   return recipe.finish("split");
 }
 
@@ -177,6 +192,34 @@ Offer split_batch(const MatmulProblem& problem, const Planner& planner) {
 Offer split_along(const FusedMatmulProblem& problem, const Planner& planner, int dim,
                   std::int64_t length) {
   return split(problem, planner, dim, round_length(length));
+}
+
+Offer split_along(const PackedMatmulProblem& problem, const Planner& planner, int dim,
+                  std::int64_t length) {
+  return split(problem, planner, dim, round_length(length));
+}
+
+Offer split_packed_rows(const PackedMatmulProblem& problem, const Planner& planner) {
+  const Dims& shape = problem.out.shape;
+  if (shape.size() == 2) return refusal("the rows have one dimension");
+  if (!planner.can_plan_parts()) return refusal("too many rewrites deep");
+  const auto kept = std::max_element(shape.begin(), shape.end() - 1) - shape.begin();
+  Recipe recipe{problem, planner};
+  const Refs<PackedMatmulProblem> whole = recipe.operands();
+  // One plan serves every dimension, so that a high rank does not make the rewrites deep.
+  Refs<PackedMatmulProblem> least_aligned = whole;
+  for (int dim = 0; dim + 1 < shape.size(); ++dim) {
+    if (dim != kept) least_aligned = piece_of(least_aligned, dim, 1, 1);
+  }
+  Offer piece = planner.plan(with_operands(problem, least_aligned));
+  if (!piece) return refusal("a piece has no plan (" + piece.refusal + ")");
+  for (int dim = shape.size() - 2; dim >= 0; --dim) {
+    if (dim == kept) continue;
+    piece.plan =
+        std::make_shared<Repeat>(piece.plan, shape[dim], offsets_of(piece_of(whole, dim, 1, 1)));
+  }
+  recipe.step<PackedMatmulProblem>(piece.plan, whole, [](const AnyValues& outer) { return outer; });
+  return recipe.finish(fmt::format("split({})", piece.plan->name()));
 }
 
 Offer split_huge(const MatmulProblem& problem, const Planner& planner) {

@@ -4,8 +4,7 @@
 #include "core/strides.hpp"
 #include "families/gated_activate.hpp"
 #include "families/matmul.hpp"
-#include "families/norm.hpp"
-#include "rewrites/recipe.hpp"
+#include "rewrites/fusion_steps.hpp"
 #include "rewrites/split_fused_matmul.hpp"
 
 namespace gemmet::detail {
@@ -13,17 +12,6 @@ namespace {
 
 using FusedRecipe = Recipe<FusedMatmulProblem>;
 using FusedRefs = Refs<FusedMatmulProblem>;
-
-AnyValues same_values(const AnyValues& outer) { return outer; }
-
-/// a's shape, without the rows that only repeat others.
-Dims distinct_rows(const Operand& a) {
-  Dims shape = a.shape;
-  for (int dim = 0; dim + 1 < a.rank(); ++dim) {
-    if (a.strides[dim] == 0) shape[dim] = 1;
-  }
-  return shape;
-}
 
 void add_product(FusedRecipe& recipe, const FusedMatmulProblem& problem, const Epilogue& epilogue,
                  const Refs<MatmulProblem>& operands) {
@@ -41,23 +29,6 @@ void add_product(FusedRecipe& recipe, const FusedMatmulProblem& problem, const E
   product.precision = problem.precision;
   product.deterministic = problem.deterministic;
   recipe.part(product, operands, scalars);
-}
-
-/// Returns the normalised a.
-Ref add_norm(FusedRecipe& recipe, const FusedMatmulProblem& problem) {
-  const FusedRefs given = recipe.operands();
-  const Dims shape = distinct_rows(given.a);
-  RowNormProblem norm;
-  norm.is_rms = problem.norm == NormKind::rms;
-  Refs<RowNormProblem> operands;
-  operands.x = given.a.with(shape, given.a.strides);
-  operands.scale = given.norm_scale.repeated_to(shape);
-  operands.bias = given.norm_bias.repeated_to(shape);
-  operands.out = recipe.scratch(given.a.dtype, shape, row_major_order(shape.size()));
-  recipe.part(norm, operands, [](const AnyValues& outer) {
-    return AnyValues{NormValues{outer.as<FusedMatmulValues>().epsilon}};
-  });
-  return operands.out.repeated_to(given.a.shape);
 }
 
 /// The gate's half and then the other, of anything with the columns of a b that holds both.
@@ -106,11 +77,7 @@ Offer part_halves(const FusedMatmulProblem& problem, const Planner& planner) {
 Offer in_chunks(const FusedMatmulProblem& problem, const Planner& planner) {
   const bool has_norm = problem.norm != NormKind::none;
   if (!has_norm && problem.gating == Gating::none) return refusal("it needs no scratch");
-  const Dims shape = has_norm ? distinct_rows(problem.a) : problem.out.shape;
-  const std::int64_t each =
-      has_norm ? bytes_of(problem.a.dtype) : 2 * bytes_of(accumulator_of(problem.out.dtype));
-  const double share = static_cast<double>(problem.workspace_limit) / 2 /
-                       (static_cast<double>(count_of(shape)) * static_cast<double>(each));
+  const auto [shape, share] = fusion_scratch(problem);
   if (share >= 1) return refusal("it fits");
   const int columns = shape.size() - 1;
   int dim = 0;
