@@ -20,6 +20,9 @@ class PlainTile {
   float* scales(int row) { return numbers_.data() + (row * groups_); }
   /// Or its offsets. They are not looked at for Zeros::middle.
   float* zeros(int row) { return scales(packed_tile + row); }
+  const std::uint8_t* codes(int row) const { return codes_.data() + (row * stride_); }
+  const float* scales(int row) const { return numbers_.data() + (row * groups_); }
+  const float* zeros(int row) const { return scales(packed_tile + row); }
 
   /// From one row's codes to the next one's.
   static std::int64_t stride_for(std::int64_t places);

@@ -7,6 +7,7 @@
 #include "families/conv.hpp"
 #include "families/fused_matmul.hpp"
 #include "families/matmul.hpp"
+#include "families/packed_matmul.hpp"
 #include "plan/problem_text.hpp"
 
 namespace gemmet::detail {
@@ -16,6 +17,7 @@ std::unique_ptr<Problem> blank_problem(std::string_view operation) {
   if (operation == "matmul" || operation == "scaled_matmul") {
     return std::make_unique<MatmulProblem>();
   }
+  if (operation == "packed_matmul") return std::make_unique<PackedMatmulProblem>();
   if (operation == "fused_matmul") return std::make_unique<FusedMatmulProblem>();
   if (operation == "conv") return std::make_unique<ConvProblem>();
   if (operation == "attention") return std::make_unique<AttentionProblem>();

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "reference/layers.hpp"
-#include "reference/sums.hpp"
+#include "reference/packed.hpp"
 
 namespace gemmet::reference {
 namespace {
@@ -53,24 +53,22 @@ void FusedMatmul::load_row(const Dims& first) {
   for (Dims at = first; at[-1] < a_.shape()[-1]; ++at[-1]) row_.push_back({read(a_, at)});
 }
 
-Expected FusedMatmul::product(const ConstView& matrix, const ConstView& out,
+Expected FusedMatmul::product(const Matrix& matrix, const ConstView& out,
                               const MatmulOptions& epilogue, const Dims& index) const {
-  Dims top = index;
-  top[-2] = 0;
-  std::int64_t offset = offset_in(matrix, top);
-  Sum sum;
-  double slack = 0;
-  for (const Expected& factor : row_) {
-    const Value weight = element(matrix, offset);
-    sum.add(factor.value, weight);
-    slack += factor.tolerance * size_of(weight);
-    offset += matrix.strides()[-2];
+  InexactSum sum;
+  if (matrix.dense) {
+    Dims top = index;
+    top[-2] = 0;
+    std::int64_t offset = offset_in(*matrix.dense, top);
+    for (const Expected& factor : row_) {
+      sum.add(factor, {element(*matrix.dense, offset)});
+      offset += matrix.dense->strides()[-2];
+    }
+  } else {
+    const std::span<const Expected> weights = matrix.packed(index[-1]);
+    for (std::size_t i = 0; i < row_.size(); ++i) sum.add(row_[i], weights[i]);
   }
-  if (slack > 0) {
-    sum.size += slack;
-    sum.accumulation_error = slack / sum.size;
-  }
-  return apply_epilogue(sum, a_.dtype(), out, epilogue, index, index);
+  return apply_epilogue(sum.total(), a_.dtype(), out, epilogue, index, index);
 }
 
 Expected FusedMatmul::operator()(const Dims& index) {
@@ -81,15 +79,14 @@ Expected FusedMatmul::operator()(const Dims& index) {
   }
   first[-1] = 0;
   if (first != row_index_) load_row(first);
-  if (!options_.gate) return product(b_, out_, options_, index);
+  if (!gate_.dense && !gate_.packed) return product(b_, out_, options_, index);
 
   const ConstView sums = accumulator_for(a_.dtype());
   MatmulOptions of_gate = options_;
   of_gate.bias = options_.gate_bias;
   MatmulOptions of_b = options_;
   of_b.activation = Activation::identity();
-  return gated(product(*options_.gate, sums, of_gate, index), product(b_, sums, of_b, index),
-               out_.dtype());
+  return gated(product(gate_, sums, of_gate, index), product(b_, sums, of_b, index), out_.dtype());
 }
 
 Expected gated_activate(const ConstView& x, const ConstView& gate, Activation activation,

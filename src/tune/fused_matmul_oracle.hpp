@@ -11,9 +11,11 @@
 
 namespace gemmet::detail {
 
-class FusedMatmulOracle final : public Oracle {
+/// What dense and packed weights share.
+template <class P>
+class FusionsOracle : public Oracle {
  public:
-  FusedMatmulOracle(const FusedMatmulProblem& problem, Device /*device*/) : problem_(problem) {
+  explicit FusionsOracle(const P& problem) : problem_(problem) {
     values_.epsilon = 1e-5;
     if (problem.epilogue.alpha != ScalarUse::none) values_.alpha.value = 0.75;
     if (problem.epilogue.beta != ScalarUse::none) values_.beta.value = -0.5;
@@ -33,49 +35,6 @@ class FusedMatmulOracle final : public Oracle {
                : std::copysign(std::ceil(2 * std::abs(uniform)), uniform);
   }
 
-  reference::Expected expected(const HostOperands& operands, std::size_t position,
-                               const Dims& index) const override {
-    const std::int64_t k = problem_.a.size(-1);
-    std::vector<std::vector<std::byte>> storage;
-    // A copy of an operand's elements along `dim`, as a column.
-    const auto line = [&](std::size_t of, Dims at, int dim) -> std::optional<ConstView> {
-      const Operand& operand = problem_.operand(of);
-      if (!operand) return std::nullopt;
-      std::vector<std::byte>& bytes = storage.emplace_back();
-      for (at[dim] = 0; at[dim] < k; ++at[dim]) {
-        const std::byte* const element = operands.element(of, offset_of(at, operand.strides));
-        bytes.insert(bytes.end(), element, element + bytes_of(operand.dtype));
-      }
-      return host_matrix(bytes.data(), operand, k, 1);
-    };
-    const auto row = [&](std::size_t of, const Dims& at) -> std::optional<ConstView> {
-      const std::optional<ConstView> column = line(of, at, -1);
-      return column ? std::optional{column->t()} : std::nullopt;
-    };
-    MatmulOptions options{.alpha = values_.alpha.value,
-                          .beta = values_.beta.value,
-                          .bias = operands.view_at(P::position_of("bias"), index),
-                          .residual = operands.view_at(P::position_of("residual"), index),
-                          .activation = problem_.epilogue.activation,
-                          .precision = problem_.precision,
-                          .gate = line(P::position_of("gate"), index, -2),
-                          .gate_bias = operands.view_at(P::position_of("gate_bias"), index)};
-    if (problem_.norm != NormKind::none) {
-      options.norm = {row(P::position_of("norm.scale"), index),
-                      row(P::position_of("norm.bias"), index), values_.epsilon,
-                      problem_.norm == NormKind::layer};
-    }
-    std::optional<ConstView> b = line(P::position_of("b"), index, -2);
-    if (problem_.gating > Gating::apart) {
-      Dims in_second_half = index;
-      in_second_half[-1] += problem_.out.size(-1);
-      options.gate = line(P::position_of("b"), in_second_half, -2);
-      if (problem_.gating == Gating::first_half) std::swap(b, options.gate);
-    }
-    return reference::FusedMatmul{*row(P::position_of("a"), index), *b,
-                                  *operands.view_at(position, index), options}({0, 0});
-  }
-
   /// NaN in the first sample's row of a, which must not reach the next.
   std::vector<Probe> probes(const HostOperands& /*operands*/,
                             std::span<const Dims> sampled) const override {
@@ -86,11 +45,75 @@ class FusedMatmulOracle final : public Oracle {
     return {{P::position_of("a"), offset, std::nan(""), {index, below}}};
   }
 
- private:
-  using P = FusedMatmulProblem;
+ protected:
+  /// Copies of k elements of operands, which last as long as it does.
+  struct Lines {
+    const P& problem;
+    const HostOperands& operands;
+    std::vector<std::vector<std::byte>> storage{};
 
+    std::optional<ConstView> column(std::size_t of, Dims at, int dim = -2) {
+      const Operand& operand = problem.operand(of);
+      if (!operand) return std::nullopt;
+      const std::int64_t k = problem.a.size(-1);
+      std::vector<std::byte>& bytes = storage.emplace_back();
+      for (at[dim] = 0; at[dim] < k; ++at[dim]) {
+        const std::byte* const element = operands.element(of, offset_of(at, operand.strides));
+        bytes.insert(bytes.end(), element, element + bytes_of(operand.dtype));
+      }
+      return host_matrix(bytes.data(), operand, k, 1);
+    }
+    std::optional<ConstView> row(std::size_t of, const Dims& at) {
+      const std::optional<ConstView> line = column(of, at, -1);
+      return line ? std::optional{line->t()} : std::nullopt;
+    }
+  };
+
+  const P& problem() const { return problem_; }
+
+  /// Those of one output, but for its gate.
+  MatmulOptions options_at(const HostOperands& operands, Lines& lines, const Dims& index) const {
+    MatmulOptions options{.alpha = values_.alpha.value,
+                          .beta = values_.beta.value,
+                          .bias = operands.view_at(P::position_of("bias"), index),
+                          .residual = operands.view_at(P::position_of("residual"), index),
+                          .activation = problem_.epilogue.activation,
+                          .gate_bias = operands.view_at(P::position_of("gate_bias"), index)};
+    if (problem_.norm != NormKind::none) {
+      options.norm = {lines.row(P::position_of("norm.scale"), index),
+                      lines.row(P::position_of("norm.bias"), index), values_.epsilon,
+                      problem_.norm == NormKind::layer};
+    }
+    return options;
+  }
+
+ private:
   const P& problem_;
   FusedMatmulValues values_;
+};
+
+class FusedMatmulOracle final : public FusionsOracle<FusedMatmulProblem> {
+ public:
+  FusedMatmulOracle(const FusedMatmulProblem& problem, Device /*device*/)
+      : FusionsOracle(problem) {}
+
+  reference::Expected expected(const HostOperands& operands, std::size_t position,
+                               const Dims& index) const override {
+    using P = FusedMatmulProblem;
+    Lines lines{problem(), operands};
+    MatmulOptions options = options_at(operands, lines, index);
+    options.precision = problem().precision;
+    options.gate = lines.column(P::position_of("gate"), index);
+    std::optional<ConstView> b = lines.column(P::position_of("b"), index);
+    if (problem().gating > Gating::apart) {
+      Dims in_second_half = index;
+      in_second_half[-1] += problem().out.size(-1);
+      options.gate = lines.column(P::position_of("b"), in_second_half);
+      if (problem().gating == Gating::first_half) std::swap(b, options.gate);
+    }
+    return reference::FusedMatmul{*lines.row(P::position_of("a"), index), *b,
+                                  *operands.view_at(position, index), options}({0, 0});
+  }
 };
 
 }  // namespace gemmet::detail

@@ -10,6 +10,7 @@
 #include "tune/conv_oracle.hpp"
 #include "tune/fused_matmul_oracle.hpp"
 #include "tune/matmul_oracle.hpp"
+#include "tune/packed_matmul_oracle.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -24,6 +25,9 @@ std::unique_ptr<Oracle> make(const P& problem, Device device) {
 std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device) {
   if (const auto* own = problem.as<MatmulProblem>()) return make<MatmulOracle>(*own, device);
   if (const auto* own = problem.as<ConvProblem>()) return make<ConvOracle>(*own, device);
+  if (const auto* own = problem.as<PackedMatmulProblem>()) {
+    return make<PackedMatmulOracle>(*own, device);
+  }
   if (const auto* own = problem.as<FusedMatmulProblem>()) {
     return make<FusedMatmulOracle>(*own, device);
   }

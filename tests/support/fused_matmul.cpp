@@ -9,6 +9,7 @@
 #include "core/strides.hpp"
 #include "reference/fused_matmul.hpp"
 #include "support/candidates.hpp"
+#include "support/packed.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -31,17 +32,17 @@ void make_rows_exact(const View& a) {
 
 class FusedArrays {
  public:
-  FusedArrays(Context& ctx, const FusedCase& call)
+  FusedArrays(Context& ctx, const FusedCase& call, bool is_packed = false)
       : ctx_(ctx), call_(call), shape_(matmul_shape(product().a_shape, product().b_shape)) {
     const MatmulCase& plain = product();
     const DType wide = detail::accumulator_of(plain.dtype);
     const DType out_dtype = plain.wide_out ? wide : plain.dtype;
-    Dims b_shape = plain.b_shape;
+    Dims b_shape = is_packed ? Dims{1, 1} : plain.b_shape;
     if (call.gating > Gating::apart) b_shape[-1] *= 2;
     a_ = add(plain.dtype, plain.a_shape, plain.a);
-    b_ = add(plain.dtype, b_shape, plain.b);
+    b_ = add(plain.dtype, b_shape, is_packed ? Placement{} : plain.b);
     out_ = add(out_dtype, shape_, plain.out);
-    if (call.gating == Gating::apart) {
+    if (call.gating == Gating::apart && !is_packed) {
       gate_ = add(plain.dtype, b_shape, call.gate.value_or(plain.b));
     }
     const auto term = [&](const std::optional<Term>& given, const Dims& usual) -> Array* {
@@ -76,26 +77,49 @@ class FusedArrays {
 
   std::set<std::string> run() {
     const auto [b, on_host] = operands(&Array::initial);
-    reference::FusedMatmul expect{a_->initial(), b, out_->initial(), on_host};
-    const std::int64_t k = std::max<std::int64_t>(product().a_shape[-1], 1);
-    const Output output =
-        expecting(*out_, std::ref(expect), std::max<std::int64_t>((1 << 24) / k, 64));
-    if (product().is_exact) expect_no_tolerance(output);
-    std::vector<Array*> inputs;
-    inputs.reserve(arrays_.size());
-    for (Array& array : arrays_) inputs.push_back(&array);
-    SCOPED_TRACE(fmt::format("norm {} gating {} {} alpha {} beta {}", static_cast<int>(call_.norm),
-                             static_cast<int>(call_.gating), to_string(on_host.activation.kind()),
-                             product().options.alpha.value().real(),
-                             product().options.beta.value().real()));
-    return verify_every_way(ctx_, inputs, {output}, [&] {
+    return verify_all({a_->initial(), b, out_->initial(), on_host}, 1 << 24, [&] {
       const auto [weights, options] = operands(&Array::on_device);
       matmul(ctx_, a_->on_device(), weights, out_->on_device(), options);
     });
   }
 
+  std::set<std::string> run(RandomWeights& b, RandomWeights* gate) {
+    const auto rows_of = [&](RandomWeights* weights) -> reference::FusedMatmul::Weights {
+      if (weights == nullptr) return nullptr;
+      return [this, weights](std::int64_t output) {
+        return weights->row(0, output, ctx_.device(), product().dtype);
+      };
+    };
+    SCOPED_TRACE(to_text(b.spec) + (gate != nullptr ? "; gate " + to_text(gate->spec) : ""));
+    const PackedWeights packed = b.pack(ctx_);
+    const PackedWeights packed_gate = gate != nullptr ? gate->pack(ctx_) : PackedWeights{};
+    MatmulOptions options = operands(&Array::on_device).second;
+    if (gate != nullptr) options.packed_gate = &packed_gate;
+    return verify_all({a_->initial(), rows_of(&b), rows_of(gate), out_->initial(),
+                       operands(&Array::initial).second},
+                      ctx_.device() == Device::cpu() ? 1 << 19 : 1 << 23,
+                      [&] { matmul(ctx_, a_->on_device(), packed, out_->on_device(), options); });
+  }
+
  private:
   const MatmulCase& product() const { return call_.product; }
+
+  /// It checks as many outputs as have about `addends` in all.
+  std::set<std::string> verify_all(reference::FusedMatmul expect, std::int64_t addends,
+                                   const std::function<void()>& one_shot) {
+    const std::int64_t k = std::max<std::int64_t>(product().a_shape[-1], 1);
+    const Output output =
+        expecting(*out_, std::ref(expect), std::max<std::int64_t>(addends / k, 64));
+    if (product().is_exact) expect_no_tolerance(output);
+    std::vector<Array*> inputs;
+    inputs.reserve(arrays_.size());
+    for (Array& array : arrays_) inputs.push_back(&array);
+    const MatmulOptions& options = product().options;
+    SCOPED_TRACE(fmt::format("norm {} gating {} {} alpha {} beta {}", static_cast<int>(call_.norm),
+                             static_cast<int>(call_.gating), to_string(options.activation.kind()),
+                             options.alpha.value().real(), options.beta.value().real()));
+    return verify_every_way(ctx_, inputs, {output}, one_shot);
+  }
 
   Array* add(DType dtype, const Dims& shape, const Placement& placement) {
     Array& array = arrays_.emplace_back(ctx_, dtype, shape, placement, arrays_.size() + 1);
@@ -149,6 +173,11 @@ class FusedArrays {
 
 std::set<std::string> conform(Context& ctx, const FusedCase& call) {
   return FusedArrays{ctx, call}.run();
+}
+
+std::set<std::string> conform(Context& ctx, const FusedCase& call, RandomWeights& b,
+                              RandomWeights* gate) {
+  return FusedArrays{ctx, call, true}.run(b, gate);
 }
 
 }  // namespace gemmet::test
