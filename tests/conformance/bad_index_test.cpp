@@ -128,6 +128,55 @@ TEST_P(BadIndices, OfAnAppendReachOutsideNoCache) {
   expect_refusal("query_starts", starts, {0, 5, 6}, all, append);
 }
 
+TEST_P(BadIndices, OfAGroupedMatmulReachOutsideNoArray) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    const Tensor x = full(1, {5, 64}, dtype);
+    const Tensor w = full(1, {3, 16, 64}, dtype);
+    Array out{ctx(), dtype, {5, 16}, {}, 1};
+    Tensor& ends = indices({1, 3, 5});
+    Tensor& take = indices({4, 3, 2, 1, 0});
+    Tensor& put = indices({0, 0, 1, 4, 4});
+    GroupedMatmulOptions options;
+    const auto product = [&] { grouped_matmul(ctx(), x, w.t(), ends, out.on_device(), options); };
+    const auto with_bad_ends = [&] {
+      for (const IndexList& bad : {IndexList{-1, 3, 5},
+                                   {3, 2, 5},
+                                   {1, 3, 2},
+                                   {1, 3, 6},
+                                   {1, too_large[1] + 3, 5},
+                                   {INT64_MIN, 3, INT64_MAX}}) {
+        expect_refusal("ends", ends, bad, {&out}, product);
+      }
+    };
+    with_bad_ends();
+    options.take = take;
+    for (const std::int64_t bad : {too_large[0], too_large[1], too_large[2], std::int64_t{-1}}) {
+      expect_refusal("take", take, {4, 3, 2, 1, bad}, {&out}, product);
+    }
+    options.put = put;
+    for (const std::int64_t bad : too_large) {
+      expect_refusal("put", put, {0, 0, 1, 4, bad}, {&out}, product);
+    }
+    with_bad_ends();
+    const auto from_nothing = [&] {
+      grouped_matmul(ctx(), x.slice(0, 0, 0), w.t(), ends, out.on_device(), options);
+      ctx().synchronize();
+    };
+    EXPECT_THAT(from_nothing, refuses("take"));
+  }
+}
+
+TEST_P(BadIndices, OfARouteReachOutsideNoArray) {
+  Tensor& choices = indices({0, 1, 2, 4});
+  Array ends{ctx(), DType::i32, {5}, {}, 1};
+  Array tokens{ctx(), DType::i32, {4}, {}, 2};
+  for (const std::int64_t bad : too_large) {
+    expect_refusal("choices", choices, {0, 1, bad, 4}, {&ends, &tokens}, [&] {
+      route(ctx(), choices.reshape({2, 2}), ends.on_device(), tokens.on_device());
+    });
+  }
+}
+
 TEST_P(BadIndices, ThrowOnceAtAGraphsReplayAndThenItWorks) {
   const Tensor x = tensor({1, 2, 3}, {3});
   Tensor& chosen = indices({0});

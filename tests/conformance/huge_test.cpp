@@ -80,6 +80,36 @@ TEST_P(Huge, SixteenBitRowsMoreThanTwoTo31BytesApart) {
   }
 }
 
+TEST_P(Huge, GroupsAndTokensMoreThanTwoTo31Apart) {
+  GEMMET_SKIP_ON_AMD("grouped products");
+  Tensor storage = ctx().empty(DType::bf16, {two_to_31 + 4096});
+  const auto spread = [&](const Dims& shape, Dims strides, std::int64_t offset) {
+    strides[0] = two_to_31 + 64;
+    return View{ctx().device(), storage.data(), storage.layout().span_bytes(),
+                Layout{DType::bf16, shape, strides}, offset};
+  };
+  const View x = spread({2, 64}, {0, 1}, 0);
+  const View w = spread({2, 64, 16}, {0, 1, 64}, 256);
+  const View out = spread({2, 16}, {0, 1}, 2048);
+  for (const int at : {0, 1}) {
+    fill(ctx(), 1 + at, x.select(0, at));
+    fill(ctx(), 3 + (2 * at), w.select(0, at));
+  }
+  const Tensor ends = tensor({1, 2}, {2}, DType::i32);
+  const Tensor swapped = tensor({1, 0}, {2}, DType::i32);
+  for (const auto& [options, right] : {std::pair<GroupedMatmulOptions, Floats>{{}, {192, 640}},
+                                       {{.take = swapped}, {384, 320}},
+                                       {{.put = swapped}, {640, 192}}}) {
+    const detail::Call call =
+        watched(ctx(), [&] { grouped_matmul(ctx(), x, w, ends, out, options); });
+    for (const Way& way : ways_to_run(ctx(), call, false)) {
+      fill(ctx(), 0, out);
+      way.run(nullptr);
+      EXPECT_EQ(values(out.select(1, 15)), right) << way.plan->name();
+    }
+  }
+}
+
 TEST_P(Huge, AVolumeOfOverTwoTo31Bytes) {
   if (GetParam().kind() != DeviceKind::cuda) GTEST_SKIP() << "the fault is cuDNN's";
   const Dims shape{1, 16, 124, 1282, 722};

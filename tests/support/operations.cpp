@@ -5,6 +5,7 @@
 #include "reference/reference.hpp"
 #include "support/attention_operations.hpp"
 #include "support/gated_operations.hpp"
+#include "support/grouped_operations.hpp"
 #include "support/indexing_operations.hpp"
 #include "support/reduction_operations.hpp"
 
@@ -225,6 +226,8 @@ std::vector<Operation> list_operations() {
        [](DType dtype, Draw& draw) { return product(dtype, draw, Activation::sigmoid()); }},
       {"matmul with a norm", normalised_product},
       {"matmul with a gate", gated_product},
+      {"grouped_matmul", grouped_product},
+      {"route, by its weights", routing_sample},
       {"gated_activate", gated_activation},
       {"conv", convolution},
       layer("activate",
@@ -312,6 +315,10 @@ SampleArrays::SampleArrays(Context& ctx, const Sample& sample, Draw* draw) {
                         : Placement{};
     arrays_.emplace_back(ctx, argument.dtype, argument.shape, placement, arrays_.size());
     if (argument.is_positive) arrays_.back().edit([](auto value) { return std::abs(value) + 1; });
+    // Running totals must rise.
+    if (argument.name == "ends" && !argument.is_output) {
+      arrays_.back().edit([total = 0.0](auto /*value*/) mutable { return total += 23; });
+    }
   }
   reset();
 }
