@@ -7,6 +7,7 @@
 #include "families/elementwise.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
+#include "ops/packed_operands.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -21,6 +22,22 @@ struct GroupedSettings {
     return std::tie(first, second);
   }
 };
+
+struct PackedGroupsKey {
+  GroupedSettings settings;
+  PackingKey weights;
+
+  auto fields() const {
+    const auto& [first, second] = *this;
+    return std::tie(first, second);
+  }
+};
+
+constexpr Names<GroupedMatmulProblem> names_when_packed = [] {
+  Names<GroupedMatmulProblem> names = declared_names<GroupedMatmulProblem>;
+  names.gate = "packed_gate";
+  return names;
+}();
 
 void check_rows(const Dims& x) {
   if (x.size() != 2) refuse("x", "needs shape (rows, k), not {}", to_string(x));
@@ -134,6 +151,27 @@ void reduce_dense_groups(Request<GroupedMatmulProblem>& request, const GroupedSe
   reduce_around_weights(request, settings, w.size(0), w.size(2));
 }
 
+void reduce_packed_groups(Request<GroupedMatmulProblem>& request, const PackedGroupsKey& key) {
+  GroupedMatmulProblem& problem = request.problem;
+  const Dims& shape = key.weights.shape;
+  check_packed_rows(problem.x.dtype, "x", key.weights.packing.format);
+  check_rows(problem.x.shape);
+  if (shape.size() != 3) refuse("w", "needs a stack (groups, n, k), not {}", to_string(shape));
+  if (shape[2] != problem.x.size(1)) {
+    refuse("w", "packed weights {} have a k that is not that of x {}", to_string(shape),
+           to_string(problem.x.shape));
+  }
+  if (shape[2] > 0) {
+    problem.packing = key.weights.packing;
+  } else {
+    // With a k of 0 no weight is read, and the kernels for dense ones serve.
+    problem.w = {true, problem.x.dtype, false, vector_bytes, {shape[0], 0, shape[1]}, {0, 0, 0}};
+    if (problem.gate) problem.gate = problem.w;
+    problem.order = problem.gate_order = {};
+  }
+  reduce_around_weights(request, key.settings, shape[0], shape[1]);
+}
+
 Views<GroupedMatmulProblem> views_around_weights(const ConstView& x, const ConstView& ends,
                                                  const View& out,
                                                  const GroupedMatmulOptions& options) {
@@ -165,11 +203,27 @@ Dims grouped_matmul_shape(const Dims& x, const Dims& w) {
 void grouped_matmul(Context& ctx, const ConstView& x, const ConstView& w, const ConstView& ends,
                     const View& out, const GroupedMatmulOptions& options) {
   using namespace detail;
-  if (options.packed_gate != nullptr) refuse("packed_gate", "needs a packed w; use gate");
+  if (options.packed_gate != nullptr)
+    refuse("packed_gate", "is packed, but w is dense: give a gate");
   Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
   views.w = &w;
   views.gate = address_or_null(options.gate);
   invocation(reduce_dense_groups, views, {options.activation, options.tune}).run(ctx);
+}
+
+void grouped_matmul(Context& ctx, const ConstView& x, const PackedWeights& w, const ConstView& ends,
+                    const View& out, const GroupedMatmulOptions& options) {
+  using namespace detail;
+  if (options.gate) refuse("gate", "is dense, but w is packed: give a packed_gate");
+  const PackedOperands packed{w, "w", options.packed_gate};
+  Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
+  views.w = &packed.weights;
+  views.gate = address_or_null(packed.gate);
+  views.order = address_or_null(packed.order);
+  views.gate_order = address_or_null(packed.gate_order);
+  invocation(reduce_packed_groups, views, {{options.activation, options.tune}, packed.key}, {},
+             names_when_packed)
+      .run(ctx);
 }
 
 }  // namespace gemmet

@@ -79,11 +79,11 @@ TEST_P(GroupedMatmul, NanStaysInItsRowAndItsGroupsColumn) {
 TEST_P(GroupedMatmul, RowsPastTheLastEndGiveZero) {
   const float nan = std::nanf("");
   Tensor out = full(7, {4, 1});
-  grouped_matmul(ctx(), tensor({1, 2, nan, nan}, {4, 1}), tensor({10, 100}, {2, 1, 1}),
+  grouped_matmul(ctx(), kept(tensor({1, 2, nan, nan}, {4, 1})), kept(tensor({10, 100}, {2, 1, 1})),
                  indices({1, 2}), out);
   EXPECT_THAT(values(out), ElementsAre(10, 200, 0, 0));
   // Neither a bias nor an activation reaches them.
-  grouped_matmul(ctx(), full(0, {4, 1}), full(1, {2, 1, 1}), indices({0, 1}), out,
+  grouped_matmul(ctx(), kept(full(0, {4, 1})), kept(full(1, {2, 1, 1})), indices({0, 1}), out,
                  {.bias = kept(full(0, {1})), .activation = Activation::sigmoid()});
   EXPECT_THAT(values(out), ElementsAre(0.5, 0, 0, 0));
 }

@@ -124,7 +124,7 @@ TEST_P(Route, AWholeLayerReplaysWithNewRouting) {
                                      {.put = tokens, .row_weights = row_weights, .residual = x});
                     }};
   EXPECT_THAT(values(out.select(1, 0)), ElementsAre(13, 12));
-  ctx().copy(tensor({0, 0, 1, 1, 1, 0, 0, 1}, {2, 4}, dtype), router.slice(0, 0, 2));
+  ctx().copy(kept(tensor({0, 0, 1, 1, 1, 0, 0, 1}, {2, 4}, dtype)), router.slice(0, 0, 2));
   layer.launch(ctx());
   EXPECT_THAT(values(out.select(1, 0)), ElementsAre(29, 20));
 }
