@@ -10,7 +10,7 @@ gemmet_take(cudnn sources "/cudnn[^/]*$")
 gemmet_take(hopper sources "/hopper/.*[.]cu$")
 gemmet_take(cuda sources "^backends/cuda/|^vendor/(cuda|cublas|tensor_map)")
 # The tuner needs these files of the reference. The rest is for the command and the tests.
-gemmet_take(tuner_reference reference "/(reference|attention|fused_matmul|packed|layers)[.]cpp$")
+gemmet_take(tuner_reference reference "/(reference|attention|fused_matmul|grouped_matmul|packed|layers)[.]cpp$")
 
 add_library(gemmet_objects OBJECT ${sources} ${tuner_reference})
 set_target_properties(gemmet_objects PROPERTIES

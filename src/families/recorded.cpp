@@ -6,6 +6,7 @@
 #include "families/attention.hpp"
 #include "families/conv.hpp"
 #include "families/fused_matmul.hpp"
+#include "families/grouped_matmul.hpp"
 #include "families/matmul.hpp"
 #include "families/packed_matmul.hpp"
 #include "plan/problem_text.hpp"
@@ -19,6 +20,7 @@ std::unique_ptr<Problem> blank_problem(std::string_view operation) {
   }
   if (operation == "packed_matmul") return std::make_unique<PackedMatmulProblem>();
   if (operation == "fused_matmul") return std::make_unique<FusedMatmulProblem>();
+  if (operation == "grouped_matmul") return std::make_unique<GroupedMatmulProblem>();
   if (operation == "conv") return std::make_unique<ConvProblem>();
   if (operation == "attention") return std::make_unique<AttentionProblem>();
   refuse("op", "'{}' is not known", operation);

@@ -64,26 +64,35 @@ Expected grouped_element(const GroupedElement& element) {
   return {value, error + (stored.roundoff * (std::abs(value) + error + stored.least_normal))};
 }
 
-Expected GroupedMatmul::operator()(const Dims& index) const {
-  const std::int64_t column = index[1];
-  const auto product = [&](const GroupedRow& row, const ConstView& stored) {
-    const auto of_group = [&](const ConstView& stack) {
-      return stack.select(0, row.group).slice(1, column, column + 1);
-    };
-    const auto addend = [&](const std::optional<ConstView>& bias) -> std::optional<ConstView> {
-      if (!bias) return std::nullopt;
-      return bias->broadcast_to({w_.shape()[0], w_.shape()[2]})
-          .select(0, row.group)
-          .select(0, column);
-    };
-    MatmulOptions options{.bias = addend(options_.bias),
-                          .activation = options_.activation,
-                          .gate_bias = addend(options_.gate_bias)};
-    if (options_.gate) options.gate = of_group(*options_.gate);
-    return FusedMatmul{x_.slice(0, row.token, row.token + 1), of_group(w_), stored,
-                       options}({0, 0});
+Expected GroupedMatmul::product(const GroupedRow& row, std::int64_t column,
+                                const ConstView& stored) const {
+  const auto addend = [&](const std::optional<ConstView>& bias) -> std::optional<ConstView> {
+    if (!bias) return std::nullopt;
+    return bias->broadcast_to({groups_, out_.shape()[1]}).select(0, row.group).select(0, column);
   };
-  GroupedElement element{x_.dtype(), out_.dtype(), rows_.reaching(index[0]), product};
+  MatmulOptions options{.bias = addend(options_.bias),
+                        .activation = options_.activation,
+                        .gate_bias = addend(options_.gate_bias)};
+  const ConstView token = x_.slice(0, row.token, row.token + 1);
+  if (!w_) {
+    const auto of_group = [&](const Weights& stack) -> FusedMatmul::Weights {
+      if (!stack) return nullptr;
+      return [weights = stack(row.group, column)](std::int64_t /*column*/) { return weights; };
+    };
+    return FusedMatmul{token, of_group(packed_), of_group(packed_gate_), stored, options}({0, 0});
+  }
+  const auto of_group = [&](const ConstView& stack) {
+    return stack.select(0, row.group).slice(1, column, column + 1);
+  };
+  if (options_.gate) options.gate = of_group(*options_.gate);
+  return FusedMatmul{token, of_group(*w_), stored, options}({0, 0});
+}
+
+Expected GroupedMatmul::operator()(const Dims& index) const {
+  GroupedElement element{x_.dtype(), out_.dtype(), rows_.reaching(index[0]),
+                         [&](const GroupedRow& row, const ConstView& stored) {
+                           return product(row, index[1], stored);
+                         }};
   if (const std::optional<ConstView>& weights = options_.row_weights) {
     element.weight = [&](const GroupedRow& row) { return read(*weights, {row.row}).real(); };
   }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <gemmet/grouped_matmul.hpp>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "reference/reference.hpp"
@@ -47,16 +48,35 @@ Expected grouped_element(const GroupedElement& element);
 
 class GroupedMatmul {
  public:
-  /// `out` gives only its dtype and its shape.
   GroupedMatmul(const ConstView& x, const ConstView& w, const ConstView& ends, const Layout& out,
                 const GroupedMatmulOptions& options)
-      : x_(x), w_(w), out_(out), options_(options), rows_(ends, options.take, options.put) {}
+      : GroupedMatmul(x, nullptr, nullptr, ends, out, options) {
+    w_ = w;
+  }
+
+  /// The weights of one group and one column of out.
+  using Weights = std::function<std::span<const Expected>(std::int64_t, std::int64_t)>;
+  /// For packed weights. The gate may be empty.
+  GroupedMatmul(const ConstView& x, Weights w, Weights gate, const ConstView& ends,
+                const Layout& out, const GroupedMatmulOptions& options)
+      : x_(x),
+        packed_(std::move(w)),
+        packed_gate_(std::move(gate)),
+        groups_(ends.shape()[0]),
+        out_(out),
+        options_(options),
+        rows_(ends, options.take, options.put) {}
 
   Expected operator()(const Dims& index) const;
 
  private:
+  Expected product(const GroupedRow& row, std::int64_t column, const ConstView& stored) const;
+
   ConstView x_;
-  ConstView w_;
+  std::optional<ConstView> w_;
+  Weights packed_;
+  Weights packed_gate_;
+  std::int64_t groups_;
   Layout out_;
   GroupedMatmulOptions options_;
   GroupedRows rows_;

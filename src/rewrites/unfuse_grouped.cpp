@@ -18,6 +18,14 @@ Ref scratch_for_sums(GroupedRecipe& recipe, const GroupedMatmulProblem& problem)
                         row_major_order(2));
 }
 
+bool can_be_cut(const GroupedMatmulProblem& problem, double columns) {
+  // A range of a packed matrix's tiles is no packed matrix, as its planes lie apart.
+  if (is_packed(problem)) return false;
+  // Pieces must be as aligned as the whole, or another kernel, with other bits, might take them.
+  constexpr std::int64_t aligned = 16;
+  return !problem.batch_invariant || (columns >= aligned && problem.out.size(1) % aligned == 0);
+}
+
 /// `whole()` if its `buffers` of sums fit half of the workspace, which leaves the rest to its
 /// parts, and else pieces of the columns that do. Rows cannot be cut, as the ends are on the
 /// device.
@@ -28,12 +36,12 @@ Offer whole_or_in_columns(const GroupedMatmulProblem& problem, const Planner& pl
                               static_cast<double>(bytes_of(accumulator_of(problem.x.dtype)));
   const double columns = static_cast<double>(problem.workspace_limit) / 2 / column_bytes;
   if (columns >= static_cast<double>(problem.out.size(1))) return whole();
-  if (!is_packed(problem)) {
+  if (can_be_cut(problem, columns)) {
     Offer pieces = split_columns(problem, planner, static_cast<std::int64_t>(columns));
     return pieces ? pieces : whole();
   }
   Offer uncut = whole();
-  if (!uncut) uncut.refusal += ", and packed weights cannot be cut: pass fewer rows at a time";
+  if (!uncut) uncut.refusal += ", and its columns cannot be cut: pass fewer rows at a time";
   return uncut;
 }
 

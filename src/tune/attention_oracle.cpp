@@ -1,11 +1,11 @@
 #include "tune/attention_oracle.hpp"
 
 #include <cmath>
-#include <gemmet/error.hpp>
 #include <numeric>
 
 #include "reference/attention.hpp"
 #include "tune/host_operands.hpp"
+#include "tune/index_memory.hpp"
 #include "tune/samples.hpp"
 
 namespace gemmet::detail {
@@ -51,22 +51,7 @@ AttentionOptions options_of(const P& problem) {
 }
 
 std::vector<std::byte> valid_indices(const P& problem, std::size_t position) {
-  const Operand& operand = problem.operand(position);
-  const std::size_t bytes = Layout{operand.dtype, operand.shape, operand.strides}.span_bytes();
-  constexpr std::int64_t most = 1 << 26;
-  if (std::cmp_greater(bytes, most) || count_of(operand.shape) > most) {
-    throw OutOfMemory("its indices are too many to make up");
-  }
-  std::vector<std::byte> memory(bytes);
-  const std::int64_t size = bytes_of(operand.dtype);
-  const std::int64_t lowest = reach_of(operand.shape, operand.strides).lowest;
-  Dims index = filled(operand.rank(), 0);
-  for (const std::int64_t value : index_values(problem, position)) {
-    std::copy_n(encoded(static_cast<double>(value), operand.dtype).begin(), size,
-                memory.begin() + ((offset_of(index, operand.strides) - lowest) * size));
-    advance(index, operand.shape);
-  }
-  return memory;
+  return index_memory(problem.operand(position), [&] { return index_values(problem, position); });
 }
 
 AnyValues AttentionOracle::values() const {

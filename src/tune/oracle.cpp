@@ -9,6 +9,7 @@
 #include "tune/attention_oracle.hpp"
 #include "tune/conv_oracle.hpp"
 #include "tune/fused_matmul_oracle.hpp"
+#include "tune/grouped_oracle.hpp"
 #include "tune/matmul_oracle.hpp"
 #include "tune/packed_matmul_oracle.hpp"
 
@@ -32,6 +33,8 @@ std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device) {
     return make<FusedMatmulOracle>(*own, device);
   }
   if (const auto* own = problem.as<AttentionProblem>()) return make<AttentionOracle>(*own, device);
+  if (const auto* own = problem.as<GroupedMatmulProblem>())
+    return make<GroupedOracle>(*own, device);
   throw std::logic_error(fmt::format("the tuner has no oracle for {}", problem.name()));
 }
 

@@ -129,15 +129,20 @@ TEST_P(BadIndices, OfAnAppendReachOutsideNoCache) {
 }
 
 TEST_P(BadIndices, OfAGroupedMatmulReachOutsideNoArray) {
-  for (const DType dtype : {DType::bf16, DType::f32}) {
+  for (const auto& [dtype, is_packed] :
+       {std::pair{DType::bf16, false}, {DType::f32, false}, {DType::bf16, true}}) {
     const Tensor x = full(1, {5, 64}, dtype);
     const Tensor w = full(1, {3, 16, 64}, dtype);
+    const PackedWeights packed = quantise_weights(ctx(), w, {.group_size = 32});
     Array out{ctx(), dtype, {5, 16}, {}, 1};
     Tensor& ends = indices({1, 3, 5});
     Tensor& take = indices({4, 3, 2, 1, 0});
     Tensor& put = indices({0, 0, 1, 4, 4});
     GroupedMatmulOptions options;
-    const auto product = [&] { grouped_matmul(ctx(), x, w.t(), ends, out.on_device(), options); };
+    const auto product = [&] {
+      if (is_packed) return grouped_matmul(ctx(), x, packed, ends, out.on_device(), options);
+      grouped_matmul(ctx(), x, w.t(), ends, out.on_device(), options);
+    };
     const auto with_bad_ends = [&] {
       for (const IndexList& bad : {IndexList{-1, 3, 5},
                                    {3, 2, 5},

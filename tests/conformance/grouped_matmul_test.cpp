@@ -31,6 +31,61 @@ TEST_P(GroupedMatmul, RandomAlignedCalls) {
   }
 }
 
+TEST_P(GroupedMatmul, RandomPackedCalls) {
+  Draw draw{305};
+  for (unsigned done = 0; done <= draw_count() / 3 && !HasFailure(); ++done) {
+    conform(draw_packed_grouped(draw, most_weights(), GetParam()));
+  }
+}
+
+TEST_P(GroupedMatmul, PackedGroupsOfSeveralTilesWithTheirOwnOrders) {
+  for (const bool is_shuffled : {false, true}) {
+    GroupedCase call{.sizes = {140, 0, 1, 17, 64}, .spare_rows = 70, .n = 136, .k = 384};
+    call.packed = {.shape = {5, call.n, call.k}, .zeros = Zeros::codes, .is_shuffled = is_shuffled};
+    call.packed->is_exact = call.is_exact = true;
+    conform(call);
+    call.packed->is_exact = call.is_exact = false;
+    call.gate = GroupedGate::apart;
+    call.packed_gate = call.packed;
+    call.packed_gate->seed = 2;
+    call.takes_from = call.puts_into = 50;
+    conform(call);
+  }
+}
+
+TEST_P(GroupedMatmul, PackedWeightsWithNoKLeaveTheBias) {
+  conform({.sizes = {2, 0, 1},
+           .spare_rows = 1,
+           .n = 8,
+           .k = 0,
+           .bias = Term{},
+           .packed = WeightsCase{.shape = {3, 8, 0}}});
+}
+
+TEST_P(GroupedMatmul, BadPackedWeightsAreRefusedByName) {
+  const auto packed = [&](const Dims& shape) {
+    return RandomWeights{{.shape = shape, .group = 32}}.pack(ctx());
+  };
+  const Tensor x = full(1, {4, 64}, DType::bf16);
+  const Tensor& ends = indices({1, 4});
+  Tensor out = full(7, {4, 16}, DType::bf16);
+  const auto by = [&](const PackedWeights& w, const GroupedMatmulOptions& options = {}) {
+    return [&, w, options] { grouped_matmul(ctx(), x, w, ends, out, options); };
+  };
+  const PackedWeights w = packed({2, 16, 64});
+  const PackedWeights other = packed({3, 16, 64});
+  EXPECT_THAT(by({}), refuses("w", "no packed weights"));
+  EXPECT_THAT(by(packed({16, 64})), refuses("w", "stack"));
+  EXPECT_THAT(by(packed({2, 16, 32})), refuses("w", "k"));
+  EXPECT_THAT(by(packed({2, 15, 64})), refuses("out"));
+  EXPECT_THAT(by(other), refuses("ends"));
+  EXPECT_THAT(by(w, {.packed_gate = &other}), refuses("packed_gate"));
+  EXPECT_THAT(by(w, {.gate = x}), refuses("gate", "packed_gate"));
+  EXPECT_THAT([&] { grouped_matmul(ctx(), kept(full(1, {4, 64}, DType::f64)), w, ends, out); },
+              testing::Throws<Unsupported>());
+  EXPECT_THAT(values(out), Each(7));
+}
+
 TEST_P(GroupedMatmul, GroupsOfSeveralTiles) {
   for (const DType dtype : {DType::bf16, DType::f32}) {
     for (const Placement& w : {k_major_stack(), Placement{}}) {

@@ -7,7 +7,6 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
-#include "reference/grouped_matmul.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -40,19 +39,22 @@ GroupedArrays::GroupedArrays(Context& ctx, GroupedCase given) : ctx_(ctx), call_
     return one ? add(out_dtype, one->shape.empty() ? usual : one->shape, one->placement) : nullptr;
   };
   x_ = add(call.dtype, {call.takes_from.value_or(rows), call.k}, call.x);
-  w_ = add(call.dtype, stack, call.w);
-  if (call.gate == GroupedGate::apart) {
+  for (const std::optional<WeightsCase>& weights : {call.packed, call.packed_gate}) {
+    if (weights) packed_.push_back(plain_.emplace_back(*weights).pack(ctx));
+  }
+  if (!call.packed) w_ = add(call.dtype, stack, call.w);
+  if (!call.packed && call.gate == GroupedGate::apart) {
     gate_ = add(call.dtype, stack, call.gate_placement.value_or(call.w));
   }
-  out = add(out_dtype, out_shape, call.out);
+  out_ = add(out_dtype, out_shape, call.out);
   bias_ = term(call.bias, {groups, call.n});
   if (call.gate != GroupedGate::none) gate_bias_ = term(call.gate_bias, {groups, call.n});
-  residual_ = call.residual_is_out ? out : term(call.residual, out_shape);
+  residual_ = call.residual_is_out ? out_ : term(call.residual, out_shape);
   if (call.row_weights) row_weights_ = add(*call.row_weights, {rows}, call.lists);
-  ends = add(call.index_dtype, {groups}, call.lists);
-  if (call.takes_from) take = add(call.index_dtype, {rows}, call.lists);
+  ends_ = add(call.index_dtype, {groups}, call.lists);
+  if (call.takes_from) take_ = add(call.index_dtype, {rows}, call.lists);
   // Each list has its own dtype.
-  if (call.puts_into) put = add(call.n % 2 == 0 ? DType::i32 : DType::i64, {rows}, call.lists);
+  if (call.puts_into) put_ = add(call.n % 2 == 0 ? DType::i32 : DType::i64, {rows}, call.lists);
 
   write_indices();
   spoil_the_unread();
@@ -63,7 +65,8 @@ GroupedArrays::GroupedArrays(Context& ctx, GroupedCase given) : ctx_(ctx), call_
 Array* GroupedArrays::add(DType dtype, const Dims& shape, const Placement& placement) {
   Array& array = arrays_.emplace_back(ctx_, dtype, shape, placement, arrays_.size() + 1);
   // Plain sums outgrow 16 bits, which shows an early rounding. Products of sums must stay exact.
-  const bool is_plain = call_.gate == GroupedGate::none && !call_.row_weights && !call_.puts_into;
+  const bool is_plain =
+      !call_.packed && call_.gate == GroupedGate::none && !call_.row_weights && !call_.puts_into;
   if (call_.is_exact) array.make_integers(is_plain ? 8 : 2);
   return &array;
 }
@@ -72,12 +75,12 @@ void GroupedArrays::write_indices() {
   std::int64_t used = 0;
   for (std::int64_t group = 0; group < std::ssize(call_.sizes); ++group) {
     used += call_.sizes[group];
-    write(ends->initial(), {group}, static_cast<double>(used));
+    write(ends_->initial(), {group}, static_cast<double>(used));
   }
   std::minstd_rand generator{1};
   // A negative put skips its row.
   for (const auto& [list, least, bound] :
-       {std::tuple{take, 0, call_.takes_from}, {put, -1, call_.puts_into}}) {
+       {std::tuple{take_, 0, call_.takes_from}, {put_, -1, call_.puts_into}}) {
     if (list == nullptr) continue;
     std::uniform_int_distribution<std::int64_t> any{least,
                                                     std::max<std::int64_t>(*bound - 1, least)};
@@ -102,17 +105,18 @@ void GroupedArrays::spoil_the_unread() {
   const std::int64_t used = call_.used_rows();
   std::vector<bool> is_read(x_->initial().shape()[0]);
   for (std::int64_t row = 0; row < used; ++row) {
-    is_read[take != nullptr ? std::llround(reference::read(take->initial(), {row}).real()) : row] =
-        true;
+    is_read[take_ != nullptr ? std::llround(reference::read(take_->initial(), {row}).real())
+                             : row] = true;
   }
   for (std::int64_t token = 0; token < std::ssize(is_read); ++token) {
     if (!is_read[token]) spoil_slice(x_, token);
   }
   for (std::int64_t row = used; row < call_.rows(); ++row) spoil_slice(row_weights_, row);
-  if (!call_.residual_is_out) out->edit([](auto) { return std::nan(""); });
+  if (!call_.residual_is_out) out_->edit([](auto) { return std::nan(""); });
 }
 
-std::pair<ConstView, GroupedMatmulOptions> GroupedArrays::operands(View (Array::*side)()) {
+std::pair<std::optional<ConstView>, GroupedMatmulOptions> GroupedArrays::operands(
+    View (Array::*side)()) {
   const auto view = [side](Array* array) -> std::optional<ConstView> {
     return array != nullptr ? std::optional{(array->*side)()} : std::nullopt;
   };
@@ -120,10 +124,12 @@ std::pair<ConstView, GroupedMatmulOptions> GroupedArrays::operands(View (Array::
                                .activation = call_.activation,
                                .gate = view(gate_),
                                .gate_bias = view(gate_bias_),
-                               .take = view(take),
-                               .put = view(put),
+                               .take = view(take_),
+                               .put = view(put_),
                                .row_weights = view(row_weights_),
                                .residual = view(residual_)};
+  if (packed_.size() > 1) options.packed_gate = &packed_[1];
+  if (w_ == nullptr) return {std::nullopt, options};
   const ConstView w = (w_->*side)();
   const std::int64_t n = call_.n;
   if (call_.gate <= GroupedGate::apart) return {w, options};
@@ -134,20 +140,34 @@ std::pair<ConstView, GroupedMatmulOptions> GroupedArrays::operands(View (Array::
 
 void GroupedArrays::run() {
   const auto [w, options] = operands(&Array::on_device);
-  grouped_matmul(ctx_, x_->on_device(), w, ends->on_device(), out->on_device(), options);
+  const ConstView x = x_->on_device();
+  if (w) return grouped_matmul(ctx_, x, *w, ends_->on_device(), out_->on_device(), options);
+  grouped_matmul(ctx_, x, packed_[0], ends_->on_device(), out_->on_device(), options);
+}
+
+reference::GroupedMatmul GroupedArrays::expectation() {
+  const auto [w, options] = operands(&Array::initial);
+  const Layout out = out_->initial().layout();
+  if (w) return {x_->initial(), *w, ends_->initial(), out, options};
+  const auto weights = [this](std::size_t at) -> reference::GroupedMatmul::Weights {
+    if (at >= plain_.size()) return nullptr;
+    return [this, at](std::int64_t group, std::int64_t column) {
+      return plain_[at].row(group, column, ctx_.device(), call_.dtype);
+    };
+  };
+  return {x_->initial(), weights(0), weights(1), ends_->initial(), out, options};
 }
 
 Output GroupedArrays::output(std::int64_t most_addends) {
-  const auto [w, options] = operands(&Array::initial);
-  const Layout layout = out->initial().layout();
-  const reference::GroupedMatmul expect{x_->initial(), w, ends->initial(), layout, options};
+  const Layout layout = out_->initial().layout();
+  const reference::GroupedMatmul expect = expectation();
   // An output costs the reference about as much as 100 addends, before its own.
   const std::int64_t columns = std::max<std::int64_t>(
       most_addends / (call_.k + 100) / std::max({call_.rows(), layout.shape()[0], std::int64_t{1}}),
       2);
-  Output result{out, {}};
+  Output result{out_, {}};
   if (columns >= call_.n) {
-    result = expecting(*out, expect);
+    result = expecting(*out_, expect);
   } else {
     // Every row, as each may be the first or the last of a group, in runs that cover every column.
     for (std::int64_t at = 0; at < layout.shape()[0] * columns; ++at) {
@@ -168,14 +188,17 @@ std::set<std::string> GroupedArrays::conform(std::int64_t most_addends) {
 }
 
 std::string GroupedArrays::text() const {
+  std::string weights;
+  for (const RandomWeights& one : plain_) weights += "\n  " + to_text(one.spec);
   std::string sizes;
   for (const std::int64_t size : call_.sizes) sizes += fmt::format(" {}", size);
   return fmt::format("groups of{}, {} spare, n {} k {} gate {} {}{}{}{}{}{}{}", sizes,
                      call_.spare_rows, call_.n, call_.k, static_cast<int>(call_.gate),
                      to_string(call_.activation.kind()), bias_ != nullptr ? " bias" : "",
-                     take != nullptr ? " take" : "", put != nullptr ? " put" : "",
+                     take_ != nullptr ? " take" : "", put_ != nullptr ? " put" : "",
                      row_weights_ != nullptr ? " row_weights" : "",
-                     residual_ != nullptr ? " residual" : "", call_.is_exact ? " exact" : "");
+                     residual_ != nullptr ? " residual" : "", call_.is_exact ? " exact" : "") +
+         weights;
 }
 
 }  // namespace gemmet::test

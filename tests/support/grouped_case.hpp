@@ -4,8 +4,9 @@
 
 #include <deque>
 
+#include "reference/grouped_matmul.hpp"
 #include "support/candidates.hpp"
-#include "support/draw.hpp"
+#include "support/packed.hpp"
 
 namespace gemmet::test {
 
@@ -50,7 +51,10 @@ struct GroupedCase {
   std::optional<DType> row_weights = std::nullopt;
   /// Small integers, compared with no tolerance. The activation must be no curve.
   bool is_exact = false;
-  /// Changes x and w, on the host.
+  /// In place of dense weights, and of a gate that is apart. Their shapes are `[groups, n, k]`.
+  std::optional<WeightsCase> packed = std::nullopt;
+  std::optional<WeightsCase> packed_gate = std::nullopt;
+  /// Changes x and a dense w, on the host.
   std::function<void(const View& x, const View& w)> edit = nullptr;
 
   std::int64_t used_rows() const;
@@ -64,6 +68,8 @@ inline Placement k_major_stack() { return {.order = {0, 2, 1}}; }
 GroupedCase draw_grouped(Draw& draw, std::int64_t most_weights);
 /// The same, but 16-bit and aligned to 16 bytes, as tensor cores' kernels need.
 GroupedCase draw_aligned_grouped(Draw& draw, std::int64_t most_weights);
+/// The same with packed weights of any format, and rows that `device` takes.
+GroupedCase draw_packed_grouped(Draw& draw, std::int64_t most_weights, Device device);
 
 class GroupedArrays {
  public:
@@ -77,29 +83,31 @@ class GroupedArrays {
   std::set<std::string> conform(std::int64_t most_addends = 1 << 22);
   std::string text() const;
 
-  /// Null if it is absent.
-  Array* ends = nullptr;
-  Array* take = nullptr;
-  Array* put = nullptr;
-  Array* out = nullptr;
-
  private:
   Array* add(DType dtype, const Dims& shape, const Placement& placement);
   void write_indices();
   void spoil_the_unread();
-  /// w and the options, on the host or on the device.
-  std::pair<ConstView, GroupedMatmulOptions> operands(View (Array::*side)());
+  /// A dense w and the options, on the host or on the device.
+  std::pair<std::optional<ConstView>, GroupedMatmulOptions> operands(View (Array::*side)());
+  reference::GroupedMatmul expectation();
 
   Context& ctx_;
   GroupedCase call_;
   std::deque<Array> arrays_;
   Array* x_ = nullptr;
+  Array* ends_ = nullptr;
+  Array* take_ = nullptr;
+  Array* put_ = nullptr;
+  Array* out_ = nullptr;
   Array* w_ = nullptr;
   Array* gate_ = nullptr;
   Array* bias_ = nullptr;
   Array* gate_bias_ = nullptr;
   Array* row_weights_ = nullptr;
   Array* residual_ = nullptr;
+  /// w's, and then the gate's.
+  std::vector<RandomWeights> plain_;
+  std::vector<PackedWeights> packed_;
 };
 
 }  // namespace gemmet::test

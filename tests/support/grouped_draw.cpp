@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/dtypes.hpp"
+#include "core/integers.hpp"
 #include "support/grouped_case.hpp"
 
 namespace gemmet::test {
@@ -69,6 +70,31 @@ GroupedCase draw_aligned_grouped(Draw& draw, std::int64_t most_weights) {
   for (Placement* placement : {&call.x, &call.w, &call.out}) {
     if (draw.one_in(4)) placement->gap = 8 * draw.between(1, 3);
   }
+  return call;
+}
+
+GroupedCase draw_packed_grouped(Draw& draw, std::int64_t most_weights, Device device) {
+  GroupedCase call;
+  call.dtype = real_dtypes[draw.between(0, device == Device::cpu() ? 2 : 1)];
+  draw_grouped_sizes(draw, most_weights, draw.among({1, 8, 8}), call);
+  if (!draw.one_in(4)) call.k = detail::round_up<std::int64_t>(call.k, draw.among({32, 128}));
+  draw_grouped_options(draw, call);
+  if (draw.one_in(3)) {
+    call.x = draw.placement(2, {}, true);
+    call.out = draw.placement(2, {}, false);
+    call.lists = draw.placement(1, {}, false);
+  }
+  const Dims shape{std::ssize(call.sizes), call.n, call.k};
+  call.packed = draw_weights(draw, shape);
+  if (call.gate == GroupedGate::none) {
+    call.packed->is_exact = call.is_exact;
+    return call;
+  }
+  // Products of such large sums would not be exact.
+  call.is_exact = false;
+  call.gate = GroupedGate::apart;
+  call.packed_gate = draw.one_in(4) ? draw_weights(draw, shape) : call.packed;
+  ++call.packed_gate->seed;
   return call;
 }
 
