@@ -21,6 +21,17 @@ __device__ __forceinline__ void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+/// Both halves, and it publishes writes to shared memory alone. That spares a round trip to L2.
+__device__ __forceinline__ void cluster_sync_shared() {
+#if (100 * __CUDACC_VER_MAJOR__) + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  cluster_arrive();
+  cluster_wait();
+#else
+  cluster_sync();
+#endif
+}
+
 /// Loads from the shared memory of block `rank`, by the address in this block.
 __device__ __forceinline__ float4 load_remote(int rank, SharedAddress from) {
   float4 values;
