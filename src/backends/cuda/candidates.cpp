@@ -8,6 +8,7 @@
 #include "backends/cuda/gemm/candidates.hpp"
 #include "backends/cuda/indexing/candidates.hpp"
 #include "backends/cuda/norm/candidates.hpp"
+#include "backends/cuda/packed/candidates.hpp"
 #include "backends/cuda/pool/candidates.hpp"
 #include "backends/cuda/reduce/candidates.hpp"
 #include "backends/cuda/rope/candidates.hpp"
@@ -23,6 +24,7 @@ CandidateTable candidate_table() {
   add_attention_candidates(table);
   add_elementwise_candidates(table);
   add_gemm_candidates(table);
+  add_packed_candidates(table);
   add_conv_candidates(table);
   add_blas_candidates(table);
   add_pool_candidates(table);

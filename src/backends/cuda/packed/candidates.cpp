@@ -32,7 +32,8 @@ struct Staged {
 template <class P>
 Staged for_mma(const P& problem) {
   const Lowered given = lowered(problem);
-  return {given, !given.product.x.is_vectors && staged_bytes(given.product) <= problem.workspace_limit};
+  return {given,
+          !given.product.x.is_vectors && staged_bytes(given.product) <= problem.workspace_limit};
 }
 
 std::vector<MmaTiling> tilings_of(const Lowered& product, const Planner& planner) {
@@ -48,12 +49,16 @@ Offer mma(const P& problem, const Planner& planner) {
   const std::vector<MmaTiling> tilings = tilings_of(product, planner);
   const MmaTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("no such tiling fits the shared memory");
-  const auto launcher = kernels::packed::mma_launcher(product.dtype, product.format.bits, tiling->params.grid.tile_rows);
+  const auto launcher = kernels::packed::mma_launcher(product.dtype, product.format.bits,
+                                                      tiling->params.grid.tile_rows);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
-  const auto bind_norm = []([[maybe_unused]] MmaParams& params, [[maybe_unused]] const ArgumentsFor<P>& arguments) {
-    if constexpr (std::is_same_v<P, PackedMatmulProblem>) cuda::bind(params.norm, arguments.data, arguments.epsilon);
+  const auto bind_norm = []([[maybe_unused]] MmaParams& params,
+                            [[maybe_unused]] const ArgumentsFor<P>& arguments) {
+    if constexpr (std::is_same_v<P, PackedMatmulProblem>)
+      cuda::bind(params.norm, arguments.data, arguments.epsilon);
   };
-  return offer<PackedPlan<P, MmaParams>>("mma:" + tiling->name(), launcher, tiling->params, bind_norm, unstaged, target);
+  return offer<PackedPlan<P, MmaParams>>("mma:" + tiling->name(), launcher, tiling->params,
+                                         bind_norm, unstaged, target);
 }
 
 template <class P>
@@ -81,13 +86,16 @@ Offer wgmma(const P& problem, const Planner& planner) {
   const std::vector<WgmmaTiling> tilings = wgmma_tilings(product, planner.backend().traits());
   const WgmmaTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("there is no such tiling");
-  const auto launcher = kernels::packed::wgmma_launcher(product.dtype, product.format.bits, tiling->grid.tile_rows);
+  const auto launcher =
+      kernels::packed::wgmma_launcher(product.dtype, product.format.bits, tiling->grid.tile_rows);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
-  const auto encode = [format = product.format](WgmmaParams& params, const ArgumentsFor<P>& /*arguments*/) {
+  const auto encode = [format = product.format](WgmmaParams& params,
+                                                const ArgumentsFor<P>& /*arguments*/) {
     encode_tensor_maps(params, format);
   };
-  return offer<PackedPlan<P, WgmmaParams>>("hopper:" + tiling->name(), launcher, wgmma_params(product.product, tiling->grid),
-                                           encode, unstaged, target);
+  return offer<PackedPlan<P, WgmmaParams>>("hopper:" + tiling->name(), launcher,
+                                           wgmma_params(product.product, tiling->grid), encode,
+                                           unstaged, target);
 }
 
 template <class P>
@@ -113,14 +121,20 @@ void add_packed_candidates(CandidateTable& table) {
   const CandidateFor<Plain> plain_mma{"mma", mma_pays<Plain>, mma<Plain>, mma_variants<Plain>};
   const CandidateFor<Plain> split{"split", always, split_packed_rows};
   const CandidateFor<Plain> unfuse{"unfuse", always, unfuse_packed};
-  table.add<Plain>({{"hopper", wgmma_pays<Plain>, wgmma<Plain>, wgmma_variants<Plain>}, plain_mma, unfuse, split});
+  table.add<Plain>({{"hopper", wgmma_pays<Plain>, wgmma<Plain>, wgmma_variants<Plain>},
+                    plain_mma,
+                    unfuse,
+                    split});
   table.add<Plain>({plain_mma, unfuse, split}, Serves::invariant);
 
   const CandidateFor<Grouped> grouped_mma{"mma", always, mma<Grouped>, mma_variants<Grouped>};
   const CandidateFor<Grouped> combine{"combine", always, combine_grouped};
   const CandidateFor<Grouped> unfuse_gate{"unfuse", always, unfuse_grouped_gate};
-  table.add<Grouped>(is_packed, {{"hopper", wgmma_pays<Grouped>, wgmma<Grouped>, wgmma_variants<Grouped>},
-                                 grouped_mma, combine, unfuse_gate});
+  table.add<Grouped>(is_packed,
+                     {{"hopper", wgmma_pays<Grouped>, wgmma<Grouped>, wgmma_variants<Grouped>},
+                      grouped_mma,
+                      combine,
+                      unfuse_gate});
   table.add<Grouped>(is_packed, {grouped_mma, combine, unfuse_gate}, Serves::invariant);
 }
 

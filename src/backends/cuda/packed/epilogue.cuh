@@ -14,8 +14,9 @@ namespace gemmet::detail::cuda::kernels::packed {
 /// `acc[side]` is as a wgmma's accumulators are, or a run of mma.sync's. `sums` has this warp's
 /// share of k, and `own` is its tile on each side.
 template <class T, int Bits, int Count>
-__device__ __forceinline__ void store_partial_sums(const Grid& grid, const Unpacker<T, Bits>& unpacker,
-                                                   float* sums, int own, int rows,
+__device__ __forceinline__ void store_partial_sums(const Grid& grid,
+                                                   const Unpacker<T, Bits>& unpacker, float* sums,
+                                                   int own, int rows,
                                                    const float (&acc)[2][Count]) {
   const int lane = threadIdx.x % 32;
   const int first_row = 2 * (lane % 4);
@@ -27,8 +28,8 @@ __device__ __forceinline__ void store_partial_sums(const Grid& grid, const Unpac
       factors[0] = unpacker.inverse_range(side, 0);
       factors[1] = unpacker.inverse_range(side, 1);
     }
-    float* const first = sums + (first_row * pitch) + (side * grid.side_lines()) +
-                         (own * packed_tile) + (lane / 4);
+    float* const first =
+        sums + (first_row * pitch) + (side * grid.side_lines()) + (own * packed_tile) + (lane / 4);
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       const int row = (i / 4 * 8) + (i % 2);
@@ -68,7 +69,8 @@ class Results {
     // A power of two of threads takes a row, and the cluster's blocks take the rows' units in turn.
     const int units = grid.side_lines() * (out.is_gated ? 1 : 2) / Width;
     const int units_log = 32 - __clz(units - 1);
-    const int warp_item = ((((turn * warps) + (threadIdx.x / 32)) * grid.splits.size()) + tile.split) * 32;
+    const int warp_item =
+        ((((turn * warps) + (threadIdx.x / 32)) * grid.splits.size()) + tile.split) * 32;
     is_last_ = (warp_item + (block_threads * grid.splits.size())) >> units_log >= tile.rows;
     const int item = warp_item + (threadIdx.x % 32);
     const int row = item >> units_log;
@@ -77,7 +79,8 @@ class Results {
     count_ = row < tile.rows && unit < units ? out.columns - column : 0;
     sum_ = (row * grid.sums_pitch()) + (unit * Width);
 
-    Addends<std::int64_t> at = advanced(Addends<std::int64_t>{}, out.row_strides, tile.first_row + row);
+    Addends<std::int64_t> at =
+        advanced(Addends<std::int64_t>{}, out.row_strides, tile.first_row + row);
     at = advanced(advanced(at, out.column_strides, column), out.group_strides, tile.matrix);
     const Addends<void*>& data = out.epilogue.data;
     out_ = static_cast<char*>(data.out) + (at.out * (out.is_wide ? 4 : 2));
@@ -88,7 +91,8 @@ class Results {
       if (addend == nullptr) return;
       float values[Width];
       if (out.is_vectors) {
-        const auto chunk = *reinterpret_cast<const Chunk<T, Width>*>(static_cast<const T*>(addend) + first);
+        const auto chunk =
+            *reinterpret_cast<const Chunk<T, Width>*>(static_cast<const T*>(addend) + first);
 #pragma unroll
         for (int i = 0; i < Width; ++i) values[i] = static_cast<float>(chunk.values[i]);
       } else {
@@ -109,8 +113,8 @@ class Results {
   __device__ __forceinline__ bool is_last() const { return is_last_; }
 
   /// `sums` is where the partial sums of `k_warps` warps are, in each block of the cluster.
-  __device__ __forceinline__ void finish(const Product& product, const Tile& tile, const float* sums,
-                                         int k_warps, float alpha) {
+  __device__ __forceinline__ void finish(const Product& product, const Tile& tile,
+                                         const float* sums, int k_warps, float alpha) {
     if (count_ <= 0) return;
     const Output& out = product.out;
     if (tile.steps > 0) {
@@ -124,13 +128,15 @@ class Results {
       add_sums(0, first_);
       if (out.is_gated) add_sums(product.grid.side_lines(), second_);
 #pragma unroll
-      for (int i = 0; i < Width; ++i) first_[i] = __fadd_rn(first_[i], out.is_gated ? 0 : second_[i]);
+      for (int i = 0; i < Width; ++i)
+        first_[i] = __fadd_rn(first_[i], out.is_gated ? 0 : second_[i]);
       if (out.epilogue.activation != ActivationKind::identity) {
         activate_all(out.epilogue.activation, static_cast<float>(out.epilogue.parameter), first_,
                      Width, first_);
       }
 #pragma unroll
-      for (int i = 0; i < Width; ++i) first_[i] = __fmul_rn(first_[i], out.is_gated ? second_[i] : 1);
+      for (int i = 0; i < Width; ++i)
+        first_[i] = __fmul_rn(first_[i], out.is_gated ? second_[i] : 1);
     }
     if (out.is_vectors) {
       *reinterpret_cast<Chunk<T, Width>*>(out_) = narrowed<T>(first_);
@@ -141,8 +147,9 @@ class Results {
 
  private:
   /// In a fixed order: by block, and then by warp.
-  __device__ __forceinline__ static void add_parts(const Grid& grid, const float* first, int k_warps,
-                                                   int warp_floats, float (&total)[Width]) {
+  __device__ __forceinline__ static void add_parts(const Grid& grid, const float* first,
+                                                   int k_warps, int warp_floats,
+                                                   float (&total)[Width]) {
     const auto add = [&](int at, float4 part) {
       const float values[4] = {part.x, part.y, part.z, part.w};
 #pragma unroll
@@ -155,7 +162,8 @@ class Results {
       for (int part = 0; part < grid.splits.size() * k_warps; ++part) {
         const unsigned from = shared_address(first + ((part & (k_warps - 1)) * warp_floats));
 #pragma unroll
-        for (int at = 0; at < Width; at += 4) add(at, sm90::load_remote(part >> k_warps_log, from + (4 * at)));
+        for (int at = 0; at < Width; at += 4)
+          add(at, sm90::load_remote(part >> k_warps_log, from + (4 * at)));
       }
       return;
     }
@@ -173,7 +181,8 @@ class Results {
   __device__ __forceinline__ void store(const Output& out) const {
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
-      if (i < count_) reinterpret_cast<Out*>(out_)[i * out.column_strides.out] = static_cast<Out>(first_[i]);
+      if (i < count_)
+        reinterpret_cast<Out*>(out_)[i * out.column_strides.out] = static_cast<Out>(first_[i]);
     }
   }
 
@@ -190,11 +199,12 @@ class Results {
 
 /// Stores all of a thread's results, the first of which have been started.
 template <class T, int Width>
-__device__ __forceinline__ void finish_tile(const Product& product, const Tile& tile, Results<T, Width> results,
-                                            const float* sums, int k_warps) {
+__device__ __forceinline__ void finish_tile(const Product& product, const Tile& tile,
+                                            Results<T, Width> results, const float* sums,
+                                            int k_warps) {
   const auto alpha = value_of<float>(product.out.epilogue.alpha);
 #pragma unroll 1
-  for (int turn = 1; ; ++turn) {
+  for (int turn = 1;; ++turn) {
     results.finish(product, tile, sums, k_warps, alpha);
     if (results.is_last()) return;
     results = {product, tile, turn};

@@ -14,13 +14,15 @@ constexpr std::int64_t max_outputs = 1 << 30;
 
 /// Whether its last dimension is whole aligned vectors.
 bool is_vectors(const Operand& operand) {
-  return !operand || (operand.stride(-1) == 1 && operand.size(-1) % per_vector(operand.dtype) == 0 &&
-                      rows_are_aligned(operand, operand.rank() - 1));
+  return !operand ||
+         (operand.stride(-1) == 1 && operand.size(-1) % per_vector(operand.dtype) == 0 &&
+          rows_are_aligned(operand, operand.rank() - 1));
 }
 
 /// See Output::epilogue.
 template <class T>
-Addends<T> addends_of(bool is_gated, const T& bias, const T& gate_bias, const T& residual, const T& out) {
+Addends<T> addends_of(bool is_gated, const T& bias, const T& gate_bias, const T& residual,
+                      const T& out) {
   if (is_gated) return {gate_bias, bias, out};
   return {bias, residual, out};
 }
@@ -30,8 +32,9 @@ Addends<std::int64_t> strides_along(const Addends<Operand>& addends, int dim) {
 }
 
 /// What both families share. x and the addends are matrices.
-Lowered lowered_product(const Problem& problem, const Packing& packing, const Operand& x, bool has_order,
-                        const Addends<Operand>& addends, const kernels::experts::Groups& groups) {
+Lowered lowered_product(const Problem& problem, const Packing& packing, const Operand& x,
+                        bool has_order, const Addends<Operand>& addends,
+                        const kernels::experts::Groups& groups) {
   const PackedFormat& format = packing.format;
   if (!is_16_bit_float(x.dtype)) return {"packed weights take f16 or bf16 rows on NVIDIA"};
   if (format.arrangement != Arrangement::fragments) return {"the weights are packed for the CPU"};
@@ -39,7 +42,8 @@ Lowered lowered_product(const Problem& problem, const Packing& packing, const Op
   if (format.depth > max_depth || format.n > max_outputs || !groups.fits_int()) {
     return {"k is past 2^26, n past 2^30 or the rows past 2^31"};
   }
-  Lowered result{.refusal = {}, .format = format, .dtype = x.dtype, .is_invariant = problem.batch_invariant};
+  Lowered result{
+      .refusal = {}, .format = format, .dtype = x.dtype, .is_invariant = problem.batch_invariant};
   Product& product = result.product;
   product.groups = groups;
   product.weights = {.matrix_bytes = format.bytes(),
@@ -71,7 +75,8 @@ Lowered lowered_product(const Problem& problem, const Packing& packing, const Op
   return result;
 }
 
-void bind_weights(Product& product, const std::byte* b, const std::byte* gate, const std::byte* order) {
+void bind_weights(Product& product, const std::byte* b, const std::byte* gate,
+                  const std::byte* order) {
   product.weights.second = reinterpret_cast<const unsigned char*>(b);
   product.weights.first = reinterpret_cast<const unsigned char*>(product.out.is_gated ? gate : b);
   product.x.order = reinterpret_cast<const std::int32_t*>(order);
@@ -81,16 +86,17 @@ void bind_weights(Product& product, const std::byte* b, const std::byte* gate, c
 
 Lowered lowered(const PackedMatmulProblem& problem) {
   if (problem.out.rank() != 2) return {"the rows are no matrix"};
-  Lowered result = lowered_product(
-      problem, problem.packing, problem.a, problem.order.present,
-      addends_of(problem.gate.present, problem.bias, problem.gate_bias, problem.residual, problem.out),
-      {.ends = {}, .count = 1, .rows = problem.out.size(0)});
+  Lowered result = lowered_product(problem, problem.packing, problem.a, problem.order.present,
+                                   addends_of(problem.gate.present, problem.bias, problem.gate_bias,
+                                              problem.residual, problem.out),
+                                   {.ends = {}, .count = 1, .rows = problem.out.size(0)});
   if (!result.refusal.empty()) return result;
   result.product.out.epilogue = kernel_epilogue(problem);
   if (problem.norm == NormKind::none) return result;
   // The prologue's order of sums depends on the number of rows.
   if (problem.batch_invariant || problem.out.size(0) > kernels::prologue::max_rows ||
-      !result.product.x.is_vectors || !is_vectors(problem.norm_scale) || !is_vectors(problem.norm_bias)) {
+      !result.product.x.is_vectors || !is_vectors(problem.norm_scale) ||
+      !is_vectors(problem.norm_bias)) {
     return {"only a few aligned rows are normalised in the kernel"};
   }
   result.norm = kernel_norm(problem);
@@ -120,7 +126,8 @@ void bind(Product& product, const PackedMatmulArguments& arguments) {
   bind_weights(product, data.b, data.gate, data.order);
   product.x.data = reinterpret_cast<const std::uint16_t*>(data.a);
   kernels::Epilogue& epilogue = product.out.epilogue;
-  epilogue.data = addends_of<void*>(product.out.is_gated, data.bias, data.gate_bias, data.residual, data.out);
+  epilogue.data =
+      addends_of<void*>(product.out.is_gated, data.bias, data.gate_bias, data.residual, data.out);
   epilogue.alpha = kernel_factor(arguments.alpha.factor());
   epilogue.beta = kernel_factor(arguments.beta.factor());
 }
@@ -131,7 +138,8 @@ void bind(Product& product, const GroupedMatmulArguments& arguments) {
   product.x.data = reinterpret_cast<const std::uint16_t*>(data.x);
   product.x.take.data = data.take;
   product.groups.ends.data = data.ends;
-  product.out.epilogue.data = addends_of<void*>(product.out.is_gated, data.bias, data.gate_bias, nullptr, data.out);
+  product.out.epilogue.data =
+      addends_of<void*>(product.out.is_gated, data.bias, data.gate_bias, nullptr, data.out);
 }
 
 }  // namespace gemmet::detail::cuda::packed

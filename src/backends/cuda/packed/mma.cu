@@ -17,22 +17,25 @@ constexpr int stages = MmaParams::stages;
 /// One step of one warp. `x` has the addresses that this lane gives to ldmatrix.
 template <Loop Form, class T, int Bits, int RowTiles>
 __device__ __forceinline__ void multiply(const MmaParams& params, const WeightStream<Bits>& stream,
-                                         Unpacker<T, Bits>& unpacker, int place, const unsigned char* stage,
-                                         const unsigned (&x)[RowTiles], unsigned x_offset,
-                                         float (&acc)[2][4 * RowTiles]) {
+                                         Unpacker<T, Bits>& unpacker, int place,
+                                         const unsigned char* stage, const unsigned (&x)[RowTiles],
+                                         unsigned x_offset, float (&acc)[2][4 * RowTiles]) {
   constexpr int fragment_words = Unpacker<T, Bits>::fragment_words;
   std::uint32_t codes[2][8];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const uint4 run = *reinterpret_cast<const uint4*>(stage + stream.codes_offset() + (i * run_bytes));
+    const uint4 run =
+        *reinterpret_cast<const uint4*>(stage + stream.codes_offset() + (i * run_bytes));
     memcpy(&codes[i / 2][i % 2 * 4], &run, sizeof run);
   }
   const int first_group = group_of(params.weights, place);
 #pragma unroll
   for (int at = 0; at < stream.step_depth; at += packed_group_step) {
-    if (at == 0 || Form == Loop::fine || (Form == Loop::general && params.weights.group.size() % stream.step_depth != 0)) {
+    if (at == 0 || Form == Loop::fine ||
+        (Form == Loop::general && params.weights.group.size() % stream.step_depth != 0)) {
       const int group = at == 0 ? 0 : group_of(params.weights, place + at) - first_group;
-      const unsigned char* const record = stage + stream.records_offset() + (group * params.weights.record_bytes);
+      const unsigned char* const record =
+          stage + stream.records_offset() + (group * params.weights.record_bytes);
       unpacker.template start_group<Form == Loop::general>([&](int byte) { return record + byte; });
     }
     std::uint32_t b[RowTiles][4];
@@ -83,9 +86,10 @@ __global__ void __launch_bounds__(block_threads, 2)
 #pragma unroll
   for (int i = 0; i < RowTiles; ++i) {
     const int row = min((8 * i) + (lane % 8), tile.rows - 1);
-    x[i] = opaque(shared_address(ring) + (16 * (lane / 8)) +
-           (has_norm ? (row * params.normalised.pitch) - params.ring_offset
-                     : params.x_offset + (row * params.x_pitch) + (2 * k_warp * weights.step_depth)));
+    x[i] = opaque(
+        shared_address(ring) + (16 * (lane / 8)) +
+        (has_norm ? (row * params.normalised.pitch) - params.ring_offset
+                  : params.x_offset + (row * params.x_pitch) + (2 * k_warp * weights.step_depth)));
   }
 
   pdl_wait();
@@ -121,7 +125,8 @@ __global__ void __launch_bounds__(block_threads, 2)
       if (place < weights.end()) {
         weights.template load_next<loop>(shared_address(ring) + free_stage);
         load_rows();
-        multiply<loop>(params, weights, unpacker, place, ring + stage, x, has_norm ? 2 * place : stage, acc);
+        multiply<loop>(params, weights, unpacker, place, ring + stage, x,
+                       has_norm ? 2 * place : stage, acc);
       } else {
         load_rows();
       }
@@ -141,8 +146,9 @@ __global__ void __launch_bounds__(block_threads, 2)
   __syncthreads();
   auto* const sums = reinterpret_cast<float*>(ring);
   if (own_tile < params.grid.side_tiles) {
-    store_partial_sums(params.grid, unpacker, sums + (k_warp * tile.rows * params.grid.sums_pitch()),
-                       own_tile, tile.rows, acc);
+    store_partial_sums(params.grid, unpacker,
+                       sums + (k_warp * tile.rows * params.grid.sums_pitch()), own_tile, tile.rows,
+                       acc);
   }
   share_partial_sums(params.grid, [] { __syncthreads(); });
   finish_tile(params, tile, results, sums, 1 << params.k_warps_log);

@@ -9,7 +9,9 @@
 namespace gemmet::detail::cuda::packed {
 
 /// Of the rows, once they are staged.
-inline std::int64_t staged_pitch(const Product& product) { return round_up(product.weights.depth, 8); }
+inline std::int64_t staged_pitch(const Product& product) {
+  return round_up(product.weights.depth, 8);
+}
 inline std::size_t staged_bytes(const Product& product) {
   return static_cast<std::size_t>(2 * product.groups.rows * staged_pitch(product));
 }
@@ -32,8 +34,9 @@ class PackedPlan final : public PlanFor<P> {
   /// Adds what a Product lacks.
   using Finish = std::function<void(Params&, const ArgumentsFor<P>&)>;
 
-  PackedPlan(const std::string& name, kernels::Launcher<Params> launcher, const Params& params, Finish finish,
-             const std::optional<kernels::packed::Input>& unstaged, const kernels::Target& target)
+  PackedPlan(const std::string& name, kernels::Launcher<Params> launcher, const Params& params,
+             Finish finish, const std::optional<kernels::packed::Input>& unstaged,
+             const kernels::Target& target)
       : PlanFor<P>(unstaged ? "staged " + name : name, unstaged ? staged_bytes(params) : 0),
         launcher_(launcher),
         finish_(std::move(finish)),
@@ -53,14 +56,17 @@ class PackedPlan final : public PlanFor<P> {
     bind(params, arguments);
     if (unstaged_) {
       auto* const staged = reinterpret_cast<std::uint16_t*>(arguments.workspace);
-      const kernels::packed::StagingParams staging{params.x, params.groups, params.fault, staged, params.weights.depth,
-                                                   kernels::Divisor{staged_pitch(params) / 8}};
-      vendor::cuda::check(launch_staging(staging, target_, cuda.native()), "gemmet's kernel stage_rows");
+      const kernels::packed::StagingParams staging{
+          params.x, params.groups,        params.fault,
+          staged,   params.weights.depth, kernels::Divisor{staged_pitch(params) / 8}};
+      vendor::cuda::check(launch_staging(staging, target_, cuda.native()),
+                          "gemmet's kernel stage_rows");
       params.x = params_.x;
       params.x.data = staged;
     }
     finish_(params, arguments);
-    vendor::cuda::check(launcher_(params, target_, cuda.native()), "gemmet's kernel for packed weights");
+    vendor::cuda::check(launcher_(params, target_, cuda.native()),
+                        "gemmet's kernel for packed weights");
   }
 
  private:

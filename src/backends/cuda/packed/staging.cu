@@ -21,7 +21,8 @@ __device__ __forceinline__ int group_of_row(const experts::Groups& groups, std::
   return low;
 }
 
-__global__ void __launch_bounds__(block_threads) stage_rows(const __grid_constant__ StagingParams params) {
+__global__ void __launch_bounds__(block_threads)
+    stage_rows(const __grid_constant__ StagingParams params) {
   pdl_wait_and_trigger();
   const experts::Groups& groups = params.groups;
   for (std::int64_t vector = global_thread_index(); vector < groups.rows * params.row_vectors.value;
@@ -32,8 +33,9 @@ __global__ void __launch_bounds__(block_threads) stage_rows(const __grid_constan
     uint4 values{};
     if (matrix < groups.count) {
       const std::uint16_t* const from = row_of(params.x, row, params.fault);
-      if (params.x.tokens > 0) values = params.x.is_vectors ? *reinterpret_cast<const uint4*>(from + first)
-                                   : gathered_vector(params.x, from, matrix, params.depth, first);
+      if (params.x.tokens > 0)
+        values = params.x.is_vectors ? *reinterpret_cast<const uint4*>(from + first)
+                                     : gathered_vector(params.x, from, matrix, params.depth, first);
     }
     reinterpret_cast<uint4*>(params.to)[vector] = values;
   }

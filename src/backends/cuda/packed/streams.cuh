@@ -12,9 +12,11 @@ namespace gemmet::detail::cuda::kernels::packed {
 constexpr int run_bytes = 512;
 
 __device__ __forceinline__ void cp_async_if(bool holds, unsigned shared, const void* global) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(shared),
-               "l"(global), "r"(int{holds})
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(
+          shared),
+      "l"(global), "r"(int{holds})
+      : "memory");
 }
 
 /// One warp's codes and records.
@@ -39,7 +41,8 @@ class WeightStream {
     }
     record_byte_ = opaque(16 * (lane % 16));
     records_ = tile.matrix_of(weights, lane / 16) + weights.records_offset + record_byte_ +
-               (std::int64_t{tile.tile_of(params, lane / 16, own)} * weights.groups * weights.record_bytes);
+               (std::int64_t{tile.tile_of(params, lane / 16, own)} * weights.groups *
+                weights.record_bytes);
     asm volatile("" : "+l"(codes_[0]), "+l"(codes_[1]), "+l"(records_));
     codes_offset_ = opaque((warp * params.warp_bytes) + (16 * lane));
     records_offset_ = opaque((warp * params.warp_bytes) + MmaParams::warp_code_bytes +
@@ -64,7 +67,8 @@ class WeightStream {
                   codes_[i / 2] + (i % 2 * run_bytes));
     }
     const int first = group_of(weights, place_);
-    const int count = Form == Loop::coarse ? 1 : group_of(weights, place_ + step_depth - 1) - first + 1;
+    const int count =
+        Form == Loop::coarse ? 1 : group_of(weights, place_ + step_depth - 1) - first + 1;
     const unsigned char* const records = advanced(records_, first, weights.record_bytes);
 #pragma unroll
     for (int byte = 0; byte < (Form == Loop::coarse ? 256 : 512); byte += 256) {
@@ -124,10 +128,12 @@ class RowStream {
 #pragma unroll
       for (int i = 0; i < MmaParams::row_copies(8 * RowTiles); ++i) {
         const int place = place_ + (i * apart);
-        asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}" ::"r"(stage + to_ + (2 * i * apart)),
-                     "l"(row_ + static_cast<unsigned>(place)), "r"(place < depth ? 16 : 0),
-                     "r"(int{place_ < end_ && (i == 0 || i * apart < params_.block_depth)})
-                     : "memory");
+        asm volatile(
+            "{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, "
+            "%2;}" ::"r"(stage + to_ + (2 * i * apart)),
+            "l"(row_ + static_cast<unsigned>(place)), "r"(place < depth ? 16 : 0),
+            "r"(int{place_ < end_ && (i == 0 || i * apart < params_.block_depth)})
+            : "memory");
       }
     } else if (place_ < end_) {
 #pragma unroll 1

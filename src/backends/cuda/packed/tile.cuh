@@ -52,7 +52,8 @@ struct Tile {
     const int before = product.out.is_gated ? 0 : side * product.grid.side_tiles;
     return min(first_tile + before + own, product.weights.tiles - 1);
   }
-  __device__ __forceinline__ const unsigned char* matrix_of(const Weights& weights, int side) const {
+  __device__ __forceinline__ const unsigned char* matrix_of(const Weights& weights,
+                                                            int side) const {
     return (side == 0 ? weights.first : weights.second) + (matrix * weights.matrix_bytes);
   }
 
@@ -82,7 +83,8 @@ __device__ __forceinline__ uint4 gathered_vector(const Input& x, const std::uint
   for (int i = 0; i < 8; ++i) {
     const int place = first + i;
     columns[i] = place < depth ? place : -1;
-    if (x.order != nullptr && place < depth) columns[i] = x.order[(std::int64_t{matrix} * depth) + place];
+    if (x.order != nullptr && place < depth)
+      columns[i] = x.order[(std::int64_t{matrix} * depth) + place];
   }
   std::uint32_t words[4] = {};
 #pragma unroll

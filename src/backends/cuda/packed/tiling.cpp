@@ -31,7 +31,8 @@ double occupied_groups(const Lowered& product) {
 /// The blocks that are likely to have rows.
 double busy_blocks(const Lowered& product, const Grid& grid) {
   const double tiles = likely_rows(product) / grid.tile_rows;
-  return occupied_groups(product) * (product.has_groups ? std::max(tiles + 0.5, 1.0) : std::ceil(tiles)) *
+  return occupied_groups(product) *
+         (product.has_groups ? std::max(tiles + 0.5, 1.0) : std::ceil(tiles)) *
          static_cast<double>(grid.column_tiles.value * grid.splits.value);
 }
 
@@ -41,15 +42,18 @@ double dram_seconds(const Lowered& product, const DeviceTraits& device) {
 }
 
 /// Empty if a block would have none of k, or if there are too many.
-std::optional<Grid> grid_of(const Lowered& lowered, int tile_rows, int side_tiles, int step_depth, int splits) {
+std::optional<Grid> grid_of(const Lowered& lowered, int tile_rows, int side_tiles, int step_depth,
+                            int splits) {
   constexpr std::int64_t tallest_band = 8;
   const Product& product = lowered.product;
-  const std::int64_t row_tiles = lowered.has_groups ? product.groups.most_row_tiles(tile_rows)
-                                                    : divide_up<std::int64_t>(product.groups.rows, tile_rows);
+  const std::int64_t row_tiles = lowered.has_groups
+                                     ? product.groups.most_row_tiles(tile_rows)
+                                     : divide_up<std::int64_t>(product.groups.rows, tile_rows);
   const std::int64_t bands = divide_up(row_tiles, tallest_band);
   Grid grid{.splits = Divisor{splits},
             .band = Divisor{divide_up(row_tiles, bands)},
-            .column_tiles = Divisor{divide_up(product.weights.tiles, side_tiles * (product.out.is_gated ? 1 : 2))},
+            .column_tiles = Divisor{divide_up(product.weights.tiles,
+                                              side_tiles * (product.out.is_gated ? 1 : 2))},
             .tile_rows = tile_rows,
             .side_tiles = side_tiles,
             .steps = divide_up(product.weights.depth, step_depth)};
@@ -66,14 +70,17 @@ void lay_out_shared_memory(MmaParams& params, int step_depth) {
     // A vector of padding puts the 8 rows of an ldmatrix in different banks.
     const int pitch = (2 * round_up(params.weights.depth, step_depth)) + 16;
     params.normalised = {rows, params.weights.depth, pitch, rows * pitch};
-    params.ring_offset = round_up((rows * pitch) + params.norm.scale_bytes + params.norm.bias_bytes, 128);
+    params.ring_offset =
+        round_up((rows * pitch) + params.norm.scale_bytes + params.norm.bias_bytes, 128);
   }
   const bool is_fine = params.weights.group.value % step_depth != 0;
-  params.side_record_bytes = params.weights.record_bytes * (is_fine ? step_depth / packed_group_step : 1);
+  params.side_record_bytes =
+      params.weights.record_bytes * (is_fine ? step_depth / packed_group_step : 1);
   params.warp_bytes = MmaParams::warp_code_bytes + (2 * params.side_record_bytes);
   params.x_offset = warps * params.warp_bytes;
   params.x_pitch = (2 * params.block_depth) + 16;
-  params.stage_bytes = round_up(params.x_offset + (params.norm.is_present ? 0 : rows * params.x_pitch), 128);
+  params.stage_bytes =
+      round_up(params.x_offset + (params.norm.is_present ? 0 : rows * params.x_pitch), 128);
   params.shared_bytes = params.ring_offset + (MmaParams::stages * params.stage_bytes);
   params.loop = is_fine ? Loop::fine : Loop::coarse;
   if (!params.x.is_vectors || params.weights.zeros > Zeros::codes) params.loop = Loop::general;
@@ -95,8 +102,9 @@ int knob(const char* name, int usual) {
   return text != nullptr ? std::atoi(text) : usual;
 }
 
-void add_mma_tilings(std::vector<MmaTiling>& all, const Lowered& product, const DeviceTraits& device,
-                     int shared_bytes, int tile_rows, int k_warps_log, int splits) {
+void add_mma_tilings(std::vector<MmaTiling>& all, const Lowered& product,
+                     const DeviceTraits& device, int shared_bytes, int tile_rows, int k_warps_log,
+                     int splits) {
   const int step_depth = MmaParams::step_depth(product.format.bits);
   MmaParams params;
   static_cast<Product&>(params) = product.product;
@@ -112,25 +120,29 @@ void add_mma_tilings(std::vector<MmaTiling>& all, const Lowered& product, const 
   if (k_warps_log > 0 && params.block_depth >= 2 * params.weights.depth) return;
   const int most_tiles = warps >> k_warps_log;
   for (int side_tiles = most_tiles; 4 * side_tiles >= 3 * most_tiles; --side_tiles) {
-    const std::optional<Grid> grid = grid_of(product, tile_rows, side_tiles, params.block_depth, splits);
+    const std::optional<Grid> grid =
+        grid_of(product, tile_rows, side_tiles, params.block_depth, splits);
     if (!grid) continue;
     params.grid = *grid;
     lay_out_shared_memory(params, step_depth);
     if (knob("ALONE", 0) != 0) params.shared_bytes = std::max(params.shared_bytes, 116 * 1024);
     if (knob("ALONE", 0) == 2) params.shared_bytes = std::max(params.shared_bytes, 80 * 1024);
-    if (params.shared_bytes <= shared_bytes) all.push_back({params, seconds_of(product, params, device)});
+    if (params.shared_bytes <= shared_bytes)
+      all.push_back({params, seconds_of(product, params, device)});
   }
 }
 
-std::vector<MmaTiling> all_mma_tilings(const Lowered& product, const DeviceTraits& device, int shared_bytes) {
+std::vector<MmaTiling> all_mma_tilings(const Lowered& product, const DeviceTraits& device,
+                                       int shared_bytes) {
   std::vector<MmaTiling> all;
   const std::int64_t rows = product.product.groups.rows;
-  for (int most = 8; most <= MmaParams::max_tile_rows && (most == 8 || most / 2 < rows); most *= 2) {
+  for (int most = 8; most <= MmaParams::max_tile_rows && (most == 8 || most / 2 < rows);
+       most *= 2) {
     for (int k_warps_log = 0; k_warps_log <= kernels::packed::warps_log; ++k_warps_log) {
       for (const int splits : split_counts) {
         if (splits > device.most_cluster_blocks) break;
-        add_mma_tilings(all, product, device, shared_bytes, static_cast<int>(std::min<std::int64_t>(most, rows)),
-                        k_warps_log, splits);
+        add_mma_tilings(all, product, device, shared_bytes,
+                        static_cast<int>(std::min<std::int64_t>(most, rows)), k_warps_log, splits);
       }
     }
   }
@@ -139,7 +151,8 @@ std::vector<MmaTiling> all_mma_tilings(const Lowered& product, const DeviceTrait
 }
 
 /// The best tiling for a decoding step of a fixed size.
-std::optional<MmaParams> model_for_invariance(Lowered product, const DeviceTraits& device, int shared_bytes) {
+std::optional<MmaParams> model_for_invariance(Lowered product, const DeviceTraits& device,
+                                              int shared_bytes) {
   constexpr int rows = 16;
   product.product.groups.rows = rows;
   for (const MmaTiling& tiling : all_mma_tilings(product, device, shared_bytes)) {
@@ -155,13 +168,16 @@ double likely_rows(const Lowered& product) {
 }
 
 std::string MmaTiling::name() const {
-  return fmt::format("r{}t{}w{}b{}", params.grid.tile_rows, params.grid.side_tiles, 1 << params.k_warps_log,
-                     params.grid.splits.value);
+  return fmt::format("r{}t{}w{}b{}", params.grid.tile_rows, params.grid.side_tiles,
+                     1 << params.k_warps_log, params.grid.splits.value);
 }
 
-std::string WgmmaTiling::name() const { return fmt::format("r{}b{}", grid.tile_rows, grid.splits.value); }
+std::string WgmmaTiling::name() const {
+  return fmt::format("r{}b{}", grid.tile_rows, grid.splits.value);
+}
 
-std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& device, int shared_bytes) {
+std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& device,
+                                   int shared_bytes) {
   std::vector<MmaTiling> all = all_mma_tilings(product, device, shared_bytes);
   if (!product.is_invariant) return all;
   const std::optional<MmaParams> model = model_for_invariance(product, device, shared_bytes);
@@ -179,11 +195,14 @@ std::vector<WgmmaTiling> wgmma_tilings(const Lowered& product, const DeviceTrait
       const std::optional<Grid> grid = grid_of(product, tile_rows, warps, packed_block, splits);
       if (splits > device.most_cluster_blocks || !grid) continue;
       // Larger clusters leave some SMs of each GPC over.
-      const int resident = std::max(device.multiprocessors * (splits > 2 ? 9 : 11) / 11 / splits, 1) * splits;
+      const int resident =
+          std::max(device.multiprocessors * (splits > 2 ? 9 : 11) / 11 / splits, 1) * splits;
       const double waves = std::ceil(busy_blocks(product, *grid) / resident);
       const double step = tile_rows == 128 ? 6.4e-7 : 3.8e-7;
       const double ends = 2e-6 + (tile_rows * (splits > 1 ? 2.5e-8 : 2e-8));
-      all.push_back({*grid, std::max(waves * grid->block_steps * step, dram_seconds(product, device)) + (waves * ends)});
+      all.push_back(
+          {*grid, std::max(waves * grid->block_steps * step, dram_seconds(product, device)) +
+                      (waves * ends)});
     }
   }
   std::ranges::stable_sort(all, {}, &WgmmaTiling::seconds);

@@ -25,9 +25,10 @@ struct WgmmaTiling {
   std::string name() const;
 };
 
-/// The best come first. With batch invariance, all sum k in one order, which the rows do not affect.
-/// `shared_bytes` is the most that a block may have.
-std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& device, int shared_bytes);
+/// The best come first. With batch invariance, all sum k in one order, which the rows do not
+/// affect. `shared_bytes` is the most that a block may have.
+std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& device,
+                                   int shared_bytes);
 std::vector<WgmmaTiling> wgmma_tilings(const Lowered& product, const DeviceTraits& device);
 
 /// How many rows a group that has any is likely to have.

@@ -5,6 +5,7 @@
 // and one FMA applies the scale and rounds.
 
 #include "backends/cuda/common/any_real.cuh"
+#include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/packed/params.hpp"
 
 namespace gemmet::detail::cuda::kernels::packed {
@@ -57,11 +58,13 @@ class Unpacker {
     const bool is_wide = weights.scale_dtype == DType::f32;
     const int scale_bytes = is_wide ? 4 : 2;
     scale_at_ = opaque((row * scale_bytes) & ~3);
-    zero_at_ = opaque((packed_tile * scale_bytes) + (weights.zeros == Zeros::codes ? row : scale_at_));
+    zero_at_ =
+        opaque((packed_tile * scale_bytes) + (weights.zeros == Zeros::codes ? row : scale_at_));
     to_top_ = opaque(is_wide ? 0x3210 : (row % 2 == 0 ? 0x1044 : 0x3244));
     if constexpr (is_f16<T>) {
       if (matrix != nullptr) {
-      range_ = reinterpret_cast<const float*>(matrix + weights.ranges_offset)[(tile * packed_tile) + row];
+        range_ = reinterpret_cast<const float*>(matrix +
+                                                weights.ranges_offset)[(tile * packed_tile) + row];
       }
       bias_ = Bits == 4 && row >= 8 ? 64 : 1024;
     }
@@ -73,13 +76,15 @@ class Unpacker {
   __device__ __forceinline__ void start_group(const ByteAt& byte_at) {
     constexpr float top_code = (1 << Bits) - 1;
     const float scale = real_at(byte_at(scale_at_));
-    const std::uint32_t code = weights_.zeros == Zeros::codes ? *byte_at(zero_at_) : 1U << (Bits - 1);
+    const std::uint32_t code =
+        weights_.zeros == Zeros::codes ? *byte_at(zero_at_) : 1U << (Bits - 1);
     float biased_zero = __uint_as_float(0x4b000000U | code) + (bias_ - 0x1p23F);
     if (MayHaveOffsets && weights_.zeros > Zeros::codes) {
       // The nearest code serves as the zero, and leaves an offset that is no larger than a weight.
       const float given = real_at(byte_at(zero_at_));
       const bool is_offset = weights_.zeros == Zeros::offsets;
-      const float zero = rintf(fminf(fmaxf(is_offset ? __fdividef(-given, scale) : given, 0), top_code));
+      const float zero =
+          rintf(fminf(fmaxf(is_offset ? __fdividef(-given, scale) : given, 0), top_code));
       const float offset = is_offset ? fmaf(zero, scale, given) : (zero - given) * scale;
       share(rounded_pair<T>(offset * range_, 0), offsets_);
       biased_zero = zero + bias_;
@@ -127,7 +132,8 @@ class Unpacker {
   }
 
   __device__ __forceinline__ float real_at(const unsigned char* word) const {
-    const std::uint32_t top = __byte_perm(*reinterpret_cast<const std::uint32_t*>(word), 0, to_top_);
+    const std::uint32_t top =
+        __byte_perm(*reinterpret_cast<const std::uint32_t*>(word), 0, to_top_);
     return weights_.scale_dtype == DType::f16 ? __high2float(as_pair<__half>(top))
                                               : __uint_as_float(top);
   }

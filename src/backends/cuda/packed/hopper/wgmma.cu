@@ -1,5 +1,6 @@
-// Many rows by packed weights. A producer thread loads the rows, the codes and their records by TMA.
-// Two consumer warpgroups unpack 128 outputs each into registers, while their previous wgmmas run.
+// Many rows by packed weights. A producer thread loads the rows, the codes and their records by
+// TMA. Two consumer warpgroups unpack 128 outputs each into registers, while their previous wgmmas
+// run.
 
 #include "backends/cuda/packed/epilogue.cuh"
 #include "backends/cuda/packed/hopper/params.hpp"
@@ -57,12 +58,14 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, const Tile& t
       for (int half = 0; half < halves; ++half) {
         const int group = group_of(weights, (step * packed_block) + (half * packed_group_step));
         TmaBox{&params.records[side], group * weights.record_bytes, first_tile, tile.matrix}.load(
-            stage.address() + Shared::records_offset + (((2 * half) + side) * Shared::side_record_bytes),
+            stage.address() + Shared::records_offset +
+                (((2 * half) + side) * Shared::side_record_bytes),
             stage.full());
       }
     }
     if (step == tile.first_step) pdl_wait_and_trigger();
-    TmaBox{&params.rows, step * packed_block, tile.first_row, 0}.load(stage.address(), stage.full());
+    TmaBox{&params.rows, step * packed_block, tile.first_row, 0}.load(stage.address(),
+                                                                      stage.full());
   }
 }
 
@@ -86,8 +89,9 @@ __device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& 
     for (int i = 0; i < 2 * fragment_words; ++i) {
       const int side = i / fragment_words;
       const int run = i % fragment_words;
-      const uint4 words = *swizzled_vector(stage.memory() + Shared::codes_offset + (side * Shared::side_code_bytes),
-                                           (warp * Shared::unit_lines) + (4 * run) + (lane / 8), lane % 8);
+      const uint4 words =
+          *swizzled_vector(stage.memory() + Shared::codes_offset + (side * Shared::side_code_bytes),
+                           (warp * Shared::unit_lines) + (4 * run) + (lane / 8), lane % 8);
       memcpy(&codes[side][4 * run], &words, sizeof words);
     }
 #pragma unroll
@@ -96,7 +100,8 @@ __device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& 
         const unsigned char* const record = stage.memory() + Shared::records_offset +
                                             ((k + (lane / 16)) * Shared::side_record_bytes) +
                                             (warp * WgmmaParams::record_box_bytes);
-        unpacker.template start_group<true>([&](int byte) { return record + (byte ^ (16 * warp)); });
+        unpacker.template start_group<true>(
+            [&](int byte) { return record + (byte ^ (16 * warp)); });
       }
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
@@ -106,7 +111,8 @@ __device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& 
       wgmma_fence();
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
-        wgmma_rs<dtype, RowsOperand>(acc[side], a[k][side], RowsOperand::descriptor(stage.address(), k), step > 0 || k > 0);
+        wgmma_rs<dtype, RowsOperand>(
+            acc[side], a[k][side], RowsOperand::descriptor(stage.address(), k), step > 0 || k > 0);
       }
       wgmma_commit();
       wgmma_wait<1>();
@@ -123,14 +129,15 @@ template <class T, int Bits, int Rows>
 __device__ __forceinline__ void consume(const WgmmaParams& params, const Tile& tile, int warp) {
   const auto sync_consumers = [] { NamedBarrier<block_threads>{1}.sync(); };
   const int side = threadIdx.x % 32 / 16;
-  Unpacker<T, Bits> unpacker{params.weights, tile.steps > 0 ? tile.matrix_of(params.weights, side) : nullptr,
+  Unpacker<T, Bits> unpacker{params.weights,
+                             tile.steps > 0 ? tile.matrix_of(params.weights, side) : nullptr,
                              tile.tile_of(params, side, warp)};
   auto* const sums = reinterpret_cast<float*>(dynamic_shared_memory());
   if (tile.steps > 0) {
-  float acc[2][Rows / 2];
-  multiply<T, Bits, Rows>(params, tile, warp, unpacker, acc);
-  sync_consumers();
-  store_partial_sums(params.grid, unpacker, sums, warp, tile.rows, acc);
+    float acc[2][Rows / 2];
+    multiply<T, Bits, Rows>(params, tile, warp, unpacker, acc);
+    sync_consumers();
+    store_partial_sums(params.grid, unpacker, sums, warp, tile.rows, acc);
   }
   pdl_wait();
   const Results<T, 8> results{params, tile, 0};
@@ -140,7 +147,8 @@ __device__ __forceinline__ void consume(const WgmmaParams& params, const Tile& t
 }
 
 template <class T, int Bits, int Rows>
-__global__ void __launch_bounds__(threads, 1) packed_wgmma(const __grid_constant__ WgmmaParams params) {
+__global__ void __launch_bounds__(threads, 1)
+    packed_wgmma(const __grid_constant__ WgmmaParams params) {
   using Shared = Storage<Bits, Rows>;
   const Tile tile{params};
   if (tile.rows <= 0) return;
@@ -159,8 +167,8 @@ __global__ void __launch_bounds__(threads, 1) packed_wgmma(const __grid_constant
 template <class T, int Bits, int Rows>
 cudaError_t launch_wgmma(const WgmmaParams& params, const Target& target, cudaStream_t stream) {
   return launch_clusters(packed_wgmma<T, Bits, Rows>, params.grid.blocks, threads,
-                         static_cast<int>(params.grid.splits.value), Storage<Bits, Rows>::bytes, target,
-                         stream, params);
+                         static_cast<int>(params.grid.splits.value), Storage<Bits, Rows>::bytes,
+                         target, stream, params);
 }
 
 template <class T, int Bits, int Rows>
