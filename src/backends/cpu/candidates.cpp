@@ -12,6 +12,7 @@
 #include "backends/cpu/pool/candidates.hpp"
 #include "backends/cpu/reduce/candidates.hpp"
 #include "backends/cpu/rope/candidates.hpp"
+#include "backends/cpu/row_gemm/candidates.hpp"
 #include "backends/cpu/routing/candidates.hpp"
 #include "backends/cpu/top_k/candidates.hpp"
 
@@ -31,6 +32,7 @@ CandidateTable candidate_table() {
   add_norm_candidates(table);
   add_pool_candidates(table);
   add_reduce_candidates(table);
+  add_row_gemm_candidates(table);
   add_routing_candidates(table);
   add_top_k_candidates(table);
   return table;

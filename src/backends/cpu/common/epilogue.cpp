@@ -71,6 +71,7 @@ void RowEpilogue::apply(const EpilogueParams& params, std::byte* accumulators,
   if (activate_ == nullptr) {
     return store_(accumulators, length, data.out + (offsets.out * out_bytes_), strides.out);
   }
+  const std::int64_t bias_bytes = bytes_of(operands_.bias.dtype);
   RowBuffer loaded;
   RowBuffer narrowed;
   for (std::int64_t begin = 0; begin < length; begin += row_capacity) {
@@ -83,10 +84,10 @@ void RowEpilogue::apply(const EpilogueParams& params, std::byte* accumulators,
            loaded.data());
       multiply_(loaded.data(), count, values);
     };
-    const auto add_addend = [&](LoadRow load, const std::byte* first, std::int64_t offset,
+    const auto add_addend = [&](LoadRow load, const std::byte* first, std::int64_t bytes, std::int64_t offset,
                                 std::int64_t stride, std::complex<double> factor = 1) {
       if (load == nullptr) return;
-      load(first + ((offset + (begin * stride)) * out_bytes_), stride, count, loaded.data());
+      load(first + ((offset + (begin * stride)) * bytes), stride, count, loaded.data());
       if (factor != 1.0) scale_(factor, count, loaded.data());
       add_(loaded.data(), count, values);
     };
@@ -99,9 +100,9 @@ void RowEpilogue::apply(const EpilogueParams& params, std::byte* accumulators,
     const bool activates_first = first_step_ == FirstStep::activate_and_scale;
     if (activates_first) activate_(activation_, values, count, values);
     if (first_step_ != FirstStep::none && alpha != 1.0) scale_(alpha, count, values);
-    if (beta != 0.0) add_addend(load_.out, data.out, offsets.out, strides.out, beta);
-    add_addend(load_.bias, data.bias, offsets.bias, strides.bias);
-    add_addend(load_.residual, data.residual, offsets.residual, strides.residual);
+    if (beta != 0.0) add_addend(load_.out, data.out, out_bytes_, offsets.out, strides.out, beta);
+    add_addend(load_.bias, data.bias, bias_bytes, offsets.bias, strides.bias);
+    add_addend(load_.residual, data.residual, out_bytes_, offsets.residual, strides.residual);
     if (!activates_first) activate_(activation_, values, count, values);
     std::byte* const out = data.out + ((offsets.out + (begin * strides.out)) * out_bytes_);
     if (values != out) store_(values, count, out, strides.out);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/gemm/kernels/transposing_gemv.hpp"
 #include "backends/cpu/gemm/kernels/widening.hpp"
 #include "core/integers.hpp"
 
@@ -16,7 +17,9 @@ template <class Lanes, DType Input, int MostRows>
 class VectorGemv {
  public:
   static GemvKernels described(std::string_view name) {
-    return {name, Lanes::element, by_dot_products, by_axpys};
+    GemvKernels kernels{name, Lanes::element, by_dot_products, by_axpys, nullptr};
+    if constexpr (group == 1) kernels.by_transposes = TransposingGemv<Lanes, Input>::multiply;
+    return kernels;
   }
 
  private:
@@ -191,19 +194,20 @@ class VectorGemv {
   GEMMET_INLINE static void axpys(const GemvBlock* block, std::int64_t row, std::int64_t word) {
     constexpr std::int64_t step = Lanes::count * Load::element_bytes;
     constexpr int count = Words * group;
+    const int swap = Words > 1 && block->swaps_pairs ? 1 : 0;
     std::array<std::array<Vector, Words>, Rows> of_a;
 #pragma GCC unroll 4
     for (int own = 0; own < Rows; ++own) {
 #pragma GCC unroll 8
       for (int at = 0; at < Words; ++at) {
         Lanes::broadcast(of_a[own][at],
-                         block->a + ((row + own) * block->a_stride) + ((word + at) * word_bytes));
+                         block->a + ((row + own) * block->a_stride) + ((word + (at ^ swap)) * word_bytes));
       }
     }
     std::array<const std::byte*, count> lines;
 #pragma GCC unroll 8
     for (int line = 0; line < count; ++line) {
-      lines[line] = block->b + (std::min((word * group) + line, block->k - 1) * block->b_stride);
+      lines[line] = block->b + (std::min((word * group) + (line ^ swap), block->k - 1) * block->b_stride);
     }
     const std::int64_t bytes = block->columns * Load::element_bytes;
     const std::int64_t c_stride = block->c_stride;
@@ -279,7 +283,9 @@ class VectorGemv {
     const std::int64_t words = divide_up(block.k, group);
     std::int64_t word = 0;
     for (; word + streams <= words; word += streams) over_rows(many, block, word);
-    for (; word < words; ++word) over_rows(one, block, word);
+    for (; word < words; ++word) {
+      over_rows(one, block, block.swaps_pairs ? std::min(word ^ 1, words - 1) : word);
+    }
   }
 };
 

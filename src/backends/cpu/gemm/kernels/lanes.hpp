@@ -184,12 +184,12 @@ struct Avx512Bf16 : Avx512Lanes<float, KernelElement::bf16, InstructionSet::avx5
   }
 };
 
-/// The same pairs by two FMAs, which keep subnormals.
+/// The same pairs in the same order, by two FMAs, which keep subnormals.
 struct Avx512WidenedBf16 : Avx512Lanes<float, KernelElement::bf16> {
   [[GEMMET_AVX512]] static void multiply_add(Vector& sum, const Vector& a, const Vector& b) {
     using Pairs = VectorOf<std::uint32_t, bytes>::Type;
-    Avx512F32::multiply_add(sum, Vector(Pairs(a) << 16U), Vector(Pairs(b) << 16U));
     Avx512F32::multiply_add(sum, Vector(Pairs(a) & 0xffff0000U), Vector(Pairs(b) & 0xffff0000U));
+    Avx512F32::multiply_add(sum, Vector(Pairs(a) << 16U), Vector(Pairs(b) << 16U));
   }
 };
 
