@@ -12,8 +12,8 @@
 #include "backends/cpu/pool/candidates.hpp"
 #include "backends/cpu/reduce/candidates.hpp"
 #include "backends/cpu/rope/candidates.hpp"
-#include "backends/cpu/row_gemm/candidates.hpp"
 #include "backends/cpu/routing/candidates.hpp"
+#include "backends/cpu/row_gemm/candidates.hpp"
 #include "backends/cpu/top_k/candidates.hpp"
 
 namespace gemmet::detail::cpu {

@@ -70,6 +70,32 @@ class Rows {
   StoreRow store_ = nullptr;
 };
 
+/// The compiler may fuse other FMAs in a scalar tail than in the vector loop, so there is no tail.
+template <class T>
+void calculate_in_vectors(Arithmetic operation, const T* a, const T* b, int count, T* results) {
+  constexpr int lanes = 16;
+  const auto calculate = dispatch_avx2<calculate_all<T>>();
+  const int whole = count / lanes * lanes;
+  // Where the results overlap an input, the compiler may take its scalar loop too.
+  RowBuffer buffer;
+  T* const own = reinterpret_cast<T*>(buffer.data());
+  calculate(operation, a, b, whole, own);
+  if (whole < count) {
+    std::array<std::array<T, lanes>, 2> tails{};
+    std::copy(a + whole, a + count, tails[0].begin());
+    std::copy(b + whole, b + count, tails[1].begin());
+    calculate(operation, tails[0].data(), tails[1].data(), lanes, own + whole);
+  }
+  std::copy_n(own, count, results);
+}
+
+template <class T>
+auto calculator_for(const ArithmeticProblem& problem) {
+  const bool may_fuse = is_unary(problem.operation) || is_complex(problem.out.dtype);
+  return problem.batch_invariant && may_fuse ? calculate_in_vectors<T>
+                                             : dispatch_avx2<calculate_all<T>>();
+}
+
 template <class T>
 Offer offer_rows(const ArithmeticProblem& problem) {
   // A transposed input decides the order of the rows.
@@ -80,7 +106,7 @@ Offer offer_rows(const ArithmeticProblem& problem) {
   const Rows<T> b{problem.b, traversal.dim()};
   const Rows<T> out{problem.out, traversal.dim()};
   const Arithmetic operation = problem.operation;
-  const auto calculate = dispatch_avx2<calculate_all<T>>();
+  const auto calculate = calculator_for<T>(problem);
   return offer_function<ArithmeticProblem>("rows", [=](const ArithmeticArguments& arguments) {
     T number;
     std::memcpy(static_cast<void*>(&number), arguments.number.data(), sizeof number);
@@ -116,7 +142,7 @@ Offer offer_short_rows(const ArithmeticProblem& problem, bool is_a_broadcast) {
   const std::int64_t width = problem.out.size(1);
   const std::int64_t tile_rows = std::min(row_capacity / width, height);
   const Arithmetic operation = problem.operation;
-  const auto calculate = dispatch_avx2<calculate_all<T>>();
+  const auto calculate = calculator_for<T>(problem);
 
   const auto run_tiles = [=](const ArithmeticArguments& arguments, std::int64_t begin,
                              std::int64_t end) {
@@ -185,7 +211,8 @@ Offer by_short_rows(const ArithmeticProblem& problem, const Planner& /*planner*/
 }  // namespace
 
 void add_arithmetic_candidates(CandidateTable& table) {
-  table.add<ArithmeticProblem>({{"short_rows", always, by_short_rows}, {"rows", always, by_rows}});
+  table.add<ArithmeticProblem>({{"short_rows", always, by_short_rows}, {"rows", always, by_rows}},
+                               Serves::both);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -43,6 +43,10 @@ std::vector<std::string> names_after_first(const Kernels& kernels, Name name) {
 
 double naive_seconds(const AttentionProblem& problem) { return operation_count(problem) / 1e9; }
 
+bool has_decode_kernel(const AttentionProblem& problem) {
+  return !decode_products_for(problem.q.dtype).empty();
+}
+
 }  // namespace
 
 bool suits_decode(const AttentionProblem& problem, const DeviceTraits& /*device*/) {
@@ -94,6 +98,11 @@ void add_attention_candidates(CandidateTable& table) {
       {"flash", always, attention::flash, attention::flash_variants},
       {"naive", fallback, attention::naive, nullptr, attention::naive_seconds},
   });
+  // One kernel takes a prefill too. Its variants sum in different orders, so there is no choice.
+  table.add<AttentionProblem>(attention::has_decode_kernel, {{"decode", always, attention::decode}},
+                              Serves::invariant);
+  table.add<AttentionProblem>(
+      {{"naive", always, attention::naive, nullptr, attention::naive_seconds}}, Serves::invariant);
 }
 
 }  // namespace gemmet::detail::cpu

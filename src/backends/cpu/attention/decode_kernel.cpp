@@ -41,7 +41,8 @@ class DecodeKernel final : public TileKernel {
         v_(problem.v, products),
         layout_(problem),
         load_(row_loader(problem.q)),
-        load_bias_(bias_loader(problem)) {
+        load_bias_(bias_loader(problem)),
+        aligns_blocks_(problem.batch_invariant) {
     const std::int64_t rows = std::min(problem.queries() * problem.group(), most_decode_rows);
     const std::int64_t widened =
         std::max(k_.is_in_place ? 0 : k_.padded_size, v_.is_in_place ? 0 : v_.padded_size);
@@ -65,7 +66,9 @@ class DecodeKernel final : public TileKernel {
     std::array<Block, 2> blocks;
     blocks[0].keys = blocks[1].keys = {};
     int own = 0;
-    for (std::int64_t first = keys.begin; first < keys.end; first += decode_block_keys) {
+    const std::int64_t skew =
+        aligns_blocks_ && keys.size() > 0 ? keys.begin % decode_block_keys : 0;
+    for (std::int64_t first = keys.begin - skew; first < keys.end; first += decode_block_keys) {
       const Extent all = Extent{first, first + decode_block_keys}.within(keys);
       MaskBlock masked{all, false};
       auto* const biases = reinterpret_cast<Real*>(scratch + biases_);
@@ -78,7 +81,8 @@ class DecodeKernel final : public TileKernel {
       const Extent next = Extent{all.end, all.end + decode_block_keys}.within(keys);
       list_rows(call, tile, next, blocks[1 - own]);
       add_block(call, tile, blocks[own], lookahead(tile, blocks[1 - own]),
-                masked.adds ? biases + (masked.keys.begin - first) : nullptr, partials, scratch);
+                masked.adds ? biases + (masked.keys.begin - all.begin) : nullptr, partials,
+                scratch);
       own = 1 - own;
     }
   }
@@ -179,6 +183,9 @@ class DecodeKernel final : public TileKernel {
   PartialLayout layout_;
   LoadRow load_;
   LoadRow load_bias_;
+  /// If blocks begin at multiples of their size, a query's sums do not depend on its tile. Keys
+  /// that it leaves out add 0, and turning a block's lanes round changes no sum by halves.
+  bool aligns_blocks_;
   OnlineSoftmax<Real> softmax_;
   /// The scratch memory, and the offsets of its parts.
   ScratchLayout scratch_;

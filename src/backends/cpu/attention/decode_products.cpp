@@ -173,7 +173,9 @@ class VectorDecode {
       Vector factor;
       Lanes::load(old, totals);
       Lanes::broadcast(factor, block.factors + (query * word));
-      Lanes::store(sums[query][i % Width] + (old * factor), totals);
+      Vector sum = sums[query][i % Width];
+      Lanes::multiply_add(sum, old, factor);
+      Lanes::store(sum, totals);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "backends/cpu/attention/naive.hpp"
 #include "backends/cpu/attention/softmax_sum.hpp"
@@ -17,7 +18,8 @@ GEMMET_INLINE void normalise(Real* totals, std::int64_t count, Real factor, Real
                              bool* is_finite) {
   int others = 0;
   for (std::int64_t i = 0; i < count; ++i) {
-    totals[i] = totals[i] * factor / divisor;
+    // The sign of a sum that underflows to 0 would depend on the masked keys that follow.
+    totals[i] = (totals[i] * factor / divisor) + 0;
     others |= std::abs(totals[i]) <= std::numeric_limits<Real>::max() ? 0 : 1;
   }
   *is_finite = others == 0;
@@ -44,7 +46,8 @@ struct Workspace {
         static_cast<std::int64_t>(std::clamp<double>(worth, 1, thread_count())));
     const std::int64_t spare = std::min(limit - (workers * worker_bytes), workers << 18);
     splits = std::min({spare / row_bytes / all_rows, 4 * workers, problem.keys() / key_granule});
-    if (workers == 1 || splits < 1) splits = 1;
+    // Where the keys are split depends on the other queries.
+    if (workers == 1 || splits < 1 || problem.batch_invariant) splits = 1;
   }
 
   std::int64_t bytes() const {
@@ -209,7 +212,7 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
     const TileKernel& kernel = rows <= kernels_.few_rows ? *kernels_.for_few : *kernels_.for_many;
     std::byte* const partials = own + workspace_.partials;
     kernel.attend(call, tile, keys.within(band), partials, own + workspace_.scratch);
-    if (splits == 1) return finish(call, tile, reinterpret_cast<Real*>(partials));
+    if (splits == 1) return finish(call, tile, reinterpret_cast<Real*>(partials), own);
     std::memcpy(partials_of(call, tile, split), partials, rows * workspace_.row_bytes);
   }
 
@@ -236,27 +239,36 @@ class TiledAttention final : public PlanFor<AttentionProblem> {
       totals[layout_.most] = static_cast<Real>(softmax.most.value);
       totals[layout_.sum] = static_cast<Real>(softmax.sum);
     }
-    finish(call, tile, first);
+    finish(call, tile, first, nullptr);
   }
 
-  void finish(const Call& call, const Tile& tile, Real* partials) const {
-    const std::int64_t count = problem_.value_size();
+  void finish(const Call& call, const Tile& tile, Real* partials, std::byte* own) const {
     for (const Query& query : tile.queries) {
-      Real* const totals = partials;
-      partials += layout_.pitch;
-      SoftmaxSum softmax = softmax_of(totals);
-      const double factor = problem_.sinks ? softmax.join({{call.sink(query.head)}, 1}).own : 1;
-      bool is_finite = false;
-      normalise_(totals, count, static_cast<Real>(factor), static_cast<Real>(softmax.divisor()),
-                 &is_finite);
-      if (!is_finite) {
-        naive_.attend(call, tile.sequence, query);
-        continue;
+      Real* const totals = std::exchange(partials, partials + layout_.pitch);
+      if (store_if_finite(call, tile.sequence, query, totals)) continue;
+      if (problem_.batch_invariant && tile.queries.size() > 1) {
+        // A value that only its neighbours keep may have spoilt it, which alone would not happen.
+        kernels_.for_few->attend(call, {tile.sequence, tile.key_head, {&query, 1}}, query.band,
+                                 reinterpret_cast<std::byte*>(totals), own + workspace_.scratch);
+        if (store_if_finite(call, tile.sequence, query, totals)) continue;
       }
-      store_(reinterpret_cast<const std::byte*>(totals), count, call.out.at(tile.sequence, query),
-             call.out.column);
-      if (problem_.logsumexp) call.store_logsumexp(tile.sequence, query, softmax.logarithm());
+      naive_.attend(call, tile.sequence, query);
     }
+  }
+
+  bool store_if_finite(const Call& call, const Sequence& sequence, const Query& query,
+                       Real* totals) const {
+    const std::int64_t count = problem_.value_size();
+    SoftmaxSum softmax = softmax_of(totals);
+    const double factor = problem_.sinks ? softmax.join({{call.sink(query.head)}, 1}).own : 1;
+    bool is_finite = false;
+    normalise_(totals, count, static_cast<Real>(factor), static_cast<Real>(softmax.divisor()),
+               &is_finite);
+    if (!is_finite) return false;
+    store_(reinterpret_cast<const std::byte*>(totals), count, call.out.at(sequence, query),
+           call.out.column);
+    if (problem_.logsumexp) call.store_logsumexp(sequence, query, softmax.logarithm());
+    return true;
   }
 
   AttentionProblem problem_;

@@ -84,8 +84,9 @@ void RowEpilogue::apply(const EpilogueParams& params, std::byte* accumulators,
            loaded.data());
       multiply_(loaded.data(), count, values);
     };
-    const auto add_addend = [&](LoadRow load, const std::byte* first, std::int64_t bytes, std::int64_t offset,
-                                std::int64_t stride, std::complex<double> factor = 1) {
+    const auto add_addend = [&](LoadRow load, const std::byte* first, std::int64_t bytes,
+                                std::int64_t offset, std::int64_t stride,
+                                std::complex<double> factor = 1) {
       if (load == nullptr) return;
       load(first + ((offset + (begin * stride)) * bytes), stride, count, loaded.data());
       if (factor != 1.0) scale_(factor, count, loaded.data());

@@ -87,6 +87,22 @@ GEMMET_INLINE void apply(Activation activation, const std::byte* values, std::in
   }
 }
 
+/// The compiler may fuse other FMAs in a scalar tail than in the vector loop, and an element's bits
+/// would then depend on its place. So the tail is padded to a vector.
+void activate_in_vectors(Activation activation, const std::byte* values, std::int64_t count,
+                         std::byte* results) {
+  if (activation.kind() == ActivationKind::identity) return;
+  const ActivateRow activate = dispatch_avx512<apply<float>>();
+  alignas(64) std::array<std::byte, 64> tail{};
+  const std::int64_t whole = count / 16 * 16;
+  const std::int64_t tail_bytes = 4 * (count - whole);
+  activate(activation, values, whole, results);
+  if (tail_bytes == 0) return;
+  std::memcpy(tail.data(), values + (4 * whole), tail_bytes);
+  activate(activation, tail.data(), 16, tail.data());
+  std::memcpy(results + (4 * whole), tail.data(), tail_bytes);
+}
+
 }  // namespace
 
 LoadRow row_loader(const Operand& operand) {
@@ -104,7 +120,7 @@ StoreRow row_storer(const Operand& operand) {
 }
 
 ActivateRow row_activator(DType accumulator) {
-  if (accumulator_of(accumulator) == DType::f32) return dispatch_avx512<apply<float>>();
+  if (accumulator_of(accumulator) == DType::f32) return activate_in_vectors;
   return with_type(accumulator, []<class T>() { return dispatch_avx2<apply<Accumulator<T>>>(); });
 }
 

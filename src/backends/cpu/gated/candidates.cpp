@@ -83,8 +83,8 @@ Offer gated_rows(const GatedActivateProblem& problem, const Planner& /*planner*/
 }  // namespace
 
 void add_gated_candidates(CandidateTable& table) {
-  table.add<GatedActivateProblem>({{"elementwise", always, gated_rows}});
-  table.add<FusedMatmulProblem>({{"unfuse", always, unfuse_matmul}});
+  table.add<GatedActivateProblem>({{"elementwise", always, gated_rows}}, Serves::both);
+  table.add<FusedMatmulProblem>({{"unfuse", always, unfuse_matmul}}, Serves::both);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -114,7 +114,8 @@ AffineEpilogue affine_epilogue(const MatmulProblem& problem, int dim) {
     return operand.stride(dim) == 0 || (operand.stride(dim) == 1 && operand.stride(-3 - dim) == 0);
   };
   const ActivationKind activation = problem.epilogue.activation.kind();
-  if (problem.out.stride(dim) != 1 || problem.residual ||
+  // Its FMAs round differently from RowEpilogue, which other layouts take.
+  if (problem.batch_invariant || problem.out.stride(dim) != 1 || problem.residual ||
       problem.epilogue.beta != ScalarUse::none ||
       (activation != ActivationKind::identity && activation != ActivationKind::relu) ||
       !is_vector(problem.bias) || !is_vector(problem.a_scale) || !is_vector(problem.b_scale) ||

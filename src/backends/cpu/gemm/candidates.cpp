@@ -60,6 +60,8 @@ Offer blas_matmul_unfused(const MatmulProblem& problem, const Planner& planner) 
   return unfuse(problem, planner, openblas_supports);
 }
 
+bool multiplies_integers(const MatmulProblem& problem) { return problem.a.dtype == DType::i8; }
+
 }  // namespace
 
 bool is_left_to_openblas(const MatmulProblem& problem) {
@@ -74,6 +76,8 @@ void add_gemm_candidates(CandidateTable& table) {
   const CandidateFor<MatmulProblem> onednn{"onednn", suits_onednn_matmul, onednn_matmul,
                                            onednn_matmul_variants};
   table.add<MatmulProblem>(is_scaled, {few_rows, onednn, packed, tiles, loops});
+  // Sums of integers are exact in any order.
+  table.add<MatmulProblem>(multiplies_integers, {few_rows, packed, loops}, Serves::invariant);
   table.add<MatmulProblem>({
       {"outer_product", suits_outer_product, outer_product},
       {"small_batch", suits_small_batch, small_batch},

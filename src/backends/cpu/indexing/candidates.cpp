@@ -7,7 +7,11 @@ void add_indexing_candidates(CandidateTable& table) {
                              {{"in_order", always, in_order},
                               {"dense", dense_sums_pay, dense_sums},
                               {"sorted", always, sorted_sums}});
-  table.add<IndexingProblem>({{"in_order", always, in_order}});
+  // Each dtype has one of these, and both add in the indices' order.
+  table.add<IndexingProblem>(is_operation<Indexing::scatter_add>,
+                             {{"in_order", always, in_order}, {"dense", always, dense_sums}},
+                             Serves::invariant);
+  table.add<IndexingProblem>({{"in_order", always, in_order}}, Serves::both);
 }
 
 }  // namespace gemmet::detail::cpu

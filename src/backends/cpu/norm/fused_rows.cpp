@@ -157,7 +157,7 @@ class FusedRows final : public PlanFor<P> {
  public:
   explicit FusedRows(P problem)
       : PlanFor<P>("rows"),
-        contiguous_(contiguous_kernel(problem)),
+        contiguous_(problem.batch_invariant ? nullptr : contiguous_kernel(problem)),
         add_row_(problem.x.dtype == DType::f64 ? add_row<double> : add_row<float>),
         run_row_(buffered_norm_kernel(problem)),
         given_(params_of(problem, problem.row_rank)) {

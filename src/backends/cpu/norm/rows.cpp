@@ -109,7 +109,7 @@ class Rows final : public PlanFor<P> {
  public:
   Rows(const P& problem, int row_rank)
       : PlanFor<P>("rows"),
-        contiguous_(contiguous_row_kernel(problem)),
+        contiguous_(problem.batch_invariant ? nullptr : contiguous_row_kernel(problem)),
         run_row_(buffered_kernel(problem)),
         params_(params_of(problem, row_rank)) {
     if (!params_.rows.empty() && rows_are_alike(problem)) {

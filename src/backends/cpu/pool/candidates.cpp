@@ -11,6 +11,8 @@ bool has_many_short_rows(const PoolProblem& problem, const DeviceTraits& /*devic
   return problem.x.size(1) >= 8 && problem.out.size(-1) <= 20;
 }
 
+bool takes_maxima(const PoolProblem& problem) { return problem.is_max; }
+
 }  // namespace
 
 void add_pool_candidates(CandidateTable& table) {
@@ -22,6 +24,9 @@ void add_pool_candidates(CandidateTable& table) {
       {"along_channels", is_channels_last, pool_along_channels},
       {"along_rows", always, pool_along_rows},
   });
+  // The order of the taps decides between 0 and -0, so one kernel takes every layout.
+  table.add<PoolProblem>(takes_maxima, {{"along_rows", always, pool_along_rows}},
+                         Serves::invariant);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -5,9 +5,11 @@
 
 #include "backends/cpu/common/parallel.hpp"
 #include "backends/cpu/common/row_ops.hpp"
+#include "backends/cpu/reduce/in_order.hpp"
 #include "backends/cpu/reduce/kernels.hpp"
 #include "backends/cpu/reduce/tiling.hpp"
 #include "core/dtypes.hpp"
+#include "core/strides.hpp"
 #include "core/unbounded_sum.hpp"
 
 namespace gemmet::detail::cpu {
@@ -209,10 +211,16 @@ Offer by_tiles(const ReduceProblem& problem, const Planner& /*planner*/) {
   return offer<TiledReduction>(problem, ReduceTiling{problem});
 }
 
+bool rounds(const ReduceProblem& problem) {
+  return is_summing(problem.operation) && is_floating(problem.x.dtype) &&
+         count_of(problem.x.shape) > 0;
+}
+
 }  // namespace
 
 void add_reduce_candidates(CandidateTable& table) {
-  table.add<ReduceProblem>({{"tiles", always, by_tiles}});
+  table.add<ReduceProblem>(rounds, {{"in_order", always, sums_in_order}}, Serves::invariant);
+  table.add<ReduceProblem>({{"tiles", always, by_tiles}}, Serves::both);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -218,7 +218,7 @@ Offer by_tokens(const RopeProblem& problem, const Planner& /*planner*/) {
 }  // namespace
 
 void add_rope_candidates(CandidateTable& table) {
-  table.add<RopeProblem>({{"tokens", always, by_tokens}});
+  table.add<RopeProblem>({{"tokens", always, by_tokens}}, Serves::both);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -5,12 +5,16 @@
 #include "core/strides.hpp"
 #include "families/grouped_matmul.hpp"
 #include "families/packed_matmul.hpp"
+#include "rewrites/unfuse_grouped.hpp"
+#include "rewrites/unfuse_packed.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
 
 RowGemm row_gemm_of(const MatmulProblem& problem) {
-  RowGemm gemm{problem.named(), {}, part_of(problem.out.shape, 0, problem.out.rank() - 2),
+  RowGemm gemm{problem.named(),
+               {},
+               part_of(problem.out.shape, 0, problem.out.rank() - 2),
                {problem.out.size(-2)}};
   gemm.activation = problem.epilogue.activation;
   return gemm;
@@ -115,7 +119,8 @@ Offer row_tiles(const P& problem, const Planner& planner) {
   const RowGemm gemm = ordered_as_asked(problem);
   for (const Microkernel* kernel : row_gemm_kernels(gemm)) {
     if (!planner.variant().empty() && planner.variant() != kernel->name) continue;
-    return offer<RowGemmPlan<P>>("row_tiles", row_gemm_runner(gemm, kernel, problem.workspace_limit));
+    return offer<RowGemmPlan<P>>("row_tiles",
+                                 row_gemm_runner(gemm, kernel, problem.workspace_limit));
   }
   return refusal("this processor has no such microkernel");
 }
@@ -137,6 +142,10 @@ constexpr CandidateFor<P> by_row_tiles{"row_tiles", always, row_tiles<P>, row_ti
 template <class P>
 constexpr CandidateFor<P> by_loops{"loops", fallback, row_loops<P>, nullptr, loop_seconds<P>};
 
+bool has_norm(const PackedMatmulProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.norm != NormKind::none;
+}
+
 bool multiplies_reals(const MatmulProblem& problem) {
   return problem.a.dtype != DType::i8 && !is_complex(problem.a.dtype);
 }
@@ -146,8 +155,11 @@ bool multiplies_reals(const MatmulProblem& problem) {
 void add_row_gemm_candidates(CandidateTable& table) {
   using Packed = PackedMatmulProblem;
   using Grouped = GroupedMatmulProblem;
-  table.add<Packed>({by_row_tiles<Packed>, by_loops<Packed>}, Serves::both);
-  table.add<Grouped>({by_row_tiles<Grouped>, by_loops<Grouped>}, Serves::both);
+  table.add<Packed>({by_row_tiles<Packed>, by_loops<Packed>, {"unfuse", has_norm, unfuse_packed}},
+                    Serves::both);
+  table.add<Grouped>(
+      {by_row_tiles<Grouped>, {"combine", always, combine_grouped}, by_loops<Grouped>},
+      Serves::both);
   table.add<MatmulProblem>(multiplies_reals, {by_row_tiles<MatmulProblem>, by_loops<MatmulProblem>},
                            Serves::invariant);
 }

@@ -43,7 +43,8 @@ class CodeProduct final : public TileProduct {
         few_rows_(std::min(size.rows, has_narrow_ ? 6 : codes_.few_rows)) {
     if (size.rows <= few_rows_) return;
     // The blocks of bf16 are no larger than those of f32, but for their padding.
-    const std::int64_t words = std::min(round_up<std::int64_t>(places_, packed_block), ordered_run_words);
+    const std::int64_t words =
+        std::min(round_up<std::int64_t>(places_, packed_block), ordered_run_words);
     a_bytes_ = round_up<std::int64_t>(size.rows, 16) * wide_.reader.stride_for(words);
     panel_bytes_ = words * most_row_bytes;
   }
@@ -89,7 +90,8 @@ class CodeProduct final : public TileProduct {
     codes_.multiply(block, rows);
   }
 
-  Prefetcher prefetcher_after(const RowTile& tile, const CodeBlock& block, std::int64_t step) const {
+  Prefetcher prefetcher_after(const RowTile& tile, const CodeBlock& block,
+                              std::int64_t step) const {
     const bool is_last = block.column + block.columns == tile.column + tile.columns;
     const std::int64_t column = is_last ? tile.column : block.column + block.columns;
     const std::int64_t place = is_last ? block.place + step : block.place;
@@ -122,16 +124,18 @@ class CodeProduct final : public TileProduct {
       strip.words = round_up(places / per_word, with.kernel.word_multiple);
       // No weight but 0 is under 1, and each group's sum starts afresh.
       const bool flushes =
-          per_word > 1 && may_flush(least_exponent(strip.a, places, strip.rows, strip.a_stride),
-                                    exponent_of_one);
+          per_word > 1 &&
+          may_flush(least_exponent(strip.a, places, strip.rows, strip.a_stride), exponent_of_one);
       for (std::int64_t column = 0; column < tile.columns; column += with.kernel.columns) {
         strip.columns = std::min(with.kernel.columns, tile.columns - column);
         strip.c = tile.c + (4 * column);
-        const CodeBlock block{format_, tile.matrix, tile.column + column, strip.columns, place, places};
+        const CodeBlock block{format_,       tile.matrix, tile.column + column,
+                              strip.columns, place,       places};
         prefetcher = prefetcher_after(tile, block, step);
         (per_word > 1 ? codes_.unpack_integers : codes_.unpack)(&block, panel);
-        per_word > 1 ? add_groups(flushes ? *with.kernel.unflushing : with.kernel, strip, place, panel)
-                     : multiply_strips(with.kernel, strip);
+        per_word > 1
+            ? add_groups(flushes ? *with.kernel.unflushing : with.kernel, strip, place, panel)
+            : multiply_strips(with.kernel, strip);
       }
     }
   }

@@ -165,17 +165,18 @@ class DenseProduct final : public TileProduct {
     const std::int64_t count = std::min(step, k_ - k);
     std::byte* const panels = tile.scratch + a_bytes_;
     Prefetcher prefetcher;
-    Strip strip{.rows = std::ssize(tile.rows),
-                .columns = 0,
-                .words = round_up(divide_up(count, group_of(kernel_.element)), kernel_.word_multiple),
-                .a = tile.scratch,
-                .a_stride = reader_.stride_for(step),
-                .b = panels,
-                .panel_stride = panel_stride(step),
-                .c = nullptr,
-                .c_stride = tile.c_stride,
-                .accumulates = true,
-                .prefetcher = &prefetcher};
+    Strip strip{
+        .rows = std::ssize(tile.rows),
+        .columns = 0,
+        .words = round_up(divide_up(count, group_of(kernel_.element)), kernel_.word_multiple),
+        .a = tile.scratch,
+        .a_stride = reader_.stride_for(step),
+        .b = panels,
+        .panel_stride = panel_stride(step),
+        .c = nullptr,
+        .c_stride = tile.c_stride,
+        .accumulates = true,
+        .prefetcher = &prefetcher};
     reader_.read(tile, k, count, tile.scratch, strip.a_stride);
     const bool flushes = kernel_.unflushing != nullptr;
     const LeastExponent of_a =

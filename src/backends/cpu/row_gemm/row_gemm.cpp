@@ -57,7 +57,7 @@ class TileRunner final : public RowGemmRunner {
     const std::int64_t count = groups.count_slabs(size.rows) * across;
     WorkStealing tasks{count, std::min(count, workers)};
     const auto work = [&](std::int64_t worker) {
-      alignas(64) std::array<std::byte, 2 * loop_tile.rows * (loop_tile.columns + 8) * 8> stack;
+      alignas(64) std::array<std::byte, 2 * loop_tile.rows*(loop_tile.columns + 8) * 8> stack;
       std::byte* const own =
           has_kernel_ ? arguments.workspace + (worker * worker_bytes_) : stack.data();
       RowGroups::Cursor cursor;

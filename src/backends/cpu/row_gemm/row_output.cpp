@@ -12,12 +12,14 @@ RowEpilogue in_place_epilogue(const Operand& out, const Operand& bias, Activatio
                      .dtype = accumulator_of(out.dtype),
                      .shape = out.shape,
                      .strides = joined(filled(out.rank() - 1, 0), {1})};
-  return {{.out = sums, .bias = bias}, sums.dtype, activation};
+  const OutputOperands<Operand> operands{sums, bias, {}, {}, {}};
+  return {operands, sums.dtype, activation};
 }
 
 void apply_in_place(const RowEpilogue& epilogue, EpilogueParams params, std::byte* bias,
                     const Dims& index, std::int64_t count, std::byte* sums) {
-  params.data = {.out = sums, .bias = bias};
+  params.data.out = sums;
+  params.data.bias = bias;
   OutputRow row = epilogue.row_at(index, -1, count);
   row.offsets.out = 0;
   epilogue.apply(params, sums, row);

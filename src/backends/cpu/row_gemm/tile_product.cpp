@@ -64,7 +64,8 @@ void RowReader::read(const RowTile& tile, std::int64_t first, std::int64_t count
   // Short pieces of rows defeat the hardware's prefetchers.
   constexpr std::int64_t lead = 4;
   const bool prefetches = tile.order == nullptr && input_.k_stride == 1;
-  const std::int64_t bytes = prefetches ? std::min<std::int64_t>(count * input_.element_bytes, 1024) : 0;
+  const std::int64_t bytes =
+      prefetches ? std::min<std::int64_t>(count * input_.element_bytes, 1024) : 0;
   for (std::int64_t row = 0; row < std::ssize(tile.rows); ++row) {
     for (std::int64_t at = 0; row + lead < std::ssize(tile.rows) && at < bytes; at += cache_line) {
       __builtin_prefetch(input_.at(tile.rows[row + lead], 0, first) + at);

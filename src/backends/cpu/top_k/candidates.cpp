@@ -238,7 +238,7 @@ Offer by_threshold(const TopKProblem& problem, const Planner& /*planner*/) {
 }  // namespace
 
 void add_top_k_candidates(CandidateTable& table) {
-  table.add<TopKProblem>({{"threshold", always, by_threshold}});
+  table.add<TopKProblem>({{"threshold", always, by_threshold}}, Serves::both);
 }
 
 }  // namespace gemmet::detail::cpu

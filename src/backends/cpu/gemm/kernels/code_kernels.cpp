@@ -196,7 +196,7 @@ class VectorCodes {
     const auto column_of = [&](int v) {
       return ((tile + (v / per_tile * spacing)) * packed_tile) + (v % per_tile * Lanes::count);
     };
-    std::array<Reader<How>, vectors> readers;
+    std::array<Reader<How>, vectors> readers{};
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; ++v) {
       readers[v].start(block, block.column + std::min(column_of(v), end - Lanes::count));
@@ -218,7 +218,8 @@ class VectorCodes {
       }
       const std::int64_t stop = std::min({words, group_end, (word | (run - 1)) + 1});
 #pragma GCC unroll 1
-      for (; word < stop; ++word) add_word<How, Rows, chains, vectors>(sums, readers, word, a, a_stride);
+      for (; word < stop; ++word)
+        add_word<How, Rows, chains, vectors>(sums, readers, word, a, a_stride);
       if (!is_factored && word % run != 0 && word < words) continue;
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * vectors; ++i) {

@@ -200,14 +200,15 @@ class VectorGemv {
     for (int own = 0; own < Rows; ++own) {
 #pragma GCC unroll 8
       for (int at = 0; at < Words; ++at) {
-        Lanes::broadcast(of_a[own][at],
-                         block->a + ((row + own) * block->a_stride) + ((word + (at ^ swap)) * word_bytes));
+        Lanes::broadcast(of_a[own][at], block->a + ((row + own) * block->a_stride) +
+                                            ((word + (at ^ swap)) * word_bytes));
       }
     }
     std::array<const std::byte*, count> lines;
 #pragma GCC unroll 8
     for (int line = 0; line < count; ++line) {
-      lines[line] = block->b + (std::min((word * group) + (line ^ swap), block->k - 1) * block->b_stride);
+      lines[line] =
+          block->b + (std::min((word * group) + (line ^ swap), block->k - 1) * block->b_stride);
     }
     const std::int64_t bytes = block->columns * Load::element_bytes;
     const std::int64_t c_stride = block->c_stride;
