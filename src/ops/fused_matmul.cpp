@@ -123,8 +123,8 @@ void check_fusions(FusedMatmulProblem& problem, const NormAndGate& options) {
   problem.norm = options.norm;
   problem.gating = options.gating;
   if (!is_floating(a.dtype) || is_complex(a.dtype)) {
-    throw Unsupported(
-        fmt::format("a: matmul with a norm or a gate takes no {}", to_string(a.dtype)));
+    throw Unsupported(fmt::format("a: matmul with a norm, a gate or packed weights takes no {}",
+                                  to_string(a.dtype)));
   }
   check_input_dtypes(problem, names, false);
   check_epilogue(problem);

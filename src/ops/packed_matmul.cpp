@@ -36,7 +36,6 @@ void check_packed_shapes(const Dims& a, const Dims& b, const Dims& out) {
 void reduce_packed_matmul(Request<PackedMatmulProblem>& request, const PackedMatmulKey& key) {
   PackedMatmulProblem& problem = request.problem;
   const Dims& shape = key.weights.shape;
-  check_packed_rows(problem.a.dtype, "a", key.weights.packing.format);
   check_packed_shapes(problem.a.shape, shape, problem.out.shape);
 
   // All else is checked as it is beside dense weights.
@@ -50,6 +49,7 @@ void reduce_packed_matmul(Request<PackedMatmulProblem>& request, const PackedMat
                    problem.gate_bias, problem.norm_scale,
                    problem.norm_bias};
   check_fusions(dense, key.fusions);
+  check_packed_rows(problem.a.dtype, "a", key.weights.packing.format);
   problem.bias = dense.bias;
   problem.residual = dense.residual;
   problem.gate_bias = dense.gate_bias;

@@ -119,7 +119,11 @@ TEST_P(InvalidCalls, RandomOnesAreRefusedByNameAndWriteNothing) {
   for (unsigned done = 0; done < 4 * draw_count() && !HasFailure();) {
     const Operation& operation = operations()[draw.between(0, std::ssize(operations()) - 1)];
     const bool is_triangular = operation.name == "blas::syrk" || operation.name == "blas::trsm";
-    Sample sample = operation.sample(real_dtypes[draw.between(is_triangular ? 2 : 0, 3)], draw);
+    const bool is_packed = operation.name.find("packed") != std::string::npos;
+    // AMD refuses to pack, before there is a call to spoil.
+    if (is_packed && GetParam().kind() == DeviceKind::rocm) continue;
+    Sample sample =
+        operation.sample(real_dtypes[draw.between(is_triangular ? 2 : 0, is_packed ? 1 : 3)], draw);
     const auto index = static_cast<std::size_t>(draw.between(0, std::ssize(sample.arguments) - 1));
     Victim victim{operation, std::move(sample), index, draw};
     const auto& [fault, spoil] = faults[draw.between(0, faults.size() - 1)];

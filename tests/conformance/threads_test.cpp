@@ -83,7 +83,8 @@ TEST_P(Threads, RunEveryOperationAlikeWhileOneClearsTheCache) {
     Context own{GetParam()};
     Draw draw{7};
     for (const Operation& operation : operations()) {
-      const Sample sample = operation.sample(DType::f32, draw);
+      const bool is_packed = operation.name.find("packed") != std::string::npos;
+      const Sample sample = operation.sample(is_packed ? DType::bf16 : DType::f32, draw);
       SampleArrays arrays{own, sample, &draw};
       if (number == 0) own.clear_plan_cache();
       try {

@@ -7,6 +7,7 @@
 #include "support/gated_operations.hpp"
 #include "support/grouped_operations.hpp"
 #include "support/indexing_operations.hpp"
+#include "support/packed_operations.hpp"
 #include "support/reduction_operations.hpp"
 
 namespace gemmet::test {
@@ -228,6 +229,7 @@ std::vector<Operation> list_operations() {
       {"matmul with a gate", gated_product},
       {"grouped_matmul", grouped_product},
       {"route, by its weights", routing_sample},
+      {"matmul by packed weights", packed_product},
       {"gated_activate", gated_activation},
       {"conv", convolution},
       layer("activate",
