@@ -7,7 +7,7 @@ set -eu
 venv=$1/venv
 shift
 [ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes scipy-openblas32 \
-  nvidia-cudnn-frontend==1.18.0 onnx==1.20.1
+  nvidia-cudnn-frontend==1.18.0 onnx==1.20.1 gguf
 
 has() {
   python=$1

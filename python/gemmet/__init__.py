@@ -42,6 +42,7 @@ from ._layers import (
     unpack_channels,
 )
 from ._native import __version__, devices, release_memory
+from ._packed import PackedWeights, pack_awq, pack_gguf, pack_gptq, pack_weights, quantise_weights
 from ._products import InputNorm, conv, gated_activate, matmul, set_tuning
 from ._reductions import amax, amin, argmax, mean, reduced_shape, sum, top_k, top_k_shape
 from ._shapes import (
@@ -59,6 +60,7 @@ __all__ = [
     "InputNorm",
     "InvalidArgument",
     "OutOfMemory",
+    "PackedWeights",
     "Unavailable",
     "Unsupported",
     "VendorError",
@@ -100,8 +102,13 @@ __all__ = [
     "mean",
     "minimum",
     "multiply",
+    "pack_awq",
     "pack_channels",
+    "pack_gguf",
+    "pack_gptq",
+    "pack_weights",
     "packed_channels_shape",
+    "quantise_weights",
     "reduced_shape",
     "release_memory",
     "rms_norm",

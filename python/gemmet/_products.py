@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from . import _native
+from ._packed import PackedWeights
 from ._types import Activation, Array, ArrayT, Padding, Precision, Scalar, Sizes
 
 
@@ -20,7 +21,7 @@ class InputNorm(NamedTuple):
 
 def matmul(
     a: ArrayT,
-    b: Array,
+    b: Array | PackedWeights,
     *,
     out: ArrayT | None = None,
     alpha: Scalar = 1,
@@ -34,7 +35,7 @@ def matmul(
     a_scale: Array | None = None,
     b_scale: Array | None = None,
     norm: InputNorm | None = None,
-    gate: Array | None = None,
+    gate: Array | PackedWeights | None = None,
     gate_bias: Array | None = None,
 ) -> ArrayT:
     """Return activation(alpha * a @ b + beta * out + bias + residual).
@@ -50,6 +51,9 @@ def matmul(
     With `norm`, a's rows are normalised first, and rounded to a's dtype. `gate` is a second matrix
     like b, as in SwiGLU. The result is then activation(alpha * a @ gate + gate_bias) *
     (alpha * a @ b + bias), with no beta or residual. Both take real floating-point inputs.
+
+    b may be PackedWeights [n, k], and the gate is then too. The product is by their transpose, and
+    a is [..., k] of float16 or bfloat16, or on the CPU float32 too.
 
     `precision` "tf32" lets float32 inputs be rounded to TensorFloat-32, and "f32_split" lets tensor
     cores multiply them as accurately as "strict". `deterministic=False` allows kernels that

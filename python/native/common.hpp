@@ -54,6 +54,7 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
 }
 
 void define_products(nb::module_& module);
+void define_packed(nb::module_& module);
 void define_layers(nb::module_& module);
 void define_blas(nb::module_& module);
 void define_arithmetic(nb::module_& module);

@@ -43,6 +43,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
              "Free the plans, handles and workspace that gemmet holds, on every device.\n\n"
              "Graphs stay valid. It may synchronise a GPU, so do not call it during a capture.");
   define_products(module);
+  define_packed(module);
   define_layers(module);
   define_blas(module);
   define_arithmetic(module);

@@ -1,4 +1,5 @@
 #include "call.hpp"
+#include "packed.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -35,20 +36,29 @@ nb::object matmul(Given a, Given b, Given out, Given alpha, Given beta, Given bi
                   Given b_scale, Given norm, Given gate, Given gate_bias) {
   Call call;
   const ConstView left = call.input(a, "a");
-  const ConstView right = call.input(b, "b");
-  MatmulOptions options{.bias = call.optional_input(bias, "bias"),
-                        .residual = call.optional_input(residual, "residual"),
-                        .activation = activation_of(activation),
-                        .precision = precision_of(precision),
-                        .deterministic = flag_of(deterministic, "deterministic"),
-                        .tune = flag_of(tune, "tune"),
-                        .a_scale = call.optional_input(a_scale, "a_scale"),
-                        .b_scale = call.optional_input(b_scale, "b_scale"),
-                        .norm = norm_of(call, norm),
-                        .gate = call.optional_input(gate, "gate"),
-                        .gate_bias = call.optional_input(gate_bias, "gate_bias")};
+  const PackedWeights* const packed = packed_in(b);
+  const PackedWeights* const packed_gate = packed_gate_in(gate, packed);
+  const ConstView right = packed != nullptr ? left : call.input(b, "b");
+  MatmulOptions options{
+      .bias = call.optional_input(bias, "bias"),
+      .residual = call.optional_input(residual, "residual"),
+      .activation = activation_of(activation),
+      .precision = precision_of(precision),
+      .deterministic = flag_of(deterministic, "deterministic"),
+      .tune = flag_of(tune, "tune"),
+      .a_scale = call.optional_input(a_scale, "a_scale"),
+      .b_scale = call.optional_input(b_scale, "b_scale"),
+      .norm = norm_of(call, norm),
+      .gate = packed != nullptr ? std::nullopt : call.optional_input(gate, "gate"),
+      .gate_bias = call.optional_input(gate_bias, "gate_bias"),
+      .packed_gate = packed_gate};
   options.alpha = call.scalar(alpha, "alpha");
   options.beta = call.beta(beta, out);
+  if (packed != nullptr) {
+    const View product = call.result(
+        out, [&] { return packed_product_shape(left.shape(), *packed); }, {.keeps_format = false});
+    return call.run([&](Context& ctx) { gemmet::matmul(ctx, left, *packed, product, options); });
+  }
   const View product = call.result(
       out, [&] { return matmul_shape(left.shape(), right.shape()); },
       product_like(left.dtype(), options));
