@@ -1,8 +1,8 @@
-#include "families/packed_matmul.hpp"
+#include "ops/packed_matmul.hpp"
 
 #include "core/strides.hpp"
+#include "families/packed_matmul.hpp"
 #include "ops/fused_matmul.hpp"
-#include "ops/packed_operands.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -60,7 +60,23 @@ void reduce_packed_matmul(Request<PackedMatmulProblem>& request, const PackedMat
   request.reduced.may_tune = key.fusions.product.tune;
 }
 
+auto packed_invocation(const ConstView& a, const PackedOperands& packed, const View& out,
+                       const MatmulOptions& options) {
+  auto views = fused_views<PackedMatmulProblem>(a, packed.weights, out, options);
+  views.gate = address_or_null(packed.gate);
+  views.order = address_or_null(packed.order);
+  views.gate_order = address_or_null(packed.gate_order);
+  return invocation(reduce_packed_matmul, views, {fusions_of(options), packed.key},
+                    [&] { return fused_values(a, out, options); });
+}
+
 }  // namespace
+
+Call check_packed_matmul(const ContextState& state, const ConstView& a, const PackedOperands& b,
+                         const View& out, const MatmulOptions& options) {
+  return packed_invocation(a, b, out, options).check(state);
+}
+
 }  // namespace detail
 
 void matmul(Context& ctx, const ConstView& a, const PackedWeights& b, const View& out,
@@ -71,12 +87,7 @@ void matmul(Context& ctx, const ConstView& a, const PackedWeights& b, const View
     refuse(options.a_scale ? "a_scale" : "b_scale", "cannot be given with packed weights");
   }
   const PackedOperands packed{b, "b", options.packed_gate};
-  auto views = fused_views<PackedMatmulProblem>(a, packed.weights, out, options);
-  views.gate = address_or_null(packed.gate);
-  views.order = address_or_null(packed.order);
-  views.gate_order = address_or_null(packed.gate_order);
-  const auto call = invocation(reduce_packed_matmul, views, {fusions_of(options), packed.key},
-                               [&] { return fused_values(a, out, options); });
+  const auto call = packed_invocation(a, packed, out, options);
   if (packed.key.shape[-1] > 0) return call.run(ctx);
 
   // With a k of 0 only the epilogue runs, as it does for dense weights.

@@ -32,6 +32,8 @@ struct PackedOperands {
       : PackedOperands(
             PackedState::of(given, name), name,
             given_gate == nullptr ? nullptr : &PackedState::of(*given_gate, "packed_gate")) {}
+  PackedOperands(const PackingKey& own_key, const ConstView& bytes)
+      : key(own_key), weights(bytes) {}
 
   PackingKey key;
   ConstView weights;

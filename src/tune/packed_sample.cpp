@@ -10,7 +10,8 @@ namespace {
 /// A prime, which no kernel's share of the tiles has a factor in common with.
 constexpr std::int64_t distinct_tiles = 7;
 
-void draw_row(const PackedFormat& format, PlainTile& tile, int row, std::minstd_rand& generator) {
+void draw_row(const PackedFormat& format, PlainTile& tile, int row, bool is_whole,
+              std::minstd_rand& generator) {
   const auto below = [&](unsigned count) { return (generator() >> 8U) % count; };
   const auto number_below = [&](unsigned count) { return static_cast<float>(below(count)); };
   const unsigned codes = 1U << format.bits;
@@ -18,12 +19,12 @@ void draw_row(const PackedFormat& format, PlainTile& tile, int row, std::minstd_
                   [&] { return static_cast<std::uint8_t>(below(codes)); });
   for (std::int64_t group = 0; group < format.groups(); ++group) {
     // Every dtype of scales holds 8 bits.
-    const float size = row % 2 == 0 ? 1 + number_below(format.bits == 4 ? 2 : 1)
-                                    : (128 + number_below(128)) / static_cast<float>(128 * codes);
+    const float size = is_whole ? 1 + number_below(format.bits == 4 ? 2 : 1)
+                                : (128 + number_below(128)) / static_cast<float>(128 * codes);
     const float scale = tile.scales(row)[group] = below(2) == 0 ? size : -size;
     float& zero = tile.zeros(row)[group];
     zero = format.zeros == Zeros::middle ? static_cast<float>(codes) / 2 : number_below(codes);
-    if (row % 2 == 1 && format.zeros >= Zeros::floats) zero /= 2;
+    if (!is_whole && format.zeros >= Zeros::floats) zero /= 2;
     if (format.zeros == Zeros::offsets) zero *= std::copysign(std::exp2(std::logb(size)), -scale);
   }
 }
@@ -31,12 +32,14 @@ void draw_row(const PackedFormat& format, PlainTile& tile, int row, std::minstd_
 }  // namespace
 
 PackedSample::PackedSample(const PackedFormat& format, std::int64_t k, bool has_order,
-                           unsigned seed, unsigned order_seed)
+                           unsigned seed, unsigned order_seed, Integers integers)
     : format_(format), k_(k) {
   std::minstd_rand generator{seed + 1};
   while (std::ssize(tiles_) < std::min(distinct_tiles, format.tiles())) {
     PlainTile& tile = tiles_.emplace_back(format.depth, format.groups());
-    for (int row = 0; row < packed_tile; ++row) draw_row(format, tile, row, generator);
+    for (int row = 0; row < packed_tile; ++row) {
+      draw_row(format, tile, row, integers == Integers::even && row % 2 == 0, generator);
+    }
   }
   if (!has_order) return;
   order_.assign(format.depth, -1);

@@ -8,12 +8,15 @@
 namespace gemmet::detail {
 
 /// A valid packed matrix of any format, which is the same in every run. It repeats a few tiles, so
-/// that it is cheap to make. The even outputs' weights are small integers, and so exact.
+/// that it is cheap to make.
 class PackedSample {
  public:
+  /// Which outputs' weights are small integers, and so exact. The others' are below 2.
+  enum class Integers : bool { none, even };
+
   /// With an order, the depth may exceed k. Orders of the same `order_seed` are the same.
   PackedSample(const PackedFormat& format, std::int64_t k, bool has_order, unsigned seed,
-               unsigned order_seed = 0);
+               unsigned order_seed = 0, Integers integers = Integers::even);
 
   /// The contents of one matrix's operands.
   std::vector<std::byte> bytes() const;

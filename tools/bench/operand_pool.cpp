@@ -166,9 +166,11 @@ std::size_t OperandPool::reserve(const OperandSpecs& specs) {
     held_bytes += host_inputs_[key].layout().span_bytes();
   }
   const std::size_t cache_bytes = detail::ContextState::of(ctx_).backend().traits().cache_bytes;
-  const std::size_t count = std::min(most_sets, 1 + (2 * cache_bytes / (input_bytes + out_bytes)));
+  const std::size_t count =
+      std::min(most_sets, 1 + (2 * cache_bytes / (input_bytes + out_bytes + specs.packed_bytes)));
   const bool is_on_host = ctx_.device() == Device::cpu();
-  require_host_memory(count * (input_bytes + (is_on_host ? out_bytes : 0)),
+  require_host_memory((count * (input_bytes + (is_on_host ? out_bytes + specs.packed_bytes : 0))) +
+                          specs.packed_bytes,
                       held_bytes + (is_on_host ? outputs_.layout().span_bytes() : 0));
   if (outputs_.layout().span_bytes() < count * out_bytes || outputs_.device() != ctx_.device()) {
     outputs_ = {};
@@ -188,6 +190,11 @@ Trial OperandPool::trial_for(const Workload& workload) {
   sets.reserve(count);
   while (sets.size() < count) {
     sets.push_back(operands_for(specs, take_input, outputs.take(specs.out)));
+  }
+  sets.front().packed = workload.packed_weights(ctx_);
+  for (Operands& set : std::span{sets}.subspan(1)) {
+    for (const PackedWeights& weights : sets.front().packed)
+      set.packed.push_back(weights.copy_to(ctx_));
   }
   Operands on_host = operands_for(specs, inputs_from(host_inputs_, specs.offset), sets.front().out);
   if (std::optional<ConditionedInput> input = workload.conditioned_input(host_, on_host)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <gemmet/packed_weights.hpp>
 #include <gemmet/view.hpp>
 #include <optional>
 #include <vector>
@@ -34,6 +35,8 @@ struct OperandSpecs {
   std::optional<std::size_t> initial = std::nullopt;
   /// Elements from an aligned address to each operand.
   std::int64_t offset = 0;
+  /// The size of the workload's packed weights.
+  std::size_t packed_bytes = 0;
 };
 
 /// The views of one call.
@@ -43,6 +46,8 @@ struct Operands {
   View out;
   /// What out holds beforehand, for a call that reads it.
   std::optional<ConstView> initial = std::nullopt;
+  /// Empty on the host, and where there is no data.
+  std::vector<PackedWeights> packed{};
 
   /// An input that is present.
   const ConstView& operator[](std::size_t position) const { return *inputs[position]; }

@@ -223,6 +223,7 @@ std::shared_ptr<TunableWorkload> recorded_workload(std::string_view text) {
   if (const auto* const attention = problem->as<detail::AttentionProblem>()) {
     return recorded_attention(*attention);
   }
+  if (auto packed = recorded_packed_product(*problem)) return packed;
   if (auto fused = recorded_fused_product(*problem)) return fused;
   throw Unsupported(fmt::format("a recorded {}", problem->name()));
 }

@@ -93,6 +93,8 @@ class Workload {
                                                             const Operands& /*random*/) const {
     return std::nullopt;
   }
+  /// Each set of operands gets a copy of these.
+  virtual std::vector<PackedWeights> packed_weights(Context& /*ctx*/) const { return {}; }
   virtual std::size_t workspace_limit() const { return ContextOptions{}.workspace_limit; }
   /// The user's one-shot call.
   virtual void run(Context& ctx, const Operands& operands) const = 0;
