@@ -3,13 +3,14 @@
 On a GPU: a decoding step in bf16 with random weights and 1024 cached tokens. Each side is one CUDA
 graph, from the embedding to the argmax. PyTorch has q, k and v in one matrix, gate and up in
 another, and each block compiled with coordinate descent tuning. Its cache is dense and exactly as
-long as the context, so that attention needs no mask, and cuDNN's, the fastest, serves.
+long as the context, so that attention needs no mask, and cuDNN's, the fastest, serves. With
+BITS, gemmet's weights are packed and PyTorch's stay in bf16.
 
 On the CPU: SmolLM2's prefill and decoding, in f32 and bf16, against transformers.
 
 The sides take turns, and the median is reported.
 
-    python3 benchmarks/llama.py build/bin/example_llama cuda [SHAPE:BATCH...]
+    python3 benchmarks/llama.py build/bin/example_llama cuda [SHAPE:BATCH[:BITS]...]
     python3 benchmarks/llama.py build/bin/example_llama cpu [FOLDER]
 """
 
@@ -132,11 +133,15 @@ def compare(name: str, command: list[str], theirs: Callable[[], float]) -> None:
 
 def on_gpu(example: str, *cases: str) -> None:
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__)
-    for case in cases or ("1b:1", "1b:32", "8b:1", "8b:32"):
-        shape, batch = case.split(":")
+    for case in cases or ("1b:1", "1b:32", "8b:1", "8b:32", "8b:1:4"):
+        shape, batch, *bits = case.split(":")
         step = compiled_step(shape, int(batch))
         command = [example, "--shape", shape, "--batch", batch, "--context", str(CONTEXT), "--time"]
-        compare(f"{shape}, batch {batch}", command, partial(microseconds, step, 10))
+        name = f"{shape}, batch {batch}"
+        if bits:
+            command += ["--bits", *bits]
+            name += f", {bits[0]} bits"
+        compare(name, command, partial(microseconds, step, 10))
         del step
         torch.cuda.empty_cache()
 

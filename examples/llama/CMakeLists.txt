@@ -4,7 +4,8 @@ find_library(GEMMET_ONIGURUMA_LIBRARY onig)
 
 set(parsers chat.cpp config.cpp main.cpp tokenizer.cpp)
 add_executable(example_llama
-  ${parsers} decoder.cpp generate.cpp model.cpp regex.cpp sampler.cpp timing.cpp weights.cpp)
+  ${parsers} decoder.cpp generate.cpp linear.cpp model.cpp regex.cpp sampler.cpp timing.cpp
+  weights.cpp)
 target_link_libraries(example_llama PRIVATE example_common)
 # They do no arithmetic, and build in half the time this way.
 set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -O0)

@@ -23,6 +23,7 @@ struct Options {
   std::string device;
   std::string dtype;
   Generation generation;
+  int bits = 0;
   bool batch_invariant = false;
   bool raw = false;
   bool json = false;
@@ -67,8 +68,11 @@ Model load(gm::Context& ctx, const Config& config, const Options& options) {
   for (const gm::DType named : {gm::DType::bf16, gm::DType::f16, gm::DType::f32}) {
     if (to_string(named) == options.dtype) dtype = named;
   }
-  return {ctx, config, dtype,
-          is_random ? random_weights(ctx, dtype) : stored_weights(ctx, options.model)};
+  return {ctx,
+          config,
+          dtype,
+          is_random ? random_weights(ctx, dtype) : stored_weights(ctx, options.model),
+          {.bits = options.bits, .repeats = is_random}};
 }
 
 void answer(gm::Context& ctx, const Config& config, const Options& options) {
@@ -126,6 +130,8 @@ void add_options(CLI::App& app, Options& options) {
   app.add_option("--device", options.device, "cpu or cuda[:N] (by default the best)");
   app.add_option("--dtype", options.dtype, "By default bf16 on a GPU or with --shape, and else f32")
       ->check(CLI::IsMember({"bf16", "f16", "f32"}));
+  app.add_option("--bits", options.bits, "Quantise every matrix but the embedding")
+      ->check(CLI::IsMember({4, 8}));
   app.add_option("--max-tokens", options.generation.max_tokens, "Of an answer")
       ->check(CLI::Range(0, 1 << 24));
   app.add_option("--temperature", sampling.temperature, "0 is greedy")

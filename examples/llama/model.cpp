@@ -17,13 +17,13 @@ void Model::forward(const Batch& batch, Cache& cache, Activations& activations) 
   const gm::View k = by_head(qkv).slice(1, config_.heads, first_value);
   const gm::View v = by_head(qkv).slice(1, first_value, first_value + config_.key_heads);
 
-  gm::gather(ctx_, embedding_, batch.tokens, x);
+  gm::gather(ctx_, embedding_->select(0, 0), batch.tokens, x);
   for (int index = 0; index < config_.layers; ++index) {
     const Layer& layer = layers_[index];
     const gm::View keys = cache.pages.select(0, index).select(0, 0);
     const gm::View values = cache.pages.select(0, index).select(0, 1);
 
-    gm::matmul(ctx_, x, layer.qkv.t(), qkv, {.norm = rms_norm(layer.attention_norm)});
+    layer.qkv(ctx_, x, qkv, {.norm = rms_norm(layer.attention_norm)});
     gm::rope_and_append(ctx_, q, k, v, cache.cos, cache.sin, q, keys, values,
                         {.positions = batch.positions,
                          .page_table = cache.page_table,
@@ -33,51 +33,69 @@ void Model::forward(const Batch& batch, Cache& cache, Activations& activations) 
                    .lengths = batch.lengths,
                    .page_table = cache.page_table,
                    .query_starts = batch.starts});
-    gm::matmul(ctx_, attended, layer.output.t(), x, {.residual = x});
+    layer.output(ctx_, attended, x, {.residual = x});
 
-    gm::matmul(ctx_, x, layer.gate_and_up.select(0, 1).t(), hidden,
-               {.activation = gm::Activation::silu(),
-                .norm = rms_norm(layer.mlp_norm),
-                .gate = layer.gate_and_up.select(0, 0).t()});
-    gm::matmul(ctx_, hidden, layer.down.t(), x, {.residual = x});
+    layer.gate_and_up(ctx_, x, hidden,
+                      {.activation = gm::Activation::silu(), .norm = rms_norm(layer.mlp_norm)});
+    layer.down(ctx_, hidden, x, {.residual = x});
   }
 }
 
 void Model::predict(const gm::ConstView& x, const gm::View& logits) const {
-  const gm::Tensor& head = config_.is_tied ? embedding_ : head_;
-  gm::matmul(ctx_, x, head.t(), logits, {.norm = rms_norm(last_norm_)});
+  head_(ctx_, x, logits, {.norm = rms_norm(last_norm_)});
 }
 
-Model::Model(gm::Context& ctx, Config config, gm::DType dtype, const Weights& weights)
+Model::Model(gm::Context& ctx, Config config, gm::DType dtype, const Weights& weights,
+             Quantisation quantisation)
     : ctx_(ctx), config_(std::move(config)) {
-  const auto load = [&](const std::string& name, const gm::Dims& shape) {
-    gm::Tensor tensor = ctx.empty(dtype, shape);
-    weights(name + ".weight", tensor);
-    return tensor;
-  };
   const std::int64_t width = config_.width;
   const std::int64_t queries = config_.heads * config_.head_size;
   const std::int64_t keys = config_.key_heads * config_.head_size;
+  const auto norm = [&](const std::string& name) {
+    gm::Tensor scale = ctx.empty(dtype, {width});
+    weights(name + ".weight", scale);
+    return scale;
+  };
+  // The stored matrices of these names and numbers of rows, one below another.
+  using Parts = std::vector<std::pair<std::string, std::int64_t>>;
+  const auto stacked = [&](const Parts& parts) {
+    return [&weights, parts](const gm::View& out) {
+      const gm::View all = out.reshape({-1, out.shape()[-1]});
+      std::int64_t first = 0;
+      for (const auto& [name, rows] : parts) {
+        weights(name + ".weight", all.slice(0, first, first + rows));
+        first += rows;
+      }
+    };
+  };
+  LinearMaker linear{ctx, dtype, quantisation};
 
-  embedding_ = load("model.embed_tokens", {config_.vocabulary, width});
+  const gm::Dims table{1, config_.vocabulary, width};
+  const auto embed = stacked({{"model.embed_tokens", config_.vocabulary}});
+  gm::Tensor embedding = ctx.empty(dtype, table);
+  embed(embedding);
+  embedding_ = std::make_shared<gm::Tensor>(std::move(embedding));
   for (int index = 0; index < config_.layers; ++index) {
     const std::string at = "model.layers." + std::to_string(index) + '.';
-    Layer layer{.attention_norm = load(at + "input_layernorm", {width}),
-                .qkv = ctx.empty(dtype, {queries + (2 * keys), width}),
-                .output = load(at + "self_attn.o_proj", {width, queries}),
-                .mlp_norm = load(at + "post_attention_layernorm", {width}),
-                .gate_and_up = ctx.empty(dtype, {2, config_.hidden, width}),
-                .down = load(at + "mlp.down_proj", {width, config_.hidden})};
-    weights(at + "self_attn.q_proj.weight", layer.qkv.slice(0, 0, queries));
-    weights(at + "self_attn.k_proj.weight", layer.qkv.slice(0, queries, queries + keys));
-    weights(at + "self_attn.v_proj.weight",
-            layer.qkv.slice(0, queries + keys, queries + (2 * keys)));
-    weights(at + "mlp.gate_proj.weight", layer.gate_and_up.select(0, 0));
-    weights(at + "mlp.up_proj.weight", layer.gate_and_up.select(0, 1));
-    layers_.push_back(std::move(layer));
+    layers_.push_back(
+        {.attention_norm = norm(at + "input_layernorm"),
+         .qkv =
+             linear({1, queries + (2 * keys), width}, stacked({{at + "self_attn.q_proj", queries},
+                                                               {at + "self_attn.k_proj", keys},
+                                                               {at + "self_attn.v_proj", keys}})),
+         .output = linear({1, width, queries}, stacked({{at + "self_attn.o_proj", width}})),
+         .mlp_norm = norm(at + "post_attention_layernorm"),
+         .gate_and_up =
+             linear({2, config_.hidden, width}, stacked({{at + "mlp.gate_proj", config_.hidden},
+                                                         {at + "mlp.up_proj", config_.hidden}})),
+         .down = linear({1, width, config_.hidden}, stacked({{at + "mlp.down_proj", width}}))});
   }
-  last_norm_ = load("model.norm", {width});
-  if (!config_.is_tied) head_ = load("lm_head", {config_.vocabulary, width});
+  last_norm_ = norm("model.norm");
+  if (!config_.is_tied) {
+    head_ = linear(table, stacked({{"lm_head", config_.vocabulary}}));
+  } else {
+    head_ = quantisation.bits == 0 ? Linear{embedding_} : linear(table, embed);
+  }
 }
 
 Cache Model::make_cache(const std::vector<std::int64_t>& capacities) const {
@@ -100,15 +118,17 @@ Cache Model::make_cache(const std::vector<std::int64_t>& capacities) const {
       sin.push_back(std::sin(static_cast<float>(position) * frequency));
     }
   }
-  return {ctx_.empty(embedding_.dtype(), {config_.layers, 2, pages, config_.key_heads,
-                                          Cache::page_size, config_.head_size}),
+  return {ctx_.empty(embedding_->dtype(), {config_.layers, 2, pages, config_.key_heads,
+                                           Cache::page_size, config_.head_size}),
           ctx_.upload({table, {capacities.size(), most_pages}}),
           ctx_.upload({cos, {longest, config_.head_size / 2}}),
           ctx_.upload({sin, {longest, config_.head_size / 2}})};
 }
 
 Activations Model::make_activations(std::int64_t rows) const {
-  const auto of = [&](std::int64_t width) { return ctx_.empty(embedding_.dtype(), {rows, width}); };
+  const auto of = [&](std::int64_t width) {
+    return ctx_.empty(embedding_->dtype(), {rows, width});
+  };
   return {of(config_.width), of((config_.heads + (2 * config_.key_heads)) * config_.head_size),
           of(config_.heads * config_.head_size), of(config_.hidden)};
 }

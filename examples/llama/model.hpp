@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "config.hpp"
+#include "linear.hpp"
 #include "weights.hpp"
 
 /// The keys and values of a batch of sequences, in pages.
@@ -43,7 +44,8 @@ struct Activations {
 
 class Model {
  public:
-  Model(gemmet::Context& ctx, Config config, gemmet::DType dtype, const Weights& weights);
+  Model(gemmet::Context& ctx, Config config, gemmet::DType dtype, const Weights& weights,
+        Quantisation quantisation);
 
   const Config& config() const { return config_; }
   /// With room for so many tokens of each sequence.
@@ -56,14 +58,13 @@ class Model {
   void predict(const gemmet::ConstView& x, const gemmet::View& logits) const;
 
  private:
-  /// Matrices are `[outputs, inputs]`, as they are stored.
   struct Layer {
     gemmet::Tensor attention_norm;
-    gemmet::Tensor qkv;
-    gemmet::Tensor output;
+    Linear qkv;
+    Linear output;
     gemmet::Tensor mlp_norm;
-    gemmet::Tensor gate_and_up;
-    gemmet::Tensor down;
+    Linear gate_and_up;
+    Linear down;
   };
 
   gemmet::InputNorm rms_norm(const gemmet::Tensor& scale) const {
@@ -72,9 +73,8 @@ class Model {
 
   gemmet::Context& ctx_;
   Config config_;
-  gemmet::Tensor embedding_;
+  Linear::Dense embedding_;
   std::vector<Layer> layers_;
   gemmet::Tensor last_norm_;
-  /// Empty if the embedding serves.
-  gemmet::Tensor head_;
+  Linear head_;
 };

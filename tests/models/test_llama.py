@@ -1,6 +1,7 @@
 """The Llama example against transformers and tokenizers, on SmolLM2 and on small random models."""
 
 import json
+import math
 import os
 import random
 from pathlib import Path
@@ -53,9 +54,10 @@ def network_of(folder):
     return transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
-def decode(file, folder, device, dtype, *prompts):
+def decode(file, folder, device, dtype, *prompts, bits=None):
     """The tokens of each sequence, and the logits that follow all but the last."""
     options = ["--model", folder, "--device", device, "--dtype", dtype, "--max-tokens", "33"]
+    options += ["--bits", str(bits)] if bits else []
     result = report(*options, "--logits", file, *prompts)
     pairs = zip(result["prompts"], result["answers"], strict=True)
     logits = logits_by_sequence(file, result["prompts"], result["answers"])
@@ -112,6 +114,53 @@ def test_other_llamas_match(llama_folder, device, changes):
     network = network_of(llama_folder)
     for dtype, most in (("f32", 1e-5), ("f16", 1e-2), ("bf16", 8e-2)):
         batch = decode(llama_folder / "logits", llama_folder, device, dtype, "a", *PROMPTS)
+        for tokens, logits in zip(*batch, strict=True):
+            assert error_against(network, tokens, logits) < most
+
+
+def dequantised(weights, bits):
+    """As quantise_weights documents it, in the example's groups."""
+    group = math.gcd(weights.shape[1], 128)
+    groups = weights.float().reshape(len(weights), -1, group if group >= 32 else weights.shape[1])
+    least, largest = groups.amin(-1, True).clamp(max=0), groups.amax(-1, True).clamp(min=0)
+    top = 2**bits - 1
+    step = (largest.double() - least.double()) / top
+    scale = step.to(weights.dtype)
+    scale = torch.where(scale.double() < step, scale.nextafter(scale + 1), scale).float()
+    zero = (-least / scale).round().clamp(max=top)
+    codes = ((groups / scale).round() + zero).clamp(0, top)
+    return ((codes - zero) * scale).reshape(weights.shape)
+
+
+def quantised_network_of(folder, dtype, bits):
+    network = network_of(folder)
+    own = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[dtype]
+    for module in network.modules():
+        if isinstance(module, torch.nn.Linear):
+            # A new parameter, so that a tied embedding stays as it is.
+            module.weight = torch.nn.Parameter(dequantised(module.weight.detach().to(own), bits))
+    return network
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_packed_logits_match_on_the_same_dequantised_weights(smollm, device, bits, tmp_path):
+    dtype, most = ("f32", 1e-5) if device == "cpu" else ("f16", 3e-2)
+    [tokens], [logits] = decode(tmp_path / "logits", smollm, device, dtype, STORY, bits=bits)
+    assert error_against(quantised_network_of(smollm, dtype, bits), tokens, logits) < most
+
+
+@pytest.mark.parametrize(
+    ("bits", "changes"),
+    [
+        (4, {"hidden_size": 256, "intermediate_size": 320, "tie_word_embeddings": True}),
+        (8, {}),
+    ],
+)
+def test_other_packed_llamas_match(llama_folder, device, bits, changes):
+    small_llama.write_folder(llama_folder, **changes)
+    for dtype, most in (("f32", 1e-5), ("f16", 1e-2), ("bf16", 8e-2))[device == "cuda" :]:
+        network = quantised_network_of(llama_folder, dtype, bits)
+        batch = decode(llama_folder / "logits", llama_folder, device, dtype, *PROMPTS, bits=bits)
         for tokens, logits in zip(*batch, strict=True):
             assert error_against(network, tokens, logits) < most
 
