@@ -151,6 +151,17 @@ TEST_P(Packing, ZerosAreStoredAsCompactlyAsTheirValuesAllow) {
   }
 }
 
+TEST_P(Packing, EmptyMatricesAndStacks) {
+  for (const Dims& shape : {Dims{0, 96}, Dims{5, 0}, Dims{0, 5, 96}, Dims{2, 0, 96}}) {
+    for (const bool is_shuffled : {false, true}) {
+      RandomWeights plain{{shape, 4, 48, Zeros::codes, DType::f16, is_shuffled}};
+      expect_plain(plain, plain.pack(ctx()).copy_to(ctx()));
+    }
+    const Tensor none = ctx().empty(DType::f32, shape);
+    EXPECT_EQ(quantise_weights(ctx(), none, {.group_size = 0}).shape(), shape);
+  }
+}
+
 TEST_P(Packing, GroupsThatAreRunsNeedNoOrder) {
   const PackedWeights weights = RandomWeights{{{8, 328}, 4, 128, Zeros::codes}}.pack(ctx());
   EXPECT_FALSE(detail::PackedState::of(weights, "weights").order);

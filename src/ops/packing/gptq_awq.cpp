@@ -1,5 +1,7 @@
 // GPTQ's and AWQ's checkpoints. Both hold codes and zeros as the fields of 32-bit words.
 
+#include <cstring>
+
 #include "core/errors.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
@@ -94,19 +96,31 @@ std::vector<std::int32_t> groups_from(Context& ctx, const ConstView& g_idx, cons
   return group_of;
 }
 
-/// The slab has a row of words along k for each output. The outputs' words are neighbours in
-/// memory.
+/// Moves each field of 4 bits to a byte of its own.
+std::uint64_t spread_nibbles(std::uint64_t word) {
+  word = (word | (word << 16U)) & 0x0000ffff0000ffffU;
+  word = (word | (word << 8U)) & 0x00ff00ff00ff00ffU;
+  return (word | (word << 4U)) & 0x0f0f0f0f0f0f0f0fU;
+}
+
+/// The slab has a row of words along k for each output. The outputs' words are usually neighbours
+/// in memory, so they are read together.
 template <int Bits>
 void decode_gptq(const TileRequest& request, PlainTile& tile) {
   constexpr int per_word = 32 / Bits;
-  const HostStack& slab = request.slab;
-  for (std::int64_t i = 0; i < slab.columns(); ++i) {
-    for (int row = 0; row < request.rows; ++row) {
-      const auto word = slab.row<std::uint32_t>(0, request.first + row)[i * slab.column_stride()];
-      std::uint8_t* const codes = tile.codes(row) + (i * per_word);
-      for (int field = 0; field < per_word; ++field) {
-        codes[field] = static_cast<std::uint8_t>(Fields{Bits, false}.at(word, field));
-      }
+  const std::int64_t count = request.slab.columns();
+  const std::int64_t stride = request.slab.column_stride();
+  const std::int64_t row_stride = request.slab.row_stride();
+  const std::int64_t apart = PlainTile::stride_for(count * per_word);
+  const auto* const words = request.slab.row<std::uint32_t>(0, request.first);
+  std::uint8_t* const codes = tile.codes(0);
+  for (std::int64_t i = 0, rows = request.rows; i < count; ++i) {
+    // Each step along k is to another page, which the hardware does not prefetch.
+    __builtin_prefetch(words + (std::min(i + 16, count - 1) * stride));
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::uint32_t word = words[(i * stride) + (row * row_stride)];
+      const std::uint64_t bytes = Bits == 4 ? spread_nibbles(word) : word;
+      std::memcpy(codes + (row * apart) + (i * per_word), &bytes, per_word);
     }
   }
 }

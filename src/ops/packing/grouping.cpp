@@ -52,7 +52,7 @@ std::int64_t smallest_in_memory(const GroupSizes& sizes, std::int64_t largest, i
 
 Grouping grouping_of(std::int64_t matrices, std::int64_t k, std::int64_t groups,
                      std::span<const std::int32_t> group_of, int bits) {
-  if (k == 0) return in_runs(0, 0);
+  if (k == 0 || matrices == 0) return in_runs(k, k);
   const std::int64_t run = group_of.empty() ? k / groups : 0;
   if (group_of.empty() && needs_no_order(k, run)) return in_runs(k, run);
   if (std::max(k, groups) > int32_limit) {
@@ -70,7 +70,7 @@ Grouping grouping_of(std::int64_t matrices, std::int64_t k, std::int64_t groups,
   for (std::int64_t i = 0; i < matrices * k && is_runs; ++i) {
     is_runs = group_at(i / k, i % k) == i % k / largest;
   }
-  if (is_runs || matrices == 0) return in_runs(k, is_runs ? largest : k);
+  if (is_runs) return in_runs(k, largest);
 
   const std::int64_t group = smallest_in_memory(sizes, largest, bits);
   const std::int64_t count = stored_groups(sizes, group);

@@ -28,6 +28,7 @@ class HostStack {
   std::int64_t rows() const { return shape_[1]; }
   std::int64_t columns() const { return shape_[2]; }
   /// In elements.
+  std::int64_t row_stride() const { return strides_[1]; }
   std::int64_t column_stride() const { return strides_[2]; }
 
   template <class T>

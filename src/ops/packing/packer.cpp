@@ -54,7 +54,8 @@ class Packer {
                 .zeros = source.zero_kind,
                 .arrangement = arrangement_for(ctx.device())} {
     // Without an order, any groups past the format's are empty.
-    const std::int64_t groups = has_order() ? source.groups : format_.groups();
+    const std::int64_t groups =
+        has_order() ? source.groups : std::min(source.groups, format_.groups());
     if (source.scales) {
       const DType dtype = scales_.emplace(ctx, source.scales->slice(-1, 0, groups)).dtype();
       format_.scale_dtype = is_16_bit_float(dtype) ? dtype : DType::f32;
