@@ -50,8 +50,9 @@ void write_unit(const std::uint8_t* codes, const std::int64_t* sources, std::byt
   constexpr int per_word = 32 / Bits;
   for (int first = 0; first < packed_tile * packed_block; first += per_word) {
     std::uint32_t word = 0;
-    for (int i = 0; i < per_word; ++i)
+    for (int i = 0; i < per_word; ++i) {
       word |= std::uint32_t{codes[sources[first + i]]} << (i * Bits);
+    }
     std::memcpy(unit + (first * Bits / 8), &word, sizeof word);
   }
 }

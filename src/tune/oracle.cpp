@@ -33,8 +33,9 @@ std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device) {
     return make<FusedMatmulOracle>(*own, device);
   }
   if (const auto* own = problem.as<AttentionProblem>()) return make<AttentionOracle>(*own, device);
-  if (const auto* own = problem.as<GroupedMatmulProblem>())
+  if (const auto* own = problem.as<GroupedMatmulProblem>()) {
     return make<GroupedOracle>(*own, device);
+  }
   throw std::logic_error(fmt::format("the tuner has no oracle for {}", problem.name()));
 }
 

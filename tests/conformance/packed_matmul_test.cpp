@@ -246,8 +246,9 @@ TEST_P(PackedMatmul, RandomCases) {
         draw.among<std::int64_t>({1, 8 * draw.between(1, 9), draw.between(2, 75)}),
         draw.among({draw.between(1, 70), 8 * draw.between(1, 30), 64 * draw.between(1, 6)})};
     Dims rows;
-    for (int dim = draw.among({0, 0, 0, 1, 1, 2}); dim > 0; --dim)
+    for (int dim = draw.among({0, 0, 0, 1, 1, 2}); dim > 0; --dim) {
       rows.push_back(draw.between(1, 3));
+    }
     rows.push_back(draw.among<std::int64_t>({1, draw.between(2, 9), draw.between(2, 40)}));
     const WeightsCase weights = draw_weights(draw, shape);
     FusedCase call = product_by(weights, next_dtype(), rows);
@@ -258,8 +259,9 @@ TEST_P(PackedMatmul, RandomCases) {
     product.options.precision = Precision::strict;
     call.norm = draw.among({NormKind::none, NormKind::none, NormKind::rms, NormKind::layer});
     if (!draw.one_in(4)) call.norm_scale = draw.placement(1, {}, true);
-    if (call.norm == NormKind::layer && draw.one_in(2))
+    if (call.norm == NormKind::layer && draw.one_in(2)) {
       call.norm_bias = draw.placement(1, {}, true);
+    }
     call.wide_norm = draw.one_in(3);
     if (draw.one_in(3)) {
       call.gating = Gating::apart;
@@ -358,8 +360,9 @@ TEST_P(PackedMatmul, CallsThatDifferOnlyInTheirWeightsEachGetTheirOwn) {
     RandomWeights weights{spec};
     matmul(ctx(), a, weights.pack(ctx()), out);
     double sum = 0;
-    for (const auto& weight : weights.row(0, 15, GetParam(), DType::bf16))
+    for (const auto& weight : weights.row(0, 15, GetParam(), DType::bf16)) {
       sum += weight.value.real();
+    }
     EXPECT_EQ(values(out).back(), sum) << to_text(spec);
   }
 }

@@ -63,8 +63,9 @@ PackedWeights pack_gguf(Context& ctx, const ConstView& blocks, GgufType type) {
   const auto index = static_cast<std::size_t>(type);
   if (index >= decoders.size()) refuse("type", "{} is no GgufType", index);
   check_matrices(ctx, blocks, "blocks", "n, bytes");
-  if (blocks.dtype() != DType::u8)
+  if (blocks.dtype() != DType::u8) {
     refuse("blocks", "must be u8, not {}", to_string(blocks.dtype()));
+  }
   Dims shape = blocks.shape();
   if (shape[-1] % block_bytes(type) != 0) {
     refuse("blocks", "has rows of {} bytes, but this type's blocks have {} each", shape[-1],
