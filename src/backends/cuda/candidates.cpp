@@ -5,6 +5,7 @@
 #include "backends/cuda/blas/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
+#include "backends/cuda/experts/candidates.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
 #include "backends/cuda/indexing/candidates.hpp"
 #include "backends/cuda/norm/candidates.hpp"
@@ -25,6 +26,7 @@ CandidateTable candidate_table() {
   add_elementwise_candidates(table);
   add_gemm_candidates(table);
   add_packed_candidates(table);
+  add_expert_candidates(table);
   add_conv_candidates(table);
   add_blas_candidates(table);
   add_pool_candidates(table);
