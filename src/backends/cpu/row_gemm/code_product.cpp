@@ -35,12 +35,14 @@ class CodeProduct final : public TileProduct {
               TileSize size)
       : format_(format),
         places_(round_up<std::int64_t>(format.depth, 8)),
-        factors_(!gemm.is_ordered && has_integer_zeros(format)),
+        factors_(!gemm.is_ordered && format.zeros != Zeros::offsets),
         codes_(code_kernels_for(kernel.needs, format)),
         wide_{f32_kernel_beside(kernel), {gemm.a, KernelElement::f32}},
         narrow_{kernel, {gemm.a, kernel.element}},
-        has_narrow_(factors_ && kernel.element == KernelElement::bf16),
-        few_rows_(std::min(size.rows, has_narrow_ ? 6 : codes_.few_rows)) {
+        has_narrow_(factors_ && has_integer_zeros(format) && kernel.element == KernelElement::bf16),
+        has_pairs_(has_narrow_ && codes_.multiply_pairs != nullptr &&
+                   kernel.needs != InstructionSet::amx),
+        few_rows_(std::min(size.rows, has_pairs_ ? 48 : (has_narrow_ ? 6 : codes_.few_rows))) {
     if (size.rows <= few_rows_) return;
     // The blocks of bf16 are no larger than those of f32, but for their padding.
     const std::int64_t words =
@@ -82,12 +84,24 @@ class CodeProduct final : public TileProduct {
     const CodeBlock block{format_, tile.matrix, tile.column, tile.columns, 0, places_};
     const CodeRows rows{std::ssize(tile.rows), tile.scratch, wide_.reader.stride_for(places_),
                         tile.c, tile.c_stride};
+    if (has_pairs_ && multiply_pairs(tile, block, rows)) return;
     wide_.reader.read(tile, 0, format_.depth, tile.scratch, rows.a_stride);
     if (factors_ && rows.count == 1) {
       codes_.multiply_factored(block, rows);
       if (are_sums_finite(tile)) return;
     }
     codes_.multiply(block, rows);
+  }
+
+  /// False if a subnormal might be flushed, or a sum is not finite.
+  bool multiply_pairs(const RowTile& tile, const CodeBlock& block, CodeRows rows) const {
+    rows.a_stride = narrow_.reader.stride_for(places_);
+    narrow_.reader.read(tile, 0, format_.depth, rows.a, rows.a_stride);
+    if (may_flush(least_exponent(rows.a, places_, rows.count, rows.a_stride), exponent_of_one)) {
+      return false;
+    }
+    codes_.multiply_pairs(block, rows);
+    return are_sums_finite(tile);
   }
 
   Prefetcher prefetcher_after(const RowTile& tile, const CodeBlock& block,
@@ -174,6 +188,7 @@ class CodeProduct final : public TileProduct {
   PanelKernel wide_;
   PanelKernel narrow_;
   bool has_narrow_;
+  bool has_pairs_;
   std::int64_t few_rows_;
   /// The first parts of the scratch memory for panels. The scales and the sums follow.
   std::int64_t a_bytes_ = 0;

@@ -185,6 +185,7 @@ class DenseProduct final : public TileProduct {
       const InputBlock block = block_at(tile, column, k, step);
       pack_b_.pack_panels(block, panels, kernel_.columns, strip.panel_stride, panels + b_bytes_);
       prefetcher = pack_b_.prefetcher(block_at(tile, column + block_columns_, k, step));
+      prefetcher.hurries = strip.rows <= few_for_long_blocks;
       strip.columns = block.lines;
       strip.c = tile.c + (column * word_bytes_of(kernel_.element));
       may_hold_subnormals = may_hold_subnormals || (flushes && may_flush_with(of_a, strip));

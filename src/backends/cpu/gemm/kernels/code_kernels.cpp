@@ -2,29 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <gemmet/float16.hpp>
 
 #include "core/integers.hpp"
 
 #ifdef __x86_64__
-#include "backends/cpu/gemm/kernels/widening.hpp"
+#include "backends/cpu/gemm/kernels/code_readers.hpp"
 #endif
 
 namespace gemmet::detail::cpu {
 namespace {
-
-GEMMET_INLINE const std::byte* codes_of(const CodeBlock& block, std::int64_t column) {
-  return block.matrix + (column / packed_tile * block.format.blocks() * block.format.unit_bytes());
-}
-
-/// The record of a column's tile for the first group.
-GEMMET_INLINE const std::byte* records_of(const CodeBlock& block, std::int64_t column) {
-  const PackedFormat& format = block.format;
-  return block.matrix + format.records_offset() +
-         (column / packed_tile * format.groups() * format.record_bytes());
-}
 
 float real_at(const std::byte* first, DType dtype, std::int64_t index) {
   if (dtype == DType::f32) return reinterpret_cast<const float*>(first)[index];
@@ -34,106 +22,18 @@ float real_at(const std::byte* first, DType dtype, std::int64_t index) {
 
 #ifdef __x86_64__
 
-/// How a code becomes a weight. With `factored`, the scale is left to the caller.
-enum class Decoding : std::uint8_t { factored, integer_zeros, real_zeros };
-
-[[GEMMET_AVX2]] inline void widen_bytes(Avx2F32::Vector& to, const std::byte* from) {
-  to = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
-}
-
-[[GEMMET_AVX512]] inline void widen_bytes(Avx512F32::Vector& to, const std::byte* from) {
-  to = _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, load_128(from)));
-}
-
-/// One vector of columns, as it moves along k.
-///
-/// A code is masked into the fraction of a power of two, whose last bit there is worth 1. Taking
-/// off that power and an integer zero is then one exact subtraction, with no conversion.
-template <class Lanes, int Bits, Decoding How>
-class CodeReader {
- public:
-  using Vector = typename Lanes::Vector;
-  using Words = typename VectorOf<std::uint32_t, Lanes::bytes>::Type;
-  static constexpr int per_word = 32 / Bits;
-
-  GEMMET_INLINE void start(const CodeBlock& block, std::int64_t column) {
-    lane_ = column % packed_tile;
-    codes_ = codes_of(block, column) + (4 * lane_);
-    records_ = records_of(block, column);
-  }
-
-  GEMMET_INLINE void enter_group(const PackedFormat& format, std::int64_t group) {
-    const std::byte* const record = records_ + (group * format.record_bytes());
-    __builtin_prefetch(record + (4 * cache_line));
-    load_reals(scale, record, format.scale_dtype);
-    const std::byte* const zeros = record + (packed_tile * format.scale_bytes());
-    Vector integer{};
-    if constexpr (How == Decoding::real_zeros) {
-      Vector given;
-      load_reals(given, zeros, format.scale_dtype);
-      zero_ = format.zeros == Zeros::floats ? given : Vector{};
-      offset_ = format.zeros == Zeros::floats ? -Vector{} : given;
-    } else if (format.zeros == Zeros::codes) {
-      widen_bytes(integer, zeros + lane_);
-    } else {
-      integer += static_cast<float>(1 << (Bits - 1));
-    }
-    even_bias_ = integer + power(0);
-    odd_bias_ = integer + power(1);
-  }
-
-  GEMMET_INLINE void load_word(std::int64_t word) {
-    const std::byte* const first = codes_ + (word * cache_line);
-    // The hardware's prefetcher stops at the end of a page.
-    __builtin_prefetch(first + 1024);
-    std::memcpy(&word_, first, sizeof word_);
-  }
-
-  /// A word's places are taken in order. Two neighbours share a shift.
-  GEMMET_INLINE void decode(Vector& weight, int place) {
-    const int odd = place % 2;
-    const std::uint32_t mask = ((1U << Bits) - 1) << (Bits * odd);
-    weight = Vector((word_ & mask) | std::bit_cast<std::uint32_t>(power(odd))) -
-             (odd != 0 ? odd_bias_ : even_bias_);
-    if (odd != 0) word_ >>= 2 * Bits;
-    if constexpr (How == Decoding::integer_zeros) weight *= scale;
-    if constexpr (How == Decoding::real_zeros) {
-      Vector sum = offset_;
-      Lanes::multiply_add(sum, weight - zero_, scale);
-      weight = sum;
-    }
-  }
-
-  Vector scale;
-
- private:
-  static constexpr float power(int odd) { return static_cast<float>(1 << (23 - (Bits * odd))); }
-
-  GEMMET_INLINE void load_reals(Vector& to, const std::byte* first, DType dtype) const {
-    if (dtype == DType::f32) return Lanes::load(to, first + (4 * lane_));
-    if (dtype == DType::f16) return Widening<Lanes, DType::f16>::along(to, first + (2 * lane_));
-    Widening<Lanes, DType::bf16>::along(to, first + (2 * lane_));
-  }
-
-  Words word_;
-  Vector even_bias_;
-  Vector odd_bias_;
-  Vector zero_;
-  Vector offset_;
-  const std::byte* codes_;
-  const std::byte* records_;
-  std::int64_t lane_;
-};
-
 template <class Lanes, int Bits, int MostRows>
 class VectorCodes {
  public:
   template <Decoding How>
   static CodeKernels described(std::int64_t few_rows) {
     return {few_rows,
-            multiply<How, MostRows>,
+            multiply<Reader<How>, MostRows>,
             Lanes::template compiled<unpack<How>>,
-            multiply<Decoding::factored, 1>,
+            multiply<Reader<How == Decoding::integer_zeros ? Decoding::factored
+                                                           : Decoding::factored_real_zeros>,
+                     1>,
+            pair_kernel(),
             Lanes::template compiled<unpack<Decoding::factored>>,
             Lanes::template compiled<add_scaled>};
   }
@@ -144,6 +44,20 @@ class VectorCodes {
   using Reader = CodeReader<Lanes, Bits, How>;
   static constexpr int per_word = 32 / Bits;
   static constexpr int per_tile = packed_tile / Lanes::count;
+
+  static decltype(CodeKernels::multiply_pairs) pair_kernel() {
+    if constexpr (Bits == 4 && per_tile == 1) {
+      if (has(InstructionSet::avx512_bf16)) return multiply_pairs;
+    }
+    return nullptr;
+  }
+
+  static void multiply_pairs(const CodeBlock& block, const CodeRows& rows) {
+    for (std::int64_t row = 0; row < rows.count; ++row) {
+      PairReader::pair_places(rows.a + (row * rows.a_stride), block.places);
+    }
+    multiply<PairReader, MostRows>(block, rows);
+  }
 
   /// The vectors that are read side by side: as many as hide an FMA's latency and fit registers.
   static constexpr int vectors_for(int rows) { return per_tile == 1 && rows <= 2 ? 4 : 2; }
@@ -158,14 +72,14 @@ class VectorCodes {
   }
 
   /// One factored row has a second chain of sums, for the odd places.
-  template <Decoding How, int Rows, int Chains, int Vectors>
+  template <class Read, int Rows, int Chains, int Vectors>
   GEMMET_INLINE static void add_word(Sums<Chains, Vectors>& sums,
-                                     std::array<Reader<How>, Vectors>& readers, std::int64_t word,
+                                     std::array<Read, Vectors>& readers, std::int64_t word,
                                      const std::byte* a, std::int64_t a_stride) {
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) readers[v].load_word(word);
 #pragma GCC unroll 8
-    for (int place = 0; place < per_word; ++place) {
+    for (int place = 0; place < Read::steps; ++place) {
       std::array<Vector, Vectors> weights;
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) readers[v].decode(weights[v], place);
@@ -173,11 +87,11 @@ class VectorCodes {
       for (int row = 0; row < Rows; ++row) {
         const int chain = Chains == Rows ? row : place % 2;
         Vector of_a;
-        Lanes::broadcast(of_a, a + (row * a_stride) + (4 * ((word * per_word) + place)));
+        Lanes::broadcast(of_a, a + (row * a_stride) + (4 * ((word * Read::steps) + place)));
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) {
           Vector sum = sums[chain][v];  // A copy, which stays in a register.
-          Lanes::multiply_add(sum, of_a, weights[v]);
+          Read::Product::multiply_add(sum, of_a, weights[v]);
           sums[chain][v] = sum;
         }
       }
@@ -185,18 +99,18 @@ class VectorCodes {
   }
 
   /// Tiles that lie `spacing` apart, so that each stream runs on into the next pass's.
-  template <Decoding How, int Rows>
+  template <class Read, int Rows>
   GEMMET_INLINE static void multiply_tiles(const CodeBlock* given, const CodeRows* rows,
                                            std::int64_t tile, std::int64_t spacing) {
     constexpr int vectors = vectors_for(Rows);
-    constexpr bool is_factored = How == Decoding::factored;
-    constexpr int chains = is_factored ? 2 : Rows;
+    constexpr bool is_factored = Read::is_factored;
+    constexpr int chains = is_factored && Rows == 1 ? 2 : Rows;
     const CodeBlock block = *given;
     const std::int64_t end = round_up<std::int64_t>(block.columns, packed_tile);
     const auto column_of = [&](int v) {
       return ((tile + (v / per_tile * spacing)) * packed_tile) + (v % per_tile * Lanes::count);
     };
-    std::array<Reader<How>, vectors> readers{};
+    std::array<Read, vectors> readers{};
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; ++v) {
       readers[v].start(block, block.column + std::min(column_of(v), end - Lanes::count));
@@ -219,13 +133,14 @@ class VectorCodes {
       const std::int64_t stop = std::min({words, group_end, (word | (run - 1)) + 1});
 #pragma GCC unroll 1
       for (; word < stop; ++word)
-        add_word<How, Rows, chains, vectors>(sums, readers, word, a, a_stride);
+        add_word<Read, Rows, chains, vectors>(sums, readers, word, a, a_stride);
       if (!is_factored && word % run != 0 && word < words) continue;
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * vectors; ++i) {
         const int v = i % vectors;
         Vector sum = sums[i / vectors][v];
-        if constexpr (is_factored) sum = (sum + sums[1][v]) * readers[v].scale;
+        if constexpr (chains > Rows) sum += sums[1][v];
+        if constexpr (is_factored) sum *= readers[v].scale;
         totals[i / vectors][v] += sum;
       }
       clear<chains, vectors>(sums);
@@ -240,11 +155,12 @@ class VectorCodes {
   }
 
   /// Takes the rows in passes of nearly equal size, over tiles that are then in the cache.
-  template <Decoding How, int Most>
+  template <class Read, int Most>
   static void multiply(const CodeBlock& block, const CodeRows& rows) {
     using Pass = void (*)(const CodeBlock*, const CodeRows*, std::int64_t, std::int64_t);
     static constexpr auto passes = []<int... Index>(std::integer_sequence<int, Index...> /*all*/) {
-      return std::array<Pass, Most>{Lanes::template compiled<multiply_tiles<How, Index + 1>>...};
+      return std::array<Pass, Most>{
+          Read::Product::template compiled<multiply_tiles<Read, Index + 1>>...};
     }(std::make_integer_sequence<int, Most>{});
     // Where there are several passes, all have the same number of vectors.
     const std::int64_t streams = vectors_for(rows.count <= 2 ? 1 : MostRows) / per_tile;

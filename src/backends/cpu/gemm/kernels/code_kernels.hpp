@@ -19,10 +19,22 @@ struct CodeBlock {
   std::int64_t places;
 };
 
-/// Rows of f32, and rows of C with room for whole tiles. Strides count bytes.
+/// The first of a column's tile.
+GEMMET_INLINE const std::byte* codes_of(const CodeBlock& block, std::int64_t column) {
+  return block.matrix + (column / packed_tile * block.format.blocks() * block.format.unit_bytes());
+}
+
+/// The record of a column's tile for the first group.
+GEMMET_INLINE const std::byte* records_of(const CodeBlock& block, std::int64_t column) {
+  const PackedFormat& format = block.format;
+  return block.matrix + format.records_offset() +
+         (column / packed_tile * format.groups() * format.record_bytes());
+}
+
+/// Rows of A, and rows of C with room for whole tiles. Strides count bytes.
 struct CodeRows {
   std::int64_t count;
-  const std::byte* a;
+  std::byte* a;
   std::int64_t a_stride;
   std::byte* c;
   std::int64_t c_stride;
@@ -42,11 +54,13 @@ struct CodeKernels {
   void (*multiply)(const CodeBlock&, const CodeRows&);
   void (*unpack)(const CodeBlock*, CodePanel);
 
-  // The rest need `has_integer_zeros`. They sum a group's x * (code - zero), and scale that sum.
-  // It may overflow where the true sum does not.
+  // The rest sum a group's x * (code - zero), and scale that sum. It may overflow where the true
+  // sum does not. The first takes any zeros but offsets, and the others need `has_integer_zeros`.
 
   /// As `multiply`, for one row.
   void (*multiply_factored)(const CodeBlock&, const CodeRows&);
+  /// As `multiply`, for rows of bf16, which it permutes. It flushes subnormals, and may be null.
+  void (*multiply_pairs)(const CodeBlock&, const CodeRows&);
   /// Panels of code - zero, which bf16 holds exactly.
   void (*unpack_integers)(const CodeBlock*, CodePanel);
   /// C += A * scales, where A has one group's sums.

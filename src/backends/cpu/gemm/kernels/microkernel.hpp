@@ -60,10 +60,16 @@ constexpr std::int64_t group_of(KernelElement element) {
 
 /// Walks the rows that will be packed next, and fetches them into L2 while a kernel computes.
 struct Prefetcher {
-  GEMMET_INLINE void fetch_line() {
+  GEMMET_INLINE void fetch_line() { fetch_lines<1>(); }
+
+  /// They may run past the end of a row.
+  template <int Count>
+  GEMMET_INLINE void fetch_lines() {
     if (rows <= 0) return;
-    __builtin_prefetch(first + at + offset, 0, 2);
-    offset += cache_line;
+#pragma GCC unroll 16
+    for (int line = 0; line < Count; ++line, offset += cache_line) {
+      __builtin_prefetch(first + at + offset, 0, 2);
+    }
     if (offset < row_bytes) return;
     offset = 0;
     at += stride;
@@ -76,6 +82,8 @@ struct Prefetcher {
   std::int64_t rows = 0;
   std::int64_t at = 0;
   std::int64_t offset = 0;
+  /// Whether a vector kernel fetches four lines at each step, as under few rows one is too slow.
+  bool hurries = false;
 };
 
 /// One call of a microkernel. Strides count bytes.

@@ -118,7 +118,7 @@ class VectorMicrokernel {
         b + (std::min(strip->words - first, longest_run) * panel_row_bytes);
     Prefetcher prefetcher = *strip->prefetcher;
     for (; end - b >= 4 * panel_row_bytes; a += 4 * word_bytes, b += 4 * panel_row_bytes) {
-      prefetcher.fetch_line();
+      prefetcher.hurries ? prefetcher.fetch_lines<4>() : prefetcher.fetch_line();
 #pragma GCC unroll 4
       for (int step = 0; step < 4; ++step) {
         add_word<Rows, Vectors>(sums, a + (step * word_bytes), a_stride,
