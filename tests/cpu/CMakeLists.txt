@@ -17,7 +17,7 @@ add_dependencies(gemmet_tests test_host)
 # The blocks depend on the thread count, and a small machine would see only halves.
 foreach(threads 7 32)
   add_test(NAME Blocks.${threads}_threads COMMAND gemmet_tests
-    --gtest_filter=Blocks.*:GemmKernels.*:AttentionTiles.*)
+    --gtest_filter=Blocks.*:GemmKernels.*:AttentionTiles.*:RowGemm.*)
   set_property(TEST Blocks.${threads}_threads PROPERTY ENVIRONMENT
     OMP_NUM_THREADS=${threads} OMP_WAIT_POLICY=passive)
 endforeach()

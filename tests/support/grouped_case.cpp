@@ -58,7 +58,7 @@ GroupedArrays::GroupedArrays(Context& ctx, GroupedCase given) : ctx_(ctx), call_
 
   write_indices();
   spoil_the_unread();
-  if (call.edit) call.edit(x_->initial(), w_->initial());
+  if (call.edit) call.edit(x_->initial(), (w_ != nullptr ? w_ : x_)->initial());
   for (Array& array : arrays_) array.reset();
 }
 
