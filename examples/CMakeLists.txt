@@ -1,6 +1,6 @@
 # Each checks its own result, and uses only the public API.
 set(examples first_product fused_layer layers borrowed_stream plans_in_a_graph tuning cholesky
-  from_vendor_calls amd_vendor_layer)
+  experts from_vendor_calls amd_vendor_layer)
 if(GEMMET_HAS_CUDA)
   list(APPEND examples vendor_layer)
 endif()

@@ -23,6 +23,7 @@ from ._arithmetic import (
 )
 from ._attention import attention, attention_shape
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
+from ._experts import Routing, grouped_matmul, grouped_matmul_shape, route
 from ._indexing import gather, gather_shape, rope, rope_and_append, scatter
 from ._invariance import is_batch_invariant, set_batch_invariant
 from ._layers import (
@@ -61,6 +62,7 @@ __all__ = [
     "InvalidArgument",
     "OutOfMemory",
     "PackedWeights",
+    "Routing",
     "Unavailable",
     "Unsupported",
     "VendorError",
@@ -90,6 +92,8 @@ __all__ = [
     "global_avg_pool",
     "global_max_pool",
     "global_pool_shape",
+    "grouped_matmul",
+    "grouped_matmul_shape",
     "is_batch_invariant",
     "layer_norm",
     "log",
@@ -114,6 +118,7 @@ __all__ = [
     "rms_norm",
     "rope",
     "rope_and_append",
+    "route",
     "rsqrt",
     "scatter",
     "set_batch_invariant",

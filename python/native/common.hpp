@@ -59,6 +59,7 @@ void define_layers(nb::module_& module);
 void define_blas(nb::module_& module);
 void define_arithmetic(nb::module_& module);
 void define_attention(nb::module_& module);
+void define_experts(nb::module_& module);
 void define_indexing(nb::module_& module);
 void define_reductions(nb::module_& module);
 void define_shapes(nb::module_& module);

@@ -48,6 +48,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   define_blas(module);
   define_arithmetic(module);
   define_attention(module);
+  define_experts(module);
   define_indexing(module);
   define_reductions(module);
   define_shapes(module);

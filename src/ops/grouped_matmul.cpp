@@ -1,13 +1,10 @@
-#include "families/grouped_matmul.hpp"
-
-#include <gemmet/grouped_matmul.hpp>
+#include "ops/grouped_matmul.hpp"
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "families/elementwise.hpp"
-#include "ops/call.hpp"
+#include "families/grouped_matmul.hpp"
 #include "ops/checks.hpp"
-#include "ops/packed_operands.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -186,7 +183,42 @@ Views<GroupedMatmulProblem> views_around_weights(const ConstView& x, const Const
           .residual = address_or_null(options.residual)};
 }
 
+auto grouped_invocation(const ConstView& x, const ConstView& w, const ConstView& ends,
+                        const View& out, const GroupedMatmulOptions& options) {
+  if (options.packed_gate != nullptr)
+    refuse("packed_gate", "is packed, but w is dense: give a gate");
+  Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
+  views.w = &w;
+  views.gate = address_or_null(options.gate);
+  return invocation(reduce_dense_groups, views, {options.activation, options.tune});
+}
+
+auto grouped_invocation(const ConstView& x, const PackedOperands& w, const ConstView& ends,
+                        const View& out, const GroupedMatmulOptions& options) {
+  if (options.gate) refuse("gate", "is dense, but w is packed: give a packed_gate");
+  Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
+  views.w = &w.weights;
+  views.gate = address_or_null(w.gate);
+  views.order = address_or_null(w.order);
+  views.gate_order = address_or_null(w.gate_order);
+  return invocation(reduce_packed_groups, views, {{options.activation, options.tune}, w.key}, {},
+                    names_when_packed);
+}
+
 }  // namespace
+
+Call check_grouped_matmul(const ContextState& state, const ConstView& x, const ConstView& w,
+                          const ConstView& ends, const View& out,
+                          const GroupedMatmulOptions& options) {
+  return grouped_invocation(x, w, ends, out, options).check(state);
+}
+
+Call check_grouped_matmul(const ContextState& state, const ConstView& x, const PackedOperands& w,
+                          const ConstView& ends, const View& out,
+                          const GroupedMatmulOptions& options) {
+  return grouped_invocation(x, w, ends, out, options).check(state);
+}
+
 }  // namespace detail
 
 Dims grouped_matmul_shape(const Dims& x, const Dims& w) {
@@ -202,28 +234,13 @@ Dims grouped_matmul_shape(const Dims& x, const Dims& w) {
 
 void grouped_matmul(Context& ctx, const ConstView& x, const ConstView& w, const ConstView& ends,
                     const View& out, const GroupedMatmulOptions& options) {
-  using namespace detail;
-  if (options.packed_gate != nullptr)
-    refuse("packed_gate", "is packed, but w is dense: give a gate");
-  Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
-  views.w = &w;
-  views.gate = address_or_null(options.gate);
-  invocation(reduce_dense_groups, views, {options.activation, options.tune}).run(ctx);
+  detail::grouped_invocation(x, w, ends, out, options).run(ctx);
 }
 
 void grouped_matmul(Context& ctx, const ConstView& x, const PackedWeights& w, const ConstView& ends,
                     const View& out, const GroupedMatmulOptions& options) {
-  using namespace detail;
-  if (options.gate) refuse("gate", "is dense, but w is packed: give a packed_gate");
-  const PackedOperands packed{w, "w", options.packed_gate};
-  Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
-  views.w = &packed.weights;
-  views.gate = address_or_null(packed.gate);
-  views.order = address_or_null(packed.order);
-  views.gate_order = address_or_null(packed.gate_order);
-  invocation(reduce_packed_groups, views, {{options.activation, options.tune}, packed.key}, {},
-             names_when_packed)
-      .run(ctx);
+  const detail::PackedOperands packed{w, "w", options.packed_gate};
+  detail::grouped_invocation(x, packed, ends, out, options).run(ctx);
 }
 
 }  // namespace gemmet

@@ -77,7 +77,9 @@ Expected GroupedMatmul::product(const GroupedRow& row, std::int64_t column,
   if (!w_) {
     const auto of_group = [&](const Weights& stack) -> FusedMatmul::Weights {
       if (!stack) return nullptr;
-      return [weights = stack(row.group, column)](std::int64_t /*column*/) { return weights; };
+      return [weights = stack(row.group, column)](std::int64_t /*column*/) {
+        return std::span{weights};
+      };
     };
     return FusedMatmul{token, of_group(packed_), of_group(packed_gate_), stored, options}({0, 0});
   }

@@ -5,7 +5,6 @@
 #include <functional>
 #include <gemmet/grouped_matmul.hpp>
 #include <map>
-#include <span>
 #include <vector>
 
 #include "reference/reference.hpp"
@@ -55,7 +54,7 @@ class GroupedMatmul {
   }
 
   /// The weights of one group and one column of out.
-  using Weights = std::function<std::span<const Expected>(std::int64_t, std::int64_t)>;
+  using Weights = std::function<std::vector<Expected>(std::int64_t, std::int64_t)>;
   /// For packed weights. The gate may be empty.
   GroupedMatmul(const ConstView& x, Weights w, Weights gate, const ConstView& ends,
                 const Layout& out, const GroupedMatmulOptions& options)

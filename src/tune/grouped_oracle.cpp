@@ -12,25 +12,6 @@ namespace {
 
 using Grouped = GroupedMatmulProblem;
 
-/// Each row picks a group at random, by log-normal popularities.
-std::vector<std::int64_t> uneven_ends(std::int64_t groups, std::int64_t rows) {
-  std::mt19937 generator{1};
-  std::lognormal_distribution<double> popularity{0, 0.5};
-  std::vector<double> shares(groups);
-  for (double& share : shares) share = popularity(generator);
-  double rest = std::reduce(shares.begin(), shares.end());
-  std::vector<std::int64_t> ends;
-  std::int64_t end = 0;
-  for (const double share : shares) {
-    const double chance = share < rest ? share / rest : 1;
-    end += std::binomial_distribution<std::int64_t>{rows - end, chance}(generator);
-    ends.push_back(end);
-    rest -= share;
-  }
-  ends.back() = rows;
-  return ends;
-}
-
 /// Every token comes equally often.
 std::vector<std::int64_t> shuffled_tokens(std::int64_t rows, std::int64_t tokens) {
   std::vector<std::int64_t> all(rows);
@@ -54,6 +35,25 @@ reference::GroupedRows rows_of(const Grouped& problem) {
 }
 
 }  // namespace
+
+/// Each row picks a group at random, by log-normal popularities.
+std::vector<std::int64_t> uneven_ends(std::int64_t groups, std::int64_t rows) {
+  std::mt19937 generator{1};
+  std::lognormal_distribution<double> popularity{0, 0.5};
+  std::vector<double> shares(groups);
+  for (double& share : shares) share = popularity(generator);
+  double rest = std::reduce(shares.begin(), shares.end());
+  std::vector<std::int64_t> ends;
+  std::int64_t end = 0;
+  for (const double share : shares) {
+    const double chance = share < rest ? share / rest : 1;
+    end += std::binomial_distribution<std::int64_t>{rows - end, chance}(generator);
+    ends.push_back(end);
+    rest -= share;
+  }
+  ends.back() = rows;
+  return ends;
+}
 
 std::vector<std::byte> valid_indices(const Grouped& problem, std::size_t position) {
   // The reference keeps an entry for each row.

@@ -7,8 +7,9 @@
 
 namespace gemmet::detail {
 
-/// The memory of ends, take or put, from its lowest element on. Every row is used, and groups are
-/// as uneven as a trained router makes them: the busiest has several times the mean.
+/// Groups that have all the rows, and are uneven, as a router's are.
+std::vector<std::int64_t> uneven_ends(std::int64_t groups, std::int64_t rows);
+/// The memory of such ends, or of a take or a put, from its lowest element on.
 std::vector<std::byte> valid_indices(const GroupedMatmulProblem& problem, std::size_t position);
 
 class GroupedOracle final : public Oracle {

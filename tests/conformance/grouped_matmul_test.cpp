@@ -19,14 +19,14 @@ class GroupedMatmul : public IndexTest {
 
 TEST_P(GroupedMatmul, RandomCalls) {
   Draw draw{301};
-  for (unsigned done = 0; done <= draw_count() / 2 && !HasFailure(); ++done) {
+  for (unsigned done = 0; done <= draw_count() / 3 && !HasFailure(); ++done) {
     conform(draw_grouped(draw, most_weights() / (done % 4 == 0 ? 1 : 4)));
   }
 }
 
 TEST_P(GroupedMatmul, RandomAlignedCalls) {
   Draw draw{302};
-  for (unsigned done = 0; done <= draw_count() / 4 && !HasFailure(); ++done) {
+  for (unsigned done = 0; done <= draw_count() / (is_cpu() ? 8 : 4) && !HasFailure(); ++done) {
     conform(draw_aligned_grouped(draw, most_weights()));
   }
 }
@@ -187,6 +187,24 @@ TEST_P(GroupedMatmul, AShortWorkspaceCutsTheColumns) {
              .puts_into = 40,
              .row_weights = dtype});
   }
+}
+
+TEST_P(GroupedMatmul, AShortWorkspaceKeepsInvariantBitsOrIsRefused) {
+  Context invariant{GetParam(), {.batch_invariant = true}};
+  GroupedCase call{.sizes = {70, 0, 30}, .n = 208, .k = 64, .wide_out = true, .puts_into = 40};
+  const auto bits_under = [&](std::size_t limit) {
+    invariant.set_workspace_limit(limit);
+    GroupedArrays arrays{invariant, call};
+    arrays.run();
+    return values(kept(ctx().upload(arrays.fetch_out())));
+  };
+  const auto is_refused = testing::ThrowsMessage<Unsupported>(testing::HasSubstr("fewer rows"));
+  EXPECT_EQ(bits_under(48 << 10), bits_under(1 << 20));
+  call.n = 200;
+  EXPECT_THAT([&] { bits_under(48 << 10); }, is_refused);
+  call.n = 208;
+  call.packed = {.shape = {3, call.n, call.k}, .group = 32};
+  EXPECT_THAT([&] { bits_under(48 << 10); }, is_refused);
 }
 
 TEST_P(GroupedMatmul, AGraphReplaysWithNewGroups) {

@@ -152,7 +152,8 @@ reference::GroupedMatmul GroupedArrays::expectation() {
   const auto weights = [this](std::size_t at) -> reference::GroupedMatmul::Weights {
     if (at >= plain_.size()) return nullptr;
     return [this, at](std::int64_t group, std::int64_t column) {
-      return plain_[at].row(group, column, ctx_.device(), call_.dtype);
+      const std::span row = plain_[at].row(group, column, ctx_.device(), call_.dtype);
+      return std::vector(row.begin(), row.end());
     };
   };
   return {x_->initial(), weights(0), weights(1), ends_->initial(), out, options};

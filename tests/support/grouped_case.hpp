@@ -77,6 +77,7 @@ class GroupedArrays {
 
   /// The one-shot call.
   void run();
+  ConstView fetch_out() { return out_->fetch(); }
   /// Every element, or some in each row, for about `most_addends` of the reference's work.
   Output output(std::int64_t most_addends);
   /// Returns the names of the candidates that ran.

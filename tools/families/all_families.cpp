@@ -7,6 +7,7 @@
 namespace gemmet::tools {
 
 extern const Family gemm_family;
+extern const Family grouped_product_family;
 extern const Family fused_product_family;
 extern const Family convolution_family;
 extern const Family elementwise_family;
@@ -25,6 +26,7 @@ std::span<const Family* const> all_families() {
   // clang-format off
   static constexpr std::array families{
       &gemm_family,
+      &grouped_product_family,
       &fused_product_family,
       &convolution_family,
       &elementwise_family,

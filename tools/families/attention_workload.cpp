@@ -7,9 +7,9 @@
 #include "bench/operand_pool.hpp"
 #include "core/dtypes.hpp"
 #include "core/errors.hpp"
-#include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "families/family.hpp"
+#include "families/index_buffer.hpp"
 #include "lists/csv_record.hpp"
 #include "ops/attention.hpp"
 #include "plan/planner.hpp"
@@ -21,71 +21,14 @@ namespace gemmet::tools {
 namespace {
 
 using detail::AttentionProblem;
-using detail::bytes_of;
 using detail::Operand;
-using detail::Use;
 
-/// The positions of q, k, v, mask and sinks are the family's. `rest` is one buffer for the indices
-/// and the log-sum-exp, which cannot lie among random values that other workloads share.
+/// The positions of q, k, v, mask and sinks are the family's. `rest` is the IndexBuffer.
 enum Input : std::uint8_t { q, k, v, mask, sinks, rest };
 
 Layout layout_of(const Operand& operand) {
   return {operand.dtype, operand.shape, operand.strides, operand.alignment};
 }
-
-/// Where the operands of `rest` lie in it.
-class RestBuffer {
- public:
-  explicit RestBuffer(const AttentionProblem& problem) : problem_(problem) {
-    for (std::size_t at = rest; at < problem.operand_count(); ++at) {
-      const Operand& operand = problem.operand(at);
-      if (!operand || at == AttentionProblem::position_of("out")) continue;
-      const std::size_t span = layout_of(operand).span_bytes();
-      if (span > std::size_t{1} << 56U) throw OutOfMemory("no device holds these operands");
-      const std::int64_t below =
-          -detail::reach_of(operand.shape, operand.strides).lowest * bytes_of(operand.dtype);
-      const std::int64_t first =
-          detail::round_up(bytes_ + std::max<std::int64_t>(below, 0), detail::vector_bytes) +
-          (operand.alignment % detail::vector_bytes);
-      slots_.push_back({at, first - below, first});
-      bytes_ = first + static_cast<std::int64_t>(span);
-    }
-  }
-
-  std::optional<OperandSpec> spec() const {
-    return only_if(!slots_.empty(), Layout{DType::i64, {(bytes_ / 8) + 1}});
-  }
-
-  void write_indices(std::byte* buffer) const {
-    for (const Slot& slot : slots_) {
-      if (!problem_.family().roles[slot.position].is(Use::indices)) continue;
-      std::ranges::copy(valid_indices(problem_, slot.position), buffer + slot.lowest);
-    }
-  }
-
-  detail::AttentionOperands<std::optional<View>> views(const Operands& operands) const {
-    detail::AttentionOperands<std::optional<View>> all;
-    for (const Slot& slot : slots_) {
-      const Layout layout = layout_of(problem_.operand(slot.position));
-      const ConstView& buffer = operands[rest];
-      operand_at(all, slot.position) =
-          View{buffer.device(), detail::bytes_at(buffer), buffer.layout().span_bytes(), layout,
-               slot.first / bytes_of(layout.dtype())};
-    }
-    return all;
-  }
-
- private:
-  struct Slot {
-    std::size_t position;
-    std::int64_t lowest;
-    std::int64_t first;
-  };
-
-  const AttentionProblem& problem_;
-  std::vector<Slot> slots_;
-  std::int64_t bytes_ = 0;
-};
 
 class Attention final : public TunableWorkload {
  public:
@@ -141,17 +84,16 @@ class Attention final : public TunableWorkload {
       const Operand& operand = own.operand(at);
       specs.inputs.push_back(operand ? only_if(true, layout_of(operand)) : std::nullopt);
     }
-    specs.inputs.push_back(RestBuffer{own}.spec());
+    specs.inputs.push_back(IndexBuffer{own}.spec());
     return specs;
   }
 
   std::optional<ConditionedInput> conditioned_input(Context& host,
                                                     const Operands& random) const override {
     if (!random.inputs[rest]) return std::nullopt;
-    Tensor buffer = host.upload(random[rest]);
     const AttentionProblem own = problem();
-    RestBuffer{own}.write_indices(static_cast<std::byte*>(buffer.data()));
-    return ConditionedInput{rest, std::move(buffer)};
+    const auto memory_of = [&](std::size_t position) { return valid_indices(own, position); };
+    return ConditionedInput{rest, IndexBuffer{own}.filled(host, random[rest], memory_of)};
   }
 
   void run(Context& ctx, const Operands& operands) const override {
@@ -209,7 +151,7 @@ class Attention final : public TunableWorkload {
 
   AttentionOptions options(const Operands& operands) const {
     const AttentionProblem own = problem();
-    const auto views = RestBuffer{own}.views(operands);
+    const auto views = IndexBuffer{own}.views<detail::AttentionOperands>(operands.inputs[rest]);
     AttentionOptions result = options_of(own);
     result.mask = operands.inputs[mask];
     result.sinks = operands.inputs[sinks];

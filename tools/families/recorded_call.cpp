@@ -14,6 +14,7 @@
 #include "families/convolution.hpp"
 #include "families/fused_product.hpp"
 #include "families/gemm.hpp"
+#include "families/grouped_product.hpp"
 #include "families/recorded.hpp"
 #include "lists/logs.hpp"
 #include "lists/words.hpp"
@@ -224,6 +225,9 @@ std::shared_ptr<TunableWorkload> recorded_workload(std::string_view text) {
     return recorded_attention(*attention);
   }
   if (auto packed = recorded_packed_product(*problem)) return packed;
+  if (const auto* const grouped = problem->as<detail::GroupedMatmulProblem>()) {
+    return recorded_grouped_product(*grouped);
+  }
   if (auto fused = recorded_fused_product(*problem)) return fused;
   throw Unsupported(fmt::format("a recorded {}", problem->name()));
 }
