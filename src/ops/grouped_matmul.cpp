@@ -185,8 +185,9 @@ Views<GroupedMatmulProblem> views_around_weights(const ConstView& x, const Const
 
 auto grouped_invocation(const ConstView& x, const ConstView& w, const ConstView& ends,
                         const View& out, const GroupedMatmulOptions& options) {
-  if (options.packed_gate != nullptr)
+  if (options.packed_gate != nullptr) {
     refuse("packed_gate", "is packed, but w is dense: give a gate");
+  }
   Views<GroupedMatmulProblem> views = views_around_weights(x, ends, out, options);
   views.w = &w;
   views.gate = address_or_null(options.gate);

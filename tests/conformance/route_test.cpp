@@ -44,7 +44,7 @@ class Route : public IndexTest {
     std::partial_sum(counts.begin(), counts.end(), counts.begin());
     std::vector<std::int64_t> order(rows);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](std::int64_t at) { return group_of[at]; });
+    std::ranges::sort(order, {}, [&](std::int64_t at) { return std::pair{group_of[at], at}; });
     std::vector<Output> outputs{{&ends, {}}, {&sorted, {}}, {&row_weights, {}}};
     for (std::int64_t group = 0; group < groups; ++group) {
       outputs[0].expected.push_back({static_cast<double>(counts[group])});

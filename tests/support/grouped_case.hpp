@@ -73,7 +73,7 @@ GroupedCase draw_packed_grouped(Draw& draw, std::int64_t most_weights, Device de
 
 class GroupedArrays {
  public:
-  GroupedArrays(Context& ctx, GroupedCase call);
+  GroupedArrays(Context& ctx, GroupedCase given);
 
   /// The one-shot call.
   void run();
