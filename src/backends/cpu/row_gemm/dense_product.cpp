@@ -38,7 +38,10 @@ class FewRows {
     const GemvKernels& own = kernel.needs == InstructionSet::avx2 ? all.back() : all.front();
     multiply_ = b.is_k_major() ? own.by_dot_products : own.by_axpys;
     if (transposes_) multiply_ = own.by_transposes;
-    most_rows = std::min(size.rows, kernel.needs == InstructionSet::amx ? 4 : most_transposed_rows);
+    most_rows = kernel.needs == InstructionSet::amx ? 4 : most_transposed_rows;
+    // Dot products stay ahead of an f32 microkernel for longer, as its panels are transposed.
+    if (b.is_k_major() && !transposes_ && kernel.element == KernelElement::f32) most_rows = 15;
+    most_rows = std::min(most_rows, size.rows);
   }
 
   std::int64_t scratch_bytes() const { return most_rows * (a_stride_ + sums_stride_); }
