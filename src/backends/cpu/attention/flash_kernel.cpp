@@ -23,11 +23,6 @@ Operand gathered(const Operand& operand) {
           .strides = {operand.size(3), 1}};
 }
 
-/// An odd number of cache lines between rows spreads them over the sets of L1.
-std::int64_t in_odd_lines(std::int64_t bytes) {
-  return (divide_up(bytes, cache_line) | 1) * cache_line;
-}
-
 /// A panel's scores fit L1, and the packed k and v a part of L2.
 std::int64_t keys_per_block(const AttentionProblem& problem, const Microkernel& kernel) {
   const std::int64_t for_l1 = (32 << 10) / (kernel.columns * word_bytes_of(kernel.element));

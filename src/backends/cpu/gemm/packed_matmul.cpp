@@ -43,15 +43,11 @@ std::vector<PackedWay> packed_ways(const MatmulProblem& problem) {
 struct WorkerLayout {
   WorkerLayout(const Blocking& blocking, const Microkernel& kernel, const Packer& pack_a,
                const Packer& pack_b, std::int64_t c_rows) {
-    // An odd number of cache lines between rows spreads them over the sets of L1.
-    const auto odd_lines = [](std::int64_t bytes) {
-      return (divide_up(bytes, cache_line) | 1) * cache_line;
-    };
     const std::int64_t line_bytes = pack_a.padded_bytes(blocking.k);
-    a_stride = odd_lines(line_bytes);
+    a_stride = in_odd_lines(line_bytes);
     panel_bytes = line_bytes * kernel.columns * panel_rows_of(kernel.element);
-    panel_stride = odd_lines(panel_bytes + (kernel.unflushing != nullptr ? cache_line : 0));
-    c_stride = odd_lines(blocking.n * word_bytes_of(kernel.element));
+    panel_stride = in_odd_lines(panel_bytes + (kernel.unflushing != nullptr ? cache_line : 0));
+    c_stride = in_odd_lines(blocking.n * word_bytes_of(kernel.element));
     a = divide_up(blocking.n, kernel.columns) * panel_stride;
     c = a + (blocking.pack_m * a_stride);
     scratch = c + (round_up(c_rows, square_side) * c_stride);

@@ -3,8 +3,14 @@
 #include "backends/cpu/common/row_ops.hpp"
 #include "backends/cpu/gemm/gemm_form.hpp"
 #include "backends/cpu/gemm/kernels/shuffles.hpp"
+#include "core/integers.hpp"
 
 namespace gemmet::detail::cpu {
+
+/// An odd number of cache lines between rows spreads them over the sets of L1.
+constexpr std::int64_t in_odd_lines(std::int64_t bytes) {
+  return (divide_up(bytes, cache_line) | 1) * cache_line;
+}
 
 /// A block of an input: its first element, and its size in lines and along k.
 struct InputBlock {

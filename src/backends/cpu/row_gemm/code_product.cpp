@@ -42,7 +42,7 @@ class CodeProduct final : public TileProduct {
         has_narrow_(factors_ && has_integer_zeros(format) && kernel.element == KernelElement::bf16),
         has_pairs_(has_narrow_ && codes_.multiply_pairs != nullptr &&
                    kernel.needs != InstructionSet::amx),
-        few_rows_(std::min(size.rows, has_pairs_ ? 48 : (has_narrow_ ? 6 : codes_.few_rows))) {
+        few_rows_(std::min(size.rows, few_rows())) {
     if (size.rows <= few_rows_) return;
     // The blocks of bf16 are no larger than those of f32, but for their padding.
     const std::int64_t words =
@@ -79,6 +79,12 @@ class CodeProduct final : public TileProduct {
       2 * ordered_run_words / packed_group_step * most_row_bytes;
   /// One strip's sums over a group.
   static constexpr std::int64_t sums_bytes = 32 * most_row_bytes;
+
+  /// Where panels overtake the kernel that multiplies the codes directly.
+  std::int64_t few_rows() const {
+    if (has_pairs_) return 48;
+    return has_narrow_ ? 6 : codes_.few_rows;
+  }
 
   void multiply_few(const RowTile& tile) const {
     const CodeBlock block{format_, tile.matrix, tile.column, tile.columns, 0, places_};

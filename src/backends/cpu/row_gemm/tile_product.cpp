@@ -27,10 +27,6 @@ GemmInput contiguous(GemmInput input) {
 
 }  // namespace
 
-std::int64_t in_odd_lines(std::int64_t bytes) {
-  return (divide_up(bytes, cache_line) | 1) * cache_line;
-}
-
 void RowTile::clear(std::int64_t word_bytes) const {
   for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
     std::memset(c + (row * c_stride), 0, round_up(columns, tile_column_unit) * word_bytes);

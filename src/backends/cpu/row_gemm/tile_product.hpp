@@ -51,7 +51,7 @@ class RowReader {
  public:
   RowReader(const Operand& a, KernelElement element);
 
-  /// An odd number of cache lines, which spreads rows over the sets of L1. At least one is spare.
+  /// Between rows. It leaves at least one cache line spare.
   std::int64_t stride_for(std::int64_t places) const;
   /// Zeros fill the last cache line.
   void read(const std::byte* row, const std::int32_t* order, std::int64_t first, std::int64_t count,
@@ -66,9 +66,6 @@ class RowReader {
   Packer in_place_;
   Packer gathered_;
 };
-
-/// An odd number of cache lines that holds so many bytes.
-std::int64_t in_odd_lines(std::int64_t bytes);
 
 std::unique_ptr<const TileProduct> dense_product(const RowGemm& gemm, const Operand& matrices,
                                                  const Microkernel& kernel, TileSize size);
