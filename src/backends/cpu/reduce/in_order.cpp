@@ -102,8 +102,9 @@ class OrderedSums {
   void operator()(const ReduceArguments& arguments) const {
     const std::int64_t cost = std::min(width_, length_along(across_)) * count_;
     parallel_for(count_of(tiles_), cost, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t tile = begin; tile < end; ++tile)
+      for (std::int64_t tile = begin; tile < end; ++tile) {
         sum_tile(arguments, index_at(tile, tiles_));
+      }
     });
   }
 

@@ -192,7 +192,7 @@ class DenseProduct final : public TileProduct {
       strip.columns = block.lines;
       strip.c = tile.c + (column * word_bytes_of(kernel_.element));
       may_hold_subnormals = may_hold_subnormals || (flushes && may_flush_with(of_a, strip));
-      multiply_strips(may_hold_subnormals ? *kernel_.unflushing : kernel_, strip);
+      multiply_strips(flushes && may_hold_subnormals ? *kernel_.unflushing : kernel_, strip);
     }
   }
 

@@ -132,8 +132,9 @@ class VectorCodes {
       }
       const std::int64_t stop = std::min({words, group_end, (word | (run - 1)) + 1});
 #pragma GCC unroll 1
-      for (; word < stop; ++word)
+      for (; word < stop; ++word) {
         add_word<Read, Rows, chains, vectors>(sums, readers, word, a, a_stride);
+      }
       if (!is_factored && word % run != 0 && word < words) continue;
 #pragma GCC unroll 16
       for (int i = 0; i < Rows * vectors; ++i) {
@@ -237,8 +238,10 @@ class VectorCodes {
 template <class Lanes, int MostRows>
 CodeKernels kernels_on(const PackedFormat& format, std::int64_t few_rows) {
   const auto with = [&]<class Codes>(Codes) {
-    return has_integer_zeros(format) ? Codes::template described<Decoding::integer_zeros>(few_rows)
-                                     : Codes::template described<Decoding::real_zeros>(few_rows);
+    if (has_integer_zeros(format)) {
+      return Codes::template described<Decoding::integer_zeros>(few_rows);
+    }
+    return Codes::template described<Decoding::real_zeros>(few_rows);
   };
   return format.bits == 4 ? with(VectorCodes<Lanes, 4, MostRows>{})
                           : with(VectorCodes<Lanes, 8, MostRows>{});
@@ -267,7 +270,7 @@ void unpack_column(const CodeBlock& block, float* weights) {
   for (std::int64_t place = block.place; place < end;) {
     const std::int64_t group = place / format.group;
     const std::byte* const record = records + (group * format.record_bytes());
-    const std::byte* const zeros = record + (packed_tile * format.scale_bytes());
+    const std::byte* const zeros = record + (std::int64_t{packed_tile} * format.scale_bytes());
     const float scale = real_at(record, format.scale_dtype, lane);
     auto zero = static_cast<float>(1 << (format.bits - 1));
     if (format.zeros == Zeros::codes) zero = std::to_integer<std::uint8_t>(zeros[lane]);

@@ -45,7 +45,7 @@ class CodeReader {
     const std::byte* const record = records_ + (group * format.record_bytes());
     __builtin_prefetch(record + (4 * cache_line));
     load_reals(scale, record, format.scale_dtype);
-    const std::byte* const zeros = record + (packed_tile * format.scale_bytes());
+    const std::byte* const zeros = record + (std::int64_t{packed_tile} * format.scale_bytes());
     Vector integer{};
     if constexpr (How == Decoding::factored_real_zeros) {
       load_reals(zero_, zeros, format.scale_dtype);

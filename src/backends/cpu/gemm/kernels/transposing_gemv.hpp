@@ -27,7 +27,7 @@ class TransposingGemv {
   /// bf16 is transposed in pairs and widened afterwards, which halves the shuffles.
   static constexpr int per_word = Input == DType::bf16 ? 2 : 1;
   static constexpr std::int64_t word_bytes = sizeof(typename Lanes::Sum);
-  static constexpr std::int64_t square_k = side * per_word;
+  static constexpr std::int64_t square_k = Lanes::count * per_word;
   static constexpr std::int64_t square_bytes = square_k * Load::element_bytes;
   using Square = std::array<Vector, side>;
 
