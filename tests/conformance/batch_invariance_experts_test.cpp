@@ -1,6 +1,7 @@
 // A token gives the bits that it gave in a batch, whatever the other tokens and their routing.
 
 #include "core/dtypes.hpp"
+#include "support/conformance.hpp"
 #include "support/grouped_case.hpp"
 #include "support/invariance.hpp"
 

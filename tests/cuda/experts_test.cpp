@@ -81,6 +81,12 @@ TEST_F(CudaHopperExperts, AGroupOfSeveralBands) {
   check({.sizes = {5, 2700, 0}, .n = 392, .k = 64, .is_exact = true});
 }
 
+TEST_F(CudaHopperExperts, TakenRowsMayBeCopiedFirst) {
+  const GroupedCase call{
+      .sizes = {70, 0, 9}, .spare_rows = 5, .n = 64, .k = 1096, .takes_from = 30, .is_exact = true};
+  EXPECT_THAT(GroupedArrays(ctx(), call).conform(), Contains("take"));
+}
+
 TEST_F(CudaExperts, GroupsOfSeveralWindowsAreFound) {
   for (const DType dtype : {DType::f16, DType::f32}) {
     GroupedCase call{

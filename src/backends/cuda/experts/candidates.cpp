@@ -3,6 +3,7 @@
 #include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/experts/bind.hpp"
 #include "backends/cuda/experts/hopper/candidate.hpp"
+#include "backends/cuda/experts/take.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/unfuse_grouped.hpp"
 
@@ -10,6 +11,7 @@ namespace gemmet::detail::cuda {
 namespace {
 
 using kernels::experts::PortableParams;
+using kernels::experts::TakeParams;
 
 /// The bytes that one load may take along `dim` of a 16-bit operand.
 int piece_of(const Operand& operand, int dim) {
@@ -29,8 +31,10 @@ int weights_piece(const GroupedMatmulProblem& problem) {
 Offer offer_portable(std::string name, kernels::Launcher<PortableParams> launcher, int height,
                      const GroupedMatmulProblem& problem, const Planner& planner) {
   if (problem.combines()) return refusal("put, row_weights and a residual take a pass");
-  const PortableParams params{kernel_product(problem, height), piece_of(problem.x, 1),
-                              weights_piece(problem)};
+  PortableParams params{kernel_product(problem, height), piece_of(problem.x, 1),
+                        weights_piece(problem)};
+  params.has_whole_vectors = std::min(params.x_piece, params.weights_piece) == vector_bytes &&
+                             (params.is_k_major || params.n % per_vector(problem.w.dtype) == 0);
   return offer_kernel<GroupedMatmulProblem>(
       std::move(name), launcher, params,
       [](PortableParams& run, const GroupedMatmulArguments& arguments) { bind(run, arguments); },
@@ -58,8 +62,8 @@ Offer by_mma(const GroupedMatmulProblem& problem, const Planner& planner) {
   const std::vector<MmaTiling> tilings = mma_tilings(problem);
   const MmaTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("there is no such tiling");
-  return offer_portable("mma:" + tiling->name(), kernels::experts::mma_launcher(), tiling->height,
-                        problem, planner);
+  return offer_portable("mma:" + tiling->name(), kernels::experts::mma_launcher(problem.x.dtype),
+                        tiling->height, problem, planner);
 }
 
 std::vector<std::string> mma_variants(const GroupedMatmulProblem& problem,
@@ -99,6 +103,51 @@ bool staging_pays(const GroupedMatmulProblem& problem, const DeviceTraits& devic
          device.launch_seconds + (2 * distinct_bytes(problem.x) / device.bytes_per_second);
 }
 
+/// Copies the rows that `take` names.
+Offer take_first(const GroupedMatmulProblem& problem, const Planner& planner) {
+  const Operand& x = problem.x;
+  const std::int64_t vector = per_vector(x.dtype);
+  if (!problem.take || problem.combines() || !hopper_takes_weights(problem, planner) ||
+      !hopper_takes_rows(x) || x.size(1) % vector != 0) {
+    return refusal("it takes no aligned rows to the Hopper kernel");
+  }
+  const TakeParams params{.groups = kernel_groups(problem.ends, problem.rows()),
+                          .take = kernel_indices(problem.take),
+                          .fault = {},
+                          .tokens = x.size(0),
+                          .row_stride = x.stride(0) / vector,
+                          .row_size = x.size(1) / vector};
+  const Offer copy = offer_kernel<GroupedMatmulProblem>(
+      "take", kernels::experts::launch_take, params,
+      [](TakeParams& run, const GroupedMatmulArguments& arguments) {
+        run.groups.ends.data = arguments.data.ends;
+        run.take.data = arguments.data.take;
+        run.x = arguments.data.x;
+        run.out = arguments.data.out;
+      },
+      planner);
+  Recipe recipe{problem, planner};
+  const Refs<GroupedMatmulProblem> given = recipe.operands();
+  Refs<GroupedMatmulProblem> product = given;
+  product.x = recipe.scratch(x.dtype, {problem.rows(), x.size(1)}, row_major_order(2));
+  product.take = {};
+  recipe.step<GroupedMatmulProblem>(
+      copy.plan, {.x = given.x, .ends = given.ends, .out = product.x, .take = given.take});
+  recipe.part(problem, product);
+  return recipe.finish("take");
+}
+
+/// Where the tensor cores are the limit, rows that cp.async gathers cost a third more time.
+bool taking_first_pays(const GroupedMatmulProblem& problem, const DeviceTraits& device) {
+  const double bytes =
+      2 * static_cast<double>(problem.rows()) * static_cast<double>(problem.x.size(1));
+  const auto lines = static_cast<double>((problem.gate ? 2 : 1) * problem.out.size(1));
+  const double copy =
+      (bytes + std::min(bytes, distinct_bytes(problem.x))) / device.bytes_per_second;
+  return problem.rows() >= 192 * problem.groups() &&
+         bytes * lines / device.operations_per_second / 3 > copy + (2 * device.launch_seconds);
+}
+
 }  // namespace
 
 void add_expert_candidates(CandidateTable& table) {
@@ -106,6 +155,7 @@ void add_expert_candidates(CandidateTable& table) {
       [](const GroupedMatmulProblem& problem) { return !is_packed(problem); },
       {
           {"combine", always, combine_grouped},
+          {"take", taking_first_pays, take_first},
           {"hopper", always, hopper_grouped, hopper_grouped_variants},
           {"stage", staging_pays, stage_rows},
           {"mma", always, by_mma, mma_variants},

@@ -1,5 +1,6 @@
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/experts/combine.hpp"
+#include "backends/cuda/experts/groups.cuh"
 #include "backends/cuda/experts/rows.cuh"
 
 namespace gemmet::detail::cuda::kernels::experts {
@@ -7,15 +8,6 @@ namespace {
 
 /// Loads that a thread has in flight.
 constexpr int batch = 8;
-
-/// The rows before the last end.
-__device__ __forceinline__ std::int64_t routed_rows(const CombineParams& params) {
-  const Groups& groups = params.groups;
-  const std::int64_t end = groups.count == 0 ? 0 : groups.ends[groups.count - 1];
-  if (end >= 0 && end <= groups.rows) return end;
-  params.fault.report(BadIndex::ends);
-  return end < 0 ? 0 : groups.rows;
-}
 
 __global__ void clear_counts(const __grid_constant__ CombineParams params) {
   pdl_wait_and_trigger();
@@ -26,7 +18,7 @@ __global__ void clear_counts(const __grid_constant__ CombineParams params) {
 
 __global__ void file_rows(const __grid_constant__ CombineParams params) {
   pdl_wait_and_trigger();
-  const std::int64_t rows = routed_rows(params);
+  const std::int64_t rows = routed_rows(params.groups, params.fault);
   for (std::int64_t row = global_thread_index(); row < rows; row += grid_threads()) {
     const std::int64_t token = params.put[row];
     if (token >= params.tokens) params.fault.report(BadIndex::put);
@@ -130,7 +122,7 @@ template <class Real>
 __global__ void __launch_bounds__(block_threads, sizeof(Real) == 4 ? 3 : 2)
     sum_rows(const __grid_constant__ CombineParams params) {
   pdl_wait_and_trigger();
-  const std::int64_t rows = routed_rows(params);
+  const std::int64_t rows = routed_rows(params.groups, params.fault);
   for (std::int64_t index = global_thread_index() / 32; index < params.tokens * params.slabs.value;
        index += grid_threads() / 32) {
     std::int64_t token = index;

@@ -176,6 +176,14 @@ class GroupFinder {
   Index first_tile_;
 };
 
+/// The rows before the last end, which is reported and clamped if it is out of range.
+__device__ __forceinline__ std::int64_t routed_rows(const Groups& groups, const IndexFault& fault) {
+  const std::int64_t end = groups.count == 0 ? 0 : groups.ends[groups.count - 1];
+  if (end >= 0 && end <= groups.rows) return end;
+  fault.report(BadIndex::ends);
+  return end < 0 ? 0 : groups.rows;
+}
+
 /// The row of x that the product's `row` reads. A bad `take` is reported, and gives row 0, which
 /// the caller must not read if x has no rows.
 __device__ __forceinline__ std::int64_t taken_row(const Indices& take, std::int64_t row,

@@ -3,17 +3,11 @@
 
 #include "backends/cuda/attention/ptx.cuh"
 #include "backends/cuda/common/mma.cuh"
-#include "backends/cuda/experts/copies.cuh"
-#include "backends/cuda/experts/portable.cuh"
+#include "backends/cuda/experts/mma_loads.cuh"
 
 namespace gemmet::detail::cuda::kernels::experts {
 namespace {
 
-using Bits = std::uint16_t;
-
-/// A box is 64 swizzled rows of 64 elements. A stage has one for each side, and then x's.
-constexpr int box_size = 64;
-constexpr int box_bytes = 2 * box_size * box_size;
 /// A warp takes 32 lines, and every other unit of rows.
 constexpr int warp_units = most_portable_rows / row_unit / 2;
 
@@ -23,120 +17,66 @@ constexpr __host__ __device__ int stage_bytes(int height) {
   return (2 + (height / box_size)) * box_bytes;
 }
 
-__device__ __forceinline__ int swizzled(int row, int vector) {
-  return (128 * row) + (16 * (vector ^ (row & 7)));
-}
+/// A lane's ldmatrix rows in a stage, for the first 16 of k.
+struct Fragments {
+  __device__ __forceinline__ explicit Fragments(bool is_k_major) {
+    const int warp = threadIdx.x / 32;
+    const int lane = threadIdx.x % 32;
+    const int line = warp % 4 * 32;
+    // The four matrices go along a row first, both for x and for N-major weights.
+    const int row = (lane / 16 * 8) + (lane % 8);
+    const int vector = lane / 8 % 2;
+    weights = opaque(is_k_major ? swizzled(line + (lane % 16), lane / 16)
+                                : (line / box_size * box_bytes) +
+                                      swizzled(row, (line % box_size / 8) + vector));
+    x = opaque((2 * box_bytes) + swizzled((warp / 4 * row_unit) + row, vector));
+  }
 
-/// `row_at(row)` is the first element of one of the `rows` that exist, and `columns` exist of each.
-/// The others are zeros.
-template <class RowAt>
-__device__ __forceinline__ void load_box(char* box, int piece, std::int64_t rows,
-                                         std::int64_t columns, std::int64_t stride, RowAt row_at) {
-  const int thread = unhoisted_thread_index();
-  const int height = static_cast<int>(min(rows, std::int64_t{box_size}));
-  if (piece == 16) {
-    const int vector = thread % 8;
-    const int bytes = vector_bytes_left(columns - (8 * vector));
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int row = (thread / 8) + (32 * i);
-      cp_async_part(shared_address(box) + swizzled(row, vector),
-                    row_at(min(row, height - 1)) + (bytes > 0 ? 8 * vector : 0),
-                    row < height ? bytes : 0);
-    }
-    return;
-  }
-  // A warp takes a row, and a lane two neighbours in it.
-  const int lane = thread % 32;
-  const auto word_of = [&](int row) { return box + swizzled(row, lane / 4) + (lane % 4 * 4); };
-  if (piece == 4) {
-    const bool exists = 2 * lane < columns;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int row = (thread / 32) + (8 * i);
-      cp_async_or_zero<4>(shared_address(word_of(row)),
-                          row_at(min(row, height - 1)) + (exists ? 2 * lane : 0),
-                          exists && row < height);
-    }
-    return;
-  }
-  std::uint32_t pairs[8][2];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int row = (thread / 32) + (8 * i);
-    const Bits* const first = row_at(min(row, height - 1)) + (2 * lane * stride);
-    pairs[i][0] = load_or_zero(first, row < height && 2 * lane < columns);
-    pairs[i][1] = load_or_zero(first + stride, row < height && (2 * lane) + 1 < columns);
-  }
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    *reinterpret_cast<std::uint32_t*>(word_of((thread / 32) + (8 * i))) =
-        pairs[i][0] | (pairs[i][1] << 16U);
-  }
-}
+  unsigned weights;
+  unsigned x;
+};
 
-__device__ __forceinline__ void load_stage(const PortableParams& params, const PortableTile& tile,
-                                           char* stage, std::int64_t k) {
-#pragma unroll 1
-  for (int index = 0; index < 2; ++index) {
-    const Side& side = params.sides[index];
-    const std::int64_t line =
-        (tile.column_tile * params.tile_outputs()) + params.side_offset(index);
-    if (line >= params.n) break;
-    const Bits* const first = static_cast<const Bits*>(side.weights) +
-                              (tile.group * side.group_stride) + (line * side.line_stride) +
-                              (k * side.k_stride);
-    const bool along_k = params.is_k_major;
-    const std::int64_t pitch = along_k ? side.line_stride : side.k_stride;
-    load_box(stage + (index * box_bytes), params.weights_piece,
-             along_k ? params.n - line : params.k - k, along_k ? params.k - k : params.n - line,
-             along_k ? side.k_stride : side.line_stride,
-             [&](int row) { return first + (row * pitch); });
-  }
-  const Bits* const x = static_cast<const Bits*>(params.x.data) + (k * params.x.column_stride);
-#pragma unroll 1
-  for (int first = 0; first < tile.rows; first += box_size) {
-    load_box(stage + (2 * box_bytes) + (128 * first), params.x_piece, tile.rows - first,
-             params.k - k, params.x.column_stride,
-             [&](int row) { return x + tile.x_offsets[first + row]; });
-  }
-}
-
-template <class T>
-__device__ __forceinline__ void multiply(Accumulators& acc, unsigned stage, bool is_k_major,
-                                         int rows) {
-  const int warp = uniform_warp_index();
-  const int lane = threadIdx.x % 32;
-  const int first_line = warp % 4 * 32;
-  // ldmatrix's four matrices go along a row first, both for x and for N-major weights.
-  const int own_row = (lane / 16 * 8) + (lane % 8);
-  const int own_vector = lane / 8 % 2;
+/// Two vectors further along a swizzled row is 32 bytes further, by exclusive or.
+template <class T, bool IsKMajor, int Units>
+__device__ __forceinline__ void multiply(Accumulators& acc, const Fragments& at, unsigned stage) {
+  constexpr int unit_bytes = 16 * 128;
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
     std::uint32_t a[2][4];
+    std::uint32_t b[Units][4];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int line = first_line + (16 * i);
-      if (is_k_major) {
-        ldmatrix(a[i], stage + swizzled(line + (lane % 16), (2 * step) + (lane / 16)));
+      if constexpr (IsKMajor) {
+        ldmatrix(a[i], stage + (at.weights ^ (32 * step)) + (i * unit_bytes));
       } else {
-        ldmatrix_transposed(
-            a[i], stage + (line / box_size * box_bytes) +
-                      swizzled((16 * step) + own_row, (line % box_size / 8) + own_vector));
+        ldmatrix_transposed(a[i], stage + (at.weights ^ (32 * i)) + (step * unit_bytes));
       }
     }
 #pragma unroll
-    for (int unit = 0; unit < warp_units; ++unit) {
-      const int first_row = ((2 * unit) + (warp / 4)) * row_unit;
-      if (first_row >= rows) break;
-      std::uint32_t b[4];
-      ldmatrix(b, stage + (2 * box_bytes) + swizzled(first_row + own_row, (2 * step) + own_vector));
+    for (int unit = 0; unit < Units; ++unit) {
+      ldmatrix(b[unit], stage + (at.x ^ (32 * step)) + (2 * unit * unit_bytes));
+    }
+#pragma unroll
+    for (int unit = 0; unit < Units; ++unit) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        mma_m16n8k16<T>(acc[unit][i][0], a[i], {b[0], b[1]});
-        mma_m16n8k16<T>(acc[unit][i][1], a[i], {b[2], b[3]});
+        mma_m16n8k16<T>(acc[unit][i][0], a[i], {b[unit][0], b[unit][1]});
+        mma_m16n8k16<T>(acc[unit][i][1], a[i], {b[unit][2], b[unit][3]});
       }
     }
+  }
+}
+
+/// Each count of a warp's units has code of its own, with no branch among its instructions.
+template <class T, bool IsKMajor>
+__device__ __forceinline__ void multiply(Accumulators& acc, const Fragments& at, unsigned stage,
+                                         int units) {
+  if (units > 2) {
+    units == 4 ? multiply<T, IsKMajor, 4>(acc, at, stage)
+               : multiply<T, IsKMajor, 3>(acc, at, stage);
+  } else if (units > 0) {
+    units == 2 ? multiply<T, IsKMajor, 2>(acc, at, stage)
+               : multiply<T, IsKMajor, 1>(acc, at, stage);
   }
 }
 
@@ -158,38 +98,49 @@ __device__ __forceinline__ void store_sums(const Accumulators& acc, float* sums,
   }
 }
 
+template <class T>
 __global__ void __launch_bounds__(block_threads, 2)
     grouped_mma(const __grid_constant__ PortableParams params) {
   for_each_tile<float>(params, [&](const PortableTile& tile, float* sums) {
-    const auto stage_at = [&](int stage) {
-      return dynamic_shared() + (stage * stage_bytes(params.height));
-    };
-    const int rows = tile.rows;
+    const int bytes = stage_bytes(params.height);
+    const unsigned stages = shared_address(dynamic_shared());
+    const int rows = __shfl_sync(~0U, tile.rows, 0);
+    const int units = (((rows + row_unit - 1) / row_unit) + 1 - (uniform_warp_index() / 4)) / 2;
+    const Fragments fragments{params.is_k_major};
+    VectorLoads vectors{params, tile};
     Accumulators acc = {};
     run_pipeline(
         params.k, box_size,
-        [&](int stage, std::int64_t k) { load_stage(params, tile, stage_at(stage), k); },
+        [&](int stage, std::int64_t k) {
+          VectorLoads::takes(params, k)
+              ? vectors.load(params, tile, rows, stages + (stage * bytes), k)
+              : load_stage(params, tile, dynamic_shared() + (stage * bytes), k);
+        },
         [&](int stage) {
-          const unsigned address = shared_address(stage_at(stage));
-          params.x.dtype == DType::f16
-              ? multiply<__half>(acc, address, params.is_k_major, rows)
-              : multiply<__nv_bfloat16>(acc, address, params.is_k_major, rows);
+          params.is_k_major ? multiply<T, true>(acc, fragments, stages + (stage * bytes), units)
+                            : multiply<T, false>(acc, fragments, stages + (stage * bytes), units);
         });
     store_sums(acc, sums, rows);
   });
 }
 
+template <class T>
 cudaError_t launch_mma(const PortableParams& params, const Target& target, cudaStream_t stream) {
-  return launch(grouped_mma, portable_grid(params, target),
+  return launch(grouped_mma<T>, portable_grid(params, target),
                 portable_stages * stage_bytes(params.height), target, stream, params);
+}
+
+template <class T>
+Launcher<PortableParams> launcher_of() {
+  return allow_shared_memory(grouped_mma<T>, portable_stages * stage_bytes(most_portable_rows))
+             ? launch_mma<T>
+             : nullptr;
 }
 
 }  // namespace
 
-Launcher<PortableParams> mma_launcher() {
-  return allow_shared_memory(grouped_mma, portable_stages * stage_bytes(most_portable_rows))
-             ? launch_mma
-             : nullptr;
+Launcher<PortableParams> mma_launcher(DType dtype) {
+  return dtype == DType::f16 ? launcher_of<__half>() : launcher_of<__nv_bfloat16>();
 }
 
 }  // namespace gemmet::detail::cuda::kernels::experts

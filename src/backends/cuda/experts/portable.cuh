@@ -37,6 +37,14 @@ __device__ __forceinline__ void run_pipeline(std::int64_t k, int k_step, Load lo
   __syncthreads();
 }
 
+/// For one warp. It is not inlined, so that the finder lies in local memory, and takes no registers
+/// from the main loop.
+inline __device__ __noinline__ void post_tile(GroupFinder<std::int64_t>& finder, std::int64_t index,
+                                              std::int64_t column_tiles, Tile<std::int64_t>& tile) {
+  const Tile<std::int64_t> found = find_tile(finder, index, column_tiles);
+  if (threadIdx.x == 0) tile = found;
+}
+
 /// `sum(tile, sums)` leaves a tile's sums in the dynamic shared memory, as Finisher takes them.
 template <class Real, class Sum>
 __device__ __forceinline__ void for_each_tile(const Product& product, Sum sum) {
@@ -45,15 +53,15 @@ __device__ __forceinline__ void for_each_tile(const Product& product, Sum sum) {
   pdl_wait_and_trigger();
   GroupFinder<std::int64_t> finder{product.groups, product.fault, product.height};
   for (std::int64_t index = blockIdx.x;; index += gridDim.x) {
-    const Tile<std::int64_t> found = find_tile(finder, index, product.column_tiles);
-    if (found.rows == 0) return;
-    const bool is_padding = found.group == product.groups.count;
     __syncthreads();
-    if (threadIdx.x == 0) static_cast<Tile<std::int64_t>&>(tile) = found;
-    if (threadIdx.x < found.rows && !is_padding) {
+    if (threadIdx.x < 32) post_tile(finder, index, product.column_tiles, tile);
+    __syncthreads();
+    if (tile.rows == 0) return;
+    const bool is_padding = tile.group == product.groups.count;
+    if (threadIdx.x < tile.rows && !is_padding) {
       tile.x_offsets[threadIdx.x] =
           product.x.row_stride *
-          taken_row(product.take, found.first_row + threadIdx.x, product.tokens, product.fault);
+          taken_row(product.take, tile.first_row + threadIdx.x, product.tokens, product.fault);
     }
     __syncthreads();
     // If x has no rows, every `take` was bad.

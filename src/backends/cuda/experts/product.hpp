@@ -57,10 +57,12 @@ struct PortableParams : Product {
   /// The bytes that one load may take of them: 16, 4, or else an element's.
   int x_piece = 0;
   int weights_piece = 0;
+  /// Whether both take vectors, and each row of N-major weights ends with a whole one.
+  bool has_whole_vectors = false;
 };
 
 /// On mma.sync, for f16 and bf16. The height is 64 or 128. The device is current.
-Launcher<PortableParams> mma_launcher();
+Launcher<PortableParams> mma_launcher(DType dtype);
 /// On FMAs, for f32 and f64.
 inline constexpr int fma_height = 64;
 Launcher<PortableParams> fma_launcher(DType dtype);

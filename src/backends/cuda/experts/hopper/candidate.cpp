@@ -1,5 +1,7 @@
 #include "backends/cuda/experts/hopper/candidate.hpp"
 
+#include <cmath>
+
 #include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/experts/bind.hpp"
 #include "backends/cuda/experts/hopper/params.hpp"
@@ -58,15 +60,28 @@ struct Tiling {
   }
 };
 
-/// The cycles of a k block on the busiest SM, if all groups had equally many rows. A short tile is
-/// bound by its loads from the L2 cache, and so pays only where tall ones would leave SMs idle.
+/// The cycles of a k block on the busiest SM, if the groups are as uneven as a router's usually
+/// are. A short tile is bound by its loads from the L2 cache, and so pays only where tall ones
+/// would leave SMs idle.
 double cycles_of(const kernels::experts::Product& product, int height, const DeviceTraits& device) {
-  const std::int64_t groups = std::min(product.groups.count, product.groups.rows);
-  const std::int64_t rows = divide_up(product.groups.rows, groups);
-  const std::int64_t row_tiles = divide_up<std::int64_t>(rows, height);
-  const std::int64_t turns =
-      divide_up<std::int64_t>(groups * row_tiles * product.column_tiles, device.multiprocessors);
-  return static_cast<double>(turns * (330 + (3 * divide_up(rows, row_tiles))));
+  constexpr std::array shares{0.4, 0.8, 1.1, 1.7};
+  const auto groups = static_cast<double>(std::min(product.groups.count, product.groups.rows));
+  double tiles = 0;
+  double total = 0;
+  double longest = 0;
+  for (const double share : shares) {
+    const double rows =
+        static_cast<double>(product.groups.rows) * (groups > 1 ? share / groups : 1);
+    const double row_tiles = std::ceil(rows / height);
+    const double cycles = 330 + (3 * rows / row_tiles);
+    const double count =
+        row_tiles * groups * static_cast<double>(product.column_tiles) / shares.size();
+    tiles += count;
+    total += count * cycles;
+    longest = std::max(longest, cycles);
+  }
+  return tiles <= device.multiprocessors ? longest
+                                         : (total / device.multiprocessors) + (longest / 2);
 }
 
 /// The best first.
@@ -85,9 +100,9 @@ std::vector<Tiling> tilings_for(const GroupedMatmulProblem& problem, const Devic
     }
     if (problem.rows() <= height / 2) break;
   }
-  // Uneven groups favour the tall tiles, so a shorter one must be clearly better.
+  // Tall tiles also read the weights fewer times, so a shorter one must be clearly better.
   std::ranges::stable_sort(all, {}, [&](const Tiling& one) {
-    return cycles_of(product, one.height, device) * (1 + (24.0 / one.height));
+    return cycles_of(product, one.height, device) * (1 + (8.0 / one.height));
   });
   return all;
 }
