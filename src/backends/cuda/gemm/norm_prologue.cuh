@@ -159,9 +159,10 @@ __device__ __forceinline__ void normalise_rows(const Norm& norm, const Rows& row
 }
 
 /// Waits for the copies of load_norm_inputs, and leaves the normalised rows in their place.
-template <class T>
+/// `Later` groups of copies have been committed since.
+template <class T, int Later = 0>
 __device__ __forceinline__ void normalise(const Norm& norm, const Rows& rows) {
-  cp_async_wait<0>();
+  cp_async_wait<Later>();
   sync_consumers();
   norm.is_centred ? normalise_rows<T, true>(norm, rows) : normalise_rows<T, false>(norm, rows);
   sync_consumers();

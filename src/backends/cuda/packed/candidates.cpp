@@ -1,5 +1,7 @@
 #include "backends/cuda/packed/candidates.hpp"
 
+#include <cmath>
+
 #include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/gemm/bind_norm.hpp"
 #include "backends/cuda/packed/hopper/tensor_maps.hpp"
@@ -16,7 +18,7 @@ using kernels::packed::Input;
 using kernels::packed::MmaParams;
 using kernels::packed::WgmmaParams;
 
-constexpr std::size_t most_variants = 1200;
+constexpr std::size_t most_variants = 12;
 
 /// A product, and its rows as they are given if it reads a copy of them.
 struct Staged {
@@ -46,6 +48,10 @@ Offer mma(const P& problem, const Planner& planner) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   const auto [product, unstaged] = for_mma(problem);
   if (!product.refusal.empty()) return refusal(product.refusal);
+  if (product.is_invariant && !product.product.x.is_vectors) {
+    // The loop that gathers the rows rounds otherwise.
+    return over_limit(staged_bytes(product.product));
+  }
   const std::vector<MmaTiling> tilings = tilings_of(product, planner);
   const MmaTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("no such tiling fits the shared memory");
@@ -106,9 +112,14 @@ std::vector<std::string> wgmma_variants(const P& problem, const Planner& planner
 }
 
 template <class P>
-bool wgmma_pays(const P& problem, const DeviceTraits& /*device*/) {
+bool wgmma_pays(const P& problem, const DeviceTraits& device) {
   const Lowered product = lowered(problem);
-  return product.refusal.empty() && likely_rows(product) > MmaParams::max_tile_rows;
+  if (!product.refusal.empty() || product.product.groups.rows <= 16) return false;
+  const auto best = [](const auto& tilings) {
+    return tilings.empty() ? HUGE_VAL : tilings.front().seconds;
+  };
+  return best(wgmma_tilings(product, device)) <
+         best(mma_tilings(product, device, kernels::packed::most_mma_shared_bytes()));
 }
 
 }  // namespace

@@ -4,37 +4,39 @@
 // [output], and each block of a cluster adds up and stores its part of the results. Every rounding
 // is explicit, so a row's bits do not depend on the instantiation.
 
-#include "backends/cuda/common/nest.hpp"
 #include "backends/cuda/packed/tile.cuh"
 #include "backends/cuda/packed/unpack.cuh"
 #include "backends/cuda/sm90/cluster.cuh"
 
 namespace gemmet::detail::cuda::kernels::packed {
 
+__device__ __forceinline__ void store_shared_if(bool holds, float* to, float value) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.shared.f32 [%0], %1;}" ::"r"(shared_address(to)),
+      "f"(value), "r"(int{holds})
+      : "memory");
+}
+
 /// `acc[side]` is as a wgmma's accumulators are, or a run of mma.sync's. `sums` has this warp's
-/// share of k, and `own` is its tile on each side.
-template <class T, int Bits, int Count>
-__device__ __forceinline__ void store_partial_sums(const Grid& grid,
-                                                   const Unpacker<T, Bits>& unpacker, float* sums,
-                                                   int own, int rows,
-                                                   const float (&acc)[2][Count]) {
+/// share of k, and `own` is its first tile. Each lane has the factor of one of their rows.
+template <int Sides, int Count>
+__device__ __forceinline__ void store_partial_sums(const Grid& grid, float* sums, int own, int rows,
+                                                   float factor, const float (&acc)[Sides][Count]) {
   const int lane = threadIdx.x % 32;
   const int first_row = 2 * (lane % 4);
   const int pitch = grid.sums_pitch();
+  OfRows factors;
+  share_among_rows(as_word(factor), factors);
+  float* const first = sums + (first_row * pitch) + (own * packed_tile) + (lane / 4);
 #pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    float factors[2] = {1, 1};
-    if constexpr (is_f16<T>) {
-      factors[0] = unpacker.inverse_range(side, 0);
-      factors[1] = unpacker.inverse_range(side, 1);
-    }
-    float* const first =
-        sums + (first_row * pitch) + (side * grid.side_lines()) + (own * packed_tile) + (lane / 4);
+  for (int i = 0; i < Count; ++i) {
+    const int row = (i / 4 * 8) + (i % 2);
+    const int half = i / 2 % 2;
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const int row = (i / 4 * 8) + (i % 2);
-      const int half = i / 2 % 2;
-      if (first_row + row < rows) first[(row * pitch) + (8 * half)] = acc[side][i] * factors[half];
+    for (int side = 0; side < Sides; ++side) {
+      store_shared_if(first_row + row < rows,
+                      first + (row * pitch) + (side * grid.side_lines()) + (8 * half),
+                      acc[side][i] * __uint_as_float(factors[side][half]));
     }
   }
 }
@@ -58,157 +60,178 @@ __device__ __forceinline__ void leave_cluster(const Grid& grid) {
 #endif
 }
 
-/// `Width` neighbouring results of one row. The constructor only issues the addends' loads.
-template <class T, int Width>
+/// A thread's results: four neighbouring columns, in `Rows` rows at a turn.
+template <class T, int Rows>
 class Results {
  public:
-  /// `turn` counts a thread's results.
-  __device__ __forceinline__ Results(const Product& product, const Tile& tile, int turn) {
-    const Output& out = product.out;
+  /// It issues the loads of the first turn's addends.
+  __device__ __forceinline__ Results(const Product& product, const Tile& tile)
+      : product_(product), tile_(tile) {
     const Grid& grid = product.grid;
-    // A power of two of threads takes a row, and the cluster's blocks take the rows' units in turn.
-    const int units = grid.side_lines() * (out.is_gated ? 1 : 2) / Width;
-    const int units_log = 32 - __clz(units - 1);
-    const int warp_item =
-        ((((turn * warps) + (threadIdx.x / 32)) * grid.splits.size()) + tile.split) * 32;
-    is_last_ = (warp_item + (block_threads * grid.splits.size())) >> units_log >= tile.rows;
-    const int item = warp_item + (threadIdx.x % 32);
-    const int row = item >> units_log;
-    const int unit = item & ((1 << units_log) - 1);
-    const int column = (tile.first_tile * packed_tile) + (unit * Width);
-    count_ = row < tile.rows && unit < units ? out.columns - column : 0;
-    sum_ = (row * grid.sums_pitch()) + (unit * Width);
-
-    Addends<std::int64_t> at =
-        advanced(Addends<std::int64_t>{}, out.row_strides, tile.first_row + row);
-    at = advanced(advanced(at, out.column_strides, column), out.group_strides, tile.matrix);
-    const Addends<void*>& data = out.epilogue.data;
-    out_ = static_cast<char*>(data.out) + (at.out * (out.is_wide ? 4 : 2));
-    if (count_ <= 0 || tile.steps == 0) return;
-    const auto beta = value_of<float>(out.epilogue.beta);
-    const auto add = [&](float(&to)[Width], float factor, const void* addend, std::int64_t first,
-                         std::int64_t stride, bool is_wide) {
-      if (addend == nullptr) return;
-      float values[Width];
-      if (out.is_vectors) {
-        const auto chunk =
-            *reinterpret_cast<const Chunk<T, Width>*>(static_cast<const T*>(addend) + first);
-#pragma unroll
-        for (int i = 0; i < Width; ++i) values[i] = static_cast<float>(chunk.values[i]);
-      } else {
-#pragma unroll
-        for (int i = 0; i < Width; ++i) {
-          values[i] = i < count_ ? load_real<T>(addend, first + (i * stride), is_wide) : 0;
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < Width; ++i) to[i] = __fmaf_rn(factor, values[i], to[i]);
-    };
-    const Addends<std::int64_t>& strides = out.column_strides;
-    add(first_, beta, beta != 0 ? data.out : nullptr, at.out, strides.out, out.is_wide);
-    add(first_, 1, data.bias, at.bias, strides.bias, out.has_wide_addends);
-    add(second_, 1, data.residual, at.residual, strides.residual, out.has_wide_addends);
+    // A power of two of threads takes a row, and the cluster's blocks take warps' shares in turn.
+    const int item =
+        ((((threadIdx.x / 32) * grid.splits.size()) + tile.split) * 32) + (threadIdx.x % 32);
+    row_ = item >> grid.row_quads_log;
+    own_ = quad * (item & ((1 << grid.row_quads_log) - 1));
+    count_ = min(product.out.columns, tile.end_tile * packed_tile) - column();
+    load_addends();
   }
 
-  __device__ __forceinline__ bool is_last() const { return is_last_; }
-
-  /// `sums` is where the partial sums of `k_warps` warps are, in each block of the cluster.
-  __device__ __forceinline__ void finish(const Product& product, const Tile& tile,
-                                         const float* sums, int k_warps, float alpha) {
-    if (count_ <= 0) return;
-    const Output& out = product.out;
-    if (tile.steps > 0) {
-      const int warp_floats = tile.rows * product.grid.sums_pitch();
-      const auto add_sums = [&](int offset, float(&to)[Width]) {
-        float total[Width] = {};
-        add_parts(product.grid, sums + sum_ + offset, k_warps, warp_floats, total);
-#pragma unroll
-        for (int i = 0; i < Width; ++i) to[i] = __fmaf_rn(alpha, total[i], to[i]);
-      };
-      add_sums(0, first_);
-      if (out.is_gated) add_sums(product.grid.side_lines(), second_);
-#pragma unroll
-      for (int i = 0; i < Width; ++i)
-        first_[i] = __fadd_rn(first_[i], out.is_gated ? 0 : second_[i]);
-      if (out.epilogue.activation != ActivationKind::identity) {
-        activate_all(out.epilogue.activation, static_cast<float>(out.epilogue.parameter), first_,
-                     Width, first_);
-      }
-#pragma unroll
-      for (int i = 0; i < Width; ++i)
-        first_[i] = __fmul_rn(first_[i], out.is_gated ? second_[i] : 1);
-    }
-    if (out.is_vectors) {
-      *reinterpret_cast<Chunk<T, Width>*>(out_) = narrowed<T>(first_);
-    } else {
-      out.is_wide ? store<float>(out) : store<T>(out);
+  /// `sums` is where the partial sums are, in each block of the cluster.
+  __device__ __forceinline__ void store(const float* sums, int k_warps_log) {
+    const auto alpha = value_of<float>(product_.out.epilogue.alpha);
+#pragma unroll 1
+    while (has(0)) {
+      if (tile_.steps > 0) finish(sums, k_warps_log, alpha);
+      write();
+      row_ += Rows * row_step();
+      load_addends();
     }
   }
 
  private:
-  /// In a fixed order: by block, and then by warp.
-  __device__ __forceinline__ static void add_parts(const Grid& grid, const float* first,
-                                                   int k_warps, int warp_floats,
-                                                   float (&total)[Width]) {
-    const auto add = [&](int at, float4 part) {
-      const float values[4] = {part.x, part.y, part.z, part.w};
+  static constexpr int values = Rows * quad;
+
+  __device__ __forceinline__ int column() const { return (tile_.first_tile * packed_tile) + own_; }
+  __device__ __forceinline__ int row_step() const {
+    return (block_threads * product_.grid.splits.size()) >> product_.grid.row_quads_log;
+  }
+  __device__ __forceinline__ bool has(int row) const {
+    return count_ > 0 && row_ + (row * row_step()) < tile_.rows;
+  }
+
+  /// Calls `use(row, offset)` for each of the turn's rows in the operand that `select` picks.
+  template <class Select, class Use>
+  __device__ __forceinline__ void for_each_row(Select select, const Use& use) const {
+    const Output& out = product_.out;
+    const std::int64_t first = ((tile_.first_row + row_) * select(out.row_strides)) +
+                               (column() * select(out.column_strides)) +
+                               (tile_.matrix * select(out.group_strides));
 #pragma unroll
-      for (int i = 0; i < 4; ++i) total[at + i] = __fadd_rn(total[at + i], values[i]);
+    for (int row = 0; row < Rows; ++row) {
+      if (has(row)) use(row, first + (row * row_step() * select(out.row_strides)));
+    }
+  }
+
+  template <class Select>
+  __device__ __forceinline__ void add(Select select, float factor, bool is_wide,
+                                      float (&to)[values]) const {
+    const Output& out = product_.out;
+    const void* const addend = select(out.epilogue.data);
+    if (addend == nullptr || factor == 0) return;
+    float loaded[values] = {};
+    if (out.is_vectors) {
+      uint2 words[Rows] = {};
+      for_each_row(select, [&](int row, std::int64_t at) {
+        words[row] = *reinterpret_cast<const uint2*>(static_cast<const T*>(addend) + at);
+      });
+#pragma unroll
+      for (int i = 0; i < values; ++i)
+        loaded[i] = static_cast<float>(as_chunk<T>(words[i / quad]).values[i % quad]);
+    } else {
+      for_each_row(select, [&](int row, std::int64_t at) {
+#pragma unroll
+        for (int i = 0; i < quad; ++i) {
+          if (i < count_)
+            loaded[(row * quad) + i] =
+                load_real<T>(addend, at + (i * select(out.column_strides)), is_wide);
+        }
+      });
+    }
+#pragma unroll
+    for (int i = 0; i < values; ++i) to[i] = __fmaf_rn(factor, loaded[i], to[i]);
+  }
+
+  __device__ __forceinline__ void load_addends() {
+    const Output& out = product_.out;
+#pragma unroll
+    for (int i = 0; i < values; ++i) first_[i] = second_[i] = 0;
+    if (!out.has_addends || !has(0) || tile_.steps == 0) return;
+    add(SelectOut{}, value_of<float>(out.epilogue.beta), out.is_wide, first_);
+    add(SelectBias{}, 1, out.has_wide_addends, first_);
+    add(SelectResidual{}, 1, out.has_wide_addends, second_);
+  }
+
+  /// Adds alpha times the partial sums, which it takes by block and then by warp.
+  __device__ __forceinline__ void add_sums(const float* sums, int k_warps_log, float alpha,
+                                           float (&to)[values]) const {
+    const Grid& grid = product_.grid;
+    float total[values] = {};
+    const auto add_part = [&](int warp, const auto& load) {
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) {
+        const int line = (warp * tile_.rows) + min(row_ + (row * row_step()), tile_.rows - 1);
+        const auto part = as_chunk<float>(load(sums + (line * grid.sums_pitch()) + own_));
+#pragma unroll
+        for (int i = 0; i < quad; ++i)
+          total[(row * quad) + i] = __fadd_rn(total[(row * quad) + i], part.values[i]);
+      }
     };
+    constexpr int unrolled = Rows == 1 ? 4 : 2;
+    if (grid.splits.size() == 1) {
+#pragma unroll unrolled
+      for (int warp = 0; warp < 1 << k_warps_log; ++warp) {
+        add_part(warp, [](const float* from) { return *reinterpret_cast<const float4*>(from); });
+      }
+    } else {
 #if __CUDA_ARCH__ >= 900
-    if (grid.splits.value > 1) {
-      const int k_warps_log = 31 - __clz(k_warps);
-#pragma unroll 4
-      for (int part = 0; part < grid.splits.size() * k_warps; ++part) {
-        const unsigned from = shared_address(first + ((part & (k_warps - 1)) * warp_floats));
-#pragma unroll
-        for (int at = 0; at < Width; at += 4)
-          add(at, sm90::load_remote(part >> k_warps_log, from + (4 * at)));
+#pragma unroll unrolled
+      for (int part = 0; part < grid.splits.size() << k_warps_log; ++part) {
+        add_part(part & ((1 << k_warps_log) - 1), [&](const float* from) {
+          return sm90::load_remote(part >> k_warps_log, shared_address(from));
+        });
       }
-      return;
-    }
 #endif
-#pragma unroll 4
-    for (int part = 0; part < k_warps; ++part) {
+    }
 #pragma unroll
-      for (int at = 0; at < Width; at += 4) {
-        add(at, *reinterpret_cast<const float4*>(first + (part * warp_floats) + at));
+    for (int i = 0; i < values; ++i) to[i] = __fmaf_rn(alpha, total[i], to[i]);
+  }
+
+  __device__ __forceinline__ void finish(const float* sums, int k_warps_log, float alpha) {
+    const Output& out = product_.out;
+    add_sums(sums, k_warps_log, alpha, first_);
+    if (out.is_gated) add_sums(sums + product_.grid.side_lines(), k_warps_log, alpha, second_);
+#pragma unroll
+    for (int i = 0; i < values; ++i)
+      first_[i] = __fadd_rn(first_[i], out.is_gated ? 0 : second_[i]);
+    if (out.epilogue.activation != ActivationKind::identity) {
+      activate_all(out.epilogue.activation, static_cast<float>(out.epilogue.parameter), first_,
+                   values, first_);
+    }
+#pragma unroll
+    for (int i = 0; i < values; ++i)
+      first_[i] = __fmul_rn(first_[i], out.is_gated ? second_[i] : 1);
+  }
+
+  __device__ __forceinline__ void write() const {
+    const Output& out = product_.out;
+    if (out.is_vectors) {
+      return for_each_row(SelectOut{}, [&](int row, std::int64_t at) {
+        const float* const own = &first_[row * quad];
+        *reinterpret_cast<uint2*>(static_cast<T*>(out.epilogue.data.out) + at) = {
+            rounded_pair<T>(own[0], own[1]), rounded_pair<T>(own[2], own[3])};
+      });
+    }
+    for_each_row(SelectOut{}, [&](int row, std::int64_t at) {
+#pragma unroll
+      for (int i = 0; i < quad; ++i) {
+        if (i >= count_) break;
+        store_real(out.epilogue.data.out, at + (i * out.column_strides.out),
+                   out.is_wide ? DType::f32 : dtype_of<T>, first_[(row * quad) + i]);
       }
-    }
+    });
   }
 
-  template <class Out>
-  __device__ __forceinline__ void store(const Output& out) const {
-#pragma unroll
-    for (int i = 0; i < Width; ++i) {
-      if (i < count_)
-        reinterpret_cast<Out*>(out_)[i * out.column_strides.out] = static_cast<Out>(first_[i]);
-    }
-  }
-
+  const Product& product_;
+  const Tile& tile_;
   /// At first the addends.
-  float first_[Width] = {};
-  float second_[Width] = {};
-  char* out_;
-  /// The offset among one warp's partial sums.
-  int sum_;
-  /// The outputs from its first on.
+  float first_[values];
+  float second_[values];
+  /// In the tile: the turn's first row, and the first column.
+  int row_;
+  int own_;
+  /// The tile's columns from that one on.
   int count_;
-  bool is_last_;
 };
-
-/// Stores all of a thread's results, the first of which have been started.
-template <class T, int Width>
-__device__ __forceinline__ void finish_tile(const Product& product, const Tile& tile,
-                                            Results<T, Width> results, const float* sums,
-                                            int k_warps) {
-  const auto alpha = value_of<float>(product.out.epilogue.alpha);
-#pragma unroll 1
-  for (int turn = 1;; ++turn) {
-    results.finish(product, tile, sums, k_warps, alpha);
-    if (results.is_last()) return;
-    results = {product, tile, turn};
-  }
-}
 
 }  // namespace gemmet::detail::cuda::kernels::packed

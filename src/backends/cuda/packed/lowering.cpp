@@ -66,6 +66,7 @@ Lowered lowered_product(const Problem& problem, const Packing& packing, const Op
   out.row_strides = strides_along(addends, 0);
   out.column_strides = strides_along(addends, 1);
   out.columns = static_cast<int>(format.n);
+  out.has_addends = addends.bias || addends.residual;
   out.is_wide = addends.out.dtype == DType::f32;
   const Operand& addend = addends.bias ? addends.bias : addends.residual;
   out.has_wide_addends = addend && addend.dtype == DType::f32;
@@ -92,6 +93,8 @@ Lowered lowered(const PackedMatmulProblem& problem) {
                                    {.ends = {}, .count = 1, .rows = problem.out.size(0)});
   if (!result.refusal.empty()) return result;
   result.product.out.epilogue = kernel_epilogue(problem);
+  result.product.out.has_addends |= problem.epilogue.beta != ScalarUse::none;
+  result.is_chained = problem.norm != NormKind::none || problem.gate || problem.residual;
   if (problem.norm == NormKind::none) return result;
   // The prologue's order of sums depends on the number of rows.
   if (problem.batch_invariant || problem.out.size(0) > kernels::prologue::max_rows ||

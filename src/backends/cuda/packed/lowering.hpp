@@ -23,6 +23,8 @@ struct Lowered {
   bool has_groups = false;
   bool has_take = false;
   bool is_invariant = false;
+  /// Whether a fusion marks it as one of a chain of layers, among other kernels of gemmet's.
+  bool is_chained = false;
 };
 
 Lowered lowered(const PackedMatmulProblem& problem);

@@ -14,47 +14,98 @@ namespace {
 
 constexpr int stages = MmaParams::stages;
 
-/// One step of one warp. `x` has the addresses that this lane gives to ldmatrix.
-template <Loop Form, class T, int Bits, int RowTiles>
-__device__ __forceinline__ void multiply(const MmaParams& params, const WeightStream<Bits>& stream,
-                                         Unpacker<T, Bits>& unpacker, int place,
-                                         const unsigned char* stage, const unsigned (&x)[RowTiles],
-                                         unsigned x_offset, float (&acc)[2][4 * RowTiles]) {
-  constexpr int fragment_words = Unpacker<T, Bits>::fragment_words;
-  std::uint32_t codes[2][8];
+/// One warp's products.
+template <class T, int Bits, int RowTiles>
+class Multiplier {
+ public:
+  __device__ __forceinline__ Multiplier(const MmaParams& params, const Tile& tile, int warp,
+                                        bool has_norm)
+      : params_(params), reader_(params.weights) {
+    const int lane = threadIdx.x % 32;
+    const int k_warp = warp & ((1 << params.k_warps_log) - 1);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const uint4 run =
-        *reinterpret_cast<const uint4*>(stage + stream.codes_offset() + (i * run_bytes));
-    memcpy(&codes[i / 2][i % 2 * 4], &run, sizeof run);
-  }
-  const int first_group = group_of(params.weights, place);
-#pragma unroll
-  for (int at = 0; at < stream.step_depth; at += packed_group_step) {
-    if (at == 0 || Form == Loop::fine ||
-        (Form == Loop::general && params.weights.group.size() % stream.step_depth != 0)) {
-      const int group = at == 0 ? 0 : group_of(params.weights, place + at) - first_group;
-      const unsigned char* const record =
-          stage + stream.records_offset() + (group * params.weights.record_bytes);
-      unpacker.template start_group<Form == Loop::general>([&](int byte) { return record + byte; });
+    for (int i = 0; i < RowTiles; ++i) {
+      // The last row stands in for those after it, whose sums are dropped.
+      const int row = min((8 * i) + (lane % 8), tile.rows - 1);
+      x_[i] =
+          opaque(shared_address(sm90::dynamic_shared_memory()) + (16 * (lane / 8)) +
+                 (has_norm ? row * params.normalised.pitch
+                           : params.x_offset + (row * params.x_pitch) + (2 * k_warp * step_depth)));
     }
-    std::uint32_t b[RowTiles][4];
-#pragma unroll
-    for (int tile = 0; tile < RowTiles; ++tile) ldmatrix(b[tile], x[tile] + x_offset + (2 * at));
+  }
+
+  /// The step that starts at `place`, whose rows are `x_offset` bytes on.
+  template <Loop Form, class Group>
+  __device__ __forceinline__ void multiply(const WeightStream<Bits>& stream, Group& group,
+                                           int place, const unsigned char* stage,
+                                           unsigned x_offset) {
+    constexpr bool is_general = Form == Loop::general;
+    constexpr int group_depth = Form == Loop::coarse ? step_depth : packed_group_step;
+    std::uint32_t codes[2][8];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int side = i % 2;
-      const int half = i / 2;
-      std::uint32_t a[4];
-      unpacker.unpack(side, &codes[side][((at / 16) + half) * fragment_words], a);
+      const uint4 run =
+          *reinterpret_cast<const uint4*>(stage + stream.codes_offset() + (i * run_bytes));
+      memcpy(&codes[i / 2][i % 2 * 4], &run, sizeof run);
+    }
+    const Weights& weights = params_.weights;
+    const auto record_at = [&](int at) {
+      const int later = at == 0 ? 0 : group_of(weights, place + at) - group_of(weights, place);
+      const unsigned char* const record =
+          stage + stream.records_offset() + (later * weights.record_bytes);
+      return reader_.template load<is_general>([&](int byte) { return record + byte; });
+    };
 #pragma unroll
-      for (int tile = 0; tile < RowTiles; ++tile) {
-        mma_m16n8k16<T>(reinterpret_cast<float(&)[4]>(acc[side][4 * tile]), a,
-                        {b[tile][2 * half], b[tile][(2 * half) + 1]});
+    for (int at = 0; at < step_depth; at += group_depth) {
+      if constexpr (is_general) {
+        if (at == 0 || weights.group.size() % step_depth != 0)
+          group.template start<true>(reader_, record_at(at));
+        add_products<group_depth>(codes, at, x_offset, acc,
+                                  [&](auto&&... rest) { group.template unpack<true>(rest...); });
+      } else {
+        group.start(reader_, record_at(at));
+        float sums[2][4 * RowTiles] = {};
+        add_products<group_depth>(codes, at, x_offset, sums,
+                                  [&](auto&&... rest) { group.unpack(rest...); });
+        group.add_scaled(sums, acc);
       }
     }
   }
-}
+
+  float acc[2][4 * RowTiles] = {};
+
+ private:
+  static constexpr int step_depth = MmaParams::step_depth(Bits);
+
+  template <int Depth, class Unpack>
+  __device__ __forceinline__ void add_products(const std::uint32_t (&codes)[2][8], int first,
+                                               unsigned x_offset, float (&to)[2][4 * RowTiles],
+                                               const Unpack& unpack) const {
+#pragma unroll
+    for (int at = first; at < first + Depth; at += 32) {
+      std::uint32_t b[RowTiles][4];
+#pragma unroll
+      for (int tile = 0; tile < RowTiles; ++tile) ldmatrix(b[tile], x_[tile] + x_offset + (2 * at));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int side = i % 2;
+        const int half = i / 2;
+        std::uint32_t a[4];
+        unpack(side, &codes[side][((at / 16) + half) * Bits / 4], a);
+#pragma unroll
+        for (int tile = 0; tile < RowTiles; ++tile) {
+          mma_m16n8k16<T>(reinterpret_cast<float(&)[4]>(to[side][4 * tile]), a,
+                          {b[tile][2 * half], b[tile][(2 * half) + 1]});
+        }
+      }
+    }
+  }
+
+  const MmaParams& params_;
+  RecordReader<T, Bits> reader_;
+  /// The addresses that this lane gives to ldmatrix.
+  unsigned x_[RowTiles];
+};
 
 template <class T, int Bits, int RowTiles>
 __global__ void __launch_bounds__(block_threads, 2)
@@ -62,51 +113,36 @@ __global__ void __launch_bounds__(block_threads, 2)
   const Tile tile{params};
   if (tile.rows <= 0) return;
   const int warp = uniform_warp_index();
-  const int lane = threadIdx.x % 32;
-  const int k_warp = warp & ((1 << params.k_warps_log) - 1);
   const int own_tile = warp >> params.k_warps_log;
   const bool has_norm = 8 * RowTiles <= prologue::max_rows && params.norm.is_present;
   unsigned char* const ring = sm90::dynamic_shared_memory() + params.ring_offset;
+  const auto stage_at = [&](int stage) {
+    return shared_address(ring) + (stage * params.stage_bytes);
+  };
 
   WeightStream<Bits> weights{params, tile, warp};
   const int first_place = weights.place();
 #pragma unroll 1
-  for (int stage = 0; stage < stages - 1; ++stage) {
-    weights.template load_next<Loop::general>(shared_address(ring) + (stage * params.stage_bytes));
-  }
-  Unpacker<T, Bits> unpacker{params.weights,
-                             tile.steps > 0 ? tile.matrix_of(params.weights, lane / 16) : nullptr,
-                             tile.tile_of(params, lane / 16, own_tile)};
+  for (int stage = 0; stage < params.early_stages; ++stage)
+    weights.template load_next<Loop::general>(stage_at(stage));
   if (has_norm) prologue::prefetch_affine(params.norm);
-#pragma unroll 1
-  for (int step = 0; step < params.prefetched_steps; ++step) weights.prefetch(step);
-
-  // The last row stands in for those after it, whose sums are dropped.
-  unsigned x[RowTiles];
-#pragma unroll
-  for (int i = 0; i < RowTiles; ++i) {
-    const int row = min((8 * i) + (lane % 8), tile.rows - 1);
-    x[i] = opaque(
-        shared_address(ring) + (16 * (lane / 8)) +
-        (has_norm ? (row * params.normalised.pitch) - params.ring_offset
-                  : params.x_offset + (row * params.x_pitch) + (2 * k_warp * weights.step_depth)));
-  }
+  Multiplier<T, Bits, RowTiles> multiplier{params, tile, warp, has_norm};
 
   pdl_wait();
   RowStream<RowTiles> rows{params, tile, has_norm};
+  // It commits the first group.
   if (has_norm) prologue::load_norm_inputs(params.norm, params.normalised);
 #pragma unroll 1
   for (int stage = 0; stage < stages - 1; ++stage) {
-    rows.template load_next<Loop::general>(shared_address(ring) + (stage * params.stage_bytes));
+    rows.template load_next<Loop::general>(stage_at(stage));
+    if (stage >= params.early_stages) weights.template load_next<Loop::general>(stage_at(stage));
+    cp_async_commit();
   }
-  cp_async_commit();
-  if (tile.steps <= params.lead) pdl_trigger();
-  const Results<T, 4> results{params, tile, 0};
-  if (has_norm) prologue::normalise<T>(params.norm, params.normalised);
-  cp_async_wait<0>();
+  if (tile.steps <= stages) pdl_trigger();
+  Results<T, 1> results{params, tile};
+  if (has_norm) prologue::normalise<T, stages - 1>(params.norm, params.normalised);
 
-  float acc[2][4 * RowTiles] = {};
-  const auto main_loop = [&](auto form) {
+  const auto main_loop = [&](auto form, auto& group) {
     constexpr Loop loop = decltype(form)::value;
     int stage = 0;
     int free_stage = (stages - 1) * params.stage_bytes;
@@ -116,17 +152,17 @@ __global__ void __launch_bounds__(block_threads, 2)
       cp_async_wait<stages - 2>();
       // This step's copies have landed, and the previous step's stage is free.
       has_norm ? __syncwarp() : __syncthreads();
-      if (left == params.lead) pdl_trigger();
-      // A warp with no codes for this step has none for a later one.
+      if (left == stages) pdl_trigger();
       const auto load_rows = [&] {
         rows.template load_next<loop>(shared_address(ring) + free_stage);
         cp_async_commit();
       };
+      // A warp with no codes for this step has none for a later one.
       if (place < weights.end()) {
         weights.template load_next<loop>(shared_address(ring) + free_stage);
         load_rows();
-        multiply<loop>(params, weights, unpacker, place, ring + stage, x,
-                       has_norm ? 2 * place : stage, acc);
+        multiplier.template multiply<loop>(weights, group, place, ring + stage,
+                                           has_norm ? 2 * place : stage);
       } else {
         load_rows();
       }
@@ -135,23 +171,28 @@ __global__ void __launch_bounds__(block_threads, 2)
       stage = stage == (stages - 1) * params.stage_bytes ? 0 : stage + params.stage_bytes;
     }
   };
-  if (params.loop == Loop::coarse) {
-    main_loop(std::integral_constant<Loop, Loop::coarse>{});
+  float factor = UnscaledGroup<T, Bits>::inverse_unit;
+  if (UnscaledGroup<T, Bits> unscaled; params.loop == Loop::coarse) {
+    main_loop(std::integral_constant<Loop, Loop::coarse>{}, unscaled);
   } else if (params.loop == Loop::fine) {
-    main_loop(std::integral_constant<Loop, Loop::fine>{});
-  } else {
-    main_loop(std::integral_constant<Loop, Loop::general>{});
+    main_loop(std::integral_constant<Loop, Loop::fine>{}, unscaled);
+  } else if (tile.steps > 0) {
+    const int side = threadIdx.x % 32 / 16;
+    ScaledGroup<T, Bits> scaled{params.weights, tile.matrix_of(params.weights, side),
+                                tile.tile_of(params, side, own_tile)};
+    main_loop(std::integral_constant<Loop, Loop::general>{}, scaled);
+    factor = scaled.inverse_range();
   }
 
   __syncthreads();
   auto* const sums = reinterpret_cast<float*>(ring);
   if (own_tile < params.grid.side_tiles) {
-    store_partial_sums(params.grid, unpacker,
-                       sums + (k_warp * tile.rows * params.grid.sums_pitch()), own_tile, tile.rows,
-                       acc);
+    const int k_warp = warp & ((1 << params.k_warps_log) - 1);
+    store_partial_sums(params.grid, sums + (k_warp * tile.rows * params.grid.sums_pitch()),
+                       own_tile, tile.rows, factor, multiplier.acc);
   }
   share_partial_sums(params.grid, [] { __syncthreads(); });
-  finish_tile(params, tile, results, sums, 1 << params.k_warps_log);
+  results.store(sums, params.k_warps_log);
   leave_cluster(params.grid);
 }
 
@@ -172,11 +213,6 @@ Launcher<MmaParams> launcher_for(int tile_rows) {
              : nullptr;
 }
 
-template <class T>
-Launcher<MmaParams> launcher_for(int bits, int tile_rows) {
-  return bits == 4 ? launcher_for<T, 4>(tile_rows) : launcher_for<T, 8>(tile_rows);
-}
-
 }  // namespace
 
 int most_mma_shared_bytes() {
@@ -185,8 +221,9 @@ int most_mma_shared_bytes() {
 }
 
 Launcher<MmaParams> mma_launcher(DType input, int bits, int tile_rows) {
-  return input == DType::f16 ? launcher_for<__half>(bits, tile_rows)
-                             : launcher_for<__nv_bfloat16>(bits, tile_rows);
+  return with_format(input, bits, [&](auto type, auto width) {
+    return launcher_for<decltype(type), width()>(tile_rows);
+  });
 }
 
 }  // namespace gemmet::detail::cuda::kernels::packed

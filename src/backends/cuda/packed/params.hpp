@@ -4,7 +4,7 @@
 // which they unpack in registers, and the rows its operand B.
 //
 // A block's tile has two sides: the gate and the same outputs of b, or else neighbouring outputs.
-// Each warp takes one tile of 16 outputs from each side.
+// Each warp takes one tile of 16 outputs from each side, or from one.
 
 #include <cstdint>
 
@@ -19,6 +19,8 @@ namespace gemmet::detail::cuda::kernels::packed {
 
 inline constexpr int warps_log = block_threads_log - 5;
 inline constexpr int warps = 1 << warps_log;
+/// A thread of the epilogue takes this many neighbouring outputs.
+inline constexpr int quad = 4;
 
 /// A stack of matrices, as in PackedFormat.
 struct Weights {
@@ -59,6 +61,7 @@ struct Output {
   Addends<std::int64_t> column_strides;
   Addends<std::int64_t> group_strides;
   int columns = 0;
+  bool has_addends = false;
   /// Whether out is f32, and whether the bias and the residual are.
   bool is_wide = false;
   bool has_wide_addends = false;
@@ -75,8 +78,13 @@ struct Grid {
   Divisor column_tiles;
   int blocks = 0;
   int tile_rows = 0;
-  /// A side's tiles of 16 outputs.
+  /// Of 16 outputs: the most that a side has, and those of a column tile. The first `longer` column
+  /// tiles have one more.
   int side_tiles = 0;
+  int tiles_each = 0;
+  int longer = 0;
+  /// The threads of the epilogue that take one row.
+  int row_quads_log = 0;
   /// For each block but a cluster's last, and for the cluster.
   int block_steps = 0;
   int steps = 0;
@@ -96,13 +104,19 @@ struct Product {
   Grid grid;
 };
 
-/// The forms of mma.cu's main loop. The first two take integer zeros, and rows that are vectors.
+/// The forms of mma.cu's main loop. The first two take integer zeros and rows that are vectors, and
+/// scale each group's sums. The last rounds the weights.
 enum class Loop : std::uint8_t {
   /// A step lies in one group.
   coarse,
   fine,
   general,
 };
+
+/// A wgmma's accumulators leave room for a tile of both sides in each warp, or at 256 rows for one.
+GEMMET_INLINE constexpr int wgmma_side_tiles(int tile_rows) {
+  return tile_rows == 256 ? warps / 2 : warps;
+}
 
 /// For mma.cu. A step is 1 KiB of each of a warp's two tiles.
 struct MmaParams : Product {
@@ -133,10 +147,8 @@ struct MmaParams : Product {
   int x_pitch = 0;
   int shared_bytes = 0;
 
-  /// The steps beyond its stages that a block prefetches into L2 before the previous kernel ends.
-  int prefetched_steps = 0;
-  /// How many steps before its last a block lets the next kernel start.
-  int lead = 0;
+  /// The stages whose weights a block loads before the previous kernel ends.
+  int early_stages = 0;
 };
 
 /// For both, the device is current.

@@ -33,7 +33,7 @@ class WeightStream {
     const int k_warp = warp & ((1 << params.k_warps_log) - 1);
     place_ = (tile.first_step * params.block_depth) + (k_warp * step_depth);
     const int end = min((tile.first_step + tile.steps) * params.block_depth, weights.depth);
-    end_ = opaque(own < params.grid.side_tiles ? end : 0);
+    end_ = opaque(own < min(params.grid.side_tiles, tile.end_tile - tile.first_tile) ? end : 0);
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       codes_[side] = tile.matrix_of(weights, side) + (16 * lane) + (place_ * place_bytes) +
@@ -78,15 +78,6 @@ class WeightStream {
     place_ += params_.block_depth;
 #pragma unroll
     for (auto& codes : codes_) codes = advanced(codes, params_.block_depth, place_bytes);
-  }
-
-  /// The codes of the load so many after the next. Each lane takes a sector.
-  __device__ __forceinline__ void prefetch(int later) const {
-    const int lane_bytes = 16 * (threadIdx.x % 32);
-    const int places = later * params_.block_depth;
-    if (place_ + places + (2 * lane_bytes / place_bytes) >= end_) return;
-#pragma unroll
-    for (const auto& codes : codes_) prefetch_to_l2(codes + (places * place_bytes) + lane_bytes);
   }
 
  private:

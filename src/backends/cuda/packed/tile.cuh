@@ -28,7 +28,8 @@ struct Tile {
     int row_tile = grid.band.divmod(index);
     const int column_tile = grid.column_tiles.divmod(index);
     row_tile += index * grid.band.size();
-    first_tile = column_tile * grid.side_tiles * (product.out.is_gated ? 1 : 2);
+    first_tile = (column_tile * grid.tiles_each) + min(column_tile, grid.longer);
+    end_tile = first_tile + grid.tiles_each + (column_tile < grid.longer ? 1 : 0);
     first_step = split * grid.block_steps;
     steps = min(grid.block_steps, grid.steps - first_step);
     if (!product.groups.ends) {
@@ -50,7 +51,7 @@ struct Tile {
   /// The last tile stands in for those past it, whose sums are dropped.
   __device__ __forceinline__ int tile_of(const Product& product, int side, int own) const {
     const int before = product.out.is_gated ? 0 : side * product.grid.side_tiles;
-    return min(first_tile + before + own, product.weights.tiles - 1);
+    return min(first_tile + before + own, end_tile - 1);
   }
   __device__ __forceinline__ const unsigned char* matrix_of(const Weights& weights,
                                                             int side) const {
@@ -60,6 +61,7 @@ struct Tile {
   int split;
   /// Of 16 outputs.
   int first_tile;
+  int end_tile;
   int first_step;
   /// 0 for the rows past the last end.
   int steps;

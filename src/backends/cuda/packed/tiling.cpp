@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cmath>
-#include <cstdlib>
 #include <optional>
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/shared_memory.hpp"
+#include "backends/cuda/packed/cost.hpp"
 
 namespace gemmet::detail::cuda::packed {
 namespace {
@@ -21,44 +20,31 @@ using kernels::packed::warps;
 
 constexpr std::array split_counts{1, 2, 3, 4, 5, 6, 8};
 
-/// Under uniform routing.
-double occupied_groups(const Lowered& product) {
-  const auto& [ends, count, rows] = product.product.groups;
-  const auto groups = static_cast<double>(count);
-  return count == 1 ? 1 : groups * -std::expm1(static_cast<double>(rows) * std::log1p(-1 / groups));
-}
-
-/// The blocks that are likely to have rows.
-double busy_blocks(const Lowered& product, const Grid& grid) {
-  const double tiles = likely_rows(product) / grid.tile_rows;
-  return occupied_groups(product) *
-         (product.has_groups ? std::max(tiles + 0.5, 1.0) : std::ceil(tiles)) *
-         static_cast<double>(grid.column_tiles.value * grid.splits.value);
-}
-
-double dram_seconds(const Lowered& product, const DeviceTraits& device) {
-  return occupied_groups(product) * static_cast<double>(product.format.bytes()) *
-         (product.product.out.is_gated ? 2 : 1) / device.bytes_per_second;
-}
+int sides_of(const Lowered& lowered) { return lowered.product.out.is_gated ? 1 : 2; }
 
 /// Empty if a block would have none of k, or if there are too many.
-std::optional<Grid> grid_of(const Lowered& lowered, int tile_rows, int side_tiles, int step_depth,
-                            int splits) {
+std::optional<Grid> grid_of(const Lowered& lowered, int tile_rows, int column_tiles,
+                            int least_side_tiles, int step_depth, int splits) {
   constexpr std::int64_t tallest_band = 8;
   const Product& product = lowered.product;
   const std::int64_t row_tiles = lowered.has_groups
                                      ? product.groups.most_row_tiles(tile_rows)
                                      : divide_up<std::int64_t>(product.groups.rows, tile_rows);
   const std::int64_t bands = divide_up(row_tiles, tallest_band);
+  const int tiles = product.weights.tiles;
   Grid grid{.splits = Divisor{splits},
             .band = Divisor{divide_up(row_tiles, bands)},
-            .column_tiles = Divisor{divide_up(product.weights.tiles,
-                                              side_tiles * (product.out.is_gated ? 1 : 2))},
+            .column_tiles = Divisor{column_tiles},
             .tile_rows = tile_rows,
-            .side_tiles = side_tiles,
+            .side_tiles = std::max(divide_up(divide_up(tiles, column_tiles), sides_of(lowered)),
+                                   least_side_tiles),
+            .tiles_each = tiles / column_tiles,
+            .longer = tiles % column_tiles,
             .steps = divide_up(product.weights.depth, step_depth)};
+  grid.row_quads_log =
+      clamped_log2(sides_of(lowered) * grid.side_lines() / kernels::packed::quad, 0, 6);
   grid.block_steps = divide_up(grid.steps, splits);
-  const std::int64_t blocks = bands * grid.band.value * grid.column_tiles.value * splits;
+  const std::int64_t blocks = bands * grid.band.value * column_tiles * splits;
   if (grid.block_steps * (splits - 1) >= grid.steps || blocks > int32_limit) return std::nullopt;
   grid.blocks = static_cast<int>(blocks);
   return grid;
@@ -86,22 +72,6 @@ void lay_out_shared_memory(MmaParams& params, int step_depth) {
   if (!params.x.is_vectors || params.weights.zeros > Zeros::codes) params.loop = Loop::general;
 }
 
-double seconds_of(const Lowered& product, const MmaParams& params, const DeviceTraits& device) {
-  const Grid& grid = params.grid;
-  const double blocks = busy_blocks(product, grid);
-  const double turns = std::ceil(blocks / device.multiprocessors);
-  const double row_tiles = divide_up(grid.tile_rows, 8);
-  const double step = std::max(3.8e-7 + (4e-8 * row_tiles), params.stage_bytes / 62e9);
-  const double end = 3e-7 + (grid.splits.value > 1 ? 5e-7 : 0) + (1e-8 * grid.tile_rows);
-  return std::max(dram_seconds(product, device), turns * grid.block_steps * step) +
-         (0.2 * turns * grid.block_steps * step) + (turns * end);
-}
-
-int knob(const char* name, int usual) {
-  const char* const text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : usual;
-}
-
 void add_mma_tilings(std::vector<MmaTiling>& all, const Lowered& product,
                      const DeviceTraits& device, int shared_bytes, int tile_rows, int k_warps_log,
                      int splits) {
@@ -112,23 +82,31 @@ void add_mma_tilings(std::vector<MmaTiling>& all, const Lowered& product,
   params.k_warps_log = k_warps_log;
   params.block_depth = step_depth << k_warps_log;
   params.row_threads_log = kernels::block_threads_log - clamped_log2(tile_rows, 0, 5);
-  params.prefetched_steps = product.has_groups ? 0 : knob("PF", 2);
-  params.lead = knob("LEAD", MmaParams::stages);
   const int row_vectors = MmaParams::row_copies(tile_rows) << params.row_threads_log;
   if (!params.norm.is_present && params.block_depth > 8 * row_vectors) return;
   // Over half of the warps have some of k.
   if (k_warps_log > 0 && params.block_depth >= 2 * params.weights.depth) return;
-  const int most_tiles = warps >> k_warps_log;
-  for (int side_tiles = most_tiles; 4 * side_tiles >= 3 * most_tiles; --side_tiles) {
+  const int tiles = params.weights.tiles;
+  const int fewest = divide_up(tiles, sides_of(product) * (warps >> k_warps_log));
+  const int clusters = resident_blocks(device, splits) / splits;
+  const bool has_pdl = device.architecture >= 90;
+  const bool has_one_row_tile = !product.has_groups && tile_rows == params.groups.rows;
+  const int even = has_one_row_tile ? std::min(round_up(fewest, clusters), tiles) : fewest;
+  for (const bool is_even : {false, true}) {
     const std::optional<Grid> grid =
-        grid_of(product, tile_rows, side_tiles, params.block_depth, splits);
-    if (!grid) continue;
+        grid_of(product, tile_rows, is_even ? even : fewest, 1, params.block_depth, splits);
+    if (!grid || (is_even && even == fewest)) continue;
     params.grid = *grid;
-    lay_out_shared_memory(params, step_depth);
-    if (knob("ALONE", 0) != 0) params.shared_bytes = std::max(params.shared_bytes, 116 * 1024);
-    if (knob("ALONE", 0) == 2) params.shared_bytes = std::max(params.shared_bytes, 80 * 1024);
-    if (params.shared_bytes <= shared_bytes)
-      all.push_back({params, seconds_of(product, params, device)});
+    for (const bool is_alone : {false, true}) {
+      if (is_alone && (!has_pdl || !has_one_row_tile || grid->blocks > clusters * splits)) continue;
+      lay_out_shared_memory(params, step_depth);
+      if (is_alone)
+        params.shared_bytes = std::max(params.shared_bytes, kernels::hopper_sm_shared_bytes / 2);
+      // A block that is alone starts late, and its first step should not wait for a full ring.
+      params.early_stages = is_alone ? 2 : MmaParams::stages - 1;
+      if (params.shared_bytes <= shared_bytes)
+        all.push_back({params, is_even, is_alone, mma_seconds(product, params, device)});
+    }
   }
 }
 
@@ -163,13 +141,9 @@ std::optional<MmaParams> model_for_invariance(Lowered product, const DeviceTrait
 
 }  // namespace
 
-double likely_rows(const Lowered& product) {
-  return static_cast<double>(product.product.groups.rows) / occupied_groups(product);
-}
-
 std::string MmaTiling::name() const {
-  return fmt::format("r{}t{}w{}b{}", params.grid.tile_rows, params.grid.side_tiles,
-                     1 << params.k_warps_log, params.grid.splits.value);
+  return fmt::format("r{}w{}b{}{}{}", params.grid.tile_rows, 1 << params.k_warps_log,
+                     params.grid.splits.value, is_even ? "e" : "", is_alone ? "a" : "");
 }
 
 std::string WgmmaTiling::name() const {
@@ -190,19 +164,17 @@ std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& d
 
 std::vector<WgmmaTiling> wgmma_tilings(const Lowered& product, const DeviceTraits& device) {
   std::vector<WgmmaTiling> all;
-  for (const int tile_rows : {128, 64}) {
+  for (const int tile_rows : {256, 128, 64}) {
+    if (tile_rows > 64 && tile_rows / 2 >= product.product.groups.rows) continue;
+    // TMA's boxes are whole sides.
+    const int side_tiles = kernels::packed::wgmma_side_tiles(tile_rows);
+    const int column_tiles =
+        divide_up(product.product.weights.tiles, sides_of(product) * side_tiles);
     for (const int splits : split_counts) {
-      const std::optional<Grid> grid = grid_of(product, tile_rows, warps, packed_block, splits);
-      if (splits > device.most_cluster_blocks || !grid) continue;
-      // Larger clusters leave some SMs of each GPC over.
-      const int resident =
-          std::max(device.multiprocessors * (splits > 2 ? 9 : 11) / 11 / splits, 1) * splits;
-      const double waves = std::ceil(busy_blocks(product, *grid) / resident);
-      const double step = tile_rows == 128 ? 6.4e-7 : 3.8e-7;
-      const double ends = 2e-6 + (tile_rows * (splits > 1 ? 2.5e-8 : 2e-8));
-      all.push_back(
-          {*grid, std::max(waves * grid->block_steps * step, dram_seconds(product, device)) +
-                      (waves * ends)});
+      const std::optional<Grid> grid =
+          grid_of(product, tile_rows, column_tiles, side_tiles, packed_block, splits);
+      if (splits <= device.most_cluster_blocks && grid)
+        all.push_back({*grid, wgmma_seconds(product, *grid, device)});
     }
   }
   std::ranges::stable_sort(all, {}, &WgmmaTiling::seconds);

@@ -10,10 +10,13 @@ namespace gemmet::detail::cuda::packed {
 
 struct MmaTiling {
   kernels::packed::MmaParams params;
-  /// Only good enough to rank tilings.
+  /// Whether the outputs are shared among as many blocks as fill the SMs evenly.
+  bool is_even = false;
+  /// Whether a block takes so much shared memory that no other joins its SM.
+  bool is_alone = false;
   double seconds = 0;
 
-  /// A tile's most rows, a side's tiles, and the warps and the blocks that share its k.
+  /// A tile's most rows, the warps and the blocks that share its k, and "e" and "a" for the above.
   std::string name() const;
 };
 
@@ -30,8 +33,5 @@ struct WgmmaTiling {
 std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& device,
                                    int shared_bytes);
 std::vector<WgmmaTiling> wgmma_tilings(const Lowered& product, const DeviceTraits& device);
-
-/// How many rows a group that has any is likely to have.
-double likely_rows(const Lowered& product);
 
 }  // namespace gemmet::detail::cuda::packed

@@ -1,6 +1,6 @@
 #pragma once
 
-// The parameters of the wgmma kernel for packed weights. A side has 8 tiles, and a step is 64 of k.
+// The parameters of the wgmma kernel for packed weights. A step is 64 of k.
 
 #include <cuda.h>
 
@@ -25,7 +25,7 @@ struct WgmmaParams : Product {
   bool has_fine_groups = false;
 };
 
-/// `tile_rows` is 64 or 128. The device is a Hopper, and current.
+/// `tile_rows` is 64, 128 or 256. The device is a Hopper, and current.
 Launcher<WgmmaParams> wgmma_launcher(DType input, int bits, int tile_rows);
 
 }  // namespace gemmet::detail::cuda::kernels::packed

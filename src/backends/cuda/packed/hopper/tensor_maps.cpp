@@ -36,6 +36,7 @@ void encode_tensor_maps(WgmmaParams& params, const PackedFormat& format) {
                                       static_cast<std::uint32_t>(params.box_rows)},
                            const_cast<std::uint16_t*>(x.data));
 
+  const auto side_tiles = static_cast<std::uint32_t>(params.grid.side_tiles);
   const std::int64_t last_matrix = (params.groups.count - 1) * weights.matrix_bytes;
   const TiledArrayNd codes{
       .element_bytes = 1,
@@ -44,12 +45,12 @@ void encode_tensor_maps(WgmmaParams& params, const PackedFormat& format) {
                 bits(weights.tiles)},
       .strides = {line_bytes, bits(weights.tile_bytes)},
       .box_rows = static_cast<std::uint32_t>(format.unit_bytes() / line_bytes),
-      .box_depth = kernels::packed::warps};
+      .box_depth = side_tiles};
   const std::uint64_t tile_records = bits(format.groups() * weights.record_bytes);
   const TiledArray records{1,
                            {tile_records, bits(weights.tiles), bits(params.groups.count)},
                            {tile_records, bits(weights.matrix_bytes)},
-                           kernels::packed::warps};
+                           side_tiles};
   for (int side = 0; side < 2; ++side) {
     auto* const matrix = const_cast<unsigned char*>(side == 0 ? weights.first : weights.second);
     params.codes[side] = tensor_map(codes, matrix);

@@ -1,5 +1,5 @@
 // Many rows by packed weights. A producer thread loads the rows, the codes and their records by
-// TMA. Two consumer warpgroups unpack 128 outputs each into registers, while their previous wgmmas
+// TMA. Two consumer warpgroups unpack their weights into registers, while their previous wgmmas
 // run.
 
 #include "backends/cuda/packed/epilogue.cuh"
@@ -20,15 +20,25 @@ constexpr int line_bytes = 128;
 /// A stage has the rows, each side's codes, and each side's records for each half of the step.
 template <int Bits, int Rows>
 struct Storage {
+  static constexpr int side_tiles = wgmma_side_tiles(Rows);
+  /// Of each warp.
+  static constexpr int sides = 2 * side_tiles / warps;
   static constexpr int unit_lines = packed_tile * packed_block * Bits / 8 / line_bytes;
   static constexpr int codes_offset = Rows * line_bytes;
-  static constexpr int side_code_bytes = warps * unit_lines * line_bytes;
+  static constexpr int side_code_bytes = side_tiles * unit_lines * line_bytes;
   static constexpr int records_offset = codes_offset + (2 * side_code_bytes);
-  static constexpr int side_record_bytes = warps * WgmmaParams::record_box_bytes;
+  /// The swizzle needs 8 lines of room.
+  static constexpr int side_record_bytes = 8 * WgmmaParams::record_box_bytes;
   static constexpr int stage_bytes = records_offset + (4 * side_record_bytes);
   static constexpr int stages = std::min(max_stages, 224 * 1024 / stage_bytes);
   static constexpr int bytes = (stages * stage_bytes) + sizeof(PipelineBarriers);
-  static_assert(stages * stage_bytes >= Rows * 4 * ((2 * warps * packed_tile) + 4), "the sums fit");
+  static_assert(stages * stage_bytes >= Rows * 4 * ((2 * side_tiles * packed_tile) + 4),
+                "the sums fit");
+
+  /// The side of the row whose records this lane decodes.
+  __device__ __forceinline__ static int side_of_lane(int warp) {
+    return sides == 2 ? threadIdx.x % 32 / 16 : warp / side_tiles;
+  }
 
   __device__ __forceinline__ static unsigned char* buffers() { return dynamic_shared_memory(); }
   __device__ __forceinline__ static PipelineBarriers& barriers() {
@@ -41,7 +51,8 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, const Tile& t
   const Weights& weights = params.weights;
   const int halves = params.has_fine_groups ? 2 : 1;
   const int bytes = (params.box_rows * line_bytes) +
-                    (2 * (Shared::side_code_bytes + (halves * Shared::side_record_bytes)));
+                    (2 * (Shared::side_code_bytes +
+                          (halves * Shared::side_tiles * WgmmaParams::record_box_bytes)));
   const auto first_line = static_cast<int>(tile.matrix * weights.matrix_bytes / line_bytes);
   prefetch_tensor_map(params.rows);
   Pipeline<Shared> pipeline;
@@ -69,24 +80,30 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, const Tile& t
   }
 }
 
-template <class T, int Bits, int Rows>
+/// Each step's codes and records are loaded and decoded under the previous step's wgmmas.
+/// `IsGeneral` allows groups of 32 and zeros that are no integers.
+template <bool IsGeneral, class T, int Bits, int Rows>
 __device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& tile, int warp,
-                                         Unpacker<T, Bits>& unpacker, float (&acc)[2][Rows / 2]) {
+                                         ScaledGroup<T, Bits>& group,
+                                         float (&acc)[Storage<Bits, Rows>::sides][Rows / 2]) {
   using Shared = Storage<Bits, Rows>;
-  constexpr DType dtype = is_f16<T> ? DType::f16 : DType::bf16;
-  using RowsOperand = SharedOperand<dtype, true>;
-  constexpr int fragment_words = Unpacker<T, Bits>::fragment_words;
+  using RowsOperand = SharedOperand<dtype_of<T>, true>;
+  constexpr int fragment_words = Bits / 4;
   const int lane = threadIdx.x % 32;
-  Pipeline<Shared> pipeline;
-  Stage<Shared> used;
-  // A wgmma reads its fragments while it runs, so each k step of a stage has registers of its own.
-  std::uint32_t a[wgmma_k_steps][2][4];
-#pragma unroll 1
-  for (int step = 0; step == 0 || step < tile.steps; ++step) {
-    const Stage<Shared> stage = pipeline.wait();
-    std::uint32_t codes[2][4 * fragment_words];
+  constexpr int sides = Shared::sides;
+  const int own = warp % Shared::side_tiles;
+  const RecordReader<T, Bits> reader{params.weights};
+  const auto record_of = [&](Stage<Shared> stage, int half) {
+    const unsigned char* const record =
+        stage.memory() + Shared::records_offset +
+        (((2 * half) + Shared::side_of_lane(warp)) * Shared::side_record_bytes) +
+        (own * WgmmaParams::record_box_bytes);
+    return reader.template load<IsGeneral>([&](int byte) { return record + (byte ^ (16 * own)); });
+  };
+  std::uint32_t codes[sides][4 * fragment_words];
+  const auto load_codes = [&](Stage<Shared> stage) {
 #pragma unroll
-    for (int i = 0; i < 2 * fragment_words; ++i) {
+    for (int i = 0; i < sides * fragment_words; ++i) {
       const int side = i / fragment_words;
       const int run = i % fragment_words;
       const uint4 words =
@@ -94,55 +111,76 @@ __device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& 
                            (warp * Shared::unit_lines) + (4 * run) + (lane / 8), lane % 8);
       memcpy(&codes[side][4 * run], &words, sizeof words);
     }
+  };
+
+  Pipeline<Shared> pipeline;
+  Stage<Shared> stage = pipeline.wait();
+  Stage<Shared> used;
+  Stage<Shared> next;
+  load_codes(stage);
+  Record record = record_of(stage, 0);
+  group.template start<IsGeneral>(reader, record);
+  // A wgmma reads its fragments while it runs, so neighbouring k steps have registers of their own.
+  std::uint32_t a[2][sides][4];
+#pragma unroll 1
+  for (int step = 0; step == 0 || step < tile.steps; ++step) {
 #pragma unroll
     for (int k = 0; k < wgmma_k_steps; ++k) {
-      if (k == 0 || (k == 2 && params.has_fine_groups)) {
-        const unsigned char* const record = stage.memory() + Shared::records_offset +
-                                            ((k + (lane / 16)) * Shared::side_record_bytes) +
-                                            (warp * WgmmaParams::record_box_bytes);
-        unpacker.template start_group<true>(
-            [&](int byte) { return record + (byte ^ (16 * warp)); });
+      if (IsGeneral && k == 0) record = record_of(stage, params.has_fine_groups ? 1 : 0);
+      if (k == 2) {
+        // The last step reads its own stage again.
+        next = step + 1 < tile.steps ? pipeline.next() : stage;
+        next.full().wait(next.phase);
+        record = record_of(next, 0);
       }
 #pragma unroll
-      for (int side = 0; side < 2; ++side) {
-        unpacker.unpack(side, &codes[side][k * fragment_words], a[k][side]);
-        fence_registers(a[k][side]);
+      for (int side = 0; side < sides; ++side) {
+        group.template unpack<IsGeneral>(side, &codes[side][k * fragment_words], a[k % 2][side]);
+        fence_registers(a[k % 2][side]);
       }
+      if (k == 3) load_codes(next);
+      if (k == 3 || (IsGeneral && k == 1)) group.template start<IsGeneral>(reader, record);
       wgmma_fence();
 #pragma unroll
-      for (int side = 0; side < 2; ++side) {
-        wgmma_rs<dtype, RowsOperand>(
-            acc[side], a[k][side], RowsOperand::descriptor(stage.address(), k), step > 0 || k > 0);
+      for (int side = 0; side < sides; ++side) {
+        wgmma_rs<dtype_of<T>, RowsOperand>(acc[side], a[k % 2][side],
+                                           RowsOperand::descriptor(stage.address(), k),
+                                           step > 0 || k > 0);
       }
       wgmma_commit();
       wgmma_wait<1>();
       if (k == 0 && step > 0 && lane == 0) used.empty().arrive();
     }
     used = stage;
+    stage = next;
   }
   wgmma_wait<0>();
-  fence_registers(acc[0]);
-  fence_registers(acc[1]);
+#pragma unroll
+  for (int side = 0; side < sides; ++side) fence_registers(acc[side]);
 }
 
 template <class T, int Bits, int Rows>
 __device__ __forceinline__ void consume(const WgmmaParams& params, const Tile& tile, int warp) {
   const auto sync_consumers = [] { NamedBarrier<block_threads>{1}.sync(); };
-  const int side = threadIdx.x % 32 / 16;
-  Unpacker<T, Bits> unpacker{params.weights,
-                             tile.steps > 0 ? tile.matrix_of(params.weights, side) : nullptr,
-                             tile.tile_of(params, side, warp)};
   auto* const sums = reinterpret_cast<float*>(dynamic_shared_memory());
   if (tile.steps > 0) {
-    float acc[2][Rows / 2];
-    multiply<T, Bits, Rows>(params, tile, warp, unpacker, acc);
+    using Shared = Storage<Bits, Rows>;
+    const int side = Shared::side_of_lane(warp);
+    ScaledGroup<T, Bits> group{params.weights, tile.matrix_of(params.weights, side),
+                               tile.tile_of(params, side, warp % Shared::side_tiles)};
+    float acc[Shared::sides][Rows / 2];
+    if (params.has_fine_groups || params.weights.zeros > Zeros::codes) {
+      multiply<true, T, Bits, Rows>(params, tile, warp, group, acc);
+    } else {
+      multiply<false, T, Bits, Rows>(params, tile, warp, group, acc);
+    }
     sync_consumers();
-    store_partial_sums(params.grid, unpacker, sums, warp, tile.rows, acc);
+    store_partial_sums(params.grid, sums, warp, tile.rows, group.inverse_range(), acc);
   }
   pdl_wait();
-  const Results<T, 8> results{params, tile, 0};
+  Results<T, 4> results{params, tile};
   share_partial_sums(params.grid, sync_consumers);
-  finish_tile(params, tile, results, sums, 1);
+  results.store(sums, 0);
   leave_cluster(params.grid);
 }
 
@@ -171,24 +209,22 @@ cudaError_t launch_wgmma(const WgmmaParams& params, const Target& target, cudaSt
                          target, stream, params);
 }
 
-template <class T, int Bits, int Rows>
-Launcher<WgmmaParams> loaded() {
+template <class T, int Bits, int Rows = 64>
+Launcher<WgmmaParams> launcher_for(int tile_rows) {
+  if constexpr (Rows < 256) {
+    if (tile_rows > Rows) return launcher_for<T, Bits, 2 * Rows>(tile_rows);
+  }
   return allow_shared_memory(packed_wgmma<T, Bits, Rows>, Storage<Bits, Rows>::bytes)
              ? launch_wgmma<T, Bits, Rows>
              : nullptr;
 }
 
-template <class T>
-Launcher<WgmmaParams> launcher_for(int bits, int tile_rows) {
-  if (bits == 4) return tile_rows == 64 ? loaded<T, 4, 64>() : loaded<T, 4, 128>();
-  return tile_rows == 64 ? loaded<T, 8, 64>() : loaded<T, 8, 128>();
-}
-
 }  // namespace
 
 Launcher<WgmmaParams> wgmma_launcher(DType input, int bits, int tile_rows) {
-  return input == DType::f16 ? launcher_for<__half>(bits, tile_rows)
-                             : launcher_for<__nv_bfloat16>(bits, tile_rows);
+  return with_format(input, bits, [&](auto type, auto width) {
+    return launcher_for<decltype(type), width()>(tile_rows);
+  });
 }
 
 }  // namespace gemmet::detail::cuda::kernels::packed
