@@ -25,11 +25,13 @@ class InvariantExperts : public InvarianceTest {
     if (draw().one_in(2)) options.gate = random(dtype, {groups, k, n}, placement);
     if (draw().one_in(2)) options.bias = random(out_dtype, {groups, n});
     const auto activations = every_activation();
-    if (draw().one_in(2))
+    if (draw().one_in(2)) {
       options.activation = activations[draw().between(0, std::ssize(activations) - 1)];
+    }
     std::vector<std::int64_t> choices(tokens * top);
-    for (std::int64_t& choice : choices)
+    for (std::int64_t& choice : choices) {
       choice = draw().one_in(2) ? 0 : draw().between(0, groups - 1);
+    }
 
     const auto run = [&](const Arrays& in, const Arrays& out) {
       const std::int64_t rows = in[0].shape()[0] * top;

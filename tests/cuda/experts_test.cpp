@@ -26,8 +26,9 @@ class CudaHopperExperts : public HopperTest {
 /// A group for each count of 16-row units that a tile can have, most with a ragged last one.
 std::vector<std::int64_t> every_tile_height() {
   std::vector<std::int64_t> sizes;
-  for (std::int64_t units = 1; units <= 16; ++units)
+  for (std::int64_t units = 1; units <= 16; ++units) {
     sizes.push_back((16 * units) - (units * 7 % 16));
+  }
   return sizes;
 }
 
