@@ -4,6 +4,7 @@
 #include "support/conformance.hpp"
 #include "support/grouped_case.hpp"
 #include "support/invariance.hpp"
+#include "support/packed.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -11,8 +12,8 @@ namespace {
 class InvariantExperts : public InvarianceTest {
  protected:
   /// Each token goes to `top` experts. Its rows are taken from x, and weighed and put into out.
-  void check_layer(bool combines) {
-    const DType dtype = any_real_dtype();
+  void check_layer(bool combines, bool is_packed = false) {
+    const DType dtype = is_packed ? draw().among({DType::f16, DType::bf16}) : any_real_dtype();
     const DType out_dtype = draw().one_in(3) ? detail::accumulator_of(dtype) : dtype;
     const std::int64_t groups = draw().among({1, 3, 8});
     const std::int64_t top = combines ? draw().between(1, 3) : 1;
@@ -23,6 +24,15 @@ class InvariantExperts : public InvarianceTest {
     const View w = random(dtype, {groups, k, n}, placement);
     GroupedMatmulOptions options;
     if (draw().one_in(2)) options.gate = random(dtype, {groups, k, n}, placement);
+    PackedWeights packed;
+    PackedWeights packed_gate;
+    if (is_packed) {
+      WeightsCase spec = draw_weights(draw(), {groups, n, k});
+      packed = RandomWeights{spec}.pack(ctx());
+      ++spec.seed;
+      packed_gate = RandomWeights{spec}.pack(ctx());
+      if (std::exchange(options.gate, std::nullopt)) options.packed_gate = &packed_gate;
+    }
     if (draw().one_in(2)) options.bias = random(out_dtype, {groups, n});
     const auto activations = every_activation();
     if (draw().one_in(2)) {
@@ -40,10 +50,14 @@ class InvariantExperts : public InvarianceTest {
       Tensor row_weights = ctx().empty(dtype, {rows});
       route(ctx(), in[1], ends, order, {in[2], row_weights});
       GroupedMatmulOptions own = options;
+      const auto multiply = [&](const View& x, const View& to) {
+        is_packed ? grouped_matmul(ctx(), x, packed, ends, to, own)
+                  : grouped_matmul(ctx(), x, w, ends, to, own);
+      };
       if (combines) {
         own.take = own.put = order;
         own.row_weights = row_weights;
-        grouped_matmul(ctx(), in[0], w, ends, out[0], own);
+        multiply(in[0], out[0]);
       } else {
         // The rows are sorted into copies, which lie anywhere.
         const View x =
@@ -51,7 +65,7 @@ class InvariantExperts : public InvarianceTest {
         const View sorted =
             random(out_dtype, out[0].shape(), draw().one_in(2) ? any_placement(2) : Placement{});
         gather(ctx(), in[0], order, x);
-        grouped_matmul(ctx(), x, w, ends, sorted, own);
+        multiply(x, sorted);
         scatter(ctx(), sorted, order, out[0]);
       }
       ctx().synchronize();
@@ -70,6 +84,10 @@ TEST_P(InvariantExperts, SortedRows) {
 
 TEST_P(InvariantExperts, RowsThatAreTakenAndPut) {
   for_each_case(732, [&] { check_layer(true); });
+}
+
+TEST_P(InvariantExperts, ByPackedWeights) {
+  for_each_case(733, [&] { check_layer(draw().one_in(2), true); });
 }
 
 GEMMET_ON_CPU_AND_CUDA(InvariantExperts);

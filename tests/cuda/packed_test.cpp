@@ -55,13 +55,25 @@ TEST_F(CudaPacked, WithNoWorkspaceTheKernelGathersTheRows) {
   }
 }
 
+TEST_F(CudaPacked, AGroupsSumsDoNotOverflowBeforeTheyAreScaled) {
+  const std::vector<std::uint8_t> codes(128, 255);
+  const Floats scale{0x1p-20F};
+  const PackedWeights b =
+      pack_weights(ctx(), ConstView{codes, {1, 128}}, ConstView{scale, {1, 1}}, {.bits = 8});
+  const Tensor a = full(0x1p127, {1, 128}, DType::bf16);
+  Tensor out = full(0, {1, 1});
+  matmul(ctx(), a, b, out);
+  EXPECT_THAT(values(out), testing::ElementsAre(127 * 0x1p114));
+}
+
 TEST_F(CudaHopperPacked, EveryTilingWrapsItsPipeline) {
   EXPECT_THAT(conform_exactly(ctx(), 65, {{300, 4736}, 4, 128, Zeros::codes}), Contains("hopper"));
   EXPECT_THAT(conform_exactly(ctx(), 130, {{140, 4704}, 8, 96}, true), Contains("hopper"));
+  EXPECT_THAT(conform_exactly(ctx(), 257, {{200, 2560}, 4, 64, Zeros::floats}), Contains("hopper"));
 }
 
 TEST_F(CudaHopperPacked, RowTilesFillSeveralBands) {
-  EXPECT_THAT(conform_exactly(ctx(), 1401, {{520, 128}, 4, 32}), Contains("hopper"));
+  EXPECT_THAT(conform_exactly(ctx(), 2401, {{520, 128}, 4, 32}), Contains("hopper"));
 }
 
 }  // namespace
