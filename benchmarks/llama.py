@@ -8,10 +8,13 @@ BITS, gemmet's weights are packed and PyTorch's stay in bf16.
 
 On the CPU: SmolLM2's prefill and decoding, in f32 and bf16, against transformers.
 
+`invariant` times a batch-invariant step and prefill against the usual ones, on the best device.
+
 The sides take turns, and the median is reported.
 
     python3 benchmarks/llama.py build/bin/example_llama cuda [SHAPE:BATCH[:BITS]...]
     python3 benchmarks/llama.py build/bin/example_llama cpu [FOLDER]
+    python3 benchmarks/llama.py build/bin/example_llama invariant [SHAPE:BATCH...]
 """
 
 import inspect
@@ -121,14 +124,26 @@ def microseconds(call: Callable[[], object], calls: int) -> float:
     return statistics.median(times[1:])
 
 
-def compare(name: str, command: list[str], theirs: Callable[[], float]) -> None:
-    def ours() -> float:
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        return float(json.loads(output.splitlines()[-1])["us"])
+def time_of(command: list[str]) -> float:
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return float(json.loads(output.splitlines()[-1])["us"])
 
-    rounds = [(ours(), theirs()) for _ in range(ROUNDS)]
+
+def compare(
+    name: str, command: list[str], theirs: Callable[[], float], rival: str = "PyTorch"
+) -> None:
+    rounds = [(time_of(command), theirs()) for _ in range(ROUNDS)]
     own, other = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{name}: gemmet {own:.0f} us, PyTorch {other:.0f} us, {other / own:.2f}x", flush=True)
+    print(f"{name}: gemmet {own:.0f} us, {rival} {other:.0f} us, {other / own:.2f}x", flush=True)
+
+
+def invariant(example: str, *cases: str) -> None:
+    for case in cases or ("8b:1", "8b:32"):
+        shape, batch = case.split(":")
+        sizes = [example, "--shape", shape, "--batch", batch, "--context", str(CONTEXT)]
+        for name, flag in (("step", "--time"), ("prefill", "--time-prefill")):
+            command, usual = [*sizes, flag, "--batch-invariant"], partial(time_of, [*sizes, flag])
+            compare(f"{shape}, batch {batch}, batch-invariant {name}", command, usual, "usual")
 
 
 def on_gpu(example: str, *cases: str) -> None:
@@ -179,7 +194,8 @@ def on_cpu(example: str, folder: str = "") -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[2] not in ("cpu", "cuda"):
+    parts: dict[str, Callable[..., None]] = {"cuda": on_gpu, "cpu": on_cpu, "invariant": invariant}
+    if len(sys.argv) < 3 or sys.argv[2] not in parts:
         sys.exit(__doc__)
     with torch.no_grad():
-        (on_gpu if sys.argv[2] == "cuda" else on_cpu)(sys.argv[1], *sys.argv[3:])
+        parts[sys.argv[2]](sys.argv[1], *sys.argv[3:])

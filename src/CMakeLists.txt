@@ -39,6 +39,10 @@ endif()
 
 if(GEMMET_HAS_CUDA)
   target_sources(gemmet_objects PRIVATE ${cuda})
+  # Batch invariance needs each of their kernels and loops to round alike.
+  set_source_files_properties(
+    backends/cuda/attention/mma/segments.cu backends/cuda/norm/ordered_softmax.cu
+    PROPERTIES COMPILE_OPTIONS "$<IF:$<CUDA_COMPILER_ID:NVIDIA>,--fmad=false,-ffp-contract=off>")
   gemmet_add_hopper_library(gemmet_hopper ${hopper})
   target_link_libraries(gemmet_objects PUBLIC gemmet_hopper CUDA::cudart_static)
   target_include_directories(gemmet_objects SYSTEM PUBLIC ${GEMMET_CUBLAS_INCLUDE_DIR})

@@ -121,11 +121,8 @@ class InvariantAttention : public InvarianceTest {
     return chunks;
   }
 
-  View unset(DType dtype, const Dims& shape) {
-    const View view =
-        random(dtype, shape, draw().one_in(3) ? any_placement(shape.size()) : Placement{});
-    fill(ctx(), not_a_number, view);
-    return view;
+  View anywhere(DType dtype, const Dims& shape) {
+    return unset(dtype, shape, draw().one_in(3) ? any_placement(shape.size()) : Placement{});
   }
 
   void check_batch(const std::vector<Chunk>& chunks, Cache cache, bool packs_queries) {
@@ -148,15 +145,15 @@ class InvariantAttention : public InvarianceTest {
     const std::int64_t entries = packs_queries ? 1 : batch;
     const std::int64_t queries = query_starts[packs_queries ? batch : 1];
 
-    const View q = unset(dtype_, {entries, heads_, queries, head_size_});
-    const View k = unset(dtype_, {cache_shape[0], key_heads_, cache_shape[1], head_size_});
-    const View v = unset(dtype_, {cache_shape[0], key_heads_, cache_shape[1], value_size_});
-    const View out = unset(dtype_, {entries, heads_, queries, value_size_});
-    const View logsumexp = unset(detail::accumulator_of(dtype_), {entries, heads_, queries});
+    const View q = anywhere(dtype_, {entries, heads_, queries, head_size_});
+    const View k = anywhere(dtype_, {cache_shape[0], key_heads_, cache_shape[1], head_size_});
+    const View v = anywhere(dtype_, {cache_shape[0], key_heads_, cache_shape[1], value_size_});
+    const View out = anywhere(dtype_, {entries, heads_, queries, value_size_});
+    const View logsumexp = anywhere(detail::accumulator_of(dtype_), {entries, heads_, queries});
     std::optional<View> mask;
     if (mask_dtype_) {
-      mask = unset(*mask_dtype_,
-                   {entries, 1, queries, cache == Cache::paged ? pages * page : cache_shape[1]});
+      mask = anywhere(*mask_dtype_,
+                      {entries, 1, queries, cache == Cache::paged ? pages * page : cache_shape[1]});
     }
     const auto own_queries = [&](const View& array, std::int64_t at) {
       return packs_queries ? array.slice(2, query_starts[at], query_starts[at + 1])

@@ -1,4 +1,8 @@
+#include <cmath>
+
 #include "core/dtypes.hpp"
+#include "core/integers.hpp"
+#include "support/candidates.hpp"
 #include "support/invariance.hpp"
 
 namespace gemmet::test {
@@ -26,6 +30,28 @@ class InvariantMatmul : public InvarianceTest {
     const int rank = shape.size();
     return random(dtype, shape,
                   draw().one_in(3) ? any_placement(rank) : Placement{column_major(rank)});
+  }
+
+  /// Magnitudes from the subnormals up, whose sums round at every step.
+  View spread(DType dtype, const Dims& shape) {
+    const std::int64_t least = dtype == DType::f16 ? -24 : draw().among({-20, -75, -130});
+    std::vector<double> values(shape[0] * shape[1]);
+    for (double& value : values) {
+      value = std::ldexp(static_cast<double>(draw().between(-2047, 2047)) / 1024,
+                         static_cast<int>(least + draw().between(0, 30)));
+    }
+    const View view = random(dtype, shape);
+    copy(ctx(), ConstView{values, shape}, view);
+    ctx().synchronize();
+    return view;
+  }
+
+  /// For products that only some devices can keep the promise for.
+  void check_unless_refused(unsigned seed, const std::function<void()>& one_case) try {
+    for_each_case(seed, one_case);
+  } catch (const Unsupported& refusal) {
+    EXPECT_THAT(refusal.what(), testing::HasSubstr("no batch-invariant plan"));
+    GTEST_SKIP() << refusal.what();
   }
 
   MatmulOptions any_epilogue(DType out, std::int64_t n) {
@@ -103,6 +129,30 @@ TEST_P(InvariantMatmul, WithAGate) {
   for_each_case(703, [&] { check(any_real_dtype(), draw().among({Fusion::gate, Fusion::both})); });
 }
 
+TEST_P(InvariantMatmul, ByPackedWeights) {
+  for_each_case(708, [&] {
+    const DType dtype = draw().among({DType::f16, DType::bf16, is_gpu() ? DType::bf16 : DType::f32});
+    const DType out = draw().one_in(2) ? DType::f32 : dtype;
+    const QuantiseOptions rounding{.bits = draw().among({4, 8}),
+                                   .group_size = draw().among({0, 32, 128}),
+                                   .symmetric = draw().one_in(2)};
+    Sizes sizes = any_sizes();
+    sizes.k = detail::round_up(sizes.k, std::max<std::int64_t>(rounding.group_size, 1));
+    const auto any_packed = [&] {
+      return quantise_weights(ctx(), random(DType::f32, {sizes.n, sizes.k}), rounding);
+    };
+    const PackedWeights b = any_packed();
+    const PackedWeights gate = any_packed();
+    MatmulOptions options = any_epilogue(out, sizes.n);
+    if (draw().one_in(3)) options.norm = any_norm(dtype, sizes.k);
+    if (draw().one_in(3)) options.packed_gate = &gate;
+    check_rows(dtype, out, sizes, options,
+               [&](const View& a, const View& result, const MatmulOptions& given) {
+                 matmul(ctx(), a, b, result, given);
+               });
+  });
+}
+
 TEST_P(InvariantMatmul, WithWeightsForEachEntryOfTheBatch) {
   for_each_case(704, [&] {
     const DType dtype = any_real_dtype();
@@ -122,6 +172,49 @@ TEST_P(InvariantMatmul, WithWeightsForEachEntryOfTheBatch) {
     const View vector = random(wide, {n});
     matmul(ctx(), a.select(0, entry).select(0, row), b.select(0, entry), vector);
     expect_same_bits(vector, whole.select(0, entry).select(0, row));
+  });
+}
+
+TEST_P(InvariantMatmul, OfEveryWayThatIsOffered) {
+  for_each_case(705, [&] {
+    const DType dtype = draw().among({DType::f16, DType::bf16});
+    const auto [rows, n, k] = Sizes{any_size(70), any_size(300), 64 * draw().between(1, 6)};
+    const View a = spread(dtype, {rows, k});
+    const View b = spread(dtype, {n, k}).t();
+    const View first = random(draw().one_in(2) ? DType::f32 : dtype, {rows, n});
+    MatmulOptions options = any_epilogue(first.dtype(), n);
+    if (draw().one_in(3)) options.gate = spread(dtype, {n, k}).t();
+    const View out = random(first.dtype(), {rows, n});
+    const detail::Call call = watched(ctx(), [&] { matmul(ctx(), a, b, out, options); });
+    copy(ctx(), out, first);
+    for (const Way& way : ways_to_run(ctx(), call, false)) {
+      SCOPED_TRACE(way.plan->name());
+      fill(ctx(), 0, out);
+      way.run(nullptr);
+      expect_same_bits(out, first);
+    }
+  });
+}
+
+TEST_P(InvariantMatmul, OfComplexNumbersOrRefused) {
+  check_unless_refused(706, [&] { check(draw().among({DType::c64, DType::c128}), Fusion::none); });
+}
+
+TEST_P(InvariantMatmul, WithScalesOrRefused) {
+  check_unless_refused(707, [&] {
+    const DType dtype = draw().among({DType::i8, DType::f8_e4m3, DType::f8_e5m2});
+    const DType out = draw().among({DType::f32, DType::bf16});
+    const Sizes sizes = any_sizes();
+    const View b = any_weights(dtype, {sizes.k, sizes.n});
+    MatmulOptions options = any_epilogue(out, sizes.n);
+    options.b_scale = random(DType::f32, {1, sizes.n});
+    expect_invariant(
+        {.inputs = {random(dtype, {sizes.rows, sizes.k}), random(DType::f32, {sizes.rows, 1})},
+         .outputs = {random(out, {sizes.rows, sizes.n})},
+         .run = [&](const Arrays& inputs, const Arrays& outputs) {
+           options.a_scale = inputs[1];
+           matmul(ctx(), inputs[0], b, outputs[0], options);
+         }});
   });
 }
 

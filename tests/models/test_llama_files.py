@@ -18,6 +18,20 @@ def failure(llama_folder):
     return message
 
 
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_batch_invariant_logits_are_the_same_alone_and_in_a_batch(llama_folder, dtype):
+    file = llama_folder / "logits"
+
+    def logits_of(*prompts):
+        options = ["--batch-invariant", "--dtype", dtype, "--raw", "--max-tokens", "9"]
+        result = report("--model", llama_folder, *options, "--logits", file, *prompts)
+        return small_llama.logits_by_sequence(file, result["prompts"], result["answers"])
+
+    prompts = ["a", "some longer text " * 9, "2 + 2?"]
+    for prompt, logits in zip(prompts, logits_of(*prompts), strict=True):
+        np.testing.assert_array_equal(logits_of(prompt)[0], logits)
+
+
 def edit(file, change):
     content = json.loads(file.read_text())
     change(content)

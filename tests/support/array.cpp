@@ -8,6 +8,7 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "reference/layers.hpp"
+#include "support/placement.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -18,6 +19,8 @@ constexpr std::byte poison{0xff};
 double largest_value(DType dtype) {
   return detail::is_floating(dtype) || detail::is_fp8(dtype) ? 1 : 100;
 }
+
+}  // namespace
 
 Layout layout_for(DType dtype, const Dims& shape, const Placement& placement) {
   const Dims order =
@@ -33,8 +36,6 @@ Layout layout_for(DType dtype, const Dims& shape, const Placement& placement) {
   }
   return {dtype, shape, strides};
 }
-
-}  // namespace
 
 void write(const View& view, const Dims& index, std::complex<double> value) {
   const auto store = [&](auto element) {

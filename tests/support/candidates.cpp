@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::int64_t guard = 1024;
 constexpr std::byte poison{0xff};
+constexpr const char* invariant_prefix = "invariant ";
 
 /// GEMMET_TEST_CANDIDATES may list the only ones to run, between commas.
 bool is_wanted(std::string_view candidate) {
@@ -26,6 +27,32 @@ bool is_wanted(std::string_view candidate) {
 bool compiles(std::string_view candidate, const detail::Problem& problem) {
   return candidate.ends_with("compiled") ||
          (candidate.starts_with("cudnn") && std::string_view{problem.name()} == "attention");
+}
+
+void add_ways(std::vector<Way>& ways, detail::ContextState& state, const detail::Call& call,
+              const std::string& prefix, bool may_compile) {
+  const detail::Planner planner{state.backend()};
+  const detail::Problem& problem = *call.problem;
+  for (const detail::Candidate& candidate : state.backend().candidates(problem)) {
+    const std::string name = prefix + std::string{candidate.name};
+    if (!is_wanted(name) || (compiles(candidate.name, problem) && !may_compile)) continue;
+    std::vector<std::string> variants;
+    // The vendors' own are too many for every run.
+    if (!candidate.name.starts_with("cu") || checks_all_vendor_plans()) {
+      variants = planner.variants(candidate, problem);
+    }
+    variants.emplace_back();
+    for (const std::string& variant : variants) {
+      const detail::PlanPtr plan = planner.ask(candidate, problem, variant).plan;
+      if (!plan) continue;
+      const auto run = [&state, call, plan](std::byte* workspace) {
+        detail::AnyArguments arguments = call.arguments;
+        arguments.workspace = workspace;
+        detail::Submission{state}.run(*call.problem, plan, arguments);
+      };
+      ways.push_back({name, plan, run});
+    }
+  }
 }
 
 }  // namespace
@@ -110,29 +137,16 @@ std::vector<Way> ways_to_run(Context& ctx, const detail::Call& call, bool may_co
   if (!call.problem) return ways;
   detail::ContextState& state = detail::ContextState::of(ctx);
   const detail::DeviceScope scope{state.backend()};
-  const detail::Planner planner{state.backend()};
   const std::shared_ptr<detail::Problem> problem = call.problem->clone();
   problem->workspace_limit = ctx.workspace_limit();
-  for (const detail::Candidate& candidate : state.backend().candidates(*problem)) {
-    if (!is_wanted(candidate.name) || (compiles(candidate.name, *problem) && !may_compile)) {
-      continue;
-    }
-    std::vector<std::string> variants;
-    // The vendors' own are too many for every run.
-    if (!candidate.name.starts_with("cu") || checks_all_vendor_plans()) {
-      variants = planner.variants(candidate, *problem);
-    }
-    variants.emplace_back();
-    for (const std::string& variant : variants) {
-      const detail::PlanPtr plan = planner.ask(candidate, *problem, variant).plan;
-      if (!plan) continue;
-      const auto run = [&state, problem, plan, given = call.arguments](std::byte* workspace) {
-        detail::AnyArguments arguments = given;
-        arguments.workspace = workspace;
-        detail::Submission{state}.run(*problem, plan, arguments);
-      };
-      ways.push_back({std::string{candidate.name}, plan, run});
-    }
+  problem->batch_invariant = ctx.is_batch_invariant();
+  add_ways(ways, state, {problem, call.arguments}, "", may_compile);
+  // Batch-invariant plans must be right for any call, so they join those of every other.
+  const std::shared_ptr<detail::Problem> invariant = problem->clone();
+  invariant->batch_invariant = true;
+  if (state.backend().candidates(*invariant).data() !=
+      state.backend().candidates(*problem).data()) {
+    add_ways(ways, state, {invariant, call.arguments}, invariant_prefix, may_compile);
   }
   return ways;
 }
@@ -142,10 +156,10 @@ std::set<std::string> verify_candidates(Context& ctx, const detail::Call& call,
   std::set<std::string> ran;
   for (const Way& way : ways_to_run(ctx, call, may_compile)) {
     GuardedWorkspace workspace{ctx, way.plan->workspace_bytes(), 0};
-    verify(outputs, way.plan->name(),
+    verify(outputs, fmt::format("{} ({})", way.candidate, way.plan->name()),
            [&] { way.run(static_cast<std::byte*>(workspace.view().data())); });
     EXPECT_TRUE(workspace.guards_are_intact()) << way.plan->name() << " overran its workspace";
-    ran.insert(way.candidate);
+    if (!way.candidate.starts_with(invariant_prefix)) ran.insert(way.candidate);
   }
   return ran;
 }

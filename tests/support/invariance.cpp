@@ -7,6 +7,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "support/placement.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -30,7 +31,6 @@ void InvarianceTest::for_each_case(unsigned seed, const std::function<void()>& c
   for (unsigned done = 0; done < draw_count() / (is_gpu() ? 5 : 10) && !HasFailure(); ++done) {
     SCOPED_TRACE(fmt::format("case {}", done));
     check();
-    arrays_.clear();
     tensors_.clear();
   }
 }
@@ -59,19 +59,42 @@ Placement InvarianceTest::any_placement(int rank) {
   return placement;
 }
 
+View InvarianceTest::unset(DType dtype, const Dims& shape, const Placement& placement) {
+  const Layout layout = layout_for(dtype, shape, placement);
+  const detail::Reach reach = detail::reach_of(shape, layout.strides());
+  const std::int64_t first = placement.offset - reach.lowest;
+  const std::int64_t bytes = (first + reach.highest + 1) * detail::bytes_of(dtype);
+  Tensor& memory = tensors_.emplace_back(ctx().empty(DType::u8, {bytes}));
+  fill(ctx(), 0xff, memory);
+  return {GetParam(), memory.data(), static_cast<std::size_t>(bytes), layout, first};
+}
+
 View InvarianceTest::random(DType dtype, const Dims& shape, const Placement& placement,
                             double magnitude) {
-  Array& array = arrays_.emplace_back(ctx(), dtype, shape, placement,
-                                      static_cast<unsigned>(draw_.between(0, 1 << 30)));
-  if (magnitude != 1) {
-    array.edit([&](std::complex<double> value) { return magnitude * value; });
-    array.reset();
+  // Drawing each array on the host would take most of these tests' time.
+  const std::int64_t count = detail::count_of(shape);
+  if (noise_.shape()[0] < 2 * count) {
+    std::vector<double> values(4 * count);
+    std::mt19937 generator;
+    for (double& value : values) value = std::uniform_real_distribution{-1.0, 1.0}(generator);
+    noise_ = ctx().upload(ConstView{values});
   }
-  return array.on_device();
+  const View view = unset(dtype, shape, placement);
+  Tensor scaled = ctx().empty(DType::f64, shape);
+  const auto fill_part = [&](const View& part) {
+    const std::int64_t first = draw_.between(0, noise_.shape()[0] - count);
+    const bool is_integer = dtype == DType::i8 || dtype == DType::u8;
+    multiply(ctx(), noise_.slice(0, first, first + count).reshape(shape),
+             is_integer ? 100 : magnitude, scaled);
+    copy(ctx(), scaled, part);
+  };
+  fill_part(view.real());
+  if (detail::is_complex(dtype)) fill_part(view.imag());
+  return view;
 }
 
 View InvarianceTest::moved(const ConstView& source, const Placement& placement) {
-  const View view = random(source.dtype(), source.shape(), placement);
+  const View view = unset(source.dtype(), source.shape(), placement);
   copy(ctx(), source, view);
   return view;
 }
@@ -155,7 +178,7 @@ void InvarianceTest::expect_invariant(const RowCall& call) {
     for (const View& output : call.outputs) {
       const Dims shape = shape_of(output);
       outputs.push_back(
-          random(output.dtype(), shape, moves ? any_placement(shape.size()) : Placement{}));
+          unset(output.dtype(), shape, moves ? any_placement(shape.size()) : Placement{}));
     }
     if (!run_under_any_limit([&] { call.run(inputs, outputs); })) continue;
     for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -41,6 +41,8 @@ class InvarianceTest : public DeviceTest {
   Placement any_placement(int rank);
 
   // These arrays last until the next case.
+  /// Every bit of it, and of its gaps, is 1: for a float that is NaN.
+  View unset(DType dtype, const Dims& shape, const Placement& placement = {});
   /// Values in -magnitude to magnitude.
   View random(DType dtype, const Dims& shape, const Placement& placement = {},
               double magnitude = 1);
@@ -56,7 +58,7 @@ class InvarianceTest : public DeviceTest {
 
  private:
   Draw draw_{0};
-  std::deque<Array> arrays_;
+  Tensor noise_;
   std::deque<Tensor> tensors_;
   std::int64_t differences_ = 0;
 };

@@ -54,4 +54,12 @@ bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device
   return rows_per_key_head(problem) <= most || splitting_pays(problem, device);
 }
 
+bool mma_segments_pay(const AttentionProblem& problem, const DeviceTraits& device) {
+  // Each tile of 16 rows reads all its keys, and a full one's results are half as many bytes again.
+  const std::int64_t rows = rows_per_key_head(problem);
+  const std::int64_t blocks =
+      problem.sequences() * problem.key_heads() * divide_up(rows, 4 * mma_rows);
+  return rows <= mma_rows || (problem.keys() > 512 && 2 * blocks <= device.multiprocessors);
+}
+
 }  // namespace gemmet::detail::cuda

@@ -19,4 +19,7 @@ bool hopper_attention_pays(const AttentionProblem& problem, const DeviceTraits& 
 /// Where `hopper` does not, or refuses.
 bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device);
 
+/// Against `mma_in_order`.
+bool mma_segments_pay(const AttentionProblem& problem, const DeviceTraits& device);
+
 }  // namespace gemmet::detail::cuda

@@ -3,6 +3,7 @@
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/gemm/fused_candidates.hpp"
 #include "backends/cuda/gemm/hopper/streamed/candidates.hpp"
+#include "backends/cuda/gemm/invariant.hpp"
 #include "backends/cuda/gemm/rules.hpp"
 #include "backends/cuda/gemm/short_k/candidates.hpp"
 #include "rewrites/split.hpp"
@@ -47,12 +48,15 @@ void add_gemm_candidates(CandidateTable& table) {
       {"split_huge", always, split_huge},
       {"loops", fallback, naive, nullptr, naive_seconds},
   });
-  table.add<FusedMatmulProblem>({
-      {"streamed", streamed_pays<FusedMatmulProblem>, streamed<FusedMatmulProblem>,
-       streamed_variants<FusedMatmulProblem>},
-      {"hopper", hopper_gated_pays, hopper_gated, hopper_gated_variants},
-      {"unfuse", always, unfuse_matmul},
-  });
+  table.add<FusedMatmulProblem>(
+      {
+          {"streamed", streamed_pays<FusedMatmulProblem>, streamed<FusedMatmulProblem>,
+           streamed_variants<FusedMatmulProblem>},
+          {"hopper", hopper_gated_pays, hopper_gated, hopper_gated_variants},
+          {"unfuse", always, unfuse_matmul},
+      },
+      Serves::both);
+  add_invariant_gemm_candidates(table);
   table.add<GatedActivateProblem>({{"elementwise", always, gated_activate}}, Serves::both);
 }
 

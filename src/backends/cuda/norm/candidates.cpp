@@ -67,6 +67,9 @@ void add_norm_candidates(CandidateTable& table) {
       {"register_rows", always, fused_register_rows},
       {"any_rows", always, fused_any_rows},
   });
+  table.add<SoftmaxProblem>({{"ordered", always, ordered_softmax}}, Serves::invariant);
+  table.add<RowNormProblem>({{"as_fused", always, as_fused_norm}}, Serves::invariant);
+  table.add<FusedNormProblem>({{"ordered", always, ordered_norm}}, Serves::invariant);
   table.add<BatchNormProblem>(
       {
           {"channel_elements", elements_pay, batch_norm_by_elements},

@@ -31,6 +31,13 @@ Offer any_rows(const P& problem, const Planner& planner);
 Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planner);
 Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner);
 
+// These three are batch-invariant. A row's threads follow from its length alone.
+
+Offer ordered_softmax(const SoftmaxProblem& problem, const Planner& planner);
+/// One of the fused kernels, chosen by the dtype and the length. It stages what that cannot read.
+Offer ordered_norm(const FusedNormProblem& problem, const Planner& planner);
+Offer as_fused_norm(const RowNormProblem& problem, const Planner& planner);
+
 /// By vectors where the layout allows.
 Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);
 Offer batch_norm_by_elements(const BatchNormProblem& problem, const Planner& planner);

@@ -5,6 +5,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/norm/row_threads.hpp"
+#include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -82,8 +83,65 @@ Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planne
 Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner) {
   FusedNormParams params = params_of(problem);
   map_threads_to_any_rows(params.layout, CudaBackend::of(planner).kernel_target());
+  if (problem.batch_invariant) {
+    params.layout.row_threads_log = clamped_log2(
+        divide_up<std::int64_t>(params.layout.columns.count, 8), 0, kernels::block_threads_log);
+  }
   return offer_kernel<FusedNormProblem>("any_rows", fused_any_rows_launcher(params), params,
                                         bind_norm, planner);
+}
+
+Offer ordered_norm(const FusedNormProblem& problem, const Planner& planner) {
+  const int rank = problem.out.rank();
+  const int first = rank - problem.row_rank;
+  const std::int64_t length = count_of(part_of(problem.out.shape, first, rank));
+  if (problem.x.dtype == DType::f64 || length == 1 ||
+      length > std::int64_t{kernels::most_per_thread} * kernels::most_row_threads) {
+    return fused_any_rows(problem, planner);
+  }
+  // Rows of whole quads are summed by quads.
+  const auto is_ready = [&](const Operand* operand) {
+    return !*operand || (problem.row_rank == 1 && operand->stride(-1) == 1 &&
+                         (length % kernels::quad != 0 || has_aligned_quads(operand)));
+  };
+  if (std::ranges::all_of(problem.column_operands(), is_ready)) {
+    return fused_register_rows(problem, planner);
+  }
+  Recipe recipe{problem, planner};
+  const Refs<FusedNormProblem> given = recipe.operands();
+  Refs<FusedNormProblem> staged = given;
+  const Dims order = row_major_order(rank);
+  for (Ref* const input : {&staged.x, &staged.residual, &staged.scale, &staged.bias}) {
+    if (is_ready(input)) continue;
+    Dims distinct = input->shape;
+    for (int dim = 0; dim < first; ++dim)
+      distinct[dim] = input->stride(dim) == 0 ? 1 : distinct[dim];
+    *input = recipe.stage(input->with(distinct, input->strides), distinct, order)
+                 .repeated_to(input->shape);
+  }
+  for (Ref* const output : {&staged.out, &staged.sum}) {
+    if (!is_ready(output)) *output = recipe.scratch(output->dtype, output->shape, order);
+  }
+  recipe.part(problem, staged);
+  if (!is_ready(&given.sum)) recipe.copy(staged.sum, given.sum);
+  if (!is_ready(&given.out)) recipe.copy(staged.out, given.out);
+  return recipe.finish("stage");
+}
+
+Offer as_fused_norm(const RowNormProblem& problem, const Planner& planner) {
+  Recipe recipe{problem, planner};
+  const Refs<RowNormProblem> given = recipe.operands();
+  FusedNormProblem fused;
+  fused.batch_invariant = true;
+  fused.is_rms = problem.is_rms;
+  fused.row_rank = problem.row_rank;
+  recipe.part(fused, {.x = given.x,
+                      .scale = given.scale,
+                      .bias = given.bias,
+                      .out = given.out,
+                      .mean = given.mean,
+                      .inverse_deviation = given.inverse_deviation});
+  return recipe.finish("as_fused");
 }
 
 }  // namespace gemmet::detail::cuda

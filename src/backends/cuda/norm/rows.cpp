@@ -5,6 +5,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/candidates.hpp"
+#include "backends/cuda/norm/ordered_softmax.hpp"
 #include "backends/cuda/norm/register_rows.hpp"
 #include "backends/cuda/norm/row_threads.hpp"
 #include "core/strides.hpp"
@@ -259,6 +260,18 @@ Offer any_rows(const P& problem, const Planner& planner) {
   map_threads_to_any_rows(params, target);
   return offer_kernel<P>("any_rows", kernels::any_rows_launcher(params, problem.x.dtype), params,
                          bind_rows, planner);
+}
+
+Offer ordered_softmax(const SoftmaxProblem& problem, const Planner& planner) {
+  kernels::SoftmaxParams params = params_of(problem);
+  params.row_threads_log = clamped_log2(
+      divide_up(params.columns.count, per_vector(problem.x.dtype)), 0, block_threads_log);
+  if (params.rows.count >> (block_threads_log - params.row_threads_log) >= 1 << 30) {
+    return refusal("the grid is too large");
+  }
+  return offer_kernel<SoftmaxProblem>("ordered",
+                                      kernels::ordered_softmax_launcher(params, problem.x.dtype),
+                                      params, bind_rows, planner);
 }
 
 template Offer short_rows(const SoftmaxProblem&, const Planner&);

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/reduce/tiling.hpp"
+#include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -12,6 +13,11 @@ using kernels::over_axes::ReduceParams;
 /// Counts in 32 bits run past the last item by up to a batch.
 constexpr std::int64_t most_row_items = int32_limit - (1 << 16);
 
+/// Whether the order of the work shows in the result.
+bool rounds(const ReduceProblem& problem) {
+  return is_summing(problem.operation) && is_floating(problem.x.dtype);
+}
+
 Offer offer_reduction(std::string name, ReduceParams params, const ReduceProblem& problem,
                       const ReduceLoops& loops, const Planner& planner) {
   if (params.blocks > int32_limit) return refusal("there are too many outputs");
@@ -21,7 +27,7 @@ Offer offer_reduction(std::string name, ReduceParams params, const ReduceProblem
   const own::Kernels found =
       (is_summing(problem.operation) ? own::sum_kernels : kernels_for)(problem.x.dtype);
   const auto split_bytes = static_cast<std::size_t>(loops.outputs * found.partial_bytes);
-  if (params.kernel != Kernel::slabs) {
+  if (params.kernel != Kernel::slabs && !(problem.batch_invariant && rounds(problem))) {
     const std::size_t most =
         std::min<std::size_t>(problem.workspace_limit / split_bytes, 1U << 16U);
     split_work(params, static_cast<std::int64_t>(most), planner.backend().traits());
@@ -96,6 +102,40 @@ Offer by_any_strides(const ReduceProblem& problem, const Planner& planner) {
   return offer_columns("general", problem, ReduceLoops{problem}, Kernel::general, planner);
 }
 
+/// The stride that takes an output through its elements in row-major order, if there is one.
+std::optional<std::int64_t> logical_step(const ReduceProblem& problem) {
+  std::int64_t step = 0;
+  std::int64_t count = 1;
+  for (int dim = problem.x.rank() - 1; dim >= 0 && count_of(problem.x.shape) > 0; --dim) {
+    if (problem.x.size(dim) == problem.out.size(dim)) continue;
+    if (count == 1) step = problem.x.stride(dim);
+    if (problem.x.stride(dim) != step * count) return std::nullopt;
+    count *= problem.x.size(dim);
+  }
+  return step;
+}
+
+Offer in_order(const ReduceProblem& problem, const Planner& planner) {
+  const std::optional<std::int64_t> step = logical_step(problem);
+  if (!step) {
+    Recipe recipe{problem, planner};
+    Refs<ReduceProblem> operands = recipe.operands();
+    Dims order = row_major_order(problem.x.rank());
+    std::ranges::stable_partition(
+        order, [&](std::int64_t dim) { return problem.out.size(static_cast<int>(dim)) != 1; });
+    operands.x = recipe.stage(operands.x, problem.x.shape, order);
+    recipe.part(problem, operands);
+    return recipe.finish("stage");
+  }
+  ReduceLoops loops{problem};
+  // Those loops run upward in memory.
+  if (*step < 0) loops.x_offset -= (loops.count - 1) * *step;
+  loops.reduced = {{loops.count, *step, 0}};
+  ReduceParams params = reduce_params(problem, loops, Kernel::general);
+  tile_in_order(params, problem.x.dtype);
+  return offer_reduction("in_order", params, problem, loops, planner);
+}
+
 /// Aligned vectors need no staging, unless they are a few that fill batches badly. Large slabs
 /// leave much of a tile empty.
 bool slabs_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
@@ -132,12 +172,15 @@ bool columns_pay(const ReduceProblem& problem, const DeviceTraits& /*device*/) {
 }  // namespace
 
 void add_reduce_candidates(CandidateTable& table) {
-  table.add<ReduceProblem>({
-      {"slabs", slabs_pay, by_slabs},
-      {"rows", rows_pay, by_rows},
-      {"columns", columns_pay, by_columns},
-      {"general", always, by_any_strides},
-  });
+  table.add<ReduceProblem>(rounds, {{"in_order", always, in_order}}, Serves::invariant);
+  table.add<ReduceProblem>(
+      {
+          {"slabs", slabs_pay, by_slabs},
+          {"rows", rows_pay, by_rows},
+          {"columns", columns_pay, by_columns},
+          {"general", always, by_any_strides},
+      },
+      Serves::both);
 }
 
 }  // namespace gemmet::detail::cuda

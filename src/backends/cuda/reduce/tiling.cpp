@@ -56,6 +56,13 @@ void set_blocks(ReduceParams& params, std::int64_t columns, std::int64_t width, 
   params.split_items = params.items;
 }
 
+/// From the items that each has.
+void set_splits(ReduceParams& params) {
+  params.splits = std::max(static_cast<int>(divide_up(params.items, params.split_items)), 1);
+  const std::int64_t lanes = std::min<std::int64_t>(power_for(params.splits, 8), block_size);
+  params.merging_block = {Divisor{block_size / lanes}, Divisor{lanes}};
+}
+
 }  // namespace
 
 ReduceParams reduce_params(const ReduceProblem& problem, const ReduceLoops& loops, Kernel kernel) {
@@ -150,6 +157,20 @@ void tile_columns(ReduceParams& params, DType dtype, const DeviceTraits& device)
   set_blocks(params, columns, width, lanes, divide_up(params.length, batch * lanes));
 }
 
+void tile_in_order(ReduceParams& params, DType dtype) {
+  const std::int64_t batch = batch_of(Kernel::general, bytes_of(dtype));
+  const std::int64_t lanes =
+      std::min<std::int64_t>(power_for(std::max(params.length, batch), batch), 32);
+  const std::int64_t column_step = params.kept.dims[0].strides.x;
+  params.block.lanes_are_inner = column_step == 0 || std::abs(params.step.x) < column_step;
+  params.hop_bytes = lanes * params.step.x * bytes_of(dtype);
+  set_blocks(params, params.kept.count, block_size / lanes, lanes,
+             divide_up(params.length, batch * lanes));
+  constexpr std::int64_t most_splits = 8192;
+  params.split_items = std::max<std::int64_t>(8, divide_up(params.items, most_splits));
+  set_splits(params);
+}
+
 bool tile_slabs(ReduceParams& params, DType dtype, const DeviceTraits& device) {
   if (params.lines.count > 1 || params.kept.rank > 2 || params.step.x <= 0) return false;
   const auto& [slabs, slab] = params.kept.dims[params.kept.rank - 1];
@@ -211,10 +232,7 @@ void split_work(ReduceParams& params, std::int64_t most, const DeviceTraits& dev
   const std::int64_t splits = std::min({wanted, batches, most, std::int64_t{65535}});
   if (splits < 2) return;
   params.split_items = divide_up(batches, splits) * batch_items;
-  params.splits = static_cast<int>(divide_up(params.items, params.split_items));
-
-  const std::int64_t lanes = std::min<std::int64_t>(power_for(params.splits, 8), block_size);
-  params.merging_block = {Divisor{block_size / lanes}, Divisor{lanes}};
+  set_splits(params);
 }
 
 }  // namespace gemmet::detail::cuda

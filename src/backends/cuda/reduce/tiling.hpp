@@ -25,4 +25,8 @@ bool tile_slabs(kernels::over_axes::ReduceParams& params, DType dtype, const Dev
 void split_work(kernels::over_axes::ReduceParams& params, std::int64_t most,
                 const DeviceTraits& device);
 
+/// For Kernel::general on one line an output. The lanes and the splits follow from its length
+/// alone.
+void tile_in_order(kernels::over_axes::ReduceParams& params, DType dtype);
+
 }  // namespace gemmet::detail::cuda

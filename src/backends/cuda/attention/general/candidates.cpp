@@ -47,6 +47,8 @@ GeneralWork share_out(const AttentionProblem& problem, std::int64_t tile_rows, s
   params.splits = std::max<std::int64_t>(
       1, std::min({room / tiles, problem.keys() / (2 * step),
                    static_cast<std::int64_t>(workspace_limit / split_bytes)}));
+  params.aligns_steps = problem.batch_invariant;
+  if (problem.batch_invariant) params.splits = 1;
   const std::int64_t row_tiles = divide_up(problem.queries() * problem.group(), tile_rows);
   params.parts = (problem.query_starts ? kernels::packed_tiles(row_tiles, params.sequences)
                                        : row_tiles * params.sequences) *

@@ -26,7 +26,8 @@ __global__ void __launch_bounds__(threads, 3) attend_by_fma(const __grid_constan
     const Part part{params, index, Rows, Tile::step};
     if (!part.has_rows) continue;
     Tile tile{params, part, first_column};
-    for (std::int64_t key = part.keys.begin; key < part.keys.end; key += Tile::step) {
+    const std::int64_t first = part.keys.begin & (params.aligns_steps ? -Tile::step : -1);
+    for (std::int64_t key = first; key < part.keys.end; key += Tile::step) {
       tile.add_keys(key);
     }
     tile.write();

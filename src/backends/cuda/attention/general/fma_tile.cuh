@@ -53,10 +53,13 @@ class FmaTile {
   __device__ __forceinline__ void add_keys(std::int64_t first) {
     __syncthreads();
     if (threadIdx.x < step) {
-      shared().k_rows[threadIdx.x] = part_.key_row<T>(params_, params_.k, first + threadIdx.x);
-      shared().v_rows[threadIdx.x] = part_.key_row<T>(params_, params_.v, first + threadIdx.x);
+      // A key before the part's first is no more read than one after its last.
+      const std::int64_t own = first + threadIdx.x;
+      const std::int64_t key = own < part_.keys.begin ? part_.keys.end : own;
+      shared().k_rows[threadIdx.x] = part_.key_row<T>(params_, params_.k, key);
+      shared().v_rows[threadIdx.x] = part_.key_row<T>(params_, params_.v, key);
     }
-    multiply_keys(first == part_.keys.begin);
+    multiply_keys(first <= part_.keys.begin);
     weigh(first);
     add_values();
   }

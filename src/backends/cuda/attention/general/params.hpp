@@ -43,6 +43,9 @@ struct Params : AttentionParams {
   bool q_has_vectors = false;
   bool k_has_vectors = false;
   bool v_has_vectors = false;
+  /// Whether steps begin at multiples of their length, and not at a tile's first key. With one
+  /// split, that makes the FMA kernel batch-invariant.
+  bool aligns_steps = false;
 };
 
 /// These two are null if the device has too little shared memory.

@@ -86,12 +86,14 @@ Offer offer_mma(const AttentionProblem& problem, MmaKernel kernel, const Planner
   const MmaTiling* const tiling = chosen_tiling(choices.tilings(), planner);
   if (tiling == nullptr) return refusal("it takes 16-bit heads of up to 256, in aligned vectors");
   const Params params = choices.params_of(*tiling);
-  const bool is_decode = kernel == MmaKernel::decode;
-  const auto launcher_for = is_decode ? kernels::mma_attention::decode_launcher
-                                      : kernels::mma_attention::prefill_launcher;
-  return offer_kernel<AttentionProblem>(
-      (is_decode ? "mma_decode:" : "mma_prefill:") + tiling->name(),
-      launcher_for(problem.q.dtype, params.size), params, bind_mma, planner, partial_bytes(params));
+  namespace own = kernels::mma_attention;
+  constexpr std::array names{"mma_decode:", "mma_prefill:", "in_order:", "segments:"};
+  constexpr std::array launchers{own::decode_launcher, own::prefill_launcher,
+                                 own::segments_launcher, own::segments_launcher};
+  const auto index = static_cast<std::size_t>(kernel);
+  return offer_kernel<AttentionProblem>(names.at(index) + tiling->name(),
+                                        launchers.at(index)(problem.q.dtype, params.size), params,
+                                        bind_mma, planner, partial_bytes(params));
 }
 
 }  // namespace
@@ -113,6 +115,15 @@ Offer mma_prefill(const AttentionProblem& problem, const Planner& planner) {
 std::vector<std::string> mma_prefill_variants(const AttentionProblem& problem,
                                               const Planner& planner) {
   return other_tilings(Choices{problem, MmaKernel::prefill, planner}.tilings());
+}
+
+Offer mma_in_order(const AttentionProblem& problem, const Planner& planner) {
+  return offer_mma(problem, MmaKernel::in_order, planner);
+}
+
+Offer mma_segments(const AttentionProblem& problem, const Planner& planner) {
+  if (rows_per_key_head(problem) > most_decode_rows) return refusal("it takes few queries");
+  return offer_mma(problem, MmaKernel::segments, planner);
 }
 
 }  // namespace gemmet::detail::cuda

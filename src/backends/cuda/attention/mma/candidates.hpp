@@ -16,4 +16,8 @@ Offer mma_prefill(const AttentionProblem& problem, const Planner& planner);
 std::vector<std::string> mma_prefill_variants(const AttentionProblem& problem,
                                               const Planner& planner);
 
+/// These two are batch-invariant, and give the same bits. The second splits the keys among blocks.
+Offer mma_in_order(const AttentionProblem& problem, const Planner& planner);
+Offer mma_segments(const AttentionProblem& problem, const Planner& planner);
+
 }  // namespace gemmet::detail::cuda

@@ -61,12 +61,14 @@ class Logits {
     prefetch_to_l2(advanced(mask_, first_key, params_->mask_step));
   }
 
-  /// `is_inside` if the whole tile is in the band of each of the warp's rows.
+  /// `is_inside` if the whole tile is in the band of each of the warp's rows. With `IsInvariant`
+  /// that has no say in which rows are done again.
+  template <bool IsInvariant = false>
   __device__ __forceinline__ void apply(Tile& scores, int first_key, bool is_inside) const {
     const Scaling& scaling = params_->scaling;
-    if (scaling.is_plain && is_inside) return scores.template flag_overflow<T>();
+    if (!IsInvariant && scaling.is_plain && is_inside) return scores.template flag_overflow<T>();
     // An added mask checks its own sums.
-    if (dots_may_overflow<T> && (scaling.has_softcap || !scaling.adds_mask)) {
+    if ((IsInvariant || dots_may_overflow<T>) && (scaling.has_softcap || !scaling.adds_mask)) {
       scores.change_all([](float dot) { return nan_if_infinite(dot); });
     }
     if (scaling.has_softcap) {

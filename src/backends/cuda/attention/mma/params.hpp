@@ -35,6 +35,9 @@ inline constexpr int prefill_keys = 64;
 constexpr int prefill_blocks(int size) { return size <= 64 ? 3 : 2; }
 constexpr int prefill_warp_rows(int size) { return size <= 128 ? 2 * mma_rows : mma_rows; }
 
+/// For batch invariance: see segments.cu.
+inline constexpr int segment_keys = 2 * prefill_keys;
+
 inline constexpr int most_decode_warps = 8;
 inline constexpr int most_cluster_splits = 8;
 /// The shared memory between the stages and the inbox.
@@ -111,10 +114,18 @@ struct Params : AttentionParams {
   unsigned blocks = 0;
   int warps = 0;
   int shared_bytes = 0;
+
+  /// For segments that go to the workspace: the most that a tile has, and the blocks that share
+  /// them.
+  int most_segments = 0;
+  int segment_blocks = 1;
+  /// Whether those blocks are so few that latency bounds them.
+  bool prefetches = false;
 };
 
 Launcher<Params> decode_launcher(DType dtype, int size);
 Launcher<Params> prefill_launcher(DType dtype, int size);
+Launcher<Params> segments_launcher(DType dtype, int size);
 
 /// Enqueues the merge of `partials`, if there are any.
 cudaError_t launch_merge(DType dtype, const Params& params, const Target& target,

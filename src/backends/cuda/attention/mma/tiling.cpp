@@ -29,14 +29,21 @@ int sm_shared_bytes(const MmaCard& card) {
   return card.shared_bytes + kernels::reserved_shared_bytes;
 }
 
+int tile_rows_of(MmaKernel kernel, int size) {
+  switch (kernel) {
+    case MmaKernel::prefill: return prefill_warps * kernels::mma_attention::prefill_warp_rows(size);
+    case MmaKernel::in_order: return prefill_warps * mma_rows;
+    default: return mma_rows;
+  }
+}
+
 /// A problem, cut into one kernel's tiles.
 struct Cut {
   Cut(const MmaProblem& problem, MmaKernel kernel) : is_decode(kernel == MmaKernel::decode) {
     const AttentionParams& attention = problem.attention;
     size = kernels::mma_attention::padded_size(
         static_cast<int>(std::max(attention.head_size, attention.value_size)));
-    tile_rows =
-        is_decode ? mma_rows : prefill_warps * kernels::mma_attention::prefill_warp_rows(size);
+    tile_rows = tile_rows_of(kernel, size);
     const std::int64_t rows = attention.queries * attention.group.value;
     most_rows = static_cast<int>(std::min<std::int64_t>(rows, tile_rows));
     const std::int64_t row_tiles = divide_up<std::int64_t>(rows, tile_rows);
@@ -180,6 +187,12 @@ MmaTiling best_prefill_tiling(const Cut& cut, const MmaCard& card) {
           is_second_worth_it ? cut.splits_for(2 * card.multiprocessors, least_keys) : 1, false};
 }
 
+/// Keys that begin anywhere touch one more than they fill.
+int most_segments(const AttentionParams& attention, const Cut& cut) {
+  constexpr std::int64_t each = kernels::mma_attention::segment_keys;
+  return static_cast<int>(std::min(divide_up(cut.keys, each) + 1, divide_up(attention.keys, each)));
+}
+
 /// With PDL, blocks go wherever the previous kernel has left room, and an SM that gets more than
 /// its share ends last. So a single wave asks for so much shared memory that none can.
 int spreading_shared_bytes(const Params& params, const MmaCard& card) {
@@ -191,7 +204,7 @@ int spreading_shared_bytes(const Params& params, const MmaCard& card) {
 /// The heads whose keys fit a third of the L2 cache, made even among the sections. Tiles that
 /// are all as long need none.
 std::int64_t section_heads(const AttentionParams& attention, const Cut& cut, const MmaCard& card) {
-  if (cut.is_decode || attention.after == AttentionParams::no_bound) return 1;
+  if (cut.tile_rows == mma_rows || attention.after == AttentionParams::no_bound) return 1;
   const std::int64_t head_bytes = 2 * attention.keys * (attention.head_size + attention.value_size);
   const std::int64_t most =
       std::max<std::int64_t>(card.cache_bytes / 3 / std::max<std::int64_t>(head_bytes, 1), 1);
@@ -213,6 +226,10 @@ std::vector<MmaTiling> mma_tilings(const MmaProblem& problem, MmaKernel kernel,
       all.push_back(tiling);
     }
   };
+  if (kernel == MmaKernel::in_order || kernel == MmaKernel::segments) {
+    add({cut.tile_rows / mma_rows, 1, false});
+    return all;
+  }
   const MmaTiling best =
       cut.is_decode ? best_decode_tiling(problem, cut, card) : best_prefill_tiling(cut, card);
   add(best);
@@ -283,10 +300,23 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
   params.shared_bytes =
       std::max(cut.shared_bytes(tiling),
                cut.is_decode && !problem.packs_queries ? spreading_shared_bytes(params, card) : 0);
+  if (kernel == MmaKernel::segments) {
+    params.most_segments = most_segments(attention, cut);
+    // Enough for several waves. Further blocks would mostly find that their sequence has ended.
+    params.segment_blocks = static_cast<int>(std::min<std::int64_t>(
+        params.most_segments,
+        std::max<std::int64_t>(32 * std::int64_t{card.multiprocessors} / cut.busy_tiles, 16)));
+    const std::int64_t segment_bytes = std::int64_t{4} * cut.size * kernels::mma_attention::segment_keys;
+    params.prefetches = cut.busy_tiles * params.segment_blocks <= card.cache_bytes / 3 / segment_bytes;
+  }
   return params;
 }
 
 std::size_t partial_bytes(const Params& params) {
+  if (params.most_segments > 0) {
+    return std::size_t{params.blocks} * params.most_rows * params.most_segments *
+           (params.size + partial_padding) * 4;
+  }
   if (params.splits.value == 1 || params.merges_in_cluster) return 0;
   return std::size_t{params.blocks} * params.most_rows * (params.size + partial_padding) * 4;
 }

@@ -9,7 +9,8 @@
 
 namespace gemmet::detail::cuda {
 
-enum class MmaKernel : std::uint8_t { decode, prefill };
+/// The last two are batch-invariant: a block folds its segments, or leaves them in the workspace.
+enum class MmaKernel : std::uint8_t { decode, prefill, in_order, segments };
 
 /// What tilings need to know of the card.
 struct MmaCard {

@@ -66,7 +66,7 @@ class ScalesAndBiases {
           values[i + j] = fmaf(values[i + j] * column.x, rows[j / 2].x, column.y + rows[j / 2].y);
         }
       }
-    } else if (alpha != 1 || params.arrays[row_scale].data != nullptr ||
+    } else if (alpha != 1 || params.is_invariant || params.arrays[row_scale].data != nullptr ||
                params.arrays[row_bias].data != nullptr) {
 #pragma unroll
       for (int i = 0; i < Config::accumulators; ++i) {
@@ -143,7 +143,7 @@ __device__ __forceinline__ void add_matrices_and_activate(float (&values)[Count]
   if (!adds && activation == ActivationKind::relu) {
     return activate_each<ActivationKind::relu, false>(values, Count, 0.F, values);
   }
-  if (!adds && params.out_dtype != DType::f32 &&
+  if (!adds && params.out_dtype != DType::f32 && !params.is_invariant &&
       (activation == ActivationKind::gelu || activation == ActivationKind::gelu_tanh)) {
     return gelu_for_16_bits(activation, values);
   }

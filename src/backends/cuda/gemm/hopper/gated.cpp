@@ -92,6 +92,7 @@ Offer hopper_gated(const FusedMatmulProblem& problem, const Planner& planner) {
   params.activation_parameter = static_cast<float>(own.epilogue.activation.parameter());
   params.activation = own.epilogue.activation.kind();
   params.dtype = own.out.dtype;
+  params.is_invariant = problem.batch_invariant;
   params.is_k_major = contiguous_dim(own) == 0;
   const auto binder = [apart](GatedParams& run, const FusedMatmulArguments& arguments) {
     const FusedMatmulProblem& layouts = apart.problem();

@@ -102,9 +102,10 @@ __device__ __forceinline__ void multiply(float (&acc)[2 * values], Pipeline<Stor
 /// sums = alpha * sums + bias, for one side. `column` is the thread's first.
 __device__ __forceinline__ void scale_and_shift(float* sums, const GatedParams& params,
                                                 const GatedSide& side, float alpha, int column) {
-  if (alpha != 1) {
+  if (alpha != 1 || params.is_invariant) {
+    const float zero = params.is_invariant ? 0.0F : -0.0F;
 #pragma unroll
-    for (int i = 0; i < values; ++i) sums[i] *= alpha;
+    for (int i = 0; i < values; ++i) sums[i] = fmaf(sums[i], alpha, zero);
   }
   if (side.bias == nullptr) return;
 #pragma unroll

@@ -39,6 +39,8 @@ struct GatedParams {
   ActivationKind activation = ActivationKind::identity;
   DType dtype = DType::f16;
   bool is_k_major = true;
+  /// Whether the epilogue is that of gemm/invariant.hpp.
+  bool is_invariant = false;
 };
 
 /// The device is a Hopper, and current.

@@ -90,7 +90,12 @@ class InputBinder {
 };
 
 /// A bias that is broadcast along one dimension is loaded as a vector.
-hopper::ArrayName bias_array(const Operand& bias, const HopperTiling& tiling) {
+hopper::ArrayName bias_array(const MatmulProblem& problem, const HopperTiling& tiling) {
+  // A vector joins the scales' FMA, and comes before beta. One row's bias is always a vector.
+  if (problem.batch_invariant && (is_scaled(problem) || problem.epilogue.beta != ScalarUse::none)) {
+    return hopper::matrix_bias;
+  }
+  const Operand& bias = problem.bias;
   if (bias.stride(tiling.n_dim()) == 0) return hopper::row_bias;
   return bias.stride(tiling.m_dim()) == 0 ? hopper::column_bias : hopper::matrix_bias;
 }
@@ -105,13 +110,15 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
         launcher_(launcher),
         target_(target),
         swap_ab_(tiling.swap_ab),
-        bias_array_(bias_array(problem.bias, tiling)),
+        bias_array_(bias_array(problem, tiling)),
         a_(swap_ab_ ? b : a, tiling.block_m(), 1),
         b_(swap_ab_ ? a : b, tiling.block_n, tiling.cluster_m) {
     const Operand& out = problem.out;
     params_.activation = problem.epilogue.activation.kind();
     params_.activation_parameter = problem.epilogue.activation.parameter();
     params_.out_dtype = out.dtype;
+    // An i32 out takes the accumulators' bits as they are.
+    params_.is_invariant = problem.batch_invariant && out.dtype != DType::i32;
     params_.m = static_cast<int>(out.size(tiling.m_dim()));
     params_.n = static_cast<int>(out.size(tiling.n_dim()));
     // With the default group of 16 tiles along m, the tiles in flight cover about a square.
@@ -138,6 +145,10 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
     for_each_array(arguments.data, [&](hopper::ArrayName name, std::byte* data) {
       params.arrays[name].data = data;
     });
+    // A vector would join alpha's FMA too.
+    if (params.is_invariant && (params.alpha.address != nullptr || params.alpha.real != 1)) {
+      std::swap(params.arrays[bias_array_], params.arrays[hopper::matrix_bias]);
+    }
     vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
                         "gemmet's Hopper kernel");
   }

@@ -80,6 +80,8 @@ struct Params {
   ActivationKind activation = ActivationKind::identity;
   /// Also the biases' and the residual's. Scales are f32.
   DType out_dtype = DType::f32;
+  /// Whether the epilogue is that of gemm/invariant.hpp.
+  bool is_invariant = false;
   Array arrays[array_count];
   int m = 0;
   int n = 0;

@@ -142,7 +142,8 @@ std::optional<MmaKind> hopper_mma_kind(const MatmulProblem& problem) {
   if (is_16_bit_float(dtype)) return MmaKind::half;
   if (is_fp8(dtype)) return MmaKind::fp8;
   if (dtype == DType::i8) return MmaKind::int8;
-  if (dtype == DType::f32 && problem.precision == Precision::f32_split) return MmaKind::bf16x3;
+  if (dtype == DType::f32 && problem.precision == Precision::f32_split && !problem.batch_invariant)
+    return MmaKind::bf16x3;
   return std::nullopt;
 }
 
@@ -164,8 +165,11 @@ std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const Dev
     if (block_n == hopper::narrow_block_n && out.size(-1) != out.size(-2)) {
       tiling.swap_ab = out.size(-2) < out.size(-1);
     }
+    // B's scale multiplies before A's.
+    if (problem.batch_invariant && is_scaled(problem)) tiling.swap_ab = false;
     tilings.push_back(tiling);
     if (block_n == hopper::narrow_block_n) {
+      if (problem.batch_invariant && kind != MmaKind::int8) continue;
       const double room = 2.0 * device.multiprocessors / tiles_of(problem, tiling);
       const auto most = std::min<std::int64_t>(
           {hopper::max_splits, device.most_cluster_blocks, hopper_k_blocks(problem)});

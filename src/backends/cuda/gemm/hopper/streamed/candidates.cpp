@@ -44,6 +44,7 @@ class Layer<MatmulProblem> {
       : is_transposed_(given.out.rank() == 2 && given.out.size(1) < given.out.size(0)) {
     problem_.named() = operands_of(given.named());
     problem_.epilogue = given.epilogue;
+    problem_.batch_invariant = given.batch_invariant;
     if (is_transposed_) permute(problem_, {1, 0});
   }
 
@@ -75,6 +76,8 @@ bool fits_kernel(const FusedMatmulProblem& problem) {
   };
   const std::int64_t k = problem.a.size(-1);
   const bool has_norm = problem.norm != NormKind::none;
+  // The prologue shares its threads out by the number of rows.
+  if (has_norm && problem.batch_invariant) return false;
   // The limits keep counts of bytes and of steps within 32 bits.
   return problem.out.rank() == 2 && is_16_bit_float(problem.a.dtype) && k > 0 && k % chunk_k == 0 &&
          k <= 1 << 22 && problem.out.size(1) <= 1 << 28 && k * problem.out.size(1) <= 1LL << 36 &&
@@ -95,6 +98,7 @@ kernels::Addends<T> addends_of(const FusedMatmulOperands<T>& operands, bool is_g
 Params params_of(const FusedMatmulProblem& problem) {
   Params params;
   params.is_gated = problem.gate.present;
+  params.is_in_order = problem.batch_invariant;
   params.epilogue = kernel_epilogue(problem);
   const auto addends = addends_of(problem.named(), params.is_gated);
   const auto strides_along = [&](int dim) -> kernels::Addends<std::int64_t> {
@@ -122,7 +126,7 @@ CUtensorMap map_of(const Params& params, const Operand& matrix, int k_dim, int l
       .sizes = {chunk_k, bits(count), bits(params.k / chunk_k)},
       .strides = {bits(2 * pitch), kernels::streamed::chunk_bytes},
       .box_rows = static_cast<std::uint32_t>(lines),
-      .box_depth = 1U << static_cast<unsigned>(params.k_warps_log)};
+      .box_depth = 1U << static_cast<unsigned>(params.step_chunks_log)};
   return tensor_map(array, data);
 }
 
@@ -159,7 +163,7 @@ Offer streamed(const P& problem, const Planner& planner) {
   const std::vector<StreamedTiling> tilings = tilings_of(layer.problem(), planner);
   const StreamedTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("no such tiling fits the shared memory");
-  const auto launcher = kernels::streamed::launcher(problem.a.dtype, tiling->params.rows);
+  const auto launcher = kernels::streamed::launcher(problem.a.dtype, tiling->params);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
   const auto binder = [layer](Params& params, const ArgumentsFor<P>& arguments) {
     bind_streamed(params, layer.problem(), layer.data(arguments), Layer<P>::values(arguments));
@@ -178,6 +182,7 @@ bool streamed_pays(const P& problem, const DeviceTraits& /*device*/) {
   const Layer<P> layer{problem};
   const FusedMatmulProblem& own = layer.problem();
   if (!fits_kernel(own)) return false;
+  if (own.batch_invariant) return true;
   // Every block repeats the norm.
   if (own.norm != NormKind::none) return distinct_bytes(own.a) <= 16 << 10;
   if (own.gate) return true;

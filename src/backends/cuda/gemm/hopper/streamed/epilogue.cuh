@@ -48,7 +48,7 @@ __device__ __forceinline__ void share_partial_sums(const Params& params) {
 }
 
 /// A thread's neighbouring results in one row of a tile. `turn` counts the thread's quads.
-template <class T>
+template <class T, bool IsInOrder>
 class Quad {
  public:
   __device__ __forceinline__ Quad(const Params& params, const Share& share, int tile, int turn) {
@@ -79,7 +79,15 @@ class Quad {
       for (int i = 0; i < quad; ++i) sums[i] += factor * values[i];
     };
     const auto beta = value_of<float>(params.epilogue.beta);
-    add(first_, beta, beta != 0 ? data.out : nullptr, at.out, params.output_strides.out);
+    if constexpr (IsInOrder) {
+      // Adding -0 changes no sum, as if an absent addend had been skipped.
+#pragma unroll
+      for (int i = 0; i < quad; ++i) first_[i] = second_[i] = previous_[i] = -0.0F;
+      add(previous_, 1, beta != 0 ? data.out : nullptr, at.out, params.output_strides.out);
+      beta_ = beta != 0 ? beta : 0;
+    } else {
+      add(first_, beta, beta != 0 ? data.out : nullptr, at.out, params.output_strides.out);
+    }
     add(first_, 1, data.bias, at.bias, params.output_strides.bias);
     add(second_, 1, data.residual, at.residual, params.output_strides.residual);
     out_ = static_cast<char*>(data.out) + (at.out * (params.is_wide ? 4 : 2));
@@ -93,11 +101,15 @@ class Quad {
     add_sums(params, sums + sum_, alpha, first_);
     if (params.is_gated) add_sums(params, sums + sum_ + (4 * warp_lines / 2), alpha, second_);
 #pragma unroll
-    for (int i = 0; i < quad; ++i) first_[i] += params.is_gated ? 0 : second_[i];
+    for (int i = 0; i < quad; ++i) first_[i] += params.is_gated ? (IsInOrder ? -0.0F : 0.0F) : second_[i];
     if (const Epilogue& epilogue = params.epilogue;
         epilogue.activation != ActivationKind::identity) {
-      activate_all(epilogue.activation, static_cast<float>(epilogue.parameter), first_, quad,
-                   first_);
+      const auto parameter = static_cast<float>(epilogue.parameter);
+      if (IsInOrder && !params.is_wide) {
+        activate_all<true>(epilogue.activation, parameter, first_, quad, first_);
+      } else {
+        activate_all(epilogue.activation, parameter, first_, quad, first_);
+      }
     }
 #pragma unroll
     for (int i = 0; i < quad; ++i) first_[i] *= params.is_gated ? second_[i] : 1;
@@ -106,8 +118,15 @@ class Quad {
 
  private:
   /// In a fixed order.
-  __device__ __forceinline__ static void add_sums(const Params& params, unsigned address,
-                                                  float alpha, float (&to)[quad]) {
+  __device__ __forceinline__ void add_sums(const Params& params, unsigned address, float alpha,
+                                           float (&to)[quad]) const {
+    if constexpr (IsInOrder) {
+      const auto sums = *static_cast<const Chunk<float, quad>*>(__cvta_shared_to_generic(address));
+#pragma unroll
+      for (int i = 0; i < quad; ++i)
+        to[i] += fmaf(beta_, previous_[i], fmaf(alpha, sums.values[i], 0));
+      return;
+    }
     const int warps = 1 << params.k_warps_log;
     const int warp_bytes = 4 * params.rows * params.sums_pitch();
     float4 total{};
@@ -144,6 +163,9 @@ class Quad {
   /// At first the addends.
   float first_[quad] = {};
   float second_[quad] = {};
+  /// In order, beta times out is added by itself.
+  float previous_[quad] = {};
+  float beta_ = 0;
   char* out_;
   /// The offset among one warp's partial sums.
   unsigned sum_;

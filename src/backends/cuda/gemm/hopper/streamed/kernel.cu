@@ -69,16 +69,58 @@ class Fragments {
     }
   }
 
+  /// Those of a later chunk in the same boxes.
+  __device__ __forceinline__ Fragments after(const Params& params, int chunks) const {
+    // The swizzle is its own inverse.
+    const auto swizzled = [](unsigned address) { return address ^ (address >> 3 & 0x70); };
+    const auto moved = [&](unsigned address, int lines) {
+      return swizzled(swizzled(address) + (chunks * lines * chunk_bytes));
+    };
+    Fragments later = *this;
+    later.weights_ = moved(weights_, params.tile_outputs());
+#pragma unroll
+    for (unsigned& x : later.x_) x = moved(x, params.rows);
+    return later;
+  }
+
  private:
   unsigned weights_;
   unsigned x_[RowTiles];
 };
 
-template <class T, int RowTiles>
+/// The same for a warp that sums all of k in order, and so takes every chunk of a step.
+template <int RowTiles>
+class InOrderFragments {
+ public:
+  __device__ __forceinline__ InOrderFragments(const Params& params, const Share& share,
+                                              bool has_norm)
+      : first_(params, share, has_norm),
+        has_lines_(uniform_warp_index() * warp_lines <
+                   (params.is_gated ? 2 : 1) * params.tile_outputs()) {}
+
+  template <class T>
+  __device__ __forceinline__ void multiply(const Params& params, bool has_norm, int stage, int step,
+                                           float (&acc)[RowTiles][4]) const {
+    if (!has_lines_) return;
+    // The second chunk's loads overlap the first's chain of dependent MMAs.
+#pragma unroll 1
+    for (int chunk = 0; chunk < 1 << params.step_chunks_log; chunk += 2) {
+      first_.after(params, chunk).template multiply<T>(params, has_norm, stage, step, acc);
+      first_.after(params, chunk + 1).template multiply<T>(params, has_norm, stage, step, acc);
+    }
+  }
+
+ private:
+  Fragments<RowTiles> first_;
+  bool has_lines_;
+};
+
+template <class T, int RowTiles, bool IsInOrder>
 __device__ __forceinline__ void consume(const Params& params, const Share& share,
                                         Barriers& barriers) {
-  const bool has_norm = 8 * RowTiles <= max_normalised_rows && params.norm.is_present;
-  const Fragments<RowTiles> fragments{params, share, has_norm};
+  const bool has_norm = !IsInOrder && 8 * RowTiles <= max_normalised_rows && params.norm.is_present;
+  const std::conditional_t<IsInOrder, InOrderFragments<RowTiles>, Fragments<RowTiles>> fragments{
+      params, share, has_norm};
   const prologue::Rows rows{params.rows, params.k, params.shared.row_pitch,
                             params.shared.affine_offset};
   if (has_norm) prologue::prefetch_affine(params.norm);
@@ -97,7 +139,7 @@ __device__ __forceinline__ void consume(const Params& params, const Share& share
   };
 #pragma unroll 1
   for (int tile = share.first_tile;; release()) {
-    Quad<T> results{params, share, tile, 0};
+    Quad<T, IsInOrder> results{params, share, tile, 0};
     float acc[RowTiles][4] = {};
 #pragma unroll 1
     for (int step = 0;; release()) {
@@ -123,8 +165,13 @@ __device__ __forceinline__ void consume(const Params& params, const Share& share
   }
 }
 
-template <class T, int RowTiles>
-__global__ void __launch_bounds__(threads, RowTiles == 1 ? 3 : (RowTiles < 8 ? 2 : 1))
+constexpr int resident_blocks(int row_tiles, bool is_in_order) {
+  if (is_in_order) return row_tiles < 4 ? 2 : 1;
+  return row_tiles == 1 ? 3 : (row_tiles < 8 ? 2 : 1);
+}
+
+template <class T, int RowTiles, bool IsInOrder>
+__global__ void __launch_bounds__(threads, resident_blocks(RowTiles, IsInOrder))
     streamed_matmul(const __grid_constant__ Params params) {
   __shared__ Barriers barriers;
   const Share share{params};
@@ -138,7 +185,7 @@ __global__ void __launch_bounds__(threads, RowTiles == 1 ? 3 : (RowTiles < 8 ? 2
   __syncthreads();
   const bool is_producer = uniform_warp_index() == consumer_warps;
   if (!is_producer) {
-    consume<T, RowTiles>(params, share, barriers);
+    consume<T, RowTiles, IsInOrder>(params, share, barriers);
   } else if (sm90::elect_one()) {
     produce(params, share, barriers);
   }
@@ -154,27 +201,32 @@ __global__ void __launch_bounds__(threads, RowTiles == 1 ? 3 : (RowTiles < 8 ? 2
   sm90::cluster_wait();
 }
 
-template <class T, int RowTiles>
+template <class T, int RowTiles, bool IsInOrder>
 cudaError_t launch_streamed(const Params& params, const Target& target, cudaStream_t stream) {
-  return launch_clusters(streamed_matmul<T, RowTiles>, params.clusters << params.splits_log,
-                         threads, 1 << params.splits_log, params.shared.bytes, target, stream,
-                         params);
+  return launch_clusters(streamed_matmul<T, RowTiles, IsInOrder>,
+                         params.clusters << params.splits_log, threads, 1 << params.splits_log,
+                         params.shared.bytes, target, stream, params);
 }
 
-template <class T, int RowTiles = 1>
+template <class T, bool IsInOrder, int RowTiles = 1>
 Launcher<Params> launcher_for(int rows) {
   if constexpr (8 * RowTiles < max_rows) {
-    if (rows > 8 * RowTiles) return launcher_for<T, 2 * RowTiles>(rows);
+    if (rows > 8 * RowTiles) return launcher_for<T, IsInOrder, 2 * RowTiles>(rows);
   }
-  return allow_shared_memory(streamed_matmul<T, RowTiles>, most_shared_bytes)
-             ? launch_streamed<T, RowTiles>
+  return allow_shared_memory(streamed_matmul<T, RowTiles, IsInOrder>, most_shared_bytes)
+             ? launch_streamed<T, RowTiles, IsInOrder>
              : nullptr;
 }
 
 }  // namespace
 
-Launcher<Params> launcher(DType input, int rows) {
-  return input == DType::f16 ? launcher_for<__half>(rows) : launcher_for<__nv_bfloat16>(rows);
+Launcher<Params> launcher(DType input, const Params& params) {
+  const auto of = [&](auto element) {
+    using T = decltype(element);
+    return params.is_in_order ? launcher_for<T, true>(params.rows)
+                              : launcher_for<T, false>(params.rows);
+  };
+  return input == DType::f16 ? of(__half{}) : of(__nv_bfloat16{});
 }
 
 }  // namespace gemmet::detail::cuda::kernels::streamed

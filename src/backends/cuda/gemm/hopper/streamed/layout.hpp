@@ -16,14 +16,14 @@ inline void share_out(Params& params, int blocks) {
   params.tile_quads = Divisor{divide_up(quads, clusters * turns)};
   params.tiles = divide_up(params.outputs, params.tile_outputs());
   params.clusters = params.splits_log > 0 ? params.tiles : divide_up(params.tiles, turns);
-  params.tile_steps = divide_up(params.k, chunk_k << (params.k_warps_log + params.splits_log));
+  params.tile_steps = divide_up(params.k, chunk_k << (params.step_chunks_log + params.splits_log));
 }
 
 /// With as many stages as fit `ring_bytes`, but at least three.
 inline SharedLayout shared_layout(const Params& params, int ring_bytes) {
   constexpr int swizzle_bytes = 1024;
   const Norm& norm = params.norm;
-  const int line_bytes = chunk_bytes << params.k_warps_log;
+  const int line_bytes = chunk_bytes << params.step_chunks_log;
   SharedLayout shared;
   if (norm.is_present) {
     // A vector of padding puts the 8 rows of an ldmatrix in different banks.

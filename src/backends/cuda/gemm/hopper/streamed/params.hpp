@@ -72,6 +72,8 @@ struct Params {
   /// Whether out and the addends are f32.
   bool is_wide = false;
   bool is_gated = false;
+  /// For batch invariance, as gemm/invariant.hpp describes it. There is then no norm or split.
+  bool is_in_order = false;
   int rows = 0;
   int outputs = 0;
   int k = 0;
@@ -83,6 +85,8 @@ struct Params {
   int clusters = 0;
   int splits_log = 0;
   int k_warps_log = 0;
+  /// A step has a chunk for each of those warps, or else they are summed in order by one.
+  int step_chunks_log = 0;
   /// For one block.
   int tile_steps = 0;
 
@@ -96,6 +100,6 @@ struct Params {
 /// The most that `SharedLayout::bytes` may be.
 inline constexpr int most_shared_bytes = 226 * 1024;
 /// The device is a Hopper, and current.
-Launcher<Params> launcher(DType input, int rows);
+Launcher<Params> launcher(DType input, const Params& params);
 
 }  // namespace gemmet::detail::cuda::kernels::streamed

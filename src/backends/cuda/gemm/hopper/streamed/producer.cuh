@@ -25,9 +25,9 @@ struct Cursor {
 
   __device__ __forceinline__ void advance(const Params& params) {
     if (--left <= params.prefetch.lead) cudaTriggerProgrammaticLaunchCompletion();
-    chunk += 1 << params.k_warps_log;
+    chunk += 1 << params.step_chunks_log;
     if (++step < params.tile_steps) return;
-    chunk -= step << params.k_warps_log;
+    chunk -= step << params.step_chunks_log;
     step = 0;
     output += params.clusters * params.tile_outputs();
   }

@@ -34,7 +34,7 @@ struct Share {
   __device__ __forceinline__ explicit Share(const Params& params)
       : split(blockIdx.x & ((1 << params.splits_log) - 1)),
         first_tile(blockIdx.x >> params.splits_log),
-        first_chunk((split * params.tile_steps) << params.k_warps_log),
+        first_chunk((split * params.tile_steps) << params.step_chunks_log),
         ring(shared_address(sm90::dynamic_shared_memory()) + params.shared.ring_offset) {}
 
   int split;

@@ -13,7 +13,8 @@ struct StreamedTiling {
   /// Whether a block has a deep pipeline, and so much shared memory that no other joins its SM.
   bool is_alone = false;
 
-  /// The warps and the blocks that share a tile's k, and "a" if it is alone.
+  /// The warps and the blocks that share a tile's k, or in order a step's chunks; and "a" if it is
+  /// alone.
   std::string name() const;
 };
 
