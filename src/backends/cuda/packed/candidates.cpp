@@ -93,7 +93,7 @@ Offer wgmma(const P& problem, const Planner& planner) {
   const WgmmaTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("there is no such tiling");
   const auto launcher =
-      kernels::packed::wgmma_launcher(product.dtype, product.format.bits, tiling->grid.tile_rows);
+      kernels::packed::wgmma_launcher(product.dtype, product.format.bits, tiling->grid);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
   const auto encode = [format = product.format](WgmmaParams& params,
                                                 const ArgumentsFor<P>& /*arguments*/) {
@@ -134,9 +134,10 @@ void add_packed_candidates(CandidateTable& table) {
   const CandidateFor<Plain> unfuse{"unfuse", always, unfuse_packed};
   table.add<Plain>({{"hopper", wgmma_pays<Plain>, wgmma<Plain>, wgmma_variants<Plain>},
                     plain_mma,
-                    unfuse,
-                    split});
-  table.add<Plain>({plain_mma, unfuse, split}, Serves::invariant);
+                    split,
+                    unfuse});
+  // Rows are split before a gate is unfused, which would change the order of their sums.
+  table.add<Plain>({plain_mma, split, unfuse}, Serves::invariant);
 
   const CandidateFor<Grouped> grouped_mma{"mma", always, mma<Grouped>, mma_variants<Grouped>};
   const CandidateFor<Grouped> combine{"combine", always, combine_grouped};

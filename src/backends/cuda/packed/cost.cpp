@@ -67,14 +67,16 @@ double mma_seconds(const Lowered& product, const kernels::packed::MmaParams& par
   return with_dram(busy * microsecond, product, device) + (start * microsecond);
 }
 
-double wgmma_seconds(const Lowered& product, const Grid& grid, const DeviceTraits& device) {
-  const bool is_short = grid.tile_rows == 64;
-  const double tall_step = grid.tile_rows == 128 ? 0.68 : 0.6;
-  const double ends =
-      (is_short ? 3.2 : 4) + ((is_short ? 0.9 : 1.3) * static_cast<double>(grid.splits.value - 1));
-  const double wave = (grid.block_steps * (is_short ? 0.49 : tall_step)) + ends;
-  return with_dram(std::ceil(blocks_per_sm(product, grid, device)) * wave * microsecond, product,
-                   device);
+double wgmma_seconds(const Lowered& product, const kernels::packed::WgmmaShape& shape,
+                     const Grid& grid, const DeviceTraits& device) {
+  const double blocks = std::ceil(blocks_per_sm(product, grid, device));
+  const auto rows =
+      static_cast<double>(std::min<std::int64_t>(shape.rows, product.product.groups.rows));
+  const double ends = 0.96 + (3.85e-3 * rows * shape.side_tiles) +
+                      (0.7 * static_cast<double>(grid.splits.value - 1));
+  const double busy =
+      (blocks * grid.block_steps * shape.step) + (std::ceil(blocks / shape.blocks_per_sm) * ends);
+  return with_dram(busy * microsecond, product, device);
 }
 
 }  // namespace gemmet::detail::cuda::packed

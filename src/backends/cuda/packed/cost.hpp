@@ -12,7 +12,7 @@ int resident_blocks(const DeviceTraits& device, int splits);
 
 double mma_seconds(const Lowered& product, const kernels::packed::MmaParams& params,
                    const DeviceTraits& device);
-double wgmma_seconds(const Lowered& product, const kernels::packed::Grid& grid,
-                     const DeviceTraits& device);
+double wgmma_seconds(const Lowered& product, const kernels::packed::WgmmaShape& shape,
+                     const kernels::packed::Grid& grid, const DeviceTraits& device);
 
 }  // namespace gemmet::detail::cuda::packed

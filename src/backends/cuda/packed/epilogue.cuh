@@ -19,11 +19,13 @@ __device__ __forceinline__ void store_shared_if(bool holds, float* to, float val
 
 /// `acc[side]` is as a wgmma's accumulators are, or a run of mma.sync's. `sums` has this warp's
 /// share of k, and `own` is its first tile. Each lane has the factor of one of their rows.
+/// The accumulators start `skipped` rows before the tile.
 template <int Sides, int Count>
 __device__ __forceinline__ void store_partial_sums(const Grid& grid, float* sums, int own, int rows,
-                                                   float factor, const float (&acc)[Sides][Count]) {
+                                                   float factor, const float (&acc)[Sides][Count],
+                                                   int skipped = 0) {
   const int lane = threadIdx.x % 32;
-  const int first_row = 2 * (lane % 4);
+  const int first_row = (2 * (lane % 4)) - skipped;
   const int pitch = grid.sums_pitch();
   OfRows factors;
   share_among_rows(as_word(factor), factors);
@@ -34,7 +36,7 @@ __device__ __forceinline__ void store_partial_sums(const Grid& grid, float* sums
     const int half = i / 2 % 2;
 #pragma unroll
     for (int side = 0; side < Sides; ++side) {
-      store_shared_if(first_row + row < rows,
+      store_shared_if(static_cast<unsigned>(first_row + row) < rows,
                       first + (row * pitch) + (side * grid.side_lines()) + (8 * half),
                       acc[side][i] * __uint_as_float(factors[side][half]));
     }
@@ -152,7 +154,7 @@ class Results {
     add(SelectResidual{}, 1, out.has_wide_addends, second_);
   }
 
-  /// Adds alpha times the partial sums, which it takes by block and then by warp.
+  /// Adds alpha times the partial sums, in a fixed order: by block, and then by warp.
   __device__ __forceinline__ void add_sums(const float* sums, int k_warps_log, float alpha,
                                            float (&to)[values]) const {
     const Grid& grid = product_.grid;
@@ -160,8 +162,9 @@ class Results {
     const auto add_part = [&](int warp, const auto& load) {
 #pragma unroll
       for (int row = 0; row < Rows; ++row) {
-        const int line = (warp * tile_.rows) + min(row_ + (row * row_step()), tile_.rows - 1);
-        const auto part = as_chunk<float>(load(sums + (line * grid.sums_pitch()) + own_));
+        const int line = (warp * tile_.rows) + row_ + (row * row_step());
+        const auto part = as_chunk<float>(
+            row == 0 || has(row) ? load(sums + (line * grid.sums_pitch()) + own_) : float4{});
 #pragma unroll
         for (int i = 0; i < quad; ++i)
           total[(row * quad) + i] = __fadd_rn(total[(row * quad) + i], part.values[i]);
@@ -178,7 +181,10 @@ class Results {
 #pragma unroll unrolled
       for (int part = 0; part < grid.splits.size() << k_warps_log; ++part) {
         add_part(part & ((1 << k_warps_log) - 1), [&](const float* from) {
-          return sm90::load_remote(part >> k_warps_log, shared_address(from));
+          // With much to read, each block starts at itself, so that not all wait for one SM's port.
+          int rank = (part >> k_warps_log) + (Rows > 1 ? tile_.split : 0);
+          rank -= rank >= grid.splits.size() ? grid.splits.size() : 0;
+          return sm90::load_remote(rank, shared_address(from));
         });
       }
 #endif

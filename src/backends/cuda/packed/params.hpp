@@ -113,10 +113,16 @@ enum class Loop : std::uint8_t {
   general,
 };
 
-/// A wgmma's accumulators leave room for a tile of both sides in each warp, or at 256 rows for one.
-GEMMET_INLINE constexpr int wgmma_side_tiles(int tile_rows) {
-  return tile_rows == 256 ? warps / 2 : warps;
-}
+/// A tile of the wgmma kernel. With 8 tiles a side each warp takes both sides, and with 4 one.
+struct WgmmaShape {
+  int rows;
+  int side_tiles;
+  int blocks_per_sm;
+  /// What a step takes on an H100, in microseconds.
+  double step;
+};
+inline constexpr WgmmaShape wgmma_shapes[] = {
+    {32, 8, 2, 0.41}, {64, 8, 1, 0.487}, {128, 4, 1, 0.385}, {128, 8, 1, 0.66}, {256, 4, 1, 0.611}};
 
 /// For mma.cu. A step is 1 KiB of each of a warp's two tiles.
 struct MmaParams : Product {

@@ -147,7 +147,7 @@ std::string MmaTiling::name() const {
 }
 
 std::string WgmmaTiling::name() const {
-  return fmt::format("r{}b{}", grid.tile_rows, grid.splits.value);
+  return fmt::format("r{}t{}b{}", grid.tile_rows, grid.side_tiles, grid.splits.value);
 }
 
 std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& device,
@@ -164,17 +164,16 @@ std::vector<MmaTiling> mma_tilings(const Lowered& product, const DeviceTraits& d
 
 std::vector<WgmmaTiling> wgmma_tilings(const Lowered& product, const DeviceTraits& device) {
   std::vector<WgmmaTiling> all;
-  for (const int tile_rows : {256, 128, 64}) {
-    if (tile_rows > 64 && tile_rows / 2 >= product.product.groups.rows) continue;
+  for (const kernels::packed::WgmmaShape& shape : kernels::packed::wgmma_shapes) {
+    if (shape.rows > 32 && shape.rows / 2 >= product.product.groups.rows) continue;
     // TMA's boxes are whole sides.
-    const int side_tiles = kernels::packed::wgmma_side_tiles(tile_rows);
     const int column_tiles =
-        divide_up(product.product.weights.tiles, sides_of(product) * side_tiles);
+        divide_up(product.product.weights.tiles, sides_of(product) * shape.side_tiles);
     for (const int splits : split_counts) {
       const std::optional<Grid> grid =
-          grid_of(product, tile_rows, column_tiles, side_tiles, packed_block, splits);
+          grid_of(product, shape.rows, column_tiles, shape.side_tiles, packed_block, splits);
       if (splits <= device.most_cluster_blocks && grid)
-        all.push_back({*grid, wgmma_seconds(product, *grid, device)});
+        all.push_back({*grid, wgmma_seconds(product, shape, *grid, device)});
     }
   }
   std::ranges::stable_sort(all, {}, &WgmmaTiling::seconds);

@@ -24,7 +24,7 @@ struct WgmmaTiling {
   kernels::packed::Grid grid;
   double seconds = 0;
 
-  /// A tile's rows, and the blocks that share its k.
+  /// A tile's rows, a side's tiles, and the blocks that share its k.
   std::string name() const;
 };
 

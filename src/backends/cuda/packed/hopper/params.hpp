@@ -25,7 +25,7 @@ struct WgmmaParams : Product {
   bool has_fine_groups = false;
 };
 
-/// `tile_rows` is 64, 128 or 256. The device is a Hopper, and current.
-Launcher<WgmmaParams> wgmma_launcher(DType input, int bits, int tile_rows);
+/// For one of `wgmma_shapes`. The device is a Hopper, and current.
+Launcher<WgmmaParams> wgmma_launcher(DType input, int bits, const Grid& grid);
 
 }  // namespace gemmet::detail::cuda::kernels::packed

@@ -16,7 +16,6 @@ WgmmaParams wgmma_params(const kernels::packed::Product& product,
   WgmmaParams params;
   static_cast<kernels::packed::Product&>(params) = product;
   params.grid = grid;
-  // TMA fills a row that is out of bounds more slowly than it reads one.
   params.box_rows = static_cast<int>(std::min<std::int64_t>(grid.tile_rows, product.groups.rows));
   params.has_fine_groups = product.weights.group.value % packed_block != 0;
   return params;

@@ -14,25 +14,29 @@ namespace {
 
 using namespace sm90;
 
-constexpr int threads = block_threads + warpgroup_threads;
 constexpr int line_bytes = 128;
 
 /// A stage has the rows, each side's codes, and each side's records for each half of the step.
-template <int Bits, int Rows>
+template <int Bits, int Shape>
 struct Storage {
-  static constexpr int side_tiles = wgmma_side_tiles(Rows);
+  static constexpr int rows = wgmma_shapes[Shape].rows;
+  static constexpr int side_tiles = wgmma_shapes[Shape].side_tiles;
+  static constexpr int blocks_per_sm = wgmma_shapes[Shape].blocks_per_sm;
+  /// A block that is alone on its SM moves registers to its consumers, from a whole warpgroup.
+  static constexpr bool is_alone = blocks_per_sm == 1;
+  static constexpr int threads = block_threads + (is_alone ? warpgroup_threads : 32);
   /// Of each warp.
   static constexpr int sides = 2 * side_tiles / warps;
   static constexpr int unit_lines = packed_tile * packed_block * Bits / 8 / line_bytes;
-  static constexpr int codes_offset = Rows * line_bytes;
+  static constexpr int codes_offset = rows * line_bytes;
   static constexpr int side_code_bytes = side_tiles * unit_lines * line_bytes;
   static constexpr int records_offset = codes_offset + (2 * side_code_bytes);
   /// The swizzle needs 8 lines of room.
   static constexpr int side_record_bytes = 8 * WgmmaParams::record_box_bytes;
   static constexpr int stage_bytes = records_offset + (4 * side_record_bytes);
-  static constexpr int stages = std::min(max_stages, 224 * 1024 / stage_bytes);
+  static constexpr int stages = std::min(max_stages, 224 * 1024 / blocks_per_sm / stage_bytes);
   static constexpr int bytes = (stages * stage_bytes) + sizeof(PipelineBarriers);
-  static_assert(stages * stage_bytes >= Rows * 4 * ((2 * side_tiles * packed_tile) + 4),
+  static_assert(stages * stage_bytes >= rows * 4 * ((2 * side_tiles * packed_tile) + 4),
                 "the sums fit");
 
   /// The side of the row whose records this lane decodes.
@@ -46,6 +50,11 @@ struct Storage {
   }
 };
 
+/// TMA fills rows that are out of bounds slowly, so the last box of rows starts so many earlier.
+__device__ __forceinline__ int skipped_rows(const WgmmaParams& params, const Tile& tile) {
+  return max(tile.first_row + params.box_rows - static_cast<int>(params.groups.rows), 0);
+}
+
 template <class Shared>
 __device__ __forceinline__ void produce(const WgmmaParams& params, const Tile& tile) {
   const Weights& weights = params.weights;
@@ -54,6 +63,7 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, const Tile& t
                     (2 * (Shared::side_code_bytes +
                           (halves * Shared::side_tiles * WgmmaParams::record_box_bytes)));
   const auto first_line = static_cast<int>(tile.matrix * weights.matrix_bytes / line_bytes);
+  const int first_row = tile.first_row - skipped_rows(params, tile);
   prefetch_tensor_map(params.rows);
   Pipeline<Shared> pipeline;
 #pragma unroll 1
@@ -75,18 +85,17 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, const Tile& t
       }
     }
     if (step == tile.first_step) pdl_wait_and_trigger();
-    TmaBox{&params.rows, step * packed_block, tile.first_row, 0}.load(stage.address(),
-                                                                      stage.full());
+    TmaBox{&params.rows, step * packed_block, first_row, 0}.load(stage.address(), stage.full());
   }
 }
 
 /// Each step's codes and records are loaded and decoded under the previous step's wgmmas.
 /// `IsGeneral` allows groups of 32 and zeros that are no integers.
-template <bool IsGeneral, class T, int Bits, int Rows>
-__device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& tile, int warp,
-                                         ScaledGroup<T, Bits>& group,
-                                         float (&acc)[Storage<Bits, Rows>::sides][Rows / 2]) {
-  using Shared = Storage<Bits, Rows>;
+template <bool IsGeneral, class T, int Bits, int Shape>
+__device__ __forceinline__ void multiply(
+    const WgmmaParams& params, const Tile& tile, int warp, ScaledGroup<T, Bits>& group,
+    float (&acc)[Storage<Bits, Shape>::sides][Storage<Bits, Shape>::rows / 2]) {
+  using Shared = Storage<Bits, Shape>;
   using RowsOperand = SharedOperand<dtype_of<T>, true>;
   constexpr int fragment_words = Bits / 4;
   const int lane = threadIdx.x % 32;
@@ -159,23 +168,24 @@ __device__ __forceinline__ void multiply(const WgmmaParams& params, const Tile& 
   for (int side = 0; side < sides; ++side) fence_registers(acc[side]);
 }
 
-template <class T, int Bits, int Rows>
+template <class T, int Bits, int Shape>
 __device__ __forceinline__ void consume(const WgmmaParams& params, const Tile& tile, int warp) {
   const auto sync_consumers = [] { NamedBarrier<block_threads>{1}.sync(); };
   auto* const sums = reinterpret_cast<float*>(dynamic_shared_memory());
   if (tile.steps > 0) {
-    using Shared = Storage<Bits, Rows>;
+    using Shared = Storage<Bits, Shape>;
     const int side = Shared::side_of_lane(warp);
     ScaledGroup<T, Bits> group{params.weights, tile.matrix_of(params.weights, side),
                                tile.tile_of(params, side, warp % Shared::side_tiles)};
-    float acc[Shared::sides][Rows / 2];
+    float acc[Shared::sides][Shared::rows / 2];
     if (params.has_fine_groups || params.weights.zeros > Zeros::codes) {
-      multiply<true, T, Bits, Rows>(params, tile, warp, group, acc);
+      multiply<true, T, Bits, Shape>(params, tile, warp, group, acc);
     } else {
-      multiply<false, T, Bits, Rows>(params, tile, warp, group, acc);
+      multiply<false, T, Bits, Shape>(params, tile, warp, group, acc);
     }
     sync_consumers();
-    store_partial_sums(params.grid, sums, warp, tile.rows, group.inverse_range(), acc);
+    store_partial_sums(params.grid, sums, warp, tile.rows, group.inverse_range(), acc,
+                       skipped_rows(params, tile));
   }
   pdl_wait();
   Results<T, 4> results{params, tile};
@@ -184,46 +194,50 @@ __device__ __forceinline__ void consume(const WgmmaParams& params, const Tile& t
   leave_cluster(params.grid);
 }
 
-template <class T, int Bits, int Rows>
-__global__ void __launch_bounds__(threads, 1)
+template <class T, int Bits, int Shape>
+__global__ void __launch_bounds__(Storage<Bits, Shape>::threads,
+                                  Storage<Bits, Shape>::blocks_per_sm)
     packed_wgmma(const __grid_constant__ WgmmaParams params) {
-  using Shared = Storage<Bits, Rows>;
+  using Shared = Storage<Bits, Shape>;
   const Tile tile{params};
   if (tile.rows <= 0) return;
   const int warp = uniform_warp_index();
   if (threadIdx.x < Shared::stages) Stage<Shared>{static_cast<int>(threadIdx.x)}.init(1, warps);
   __syncthreads();
   if (warp >= warps) {
-    decrease_registers_to<40>();
+    if constexpr (Shared::is_alone) decrease_registers_to<40>();
     if (warp == warps && elect_one()) produce<Shared>(params, tile);
   } else {
-    increase_registers_to<232>();
-    consume<T, Bits, Rows>(params, tile, warp);
+    if constexpr (Shared::is_alone) increase_registers_to<232>();
+    consume<T, Bits, Shape>(params, tile, warp);
   }
 }
 
-template <class T, int Bits, int Rows>
+template <class T, int Bits, int Shape>
 cudaError_t launch_wgmma(const WgmmaParams& params, const Target& target, cudaStream_t stream) {
-  return launch_clusters(packed_wgmma<T, Bits, Rows>, params.grid.blocks, threads,
-                         static_cast<int>(params.grid.splits.value), Storage<Bits, Rows>::bytes,
-                         target, stream, params);
+  return launch_clusters(packed_wgmma<T, Bits, Shape>, params.grid.blocks,
+                         Storage<Bits, Shape>::threads, static_cast<int>(params.grid.splits.value),
+                         Storage<Bits, Shape>::bytes, target, stream, params);
 }
 
-template <class T, int Bits, int Rows = 64>
-Launcher<WgmmaParams> launcher_for(int tile_rows) {
-  if constexpr (Rows < 256) {
-    if (tile_rows > Rows) return launcher_for<T, Bits, 2 * Rows>(tile_rows);
+template <class T, int Bits, int Shape = 0>
+Launcher<WgmmaParams> launcher_for(const Grid& grid) {
+  if constexpr (Shape + 1 < std::size(wgmma_shapes)) {
+    if (grid.tile_rows != wgmma_shapes[Shape].rows ||
+        grid.side_tiles != wgmma_shapes[Shape].side_tiles) {
+      return launcher_for<T, Bits, Shape + 1>(grid);
+    }
   }
-  return allow_shared_memory(packed_wgmma<T, Bits, Rows>, Storage<Bits, Rows>::bytes)
-             ? launch_wgmma<T, Bits, Rows>
+  return allow_shared_memory(packed_wgmma<T, Bits, Shape>, Storage<Bits, Shape>::bytes)
+             ? launch_wgmma<T, Bits, Shape>
              : nullptr;
 }
 
 }  // namespace
 
-Launcher<WgmmaParams> wgmma_launcher(DType input, int bits, int tile_rows) {
+Launcher<WgmmaParams> wgmma_launcher(DType input, int bits, const Grid& grid) {
   return with_format(input, bits, [&](auto type, auto width) {
-    return launcher_for<decltype(type), width()>(tile_rows);
+    return launcher_for<decltype(type), width()>(grid);
   });
 }
 
