@@ -26,6 +26,9 @@ Measurement Bench::measure(const Workload& workload) {
 }
 
 double Bench::copy_rate() {
+  // BLAS routines have no batch-invariant plans.
+  const bool is_batch_invariant = ctx_.is_batch_invariant();
+  ctx_.set_batch_invariant(false);
   // Far larger than any cache.
   const Routine copy{{RoutineName::copy, ctx_.device() == Device::cpu() ? 1 << 26 : 1 << 28}};
   const Trial trial = pool_.trial_for(copy);
@@ -36,7 +39,9 @@ double Bench::copy_rate() {
                                                         operands[Routine::first].data(), bytes);
       },
       [&](const Operands& operands) { copy.run(ctx_, operands); }};
-  return 2 * static_cast<double>(bytes) / std::ranges::min(rig_.time(trial, copying));
+  const double seconds = std::ranges::min(rig_.time(trial, copying));
+  ctx_.set_batch_invariant(is_batch_invariant);
+  return 2 * static_cast<double>(bytes) / seconds;
 }
 
 void Bench::measure(const Workload& workload, Measurement& measurement) {
