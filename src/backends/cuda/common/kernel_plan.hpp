@@ -22,7 +22,14 @@ namespace gemmet::detail::cuda {
 template <class P, class Params>
 using Binder = void (*)(Params&, const ArgumentsFor<P>&);
 
-/// One kernel launch for a problem of type `P`.
+/// Where a kernel is told to report a bad index. Parameters that hold it elsewhere overload this.
+template <class Params>
+auto fault_in(Params& params) -> decltype((params.fault)) {
+  return params.fault;
+}
+
+/// One kernel launch for a problem of type `P`. A `counter` among its parameters is the binder's to
+/// fill in, from the arguments.
 template <class P, class Params>
 class KernelPlan final : public PlanFor<P> {
  public:
@@ -31,7 +38,8 @@ class KernelPlan final : public PlanFor<P> {
 
   KernelPlan(std::string name, kernels::Launcher<Params> launcher, const Params& params,
              AnyBinder binder, const kernels::Target& target, std::size_t workspace_bytes)
-      : PlanFor<P>(std::move(name), workspace_bytes),
+      : PlanFor<P>(
+            std::move(name), workspace_bytes, requires { params.counter; }),
         call_("gemmet's kernel " + this->name()),
         launcher_(launcher),
         binder_(std::move(binder)),
@@ -44,13 +52,13 @@ class KernelPlan final : public PlanFor<P> {
 
   void run(Queue& queue, const ArgumentsFor<P>& arguments) const override {
     Params params = params_;
-    if constexpr (reads_indices) params.fault = CudaQueue::of(queue).index_fault();
+    if constexpr (reads_indices) fault_in(params) = CudaQueue::of(queue).index_fault();
     binder_(params, arguments);
     vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()), call_.c_str());
   }
 
  private:
-  static constexpr bool reads_indices = requires(Params params) { params.fault; };
+  static constexpr bool reads_indices = requires(Params params) { fault_in(params); };
 
   std::string call_;
   kernels::Launcher<Params> launcher_;

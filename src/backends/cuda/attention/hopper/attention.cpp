@@ -9,6 +9,13 @@
 #include "vendor/tensor_map.hpp"
 
 namespace gemmet::detail::cuda {
+namespace kernels::hopper_attention {
+
+/// For KernelPlan.
+inline IndexFault& fault_in(Params& params) { return params.attention.fault; }
+
+}  // namespace kernels::hopper_attention
+
 namespace {
 
 using namespace kernels::hopper_attention;
@@ -123,40 +130,19 @@ Params params_for(const AttentionProblem& problem, const HopperAttentionTiling& 
   return params;
 }
 
-class HopperAttention final : public PlanFor<AttentionProblem> {
- public:
-  HopperAttention(const AttentionProblem& problem, const HopperAttentionTiling& tiling,
-                  kernels::Launcher<Params> launcher, const Planner& planner)
-      : PlanFor("hopper:" + tiling.name(), 0, true),
-        params_(params_for(problem, tiling)),
-        q_(problem.q, tile_rows, false),
-        k_(problem.k, params_.piece_rows, static_cast<bool>(problem.page_table)),
-        v_(problem.v, params_.piece_rows, static_cast<bool>(problem.page_table)),
-        launcher_(launcher),
-        target_(CudaBackend::of(planner).kernel_target()) {}
-
-  void equip(Queue& queue) const override { CudaQueue::of(queue).index_fault(); }
-
-  void run(Queue& queue, const Arguments& arguments) const override {
-    Params params = params_;
-    bind(params.attention, arguments);
-    params.attention.fault = CudaQueue::of(queue).index_fault();
-    params.q = q_.at(arguments.data.q);
-    params.k = k_.at(arguments.data.k);
-    params.v = v_.at(arguments.data.v);
-    params.counter = reinterpret_cast<unsigned*>(arguments.counter);
-    vendor::cuda::check(launcher_(params, target_, CudaQueue::of(queue).native()),
-                        "gemmet's Hopper attention");
-  }
-
- private:
-  Params params_;
-  HeadMapper q_;
-  HeadMapper k_;
-  HeadMapper v_;
-  kernels::Launcher<Params> launcher_;
-  kernels::Target target_;
-};
+auto binder_for(const AttentionProblem& problem, int piece_rows) {
+  const auto is_paged = static_cast<bool>(problem.page_table);
+  return
+      [q = HeadMapper{problem.q, tile_rows, false}, k = HeadMapper{problem.k, piece_rows, is_paged},
+       v = HeadMapper{problem.v, piece_rows, is_paged}](Params& params,
+                                                        const AttentionArguments& arguments) {
+        bind(params.attention, arguments);
+        params.q = q.at(arguments.data.q);
+        params.k = k.at(arguments.data.k);
+        params.v = v.at(arguments.data.v);
+        params.counter = reinterpret_cast<unsigned*>(arguments.counter);
+      };
+}
 
 }  // namespace
 
@@ -168,7 +154,10 @@ Offer hopper_attention(const AttentionProblem& problem, const Planner& planner) 
   const auto launcher =
       (problem.q.dtype == DType::f16 ? f16_launcher : bf16_launcher)(tiling->shape);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
-  return offer<HopperAttention>(problem, *tiling, launcher, planner);
+  const Params params = params_for(problem, *tiling);
+  return offer<KernelPlan<AttentionProblem, Params>>(
+      "hopper:" + tiling->name(), launcher, params, binder_for(problem, params.piece_rows),
+      CudaBackend::of(planner).kernel_target(), std::size_t{0});
 }
 
 std::vector<std::string> hopper_attention_variants(const AttentionProblem& problem,
