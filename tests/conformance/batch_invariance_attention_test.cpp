@@ -125,6 +125,16 @@ class InvariantAttention : public InvarianceTest {
     return unset(dtype, shape, draw().one_in(3) ? any_placement(shape.size()) : Placement{});
   }
 
+  /// Each entry of `pages` takes the next run of `keys`.
+  void copy_in_runs(const View& keys, const View& pages) {
+    const std::int64_t run = pages.shape()[2];
+    for (std::int64_t key = 0; key < keys.shape()[2]; key += run) {
+      const std::int64_t count = std::min(run, keys.shape()[2] - key);
+      copy(ctx(), keys.slice(2, key, key + count),
+           pages.slice(0, key / run, (key / run) + 1).slice(2, 0, count));
+    }
+  }
+
   void check_batch(const std::vector<Chunk>& chunks, Cache cache, bool packs_queries) {
     const std::int64_t batch = std::ssize(chunks);
     std::vector<std::int64_t> lengths;
@@ -174,22 +184,20 @@ class InvariantAttention : public InvarianceTest {
              own_queries(*mask, at).slice(3, first, first + keys));
       }
       for (std::int64_t own = 0; own < pages; ++own) page_table.push_back((own * batch) + at);
+      const std::int64_t entry = cache == Cache::packed ? 0 : at;
       const std::int64_t run = cache == Cache::paged ? page : keys;
-      for (std::int64_t key = 0; key < keys; key += run) {
-        const std::int64_t entry = cache == Cache::packed ? 0 : (key / run * batch) + at;
-        const std::int64_t count = std::min(run, keys - key);
-        for (const auto& [from, to] : {std::pair{whole.k, k}, {whole.v, v}}) {
-          copy(ctx(), from.slice(2, key, key + count),
-               to.slice(0, entry, entry + 1).slice(2, first, first + count));
-        }
+      for (const auto& [from, to] : {std::pair{whole.k, k}, {whole.v, v}}) {
+        copy_in_runs(from.slice(2, 0, keys),
+                     to.slice(0, entry, to.shape()[0], batch).slice(2, first, first + run));
       }
     }
 
     AttentionOptions options = options_;
     options.mask = mask;
     options.logsumexp = logsumexp;
-    if (cache == Cache::padded || cache == Cache::paged)
+    if (cache == Cache::padded || cache == Cache::paged) {
       options.lengths = indices(lengths, {batch});
+    }
     if (cache == Cache::paged) options.page_table = indices(page_table, {batch, pages});
     if (cache == Cache::packed) options.key_starts = indices(key_starts, {batch + 1});
     if (packs_queries) options.query_starts = indices(query_starts, {batch + 1});

@@ -82,9 +82,9 @@ TEST_P(InvariantRows, SoftmaxIgnoresTheWidthThatIsMasked) {
     const DType dtype = any_real_dtype();
     const auto function = draw().one_in(3) ? log_softmax : softmax;
     const bool is_causal = shape[0] <= shape[1] && draw().one_in(2);
-    std::vector<std::int64_t> lengths;
+    std::vector<std::int64_t> lengths(shape[0]);
     for (std::int64_t row = 0; row < shape[0]; ++row) {
-      lengths.push_back(is_causal ? shape[1] - shape[0] + row + 1 : any_size(shape[1]));
+      lengths[row] = is_causal ? shape[1] - shape[0] + row + 1 : any_size(shape[1]);
     }
     SoftmaxOptions masked{.causal = is_causal ? Causal::bottom_right : Causal::none};
     if (!is_causal) masked.lengths = indices(lengths, {shape[0]});

@@ -55,11 +55,17 @@ bool mma_decode_pays(const AttentionProblem& problem, const DeviceTraits& device
 }
 
 bool mma_segments_pay(const AttentionProblem& problem, const DeviceTraits& device) {
-  // Each tile of 16 rows reads all its keys, and a full one's results are half as many bytes again.
+  // The second kernel takes as long as a few tiles of keys.
+  if (problem.keys() <= 256) return false;
   const std::int64_t rows = rows_per_key_head(problem);
   const std::int64_t blocks =
       problem.sequences() * problem.key_heads() * divide_up(rows, 4 * mma_rows);
-  return rows <= mma_rows || (problem.keys() > 512 && 2 * blocks <= device.multiprocessors);
+  const std::int64_t room = round_up(blocks, 2 * std::int64_t{device.multiprocessors});
+  // A full tile's segments are as many bytes as their keys.
+  if (rows > mma_rows) return 3 * blocks <= room;
+  // One long sequence would outlast the others.
+  const bool may_be_uneven = (problem.lengths || problem.key_starts) && problem.keys() > 4096;
+  return may_be_uneven || 4 * blocks <= 3 * room;
 }
 
 }  // namespace gemmet::detail::cuda

@@ -129,6 +129,9 @@ __global__ void __launch_bounds__(most_row_threads)
   const FusedNormOffsets start = params.layout.rows.offsets(exists ? row_index : 0);
   const Own own{thread, threads, exists ? static_cast<int>(params.layout.columns.count) : 0};
 
+#if __CUDA_ARCH__ >= 900
+  if (params.triggers_early) cudaTriggerProgrammaticLaunchCompletion();
+#endif
   pdl_wait_and_trigger();
   typename Own::Bits first{};
   typename Own::Bits second{};

@@ -37,6 +37,7 @@ FusedNormParams params_of(const FusedNormProblem& problem) {
     if (problem.operand(i)) arrays_of(params)[i]->dtype = problem.operand(i).dtype;
   }
   params.is_rms = problem.is_rms;
+  params.triggers_early = problem.batch_invariant;
   params.layout.rows = nest_of(problem, strides_of, 0, rank - problem.row_rank);
   params.layout.columns = nest_of(problem, strides_of, rank - problem.row_rank, rank);
   params.inverse_length = 1 / static_cast<double>(params.layout.columns.count);
@@ -114,8 +115,9 @@ Offer ordered_norm(const FusedNormProblem& problem, const Planner& planner) {
   for (Ref* const input : {&staged.x, &staged.residual, &staged.scale, &staged.bias}) {
     if (is_ready(input)) continue;
     Dims distinct = input->shape;
-    for (int dim = 0; dim < first; ++dim)
+    for (int dim = 0; dim < first; ++dim) {
       distinct[dim] = input->stride(dim) == 0 ? 1 : distinct[dim];
+    }
     *input = recipe.stage(input->with(distinct, input->strides), distinct, order)
                  .repeated_to(input->shape);
   }

@@ -34,6 +34,9 @@ struct FusedNormParams {
   TypedArray mean;
   TypedArray inverse_deviation;
   bool is_rms = false;
+  /// For fused_register_rows: whether the next kernel may start before the previous one has ended.
+  /// A product that could not fuse this norm then prefetches its weights as early as one that did.
+  bool triggers_early = false;
   double epsilon = 0;
   double root_of_epsilon = 0;
   double inverse_length = 1;

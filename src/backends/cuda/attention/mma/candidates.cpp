@@ -87,13 +87,14 @@ Offer offer_mma(const AttentionProblem& problem, MmaKernel kernel, const Planner
   if (tiling == nullptr) return refusal("it takes 16-bit heads of up to 256, in aligned vectors");
   const Params params = choices.params_of(*tiling);
   namespace own = kernels::mma_attention;
-  constexpr std::array names{"mma_decode:", "mma_prefill:", "in_order:", "segments:"};
+  constexpr std::array names{"mma_decode", "mma_prefill", "in_order", "segments"};
   constexpr std::array launchers{own::decode_launcher, own::prefill_launcher,
                                  own::segments_launcher, own::segments_launcher};
   const auto index = static_cast<std::size_t>(kernel);
-  return offer_kernel<AttentionProblem>(names.at(index) + tiling->name(),
-                                        launchers.at(index)(problem.q.dtype, params.size), params,
-                                        bind_mma, planner, partial_bytes(params));
+  return offer_kernel<AttentionProblem>(
+      names.at(index) + (problem.batch_invariant ? "" : ':' + tiling->name()),
+      launchers.at(index)(problem.q.dtype, params.size), params, bind_mma, planner,
+      partial_bytes(params));
 }
 
 }  // namespace

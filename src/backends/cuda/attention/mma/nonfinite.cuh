@@ -9,6 +9,11 @@
 
 namespace gemmet::detail::cuda::kernels::mma_attention {
 
+/// A barrier too. The vote tells the compiler that a branch on the answer does not diverge.
+__device__ __forceinline__ bool is_true_in_block(bool condition) {
+  return __any_sync(all_lanes, __syncthreads_or(condition));
+}
+
 /// `common` is the band that all of the block's rows keep.
 __device__ __forceinline__ bool may_leave_out(const Params& params, const Work& work,
                                               KeyRange common, KeyRange tile) {

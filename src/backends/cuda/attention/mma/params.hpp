@@ -119,8 +119,6 @@ struct Params : AttentionParams {
   /// them.
   int most_segments = 0;
   int segment_blocks = 1;
-  /// Whether those blocks are so few that latency bounds them.
-  bool prefetches = false;
 };
 
 Launcher<Params> decode_launcher(DType dtype, int size);

@@ -10,11 +10,6 @@
 namespace gemmet::detail::cuda::kernels::mma_attention {
 namespace {
 
-/// A barrier too. The vote tells the compiler that a branch on the answer does not diverge.
-__device__ __forceinline__ bool is_true_in_block(bool condition) {
-  return __any_sync(all_lanes, __syncthreads_or(condition));
-}
-
 template <class T, int Size>
 class Prefiller {
  public:

@@ -1,10 +1,9 @@
 // Batch-invariant attention. A sequence's keys are cut into segments at fixed places. A row's
-// softmax starts afresh in each, and the segments' results are folded in order. So one warp may
-// take them all, or many warps one each, with the same bits. Keys that a row leaves out change
-// nothing, and nor does a segment of them.
+// softmax starts afresh in each, and the segments' results are folded in order. Keys that a row
+// leaves out change nothing, and nor does a segment of them.
 //
-// With several warps a block shares its keys, and folds in registers. A block of one warp leaves
-// its segments in the workspace, and a second kernel folds them.
+// So a block may take all of a tile's segments and fold them in registers. Or many blocks leave
+// theirs in the workspace, and a second kernel folds those. The bits are the same.
 //
 // This file is compiled without FMA contraction, which could differ between its kernels.
 
@@ -12,7 +11,6 @@
 #include "backends/cuda/attention/mma/nonfinite.cuh"
 #include "backends/cuda/attention/mma/partials.cuh"
 #include "backends/cuda/common/launch.cuh"
-#include "core/integers.hpp"
 
 namespace gemmet::detail::cuda::kernels::mma_attention {
 namespace {
@@ -65,16 +63,19 @@ __device__ __forceinline__ float* segments_of(const Params& params, int tile, in
   return params.partials + (place * params.most_segments * (params.size + partial_padding));
 }
 
-/// Shared memory holds one tile each of k and v, and each warp's slab of q.
-template <class T, int Size, int Warps>
+/// Shared memory holds one tile each of k and v, and q. Each warp has 16 rows, and copies a slab of
+/// each tile.
+template <class T, int Size>
 class SegmentBlock {
  public:
   __device__ __forceinline__ SegmentBlock(const Params& params, const Work& work)
       : params_(params),
         work_(work),
-        first_row_(Warps == 1 ? 0 : uniform_warp_index() * mma_rows),
+        first_row_(uniform_warp_index() * mma_rows),
         finder_(params, work),
         logits_(params, work, first_row_) {}
+
+  __device__ __forceinline__ int first_row() const { return first_row_; }
 
   /// `use(sums, number)` for the block's share of the segments, in order.
   template <class Use>
@@ -87,7 +88,7 @@ class SegmentBlock {
       return key % segment_keys == 0 ? key + skipped : key;
     };
     int key = max((segments.first + first) * segment_keys, work_.keys.begin & -prefill_keys);
-    load_pages(key);
+    next_page_ = finder_.load_page(key + first_row_);
     rows_of(params_.q, params_.head_size).copy_to(q_slab());
     copy_k(key, after(key));
     const KeyRange common = work_.bands_of(params_, 0, work_.rows).all;
@@ -137,8 +138,7 @@ class SegmentBlock {
 
  private:
   static constexpr int key_slabs = prefill_keys / mma_rows;
-  /// Of each tile, that a warp copies.
-  static constexpr int own_slabs = key_slabs / Warps;
+  static_assert(key_slabs == prefill_warps);
   using Sums = Warp<T, Size, 1, key_slabs>;
 
   __device__ __forceinline__ static char* k_slab(int key) {
@@ -146,13 +146,6 @@ class SegmentBlock {
   }
   __device__ __forceinline__ static char* v_slab(int key) { return k_slab(prefill_keys + key); }
   __device__ __forceinline__ char* q_slab() const { return v_slab(prefill_keys + first_row_); }
-  /// Where one of the warp's slabs begins in a tile.
-  __device__ __forceinline__ int own_key(int slab) const { return first_row_ + (slab * mma_rows); }
-
-  __device__ __forceinline__ static void sync() { Warps == 1 ? __syncwarp() : __syncthreads(); }
-  __device__ __forceinline__ static bool is_true_in_block(bool condition) {
-    return __any_sync(all_lanes, Warps == 1 ? condition : __syncthreads_or(condition));
-  }
 
   /// Of this warp's own, in q or out.
   __device__ __forceinline__ SlabRows<Size> rows_of(const HeadArray& array,
@@ -161,31 +154,17 @@ class SegmentBlock {
                                     0, work_.rows - first_row_, columns);
   }
 
-  __device__ __forceinline__ void load_pages(int key) {
-#pragma unroll
-    for (int i = 0; i < own_slabs; ++i) next_pages_[i] = finder_.load_page(key + own_key(i));
-  }
-
   /// Each of these two commits a group, which past the last key is empty.
   __device__ __forceinline__ void copy_k(int key, int next) {
     if (key < work_.keys.end) {
-#pragma unroll
-      for (int i = 0; i < own_slabs; ++i) pages_[i] = finder_.checked(next_pages_[i]);
-      load_pages(next);
-#pragma unroll
-      for (int i = 0; i < own_slabs; ++i) {
-        finder_.copy_k(key + own_key(i), pages_[i], k_slab(own_key(i)));
-      }
+      page_ = finder_.checked(next_page_);
+      next_page_ = finder_.load_page(next + first_row_);
+      finder_.copy_k(key + first_row_, page_, k_slab(first_row_));
     }
     cp_async_commit();
   }
   __device__ __forceinline__ void copy_v(int key) const {
-    if (key < work_.keys.end) {
-#pragma unroll
-      for (int i = 0; i < own_slabs; ++i) {
-        finder_.copy_v(key + own_key(i), pages_[i], v_slab(own_key(i)));
-      }
-    }
+    if (key < work_.keys.end) finder_.copy_v(key + first_row_, page_, v_slab(first_row_));
     cp_async_commit();
   }
 
@@ -196,37 +175,25 @@ class SegmentBlock {
     const bool takes_part = !own.any.within(tile).is_empty();
     typename Sums::Tile scores{};
     cp_async_wait<1>();
-    sync();
+    __syncthreads();
     if (takes_part) {
       logits_.prefetch_mask(next);
       scores = Sums::dot_products(params_, q_slab(), k_slab(0));
       logits_.template apply<true>(scores, key, own.all.covers(tile));
     }
-    // A lone warp needs no barrier, so its next k is on its way before v has landed.
-    if constexpr (Warps == 1) {
-      __syncwarp();
-      copy_k(next, later);
+    cp_async_wait<0>();
+    __syncthreads();
+    copy_k(next, later);
+    if (may_leave_out(params_, work_, common, tile) &&
+        is_true_in_block(has_nonfinite<T, Size>(v_slab(first_row_)))) {
+      if (takes_part) add_nonfinite(sums, scores, v_slab(0));
+      __syncthreads();
+      zero_nonfinite<T, Size>(v_slab(first_row_));
+      __syncthreads();
     }
-    cp_async_wait<Warps == 1 ? 1 : 0>();
-    sync();
-    if constexpr (Warps > 1) copy_k(next, later);
-    if (may_leave_out(params_, work_, common, tile)) take_out_nonfinite(sums, scores, takes_part);
     if (takes_part) sums.add(params_, scores, v_slab(0), params_.mask.data != nullptr);
-    sync();
+    __syncthreads();
     copy_v(next);
-  }
-
-  __device__ __forceinline__ void take_out_nonfinite(Sums& sums, typename Sums::Tile& scores,
-                                                     bool takes_part) const {
-    bool has_any = false;
-#pragma unroll 1
-    for (int i = 0; i < own_slabs; ++i) has_any |= has_nonfinite<T, Size>(v_slab(own_key(i)));
-    if (!is_true_in_block(has_any)) return;
-    if (takes_part) add_nonfinite(sums, scores, v_slab(0));
-    sync();
-#pragma unroll 1
-    for (int i = 0; i < own_slabs; ++i) zero_nonfinite<T, Size>(v_slab(own_key(i)));
-    sync();
   }
 
   const Params& params_;
@@ -234,9 +201,9 @@ class SegmentBlock {
   int first_row_;
   KeyFinder<Size> finder_;
   Logits<T, 1, key_slabs> logits_;
-  /// Of the warp's slabs in the tile that was copied last, and in the next.
-  int pages_[own_slabs] = {};
-  LoadedIndex next_pages_[own_slabs];
+  /// Of the warp's slab in the tile that was copied last, and in the next.
+  int page_ = 0;
+  LoadedIndex next_page_;
 };
 
 template <class T, int Size>
@@ -245,7 +212,7 @@ __global__ void __launch_bounds__(32 * prefill_warps, prefill_blocks(Size))
   pdl_wait_and_trigger();
   const Work work = work_of(params, static_cast<int>(blockIdx.x));
   if (work.is_idle()) return;
-  SegmentBlock<T, Size, prefill_warps> block{params, work};
+  SegmentBlock<T, Size> block{params, work};
   Folded<Size / 4> rows[2];
   block.for_each_segment(0, 1, [&](auto& sums, int /*number*/) {
 #pragma unroll
@@ -257,43 +224,27 @@ __global__ void __launch_bounds__(32 * prefill_warps, prefill_blocks(Size))
   block.finish(rows);
 }
 
-/// Brings a block's first segment into the L2 cache while the previous kernel runs. Its length and
-/// pages are a guess, and any guess lies inside k and v.
-template <int Size>
-__device__ __forceinline__ void prefetch_segment(const Params& params) {
-  constexpr int slabs = segment_keys / mma_rows;
-  const Work work = work_of(params, static_cast<int>(blockIdx.x));
-  const Segments segments{work.keys};
-  if (work.is_idle() || blockIdx.y >= segments.count) return;
-  KeyFinder<Size> finder{params, work};
-  const int first = (segments.first + static_cast<int>(blockIdx.y)) * segment_keys;
-  LoadedIndex pages[slabs];
-#pragma unroll
-  for (int i = 0; i < slabs; ++i) pages[i] = finder.load_page(first + (i * mma_rows));
-#pragma unroll
-  for (int i = 0; i < slabs; ++i) finder.prefetch(first + (i * mma_rows), finder.checked(pages[i]));
-}
-
 /// The grid's second dimension shares out a tile's segments.
 template <class T, int Size>
-__global__ void __launch_bounds__(32) attend_to_segments(const __grid_constant__ Params params) {
-  if (params.prefetches && !is_packed(params)) prefetch_segment<Size>(params);
+__global__ void __launch_bounds__(32 * prefill_warps, Size <= 128 ? 3 : 2)
+    attend_to_segments(const __grid_constant__ Params params) {
   pdl_wait_and_trigger();
   const auto tile = static_cast<int>(blockIdx.x);
   const Work work = work_of(params, tile);
   if (work.is_idle()) return;
   constexpr int pitch = Size + partial_padding;
-  SegmentBlock<T, Size, 1>{params, work}.for_each_segment(
-      blockIdx.y, gridDim.y, [&](auto& sums, int number) {
-        sums.store_partials(segments_of(params, tile, 0) + (number * pitch),
-                            params.most_segments * pitch, work.rows);
-      });
+  SegmentBlock<T, Size> block{params, work};
+  block.for_each_segment(blockIdx.y, gridDim.y, [&](auto& sums, int number) {
+    sums.store_partials(segments_of(params, tile, block.first_row()) + (number * pitch),
+                        params.most_segments * pitch, work.rows - block.first_row());
+  });
 }
 
-/// A block takes a row, and a thread two columns.
+/// A block takes a row, and a thread two columns. The segments pass through shared memory, `batch`
+/// at a time, so that many loads are in flight.
 template <class T>
-__global__ void __launch_bounds__(128) fold_segments(const __grid_constant__ Params params) {
-  constexpr int batch = 16;
+__global__ void __launch_bounds__(128, 6)
+    fold_segments(const __grid_constant__ Params params, int batch) {
   // The previous kernel is the segments', and has itself waited. So all inputs are final.
   pdl_trigger();
   const auto tile = static_cast<int>(blockIdx.x);
@@ -306,23 +257,28 @@ __global__ void __launch_bounds__(128) fold_segments(const __grid_constant__ Par
 
   Folded<2> folded;
   const int pitch = params.size + partial_padding;
-  const float* segment = segments_of(params, tile, row);
+  const int count = Segments{work.keys}.count;
+  float* const staged = dynamic_shared<float>();
 #pragma unroll 1
-  for (int left = Segments{work.keys}.count; left > 0; left -= batch) {
-    float2 softmaxes[batch];
-    float2 totals[batch];
-#pragma unroll
-    for (int i = 0; i < batch; ++i, segment += pitch) {
-      softmaxes[i] = {-INFINITY, 0};
-      totals[i] = {};
-      if (i >= left) continue;
-      softmaxes[i] = *reinterpret_cast<const float2*>(segment + params.size);
-      totals[i] = *reinterpret_cast<const float2*>(segment + column);
+  for (int first = 0; first < count; first += batch) {
+    const float* const from = segments_of(params, tile, row) + (std::int64_t{first} * pitch);
+    const int size = min(count - first, batch) * pitch;
+    __syncthreads();
+    for (int at = 0; at < size; at += pitch) {
+      // The threads' pairs, and then the maximum and the sum. The padding was never written.
+      cp_async_or_zero<8>(shared_address(staged + at + column), from + at + column, true);
+      if (column != 0) continue;
+      cp_async_or_zero<8>(shared_address(staged + at + params.size), from + at + params.size, true);
     }
-#pragma unroll
-    for (int i = 0; i < batch; ++i) {
-      folded.add(params.scaling.binary_unit, softmaxes[i].x, softmaxes[i].y,
-                 [&](int own) { return own == 0 ? totals[i].x : totals[i].y; });
+    cp_async_commit();
+    cp_async_wait<0>();
+    __syncthreads();
+#pragma unroll 4
+    for (const float* segment = staged; segment < staged + size; segment += pitch) {
+      const float2 softmax = *reinterpret_cast<const float2*>(segment + params.size);
+      const float2 totals = *reinterpret_cast<const float2*>(segment + column);
+      folded.add(params.scaling.binary_unit, softmax.x, softmax.y,
+                 [&](int own) { return own == 0 ? totals.x : totals.y; });
     }
   }
   float check = 0;
@@ -335,16 +291,16 @@ __global__ void __launch_bounds__(128) fold_segments(const __grid_constant__ Par
 
 template <class T, int Size>
 cudaError_t launch_segments(const Params& params, const Target& target, cudaStream_t stream) {
-  if (params.warps > 1) {
-    return launch_clusters(attend_in_order<T, Size>, params.blocks, 32 * params.warps, 1,
-                           params.shared_bytes, target, stream, params);
-  }
+  const bool folds_later = params.most_segments > 0;
   const cudaError_t status =
-      launch_clusters(attend_to_segments<T, Size>, dim3(params.blocks, params.segment_blocks), 32,
-                      1, params.shared_bytes, target, stream, params);
-  if (status != cudaSuccess) return status;
-  return launch_clusters(fold_segments<T>, dim3(params.blocks, params.most_rows), Size / 2, 1, 0,
-                         target, stream, params);
+      launch_clusters(folds_later ? attend_to_segments<T, Size> : attend_in_order<T, Size>,
+                      dim3(params.blocks, params.segment_blocks), 32 * prefill_warps, 1,
+                      params.shared_bytes, target, stream, params);
+  if (status != cudaSuccess || !folds_later) return status;
+  constexpr int segment_bytes = 4 * (Size + partial_padding);
+  const int batch = std::min(params.most_segments, (36 << 10) / segment_bytes);
+  return launch_clusters(fold_segments<T>, dim3(params.blocks, params.most_rows), Size / 2, 1,
+                         batch * segment_bytes, target, stream, params, batch);
 }
 
 template <class T, int Size>

@@ -30,11 +30,10 @@ int sm_shared_bytes(const MmaCard& card) {
 }
 
 int tile_rows_of(MmaKernel kernel, int size) {
-  switch (kernel) {
-    case MmaKernel::prefill: return prefill_warps * kernels::mma_attention::prefill_warp_rows(size);
-    case MmaKernel::in_order: return prefill_warps * mma_rows;
-    default: return mma_rows;
-  }
+  if (kernel == MmaKernel::decode) return mma_rows;
+  return prefill_warps * (kernel == MmaKernel::prefill
+                              ? kernels::mma_attention::prefill_warp_rows(size)
+                              : mma_rows);
 }
 
 /// A problem, cut into one kernel's tiles.
@@ -204,7 +203,7 @@ int spreading_shared_bytes(const Params& params, const MmaCard& card) {
 /// The heads whose keys fit a third of the L2 cache, made even among the sections. Tiles that
 /// are all as long need none.
 std::int64_t section_heads(const AttentionParams& attention, const Cut& cut, const MmaCard& card) {
-  if (cut.tile_rows == mma_rows || attention.after == AttentionParams::no_bound) return 1;
+  if (cut.is_decode || attention.after == AttentionParams::no_bound) return 1;
   const std::int64_t head_bytes = 2 * attention.keys * (attention.head_size + attention.value_size);
   const std::int64_t most =
       std::max<std::int64_t>(card.cache_bytes / 3 / std::max<std::int64_t>(head_bytes, 1), 1);
@@ -227,7 +226,7 @@ std::vector<MmaTiling> mma_tilings(const MmaProblem& problem, MmaKernel kernel,
     }
   };
   if (kernel == MmaKernel::in_order || kernel == MmaKernel::segments) {
-    add({cut.tile_rows / mma_rows, 1, false});
+    add({prefill_warps, 1, false});
     return all;
   }
   const MmaTiling best =
@@ -305,9 +304,7 @@ Params mma_params(const MmaProblem& problem, MmaKernel kernel, const MmaTiling& 
     // Enough for several waves. Further blocks would mostly find that their sequence has ended.
     params.segment_blocks = static_cast<int>(std::min<std::int64_t>(
         params.most_segments,
-        std::max<std::int64_t>(32 * std::int64_t{card.multiprocessors} / cut.busy_tiles, 16)));
-    const std::int64_t segment_bytes = std::int64_t{4} * cut.size * kernels::mma_attention::segment_keys;
-    params.prefetches = cut.busy_tiles * params.segment_blocks <= card.cache_bytes / 3 / segment_bytes;
+        std::max<std::int64_t>(12 * std::int64_t{card.multiprocessors} / cut.busy_tiles, 16)));
   }
   return params;
 }
