@@ -54,6 +54,9 @@ struct PackedFormat {
   DType scale_dtype = DType::f32;
   Zeros zeros = Zeros::middle;
   Arrangement arrangement = Arrangement::lanes;
+  /// For a piece of a matrix's outputs, which starts at its own codes: the tiles that it leaves out.
+  std::int64_t tiles_before = 0;
+  std::int64_t tiles_after = 0;
 
   GEMMET_INLINE std::int64_t tiles() const { return (n + packed_tile - 1) / packed_tile; }
   GEMMET_INLINE std::int64_t blocks() const { return (depth + packed_block - 1) / packed_block; }
@@ -67,14 +70,20 @@ struct PackedFormat {
   }
   GEMMET_INLINE int record_bytes() const { return packed_tile * (scale_bytes() + zero_bytes()); }
 
-  /// In bytes, from the matrix's start.
-  GEMMET_INLINE std::int64_t records_offset() const { return tiles() * blocks() * unit_bytes(); }
-  GEMMET_INLINE std::int64_t ranges_offset() const {
-    return records_offset() + (tiles() * groups() * record_bytes());
+  GEMMET_INLINE std::int64_t tile_code_bytes() const { return blocks() * unit_bytes(); }
+  GEMMET_INLINE std::int64_t tile_record_bytes() const { return groups() * record_bytes(); }
+
+  /// In bytes, from the first code.
+  GEMMET_INLINE std::int64_t records_offset() const {
+    return ((tiles() + tiles_after) * tile_code_bytes()) + (tiles_before * tile_record_bytes());
   }
-  /// Each matrix of a stack starts on a cache line.
+  GEMMET_INLINE std::int64_t ranges_offset() const {
+    return records_offset() + ((tiles() + tiles_after) * tile_record_bytes()) + (tiles_before * packed_tile * 4);
+  }
+  /// Of the whole matrix. Each of a stack starts on a cache line.
   GEMMET_INLINE std::int64_t bytes() const {
-    return (ranges_offset() + (tiles() * packed_tile * 4) + 127) / 128 * 128;
+    const std::int64_t each = tile_code_bytes() + tile_record_bytes() + (std::int64_t{packed_tile} * 4);
+    return (((tiles_before + tiles() + tiles_after) * each) + 127) / 128 * 128;
   }
 
   /// Where a code is in its unit, in bits, for a row below 16 and a place below 64.

@@ -29,6 +29,10 @@ void Packing::attributes(AttributeVisitor& visit) {
                {"gate_bits", "gate_n", "gate_depth", "gate_group", "gate_scales", "gate_zeros",
                 "gate_arrangement"});
   visit("gate_differs", gate_differs);
+  // Only a rewrite makes pieces, and cuts a gate alike, so no stored text has these.
+  if (format.tiles_before + format.tiles_after == 0) return;
+  visit("tiles_before", format.tiles_before);
+  visit("tiles_after", format.tiles_after);
 }
 
 }  // namespace gemmet::detail

@@ -1,6 +1,7 @@
 #include "rewrites/unfuse_grouped.hpp"
 
 #include "core/dtypes.hpp"
+#include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "families/gated_activate.hpp"
 #include "families/routing.hpp"
@@ -19,11 +20,38 @@ Ref scratch_for_sums(GroupedRecipe& recipe, const GroupedMatmulProblem& problem)
 }
 
 bool can_be_cut(const GroupedMatmulProblem& problem, double columns) {
-  // A range of a packed matrix's tiles is no packed matrix, as its planes lie apart.
-  if (is_packed(problem)) return false;
+  // The order of a packed product's sums follows its n.
+  if (is_packed(problem)) return !problem.batch_invariant && columns >= packed_tile;
   // Pieces must be as aligned as the whole, or another kernel, with other bits, might take them.
   constexpr std::int64_t aligned = 16;
   return !problem.batch_invariant || (columns >= aligned && problem.out.size(1) % aligned == 0);
+}
+
+/// Cuts the columns into pieces of whole tiles, which are at most `length`.
+Offer split_packed_columns(const GroupedMatmulProblem& problem, const Planner& planner, std::int64_t length) {
+  const std::int64_t n = problem.out.size(1);
+  const std::int64_t each = length / packed_tile * packed_tile;
+  GroupedRecipe recipe{problem, planner};
+  for (std::int64_t first = 0; first < n; first += each) {
+    const std::int64_t count = std::min(each, n - first);
+    GroupedMatmulProblem piece = problem;
+    GroupedRefs operands = recipe.operands();
+    for (Ref* columns : {&operands.out, &operands.bias, &operands.gate_bias, &operands.residual}) {
+      *columns = columns->slice(1, first, count);
+    }
+    const auto cut = [&](Ref& weights, PackedFormat& format) {
+      if (!weights) return;
+      const std::int64_t skipped = first / packed_tile * format.tile_code_bytes();
+      weights = weights.slice(1, skipped, weights.size(1) - skipped);
+      format.tiles_before += first / packed_tile;
+      format.tiles_after += format.tiles() - divide_up<std::int64_t>(first + count, packed_tile);
+      format.n = count;
+    };
+    cut(operands.w, piece.packing.format);
+    cut(operands.gate, piece.packing.gate_format);
+    recipe.part(piece, operands);
+  }
+  return recipe.finish("split");
 }
 
 /// `whole()` if its `buffers` of sums fit half of the workspace, which leaves the rest to its
@@ -37,7 +65,8 @@ Offer whole_or_in_columns(const GroupedMatmulProblem& problem, const Planner& pl
   const double columns = static_cast<double>(problem.workspace_limit) / 2 / column_bytes;
   if (columns >= static_cast<double>(problem.out.size(1))) return whole();
   if (can_be_cut(problem, columns)) {
-    Offer pieces = split_columns(problem, planner, static_cast<std::int64_t>(columns));
+    const auto split = is_packed(problem) ? split_packed_columns : split_columns;
+    Offer pieces = split(problem, planner, static_cast<std::int64_t>(columns));
     return pieces ? pieces : whole();
   }
   Offer uncut = whole();

@@ -6,7 +6,7 @@
 namespace gemmet::detail {
 
 // Both keep sums in scratch of the accumulator's dtype, so a result is still rounded once. When the
-// workspace is short they cut dense weights along n.
+// workspace is short they cut the weights along n.
 
 /// The product, and then a pass for put, row_weights and the residual.
 Offer combine_grouped(const GroupedMatmulProblem& problem, const Planner& planner);

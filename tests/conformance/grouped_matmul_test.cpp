@@ -189,6 +189,22 @@ TEST_P(GroupedMatmul, AShortWorkspaceCutsTheColumns) {
   }
 }
 
+TEST_P(GroupedMatmul, AShortWorkspaceCutsPackedColumns) {
+  ctx().set_workspace_limit(96 << 10);
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    GroupedCase call{.dtype = dtype,
+                     .sizes = {70, 0, 30},
+                     .n = 300,
+                     .k = 96,
+                     .gate = dtype == DType::f16 ? GroupedGate::apart : GroupedGate::none,
+                     .bias = Term{},
+                     .residual_is_out = true,
+                     .puts_into = 40};
+    call.packed = {.shape = {3, call.n, call.k}, .group = 32, .zeros = Zeros::codes};
+    conform(call);
+  }
+}
+
 TEST_P(GroupedMatmul, AShortWorkspaceKeepsInvariantBitsOrIsRefused) {
   Context invariant{GetParam(), {.batch_invariant = true}};
   GroupedCase call{.sizes = {70, 0, 30}, .n = 208, .k = 64, .wide_out = true, .puts_into = 40};

@@ -53,7 +53,7 @@ Lowered lowered_product(const Problem& problem, const Packing& packing, const Op
                      .groups = static_cast<int>(format.groups()),
                      .tiles = static_cast<int>(format.tiles()),
                      .depth = static_cast<int>(format.depth),
-                     .tile_bytes = static_cast<int>(format.blocks() * format.unit_bytes()),
+                     .tile_bytes = static_cast<int>(format.tile_code_bytes()),
                      .record_bytes = format.record_bytes(),
                      .scale_dtype = format.scale_dtype,
                      .zeros = format.zeros};

@@ -8,17 +8,6 @@
 
 namespace gemmet::detail::cuda::kernels::packed {
 
-__device__ __forceinline__ void pdl_wait() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
-__device__ __forceinline__ void pdl_trigger() {
-#if __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
-}
-
 struct Tile {
   /// A whole warp calls it. With groups it waits for the previous kernel, which may write the ends.
   __device__ __forceinline__ explicit Tile(const Product& product) {

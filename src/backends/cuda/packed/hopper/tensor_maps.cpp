@@ -45,7 +45,7 @@ void encode_tensor_maps(WgmmaParams& params, const PackedFormat& format) {
       .strides = {line_bytes, bits(weights.tile_bytes)},
       .box_rows = static_cast<std::uint32_t>(format.unit_bytes() / line_bytes),
       .box_depth = side_tiles};
-  const std::uint64_t tile_records = bits(format.groups() * weights.record_bytes);
+  const std::uint64_t tile_records = bits(format.tile_record_bytes());
   const TiledArray records{1,
                            {tile_records, bits(weights.tiles), bits(params.groups.count)},
                            {tile_records, bits(weights.matrix_bytes)},
