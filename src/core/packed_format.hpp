@@ -54,7 +54,8 @@ struct PackedFormat {
   DType scale_dtype = DType::f32;
   Zeros zeros = Zeros::middle;
   Arrangement arrangement = Arrangement::lanes;
-  /// For a piece of a matrix's outputs, which starts at its own codes: the tiles that it leaves out.
+  /// For a piece of a matrix's outputs, which starts at its own codes: the tiles that it leaves
+  /// out.
   std::int64_t tiles_before = 0;
   std::int64_t tiles_after = 0;
 
@@ -78,11 +79,13 @@ struct PackedFormat {
     return ((tiles() + tiles_after) * tile_code_bytes()) + (tiles_before * tile_record_bytes());
   }
   GEMMET_INLINE std::int64_t ranges_offset() const {
-    return records_offset() + ((tiles() + tiles_after) * tile_record_bytes()) + (tiles_before * packed_tile * 4);
+    return records_offset() + ((tiles() + tiles_after) * tile_record_bytes()) +
+           (tiles_before * packed_tile * 4);
   }
   /// Of the whole matrix. Each of a stack starts on a cache line.
   GEMMET_INLINE std::int64_t bytes() const {
-    const std::int64_t each = tile_code_bytes() + tile_record_bytes() + (std::int64_t{packed_tile} * 4);
+    const std::int64_t each =
+        tile_code_bytes() + tile_record_bytes() + (std::int64_t{packed_tile} * 4);
     return (((tiles_before + tiles() + tiles_after) * each) + 127) / 128 * 128;
   }
 

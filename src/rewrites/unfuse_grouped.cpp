@@ -28,7 +28,8 @@ bool can_be_cut(const GroupedMatmulProblem& problem, double columns) {
 }
 
 /// Cuts the columns into pieces of whole tiles, which are at most `length`.
-Offer split_packed_columns(const GroupedMatmulProblem& problem, const Planner& planner, std::int64_t length) {
+Offer split_packed_columns(const GroupedMatmulProblem& problem, const Planner& planner,
+                           std::int64_t length) {
   const std::int64_t n = problem.out.size(1);
   const std::int64_t each = length / packed_tile * packed_tile;
   GroupedRecipe recipe{problem, planner};

@@ -9,13 +9,24 @@
 
 namespace gemmet::detail::cuda::kernels {
 
+/// Until the previous kernel has ended, and its writes are visible.
+__device__ __forceinline__ void pdl_wait() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+/// Lets the next kernel start, once every block has called it or ended.
+__device__ __forceinline__ void pdl_trigger() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 /// Every kernel calls this before it touches global memory. From Hopper on, PDL starts a kernel
 /// while the previous one still runs, which hides the launch latency between a rewrite's steps.
 __device__ __forceinline__ void pdl_wait_and_trigger() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
+  pdl_wait();
+  pdl_trigger();
 }
 
 /// The same for a kernel that may be independent of the previous one, which is gemmet's and has
@@ -24,15 +35,11 @@ __device__ __forceinline__ void pdl_wait_and_trigger() {
 class PdlScope {
  public:
   __device__ __forceinline__ explicit PdlScope(bool is_independent) {
-#if __CUDA_ARCH__ >= 900
-    if (!is_independent) cudaGridDependencySynchronize();
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
+    if (!is_independent) pdl_wait();
+    pdl_trigger();
   }
   __device__ __forceinline__ ~PdlScope() {
-#if __CUDA_ARCH__ >= 900
-    if (blockIdx.x == 0) cudaGridDependencySynchronize();
-#endif
+    if (blockIdx.x == 0) pdl_wait();
   }
 };
 

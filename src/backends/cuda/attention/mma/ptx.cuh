@@ -3,6 +3,7 @@
 // The instructions that only these kernels use.
 
 #include "backends/cuda/attention/ptx.cuh"
+#include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/common/mma.cuh"
 #include "backends/cuda/common/ptx.cuh"
 #include "backends/cuda/common/shared_memory.cuh"
@@ -12,18 +13,6 @@ namespace gemmet::detail::cuda::kernels::mma_attention {
 inline constexpr unsigned all_lanes = 0xffffffffU;
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % 32); }
-
-/// The halves of `pdl_wait_and_trigger`.
-__device__ __forceinline__ void pdl_wait() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
-__device__ __forceinline__ void pdl_trigger() {
-#if __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
-}
 
 __device__ __forceinline__ const char* shuffled(const char* pointer, int lane) {
   return reinterpret_cast<const char*>(

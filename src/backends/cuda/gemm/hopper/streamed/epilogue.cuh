@@ -36,15 +36,7 @@ __device__ __forceinline__ void store_partial_sums(const Params& params, unsigne
 
 /// Waits until the whole cluster has stored its partial sums.
 __device__ __forceinline__ void share_partial_sums(const Params& params) {
-  if (params.splits_log == 0) return sync_consumers();
-#if (100 * __CUDACC_VER_MAJOR__) + __CUDACC_VER_MINOR__ >= 1208
-  // This fence is for shared memory alone. The barrier's own takes a round trip to L2.
-  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
-  sm90::cluster_arrive();
-  sm90::cluster_wait();
-#else
-  sm90::cluster_sync();
-#endif
+  params.splits_log == 0 ? sync_consumers() : sm90::cluster_sync_shared();
 }
 
 /// A thread's neighbouring results in one row of a tile. `turn` counts the thread's quads.
@@ -101,7 +93,8 @@ class Quad {
     add_sums(params, sums + sum_, alpha, first_);
     if (params.is_gated) add_sums(params, sums + sum_ + (4 * warp_lines / 2), alpha, second_);
 #pragma unroll
-    for (int i = 0; i < quad; ++i) first_[i] += params.is_gated ? (IsInOrder ? -0.0F : 0.0F) : second_[i];
+    for (int i = 0; i < quad; ++i)
+      first_[i] += params.is_gated ? (IsInOrder ? -0.0F : 0.0F) : second_[i];
     if (const Epilogue& epilogue = params.epilogue;
         epilogue.activation != ActivationKind::identity) {
       const auto parameter = static_cast<float>(epilogue.parameter);
