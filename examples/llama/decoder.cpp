@@ -39,6 +39,10 @@ Tokens Decoder::step(const Tokens& tokens, const std::vector<std::int32_t>& posi
 
 Tokens Decoder::prefill(const std::vector<Tokens>& prompts,
                         const std::optional<gm::View>& all_logits) {
+  for (std::size_t sequence = 0; ctx_.is_batch_invariant() && sequence < prompts.size();
+       ++sequence) {
+    sampler_.seed_by_prompt(sequence, prompts[sequence]);
+  }
   // The prompts are packed end to end, so none is padded.
   struct {
     std::vector<std::int32_t> tokens, positions, lengths, lasts, starts{0};

@@ -5,7 +5,7 @@
 namespace gm = gemmet;
 
 Sampler::Sampler(gm::Context& ctx, const Sampling& sampling, const gm::Dims& logits)
-    : ctx_(ctx), temperature_(sampling.temperature) {
+    : ctx_(ctx), temperature_(sampling.temperature), seed_(sampling.seed) {
   if (std::isnan(temperature_)) throw std::runtime_error("the temperature is not a number");
   const gm::Dims shape = gm::top_k_shape(logits, std::min(sampling.top_k, logits[1]));
   std::vector<std::int64_t> row_starts;
@@ -20,6 +20,13 @@ Sampler::Sampler(gm::Context& ctx, const Sampling& sampling, const gm::Dims& log
   candidates_ = ctx.empty(gm::DType::i32, shape);
   row_starts_ = ctx.upload(gm::ConstView{row_starts});
   winners_ = ctx.empty(row_starts_.layout());
+}
+
+void Sampler::seed_by_prompt(std::size_t sequence, const std::vector<std::int32_t>& prompt) {
+  std::vector<std::uint32_t> words(prompt.begin(), prompt.end());
+  words.push_back(seed_);
+  std::seed_seq seeds(words.begin(), words.end());
+  engines_[sequence].seed(seeds);
 }
 
 void Sampler::draw() {

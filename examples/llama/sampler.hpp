@@ -17,6 +17,8 @@ class Sampler {
  public:
   Sampler(gemmet::Context& ctx, const Sampling& sampling, const gemmet::Dims& logits);
 
+  /// Makes a sequence's draws follow from the seed and its prompt, and not from its place.
+  void seed_by_prompt(std::size_t sequence, const std::vector<std::int32_t>& prompt);
   /// Sends the device new noise. The last choice must have completed.
   void draw();
   /// Enqueues the choice, which a Graph may capture.
@@ -25,6 +27,7 @@ class Sampler {
  private:
   gemmet::Context& ctx_;
   double temperature_;
+  std::uint32_t seed_;
   /// One for each sequence, so that its answer does not depend on those after it.
   std::vector<std::mt19937> engines_;
   std::vector<float> drawn_;

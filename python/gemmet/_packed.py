@@ -1,7 +1,7 @@
 """Weights of 4 or 8 bits, laid out for one device."""
 
 from enum import Enum
-from typing import Any, Literal, overload
+from typing import Any, Literal, NoReturn, overload
 
 from . import _native
 from ._types import Array, ArrayT
@@ -58,6 +58,15 @@ class PackedWeights:
 
     def __deepcopy__(self, memo: object) -> "PackedWeights":
         return self
+
+    def __copy__(self) -> "PackedWeights":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "PackedWeights cannot be pickled, as its layout is the device's: "
+            "save what it was packed from, and pack that again"
+        )
 
     def __repr__(self) -> str:
         return (

@@ -1,6 +1,7 @@
 """Packed weights: from each source, and in matmul."""
 
 import copy
+import pickle
 import gc
 
 import numpy as np
@@ -191,3 +192,10 @@ def packed_of(rows=4):
 def test_a_wrong_call_names_its_argument(argument, call):
     with pytest.raises(gemmet.InvalidArgument, match=f"^{argument}: "):
         call()
+
+
+def test_pickling_is_refused_by_name():
+    packed = gemmet.quantise_weights(np.ones((2, 128), np.float32))
+    assert copy.copy(packed).shape == (2, 128)
+    with pytest.raises(TypeError, match="PackedWeights cannot be pickled"):
+        pickle.dumps(packed)

@@ -105,7 +105,7 @@ struct PackedFormat {
 };
 
 /// A row's range takes its largest finite weight to between 2^13 and 2^15, if it can: a range is
-/// from 2^-100 to 2^100, and 1 for a row of zeros.
+/// from 2^-126 to 2^126, and 1 for a row of zeros.
 inline constexpr int packed_range_exponent = 14;
 
 }  // namespace gemmet::detail

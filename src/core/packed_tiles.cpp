@@ -100,7 +100,7 @@ float TileCodec::range_of(PlainTile& tile, int row) const {
     if (std::isfinite(size)) largest = std::max(largest, size);
   }
   if (largest == 0) return 1;
-  return std::ldexp(1.0F, std::clamp(packed_range_exponent - std::ilogb(largest), -100, 100));
+  return std::ldexp(1.0F, std::clamp(packed_range_exponent - std::ilogb(largest), -126, 126));
 }
 
 void TileCodec::write(PlainTile& tile, std::byte* matrix, std::int64_t index) const {

@@ -9,7 +9,8 @@
 namespace gemmet::detail {
 
 inline auto fields_of(const PackedFormat& format) {
-  const auto& [n, depth, group, bits, scale_dtype, zeros, arrangement] = format;
+  // A caller's weights are never a piece.
+  const auto& [n, depth, group, bits, scale_dtype, zeros, arrangement, before, after] = format;
   return std::tie(n, depth, group, bits, scale_dtype, zeros, arrangement);
 }
 

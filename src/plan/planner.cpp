@@ -77,8 +77,9 @@ Offer Planner::plan_by_rules(const Problem& problem, Decision* decision) const {
   std::string reasons = backend_.lacks(problem);
   if (!reasons.empty()) return refusal(std::move(reasons));
   if (backend_.candidates(problem).empty()) {
-    return refusal(fmt::format("this back end has no {}{}",
-                               problem.batch_invariant ? "batch-invariant " : "", problem.name()));
+    return refusal(problem.batch_invariant
+                       ? "this back end keeps no fixed order for this operation and dtype"
+                       : fmt::format("this back end has no {}", problem.name()));
   }
   for (const bool by_rule : {true, false}) {
     for (const Candidate& candidate : backend_.candidates(problem)) {

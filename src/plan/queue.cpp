@@ -6,8 +6,8 @@ namespace gemmet::detail {
 
 void throw_under_capture(std::string_view action) {
   throw Unsupported(fmt::format(
-      "cannot {} while the stream is being captured; the capture is unharmed. To capture a call, "
-      "first run it once on any stream, or make its plan",
+      "cannot {} while the stream is being captured; the capture is unharmed. Do that beforehand. "
+      "A call's plan and handles are made when it first runs with the same options, on any stream",
       action));
 }
 

@@ -20,8 +20,7 @@ Ref scratch_for_sums(GroupedRecipe& recipe, const GroupedMatmulProblem& problem)
 }
 
 bool can_be_cut(const GroupedMatmulProblem& problem, double columns) {
-  // The order of a packed product's sums follows its n.
-  if (is_packed(problem)) return !problem.batch_invariant && columns >= packed_tile;
+  if (is_packed(problem)) return columns >= packed_tile;
   // Pieces must be as aligned as the whole, or another kernel, with other bits, might take them.
   constexpr std::int64_t aligned = 16;
   return !problem.batch_invariant || (columns >= aligned && problem.out.size(1) % aligned == 0);

@@ -45,6 +45,17 @@ Offer unfuse_packed_gate(const PackedMatmulProblem& problem, const Planner& plan
 
 }  // namespace
 
+Offer stage_packed_rows(const PackedMatmulProblem& problem, const Planner& planner) {
+  if (problem.out.rank() == 2) return refusal("the rows have one dimension");
+  PackedRecipe recipe{problem, planner};
+  Refs<PackedMatmulProblem> operands = recipe.operands();
+  operands.a = recipe.stage(operands.a, problem.a.shape, row_major_order(problem.a.rank()));
+  if (with_operands(problem, operands).out.rank() > 2)
+    return refusal("out or an addend does not merge");
+  recipe.part(problem, operands, same_values);
+  return recipe.finish("stage");
+}
+
 Offer unfuse_packed(const PackedMatmulProblem& problem, const Planner& planner) {
   const bool has_norm = problem.norm != NormKind::none;
   if (!has_norm && !problem.gate) return refusal("it has no norm and no gate");

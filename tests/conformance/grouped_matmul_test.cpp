@@ -220,7 +220,7 @@ TEST_P(GroupedMatmul, AShortWorkspaceKeepsInvariantBitsOrIsRefused) {
   EXPECT_THAT([&] { bits_under(48 << 10); }, is_refused);
   call.n = 208;
   call.packed = {.shape = {3, call.n, call.k}, .group = 32};
-  EXPECT_THAT([&] { bits_under(48 << 10); }, is_refused);
+  EXPECT_EQ(bits_under(48 << 10), bits_under(1 << 20));
 }
 
 TEST_P(GroupedMatmul, AGraphReplaysWithNewGroups) {

@@ -278,6 +278,7 @@ TEST_P(PackedMatmul, RowsOfTheHighestRankThatDoNotMerge) {
   const WeightsCase weights{{5, 32}, 4, 32};
   FusedCase call = layer_by(weights, DType::bf16, {2, 2, 3, 2, 2, 2, 2}, NormKind::rms, true);
   call.product.a.gap = 1;
+  check(call, weights);
   call.product.out.gap = 3;
   check(call, weights);
 }
@@ -314,6 +315,20 @@ TEST_P(PackedMatmul, WeightsMayLieFarOutsideTheRangeOfF16Rows) {
       call.product.wide_out = true;
       check(call, weights);
     }
+  }
+}
+
+TEST_P(PackedMatmul, AScaleMayBeAtEitherEndOfF32) {
+  const std::vector<std::uint8_t> codes(3 * 128, 9);
+  const Floats scales{0x1p-126F, 0x1p119F, 0x1p127F};
+  const PackedWeights b =
+      pack_weights(ctx(), ConstView{codes, {3, 128}}, ConstView{scales, {3, 1}});
+  for (const std::int64_t rows : {1, 300}) {
+    const Tensor a = full(0x1p-7, {rows, 128}, DType::f16);
+    Tensor out = full(0, {rows, 3});
+    matmul(ctx(), a, b, out);
+    const Floats all = values(out);
+    EXPECT_EQ(Floats(all.end() - 3, all.end()), scales) << rows;
   }
 }
 

@@ -32,6 +32,14 @@ def test_batch_invariant_logits_are_the_same_alone_and_in_a_batch(llama_folder, 
         np.testing.assert_array_equal(logits_of(prompt)[0], logits)
 
 
+def test_a_batch_invariant_sample_is_the_same_in_any_place(llama_folder):
+    def answers(*prompts):
+        options = ["--batch-invariant", "--raw", "--max-tokens", "12", "--temperature", "5"]
+        return report("--model", llama_folder, *options, *prompts)["answers"]
+
+    assert answers("a", "2 + 2?")[1] == answers("2 + 2?")[0]
+
+
 def edit(file, change):
     content = json.loads(file.read_text())
     change(content)
@@ -56,7 +64,7 @@ def edit(file, change):
         ({"head_dim": 7}, "head_dim"),
         ({"rms_norm_eps": "small"}, "rms_norm_eps"),
         ({"eos_token_id": "</s>"}, "eos_token_id"),
-        ({"intermediate_size": 64}, "mlp.down_proj.weight has shape (32, 48)"),
+        ({"intermediate_size": 64}, "mlp.gate_proj.weight has shape (48, 32)"),
         ({"num_hidden_layers": 3}, "no floating-point array named model.layers.2."),
         ({"vocab_size": 100}, "not below config.json's vocab_size"),
     ],

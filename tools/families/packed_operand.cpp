@@ -12,7 +12,7 @@ using detail::PackedFormat;
 using detail::refuse;
 
 constexpr std::array<std::string_view, 4> zeros_names{"middle", "codes", "floats", "offsets"};
-constexpr std::array scale_dtypes{DType::f16, DType::bf16, DType::f32};
+constexpr std::array scale_dtypes{DType::bf16, DType::f16, DType::f32};
 /// So that no count of bytes overflows.
 constexpr double most_weights = 0x1p56;
 
@@ -24,12 +24,12 @@ PackedFormat listed_format(const CsvRow& row, const Dims& shape) {
     return row.text(column).empty() ? 0 : row.choice(column, names);
   };
   static constexpr std::array<std::string_view, 2> widths{"4", "8"};
-  const std::string_view scales = row.text("scales");
+  static constexpr std::array<std::string_view, 3> scale_names{"bf16", "f16", "f32"};
   return {.n = shape[-2],
           .depth = shape[-1],
           .group = group == 0 || group >= k ? whole_row : group,
           .bits = row.choice("bits", widths) == 0 ? 4 : 8,
-          .scale_dtype = scales.empty() ? DType::bf16 : parse_dtype(scales, scale_dtypes),
+          .scale_dtype = scale_dtypes.at(choice("scales", scale_names)),
           .zeros = static_cast<detail::Zeros>(choice("zeros", zeros_names))};
 }
 
@@ -55,9 +55,11 @@ PackedOperand::PackedOperand(const PackedFormat& format, const Dims& shape, bool
       weights > most_weights) {
     refuse("k", "weights {} cannot be packed to a depth of {}", to_string(shape), format.depth);
   }
+  if (has_order && format.group > 0 && format.depth % format.group != 0) {
+    refuse("g_idx", "needs groups that are a multiple of 32 and divide {} weights", format.depth);
+  }
   if (format.group < 1 || format.group % detail::packed_group_step != 0 ||
-      format.group > format.blocks() * detail::packed_block ||
-      (has_order && format.depth % format.group != 0)) {
+      format.group > format.blocks() * detail::packed_block) {
     refuse("group", "must be a multiple of 32 that fits {} weights, not {}", format.depth,
            format.group);
   }

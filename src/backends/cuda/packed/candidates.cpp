@@ -130,14 +130,16 @@ void add_packed_candidates(CandidateTable& table) {
   using Plain = PackedMatmulProblem;
   using Grouped = GroupedMatmulProblem;
   const CandidateFor<Plain> plain_mma{"mma", mma_pays<Plain>, mma<Plain>, mma_variants<Plain>};
+  const CandidateFor<Plain> stage{"stage", always, stage_packed_rows};
   const CandidateFor<Plain> split{"split", always, split_packed_rows};
   const CandidateFor<Plain> unfuse{"unfuse", always, unfuse_packed};
   table.add<Plain>({{"hopper", wgmma_pays<Plain>, wgmma<Plain>, wgmma_variants<Plain>},
                     plain_mma,
+                    stage,
                     split,
                     unfuse});
   // Rows are split before a gate is unfused, which would change the order of their sums.
-  table.add<Plain>({plain_mma, split, unfuse}, Serves::invariant);
+  table.add<Plain>({plain_mma, stage, split, unfuse}, Serves::invariant);
 
   const CandidateFor<Grouped> grouped_mma{"mma", always, mma<Grouped>, mma_variants<Grouped>};
   const CandidateFor<Grouped> combine{"combine", always, combine_grouped};

@@ -30,7 +30,9 @@ double blocks_per_sm(const Lowered& product, const Grid& grid, const DeviceTrait
 
 /// The SMs' time and DRAM's overlap, but not wholly.
 double with_dram(double seconds, const Lowered& product, const DeviceTraits& device) {
-  const double dram = occupied_groups(product) * static_cast<double>(product.format.bytes()) *
+  const std::int64_t bytes = product.product.weights.tiles * (product.format.tile_code_bytes() +
+                                                              product.format.tile_record_bytes());
+  const double dram = occupied_groups(product) * static_cast<double>(bytes) *
                       (product.product.out.is_gated ? 2 : 1) / device.bytes_per_second;
   return std::sqrt(std::hypot(seconds * seconds, dram * dram));
 }

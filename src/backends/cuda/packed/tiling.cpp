@@ -133,6 +133,9 @@ std::optional<MmaParams> model_for_invariance(Lowered product, const DeviceTrait
                                               int shared_bytes) {
   constexpr int rows = 16;
   product.product.groups.rows = rows;
+  // A piece of the columns sums as the whole would.
+  product.product.weights.tiles +=
+      static_cast<int>(product.format.tiles_before + product.format.tiles_after);
   for (const MmaTiling& tiling : all_mma_tilings(product, device, shared_bytes)) {
     if (tiling.params.grid.tile_rows == rows) return tiling.params;
   }
