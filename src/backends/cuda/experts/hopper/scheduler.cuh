@@ -26,6 +26,19 @@ __device__ __forceinline__ int claim(const Params& params, int tiles, int phase)
   return static_cast<int>(claimed);
 }
 
+/// Routing that leaves most SMs without a tile gets shorter tiles. A row's sums do not change.
+__device__ __forceinline__ GroupFinder<> finder_for(const Params& params, int clusters) {
+  constexpr int least_height = 32;
+  const GroupFinder<> planned{params.groups, params.fault, params.height};
+  if (params.groups.rows <= least_height) return planned;
+  int height = params.height;
+  for (int tiles = planned.count_tiles() * params.cluster_columns();
+       height > least_height && tiles <= clusters / 2; tiles *= 2) {
+    height /= 2;
+  }
+  return height == params.height ? planned : GroupFinder<>{params.groups, params.fault, height};
+}
+
 __device__ __forceinline__ void schedule(const Params& params) {
   Shared& shared = Shared::own();
   const bool leads = threadIdx.x % 32 == 0;
@@ -33,7 +46,7 @@ __device__ __forceinline__ void schedule(const Params& params) {
   const int clusters = static_cast<int>(gridDim.x) / params.cluster_blocks;
   int index = static_cast<int>(blockIdx.x) / params.cluster_blocks;
   cudaGridDependencySynchronize();
-  GroupFinder<> finder{params.groups, params.fault, params.height};
+  GroupFinder<> finder = finder_for(params, clusters);
   int tiles = 0;
 #pragma unroll 1
   for (int phase = 0;; phase ^= 1) {
