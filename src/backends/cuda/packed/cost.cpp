@@ -50,8 +50,10 @@ double mma_seconds(const Lowered& product, const kernels::packed::MmaParams& par
   const bool is_alone =
       2 * (params.shared_bytes + kernels::reserved_shared_bytes) > kernels::hopper_sm_shared_bytes;
   double blocks = std::ceil(blocks_per_sm(product, grid, device));
-  // Blocks that launch early land wherever there is room, so in a chain some SMs get two.
-  if (product.is_chained && !is_alone) blocks = std::max(blocks, 2.0);
+  // Blocks that launch early land wherever there is room, so in a chain some SMs get two, and
+  // their loads hold up the kernel before.
+  const bool crowds = product.is_chained && !is_alone;
+  if (crowds) blocks = std::max(blocks, 2.0);
   const bool overlaps = !is_alone && blocks > 1;
 
   const int warps = grid.side_tiles << params.k_warps_log;
@@ -66,7 +68,8 @@ double mma_seconds(const Lowered& product, const kernels::packed::MmaParams& par
                       (std::ceil(overlaps ? blocks / 2 : blocks) * ends);
   const double start =
       0.45 + (0.1 * splits) + (is_alone ? 0.37 : 0) + (!is_alone && blocks == 1 ? 0.2 : 0);
-  return with_dram(busy * microsecond, product, device) + (start * microsecond);
+  return with_dram(busy * microsecond, product, device) +
+         ((start + (crowds ? 2.5 : 0)) * microsecond);
 }
 
 double wgmma_seconds(const Lowered& product, const kernels::packed::WgmmaShape& shape,

@@ -11,10 +11,11 @@ namespace gemmet::detail::cuda::kernels::packed {
 /// A warp's copy of 16 bytes a lane.
 constexpr int run_bytes = 512;
 
+/// The hint has one access to DRAM bring several steps' records.
 __device__ __forceinline__ void cp_async_if(bool holds, unsigned shared, const void* global) {
   asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(
-          shared),
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::256B [%0], [%1], "
+      "16;}" ::"r"(shared),
       "l"(global), "r"(int{holds})
       : "memory");
 }

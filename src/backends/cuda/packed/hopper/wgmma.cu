@@ -36,6 +36,7 @@ struct Storage {
   static constexpr int stage_bytes = records_offset + (4 * side_record_bytes);
   static constexpr int stages = std::min(max_stages, 224 * 1024 / blocks_per_sm / stage_bytes);
   static constexpr int bytes = (stages * stage_bytes) + sizeof(PipelineBarriers);
+  static constexpr int bytes_alone = std::max(bytes, hopper_sm_shared_bytes / 2);
   static_assert(stages * stage_bytes >= rows * 4 * ((2 * side_tiles * packed_tile) + 4),
                 "the sums fit");
 
@@ -215,9 +216,12 @@ __global__ void __launch_bounds__(Storage<Bits, Shape>::threads,
 
 template <class T, int Bits, int Shape>
 cudaError_t launch_wgmma(const WgmmaParams& params, const Target& target, cudaStream_t stream) {
-  return launch_clusters(packed_wgmma<T, Bits, Shape>, params.grid.blocks,
-                         Storage<Bits, Shape>::threads, static_cast<int>(params.grid.splits.value),
-                         Storage<Bits, Shape>::bytes, target, stream, params);
+  using Shared = Storage<Bits, Shape>;
+  // Blocks that launch early may land two to an SM, and leave others idle.
+  const int bytes =
+      params.grid.blocks > target.multiprocessors ? Shared::bytes : Shared::bytes_alone;
+  return launch_clusters(packed_wgmma<T, Bits, Shape>, params.grid.blocks, Shared::threads,
+                         static_cast<int>(params.grid.splits.value), bytes, target, stream, params);
 }
 
 template <class T, int Bits, int Shape = 0>
@@ -228,7 +232,7 @@ Launcher<WgmmaParams> launcher_for(const Grid& grid) {
       return launcher_for<T, Bits, Shape + 1>(grid);
     }
   }
-  return allow_shared_memory(packed_wgmma<T, Bits, Shape>, Storage<Bits, Shape>::bytes)
+  return allow_shared_memory(packed_wgmma<T, Bits, Shape>, Storage<Bits, Shape>::bytes_alone)
              ? launch_wgmma<T, Bits, Shape>
              : nullptr;
 }
