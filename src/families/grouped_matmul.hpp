@@ -2,6 +2,7 @@
 
 #include <gemmet/activation.hpp>
 
+#include "core/strides.hpp"
 #include "families/packing.hpp"
 #include "plan/arguments.hpp"
 #include "plan/problem.hpp"
@@ -64,6 +65,11 @@ struct GroupedMatmulProblem final
   void attributes(AttributeVisitor& visit) override {
     visit("activation", activation);
     packing.attributes(visit);
+  }
+  void simplify() override {
+    if (x.size(1) > 0) return;
+    // Their pointers are null, which no offset may move.
+    for (Operand* input : {&x, &w, &gate}) input->strides = filled(input->rank(), 0);
   }
 };
 

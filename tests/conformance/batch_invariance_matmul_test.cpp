@@ -131,7 +131,8 @@ TEST_P(InvariantMatmul, WithAGate) {
 
 TEST_P(InvariantMatmul, ByPackedWeights) {
   for_each_case(708, [&] {
-    const DType dtype = draw().among({DType::f16, DType::bf16, is_gpu() ? DType::bf16 : DType::f32});
+    const DType dtype =
+        draw().among({DType::f16, DType::bf16, is_gpu() ? DType::bf16 : DType::f32});
     const DType out = draw().one_in(2) ? DType::f32 : dtype;
     const QuantiseOptions rounding{.bits = draw().among({4, 8}),
                                    .group_size = draw().among({0, 32, 128}),
