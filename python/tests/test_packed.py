@@ -1,8 +1,8 @@
 """Packed weights: from each source, and in matmul."""
 
 import copy
-import pickle
 import gc
+import pickle
 
 import numpy as np
 import pytest
