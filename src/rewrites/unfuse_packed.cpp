@@ -50,8 +50,9 @@ Offer stage_packed_rows(const PackedMatmulProblem& problem, const Planner& plann
   PackedRecipe recipe{problem, planner};
   Refs<PackedMatmulProblem> operands = recipe.operands();
   operands.a = recipe.stage(operands.a, problem.a.shape, row_major_order(problem.a.rank()));
-  if (with_operands(problem, operands).out.rank() > 2)
+  if (with_operands(problem, operands).out.rank() > 2) {
     return refusal("out or an addend does not merge");
+  }
   recipe.part(problem, operands, same_values);
   return recipe.finish("stage");
 }

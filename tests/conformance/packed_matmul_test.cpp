@@ -319,7 +319,7 @@ TEST_P(PackedMatmul, WeightsMayLieFarOutsideTheRangeOfF16Rows) {
 }
 
 TEST_P(PackedMatmul, AScaleMayBeAtEitherEndOfF32) {
-  const std::vector<std::uint8_t> codes(3 * 128, 9);
+  const std::vector<std::uint8_t> codes(384, 9);
   const Floats scales{0x1p-126F, 0x1p119F, 0x1p127F};
   const PackedWeights b =
       pack_weights(ctx(), ConstView{codes, {3, 128}}, ConstView{scales, {3, 1}});

@@ -17,8 +17,9 @@ inline Sample packed_product(DType dtype, Draw& draw) {
           [n](Context& ctx, const Views& v) {
             const Dims shape{n, v[0].shape()[-1]};
             std::vector<float> weights(n * shape[1]);
-            for (std::size_t i = 0; i < weights.size(); ++i)
+            for (std::size_t i = 0; i < weights.size(); ++i) {
               weights[i] = static_cast<float>(i % 13);
+            }
             const PackedWeights b =
                 quantise_weights(ctx, ConstView{weights, shape}, {.group_size = 0});
             matmul(ctx, v[0], b, v[2], {.bias = v[1]});

@@ -193,8 +193,9 @@ Trial OperandPool::trial_for(const Workload& workload) {
   }
   sets.front().packed = workload.packed_weights(ctx_);
   for (Operands& set : std::span{sets}.subspan(1)) {
-    for (const PackedWeights& weights : sets.front().packed)
+    for (const PackedWeights& weights : sets.front().packed) {
       set.packed.push_back(weights.copy_to(ctx_));
+    }
   }
   Operands on_host = operands_for(specs, inputs_from(host_inputs_, specs.offset), sets.front().out);
   if (std::optional<ConditionedInput> input = workload.conditioned_input(host_, on_host)) {

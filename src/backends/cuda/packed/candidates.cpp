@@ -60,8 +60,9 @@ Offer mma(const P& problem, const Planner& planner) {
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
   const auto bind_norm = []([[maybe_unused]] MmaParams& params,
                             [[maybe_unused]] const ArgumentsFor<P>& arguments) {
-    if constexpr (std::is_same_v<P, PackedMatmulProblem>)
+    if constexpr (std::is_same_v<P, PackedMatmulProblem>) {
       cuda::bind(params.norm, arguments.data, arguments.epsilon);
+    }
   };
   return offer<PackedPlan<P, MmaParams>>("mma:" + tiling->name(), launcher, tiling->params,
                                          bind_norm, unstaged, target);

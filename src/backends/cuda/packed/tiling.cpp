@@ -100,12 +100,14 @@ void add_mma_tilings(std::vector<MmaTiling>& all, const Lowered& product,
     for (const bool is_alone : {false, true}) {
       if (is_alone && (!has_pdl || !has_one_row_tile || grid->blocks > clusters * splits)) continue;
       lay_out_shared_memory(params, step_depth);
-      if (is_alone)
+      if (is_alone) {
         params.shared_bytes = std::max(params.shared_bytes, kernels::hopper_sm_shared_bytes / 2);
+      }
       // A block that is alone starts late, and its first step should not wait for a full ring.
       params.early_stages = is_alone ? 2 : MmaParams::stages - 1;
-      if (params.shared_bytes <= shared_bytes)
+      if (params.shared_bytes <= shared_bytes) {
         all.push_back({params, is_even, is_alone, mma_seconds(product, params, device)});
+      }
     }
   }
 }
@@ -175,8 +177,9 @@ std::vector<WgmmaTiling> wgmma_tilings(const Lowered& product, const DeviceTrait
     for (const int splits : split_counts) {
       const std::optional<Grid> grid =
           grid_of(product, shape.rows, column_tiles, shape.side_tiles, packed_block, splits);
-      if (splits <= device.most_cluster_blocks && grid)
+      if (splits <= device.most_cluster_blocks && grid) {
         all.push_back({*grid, wgmma_seconds(product, shape, *grid, device)});
+      }
     }
   }
   std::ranges::stable_sort(all, {}, &WgmmaTiling::seconds);

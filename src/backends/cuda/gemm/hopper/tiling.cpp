@@ -142,8 +142,10 @@ std::optional<MmaKind> hopper_mma_kind(const MatmulProblem& problem) {
   if (is_16_bit_float(dtype)) return MmaKind::half;
   if (is_fp8(dtype)) return MmaKind::fp8;
   if (dtype == DType::i8) return MmaKind::int8;
-  if (dtype == DType::f32 && problem.precision == Precision::f32_split && !problem.batch_invariant)
+  if (dtype == DType::f32 && problem.precision == Precision::f32_split &&
+      !problem.batch_invariant) {
     return MmaKind::bf16x3;
+  }
   return std::nullopt;
 }
 
