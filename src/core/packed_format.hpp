@@ -104,8 +104,8 @@ struct PackedFormat {
   }
 };
 
-/// A row's range takes its largest finite weight to between 2^13 and 2^15, if it can: a range is
-/// from 2^-126 to 2^126, and 1 for a row of zeros.
+/// A row's range takes the largest finite scale, or weight that any code could give, to between
+/// 2^14 and 2^15, if it can: a range is from 2^-126 to 2^126, and 1 where all of those are 0.
 inline constexpr int packed_range_exponent = 14;
 
 }  // namespace gemmet::detail

@@ -9,13 +9,18 @@
 
 namespace gemmet::detail {
 
+void shape_as_row(Operand& vector, int rank) {
+  if (!vector) return;
+  vector.shape = joined(filled(rank - 1, 1), {vector.size(-1)});
+  vector.strides = joined(filled(rank - 1, 0), {vector.stride(-1)});
+}
+
 void FusedMatmulProblem::attributes(AttributeVisitor& visit) {
-  static constexpr std::array<std::string_view, 3> norms{"none", "rms", "layer"};
   static constexpr std::array<std::string_view, 4> gatings{"none", "apart", "first_half",
                                                            "second_half"};
   epilogue.attributes(visit);
   visit("precision", precision, precision_names);
-  visit("norm", norm, norms);
+  visit("norm", norm, norm_names);
   visit("gating", gating, gatings);
 }
 
@@ -43,11 +48,7 @@ void FusedMatmulProblem::simplify() {
       is_weights(operand) ? erase(*operand, dim) : merge(*operand, dim, rows);
     }
   }
-  for (Operand* vector : {&norm_scale, &norm_bias}) {
-    if (!*vector) continue;
-    vector->shape = joined(filled(a.rank() - 1, 1), {vector->size(-1)});
-    vector->strides = joined(filled(a.rank() - 1, 0), {vector->stride(-1)});
-  }
+  for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, a.rank());
 }
 
 GateApart::GateApart(FusedMatmulProblem problem)

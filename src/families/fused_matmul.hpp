@@ -54,6 +54,10 @@ struct FusedMatmulValues {
 };
 
 enum class NormKind : std::uint8_t { none, rms, layer };
+inline constexpr std::array<std::string_view, 3> norm_names{"none", "rms", "layer"};
+
+/// Gives a norm's operand the shape [1..., k] of `rank` dimensions, if it is present.
+void shape_as_row(Operand& vector, int rank);
 
 /// Where the gate's matrix is: the operand `gate`, or one half of the columns of a b that is twice
 /// as wide as out.

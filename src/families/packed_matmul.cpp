@@ -1,14 +1,12 @@
 #include "families/packed_matmul.hpp"
 
-#include "core/strides.hpp"
 #include "plan/merge_dimensions.hpp"
 
 namespace gemmet::detail {
 
 void PackedMatmulProblem::attributes(AttributeVisitor& visit) {
-  static constexpr std::array<std::string_view, 3> norms{"none", "rms", "layer"};
   epilogue.attributes(visit);
-  visit("norm", norm, norms);
+  visit("norm", norm, norm_names);
   packing.attributes(visit);
 }
 
@@ -20,11 +18,7 @@ void PackedMatmulProblem::simplify() {
   if (merge_leading_dimensions(by_row, out.rank() - 1) == 0) {
     for (Operand* operand : by_row) unsqueeze(*operand, 0);
   }
-  for (Operand* vector : {&norm_scale, &norm_bias}) {
-    if (!*vector) continue;
-    vector->shape = joined(filled(a.rank() - 1, 1), {vector->size(-1)});
-    vector->strides = joined(filled(a.rank() - 1, 0), {vector->stride(-1)});
-  }
+  for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, a.rank());
 }
 
 }  // namespace gemmet::detail

@@ -40,6 +40,20 @@ void check_dtype_of_out(const Operand& x, const Operand& out) {
   }
 }
 
+void check_addend_dtype(const Operand& addend, std::string_view name, const Operand& out) {
+  if (addend && addend.dtype != out.dtype) {
+    refuse(name, "is {}, but out is {}", to_string(addend.dtype), to_string(out.dtype));
+  }
+}
+
+void check_same_or_accumulator(const Operand& operand, std::string_view name, DType input,
+                               std::string_view input_name) {
+  if (operand && operand.dtype != input && operand.dtype != accumulator_of(input)) {
+    refuse(name, "is {}, but {} of {} takes {}{}", to_string(operand.dtype), input_name,
+           to_string(input), to_string(input), is_16_bit_float(input) ? " or f32" : "");
+  }
+}
+
 void check_shape_of_out(const Dims& x, const Dims& out) {
   if (out != x) refuse("out", "has shape {}, but x has {}", to_string(out), to_string(x));
 }

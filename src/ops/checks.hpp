@@ -19,6 +19,11 @@ void check_dtype_of_out(const Operand& x, const Operand& out);
 void check_shape_of_out(const Dims& x, const Dims& out);
 /// All three.
 void check_like_x(const Operand& x, const Operand& out, std::string_view operation);
+/// A bias or a residual has out's dtype, if it is present.
+void check_addend_dtype(const Operand& addend, std::string_view name, const Operand& out);
+/// An operand has the input's dtype or that of its accumulator, if it is present.
+void check_same_or_accumulator(const Operand& operand, std::string_view name, DType input,
+                               std::string_view input_name);
 /// Refuses a copy that would drop an imaginary part.
 void check_conversion(DType x, std::string_view x_name, DType out, std::string_view out_name);
 /// Refuses a number that would become 0 or an infinity in the accumulator of `dtype`.

@@ -53,12 +53,8 @@ template <HasEpilogue P>
 void check_epilogue(const P& problem) {
   const DType output = problem.out.dtype;
   const Activation activation = problem.epilogue.activation;
-  for (const auto& [addend, name] :
-       {std::pair{&problem.bias, "bias"}, {&problem.residual, "residual"}}) {
-    if (*addend && addend->dtype != output) {
-      refuse(name, "is {}, but out is {}", to_string(addend->dtype), to_string(output));
-    }
-  }
+  check_addend_dtype(problem.bias, "bias", problem.out);
+  check_addend_dtype(problem.residual, "residual", problem.out);
   if (is_complex(output) && problem.epilogue.has_activation()) {
     refuse("activation", "{} is not defined for {}", to_string(activation.kind()),
            to_string(output));

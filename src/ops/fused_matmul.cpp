@@ -18,19 +18,14 @@ void check_gate(const FusedMatmulProblem& problem) {
   if (gate.shape != b.shape) {
     refuse("gate", "has shape {}, but b has {}", to_string(gate.shape), to_string(b.shape));
   }
-  if (gate_bias && gate_bias.dtype != out.dtype) {
-    refuse("gate_bias", "is {}, but out is {}", to_string(gate_bias.dtype), to_string(out.dtype));
-  }
+  check_addend_dtype(gate_bias, "gate_bias", out);
   if (residual) refuse("residual", "cannot be added to a product with a gate");
   if (problem.epilogue.beta != ScalarUse::none) refuse("beta", "must be the number 0 with a gate");
 }
 
 void check_norm_operand(const Operand& operand, std::string_view name, const Operand& a) {
   if (!operand) return;
-  if (operand.dtype != a.dtype && operand.dtype != accumulator_of(a.dtype)) {
-    refuse(name, "is {}, but a of {} takes {}{}", to_string(operand.dtype), to_string(a.dtype),
-           to_string(a.dtype), is_16_bit_float(a.dtype) ? " or f32" : "");
-  }
+  check_same_or_accumulator(operand, name, a.dtype, "a");
   if (operand.shape != Dims{a.size(-1)}) {
     refuse(name, "needs shape ({}), one value a column of a, not {}", a.size(-1),
            to_string(operand.shape));

@@ -47,19 +47,6 @@ void check_stack(const Dims& x, const Dims& w) {
   }
 }
 
-void check_dtype_for_x(const Operand& operand, std::string_view name, DType x) {
-  if (operand && operand.dtype != x && operand.dtype != accumulator_of(x)) {
-    refuse(name, "is {}, but x of {} takes {}{}", to_string(operand.dtype), to_string(x),
-           to_string(x), is_16_bit_float(x) ? " or f32" : "");
-  }
-}
-
-void check_addend_dtype(const Operand& addend, std::string_view name, const Operand& out) {
-  if (addend && addend.dtype != out.dtype) {
-    refuse(name, "is {}, but out is {}", to_string(addend.dtype), to_string(out.dtype));
-  }
-}
-
 void broadcast_to_groups(Operand& bias, std::string_view name, const Dims& shape) {
   if (!bias) return;
   const auto strides = broadcast_strides(bias.shape, bias.strides, shape);
@@ -117,8 +104,8 @@ void reduce_around_weights(Request<GroupedMatmulProblem>& request, const Grouped
   GroupedMatmulProblem& problem = request.problem;
   problem.activation = settings.activation;
   request.reduced.may_tune = settings.tune && count_of(problem.x.shape) > 0;
-  check_dtype_for_x(problem.out, "out", problem.x.dtype);
-  check_dtype_for_x(problem.row_weights, "row_weights", problem.x.dtype);
+  check_same_or_accumulator(problem.out, "out", problem.x.dtype, "x");
+  check_same_or_accumulator(problem.row_weights, "row_weights", problem.x.dtype, "x");
   check_addend_dtype(problem.bias, "bias", problem.out);
   check_addend_dtype(problem.gate_bias, "gate_bias", problem.out);
   check_addend_dtype(problem.residual, "residual", problem.out);

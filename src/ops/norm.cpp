@@ -20,10 +20,7 @@ void check_dtypes(const Request<P>& request) {
   const DType dtype = problem.x.dtype;
   check_like_x(problem.x, problem.out, problem.name());
   for (std::size_t i = 0; i < problem.operand_count(); ++i) {
-    const Operand& operand = problem.operand(i);
-    if (!operand || operand.dtype == dtype || operand.dtype == accumulator_of(dtype)) continue;
-    refuse(operand_at(request.names, i), "is {}, but x of {} takes {}{}", to_string(operand.dtype),
-           to_string(dtype), to_string(dtype), is_16_bit_float(dtype) ? " or f32" : "");
+    check_same_or_accumulator(problem.operand(i), operand_at(request.names, i), dtype, "x");
   }
 }
 

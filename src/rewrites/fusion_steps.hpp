@@ -10,8 +10,6 @@
 
 namespace gemmet::detail {
 
-inline AnyValues same_values(const AnyValues& outer) { return outer; }
-
 /// a's shape, without the rows that only repeat others.
 inline Dims distinct_rows(const Operand& a) {
   Dims shape = a.shape;

@@ -32,6 +32,9 @@ P with_operands(P pattern, const Refs<P>& operands) {
   return pattern;
 }
 
+/// A step's values that are its caller's.
+inline AnyValues same_values(const AnyValues& outer) { return outer; }
+
 /// A step's values that are the same at every run.
 template <class Values>
 StepValues constant(const Values& values) {
@@ -118,7 +121,7 @@ class Recipe : public RecipeBase {
                          requires { pattern.epilogue; }) {
       return scalars_for(pattern.epilogue);
     } else {
-      return [](const AnyValues& outer) { return outer; };
+      return same_values;
     }
   }
 

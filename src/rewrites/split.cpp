@@ -117,7 +117,6 @@ Offer split(const P& problem, const Planner& planner, int dim, std::int64_t leng
   const Offer piece = planner.plan(with_operands(problem, second));
   if (!piece) return refusal("a piece has no plan (" + piece.refusal + ")");
   const Offsets steps = offsets_of(second);
-  const auto same_values = [](const AnyValues& outer) { return outer; };
   recipe.template step<P>(std::make_shared<Repeat>(piece.plan, count, steps), whole, same_values);
   if (size % length == 0) return recipe.finish(fmt::format("split({})", piece.plan->name()));
   recipe.part(problem, piece_of(whole, dim, count * length, size % length), same_values);
@@ -218,7 +217,7 @@ Offer split_packed_rows(const PackedMatmulProblem& problem, const Planner& plann
     piece.plan =
         std::make_shared<Repeat>(piece.plan, shape[dim], offsets_of(piece_of(whole, dim, 1, 1)));
   }
-  recipe.step<PackedMatmulProblem>(piece.plan, whole, [](const AnyValues& outer) { return outer; });
+  recipe.step<PackedMatmulProblem>(piece.plan, whole, same_values);
   return recipe.finish(fmt::format("split({})", piece.plan->name()));
 }
 

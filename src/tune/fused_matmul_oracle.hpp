@@ -29,10 +29,7 @@ class FusionsOracle : public Oracle {
   }
 
   double input(std::size_t /*position*/, Distribution distribution, double uniform) const override {
-    // Never 0, so that every addend counts.
-    return distribution == Distribution::fractions
-               ? uniform
-               : std::copysign(std::ceil(2 * std::abs(uniform)), uniform);
+    return small_input(distribution, uniform);
   }
 
   /// NaN in the first sample's row of a, which must not reach the next.

@@ -91,12 +91,9 @@ std::vector<std::byte> GroupedOracle::contents(std::size_t position) const {
   }
 }
 
-/// Integers are never 0, so that every addend counts.
 double GroupedOracle::input(std::size_t /*position*/, Distribution distribution,
                             double uniform) const {
-  return distribution == Distribution::fractions
-             ? uniform
-             : std::copysign(std::ceil(2 * std::abs(uniform)), uniform);
+  return small_input(distribution, uniform);
 }
 
 reference::Expected GroupedOracle::product(const HostOperands& operands,

@@ -3,6 +3,7 @@
 // All that the tuner knows of a family. Buffers, guard zones and which operands are checked follow
 // from the family's declaration.
 
+#include <cmath>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,6 +22,13 @@ enum class Distribution : std::uint8_t {
   /// Their results are compared exactly, which shows one lost addend in a long sum.
   small_integers,
 };
+
+/// `uniform` itself, or an integer from -2 to 2. That is never 0, so that every addend counts.
+inline double small_input(Distribution distribution, double uniform) {
+  return distribution == Distribution::fractions
+             ? uniform
+             : std::copysign(std::ceil(2 * std::abs(uniform)), uniform);
+}
 
 /// One input element to set to NaN or an infinity. Vendors' kernels lose those in clamps, and
 /// spread them through weights of zero.

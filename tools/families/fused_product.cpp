@@ -7,6 +7,8 @@
 #include "core/errors.hpp"
 #include "core/strides.hpp"
 #include "families/family.hpp"
+#include "families/packed_operand.hpp"
+#include "families/retype.hpp"
 #include "lists/csv_record.hpp"
 #include "ops/matmul.hpp"
 #include "plan/problem_text.hpp"
@@ -17,10 +19,10 @@ namespace {
 
 using detail::FusedMatmulProblem;
 using detail::Gating;
+using detail::norm_names;
 using detail::NormKind;
 using detail::Operand;
 
-constexpr std::array<std::string_view, 3> norm_names{"none", "rms", "layer"};
 constexpr std::array<std::string_view, 4> gate_names{"none", "apart", "first_half", "second_half"};
 
 std::shared_ptr<Workload> read_fused_product(const CsvRow& row) {
@@ -50,10 +52,7 @@ std::shared_ptr<Workload> read_fused_product(const CsvRow& row) {
   if (problem.gating == Gating::apart) problem.gate = problem.b;
   if (problem.norm != NormKind::none) problem.norm_scale = operand({DType::f32, {k}});
   if (problem.norm == NormKind::layer) problem.norm_bias = problem.norm_scale;
-  if (std::ranges::any_of(std::array{"bits", "group", "zeros", "scales", "g_idx"},
-                          [&](const char* column) { return !row.text(column).empty(); })) {
-    return listed_packed_product(problem, row);
-  }
+  if (lists_packed_weights(row)) return listed_packed_product(problem, row);
   return std::make_shared<FusedProduct>(problem, true);
 }
 
@@ -168,11 +167,7 @@ FusedMatmulProblem FusedProduct::problem() const {
     }
   }
   if (dtype == given_.a.dtype) return own;
-  for_each_operand(own, [&](Operand& operand) {
-    operand.dtype = operand.dtype == given_.a.dtype ? dtype : detail::accumulator_of(dtype);
-    operand.alignment =
-        std::max(operand.alignment, static_cast<std::uint8_t>(detail::bytes_of(operand.dtype)));
-  });
+  for_each_operand(own, [&](Operand& operand) { retype(operand, given_.a.dtype, dtype); });
   return own;
 }
 

@@ -8,6 +8,7 @@
 #include "families/family.hpp"
 #include "families/index_buffer.hpp"
 #include "families/packed_operand.hpp"
+#include "families/retype.hpp"
 #include "families/trial_cache.hpp"
 #include "lists/csv_record.hpp"
 #include "ops/grouped_matmul.hpp"
@@ -216,10 +217,7 @@ class GroupedProduct final : public TunableWorkload {
     }
     if (dtype == given_.x.dtype) return own;
     for_each_operand(own, [&](Operand& operand) {
-      if (!detail::is_floating(operand.dtype)) return;
-      operand.dtype = operand.dtype == given_.x.dtype ? dtype : detail::accumulator_of(dtype);
-      operand.alignment =
-          std::max(operand.alignment, static_cast<std::uint8_t>(detail::bytes_of(operand.dtype)));
+      if (detail::is_floating(operand.dtype)) retype(operand, given_.x.dtype, dtype);
     });
     return own;
   }
@@ -272,8 +270,7 @@ std::shared_ptr<Workload> read_grouped_product(const CsvRow& row) {
   }
   const bool has_gate = is_second("gate", {"none", "apart"});
   std::vector<PackedOperand> packed;
-  if (std::ranges::any_of(std::array{"bits", "group", "zeros", "scales", "g_idx"},
-                          [&](const char* column) { return !row.text(column).empty(); })) {
+  if (lists_packed_weights(row)) {
     packed.emplace_back(row, Dims{groups, n, k});
     if (has_gate) packed.emplace_back(row, Dims{groups, n, k}, 1);
   } else {

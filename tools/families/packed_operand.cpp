@@ -40,6 +40,11 @@ bool is_reordered(const CsvRow& row) {
 
 }  // namespace
 
+bool lists_packed_weights(const CsvRow& row) {
+  return std::ranges::any_of(std::array{"bits", "group", "zeros", "scales", "g_idx"},
+                             [&](const char* column) { return !row.text(column).empty(); });
+}
+
 PackedOperand::PackedOperand(const PackedFormat& format, const Dims& shape, bool has_order,
                              unsigned seed, unsigned order_seed)
     : format_(format), shape_(shape), has_order_(has_order), seed_(seed), order_seed_(order_seed) {

@@ -15,6 +15,9 @@ namespace gemmet::tools {
 
 class CsvRow;
 
+/// Whether the row fills any column that PackedOperand reads.
+bool lists_packed_weights(const CsvRow& row);
+
 /// One matrix, or a stack of equal ones. It takes no memory until `on` is called.
 class PackedOperand {
  public:

@@ -16,6 +16,7 @@
 #include "families/gemm.hpp"
 #include "families/grouped_product.hpp"
 #include "families/recorded.hpp"
+#include "families/retype.hpp"
 #include "lists/logs.hpp"
 #include "lists/words.hpp"
 #include "ops/call.hpp"
@@ -50,9 +51,7 @@ class Recorded : public Base {
     const DType from = problem_.operand(0).dtype;
     const DType to = this->dtype = *overrides.dtype;
     for_each_operand(problem_, [&](Operand& operand) {
-      operand.dtype = operand.dtype == from ? to : detail::accumulator_of(to);
-      operand.alignment =
-          std::max(operand.alignment, static_cast<std::uint8_t>(detail::bytes_of(operand.dtype)));
+      retype(operand, from, to);
       operand.conjugate = operand.conjugate && detail::is_complex(to);
     });
   }

@@ -117,7 +117,7 @@ class CodeProduct final : public TileProduct {
     const std::int64_t place = is_last ? block.place + step : block.place;
     if (place >= places_) return {};
     const std::int64_t place_bytes = packed_tile * format_.bits / 8;
-    const std::int64_t stride = format_.blocks() * format_.unit_bytes();
+    const std::int64_t stride = format_.tile_code_bytes();
     return {tile.matrix + (column / packed_tile * stride) + (place * place_bytes), stride,
             step * place_bytes, divide_up<std::int64_t>(block.columns, packed_tile)};
   }

@@ -21,14 +21,14 @@ struct CodeBlock {
 
 /// The first of a column's tile.
 GEMMET_INLINE const std::byte* codes_of(const CodeBlock& block, std::int64_t column) {
-  return block.matrix + (column / packed_tile * block.format.blocks() * block.format.unit_bytes());
+  return block.matrix + (column / packed_tile * block.format.tile_code_bytes());
 }
 
 /// The record of a column's tile for the first group.
 GEMMET_INLINE const std::byte* records_of(const CodeBlock& block, std::int64_t column) {
   const PackedFormat& format = block.format;
   return block.matrix + format.records_offset() +
-         (column / packed_tile * format.groups() * format.record_bytes());
+         (column / packed_tile * format.tile_record_bytes());
 }
 
 /// Rows of A, and rows of C with room for whole tiles. Strides count bytes.
