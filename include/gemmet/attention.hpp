@@ -47,6 +47,8 @@ struct AttentionOptions {
   std::optional<View> logsumexp = std::nullopt;
   /// False exempts this call from autotuning, as when its shape keeps changing.
   bool tune = true;
+  /// False allows `attention_backward` atomics, whose last bits can differ between runs.
+  bool deterministic = true;
 };
 
 /// out = softmax(scale * q k^T) v, for f16, bf16, f32 or f64. The scores are never stored.

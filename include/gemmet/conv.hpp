@@ -45,6 +45,9 @@ struct ConvOptions {
   bool deterministic = true;
   /// False exempts this call from autotuning, as when its shape keeps changing.
   bool tune = true;
+  /// An output of out's shape and dtype for what the activation is applied to, which
+  /// `conv_backward` reads.
+  std::optional<View> preactivation = std::nullopt;
 };
 
 /// out = activation(alpha * (x conv w) + beta * out + bias + residual)

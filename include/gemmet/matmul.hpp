@@ -51,6 +51,9 @@ struct MatmulOptions {
   std::optional<ConstView> gate_bias = std::nullopt;
   /// The gate of a product by PackedWeights, in place of `gate`.
   const PackedWeights* packed_gate = nullptr;
+  /// An output of out's shape and dtype for what the activation is applied to, which
+  /// `matmul_backward` reads. It is for real floating-point inputs with no gate.
+  std::optional<View> preactivation = std::nullopt;
 };
 
 /// out = activation(alpha * a b + beta * out + bias + residual)

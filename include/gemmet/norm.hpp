@@ -4,6 +4,7 @@
 // has x's dtype, or f32 when that is f16 or bf16. A layer norm or an RMS norm may also mix f32 with
 // one of f16 and bf16 in any way, in out too.
 
+#include <gemmet/activation.hpp>
 #include <gemmet/context.hpp>
 #include <gemmet/export.hpp>
 #include <gemmet/view.hpp>
@@ -42,6 +43,8 @@ struct RmsNormOptions {
   double epsilon = 1e-5;
   std::optional<ConstView> residual = std::nullopt;
   std::optional<View> sum = std::nullopt;
+  /// 1 / sqrt(mean(x^2) + epsilon)
+  std::optional<View> inverse_deviation = std::nullopt;
 };
 
 /// out = x / sqrt(mean(x^2) + epsilon) * scale, over rows as in layer_norm.
@@ -52,10 +55,13 @@ struct BatchNormOptions {
   std::optional<ConstView> scale = std::nullopt;
   std::optional<ConstView> bias = std::nullopt;
   double epsilon = 1e-5;
+  /// Of x's dtype. It broadcasts against x, and may be out itself.
+  std::optional<ConstView> residual = std::nullopt;
+  Activation activation = Activation::identity();
 };
 
-/// out = (x - mean) / sqrt(variance + epsilon) * scale + bias, for inference.
-/// x is `[N, C, ...]`, and the other inputs have one value per channel, of shape (C).
+/// out = activation((x - mean) / sqrt(variance + epsilon) * scale + bias + residual), for
+/// inference. x is `[N, C, ...]`, and the other inputs have one value per channel, of shape (C).
 GEMMET_API void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean,
                            const ConstView& variance, const View& out,
                            const BatchNormOptions& options = {});

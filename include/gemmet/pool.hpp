@@ -24,6 +24,9 @@ struct MaxPoolOptions {
   /// Of i64 or i32 and out's shape: each maximum's flat, row-major index within its channel's
   /// plane, as in PyTorch. It is that of the first NaN, or else of the first of equal maxima.
   std::optional<View> indices = std::nullopt;
+  /// Of u8 and out's shape: the same maximum's row-major place within a window of up to 256 taps.
+  /// It is the least that `max_pool_backward` can read.
+  std::optional<View> taps = std::nullopt;
 };
 
 /// Stride, padding and ceil mode are as in MaxPoolOptions.

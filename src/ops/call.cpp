@@ -1,5 +1,7 @@
 #include "ops/call.hpp"
 
+#include <gemmet/elementwise.hpp>
+
 #include "core/errors.hpp"
 #include "core/overlap.hpp"
 #include "core/strides.hpp"
@@ -47,6 +49,31 @@ void check_outputs(const Problem& given, const std::string_view* names) {
   }
 }
 
+bool is_idle(const Problem& given) {
+  const Family& family = given.family();
+  const auto is_empty = [&](std::size_t position) {
+    const Operand& operand = given.operand(position);
+    return !operand || count_of(operand.shape) == 0;
+  };
+  const std::optional<std::size_t> upstream = family.upstream();
+  if (!upstream) return is_empty(family.output());
+  for (std::size_t i = 0; i < family.roles.size(); ++i) {
+    if (family.roles[i].is(Use::written) && !is_empty(i)) return is_empty(*upstream);
+  }
+  return true;
+}
+
+void zero_gradients(Context& ctx, const Family& family, const ConstView* const* views,
+                    bool accumulate) {
+  for (std::size_t i = 0; i < family.roles.size(); ++i) {
+    const Role& role = family.roles[i];
+    if (views[i] == nullptr || !role.is(Use::written)) continue;
+    if (accumulate && role.is(Use::accumulates)) continue;
+    // What is written was passed as a View.
+    fill(ctx, 0, static_cast<const View&>(*views[i]));
+  }
+}
+
 void bind_views(Device device, const Family& family, const ConstView* const* views,
                 const std::string_view* names, AnyArguments& arguments) {
   const std::span roles = family.roles;
@@ -59,8 +86,8 @@ void bind_views(Device device, const Family& family, const ConstView* const* vie
   // An operand may stand in place of the first output, not counting one that itself does.
   bool is_first = true;
   for (std::size_t out = 0; out < roles.size(); ++out) {
-    if (!roles[out].is(Use::written) || views[out] == nullptr) continue;
-    for (std::size_t i = 0; i < roles.size(); ++i) {
+    if (!roles[out].is(Use::written)) continue;
+    for (std::size_t i = 0; i < roles.size() && views[out] != nullptr; ++i) {
       if (views[i] == nullptr || (i >= out && roles[i].is(Use::written))) continue;
       const bool may_overwrite = is_first || roles[out].is(Use::overwrites);
       if (may_overwrite && is_in_place(roles[i], *views[i], *views[out])) continue;

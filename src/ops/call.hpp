@@ -60,6 +60,8 @@ struct Request {
   const DeviceTraits& device;
   /// `reduce` sets `reduced.problem` only to have another family's problem run in place of P.
   Reduced reduced{};
+  /// For a backward pass: all its gradients are 0, as they are when dout is empty.
+  bool has_no_addends = false;
 };
 
 /// For an operation that has no options.
@@ -84,9 +86,16 @@ void check_outputs(const Problem& given, const std::string_view* names);
 void bind_views(Device device, const Family& family, const ConstView* const* views,
                 const std::string_view* names, AnyArguments& arguments);
 
+/// Whether there is nothing for a plan to do, by the operands as they were passed.
+bool is_idle(const Problem& given);
+/// Fills an idle backward pass's gradients with zeros, but for those that accumulate.
+void zero_gradients(Context& ctx, const Family& family, const ConstView* const* views,
+                    bool accumulate);
+
 template <class P>
-P problem_of(const Views<P>& views, const DeviceTraits& device) {
+P problem_of(const Views<P>& views, const DeviceTraits& device, bool batch_invariant = false) {
   P problem;
+  problem.set_batch_invariant(batch_invariant);
   for (std::size_t i = 0; i < problem.operand_count(); ++i) {
     if (const ConstView* view = operand_at(views, i)) {
       describe(problem.operand(i), view->layout(), view->is_conjugate(), device);
@@ -103,9 +112,10 @@ Problem* check_and_reduce(Request<P>& request, Reduce<P, Options> reduce, const 
   check_index_dtypes(given, to_array(request.names).data());
   reduce(request, options);
   check_outputs(given, to_array(request.names).data());
-  if (std::ranges::count(given.operand(given.family().output()).shape, 0) > 0) return nullptr;
+  if (request.has_no_addends || is_idle(given)) return nullptr;
   Problem* const problem =
       request.reduced.problem ? request.reduced.problem.get() : &request.problem;
+  problem->set_batch_invariant(given.batch_invariant);
   problem->normalise();
   return problem;
 }
@@ -133,7 +143,8 @@ struct Invocation {
   /// Checks it all, and runs nothing.
   Call check(const ContextState& state) const {
     const DeviceTraits& device = state.backend().traits();
-    const Reduced call = reduce_given(reduce, problem_of<P>(views, device), options, names, device);
+    const P given = problem_of<P>(views, device, state.is_batch_invariant());
+    const Reduced call = reduce_given(reduce, given, options, names, device);
     return {call.problem, bind(state, call.rebind), call.may_tune};
   }
 
@@ -149,7 +160,7 @@ struct Invocation {
     ContextState& state = ContextState::of(ctx);
     const Key key = key_of(state);
     const RecentPlan* const recent = state.find_recent(key);
-    if (recent == nullptr) return run_anew(state, key);
+    if (recent == nullptr) return run_anew(ctx, state, key);
     AnyArguments arguments = bind(state, recent->rebind);
     Submission{state}.run_unobserved(recent->operation, recent->plan, arguments);
   }
@@ -174,14 +185,20 @@ struct Invocation {
     return arguments;
   }
 
-  [[gnu::noinline]] void run_anew(ContextState& state, const Key& key) const {
+  [[gnu::noinline]] void run_anew(Context& ctx, ContextState& state, const Key& key) const {
     const DeviceTraits& device = state.backend().traits();
-    Request<P> request{problem_of<P>(views, device), names, device};
+    Request<P> request{problem_of<P>(views, device, state.is_batch_invariant()), names, device};
     Problem* const problem = check_and_reduce(request, reduce, options);
     const Reduced& call = request.reduced;
     AnyArguments arguments = bind(state, call.rebind);
-    if (problem == nullptr) return;
-    Submission{state}.run_and_remember(key, *problem, call.rebind, arguments, call.may_tune);
+    if (problem != nullptr) {
+      Submission{state}.run_and_remember(key, *problem, call.rebind, arguments, call.may_tune);
+    } else if constexpr (P::declared_family.upstream().has_value()) {
+      bool accumulate = false;
+      if constexpr (requires { request.problem.accumulate; })
+        accumulate = request.problem.accumulate;
+      zero_gradients(ctx, P::declared_family, to_array(views).data(), accumulate);
+    }
   }
 };
 

@@ -100,6 +100,36 @@ int checked_axis(int axis, const Dims& shape) {
   return axis < 0 ? axis + shape.size() : axis;
 }
 
+void check_dout(const Operand& dout, const Dims& shape, DType dtype) {
+  if (dout.dtype != dtype) {
+    refuse("dout", "is {}, but out is {}", to_string(dout.dtype), to_string(dtype));
+  }
+  if (dout.shape != shape) {
+    refuse("dout", "has shape {}, but out has {}", to_string(dout.shape), to_string(shape));
+  }
+}
+
+void check_gradient(const Operand& gradient, std::string_view name, const Operand& operand,
+                    std::string_view operand_name) {
+  if (!gradient) return;
+  if (!operand) refuse(name, "is asked for, but there is no {}", operand_name);
+  if (gradient.dtype != operand.dtype) {
+    refuse(name, "is {}, but {} is {}", to_string(gradient.dtype), operand_name,
+           to_string(operand.dtype));
+  }
+  if (gradient.shape != operand.shape) {
+    refuse(name, "has shape {}, but {} has {}", to_string(gradient.shape), operand_name,
+           to_string(operand.shape));
+  }
+}
+
+void check_parameter_gradient(const Operand& gradient, std::string_view name,
+                              const Operand& operand, std::string_view operand_name) {
+  Operand like = operand;
+  if (operand && gradient.dtype == accumulator_of(operand.dtype)) like.dtype = gradient.dtype;
+  check_gradient(gradient, name, like, operand_name);
+}
+
 void check_device(Device actual, Device expected, std::string_view name) {
   if (actual != expected) {
     refuse(name, "is on {}, but the Context is on {}", to_string(actual), to_string(expected));

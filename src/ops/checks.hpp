@@ -38,6 +38,15 @@ void broadcast_to_out(Operand& operand, std::string_view name, const Dims& out);
 /// The same for one that has one value a channel.
 void broadcast_channels(Operand& operand, std::string_view name, const Dims& out);
 
+/// dout has out's shape and dtype.
+void check_dout(const Operand& dout, const Dims& shape, DType dtype);
+/// A gradient that is present needs its operand, and has that one's shape and dtype. A parameter's
+/// may be f32 beside 16 bits.
+void check_gradient(const Operand& gradient, std::string_view name, const Operand& operand,
+                    std::string_view operand_name);
+void check_parameter_gradient(const Operand& gradient, std::string_view name,
+                              const Operand& operand, std::string_view operand_name);
+
 void check_device(Device actual, Device expected, std::string_view name);
 /// Refuses an output that repeats an element.
 void check_writable(const Layout& out, std::string_view name);

@@ -64,25 +64,13 @@ void broadcast_statistic(Operand& statistic, const Dims& x, int axis, std::strin
   statistic.strides = joined(part_of(statistic.strides, 0, axis), filled(x.size() - axis, 0));
 }
 
-struct RowOptions {
-  int axis;
-  /// It decides how a row's dimensions are merged, which is before planning.
-  bool batch_invariant;
-
-  auto fields() const {
-    const auto& [first, second] = *this;
-    return std::tie(first, second);
-  }
-};
-
 template <class P, bool IsRms>
-void reduce_rows(Request<P>& request, const RowOptions& options) {
+void reduce_rows(Request<P>& request, const int& given_axis) {
   P& problem = request.problem;
-  problem.batch_invariant = options.batch_invariant;
   const Dims& shape = problem.x.shape;
   problem.is_rms = IsRms;
   check_dtypes(request);
-  const int axis = checked_axis(options.axis, shape);
+  const int axis = checked_axis(given_axis, shape);
   problem.row_rank = shape.size() - axis;
   broadcast_to_out(problem.scale, "scale", shape);
   broadcast_to_out(problem.bias, "bias", shape);
@@ -108,13 +96,12 @@ bool is_fused(const Views<FusedNormProblem>& views) {
 template <bool IsRms>
 void run_row_norm(Context& ctx, const Views<FusedNormProblem>& views, int axis, double epsilon) {
   const auto values = [&] { return norm_values(epsilon, views.x->dtype()); };
-  const RowOptions options{axis, ctx.is_batch_invariant()};
   if (is_fused(views)) {
-    return invocation(reduce_rows<FusedNormProblem, IsRms>, views, options, values).run(ctx);
+    return invocation(reduce_rows<FusedNormProblem, IsRms>, views, axis, values).run(ctx);
   }
   invocation(reduce_rows<RowNormProblem, IsRms>,
              {views.x, views.scale, views.bias, views.out, views.mean, views.inverse_deviation},
-             options, values)
+             axis, values)
       .run(ctx);
 }
 

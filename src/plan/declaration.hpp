@@ -21,9 +21,9 @@
 
 namespace gemmet::detail {
 
-inline constexpr std::size_t max_operands = 16;
+inline constexpr std::size_t max_operands = 20;
 
-enum class Use : std::uint8_t {
+enum class Use : std::uint16_t {
   read = 1U << 0U,
   written = 1U << 1U,
   optional = 1U << 2U,
@@ -35,6 +35,10 @@ enum class Use : std::uint8_t {
   conjugate_in_place = 1U << 5U,
   /// A later output that an `in_place` input may be, as it may be the first.
   overwrites = 1U << 6U,
+  /// It is dout, the gradient that a backward pass starts from. Any output may then be absent.
+  upstream = 1U << 7U,
+  /// A parameter's gradient, which is added to if the problem's `accumulate` says so.
+  accumulates = 1U << 8U,
 };
 
 constexpr Use operator|(Use left, Use right) {

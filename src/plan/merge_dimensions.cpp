@@ -17,7 +17,8 @@ void permute(const Lockstep& operands, const Dims& order) {
 }  // namespace
 
 Lockstep lockstep_of(Problem& problem) {
-  Lockstep operands{&problem.operand(problem.family().output())};
+  Operand& output = problem.operand(problem.family().output());
+  Lockstep operands{output ? &output : &problem.operand(problem.family().upstream().value())};
   for_each_operand(problem, [&](Operand& operand) {
     if (&operand != operands.front()) operands.push_back(&operand);
   });

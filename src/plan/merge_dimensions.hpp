@@ -23,7 +23,7 @@ class Lockstep {
   std::size_t size_ = 0;
 };
 
-/// A problem's operands that are present.
+/// A problem's operands that are present. A backward pass's dout stands in for an absent output.
 Lockstep lockstep_of(Problem& problem);
 
 bool can_merge(const Operand& operand, int outer, int inner);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -29,10 +30,19 @@ struct Family {
     while (!roles[position].is(Use::written)) ++position;
     return position;
   }
+
+  /// The position of a backward pass's dout.
+  constexpr std::optional<std::size_t> upstream() const {
+    for (std::size_t position = 0; position < roles.size(); ++position) {
+      if (roles[position].is(Use::upstream)) return position;
+    }
+    return std::nullopt;
+  }
 };
 
 /// A checked call with no pointers in it: what plans are made for and cached by. Its output is
-/// never empty. This is the side that generic code sees; src/families/ has the concrete types.
+/// never empty: in a backward pass, neither dout nor all of the gradients. This is the side that
+/// generic code sees; src/families/ has the concrete types.
 class Problem {
  public:
   virtual ~Problem() = default;
@@ -54,6 +64,9 @@ class Problem {
   /// Brings it to the one form that candidates see, without moving any operand's first element.
   /// The stride of a dimension of size 1 becomes 0, and the family simplifies the rest.
   void normalise();
+
+  /// Gradients sum over the batch, so a backward pass takes its usual plan under the option too.
+  void set_batch_invariant(bool enabled) { batch_invariant = enabled && !family().upstream(); }
 
   bool is_tunable() const { return family().is_tunable; }
   template <class P>

@@ -109,7 +109,6 @@ Offer RecipeBase::finish(const std::string& name) const {
     if (entry.problem) {
       const std::unique_ptr<Problem> part = entry.problem->clone();
       part->workspace_limit = problem_.workspace_limit - scratch_bytes_;
-      part->batch_invariant = problem_.batch_invariant;
       Offer planned = planner_.plan(*part);
       if (!planned) return refusal("a part has no plan (" + planned.refusal + ")");
       step.plan = std::move(planned.plan);

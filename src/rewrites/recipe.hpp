@@ -58,8 +58,10 @@ class RecipeBase {
 
   /// A problem of any family, like `pattern` but on other operands.
   template <class Q>
-  void part(const Q& pattern, const Refs<Q>& operands, StepValues values) {
-    add(nullptr, with_operands(pattern, operands).clone(), to_array(operands), std::move(values));
+  void part(Q pattern, const Refs<Q>& operands, StepValues values) {
+    pattern.set_batch_invariant(problem_.batch_invariant);
+    add(nullptr, with_operands(std::move(pattern), operands).clone(), to_array(operands),
+        std::move(values));
   }
 
   /// A plan of the family of Q that the caller has made.

@@ -76,7 +76,7 @@ PlanPtr Submission::find_if_possible(const Problem& problem) const try {
 
 PlanPtr Submission::plan(Problem& problem, bool may_tune) const {
   problem.workspace_limit = state_.workspace_limit_;
-  problem.batch_invariant = state_.is_batch_invariant_;
+  problem.set_batch_invariant(state_.is_batch_invariant_);
   // A choice that was timed for one batch would differ from another's.
   if (!problem.is_tunable() || problem.batch_invariant) return find(problem, false);
   problem.store = state_.chooser_.store_id();

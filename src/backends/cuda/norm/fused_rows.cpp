@@ -134,7 +134,6 @@ Offer as_fused_norm(const RowNormProblem& problem, const Planner& planner) {
   Recipe recipe{problem, planner};
   const Refs<RowNormProblem> given = recipe.operands();
   FusedNormProblem fused;
-  fused.batch_invariant = true;
   fused.is_rms = problem.is_rms;
   fused.row_rank = problem.row_rank;
   recipe.part(fused, {.x = given.x,
