@@ -1,6 +1,6 @@
 #pragma once
 
-// The norms. Every operand has x's shape, and x's dtype or its accumulator's.
+// The row norms. Every operand has x's shape, and x's dtype or its accumulator's.
 
 #include "plan/arguments.hpp"
 #include "plan/merge_dimensions.hpp"
@@ -50,34 +50,6 @@ struct RowNormProblem final : ProblemOf<RowNormProblem, RowNormOperands, NormVal
   void simplify() override { row_rank = merge_norm_rows(*this, row_rank); }
 };
 
-template <class T>
-struct BatchNormOperands {
-  T x{};
-  T scale{};
-  T bias{};
-  T out{};
-  T mean{};
-  T variance{};
-
-  static constexpr auto declaration() {
-    using Self = BatchNormOperands;
-    return std::array{declare(&Self::x, "x", Use::read | Use::in_place),
-                      declare(&Self::scale, "scale", Use::read | Use::optional),
-                      declare(&Self::bias, "bias", Use::read | Use::optional),
-                      declare(&Self::out, "out", Use::written),
-                      declare(&Self::mean, "mean", Use::read),
-                      declare(&Self::variance, "variance", Use::read)};
-  }
-};
-
-/// Batch norm for inference, with dimensions as an element-wise problem's.
-struct BatchNormProblem final : ProblemOf<BatchNormProblem, BatchNormOperands, NormValues> {
-  const char* name() const override { return "batch_norm"; }
-  void attributes(AttributeVisitor& /*visit*/) override {}
-  void simplify() override { merge_all_dimensions(lockstep_of(*this)); }
-};
-
 using RowNormArguments = ArgumentsFor<RowNormProblem>;
-using BatchNormArguments = ArgumentsFor<BatchNormProblem>;
 
 }  // namespace gemmet::detail

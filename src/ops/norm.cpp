@@ -9,20 +9,13 @@
 #include "families/fused_norm.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
+#include "ops/norm_checks.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
 
-template <class P>
-void check_dtypes(const Request<P>& request) {
-  const P& problem = request.problem;
-  const DType dtype = problem.x.dtype;
-  check_like_x(problem.x, problem.out, problem.name());
-  for (std::size_t i = 0; i < problem.operand_count(); ++i) {
-    check_same_or_accumulator(problem.operand(i), operand_at(request.names, i), dtype, "x");
-  }
-}
+void check_dtypes(const Request<RowNormProblem>& request) { check_norm_dtypes(request); }
 
 void check_dtypes(const Request<FusedNormProblem>& request) {
   const FusedNormProblem& problem = request.problem;
@@ -42,14 +35,6 @@ void check_dtypes(const Request<FusedNormProblem>& request) {
     }
     decider = i;
   }
-}
-
-NormValues norm_values(double epsilon, DType dtype) {
-  if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
-    refuse("epsilon", "must be from 0 to the largest f32, not {}", epsilon);
-  }
-  check_range(epsilon, dtype, "epsilon");
-  return {epsilon};
 }
 
 /// Gives an operand with one value a row the shape of x.
@@ -105,17 +90,6 @@ void run_row_norm(Context& ctx, const Views<FusedNormProblem>& views, int axis, 
       .run(ctx);
 }
 
-void reduce_batch(Request<BatchNormProblem>& request, const NoOptions& /*options*/) {
-  BatchNormProblem& problem = request.problem;
-  const Dims& shape = problem.x.shape;
-  if (shape.size() < 2) refuse("x", "needs shape (N, C, ...), not {}", to_string(shape));
-  check_dtypes(request);
-  broadcast_channels(problem.scale, "scale", shape);
-  broadcast_channels(problem.bias, "bias", shape);
-  broadcast_channels(problem.mean, "mean", shape);
-  broadcast_channels(problem.variance, "variance", shape);
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -151,16 +125,6 @@ void rms_norm(Context& ctx, const ConstView& x, const View& out, const RmsNormOp
                       .out = &out,
                       .sum = address_or_null(options.sum)},
                      options.axis, options.epsilon);
-}
-
-void batch_norm(Context& ctx, const ConstView& x, const ConstView& mean, const ConstView& variance,
-                const View& out, const BatchNormOptions& options) {
-  using namespace detail;
-  invocation(
-      reduce_batch,
-      {&x, address_or_null(options.scale), address_or_null(options.bias), &out, &mean, &variance},
-      {}, [&] { return norm_values(options.epsilon, x.dtype()); })
-      .run(ctx);
 }
 
 }  // namespace gemmet

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "families/batch_norm.hpp"
 #include "families/fused_norm.hpp"
 #include "families/norm.hpp"
 #include "families/softmax.hpp"
