@@ -4,6 +4,7 @@
 #include "backends/cuda/attention/candidates.hpp"
 #include "backends/cuda/blas/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
+#include "backends/cuda/conv/gradients/candidates.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
 #include "backends/cuda/experts/candidates.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
@@ -28,6 +29,7 @@ CandidateTable candidate_table() {
   add_packed_candidates(table);
   add_expert_candidates(table);
   add_conv_candidates(table);
+  add_conv_gradient_candidates(table);
   add_blas_candidates(table);
   add_pool_candidates(table);
   add_norm_candidates(table);
