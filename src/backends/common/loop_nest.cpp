@@ -24,22 +24,10 @@ LoopNest in_memory_order(LoopNest nest) {
   return nest;
 }
 
-}  // namespace
-
-LoopNest loop_nest(const MatmulProblem& problem) {
-  const int rank = problem.out.rank();
-  LoopNest nest;
-  nest.sizes = problem.out.shape;
-  nest.strides = map_operands(problem.named(),
-                              [rank](const Operand& operand) { return strides_of(operand, rank); });
-  nest.depth = problem.a.size(-1);
-  nest.a_depth_stride = std::exchange(nest.strides.a[rank - 1], 0);
-  nest.b_depth_stride = std::exchange(nest.strides.b[rank - 2], 0);
-  return in_memory_order(nest);
-}
-
-LoopNest loop_nest(const ConvProblem& problem) {
-  // The loops are over images, groups, a group's filters, and the spatial dimensions.
+/// The loops are over images, groups, a group's filters, and the spatial dimensions.
+/// `filter_dim` is the dimension of w that out's channels run along.
+template <class P>
+LoopNest window_loops(const P& problem, int filter_dim) {
   const int rank = problem.out.rank();
   const std::int64_t filters = problem.out.size(1) / problem.groups;
   const Dims zeros = filled(rank - 2, 0);
@@ -50,11 +38,12 @@ LoopNest loop_nest(const ConvProblem& problem) {
   LoopNest nest;
   nest.sizes =
       joined({problem.out.size(0), problem.groups, filters}, part_of(problem.out.shape, 2, rank));
-  nest.depth = problem.w.size(1);
+  nest.depth = problem.x.size(1) / problem.groups;
   nest.a_depth_stride = problem.x.stride(1);
-  nest.b_depth_stride = problem.w.stride(1);
+  nest.b_depth_stride = problem.w.stride(1 - filter_dim);
+  const std::int64_t group_stride = problem.w.size(0) / problem.groups * problem.w.stride(0);
   nest.strides = {.a = joined({problem.x.stride(0), nest.depth * problem.x.stride(1), 0}, zeros),
-                  .b = joined({0, filters * problem.w.stride(0), problem.w.stride(0)}, zeros),
+                  .b = joined({0, group_stride, problem.w.stride(filter_dim)}, zeros),
                   .bias = like_out(problem.bias),
                   .residual = like_out(problem.residual),
                   .out = like_out(problem.out),
@@ -69,6 +58,31 @@ LoopNest loop_nest(const ConvProblem& problem) {
                                                     .b_stride = problem.w.stride(dim)};
   }
   return in_memory_order(nest);
+}
+
+}  // namespace
+
+LoopNest loop_nest(const MatmulProblem& problem) {
+  const int rank = problem.out.rank();
+  LoopNest nest;
+  nest.sizes = problem.out.shape;
+  nest.strides = map_operands(problem.named(),
+                              [rank](const Operand& operand) { return strides_of(operand, rank); });
+  nest.depth = problem.a.size(-1);
+  nest.a_depth_stride = std::exchange(nest.strides.a[rank - 1], 0);
+  nest.b_depth_stride = std::exchange(nest.strides.b[rank - 2], 0);
+  return in_memory_order(nest);
+}
+
+LoopNest loop_nest(const ConvProblem& problem) { return window_loops(problem, 0); }
+
+LoopNest loop_nest(const ConvTransposeProblem& problem) {
+  LoopNest nest = window_loops(problem, 1);
+  for (LoopNest::Axis& axis : nest.axes) {
+    axis.upsampling = axis.window.stride;
+    axis.window = {.dilation = -axis.window.dilation, .before = -axis.window.before};
+  }
+  return nest;
 }
 
 }  // namespace gemmet::detail

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "families/conv.hpp"
+#include "families/conv_transpose.hpp"
 #include "families/matmul.hpp"
 
 namespace gemmet::detail {
@@ -19,6 +19,8 @@ struct LoopNest {
     std::int64_t image_size = 1;
     std::int64_t a_stride = 0;
     std::int64_t b_stride = 0;
+    /// The window moves over an image whose pixels are this far apart, with nothing between them.
+    std::int64_t upsampling = 1;
   };
 
   /// The loops over out, outermost first. Those that move the window have a stride of 0 in a.
@@ -34,5 +36,6 @@ struct LoopNest {
 LoopNest loop_nest(const MatmulProblem& problem);
 /// x stands as a, and w as b.
 LoopNest loop_nest(const ConvProblem& problem);
+LoopNest loop_nest(const ConvTransposeProblem& problem);
 
 }  // namespace gemmet::detail

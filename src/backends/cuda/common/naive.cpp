@@ -3,6 +3,7 @@
 #include "backends/common/loop_nest.hpp"
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/common/naive_transpose.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
@@ -29,7 +30,7 @@ NaiveParams loops_of(const LoopNest& nest) {
   std::ranges::transform(nest.axes, params.axes, [](const LoopNest::Axis& axis) {
     return NaiveParams::WindowLoop{
         axis.taps,          axis.image_size, axis.window.stride, axis.window.dilation,
-        axis.window.before, axis.a_stride,   axis.b_stride};
+        axis.window.before, axis.a_stride,   axis.b_stride,      kernels::Divisor{axis.upsampling}};
   });
   return params;
 }
@@ -51,7 +52,8 @@ void bind_matmul(NaiveParams& params, const MatmulArguments& arguments) {
   bind(params.epilogue, arguments);
 }
 
-void bind_conv(NaiveParams& params, const ConvArguments& arguments) {
+template <class P>
+void bind_conv(NaiveParams& params, const ArgumentsFor<P>& arguments) {
   params.a = arguments.data.x;
   params.b = arguments.data.w;
   bind(params.epilogue, arguments);
@@ -64,7 +66,11 @@ Offer naive(const MatmulProblem& problem, const Planner& planner) {
 }
 
 Offer naive(const ConvProblem& problem, const Planner& planner) {
-  return offer_naive(problem, problem.x, problem.w, bind_conv, planner);
+  return offer_naive(problem, problem.x, problem.w, bind_conv<ConvProblem>, planner);
+}
+
+Offer naive_transpose(const ConvTransposeProblem& problem, const Planner& planner) {
+  return offer_naive(problem, problem.x, problem.w, bind_conv<ConvTransposeProblem>, planner);
 }
 
 }  // namespace gemmet::detail::cuda

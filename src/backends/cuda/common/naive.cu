@@ -23,8 +23,11 @@ __device__ __forceinline__ void accumulate(const NaiveParams& params,
     std::int64_t at = (pixel[Axis] * axis.stride) - axis.before;
 #pragma unroll 1
     for (std::int64_t tap = 0; tap < axis.taps; ++tap, at += axis.dilation) {
-      if (at < 0 || at >= axis.image_size) continue;
-      accumulate<Axis + 1>(params, pixel, a + (at * axis.a_stride), b + (tap * axis.b_stride), sum);
+      std::int64_t own = at;
+      if (own < 0 || (axis.upsampling.value > 1 && axis.upsampling.divmod(own) != 0)) continue;
+      if (own >= axis.image_size) continue;
+      accumulate<Axis + 1>(params, pixel, a + (own * axis.a_stride), b + (tap * axis.b_stride),
+                           sum);
     }
   }
 }

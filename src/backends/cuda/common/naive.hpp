@@ -33,6 +33,7 @@ struct NaiveParams {
     std::int64_t before;
     std::int64_t a_stride;
     std::int64_t b_stride;
+    Divisor upsampling;
   };
 
   const void* a = nullptr;

@@ -1,0 +1,42 @@
+#pragma once
+
+// The host's side of merge.hpp.
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/conv/gradients/merge.hpp"
+#include "families/filter_gradient.hpp"
+
+namespace gemmet::detail::cuda {
+
+inline std::size_t bytes_per_split(const FilterGradientProblem& problem) {
+  return static_cast<std::size_t>(count_of(problem.dw.shape)) *
+         (problem.dw.dtype == DType::f64 ? sizeof(double) : sizeof(float));
+}
+
+inline kernels::MergeParams merge_params(const FilterGradientProblem& problem, int splits,
+                                         const DeviceTraits& device) {
+  const Operand& dw = problem.dw;
+  kernels::MergeParams params;
+  const auto add = [&](int dim) {
+    params.weights.dims[params.weights.rank++] = {kernels::Divisor{dw.size(dim)}, {dw.stride(dim)}};
+  };
+  add(1);
+  add(0);
+  for (int dim = dw.rank() - 1; dim >= 2; --dim) add(dim);
+  params.weights.count = count_of(dw.shape);
+  params.splits = splits;
+  // As many threads as the device holds, with a few loads each, and whole sectors for each load.
+  const std::int64_t lanes = std::int64_t{1024} * device.multiprocessors / params.weights.count;
+  params.lanes_log = clamped_log2(std::min<std::int64_t>(lanes, splits / 4), 0, 5);
+  params.dtype = dw.dtype;
+  params.accumulate = problem.accumulate;
+  return params;
+}
+
+inline void bind_merge(kernels::MergeParams& params, const FilterGradientArguments& arguments) {
+  params.dw = arguments.data.dw;
+  params.partials = arguments.workspace;
+  params.alpha = kernel_factor(arguments.alpha);
+}
+
+}  // namespace gemmet::detail::cuda
