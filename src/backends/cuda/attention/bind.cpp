@@ -7,16 +7,16 @@
 namespace gemmet::detail::cuda {
 namespace {
 
-kernels::HeadArray head_array(const Operand& operand) {
-  const auto stride = [&](int dim) { return dim < operand.rank() ? operand.stride(dim) : 0; };
-  return {nullptr, stride(0), stride(1), stride(2), stride(3)};
-}
-
 std::int64_t bound_of(std::int64_t keys) {
   return keys == AttentionProblem::unbounded ? kernels::AttentionParams::no_bound : keys;
 }
 
 }  // namespace
+
+kernels::HeadArray head_array(const Operand& operand) {
+  const auto stride = [&](int dim) { return dim < operand.rank() ? operand.stride(dim) : 0; };
+  return {nullptr, stride(0), stride(1), stride(2), stride(3)};
+}
 
 kernels::AttentionParams kernel_params(const AttentionProblem& problem) {
   kernels::AttentionParams params;

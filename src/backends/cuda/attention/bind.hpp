@@ -7,6 +7,9 @@
 
 namespace gemmet::detail::cuda {
 
+/// Its strides, with no address.
+kernels::HeadArray head_array(const Operand& operand);
+
 /// The part that is known at planning.
 kernels::AttentionParams kernel_params(const AttentionProblem& problem);
 /// Adds a run's scalars and pointers.

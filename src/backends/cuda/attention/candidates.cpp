@@ -1,5 +1,6 @@
 #include "backends/cuda/attention/candidates.hpp"
 
+#include "backends/cuda/attention/backward/candidates.hpp"
 #include "backends/cuda/attention/mma/candidates.hpp"
 #include "backends/cuda/attention/rules.hpp"
 #include "core/dtypes.hpp"
@@ -38,6 +39,7 @@ void add_attention_candidates(CandidateTable& table) {
       {"general", always, general_attention, nullptr, general_seconds},
       {"cudnn", fallback, cudnn_attention, nullptr, cudnn_seconds},
   });
+  add_attention_backward_candidates(table);
 }
 
 }  // namespace gemmet::detail::cuda

@@ -1,0 +1,25 @@
+#include "backends/cuda/attention/backward/candidates.hpp"
+
+#include "backends/cuda/attention/backward/bind.hpp"
+#include "backends/cuda/common/kernel_plan.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+/// It takes everything, and needs no workspace.
+Offer general_backward(const AttentionBackwardProblem& problem, const Planner& planner) {
+  return offer_kernel<AttentionBackwardProblem>(
+      "general", kernels::attention_backward::general_launcher(problem.q.dtype),
+      kernel_params(problem), bind, planner);
+}
+
+}  // namespace
+
+void add_attention_backward_candidates(CandidateTable& table) {
+  table.add<AttentionBackwardProblem>(is_plain_attention_backward,
+                                      {
+                                          {"general", always, general_backward},
+                                      });
+}
+
+}  // namespace gemmet::detail::cuda
