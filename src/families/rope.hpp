@@ -43,6 +43,8 @@ struct RopeOperands {
 /// `[B, L]`. Any operand but q and out may be empty.
 struct RopeProblem final : ProblemOf<RopeProblem, RopeOperands> {
   bool interleaved = false;
+  /// Whether it turns by the opposite angles, which is the gradient.
+  bool inverse = false;
 
   bool appends() const { return k.present; }
   std::int64_t sequences() const { return query_starts ? query_starts.size(0) - 1 : q.size(0); }
@@ -54,8 +56,9 @@ struct RopeProblem final : ProblemOf<RopeProblem, RopeOperands> {
     return appends() ? std::min(cos.size(0), capacity()) : cos.size(0);
   }
 
-  const char* name() const override { return appends() ? "rope_and_append" : "rope"; }
-  void attributes(AttributeVisitor& visit) override { visit("interleaved", interleaved); }
+  const char* name() const override {
+    return appends() ? "rope_and_append" : (inverse ? "rope_backward" : "rope"); }
+  void attributes(AttributeVisitor& visit) override { visit("interleaved", interleaved); visit("inverse", inverse); }
 };
 
 using RopeArguments = ArgumentsFor<RopeProblem>;

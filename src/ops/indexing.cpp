@@ -1,11 +1,14 @@
 #include "families/indexing.hpp"
 
+#include <gemmet/backward/indexing.hpp>
 #include <gemmet/indexing.hpp>
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "families/selection_gradients.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
+#include "ops/gradient_checks.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -54,6 +57,25 @@ void reduce_indexing(Request<IndexingProblem>& request, const IndexingSettings& 
   }
 }
 
+struct GatherGradientSettings {
+  int axis;
+  bool accumulate;
+
+  auto fields() const { return std::tie(axis, accumulate); }
+};
+
+void reduce_gather_gradient(Request<GatherGradientProblem>& request,
+                            const GatherGradientSettings& settings) {
+  GatherGradientProblem& problem = request.problem;
+  const auto& [indices, dout, dx] = problem.named();
+  problem.accumulate = settings.accumulate;
+  check_real_gradient(dout, "dout", problem.name());
+  if (!dx) return;
+  check_same_or_accumulator(dx, "dx", dout.dtype, "dout");
+  problem.axis = axis_of_table(settings.axis, dx.shape, "dx");
+  check_dout(dout, shape_of_slices(dx.shape, indices.shape, problem.axis), dout.dtype);
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -70,6 +92,14 @@ void gather(Context& ctx, const ConstView& x, const ConstView& indices, const Vi
             const GatherOptions& options) {
   using namespace detail;
   invocation(reduce_indexing, {&x, &indices, &out}, {Indexing::gather, options.axis}).run(ctx);
+}
+
+void gather_backward(Context& ctx, const ConstView& indices, const ConstView& dout,
+                     const GatherGradients& gradients, const GatherOptions& options) {
+  using namespace detail;
+  invocation(reduce_gather_gradient, {&indices, &dout, address_or_null(gradients.dx)},
+             {options.axis, gradients.accumulate})
+      .run(ctx);
 }
 
 void scatter(Context& ctx, const ConstView& x, const ConstView& indices, const View& out,

@@ -7,48 +7,11 @@
 #include "families/top_k.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
+#include "ops/reduction_axes.hpp"
 
 namespace gemmet {
 namespace detail {
 namespace {
-
-struct ReduceSettings {
-  ReduceOp operation;
-  bool takes_all_axes;
-  Dims axes;
-  bool keepdims;
-
-  auto fields() const {
-    const auto& [first, second, third, fourth] = *this;
-    return std::tie(first, second, third, fourth);
-  }
-};
-
-ReduceSettings settings_of(ReduceOp operation, const ReduceOptions& options) {
-  return {operation, !options.axes, options.axes.value_or(Dims{}), options.keepdims};
-}
-
-/// 1 for each dimension of x that is reduced, and 0 for the others.
-Dims reduced_dimensions(const Dims& x, const ReduceSettings& settings) {
-  Dims is_reduced = filled(x.size(), settings.takes_all_axes ? 1 : 0);
-  for (const std::int64_t axis : settings.axes) {
-    if (axis < -x.size() || axis >= x.size()) {
-      refuse("axis", "{} is no dimension of x {}", axis, to_string(x));
-    }
-    if (std::exchange(is_reduced[axis], 1) != 0) {
-      refuse("axis", "{} names a dimension twice", to_string(settings.axes));
-    }
-  }
-  return is_reduced;
-}
-
-Dims shape_after(const Dims& x, const Dims& is_reduced, bool keepdims) {
-  Dims shape;
-  for (int dim = 0; dim < x.size(); ++dim) {
-    if (is_reduced[dim] == 0 || keepdims) shape.push_back(is_reduced[dim] == 0 ? x[dim] : 1);
-  }
-  return shape;
-}
 
 void check_ordered(const Operand& x, std::string_view operation) {
   if (x.dtype != DType::i32 && x.dtype != DType::i64) check_real(x, operation);
@@ -98,9 +61,7 @@ void reduce_over_axes(Request<ReduceProblem>& request, const ReduceSettings& set
     refuse("out", "has shape {}, but {} of x {} gives {}", to_string(problem.out.shape),
            problem.name(), to_string(x.shape), to_string(shape));
   }
-  for (int dim = 0; dim < x.rank() && !settings.keepdims; ++dim) {
-    if (is_reduced[dim] != 0) unsqueeze(problem.out, dim);
-  }
+  keep_dimensions(problem.out, is_reduced, settings.keepdims);
 }
 
 void run_reduction(Context& ctx, ReduceOp operation, const ConstView& x, const View& out,

@@ -1,5 +1,6 @@
 #include "families/rope.hpp"
 
+#include <gemmet/backward/indexing.hpp>
 #include <gemmet/rope.hpp>
 
 #include "core/dtypes.hpp"
@@ -17,16 +18,13 @@ void check_form(const Operand& operand, std::string_view name, int rank, std::st
   }
 }
 
-void check_rope_dtypes(const RopeProblem& problem, std::string_view q_name) {
+void check_rope_dtypes(const RopeProblem& problem, const Names<RopeProblem>& names) {
+  const std::string_view q_name = names.q;
   const DType dtype = problem.q.dtype;
   if (!is_floating(dtype) || is_complex(dtype)) {
     throw Unsupported(fmt::format("{}: {} takes no {}", q_name, problem.name(), to_string(dtype)));
   }
-  for (const auto& [operand, name] : {std::pair{&problem.k, "k"},
-                                      {&problem.v, "v"},
-                                      {&problem.out, "out"},
-                                      {&problem.k_cache, "k_cache"},
-                                      {&problem.v_cache, "v_cache"}}) {
+  for (const auto& [operand, name] : {std::pair{&problem.k, names.k}, {&problem.v, names.v}, {&problem.out, names.out}, {&problem.k_cache, names.k_cache}, {&problem.v_cache, names.v_cache}}) {
     if (!*operand || operand->dtype == dtype) continue;
     refuse(name, "is {}, but {} is {}", to_string(operand->dtype), q_name, to_string(dtype));
   }
@@ -40,7 +38,8 @@ void check_rope_dtypes(const RopeProblem& problem, std::string_view q_name) {
   }
 }
 
-void check_rotation(const RopeProblem& problem, std::string_view q_name) {
+void check_rotation(const RopeProblem& problem, const Names<RopeProblem>& names) {
+  const std::string_view q_name = names.q;
   check_form(problem.q, q_name, 4, "(B, heads, L, D)");
   check_form(problem.cos, "cos", 2, "(positions, R / 2)");
   if (problem.sin.shape != problem.cos.shape) {
@@ -52,7 +51,7 @@ void check_rotation(const RopeProblem& problem, std::string_view q_name) {
            problem.pairs(), q_name, problem.q.size(3));
   }
   if (problem.out.shape != problem.q.shape) {
-    refuse("out", "has shape {}, but {} has {}", to_string(problem.out.shape), q_name,
+    refuse(names.out, "has shape {}, but {} has {}", to_string(problem.out.shape), q_name,
            to_string(problem.q.shape));
   }
 }
@@ -135,8 +134,8 @@ void check_default_positions(const RopeProblem& problem) {
 void reduce_rope(Request<RopeProblem>& request, const bool& interleaved) {
   RopeProblem& problem = request.problem;
   problem.interleaved = interleaved;
-  check_rope_dtypes(problem, request.names.q);
-  check_rotation(problem, request.names.q);
+  check_rope_dtypes(problem, request.names);
+  check_rotation(problem, request.names);
   if (problem.appends()) {
     check_new_tokens(problem);
     check_caches(problem);
@@ -148,6 +147,17 @@ void reduce_rope(Request<RopeProblem>& request, const bool& interleaved) {
   }
 }
 
+void reduce_inverse_rope(Request<RopeProblem>& request, const bool& interleaved) {
+  request.problem.inverse = true;
+  reduce_rope(request, interleaved);
+}
+
+void rotate(Context& ctx, Reduce<RopeProblem, bool> reduce, const Names<RopeProblem>& names,
+            Views<RopeProblem> views, const RopeOptions& options) {
+  views.positions = address_or_null(options.positions);
+  invocation(reduce, views, options.interleaved, no_values, names).run(ctx);
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -156,14 +166,15 @@ void rope(Context& ctx, const ConstView& x, const ConstView& cos, const ConstVie
   using namespace detail;
   static constexpr Names<RopeProblem> names{
       .q = "x", .cos = "cos", .sin = "sin", .positions = "positions", .out = "out"};
-  invocation(reduce_rope,
-             {.q = &x,
-              .cos = &cos,
-              .sin = &sin,
-              .positions = address_or_null(options.positions),
-              .out = &out},
-             options.interleaved, no_values, names)
-      .run(ctx);
+  rotate(ctx, reduce_rope, names, {.q = &x, .cos = &cos, .sin = &sin, .out = &out}, options);
+}
+
+void rope_backward(Context& ctx, const ConstView& cos, const ConstView& sin, const ConstView& dout,
+                   const View& dx, const RopeOptions& options) {
+  using namespace detail;
+  static constexpr Names<RopeProblem> names{
+      .q = "dout", .cos = "cos", .sin = "sin", .positions = "positions", .out = "dx"};
+  rotate(ctx, reduce_inverse_rope, names, {.q = &dout, .cos = &cos, .sin = &sin, .out = &dx}, options);
 }
 
 void rope_and_append(Context& ctx, const ConstView& q, const ConstView& k, const ConstView& v,

@@ -7,6 +7,7 @@
 #include "backends/cpu/elementwise/candidates.hpp"
 #include "backends/cpu/gated/candidates.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
+#include "backends/cpu/gradients/candidates.hpp"
 #include "backends/cpu/indexing/candidates.hpp"
 #include "backends/cpu/norm/candidates.hpp"
 #include "backends/cpu/pool/candidates.hpp"
@@ -22,6 +23,7 @@ CandidateTable candidate_table() {
   CandidateTable table;
   add_arithmetic_candidates(table);
   add_attention_candidates(table);
+  add_gradient_candidates(table);
   add_indexing_candidates(table);
   add_rope_candidates(table);
   add_blas_candidates(table);

@@ -8,6 +8,7 @@
 #include "backends/cuda/elementwise/candidates.hpp"
 #include "backends/cuda/experts/candidates.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
+#include "backends/cuda/gradients/candidates.hpp"
 #include "backends/cuda/indexing/candidates.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/packed/candidates.hpp"
@@ -21,6 +22,7 @@ namespace gemmet::detail::cuda {
 CandidateTable candidate_table() {
   CandidateTable table;
   add_arithmetic_candidates(table);
+  add_gradient_candidates(table);
   add_indexing_candidates(table);
   add_rope_candidates(table);
   add_attention_candidates(table);

@@ -33,6 +33,12 @@ GEMMET_INLINE void find_if_above_one(Angles* angles) {
 }
 
 /// On a buffer of two values an angle.
+template <class Real>
+void reverse(Angles& angles) {
+  auto* const sin = reinterpret_cast<Real*>(angles.sin.data());
+  for (std::int64_t i = 0; i < angles.pairs; ++i) sin[i] = -sin[i];
+}
+
 using RotateRow = void (*)(const std::byte* x, const Angles* angles, std::byte* out);
 
 template <class Real, bool Interleaved>
@@ -158,6 +164,9 @@ class RopePlan final : public PlanFor<RopeProblem> {
       };
       load(problem_.cos, data.cos, angles.cos);
       load(problem_.sin, data.sin, angles.sin);
+      if (problem_.inverse) {
+        (problem_.q.dtype == DType::f64 ? reverse<double> : reverse<float>)(angles);
+      }
       find_if_above_one_(&angles);
       rotate(q, out, angles, first);
       rotate(k, k_cache, angles, first);

@@ -48,6 +48,7 @@ kernels::RopeParams rope_params(const RopeProblem& problem, std::int64_t chunk,
   params.sin = {.row = problem.sin.stride(0), .column = problem.sin.stride(1)};
   params.has_f32_angles = problem.cos.dtype == DType::f32;
   params.interleaved = problem.interleaved;
+  params.inverse = problem.inverse;
   params.appends = problem.appends();
   params.positions = kernel_indices(problem.positions);
   params.positions_batch = problem.positions.stride(0);

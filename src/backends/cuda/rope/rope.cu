@@ -142,6 +142,9 @@ struct RopeLookup {
           is_narrow(params) ? static_cast<Real>(as_chunk<T>(bits).values[i % per_half])
                             : as_chunk<Real>(bits).values[i % per_half];
     }
+    if (!params.inverse) return;
+#pragma unroll
+    for (Real& value : sin) value = -value;
   }
 
   bool has_angles = false;

@@ -48,6 +48,7 @@ struct RopeParams {
   HeadArray sin;
   bool has_f32_angles = false;
   bool interleaved = false;
+  bool inverse = false;
   bool appends = false;
 
   Indices positions;

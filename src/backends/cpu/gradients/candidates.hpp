@@ -1,0 +1,10 @@
+#pragma once
+
+#include "plan/candidates.hpp"
+
+namespace gemmet::detail::cpu {
+
+/// For the gradients of element-wise operations, reductions, gather and matmul.
+void add_gradient_candidates(CandidateTable& table);
+
+}  // namespace gemmet::detail::cpu

@@ -1,0 +1,176 @@
+#include "backends/cuda/gradients/candidates.hpp"
+
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/gradients/params.hpp"
+#include "families/selection_gradients.hpp"
+#include "rewrites/compose_gradients.hpp"
+#include "rewrites/recipe.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::PointwiseParams;
+
+/// The kernels have no grid-stride loop.
+constexpr std::int64_t most_blocks = 1 << 30;
+
+template <class T>
+kernels::PointwiseOperands<T> pointwise_operands(const PointwiseGradientOperands<T>& all, bool sums) {
+  return {all.x, all.y, all.dout, all.dx, sums ? all.terms : all.dy};
+}
+
+std::int64_t chunk_length(const PointwiseGradientProblem& problem) {
+  return kernels::pointwise_chunk_bytes / bytes_of(accumulator_of(problem.dx.dtype));
+}
+
+/// Whether dout's contiguous dimension is one that dx has too.
+bool keeps_columns(const PointwiseGradientProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.dx.size(-1) > 1;
+}
+
+/// Chunks run along the last dimension, unless that is summed: then a thread takes one element.
+PointwiseParams pointwise_params(const PointwiseGradientProblem& problem) {
+  PointwiseParams params;
+  for (int dim = problem.dout.rank() - 1; dim >= 0; --dim) {
+    const kernels::NestDim<PointwiseParams::Offsets> loop{
+        kernels::Divisor{problem.dout.size(dim)},
+        pointwise_operands(problem.strides_along(dim), problem.sums())};
+    const bool is_kept = problem.dx.size(dim) == problem.dout.size(dim);
+    if (is_kept && dim + 1 == problem.dout.rank()) {
+      params.columns = loop;
+    } else {
+      auto& nest = is_kept ? params.rows : params.summed;
+      nest.dims[nest.rank++] = loop;
+      nest.count *= loop.size.value;
+    }
+  }
+  params.dtypes = pointwise_operands(
+      map_operands(problem.named(), [](const Operand& one) { return one.dtype; }), problem.sums());
+  params.row_parts = kernels::Divisor{divide_up(params.columns.size.value, chunk_length(problem))};
+  params.parameter = problem.activation.parameter();
+  params.derivative = problem.derivative;
+  params.activation = problem.activation.kind();
+  params.accumulate = problem.accumulate;
+  return params;
+}
+
+Offer offer_pointwise(const PointwiseGradientProblem& problem, const PointwiseParams& params,
+                      const Planner& planner) {
+  const auto bind_run = [problem](PointwiseParams& run, const PointwiseGradientArguments& arguments) {
+    run.data = pointwise_operands(
+        map_operands(arguments.data, [](std::byte* data) -> void* { return data; }), problem.sums());
+    run.alpha = kernel_factor(arguments.alpha);
+    run.number = problem.number(arguments);
+  };
+  return offer<KernelPlan<PointwiseGradientProblem, PointwiseParams>>(
+      problem.sums() ? "sums" : "elementwise",
+      kernels::pointwise_launcher(problem.dx.dtype, problem.sums()), params, bind_run,
+      CudaBackend::of(planner).kernel_target(), std::size_t{0});
+}
+
+Offer elementwise_gradient(const PointwiseGradientProblem& problem, const Planner& planner) {
+  if (problem.sums()) return refusal("there is a sum");
+  const PointwiseParams params = pointwise_params(problem);
+  if (params.rows.count * params.row_parts.value / kernels::block_threads >= most_blocks) {
+    return refusal("the grid is too large");
+  }
+  return offer_pointwise(problem, params, planner);
+}
+
+/// Where the outputs do not fill the device, their addends are split among blocks, and a second
+/// launch sums the partial sums.
+Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& planner) {
+  if (!problem.sums()) return refusal("there is no sum");
+  constexpr int least_iterations = 4;
+  constexpr std::int64_t most_unsplit = 1024;
+  PointwiseParams params = pointwise_params(problem);
+  const std::int64_t addends = params.summed.count;
+  const std::int64_t chunks = params.row_parts.value;
+  const std::int64_t wave = std::int64_t{4} * CudaBackend::of(planner).kernel_target().multiprocessors;
+  const auto tiles = [&] { return divide_up(chunks, std::int64_t{1} << params.lane_bits); };
+  const auto teams = [&] { return kernels::block_threads >> params.lane_bits; };
+  // Narrower tiles give more blocks, and each more threads an output. Few addends need few.
+  params.lane_bits = clamped_log2(chunks, 0, 8);
+  while (params.lane_bits > (addends <= most_unsplit ? 1 : 3) && 2 * teams() <= addends &&
+         (params.lane_bits > 5 || params.rows.count * tiles() < wave)) {
+    --params.lane_bits;
+  }
+  params.row_parts = kernels::Divisor{tiles()};
+  const std::int64_t blocks = params.rows.count * tiles();
+  if (blocks >= most_blocks) return refusal("the grid is too large");
+
+  const DType wide = accumulator_of(problem.dx.dtype);
+  const std::int64_t outputs = count_of(problem.dx.shape);
+  const auto room = static_cast<std::int64_t>(
+      std::min<std::size_t>(problem.workspace_limit / 2 / (outputs * bytes_of(wide)), most_unsplit));
+  const std::int64_t wanted = std::min({wave / blocks, addends / (least_iterations * teams()), room});
+  params.split_length = addends;
+  if (wanted < 2 || addends <= most_unsplit) return offer_pointwise(problem, params, planner);
+
+  params.split_length = divide_up(addends, wanted);
+  params.splits = kernels::Divisor{divide_up(addends, params.split_length)};
+  Recipe recipe{problem, planner};
+  Refs<PointwiseGradientProblem> first = recipe.operands();
+  const Ref dx = first.dx;
+  // The splits take the place of the first dimension that is summed, and lie outermost.
+  const auto dim = static_cast<int>(std::ranges::mismatch(dx.shape, first.dout.shape).in1 - dx.shape.begin());
+  Dims shape = dx.shape;
+  shape[dim] = params.splits.value;
+  const Ref partials = recipe.scratch(wide, shape, joined({dim}, without(row_major_order(dx.rank()), dim)));
+  first.dx = partials.slice(dim, 0, 1).repeated_to(dx.shape);
+  PointwiseGradientProblem part = problem;
+  part.accumulate = false;
+  part.dx = first.dx;
+  PointwiseParams own = pointwise_params(part);
+  own.row_parts = params.row_parts;
+  own.lane_bits = params.lane_bits;
+  own.splits = params.splits;
+  own.split_length = params.split_length;
+  own.split_stride = outputs;
+  recipe.step<PointwiseGradientProblem>(
+      offer_pointwise(part, own, planner).plan, first,
+      [](const AnyValues& outer) { return AnyValues{Scalars{.beta = outer.as<Scalars>().beta}}; });
+  PointwiseGradientProblem merge;
+  merge.accumulate = problem.accumulate;
+  recipe.part(merge, {.dout = partials, .dx = dx});
+  return recipe.finish("split(sums)");
+}
+
+Offer top_k_gradient(const TopKGradientProblem& problem, const Planner& planner) {
+  kernels::TopKGradientParams params;
+  for (int dim = problem.dout.rank() - 1; dim >= 0; --dim) {
+    const auto [indices, dout, dx] = problem.strides_along(dim);
+    const bool is_last = params.places.rank == 0;
+    params.places.dims[params.places.rank++] = {kernels::Divisor{problem.dout.size(dim)},
+                                                {indices, dout, is_last ? 0 : dx}};
+  }
+  params.places.count = count_of(problem.dout.shape);
+  params.indices = kernel_indices(problem.indices);
+  params.length = problem.dx.size(-1);
+  params.step = problem.dx.stride(-1);
+  params.element_bytes = static_cast<int>(bytes_of(problem.dx.dtype));
+  const auto bind_run = [](kernels::TopKGradientParams& run,
+                           const ArgumentsFor<TopKGradientProblem>& arguments) {
+    run.indices.data = arguments.data.indices;
+    run.dout = arguments.data.dout;
+    run.dx = arguments.data.dx;
+  };
+  Recipe recipe{problem, planner};
+  recipe.zero(recipe.operands().dx);
+  recipe.step<TopKGradientProblem>(
+      offer_kernel<TopKGradientProblem>("place", kernels::launch_top_k_gradient, params, bind_run, planner).plan,
+      recipe.operands());
+  return recipe.finish("place");
+}
+
+}  // namespace
+
+void add_gradient_candidates(CandidateTable& table) {
+  table.add<PointwiseGradientProblem>({{"elementwise", always, elementwise_gradient},
+                                       {"sums", keeps_columns, summed_gradient},
+                                       {"reduce", always, sum_by_reduction}});
+  table.add<TopKGradientProblem>({{"place", always, top_k_gradient}});
+  add_composed_gradients(table);
+}
+
+}  // namespace gemmet::detail::cuda

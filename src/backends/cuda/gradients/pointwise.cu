@@ -1,0 +1,157 @@
+#include "backends/cuda/common/launch.cuh"
+#include "backends/cuda/gradients/any_chunk.cuh"
+#include "core/derivative_math.hpp"
+
+namespace gemmet::detail::cuda::kernels {
+namespace {
+
+using Offsets = PointwiseParams::Offsets;
+
+/// One thread's `count` columns from `at` on.
+template <class Real>
+struct Columns {
+  static constexpr int capacity = AnyChunk<Real>::capacity;
+  using Values = Real[capacity];
+
+#define GEMMET_CHUNK(name) \
+  AnyChunk<Real>(params.data.name, params.dtypes.name, at.name, params.columns.strides.name, count)
+
+  __device__ __forceinline__ Columns(const PointwiseParams& params, const Offsets& at, int count)
+      : x(GEMMET_CHUNK(x)),
+        y(GEMMET_CHUNK(y)),
+        dout(GEMMET_CHUNK(dout)),
+        dx(GEMMET_CHUNK(dx)),
+        second(GEMMET_CHUNK(second)) {}
+
+#undef GEMMET_CHUNK
+
+  /// `values` become dout * derivative, and with `wants_dy` the second output is written.
+  __device__ __forceinline__ void differentiate(const PointwiseParams& params, bool wants_dy,
+                                                Values& values) {
+    x.load();
+    y.load();
+    dout.load();
+    Values of_x;
+    Values of_y;
+    Values spare;
+    x.get(of_x, static_cast<Real>(params.number));
+    y.get(of_y, static_cast<Real>(params.number));
+    dout.get(values);
+    detail::differentiate<false>(params.derivative, params.activation,
+                                 static_cast<Real>(params.parameter), wants_dy, of_x, of_y, capacity,
+                                 values, spare);
+    if (wants_dy) second.store(of_x);
+  }
+
+  __device__ __forceinline__ void finish(const PointwiseParams& params, Values& values) {
+    const Real alpha = value_of<Real>(params.alpha);
+#pragma unroll
+    for (Real& value : values) value *= alpha;
+    if (params.accumulate) {
+      Values before;
+      dx.load();
+      dx.get(before);
+#pragma unroll
+      for (int i = 0; i < capacity; ++i) values[i] += before[i];
+    }
+    dx.store(values);
+  }
+
+  AnyChunk<Real> x;
+  AnyChunk<Real> y;
+  AnyChunk<Real> dout;
+  AnyChunk<Real> dx;
+  AnyChunk<Real> second;
+};
+
+template <int Capacity>
+__device__ __forceinline__ int columns_from(const PointwiseParams& params, std::int64_t first) {
+  return static_cast<int>(min(params.columns.size.value - first, std::int64_t{Capacity}));
+}
+
+template <class Real>
+__global__ void __launch_bounds__(block_threads, 4)
+    elementwise_gradient(const __grid_constant__ PointwiseParams params) {
+  constexpr int capacity = Columns<Real>::capacity;
+  std::int64_t row = global_thread_index();
+  const std::int64_t first = params.row_parts.divmod(row) * capacity;
+  pdl_wait_and_trigger();
+  if (row >= params.rows.count) return;
+  Columns<Real> own{params, advanced(params.rows.offsets(row), params.columns.strides, first),
+                    columns_from<capacity>(params, first)};
+  Real values[capacity];
+  own.differentiate(params, params.data.second != nullptr, values);
+  own.finish(params, values);
+}
+
+/// A block's lanes take neighbouring chunks, and its other threads share out their addends. Those
+/// meet in a tree, so the order is fixed.
+template <class Real>
+__global__ void __launch_bounds__(block_threads, 4)
+    summed_gradient(const __grid_constant__ PointwiseParams params) {
+  constexpr int capacity = Columns<Real>::capacity;
+  __shared__ Real partials[capacity][block_threads];
+  const int lanes = 1 << params.lane_bits;
+  const int team = threadIdx.x >> params.lane_bits;
+  std::int64_t row = blockIdx.x;
+  const std::int64_t first =
+      ((params.row_parts.divmod(row) << params.lane_bits) + (threadIdx.x & (lanes - 1))) * capacity;
+  const std::int64_t split = params.splits.divmod(row);
+  const int count = columns_from<capacity>(params, first);
+  Offsets origin = advanced(params.rows.offsets(row), params.columns.strides, first);
+  origin.dx += split * params.split_stride;
+  const std::int64_t begin = split * params.split_length;
+  const std::int64_t end = count > 0 ? min(begin + params.split_length, params.summed.count) : 0;
+  pdl_wait_and_trigger();
+
+  Real sums[capacity] = {};
+#pragma unroll 1
+  for (std::int64_t at = begin + team; at < end; at += block_threads >> params.lane_bits) {
+    Columns<Real> own{params, advanced(origin, params.summed.offsets(at), 1), count};
+    Real values[capacity];
+    own.differentiate(params, false, values);
+    if (params.data.second != nullptr) {
+      own.second.store(values);
+      own.second.get(values);
+    }
+#pragma unroll
+    for (int i = 0; i < capacity; ++i) sums[i] += values[i];
+  }
+
+  for (int half = block_threads / 2; half >= lanes; half /= 2) {
+    if (threadIdx.x >= half && threadIdx.x < 2 * half) {
+#pragma unroll
+      for (int i = 0; i < capacity; ++i) partials[i][threadIdx.x] = sums[i];
+    }
+    __syncthreads();
+    if (threadIdx.x < half) {
+#pragma unroll
+      for (int i = 0; i < capacity; ++i) sums[i] += partials[i][threadIdx.x + half];
+    }
+  }
+  if (team == 0 && count > 0) Columns<Real>{params, origin, count}.finish(params, sums);
+}
+
+template <class Real>
+cudaError_t launch_elementwise(const PointwiseParams& params, const Target& target,
+                               cudaStream_t stream) {
+  return launch(elementwise_gradient<Real>,
+                grid_for_threads(params.rows.count * params.row_parts.value), 0, target, stream,
+                params);
+}
+
+template <class Real>
+cudaError_t launch_summed(const PointwiseParams& params, const Target& target, cudaStream_t stream) {
+  return launch(summed_gradient<Real>,
+                grid_for(params.rows.count * params.splits.value * params.row_parts.value), 0,
+                target, stream, params);
+}
+
+}  // namespace
+
+Launcher<PointwiseParams> pointwise_launcher(DType dtype, bool sums) {
+  if (dtype == DType::f64) return sums ? launch_summed<double> : launch_elementwise<double>;
+  return sums ? launch_summed<float> : launch_elementwise<float>;
+}
+
+}  // namespace gemmet::detail::cuda::kernels
