@@ -33,12 +33,12 @@ struct NormAndGate {
 
 /// All but its gating.
 NormAndGate fusions_of(const MatmulOptions& options);
-FusedMatmulValues fused_values(const ConstView& a, const View& out, const MatmulOptions& options);
+FusedMatmulValues fused_values(const ConstView& a, const ConstView& out, const MatmulOptions& options);
 /// Gives the problem its attributes, checks its operands, and broadcasts the addends to out.
 void check_fusions(FusedMatmulProblem& problem, const NormAndGate& options);
 
 template <class P>
-Views<P> fused_views(const ConstView& a, const ConstView& b, const View& out,
+Views<P> fused_views(const ConstView& a, const ConstView& b, const ConstView& out,
                      const MatmulOptions& options) {
   return {.a = &a,
           .b = &b,

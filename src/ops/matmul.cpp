@@ -2,6 +2,7 @@
 
 #include "ops/fused.hpp"
 #include "ops/fused_matmul.hpp"
+#include "ops/keeping_matmul.hpp"
 #include "ops/matmul_shapes.hpp"
 #include "ops/plan_form.hpp"
 #include "ops/scalars.hpp"
@@ -101,6 +102,7 @@ Dims matmul_shape(const Dims& a, const Dims& b) {
 
 void matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
             const MatmulOptions& options) {
+  if (options.preactivation) return detail::keeping_matmul(ctx, a, b, out, options);
   if (detail::has_norm_or_gate(options)) return detail::fused_matmul(ctx, a, b, out, options);
   detail::matmul_as(detail::declared_names<detail::MatmulProblem>, ctx, a, b, out, options);
 }

@@ -83,6 +83,7 @@ void matmul(Context& ctx, const ConstView& a, const PackedWeights& b, const View
             const MatmulOptions& options) {
   using namespace detail;
   if (options.gate) refuse("gate", "is dense, but b is packed: give a packed_gate");
+  if (options.preactivation) refuse("preactivation", "cannot be given with packed weights");
   if (options.a_scale || options.b_scale) {
     refuse(options.a_scale ? "a_scale" : "b_scale", "cannot be given with packed weights");
   }

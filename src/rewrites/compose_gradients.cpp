@@ -9,6 +9,7 @@
 #include "families/indexing.hpp"
 #include "families/reduce.hpp"
 #include "families/selection_gradients.hpp"
+#include "rewrites/matmul_gradient.hpp"
 #include "rewrites/recipe.hpp"
 
 namespace gemmet::detail {
@@ -167,6 +168,8 @@ void add_composed_gradients(CandidateTable& table) {
   table.add<BinaryGradientProblem>({{"compose", always, binary_gradient}});
   table.add<ExtremeGradientProblem>({{"compose", always, extreme_gradient}});
   table.add<GatherGradientProblem>({{"scatter", always, gather_gradient}});
+  table.add<MatmulGradientProblem>({{"compose", always, matmul_gradient}, {"split", always, split_matmul_gradient}});
+  table.add<KeepingMatmulProblem>({{"twice", always, multiply_twice}}, Serves::invariant);
 }
 
 }  // namespace gemmet::detail

@@ -11,7 +11,7 @@ namespace gemmet::detail {
 Offer sum_by_reduction(const PointwiseGradientProblem& problem, const Planner& planner);
 
 /// Lists the families that have no kernels of their own: the gradients of binary operations, amax,
-/// amin and gather.
+/// amin, gather and matmul.
 void add_composed_gradients(CandidateTable& table);
 
 }  // namespace gemmet::detail

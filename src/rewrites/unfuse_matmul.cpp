@@ -5,6 +5,7 @@
 #include "families/gated_activate.hpp"
 #include "families/matmul.hpp"
 #include "rewrites/fusion_steps.hpp"
+#include "rewrites/product_steps.hpp"
 #include "rewrites/split_fused_matmul.hpp"
 
 namespace gemmet::detail {
@@ -12,24 +13,6 @@ namespace {
 
 using FusedRecipe = Recipe<FusedMatmulProblem>;
 using FusedRefs = Refs<FusedMatmulProblem>;
-
-void add_product(FusedRecipe& recipe, const FusedMatmulProblem& problem, const Epilogue& epilogue,
-                 const Refs<MatmulProblem>& operands) {
-  const auto scalars = [](const AnyValues& outer) {
-    return AnyValues{outer.as<FusedMatmulValues>().scalars()};
-  };
-  if (operands.a.size(-1) == 0) {
-    EpilogueProblem pass;
-    pass.epilogue = epilogue;
-    return recipe.part(
-        pass, {.bias = operands.bias, .residual = operands.residual, .out = operands.out}, scalars);
-  }
-  MatmulProblem product;
-  product.epilogue = epilogue;
-  product.precision = problem.precision;
-  product.deterministic = problem.deterministic;
-  recipe.part(product, operands, scalars);
-}
 
 /// The gate's half and then the other, of anything with the columns of a b that holds both.
 std::pair<Ref, Ref> halves_of(const Ref& both, Gating gating) {

@@ -1,0 +1,139 @@
+// matmul's gradient, and the forward call that keeps what it needs.
+
+#include <gemmet/backward/matmul.hpp>
+
+#include "families/matmul_gradient.hpp"
+#include "ops/fused_matmul.hpp"
+#include "ops/gradient_checks.hpp"
+#include "ops/keeping_matmul.hpp"
+#include "ops/matmul_shapes.hpp"
+
+namespace gemmet {
+namespace detail {
+namespace {
+
+void refuse_scales_and_packing(const MatmulOptions& options, std::string_view beside) {
+  if (options.a_scale || options.b_scale) {
+    refuse(options.a_scale ? "a_scale" : "b_scale", "cannot be given {}", beside);
+  }
+  if (options.packed_gate != nullptr) refuse("packed_gate", "needs a packed b, and b is dense");
+}
+
+void check_preactivation(const Operand& preactivation, const Operand& out, std::string_view out_name) {
+  if (preactivation && (preactivation.dtype != out.dtype || preactivation.shape != out.shape)) {
+    refuse("preactivation", "is {} {}, but {} is {} {}", to_string(preactivation.dtype),
+           to_string(preactivation.shape), out_name, to_string(out.dtype), to_string(out.shape));
+  }
+}
+
+/// Checks the forward call, whose attributes and broadcast addends `problem` then takes.
+template <class P>
+void check_forward(P& problem, FusedMatmulProblem& forward, const NormAndGate& options) {
+  check_fusions(forward, options);
+  problem.epilogue = forward.epilogue;
+  problem.precision = precision_for(problem.a.dtype, forward.precision);
+  problem.deterministic = forward.deterministic;
+  problem.norm = forward.norm;
+  problem.bias = forward.bias;
+  problem.residual = forward.residual;
+}
+
+void reduce_keeping_matmul(Request<KeepingMatmulProblem>& request, const NormAndGate& options) {
+  auto& [a, b, bias, residual, norm_scale, norm_bias, out, preactivation] = request.problem.named();
+  check_real_gradient(a, "a", "matmul with a preactivation");
+  FusedMatmulProblem forward;
+  forward.named() = {a, b, bias, residual, out, {}, {}, norm_scale, norm_bias};
+  check_forward(request.problem, forward, options);
+  check_preactivation(preactivation, out, "out");
+  promote_vectors(a, {&b}, {&out, &bias, &residual, &preactivation});
+  for (Operand* input : {&a, &b}) broadcast_batch(*input, out.shape);
+  for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, out.rank());
+}
+
+struct MatmulGradientSettings {
+  NormAndGate forward;
+  bool accumulate;
+
+  auto fields() const { return std::tie(forward, accumulate); }
+};
+
+void check_gradients(const MatmulGradientProblem& problem) {
+  check_gradient(problem.da, "da", problem.a, "a");
+  check_gradient(problem.dresidual, "dresidual", problem.residual, "residual");
+  check_parameter_gradient(problem.db, "db", problem.b, "b");
+  check_parameter_gradient(problem.dbias, "dbias", problem.bias, "bias");
+  check_parameter_gradient(problem.dgate, "dgate", problem.gate, "gate");
+  check_parameter_gradient(problem.dgate_bias, "dgate_bias", problem.gate_bias, "gate_bias");
+  check_parameter_gradient(problem.dnorm_scale, "dnorm_scale", problem.norm_scale, "norm.scale");
+  check_parameter_gradient(problem.dnorm_bias, "dnorm_bias", problem.norm_bias, "norm.bias");
+}
+
+void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
+                            const MatmulGradientSettings& settings) {
+  MatmulGradientProblem& p = request.problem;
+  p.accumulate = settings.accumulate;
+  check_real_gradient(p.a, "a", p.name());
+  check_same_or_accumulator(p.dout, "dout", p.a.dtype, "a");
+  check_dout(p.dout, matmul_shape(p.a.shape, p.b.shape), p.dout.dtype);
+  const MatmulGradientProblem given = p;
+  FusedMatmulProblem forward;
+  forward.named() = {p.a,    p.b,         p.bias,       p.residual, p.dout,
+                     p.gate, p.gate_bias, p.norm_scale, p.norm_bias};
+  check_forward(p, forward, settings.forward);
+  p.gate_bias = forward.gate_bias;
+  check_preactivation(p.preactivation, p.dout, "dout");
+  if (p.gate && p.preactivation) refuse("preactivation", "cannot be given with a gate");
+  if (std::exchange(p.epilogue.beta, ScalarUse::none) != ScalarUse::none &&
+      p.epilogue.has_activation() && !p.preactivation) {
+    refuse("preactivation", "is needed, as beta and an activation leave no way to make it again");
+  }
+  check_gradients(given);
+
+  for (Operand* addend : {&p.dbias, &p.dresidual, &p.dgate_bias}) raise_rank(*addend, p.dout.rank());
+  promote_vectors(p.a, {&p.b, &p.gate, &p.db, &p.dgate},
+                  {&p.dout, &p.bias, &p.residual, &p.gate_bias, &p.preactivation, &p.dbias,
+                   &p.dresidual, &p.dgate_bias});
+  for (Operand* input : {&p.a, &p.b, &p.gate}) broadcast_batch(*input, p.dout.shape);
+  for_each_operand(p, [rank = p.dout.rank()](Operand& operand) { raise_rank(operand, rank); });
+}
+
+}  // namespace
+
+void keeping_matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
+                    const MatmulOptions& options) {
+  refuse_scales_and_packing(options, "with a preactivation");
+  if (options.gate || options.gate_bias) refuse("preactivation", "cannot be given with a gate");
+  const auto views = fused_views<FusedMatmulProblem>(a, b, out, options);
+  invocation(reduce_keeping_matmul,
+             {&a, &b, views.bias, views.residual, views.norm_scale, views.norm_bias, &out,
+              address_or_null(options.preactivation)},
+             fusions_of(options), [&] {
+               // The preactivation is written while a scalar on the device is still needed.
+               fused_values(a, *options.preactivation, options);
+               return fused_values(a, out, options);
+             })
+      .run(ctx);
+}
+
+}  // namespace detail
+
+void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b, const ConstView& dout,
+                     const MatmulGradients& gradients, const MatmulOptions& options) {
+  using namespace detail;
+  refuse_scales_and_packing(options, "to matmul_backward");
+  const auto forward = fused_views<FusedMatmulProblem>(a, b, dout, options);
+  const Views<MatmulGradientProblem> views{
+      &a, &b, forward.bias, forward.residual, forward.gate, forward.gate_bias, forward.norm_scale,
+      forward.norm_bias, address_or_null(options.preactivation), &dout,
+      address_or_null(gradients.da), address_or_null(gradients.db), address_or_null(gradients.dbias),
+      address_or_null(gradients.dresidual), address_or_null(gradients.dgate),
+      address_or_null(gradients.dgate_bias), address_or_null(gradients.dnorm_scale),
+      address_or_null(gradients.dnorm_bias)};
+  invocation(reduce_matmul_gradient, views, {fusions_of(options), gradients.accumulate}, [&] {
+    FusedMatmulValues values = fused_values(a, dout, options);
+    values.beta = {};
+    return values;
+  }).run(ctx);
+}
+
+}  // namespace gemmet
