@@ -53,15 +53,22 @@ class Backward {
     const bool has_norm = problem_.norm != NormKind::none && has_k;
     const bool recomputes = given_.gate || (problem_.epilogue.has_activation() && !given_.preactivation);
     a_ = has_norm && (recomputes || given_.db) ? add_norm(recipe_, problem_) : given_.a;
-    const auto [dz, dgated] = given_.gate ? through_gate() : std::pair{through_activation(), Ref{}};
+    auto [dz, dgated] = given_.gate ? through_gate() : std::pair{through_activation(), Ref{}};
     if (!has_k) return recipe_.finish("compose");
+    for (Ref* factor : {&dz, &dgated}) {
+      // An f32 dout is rounded for the tensor cores, if the inputs' dtype has its range.
+      if (!*factor || factor->dtype != DType::f32 || given_.a.dtype != DType::bf16) continue;
+      const Ref narrow = like_dout(DType::bf16);
+      recipe_.copy(std::exchange(*factor, narrow), narrow);
+    }
 
     add_sum_of_products(transposed(a_), transposed(dz), given_.db, problem_.accumulate);
     add_sum_of_products(transposed(a_), transposed(dgated), given_.dgate, problem_.accumulate);
     if (!given_.da && !given_.dnorm_scale && !given_.dnorm_bias) return recipe_.finish("compose");
     // Two products' sum is rounded once, and a norm's gradient starts from unrounded sums.
     const bool is_direct = !has_norm && !(given_.gate && is_16_bit_float(given_.a.dtype));
-    const Dims rows = given_.da ? given_.da.shape : distinct_rows(given_.a);
+    Dims rows = given_.da ? given_.da.shape : distinct_rows(given_.a);
+    rows[-2] = given_.a.size(-2);
     const Ref da = is_direct ? given_.da : dense(recipe_, accumulator_of(given_.a.dtype), rows);
     add_sum_of_products(dz, given_.b, da, false);
     if (given_.gate) add_sum_of_products(dgated, given_.gate, da, true);
@@ -74,14 +81,14 @@ class Backward {
   }
 
  private:
-  Ref like_dout() {
+  Ref like_dout(DType dtype) {
     const Ref& dout = given_.dout;
-    return recipe_.scratch(dout.dtype, dout.shape,
+    return recipe_.scratch(dtype, dout.shape,
                            dout.stride(-2) == 1 ? column_major_order(dout.rank()) : row_major_order(dout.rank()));
   }
 
   Ref recomputed(const Ref& matrix, const Ref& bias) {
-    const Ref z = like_dout();
+    const Ref z = like_dout(given_.dout.dtype);
     add_product(recipe_, problem_, {.alpha = problem_.epilogue.alpha}, {a_, matrix, bias, given_.residual, z});
     return z;
   }
@@ -95,7 +102,7 @@ class Backward {
       return given_.dout;
     }
     const Ref z = given_.preactivation ? given_.preactivation : recomputed(given_.b, given_.bias);
-    const Ref dz = is_whole ? given_.dresidual : (given_.preactivation ? like_dout() : z);
+    const Ref dz = is_whole ? given_.dresidual : (given_.preactivation ? like_dout(given_.dout.dtype) : z);
     if (given_.dbias && given_.dbias.shape != dz.shape) {
       PointwiseGradientProblem both;
       both.derivative = Derivative::activation;
@@ -130,8 +137,7 @@ class Backward {
   /// gradient (+)= alpha * left right^T, summed over the batch dimensions that it lacks.
   void add_sum_of_products(const Ref& left, const Ref& right, const Ref& gradient, bool adds) {
     if (!gradient) return;
-    // Beside an f32 dout, bf16 has the range to stand in for it. f16 has not, so it widens, and
-    // TF32 keeps as many bits as it has.
+    // f16 lacks the range of an f32 dout, so it widens, and TF32 keeps as many bits as it has.
     const bool widens = given_.dout.dtype == DType::f32 && given_.a.dtype == DType::f16;
     const DType dtype = widens ? DType::f32 : given_.a.dtype;
     const Ref a = with_batch_in_k(recipe_, left, gradient.shape, dtype);

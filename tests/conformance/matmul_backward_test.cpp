@@ -1,0 +1,217 @@
+#include "reference/matmul_backward.hpp"
+
+#include <fmt/core.h>
+
+#include "core/strides.hpp"
+#include "support/gradient_test.hpp"
+
+namespace gemmet::test {
+namespace {
+
+using detail::joined;
+using testing::Each;
+using testing::ElementsAre;
+
+class MatmulBackward : public GradientTest {
+ protected:
+  struct Product {
+    Array* a;
+    Array* b;
+    Dims shape;
+    DType out;
+    /// The same options on the host and on the device.
+    MatmulOptions host;
+    MatmulOptions device;
+  };
+
+  std::int64_t side() {
+    return draw_.one_in(30) ? 0 : draw_.among<std::int64_t>({1, draw_.between(2, 9), 8 * draw_.between(1, 2)});
+  }
+
+  void attach(Product& call, std::optional<ConstView> MatmulOptions::* member, Array& array) {
+    call.host.*member = array.initial();
+    call.device.*member = array.on_device();
+  }
+
+  Product draw_product(bool may_gate) {
+    start_case();
+    const Dims batch = draw_.among<Dims>({{}, {}, {3}, {2, 3}});
+    const auto [m, n, k] = std::array{side(), side(), side()};
+    Product call{&input(joined(part_shape(batch), {m, k})), &input(joined(part_shape(batch), {k, n})),
+                 {}, draw_.one_in(5) ? detail::accumulator_of(dtype_) : dtype_, {}, {}};
+    call.shape = matmul_shape(call.a->initial().shape(), call.b->initial().shape());
+    call.host.alpha = draw_.among({1.0, 1.0, -0.5, 0.0});
+    if (!draw_.one_in(3)) call.host.activation = is_exact_ ? Activation::relu() : some_activation();
+    call.device = call.host;
+    const auto addend = [&]() -> Array& { return input(draw_.one_in(2) ? Dims{n} : part_shape(call.shape), call.out); };
+    if (!draw_.one_in(3)) attach(call, &MatmulOptions::bias, addend());
+    if (may_gate && draw_.one_in(4)) {
+      attach(call, &MatmulOptions::gate, input(call.b->initial().shape()));
+      if (draw_.one_in(2)) attach(call, &MatmulOptions::gate_bias, addend());
+    } else if (draw_.one_in(3)) {
+      attach(call, &MatmulOptions::residual, draw_.one_in(2) ? addend() : input(call.shape, call.out));
+    }
+    return call;
+  }
+
+  void add_norm(Product& call) {
+    InputNorm& host = call.host.norm.emplace(InputNorm{.epsilon = 0.25, .centred = draw_.one_in(2)});
+    InputNorm& device = call.device.norm.emplace(host);
+    for (const auto member : {&InputNorm::scale, &InputNorm::bias}) {
+      if (draw_.one_in(4) || (member == &InputNorm::bias && !host.centred)) continue;
+      Array& vector = input({call.a->initial().shape()[-1]}, draw_.among({dtype_, detail::accumulator_of(dtype_)}));
+      host.*member = vector.initial();
+      device.*member = vector.on_device();
+    }
+  }
+
+  void conform(Product& call) {
+    Array& dout = input(call.shape, call.out);
+    const MatmulOptions& options = call.host;
+    auto sums = reference::matmul_backward(call.a->initial(), call.b->initial(), dout.initial(), options);
+    MatmulGradients gradients{.accumulate = draw_.one_in(3)};
+    const auto ask = [&](const std::string& name, std::optional<View>& place, const std::optional<ConstView>& of) {
+      if (!of || draw_.one_in(6)) return;
+      const bool is_parameter = name != "da" && name != "dresidual";
+      Array& own = gradient(of->shape(), of->dtype(), is_parameter);
+      place = own.on_device();
+      expect(own, std::move(sums.at(name)), is_parameter && gradients.accumulate);
+    };
+    ask("da", gradients.da, call.a->initial());
+    ask("db", gradients.db, call.b->initial());
+    ask("dbias", gradients.dbias, options.bias);
+    ask("dresidual", gradients.dresidual, options.residual);
+    ask("dgate", gradients.dgate, options.gate);
+    ask("dgate_bias", gradients.dgate_bias, options.gate_bias);
+    ask("dnorm_scale", gradients.dnorm_scale, options.norm.value_or(InputNorm{}).scale);
+    ask("dnorm_bias", gradients.dnorm_bias, options.norm.value_or(InputNorm{}).bias);
+    SCOPED_TRACE(fmt::format("{} with a gate {}, a norm {}", to_string(options.activation.kind()),
+                             options.gate.has_value(), options.norm.has_value()));
+    verify_call([&] {
+      matmul_backward(ctx(), call.a->on_device(), call.b->on_device(), dout.on_device(), gradients, call.device);
+    });
+  }
+
+  void conform_preactivation(Product& call, std::int64_t samples = INT64_MAX) {
+    Array& out = gradient(call.shape, call.out, false);
+    Array& kept = gradient(call.shape, call.out, false);
+    conform_preactivation(call, out, kept, samples);
+  }
+
+  void conform_preactivation(Product& call, Array& out, Array& kept, std::int64_t samples) {
+    MatmulOptions linear = call.host;
+    linear.activation = {};
+    for (const auto& [array, options] : {std::pair{&out, &call.host}, {&kept, &linear}}) {
+      const auto expected = [&, own = options](const Dims& index) {
+        return reference::matmul(call.a->initial(), call.b->initial(), out.initial(), *own, index);
+      };
+      outputs_.push_back(expecting(*array, expected, samples));
+    }
+    call.device.preactivation = kept.on_device();
+    verify_call([&] { matmul(ctx(), call.a->on_device(), call.b->on_device(), out.on_device(), call.device); });
+  }
+};
+
+TEST_P(MatmulBackward, RandomCalls) {
+  for (unsigned done = 0; done < draw_count() / 2 && !HasFailure(); ++done) {
+    Product call = draw_product(true);
+    if (draw_.one_in(4)) add_norm(call);
+    if (!call.host.gate && draw_.one_in(2)) {
+      Array& kept = input(call.shape, call.out);
+      call.host.preactivation = kept.initial();
+      call.device.preactivation = kept.on_device();
+    }
+    conform(call);
+  }
+}
+
+TEST_P(MatmulBackward, TheForwardCallKeepsThePreactivation) {
+  for (unsigned done = 0; done < draw_count() / 4 && !HasFailure(); ++done) {
+    Product call = draw_product(false);
+    call.host.beta = call.device.beta = draw_.among({0.0, 0.0, 0.5});
+    ctx().set_batch_invariant(draw_.one_in(5));
+    conform_preactivation(call);
+  }
+}
+
+TEST_P(MatmulBackward, AWideLayerKeepsThePreactivationInItsKernel) {
+  const bool is_gpu = GetParam() != Device::cpu();
+  for (int done = 0; done < (is_gpu ? 12 : 2) && !HasFailure(); ++done) {
+    start_case();
+    const DType dtype = draw_.among({DType::f16, DType::bf16});
+    const auto [m, n] = std::array{draw_.between(100, is_gpu ? 2500 : 200), 8 * draw_.between(12, is_gpu ? 200 : 20)};
+    const Dims shape = done % 3 == 0 ? Dims{2, m, n} : Dims{m, n};
+    Array a{ctx(), dtype, joined(detail::part_of(shape, 0, shape.size() - 1), {72}), {}, 1};
+    Array b{ctx(), dtype, {72, n}, done % 2 == 0 ? column_major() : Placement{}, 2};
+    Array out{ctx(), dtype, shape, {.gap = done % 4}, 3};
+    Array kept{ctx(), dtype, shape, {.offset = done % 5}, 4};
+    a.reset();
+    b.reset();
+    Product call{&a, &b, shape, dtype, {.activation = some_activation()}, {}};
+    call.device = call.host;
+    attach(call, &MatmulOptions::bias, input({n}, dtype));
+    conform_preactivation(call, out, kept, 3000);
+  }
+}
+
+TEST_P(MatmulBackward, ANormedProductKeepsThePreactivation) {
+  const Tensor a = tensor({-2, 2, 3, -3}, {2, 2});
+  const Tensor b = tensor({1, 4}, {2, 1});
+  Tensor out = full(7, {2, 1});
+  Tensor kept = full(7, {2, 1});
+  matmul(ctx(), a, b, out, {.activation = Activation::relu(), .norm = InputNorm{.epsilon = 0}, .preactivation = kept});
+  EXPECT_THAT(values(kept), ElementsAre(testing::FloatEq(3), testing::FloatEq(-3)));
+  EXPECT_THAT(values(out), ElementsAre(testing::FloatEq(3), 0));
+}
+
+TEST_P(MatmulBackward, Vectors) {
+  const Tensor matrix = tensor({1, 2, 3, 4}, {2, 2});
+  const Tensor vector = tensor({10, 1}, {2});
+  const Tensor dout = tensor({1, -1}, {2});
+  Tensor dmatrix = full(7, {2, 2});
+  Tensor dvector = full(7, {2});
+  Tensor dbias = full(7, {2});
+  matmul_backward(ctx(), matrix, vector, dout, {dmatrix, dvector, dbias}, {.bias = vector});
+  EXPECT_THAT(values(dmatrix), ElementsAre(10, 1, -10, -1));
+  EXPECT_THAT(values(dvector), ElementsAre(-2, -2));
+  EXPECT_THAT(values(dbias), ElementsAre(1, -1));
+  matmul_backward(ctx(), vector, matrix, dout, {dvector, dmatrix});
+  EXPECT_THAT(values(dmatrix), ElementsAre(10, -10, 1, -1));
+  EXPECT_THAT(values(dvector), ElementsAre(-1, -1));
+  matmul_backward(ctx(), vector, dout, vector.select(0, 0), {dvector, dbias});
+  EXPECT_THAT(values(dvector), ElementsAre(10, -10));
+  EXPECT_THAT(values(dbias), ElementsAre(100, 10));
+}
+
+TEST_P(MatmulBackward, ASmallLimitCutsTheRowsAndStillRoundsOnce) {
+  constexpr std::int64_t rows = 3001;
+  const Tensor a = full(1, {rows, 16}, DType::bf16);
+  const Tensor b = full(1, {16, 64}, DType::bf16);
+  const Tensor dout = full(1, {rows, 64}, DType::bf16);
+  Tensor da = full(7, {rows, 16}, DType::bf16);
+  Tensor db = full(8, {16, 64}, DType::bf16);
+  Tensor dbias = full(8, {64});
+  ctx().set_workspace_limit(200'000);
+  matmul_backward(ctx(), a, b, dout, {.da = da, .db = db, .dbias = dbias, .accumulate = true},
+                  {.bias = b.select(0, 0), .activation = Activation::relu()});
+  EXPECT_THAT(values(da), Each(64));
+  EXPECT_THAT(values(db), Each(3008));
+  EXPECT_THAT(values(dbias), Each(rows + 8));
+}
+
+TEST_P(MatmulBackward, RefusesWhatItCannotDifferentiate) {
+  const Tensor a = full(1, {2, 2});
+  Tensor da = full(7, {2, 2});
+  EXPECT_THAT([&] { matmul_backward(ctx(), a, a, a, {da}, {.beta = 1, .activation = Activation::relu()}); }, refuses("preactivation"));
+  EXPECT_THAT([&] { matmul_backward(ctx(), a, a, a, {.dbias = da}); }, refuses("dbias"));
+  Tensor out = full(7, {2, 2});
+  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.gate = a, .preactivation = da}); }, refuses("preactivation"));
+  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.preactivation = out}); }, refuses("out"));
+  EXPECT_THAT(values(da), Each(7));
+  EXPECT_THAT(values(out), Each(7));
+}
+
+GEMMET_ON_CPU_AND_CUDA(MatmulBackward);
+
+}  // namespace
+}  // namespace gemmet::test
