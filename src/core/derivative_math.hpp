@@ -1,6 +1,7 @@
 #pragma once
 
-// The arithmetic of each Derivative, shared by the CPU's loops and the GPU's kernels. C++17, for nvcc.
+// The arithmetic of each Derivative, shared by the CPU's loops and the GPU's kernels. C++17, for
+// nvcc.
 
 #include "core/activation_derivative.hpp"
 #include "core/arithmetic_math.hpp"
@@ -69,8 +70,8 @@ GEMMET_INLINE void activate_and_scale(ActivationKind activation, Real parameter,
   for (int i = 0; i < count; ++i) x[i] *= dout[i];
 }
 
-/// Turns `values` from dout into dout * derivative. With `wants_dy`, x becomes dout * activation(x).
-/// `spare` is as long as the others.
+/// Turns `values` from dout into dout * derivative. With `wants_dy`, x becomes dout *
+/// activation(x). `spare` is as long as the others.
 template <bool IsApproximate, class Real>
 GEMMET_INLINE void differentiate(Derivative kind, ActivationKind activation, Real parameter,
                                  bool wants_dy, Real* x, const Real* y, int count, Real* values,

@@ -16,12 +16,13 @@ struct PointwiseGradientOperands {
 
   static constexpr auto declaration() {
     using Self = PointwiseGradientOperands;
-    return std::array{declare(&Self::x, "x", Use::read | Use::optional | Use::in_place),
-                      declare(&Self::y, "y", Use::read | Use::optional | Use::in_place),
-                      declare(&Self::dout, "dout", Use::read | Use::upstream | Use::in_place),
-                      declare(&Self::dx, "dx", Use::read | Use::written | Use::accumulates),
-                      declare(&Self::dy, "dy", Use::written | Use::optional | Use::overwrites),
-                      declare(&Self::terms, "terms", Use::written | Use::optional | Use::overwrites)};
+    return std::array{
+        declare(&Self::x, "x", Use::read | Use::optional | Use::in_place),
+        declare(&Self::y, "y", Use::read | Use::optional | Use::in_place),
+        declare(&Self::dout, "dout", Use::read | Use::upstream | Use::in_place),
+        declare(&Self::dx, "dx", Use::read | Use::written | Use::accumulates),
+        declare(&Self::dy, "dy", Use::written | Use::optional | Use::overwrites),
+        declare(&Self::terms, "terms", Use::written | Use::optional | Use::overwrites)};
   }
 };
 

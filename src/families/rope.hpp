@@ -57,8 +57,12 @@ struct RopeProblem final : ProblemOf<RopeProblem, RopeOperands> {
   }
 
   const char* name() const override {
-    return appends() ? "rope_and_append" : (inverse ? "rope_backward" : "rope"); }
-  void attributes(AttributeVisitor& visit) override { visit("interleaved", interleaved); visit("inverse", inverse); }
+    return appends() ? "rope_and_append" : (inverse ? "rope_backward" : "rope");
+  }
+  void attributes(AttributeVisitor& visit) override {
+    visit("interleaved", interleaved);
+    visit("inverse", inverse);
+  }
 };
 
 using RopeArguments = ArgumentsFor<RopeProblem>;

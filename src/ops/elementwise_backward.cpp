@@ -114,27 +114,33 @@ void gated_activate_backward(Context& ctx, const ConstView& x, const ConstView& 
       .run(ctx);
 }
 
-void add_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const ConstView& dout, const BinaryGradients& gradients) {
+void add_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b,
+                  const ConstView& dout, const BinaryGradients& gradients) {
   detail::run_binary_gradient(ctx, Binary::add, a, b, dout, gradients);
 }
 
-void subtract_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const ConstView& dout, const BinaryGradients& gradients) {
+void subtract_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b,
+                       const ConstView& dout, const BinaryGradients& gradients) {
   detail::run_binary_gradient(ctx, Binary::subtract, a, b, dout, gradients);
 }
 
-void multiply_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const ConstView& dout, const BinaryGradients& gradients) {
+void multiply_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b,
+                       const ConstView& dout, const BinaryGradients& gradients) {
   detail::run_binary_gradient(ctx, Binary::gated, a, b, dout, gradients);
 }
 
-void divide_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const ConstView& dout, const BinaryGradients& gradients) {
+void divide_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b,
+                     const ConstView& dout, const BinaryGradients& gradients) {
   detail::run_binary_gradient(ctx, Binary::divide, a, b, dout, gradients);
 }
 
-void maximum_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const ConstView& dout, const BinaryGradients& gradients) {
+void maximum_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b,
+                      const ConstView& dout, const BinaryGradients& gradients) {
   detail::run_binary_gradient(ctx, Binary::maximum, a, b, dout, gradients);
 }
 
-void minimum_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b, const ConstView& dout, const BinaryGradients& gradients) {
+void minimum_backward(Context& ctx, const ArrayOrNumber& a, const ArrayOrNumber& b,
+                      const ConstView& dout, const BinaryGradients& gradients) {
   detail::run_binary_gradient(ctx, Binary::minimum, a, b, dout, gradients);
 }
 

@@ -99,7 +99,8 @@ NormAndGate fusions_of(const MatmulOptions& options) {
   return key;
 }
 
-FusedMatmulValues fused_values(const ConstView& a, const ConstView& out, const MatmulOptions& options) {
+FusedMatmulValues fused_values(const ConstView& a, const ConstView& out,
+                               const MatmulOptions& options) {
   const double epsilon = options.norm ? options.norm->epsilon : 0;
   if (!(epsilon >= 0 && epsilon <= std::numeric_limits<float>::max())) {
     refuse("norm.epsilon", "must be from 0 to the largest f32, not {}", epsilon);

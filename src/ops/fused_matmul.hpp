@@ -33,7 +33,8 @@ struct NormAndGate {
 
 /// All but its gating.
 NormAndGate fusions_of(const MatmulOptions& options);
-FusedMatmulValues fused_values(const ConstView& a, const ConstView& out, const MatmulOptions& options);
+FusedMatmulValues fused_values(const ConstView& a, const ConstView& out,
+                               const MatmulOptions& options);
 /// Gives the problem its attributes, checks its operands, and broadcasts the addends to out.
 void check_fusions(FusedMatmulProblem& problem, const NormAndGate& options);
 

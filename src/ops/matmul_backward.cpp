@@ -19,7 +19,8 @@ void refuse_scales_and_packing(const MatmulOptions& options, std::string_view be
   if (options.packed_gate != nullptr) refuse("packed_gate", "needs a packed b, and b is dense");
 }
 
-void check_preactivation(const Operand& preactivation, const Operand& out, std::string_view out_name) {
+void check_preactivation(const Operand& preactivation, const Operand& out,
+                         std::string_view out_name) {
   if (preactivation && (preactivation.dtype != out.dtype || preactivation.shape != out.shape)) {
     refuse("preactivation", "is {} {}, but {} is {} {}", to_string(preactivation.dtype),
            to_string(preactivation.shape), out_name, to_string(out.dtype), to_string(out.shape));
@@ -89,7 +90,8 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
   }
   check_gradients(given);
 
-  for (Operand* addend : {&p.dbias, &p.dresidual, &p.dgate_bias}) raise_rank(*addend, p.dout.rank());
+  for (Operand* addend : {&p.dbias, &p.dresidual, &p.dgate_bias})
+    raise_rank(*addend, p.dout.rank());
   promote_vectors(p.a, {&p.b, &p.gate, &p.db, &p.dgate},
                   {&p.dout, &p.bias, &p.residual, &p.gate_bias, &p.preactivation, &p.dbias,
                    &p.dresidual, &p.dgate_bias});
@@ -107,7 +109,8 @@ void keeping_matmul(Context& ctx, const ConstView& a, const ConstView& b, const 
   invocation(reduce_keeping_matmul,
              {&a, &b, views.bias, views.residual, views.norm_scale, views.norm_bias, &out,
               address_or_null(options.preactivation)},
-             fusions_of(options), [&] {
+             fusions_of(options),
+             [&] {
                // The preactivation is written while a scalar on the device is still needed.
                fused_values(a, *options.preactivation, options);
                return fused_values(a, out, options);
@@ -122,13 +125,24 @@ void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b, const
   using namespace detail;
   refuse_scales_and_packing(options, "to matmul_backward");
   const auto forward = fused_views<FusedMatmulProblem>(a, b, dout, options);
-  const Views<MatmulGradientProblem> views{
-      &a, &b, forward.bias, forward.residual, forward.gate, forward.gate_bias, forward.norm_scale,
-      forward.norm_bias, address_or_null(options.preactivation), &dout,
-      address_or_null(gradients.da), address_or_null(gradients.db), address_or_null(gradients.dbias),
-      address_or_null(gradients.dresidual), address_or_null(gradients.dgate),
-      address_or_null(gradients.dgate_bias), address_or_null(gradients.dnorm_scale),
-      address_or_null(gradients.dnorm_bias)};
+  const Views<MatmulGradientProblem> views{&a,
+                                           &b,
+                                           forward.bias,
+                                           forward.residual,
+                                           forward.gate,
+                                           forward.gate_bias,
+                                           forward.norm_scale,
+                                           forward.norm_bias,
+                                           address_or_null(options.preactivation),
+                                           &dout,
+                                           address_or_null(gradients.da),
+                                           address_or_null(gradients.db),
+                                           address_or_null(gradients.dbias),
+                                           address_or_null(gradients.dresidual),
+                                           address_or_null(gradients.dgate),
+                                           address_or_null(gradients.dgate_bias),
+                                           address_or_null(gradients.dnorm_scale),
+                                           address_or_null(gradients.dnorm_bias)};
   invocation(reduce_matmul_gradient, views, {fusions_of(options), gradients.accumulate}, [&] {
     FusedMatmulValues values = fused_values(a, dout, options);
     values.beta = {};

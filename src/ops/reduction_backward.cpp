@@ -30,11 +30,13 @@ void run_sum_gradient(Context& ctx, ReduceOp operation, const ConstView& dout, c
     Scalars scalars;
     const std::int64_t count = count_of(dx.shape());
     if (operation == ReduceOp::mean && count > 0) {
-      scalars.alpha.value = static_cast<double>(count_of(dout.shape())) / static_cast<double>(count);
+      scalars.alpha.value =
+          static_cast<double>(count_of(dout.shape())) / static_cast<double>(count);
     }
     return scalars;
   };
-  invocation(reduce_sum_gradient, {.dout = &dout, .dx = &dx}, settings_of(operation, options), values)
+  invocation(reduce_sum_gradient, {.dout = &dout, .dx = &dx}, settings_of(operation, options),
+             values)
       .run(ctx);
 }
 
@@ -76,11 +78,13 @@ void reduce_top_k_gradient(Request<TopKGradientProblem>& request, const NoOption
 }  // namespace
 }  // namespace detail
 
-void sum_backward(Context& ctx, const ConstView& dout, const View& dx, const ReduceOptions& options) {
+void sum_backward(Context& ctx, const ConstView& dout, const View& dx,
+                  const ReduceOptions& options) {
   detail::run_sum_gradient(ctx, detail::ReduceOp::sum, dout, dx, options);
 }
 
-void mean_backward(Context& ctx, const ConstView& dout, const View& dx, const ReduceOptions& options) {
+void mean_backward(Context& ctx, const ConstView& dout, const View& dx,
+                   const ReduceOptions& options) {
   detail::run_sum_gradient(ctx, detail::ReduceOp::mean, dout, dx, options);
 }
 

@@ -24,7 +24,11 @@ void check_rope_dtypes(const RopeProblem& problem, const Names<RopeProblem>& nam
   if (!is_floating(dtype) || is_complex(dtype)) {
     throw Unsupported(fmt::format("{}: {} takes no {}", q_name, problem.name(), to_string(dtype)));
   }
-  for (const auto& [operand, name] : {std::pair{&problem.k, names.k}, {&problem.v, names.v}, {&problem.out, names.out}, {&problem.k_cache, names.k_cache}, {&problem.v_cache, names.v_cache}}) {
+  for (const auto& [operand, name] : {std::pair{&problem.k, names.k},
+                                      {&problem.v, names.v},
+                                      {&problem.out, names.out},
+                                      {&problem.k_cache, names.k_cache},
+                                      {&problem.v_cache, names.v_cache}}) {
     if (!*operand || operand->dtype == dtype) continue;
     refuse(name, "is {}, but {} is {}", to_string(operand->dtype), q_name, to_string(dtype));
   }
@@ -174,7 +178,8 @@ void rope_backward(Context& ctx, const ConstView& cos, const ConstView& sin, con
   using namespace detail;
   static constexpr Names<RopeProblem> names{
       .q = "dout", .cos = "cos", .sin = "sin", .positions = "positions", .out = "dx"};
-  rotate(ctx, reduce_inverse_rope, names, {.q = &dout, .cos = &cos, .sin = &sin, .out = &dx}, options);
+  rotate(ctx, reduce_inverse_rope, names, {.q = &dout, .cos = &cos, .sin = &sin, .out = &dx},
+         options);
 }
 
 void rope_and_append(Context& ctx, const ConstView& q, const ConstView& k, const ConstView& v,

@@ -26,7 +26,8 @@ struct Bounded {
   Bounded stored_as(DType dtype, double times = 1) const {
     const Format format = format_of(dtype);
     if (error == 0 && is_whole(4 * value) && rounded(value, format) == value) return *this;
-    return {value, error + (times * format.roundoff * (std::abs(value) + error + format.least_normal))};
+    return {value,
+            error + (times * format.roundoff * (std::abs(value) + error + format.least_normal))};
   }
 };
 
@@ -63,7 +64,8 @@ inline Expected expected_in(DType dtype, Bounded result) {
 /// The derivative at an x that was itself computed, in the accumulators of `dtype`.
 inline Bounded bounded_slope(Activation activation, Bounded x, DType dtype) {
   const double own = activation.kind() > ActivationKind::clipped_relu ? 16 / exact_limit(dtype) : 0;
-  return {slope_of(activation, x.value), slope_error(activation, x.value, x.error) + (own * steepest_slope(activation))};
+  return {slope_of(activation, x.value),
+          slope_error(activation, x.value, x.error) + (own * steepest_slope(activation))};
 }
 
 inline Bounded bounded_activation(Activation activation, Bounded x, DType dtype) {

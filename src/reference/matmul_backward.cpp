@@ -83,28 +83,37 @@ Sums matmul_backward(const ConstView& a, const ConstView& b, const ConstView& do
                      const MatmulOptions& options) {
   const DType dtype = a.dtype();
   const std::int64_t k = a.shape()[-1];
-  const auto shape_of = [](const std::optional<ConstView>& view) { return view ? view->shape() : Dims{}; };
+  const auto shape_of = [](const std::optional<ConstView>& view) {
+    return view ? view->shape() : Dims{};
+  };
   Sums sums;
-  for (const auto& [name, shape] : {std::pair{"da", a.shape()}, {"db", b.shape()}, {"dgate", b.shape()},
-                                    {"dbias", shape_of(options.bias)}, {"dresidual", shape_of(options.residual)},
-                                    {"dgate_bias", shape_of(options.gate_bias)}, {"dnorm_scale", {k}}, {"dnorm_bias", {k}}}) {
+  for (const auto& [name, shape] : {std::pair{"da", a.shape()},
+                                    {"db", b.shape()},
+                                    {"dgate", b.shape()},
+                                    {"dbias", shape_of(options.bias)},
+                                    {"dresidual", shape_of(options.residual)},
+                                    {"dgate_bias", shape_of(options.gate_bias)},
+                                    {"dnorm_scale", {k}},
+                                    {"dnorm_bias", {k}}}) {
     sums.emplace(name, shape);
   }
   Table<Bounded> input = product_input(a, options.norm);
   const Bounded alpha{value_of(options.alpha).real()};
   const Activation activation = options.activation;
 
-  const auto forward = [&](const Dims& at, const ConstView& matrix, const std::optional<ConstView>& bias) {
+  const auto forward = [&](const Dims& at, const ConstView& matrix,
+                           const std::optional<ConstView>& bias) {
     BoundedSum sum;
     for (std::int64_t i = 0; i < k; ++i) {
-      sum.add(alpha * input[with_last_two(at, at[-2], i)] * exact(matrix, with_last_two(at, i, at[-1])));
+      sum.add(alpha * input[with_last_two(at, at[-2], i)] *
+              exact(matrix, with_last_two(at, i, at[-1])));
     }
     if (bias) sum.add(exact(*bias, at));
     if (options.residual) sum.add(exact(*options.residual, at));
     return sum.total(dtype).stored_as(dout.dtype());
   };
-  const auto spread = [&](const Dims& at, Bounded dz, const ConstView& matrix, const char* of_matrix,
-                          const char* of_bias) {
+  const auto spread = [&](const Dims& at, Bounded dz, const ConstView& matrix,
+                          const char* of_matrix, const char* of_bias) {
     sums.at(of_bias)[at].add(dz);
     sums.at("dresidual")[at].add(dz);
     // The tensor cores take an f32 dz in as many bits as the inputs have.
@@ -119,15 +128,19 @@ Sums matmul_backward(const ConstView& a, const ConstView& b, const ConstView& do
     }
   };
   each_index(dout.shape(), [&](const Dims& at) {
-    const auto stored = [&](Bounded dz) { return dz.stored_as(sums_dtype(dtype), 2).stored_as(dout.dtype()); };
+    const auto stored = [&](Bounded dz) {
+      return dz.stored_as(sums_dtype(dtype), 2).stored_as(dout.dtype());
+    };
     Bounded dz = exact(dout, at);
     if (options.gate) {
       const Bounded gate = forward(at, *options.gate, options.gate_bias);
       const Bounded slope = bounded_slope(activation, gate, dtype);
-      spread(at, stored(dz * forward(at, b, options.bias) * slope), *options.gate, "dgate", "dgate_bias");
+      spread(at, stored(dz * forward(at, b, options.bias) * slope), *options.gate, "dgate",
+             "dgate_bias");
       dz = stored(dz * bounded_activation(activation, gate, dtype));
     } else if (activation.kind() != ActivationKind::identity) {
-      const Bounded z = options.preactivation ? exact(*options.preactivation, at) : forward(at, b, options.bias);
+      const Bounded z =
+          options.preactivation ? exact(*options.preactivation, at) : forward(at, b, options.bias);
       dz = stored(dz * bounded_slope(activation, z, dtype));
     }
     spread(at, dz, b, "db", "dbias");

@@ -84,7 +84,9 @@ Offer extreme_gradient(const ExtremeGradientProblem& problem, const Planner& pla
   const Ref extremes = out.repeated_to(x.shape);
   const Ref one = recipe.scratch(shares.dtype, filled(x.rank(), 1), row_major_order(x.rank()));
   FillValues ones;
-  const auto put = [&](auto value) { std::memcpy(ones.pattern.data(), value.data(), sizeof value); };
+  const auto put = [&](auto value) {
+    std::memcpy(ones.pattern.data(), value.data(), sizeof value);
+  };
   if (shares.dtype == DType::f64) {
     put(std::array{1.0, 1.0});
   } else {
@@ -125,14 +127,16 @@ Offer gather_gradient(const GatherGradientProblem& problem, const Planner& plann
   // dout is widened, in pieces that fit half of the workspace.
   constexpr std::size_t most_pieces = 256;
   const std::size_t bytes = count_of(dout.shape) * bytes_of(dx.dtype);
-  const std::size_t pieces = divide_up(2 * bytes, std::max<std::size_t>(problem.workspace_limit, 1));
+  const std::size_t pieces =
+      divide_up(2 * bytes, std::max<std::size_t>(problem.workspace_limit, 1));
   if (pieces == 1 || pieces > most_pieces || indices.rank() == 0) {
     const Ref wide = accumulators_like(recipe, dout);
     recipe.copy(dout, wide);
     recipe.part(scatter, {wide, indices, dx});
     return recipe.finish("widen");
   }
-  const auto dim = static_cast<int>(std::ranges::max_element(indices.shape) - indices.shape.begin());
+  const auto dim =
+      static_cast<int>(std::ranges::max_element(indices.shape) - indices.shape.begin());
   const std::int64_t size = indices.size(dim);
   const std::int64_t length = std::max<std::int64_t>(size / static_cast<std::int64_t>(pieces), 1);
   const Ref buffer = accumulators_like(recipe, dout.slice(problem.axis + dim, 0, length));
@@ -168,7 +172,8 @@ void add_composed_gradients(CandidateTable& table) {
   table.add<BinaryGradientProblem>({{"compose", always, binary_gradient}});
   table.add<ExtremeGradientProblem>({{"compose", always, extreme_gradient}});
   table.add<GatherGradientProblem>({{"scatter", always, gather_gradient}});
-  table.add<MatmulGradientProblem>({{"compose", always, matmul_gradient}, {"split", always, split_matmul_gradient}});
+  table.add<MatmulGradientProblem>(
+      {{"compose", always, matmul_gradient}, {"split", always, split_matmul_gradient}});
   table.add<KeepingMatmulProblem>({{"twice", always, multiply_twice}}, Serves::invariant);
 }
 

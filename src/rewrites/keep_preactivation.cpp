@@ -11,14 +11,23 @@ void add_forward(KeepingRecipe& recipe, const KeepingMatmulProblem& problem, Act
   const Refs<KeepingMatmulProblem> given = recipe.operands();
   const Epilogue epilogue{problem.epilogue.alpha, problem.epilogue.beta, activation};
   if (problem.norm == NormKind::none) {
-    return add_product(recipe, problem, epilogue, {given.a, given.b, given.bias, given.residual, out});
+    return add_product(recipe, problem, epilogue,
+                       {given.a, given.b, given.bias, given.residual, out});
   }
   FusedMatmulProblem fused;
   fused.epilogue = epilogue;
   fused.precision = problem.precision;
   fused.deterministic = problem.deterministic;
   fused.norm = problem.norm;
-  recipe.part(fused, {given.a, given.b, given.bias, given.residual, out, {}, {}, given.norm_scale, given.norm_bias});
+  recipe.part(fused, {given.a,
+                      given.b,
+                      given.bias,
+                      given.residual,
+                      out,
+                      {},
+                      {},
+                      given.norm_scale,
+                      given.norm_bias});
 }
 
 void add_preactivation(KeepingRecipe& recipe, const KeepingMatmulProblem& problem) {

@@ -51,7 +51,8 @@ class Backward {
   Offer plan() {
     const bool has_k = given_.a.size(-1) > 0;
     const bool has_norm = problem_.norm != NormKind::none && has_k;
-    const bool recomputes = given_.gate || (problem_.epilogue.has_activation() && !given_.preactivation);
+    const bool recomputes =
+        given_.gate || (problem_.epilogue.has_activation() && !given_.preactivation);
     a_ = has_norm && (recomputes || given_.db) ? add_norm(recipe_, problem_) : given_.a;
     auto [dz, dgated] = given_.gate ? through_gate() : std::pair{through_activation(), Ref{}};
     if (!has_k) return recipe_.finish("compose");
@@ -83,13 +84,15 @@ class Backward {
  private:
   Ref like_dout(DType dtype) {
     const Ref& dout = given_.dout;
-    return recipe_.scratch(dtype, dout.shape,
-                           dout.stride(-2) == 1 ? column_major_order(dout.rank()) : row_major_order(dout.rank()));
+    return recipe_.scratch(
+        dtype, dout.shape,
+        dout.stride(-2) == 1 ? column_major_order(dout.rank()) : row_major_order(dout.rank()));
   }
 
   Ref recomputed(const Ref& matrix, const Ref& bias) {
     const Ref z = like_dout(given_.dout.dtype);
-    add_product(recipe_, problem_, {.alpha = problem_.epilogue.alpha}, {a_, matrix, bias, given_.residual, z});
+    add_product(recipe_, problem_, {.alpha = problem_.epilogue.alpha},
+                {a_, matrix, bias, given_.residual, z});
     return z;
   }
 
@@ -102,7 +105,8 @@ class Backward {
       return given_.dout;
     }
     const Ref z = given_.preactivation ? given_.preactivation : recomputed(given_.b, given_.bias);
-    const Ref dz = is_whole ? given_.dresidual : (given_.preactivation ? like_dout(given_.dout.dtype) : z);
+    const Ref dz =
+        is_whole ? given_.dresidual : (given_.preactivation ? like_dout(given_.dout.dtype) : z);
     if (given_.dbias && given_.dbias.shape != dz.shape) {
       PointwiseGradientProblem both;
       both.derivative = Derivative::activation;
@@ -130,9 +134,7 @@ class Backward {
     return {linear, gated};
   }
 
-  void through_norm(const Ref& normalised) {
-    (void)normalised;
-  }
+  void through_norm(const Ref& normalised) { (void)normalised; }
 
   /// gradient (+)= alpha * left right^T, summed over the batch dimensions that it lacks.
   void add_sum_of_products(const Ref& left, const Ref& right, const Ref& gradient, bool adds) {
@@ -148,9 +150,11 @@ class Backward {
     MatmulProblem like;
     like.precision = widens ? Precision::tf32 : problem_.precision;
     like.deterministic = problem_.deterministic;
-    add_product(recipe_, like, {problem_.epilogue.alpha, has_beta ? ScalarUse::host : ScalarUse::none},
+    add_product(recipe_, like,
+                {problem_.epilogue.alpha, has_beta ? ScalarUse::host : ScalarUse::none},
                 {.a = a, .b = b, .out = out}, [has_beta](const AnyValues& outer) {
-                  return AnyValues{Scalars{outer.as<FusedMatmulValues>().alpha.factor(), {.value = has_beta ? 1 : 0}}};
+                  return AnyValues{Scalars{outer.as<FusedMatmulValues>().alpha.factor(),
+                                           {.value = has_beta ? 1 : 0}}};
                 });
     if (!is_direct) add_addend_gradient(recipe_, out, gradient, adds);
   }
@@ -167,7 +171,9 @@ std::optional<int> dimension_to_cut(const MatmulGradientProblem& problem) {
   std::optional<int> best;
   for (int dim = 0; dim + 1 < problem.dout.rank(); ++dim) {
     const std::int64_t size = problem.dout.size(dim);
-    const auto is_summed = [&](const Operand& gradient) { return gradient && gradient.size(dim) != size; };
+    const auto is_summed = [&](const Operand& gradient) {
+      return gradient && gradient.size(dim) != size;
+    };
     if (is_summed(problem.da) || is_summed(problem.dresidual)) continue;
     if (size > (best ? problem.dout.size(*best) : 1)) best = dim;
   }
@@ -184,8 +190,10 @@ Offer split_matmul_gradient(const MatmulGradientProblem& problem, const Planner&
   constexpr std::size_t most_pieces = 256;
   const std::optional<int> dim = dimension_to_cut(problem);
   const std::size_t wanted = matmul_gradient(problem, planner).wanted_bytes;
-  const std::size_t pieces = divide_up(3 * wanted, std::max<std::size_t>(problem.workspace_limit, 1));
-  if (!dim || wanted == 0 || pieces > most_pieces) return refusal("no pieces of the rows would fit");
+  const std::size_t pieces =
+      divide_up(3 * wanted, std::max<std::size_t>(problem.workspace_limit, 1));
+  if (!dim || wanted == 0 || pieces > most_pieces)
+    return refusal("no pieces of the rows would fit");
 
   // Each piece adds to the parameters' gradients, which are f32 meanwhile.
   Recipe recipe{problem, planner};
@@ -210,10 +218,11 @@ Offer split_matmul_gradient(const MatmulGradientProblem& problem, const Planner&
   const std::int64_t length = std::max<std::int64_t>(size / static_cast<std::int64_t>(pieces), 1);
   for (std::int64_t begin = 0; begin < size; begin += length) {
     recipe.part(piece, map_operands(whole, [&](const Ref& ref) {
-      const bool is_like_b = &ref == &whole.b || &ref == &whole.gate || &ref == &whole.db || &ref == &whole.dgate;
-      const bool is_shared = ref.size(*dim) != size || (cuts_rows && is_like_b);
-      return is_shared ? ref : ref.slice(*dim, begin, std::min(length, size - begin));
-    }));
+                  const bool is_like_b = &ref == &whole.b || &ref == &whole.gate ||
+                                         &ref == &whole.db || &ref == &whole.dgate;
+                  const bool is_shared = ref.size(*dim) != size || (cuts_rows && is_like_b);
+                  return is_shared ? ref : ref.slice(*dim, begin, std::min(length, size - begin));
+                }));
   }
   for_each_parameter([&](const Ref& own, const Ref& sums) {
     if (is_16_bit_float(own.dtype)) add_addend_gradient(recipe, sums, own, problem.accumulate);

@@ -19,7 +19,9 @@ void add_product(RecipeBase& recipe, const P& problem, const Epilogue& epilogue,
   if (operands.a.size(-1) == 0) {
     EpilogueProblem pass;
     pass.epilogue = epilogue;
-    return recipe.part(pass, {.bias = operands.bias, .residual = operands.residual, .out = operands.out}, std::move(scalars));
+    return recipe.part(pass,
+                       {.bias = operands.bias, .residual = operands.residual, .out = operands.out},
+                       std::move(scalars));
   }
   MatmulProblem product;
   product.epilogue = epilogue;

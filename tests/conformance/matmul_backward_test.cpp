@@ -25,7 +25,9 @@ class MatmulBackward : public GradientTest {
   };
 
   std::int64_t side() {
-    return draw_.one_in(30) ? 0 : draw_.among<std::int64_t>({1, draw_.between(2, 9), 8 * draw_.between(1, 2)});
+    return draw_.one_in(30)
+               ? 0
+               : draw_.among<std::int64_t>({1, draw_.between(2, 9), 8 * draw_.between(1, 2)});
   }
 
   void attach(Product& call, std::optional<ConstView> MatmulOptions::* member, Array& array) {
@@ -37,29 +39,38 @@ class MatmulBackward : public GradientTest {
     start_case();
     const Dims batch = draw_.among<Dims>({{}, {}, {3}, {2, 3}});
     const auto [m, n, k] = std::array{side(), side(), side()};
-    Product call{&input(joined(part_shape(batch), {m, k})), &input(joined(part_shape(batch), {k, n})),
-                 {}, draw_.one_in(5) ? detail::accumulator_of(dtype_) : dtype_, {}, {}};
+    Product call{&input(joined(part_shape(batch), {m, k})),
+                 &input(joined(part_shape(batch), {k, n})),
+                 {},
+                 draw_.one_in(5) ? detail::accumulator_of(dtype_) : dtype_,
+                 {},
+                 {}};
     call.shape = matmul_shape(call.a->initial().shape(), call.b->initial().shape());
     call.host.alpha = draw_.among({1.0, 1.0, -0.5, 0.0});
     if (!draw_.one_in(3)) call.host.activation = is_exact_ ? Activation::relu() : some_activation();
     call.device = call.host;
-    const auto addend = [&]() -> Array& { return input(draw_.one_in(2) ? Dims{n} : part_shape(call.shape), call.out); };
+    const auto addend = [&]() -> Array& {
+      return input(draw_.one_in(2) ? Dims{n} : part_shape(call.shape), call.out);
+    };
     if (!draw_.one_in(3)) attach(call, &MatmulOptions::bias, addend());
     if (may_gate && draw_.one_in(4)) {
       attach(call, &MatmulOptions::gate, input(call.b->initial().shape()));
       if (draw_.one_in(2)) attach(call, &MatmulOptions::gate_bias, addend());
     } else if (draw_.one_in(3)) {
-      attach(call, &MatmulOptions::residual, draw_.one_in(2) ? addend() : input(call.shape, call.out));
+      attach(call, &MatmulOptions::residual,
+             draw_.one_in(2) ? addend() : input(call.shape, call.out));
     }
     return call;
   }
 
   void add_norm(Product& call) {
-    InputNorm& host = call.host.norm.emplace(InputNorm{.epsilon = 0.25, .centred = draw_.one_in(2)});
+    InputNorm& host =
+        call.host.norm.emplace(InputNorm{.epsilon = 0.25, .centred = draw_.one_in(2)});
     InputNorm& device = call.device.norm.emplace(host);
     for (const auto member : {&InputNorm::scale, &InputNorm::bias}) {
       if (draw_.one_in(4) || (member == &InputNorm::bias && !host.centred)) continue;
-      Array& vector = input({call.a->initial().shape()[-1]}, draw_.among({dtype_, detail::accumulator_of(dtype_)}));
+      Array& vector = input({call.a->initial().shape()[-1]},
+                            draw_.among({dtype_, detail::accumulator_of(dtype_)}));
       host.*member = vector.initial();
       device.*member = vector.on_device();
     }
@@ -68,9 +79,11 @@ class MatmulBackward : public GradientTest {
   void conform(Product& call) {
     Array& dout = input(call.shape, call.out);
     const MatmulOptions& options = call.host;
-    auto sums = reference::matmul_backward(call.a->initial(), call.b->initial(), dout.initial(), options);
+    auto sums =
+        reference::matmul_backward(call.a->initial(), call.b->initial(), dout.initial(), options);
     MatmulGradients gradients{.accumulate = draw_.one_in(3)};
-    const auto ask = [&](const std::string& name, std::optional<View>& place, const std::optional<ConstView>& of) {
+    const auto ask = [&](const std::string& name, std::optional<View>& place,
+                         const std::optional<ConstView>& of) {
       if (!of || draw_.one_in(6)) return;
       const bool is_parameter = name != "da" && name != "dresidual";
       Array& own = gradient(of->shape(), of->dtype(), is_parameter);
@@ -88,7 +101,8 @@ class MatmulBackward : public GradientTest {
     SCOPED_TRACE(fmt::format("{} with a gate {}, a norm {}", to_string(options.activation.kind()),
                              options.gate.has_value(), options.norm.has_value()));
     verify_call([&] {
-      matmul_backward(ctx(), call.a->on_device(), call.b->on_device(), dout.on_device(), gradients, call.device);
+      matmul_backward(ctx(), call.a->on_device(), call.b->on_device(), dout.on_device(), gradients,
+                      call.device);
     });
   }
 
@@ -108,7 +122,9 @@ class MatmulBackward : public GradientTest {
       outputs_.push_back(expecting(*array, expected, samples));
     }
     call.device.preactivation = kept.on_device();
-    verify_call([&] { matmul(ctx(), call.a->on_device(), call.b->on_device(), out.on_device(), call.device); });
+    verify_call([&] {
+      matmul(ctx(), call.a->on_device(), call.b->on_device(), out.on_device(), call.device);
+    });
   }
 };
 
@@ -139,7 +155,8 @@ TEST_P(MatmulBackward, AWideLayerKeepsThePreactivationInItsKernel) {
   for (int done = 0; done < (is_gpu ? 12 : 2) && !HasFailure(); ++done) {
     start_case();
     const DType dtype = draw_.among({DType::f16, DType::bf16});
-    const auto [m, n] = std::array{draw_.between(100, is_gpu ? 2500 : 200), 8 * draw_.between(12, is_gpu ? 200 : 20)};
+    const auto [m, n] = std::array{draw_.between(100, is_gpu ? 2500 : 200),
+                                   8 * draw_.between(12, is_gpu ? 200 : 20)};
     const Dims shape = done % 3 == 0 ? Dims{2, m, n} : Dims{m, n};
     Array a{ctx(), dtype, joined(detail::part_of(shape, 0, shape.size() - 1), {72}), {}, 1};
     Array b{ctx(), dtype, {72, n}, done % 2 == 0 ? column_major() : Placement{}, 2};
@@ -159,7 +176,9 @@ TEST_P(MatmulBackward, ANormedProductKeepsThePreactivation) {
   const Tensor b = tensor({1, 4}, {2, 1});
   Tensor out = full(7, {2, 1});
   Tensor kept = full(7, {2, 1});
-  matmul(ctx(), a, b, out, {.activation = Activation::relu(), .norm = InputNorm{.epsilon = 0}, .preactivation = kept});
+  matmul(
+      ctx(), a, b, out,
+      {.activation = Activation::relu(), .norm = InputNorm{.epsilon = 0}, .preactivation = kept});
   EXPECT_THAT(values(kept), ElementsAre(testing::FloatEq(3), testing::FloatEq(-3)));
   EXPECT_THAT(values(out), ElementsAre(testing::FloatEq(3), 0));
 }
@@ -202,11 +221,14 @@ TEST_P(MatmulBackward, ASmallLimitCutsTheRowsAndStillRoundsOnce) {
 TEST_P(MatmulBackward, RefusesWhatItCannotDifferentiate) {
   const Tensor a = full(1, {2, 2});
   Tensor da = full(7, {2, 2});
-  EXPECT_THAT([&] { matmul_backward(ctx(), a, a, a, {da}, {.beta = 1, .activation = Activation::relu()}); }, refuses("preactivation"));
+  EXPECT_THAT(
+      [&] { matmul_backward(ctx(), a, a, a, {da}, {.beta = 1, .activation = Activation::relu()}); },
+      refuses("preactivation"));
   EXPECT_THAT([&] { matmul_backward(ctx(), a, a, a, {.dbias = da}); }, refuses("dbias"));
   Tensor out = full(7, {2, 2});
-  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.gate = a, .preactivation = da}); }, refuses("preactivation"));
-  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.preactivation = out}); }, refuses("out"));
+  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.gate = a, .preactivation = da}); },
+              refuses("preactivation"));
+  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.preactivation = out}); }, refuses("preactivation"));
   EXPECT_THAT(values(da), Each(7));
   EXPECT_THAT(values(out), Each(7));
 }

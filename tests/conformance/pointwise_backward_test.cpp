@@ -20,22 +20,24 @@ class PointwiseBackward : public GradientTest {
  protected:
   /// Now and then long enough for sums to be split.
   Dims some_shape() {
-    if (draw_.one_in(25)) return {draw_.between(1, 2), draw_.between(1100, 1500), draw_.among<std::int64_t>({3, 16})};
+    if (draw_.one_in(25))
+      return {draw_.between(1, 2), draw_.between(1100, 1500), draw_.among<std::int64_t>({3, 16})};
     return draw_.shape(static_cast<int>(draw_.between(0, 4)));
   }
 
   /// A term that took a few operations in the accumulators.
   Bounded computed(Bounded term) const { return term.stored_as(reference::sums_dtype(dtype_), 6); }
 
-  void expect_terms(Array& gradient, const Dims& shape, const std::function<Bounded(const Dims&)>& term,
-                    bool accumulate = false) {
+  void expect_terms(Array& gradient, const Dims& shape,
+                    const std::function<Bounded(const Dims&)>& term, bool accumulate = false) {
     Sums sums{gradient.initial().shape()};
     each_index(shape, [&](const Dims& index) { sums[index].add(computed(term(index))); });
     expect(gradient, std::move(sums), accumulate);
   }
 
   static void keep_from_zero(Array& array, bool is_positive) {
-    array.edit([=](auto x) { return (is_positive || x.real() > 0 ? 1 : -1) * (std::abs(x) + 0.25); });
+    array.edit(
+        [=](auto x) { return (is_positive || x.real() > 0 ? 1 : -1) * (std::abs(x) + 0.25); });
   }
 
   unsigned cases() const { return HasFailure() ? 0 : draw_count() / 4; }
@@ -48,7 +50,8 @@ TEST_P(PointwiseBackward, Activations) {
     const Activation activation = some_activation();
     SCOPED_TRACE(to_string(activation.kind()));
     Array& x = input(shape);
-    if (!is_exact_) x.edit([scale = draw_.among({1.0, 7.0, 200.0})](auto value) { return scale * value; });
+    if (!is_exact_)
+      x.edit([scale = draw_.among({1.0, 7.0, 200.0})](auto value) { return scale * value; });
     Array& dout = input(shape);
     const auto slope = [&](Array& of, const Dims& i) {
       return at(dout, i) * reference::bounded_slope(activation, at(of, i), dtype_);
@@ -57,7 +60,8 @@ TEST_P(PointwiseBackward, Activations) {
     const double alpha = draw_.among({1.0, -0.5});
     expect_terms(dx, shape, [&](const Dims& i) { return Bounded{alpha} * slope(x, i); });
     verify_call([&] {
-      activate_backward(ctx(), x.on_device(), activation, dout.on_device(), dx.on_device(), {.alpha = alpha});
+      activate_backward(ctx(), x.on_device(), activation, dout.on_device(), dx.on_device(),
+                        {.alpha = alpha});
     });
 
     outputs_.clear();
@@ -89,14 +93,18 @@ TEST_P(PointwiseBackward, FunctionsOfOneInput) {
     keep_from_zero(x, true);
     Array& dout = input(shape);
     Array& dx = gradient(shape, dtype_, false);
-    expect_terms(dx, shape, [&](const Dims& i) { return at(dout, i) * Bounded{function.second(at(x, i).value)}; });
+    expect_terms(dx, shape, [&](const Dims& i) {
+      return at(dout, i) * Bounded{function.second(at(x, i).value)};
+    });
     verify_call([&] { function.first(ctx(), x.on_device(), dout.on_device(), dx.on_device()); });
   }
 }
 
 TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
   using Slopes = std::array<double, 2> (*)(double, double);
-  static constexpr auto lead = [](double x, double y) { return x == y ? 0.5 : (x > y ? 1.0 : 0.0); };
+  static constexpr auto lead = [](double x, double y) {
+    return x == y ? 0.5 : (x > y ? 1.0 : 0.0);
+  };
   const std::vector<std::pair<decltype(&add_backward), Slopes>> all{
       {add_backward, [](double, double) { return std::array{1.0, 1.0}; }},
       {subtract_backward, [](double, double) { return std::array{1.0, -1.0}; }},
@@ -114,10 +122,17 @@ TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
     for (int side = 0; side < 2; ++side) {
       if (side != number) inputs[side] = &input(draw_.one_in(2) ? whole : part_shape(whole));
     }
-    if (function.first == divide_backward && inputs[1] != nullptr) keep_from_zero(*inputs[1], false);
-    const auto shape_of = [](Array* one) { return one != nullptr ? one->initial().shape() : Dims{}; };
-    const auto value_of = [](Array* one, const Dims& i) { return one != nullptr ? at(*one, i).value : 2; };
-    const auto given = [](Array* one) { return one != nullptr ? ArrayOrNumber{one->on_device()} : 2; };
+    if (function.first == divide_backward && inputs[1] != nullptr)
+      keep_from_zero(*inputs[1], false);
+    const auto shape_of = [](Array* one) {
+      return one != nullptr ? one->initial().shape() : Dims{};
+    };
+    const auto value_of = [](Array* one, const Dims& i) {
+      return one != nullptr ? at(*one, i).value : 2;
+    };
+    const auto given = [](Array* one) {
+      return one != nullptr ? ArrayOrNumber{one->on_device()} : 2;
+    };
     const Dims shape = broadcast_shape(shape_of(inputs[0]), shape_of(inputs[1]));
     Array& dout = input(shape);
     BinaryGradients gradients{.accumulate = draw_.one_in(3)};
@@ -126,11 +141,14 @@ TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
       Array& own = gradient(shape_of(inputs[side]), dtype_, true);
       (side == 0 ? gradients.da : gradients.db) = own.on_device();
       const auto term = [&](const Dims& i) {
-        return at(dout, i) * Bounded{function.second(value_of(inputs[0], i), value_of(inputs[1], i))[side]};
+        return at(dout, i) *
+               Bounded{function.second(value_of(inputs[0], i), value_of(inputs[1], i))[side]};
       };
       expect_terms(own, shape, term, gradients.accumulate);
     }
-    verify_call([&] { function.first(ctx(), given(inputs[0]), given(inputs[1]), dout.on_device(), gradients); });
+    verify_call([&] {
+      function.first(ctx(), given(inputs[0]), given(inputs[1]), dout.on_device(), gradients);
+    });
   }
 }
 
@@ -146,35 +164,42 @@ TEST_P(PointwiseBackward, Reductions) {
     const auto in_out = [&](const Dims& index) {
       Dims own;
       for (int dim = 0; dim < index.size(); ++dim) {
-        if (options.keepdims || std::ranges::count(*options.axes, dim) == 0) own.push_back(index[dim]);
+        if (options.keepdims || std::ranges::count(*options.axes, dim) == 0)
+          own.push_back(index[dim]);
       }
       return own;
     };
     Array& x = input(shape);
     Array& dout = input(reduced_shape(shape, options));
-    Array& out = input(dout.initial().shape());
+    Array out{ctx(), dtype_, dout.initial().shape(), {.gap = 1}, 0};
     Array& dx = gradient(shape, dtype_, false);
     const unsigned kind = done % 4;
     const double sign = kind == 2 ? 1 : -1;
     reference::Table<std::optional<double>> best{kept};
     reference::Table<double> counts{kept};
-    each_index(shape, [&](const Dims& i) { best[i] = std::max(best[i].value_or(-HUGE_VAL), sign * at(x, i).value); });
-    const auto takes_part = [&](const Dims& i) { return kind < 2 || best[i] == sign * at(x, i).value; };
+    each_index(shape, [&](const Dims& i) {
+      best[i] = std::max(best[i].value_or(-HUGE_VAL), sign * at(x, i).value);
+    });
+    const auto takes_part = [&](const Dims& i) {
+      return kind < 2 || best[i] == sign * at(x, i).value;
+    };
     each_index(shape, [&](const Dims& i) { counts[i] += takes_part(i) ? 1 : 0; });
     expect_terms(dx, shape, [&](const Dims& i) {
       const double share = at(dout, in_out(i)).value / (kind == 0 ? 1 : counts[i]);
       // A mean multiplies by the count's reciprocal.
-      return Bounded{takes_part(i) ? share : 0, kind == 1 ? std::abs(share) / reference::exact_limit(dtype_) : 0};
+      return Bounded{takes_part(i) ? share : 0,
+                     kind == 1 ? std::abs(share) / reference::exact_limit(dtype_) : 0};
     });
     if (kind >= 2) {
       x.reset();
       (kind == 2 ? amax : amin)(ctx(), x.on_device(), out.on_device(), options);
-      const View found = out.fetch();
-      each_index(found.shape(), [&](const Dims& i) { write(out.initial(), i, reference::read(found, i)); });
     }
     verify_call([&] {
-      if (kind < 2) return (kind == 0 ? sum_backward : mean_backward)(ctx(), dout.on_device(), dx.on_device(), options);
-      (kind == 2 ? amax_backward : amin_backward)(ctx(), x.on_device(), out.on_device(), dout.on_device(), dx.on_device(), options);
+      if (kind < 2)
+        return (kind == 0 ? sum_backward : mean_backward)(ctx(), dout.on_device(), dx.on_device(),
+                                                          options);
+      (kind == 2 ? amax_backward : amin_backward)(ctx(), x.on_device(), out.on_device(),
+                                                  dout.on_device(), dx.on_device(), options);
     });
   }
 }
@@ -196,7 +221,8 @@ TEST_P(PointwiseBackward, TopK) {
     });
     indices.reset();
     expect(dx, std::move(sums));
-    verify_call([&] { top_k_backward(ctx(), indices.on_device(), dout.on_device(), dx.on_device()); });
+    verify_call(
+        [&] { top_k_backward(ctx(), indices.on_device(), dout.on_device(), dx.on_device()); });
   }
 }
 
@@ -218,11 +244,15 @@ TEST_P(PointwiseBackward, Gather) {
       using detail::joined, detail::part_of;
       const int after = axis + picks.size();
       const auto picked = static_cast<std::int64_t>(at(indices, part_of(i, axis, after)).value);
-      sums[joined(joined(part_of(i, 0, axis), {picked}), part_of(i, after, i.size()))].add(at(dout, i));
+      sums[joined(joined(part_of(i, 0, axis), {picked}), part_of(i, after, i.size()))].add(
+          at(dout, i));
     });
     const bool accumulate = draw_.one_in(2);
     expect(dx, std::move(sums), accumulate);
-    verify_call([&] { gather_backward(ctx(), indices.on_device(), dout.on_device(), {dx.on_device(), accumulate}, {axis}); });
+    verify_call([&] {
+      gather_backward(ctx(), indices.on_device(), dout.on_device(), {dx.on_device(), accumulate},
+                      {axis});
+    });
   }
 }
 
@@ -241,8 +271,18 @@ TEST_P(PointwiseBackward, AnIndexOutOfRangeIsRefused) {
   for (const float bad : {-1.F, 3.F}) {
     const Tensor indices = tensor({0, bad}, {2}, DType::i64);
     Tensor dx = full(7, {3});
-    EXPECT_THAT([&] { gather_backward(ctx(), indices, dout, {dx}); ctx().synchronize(); }, refuses("indices"));
-    EXPECT_THAT([&] { top_k_backward(ctx(), indices, dout, dx); ctx().synchronize(); }, refuses("indices"));
+    EXPECT_THAT(
+        [&] {
+          gather_backward(ctx(), indices, dout, {dx});
+          ctx().synchronize();
+        },
+        refuses("indices"));
+    EXPECT_THAT(
+        [&] {
+          top_k_backward(ctx(), indices, dout, dx);
+          ctx().synchronize();
+        },
+        refuses("indices"));
     if (GetParam() == Device::cpu()) {
       EXPECT_THAT(values(dx), Each(7));
     }
@@ -253,7 +293,8 @@ TEST_P(PointwiseBackward, RopeTurnsBack) {
   for (unsigned done = 0; done < cases(); ++done) {
     start_case();
     const std::int64_t pairs = draw_.among<std::int64_t>({1, 3, 8, 16});
-    const Dims shape{2, draw_.between(1, 3), draw_.between(1, 5), (2 * pairs) + draw_.among({0, 8})};
+    const Dims shape{2, draw_.between(1, 3), draw_.between(1, 5),
+                     (2 * pairs) + draw_.among({0, 8})};
     const bool interleaved = draw_.one_in(2);
     Array& cos = input({shape[2], pairs});
     Array& sin = input({shape[2], pairs});
@@ -271,7 +312,8 @@ TEST_P(PointwiseBackward, RopeTurnsBack) {
     });
     expect(dx, std::move(sums));
     verify_call([&] {
-      rope_backward(ctx(), cos.on_device(), sin.on_device(), dout.on_device(), dx.on_device(), {.interleaved = interleaved});
+      rope_backward(ctx(), cos.on_device(), sin.on_device(), dout.on_device(), dx.on_device(),
+                    {.interleaved = interleaved});
     });
   }
 }
@@ -286,7 +328,9 @@ TEST_P(PointwiseBackward, NanReachesWhatDependsOnIt) {
     activate_backward(ctx(), x, activation, ones, dx);
     const Floats found = values(dx);
     EXPECT_THAT(found[0], IsNan()) << to_string(activation.kind());
-    for (int i = 1; i < 5; ++i) EXPECT_NEAR(found[i], reference::slope_of(activation, values(x)[i]), 1e-6) << to_string(activation.kind());
+    for (int i = 1; i < 5; ++i)
+      EXPECT_NEAR(found[i], reference::slope_of(activation, values(x)[i]), 1e-6)
+          << to_string(activation.kind());
   }
   // Where a ReLU is off, dout is left out.
   Tensor dout = full(nan, {5});

@@ -25,12 +25,15 @@ class GradientTest : public DeviceTest {
     is_exact_ = draw_.one_in(3);
   }
 
-  Array& input(const Dims& shape, DType dtype) { return *inputs_.emplace_back(&array(shape, dtype, true)); }
+  Array& input(const Dims& shape, DType dtype) {
+    return *inputs_.emplace_back(&array(shape, dtype, true));
+  }
   Array& input(const Dims& shape) { return input(shape, dtype_); }
 
   /// A parameter's gradient is f32 now and then.
   Array& gradient(const Dims& shape, DType dtype, bool is_parameter) {
-    return array(shape, is_parameter && draw_.one_in(3) ? detail::accumulator_of(dtype) : dtype, false);
+    return array(shape, is_parameter && draw_.one_in(3) ? detail::accumulator_of(dtype) : dtype,
+                 false);
   }
 
   void expect(Array& gradient, Sums sums, bool accumulate = false) {
@@ -49,7 +52,8 @@ class GradientTest : public DeviceTest {
   /// A shape that broadcasts to `shape`.
   Dims part_shape(const Dims& shape) {
     Dims part;
-    for (auto dim = static_cast<int>(draw_.one_in(3) ? draw_.between(0, shape.size()) : 0); dim < shape.size(); ++dim) {
+    for (auto dim = static_cast<int>(draw_.one_in(3) ? draw_.between(0, shape.size()) : 0);
+         dim < shape.size(); ++dim) {
       part.push_back(draw_.one_in(3) ? 1 : shape[dim]);
     }
     return part;

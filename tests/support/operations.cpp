@@ -8,6 +8,7 @@
 #include "support/grouped_operations.hpp"
 #include "support/indexing_operations.hpp"
 #include "support/packed_operations.hpp"
+#include "support/pointwise_gradient_operations.hpp"
 #include "support/reduction_operations.hpp"
 
 namespace gemmet::test {
@@ -306,7 +307,14 @@ std::vector<Operation> list_operations() {
 }  // namespace
 
 const std::vector<Operation>& operations() {
-  static const std::vector<Operation> all = list_operations();
+  static const std::vector<Operation> all = [] {
+    std::vector<Operation> list = list_operations();
+    const auto append = [&](const std::vector<Operation>& more) {
+      list.insert(list.end(), more.begin(), more.end());
+    };
+    append(pointwise_gradient_operations());
+    return list;
+  }();
   return all;
 }
 

@@ -35,7 +35,8 @@ void place_top_k_gradient(const TopKGradientProblem& problem,
       const std::byte* const from = arguments.data.dout + (offset_of(row, dout.strides) * bytes);
       copy(zero.data(), 0, length, to, dx.stride(-1));
       for (std::int64_t i = 0; i < dout.size(-1); ++i) {
-        const std::int64_t place = places[offset_of(row, indices.strides) + (i * indices.stride(-1))];
+        const std::int64_t place =
+            places[offset_of(row, indices.strides) + (i * indices.stride(-1))];
         copy(from + (i * dout.stride(-1) * bytes), 0, 1, to + (place * dx.stride(-1) * bytes), 0);
       }
     }
@@ -43,7 +44,8 @@ void place_top_k_gradient(const TopKGradientProblem& problem,
 }
 
 Offer top_k_gradient(const TopKGradientProblem& problem, const Planner& /*planner*/) {
-  return offer_function<TopKGradientProblem>("rows", std::bind_front(place_top_k_gradient, problem));
+  return offer_function<TopKGradientProblem>("rows",
+                                             std::bind_front(place_top_k_gradient, problem));
 }
 
 }  // namespace

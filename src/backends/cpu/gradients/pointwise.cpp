@@ -33,7 +33,8 @@ GEMMET_INLINE void differentiate_rows(const PointwiseGradientProblem* problem, R
 template <class Real>
 class Pass {
  public:
-  Pass(const PointwiseGradientProblem& problem, const PointwiseGradientArguments& arguments, int dim)
+  Pass(const PointwiseGradientProblem& problem, const PointwiseGradientArguments& arguments,
+       int dim)
       : problem_(problem),
         data_(arguments.data),
         dim_(dim),
@@ -41,8 +42,8 @@ class Pass {
         number_(static_cast<Real>(problem.number(arguments))),
         loaders_(map_operands(problem.named(),
                               [](const Operand& one) { return one ? row_loader(one) : nullptr; })),
-        storers_(map_operands(problem.named(),
-                              [](const Operand& one) { return one ? row_storer(one) : nullptr; })) {}
+        storers_(map_operands(
+            problem.named(), [](const Operand& one) { return one ? row_storer(one) : nullptr; })) {}
 
   /// Leaves dout * derivative in `rows.values`, and writes dy and the terms.
   void find_terms(const Dims& index, int count, Rows<Real>& rows) const {
@@ -93,7 +94,8 @@ class Pass {
   }
 
   void store(std::size_t which, const Dims& index, int count, const Real* row) const {
-    operand_at(storers_, which)(reinterpret_cast<const std::byte*>(row), count, address(which, index),
+    operand_at(storers_, which)(reinterpret_cast<const std::byte*>(row), count,
+                                address(which, index),
                                 operand_at(problem_.named(), which).stride(dim_));
   }
 
@@ -104,8 +106,8 @@ class Pass {
   Real number_;
   PointwiseGradientOperands<LoadRow> loaders_;
   PointwiseGradientOperands<StoreRow> storers_;
-  void (*differentiate_)(const PointwiseGradientProblem*, Rows<Real>*, int) =
-      dispatch_avx512<differentiate_rows<Real>>();
+  void (*differentiate_)(const PointwiseGradientProblem*, Rows<Real>*,
+                         int) = dispatch_avx512<differentiate_rows<Real>>();
 };
 
 template <class Real>
@@ -120,7 +122,8 @@ void run_elementwise(const PointwiseGradientProblem& problem, const RowTraversal
 }
 
 template <class Real>
-void run_summed(const PointwiseGradientProblem& problem, const PointwiseGradientArguments& arguments) {
+void run_summed(const PointwiseGradientProblem& problem,
+                const PointwiseGradientArguments& arguments) {
   // Rows run along the longest dimension that is summed.
   const Dims& kept = problem.dx.shape;
   Dims summed = problem.dout.shape;
@@ -128,31 +131,33 @@ void run_summed(const PointwiseGradientProblem& problem, const PointwiseGradient
   const auto along = static_cast<int>(std::ranges::max_element(summed) - summed.begin());
   const std::int64_t length = std::exchange(summed[along], 1);
   const Pass<Real> pass{problem, arguments, along};
-  parallel_for(count_of(kept), length * count_of(summed), [&](std::int64_t begin, std::int64_t end) {
-    Rows<Real> rows;  // NOLINT(*-member-init): written before it is read
-    for (; begin < end; ++begin) {
-      const Dims output = index_at(begin, kept);
-      double sum = 0;
-      for (std::int64_t line = 0; line < count_of(summed); ++line) {
-        Dims index = index_at(line, summed);
-        for (int dim = 0; dim < index.size(); ++dim) index[dim] += output[dim];
-        for (; index[along] < length; index[along] += row_capacity) {
-          const auto count = static_cast<int>(std::min(row_capacity, length - index[along]));
-          pass.find_terms(index, count, rows);
-          sum += std::accumulate(rows.values.begin(), rows.values.begin() + count, 0.0);
+  parallel_for(
+      count_of(kept), length * count_of(summed), [&](std::int64_t begin, std::int64_t end) {
+        Rows<Real> rows;  // NOLINT(*-member-init): written before it is read
+        for (; begin < end; ++begin) {
+          const Dims output = index_at(begin, kept);
+          double sum = 0;
+          for (std::int64_t line = 0; line < count_of(summed); ++line) {
+            Dims index = index_at(line, summed);
+            for (int dim = 0; dim < index.size(); ++dim) index[dim] += output[dim];
+            for (; index[along] < length; index[along] += row_capacity) {
+              const auto count = static_cast<int>(std::min(row_capacity, length - index[along]));
+              pass.find_terms(index, count, rows);
+              sum += std::accumulate(rows.values.begin(), rows.values.begin() + count, 0.0);
+            }
+          }
+          rows.values[0] = static_cast<Real>(sum);
+          pass.finish(output, 1, rows);
         }
-      }
-      rows.values[0] = static_cast<Real>(sum);
-      pass.finish(output, 1, rows);
-    }
-  });
+      });
 }
 
 }  // namespace
 
 Offer elementwise_gradient(const PointwiseGradientProblem& problem, const Planner& /*planner*/) {
   if (problem.sums()) return refusal("there is a sum");
-  const auto run = problem.dx.dtype == DType::f64 ? run_elementwise<double> : run_elementwise<float>;
+  const auto run =
+      problem.dx.dtype == DType::f64 ? run_elementwise<double> : run_elementwise<float>;
   return offer_function<PointwiseGradientProblem>(
       "elementwise", std::bind_front(run, problem, RowTraversal{problem.dout, problem.dx}));
 }

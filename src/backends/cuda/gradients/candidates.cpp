@@ -17,7 +17,8 @@ using kernels::PointwiseParams;
 constexpr std::int64_t most_blocks = 1 << 30;
 
 template <class T>
-kernels::PointwiseOperands<T> pointwise_operands(const PointwiseGradientOperands<T>& all, bool sums) {
+kernels::PointwiseOperands<T> pointwise_operands(const PointwiseGradientOperands<T>& all,
+                                                 bool sums) {
   return {all.x, all.y, all.dout, all.dx, sums ? all.terms : all.dy};
 }
 
@@ -58,9 +59,11 @@ PointwiseParams pointwise_params(const PointwiseGradientProblem& problem) {
 
 Offer offer_pointwise(const PointwiseGradientProblem& problem, const PointwiseParams& params,
                       const Planner& planner) {
-  const auto bind_run = [problem](PointwiseParams& run, const PointwiseGradientArguments& arguments) {
+  const auto bind_run = [problem](PointwiseParams& run,
+                                  const PointwiseGradientArguments& arguments) {
     run.data = pointwise_operands(
-        map_operands(arguments.data, [](std::byte* data) -> void* { return data; }), problem.sums());
+        map_operands(arguments.data, [](std::byte* data) -> void* { return data; }),
+        problem.sums());
     run.alpha = kernel_factor(arguments.alpha);
     run.number = problem.number(arguments);
   };
@@ -88,7 +91,8 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
   PointwiseParams params = pointwise_params(problem);
   const std::int64_t addends = params.summed.count;
   const std::int64_t chunks = params.row_parts.value;
-  const std::int64_t wave = std::int64_t{4} * CudaBackend::of(planner).kernel_target().multiprocessors;
+  const std::int64_t wave =
+      std::int64_t{4} * CudaBackend::of(planner).kernel_target().multiprocessors;
   const auto tiles = [&] { return divide_up(chunks, std::int64_t{1} << params.lane_bits); };
   const auto teams = [&] { return kernels::block_threads >> params.lane_bits; };
   // Narrower tiles give more blocks, and each more threads an output. Few addends need few.
@@ -103,9 +107,10 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
 
   const DType wide = accumulator_of(problem.dx.dtype);
   const std::int64_t outputs = count_of(problem.dx.shape);
-  const auto room = static_cast<std::int64_t>(
-      std::min<std::size_t>(problem.workspace_limit / 2 / (outputs * bytes_of(wide)), most_unsplit));
-  const std::int64_t wanted = std::min({wave / blocks, addends / (least_iterations * teams()), room});
+  const auto room = static_cast<std::int64_t>(std::min<std::size_t>(
+      problem.workspace_limit / 2 / (outputs * bytes_of(wide)), most_unsplit));
+  const std::int64_t wanted =
+      std::min({wave / blocks, addends / (least_iterations * teams()), room});
   params.split_length = addends;
   if (wanted < 2 || addends <= most_unsplit) return offer_pointwise(problem, params, planner);
 
@@ -115,10 +120,12 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
   Refs<PointwiseGradientProblem> first = recipe.operands();
   const Ref dx = first.dx;
   // The splits take the place of the first dimension that is summed, and lie outermost.
-  const auto dim = static_cast<int>(std::ranges::mismatch(dx.shape, first.dout.shape).in1 - dx.shape.begin());
+  const auto dim =
+      static_cast<int>(std::ranges::mismatch(dx.shape, first.dout.shape).in1 - dx.shape.begin());
   Dims shape = dx.shape;
   shape[dim] = params.splits.value;
-  const Ref partials = recipe.scratch(wide, shape, joined({dim}, without(row_major_order(dx.rank()), dim)));
+  const Ref partials =
+      recipe.scratch(wide, shape, joined({dim}, without(row_major_order(dx.rank()), dim)));
   first.dx = partials.slice(dim, 0, 1).repeated_to(dx.shape);
   PointwiseGradientProblem part = problem;
   part.accumulate = false;
@@ -160,7 +167,9 @@ Offer top_k_gradient(const TopKGradientProblem& problem, const Planner& planner)
   Recipe recipe{problem, planner};
   recipe.zero(recipe.operands().dx);
   recipe.step<TopKGradientProblem>(
-      offer_kernel<TopKGradientProblem>("place", kernels::launch_top_k_gradient, params, bind_run, planner).plan,
+      offer_kernel<TopKGradientProblem>("place", kernels::launch_top_k_gradient, params, bind_run,
+                                        planner)
+          .plan,
       recipe.operands());
   return recipe.finish("place");
 }
@@ -172,7 +181,8 @@ void add_gradient_candidates(CandidateTable& table) {
                                        {"sums", keeps_columns, summed_gradient},
                                        {"reduce", always, sum_by_reduction}});
   table.add<TopKGradientProblem>({{"place", always, top_k_gradient}});
-  table.add<KeepingMatmulProblem>({{"hopper", hopper_keeping_pays, hopper_keeping}, {"unfuse", always, activate_afterwards}});
+  table.add<KeepingMatmulProblem>(
+      {{"hopper", hopper_keeping_pays, hopper_keeping}, {"unfuse", always, activate_afterwards}});
   add_composed_gradients(table);
 }
 

@@ -38,8 +38,8 @@ struct Columns {
     y.get(of_y, static_cast<Real>(params.number));
     dout.get(values);
     detail::differentiate<false>(params.derivative, params.activation,
-                                 static_cast<Real>(params.parameter), wants_dy, of_x, of_y, capacity,
-                                 values, spare);
+                                 static_cast<Real>(params.parameter), wants_dy, of_x, of_y,
+                                 capacity, values, spare);
     if (wants_dy) second.store(of_x);
   }
 
@@ -141,7 +141,8 @@ cudaError_t launch_elementwise(const PointwiseParams& params, const Target& targ
 }
 
 template <class Real>
-cudaError_t launch_summed(const PointwiseParams& params, const Target& target, cudaStream_t stream) {
+cudaError_t launch_summed(const PointwiseParams& params, const Target& target,
+                          cudaStream_t stream) {
   return launch(summed_gradient<Real>,
                 grid_for(params.rows.count * params.splits.value * params.row_parts.value), 0,
                 target, stream, params);

@@ -19,15 +19,15 @@ class EpilogueStaging {
            (params.out_dtype == DType::f16 || params.out_dtype == DType::bf16);
   }
 
-  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup, ArrayName name = out)
+  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup,
+                                             ArrayName name = out)
       : array_(params.arrays[name]),
         buffer_(Config::shared().staging[warpgroup]),
         empty_(staging_empty(warpgroup)),
         full_(staging_full(warpgroup)),
         rows_(min(wgmma_m, params.m - tile.row - (warpgroup * wgmma_m))),
         columns_(min(Config::block_n, params.n - tile.column)),
-        first_(static_cast<std::uint16_t*>(array_.data) +
-               offset_of(array_, tile) +
+        first_(static_cast<std::uint16_t*>(array_.data) + offset_of(array_, tile) +
                (warpgroup * wgmma_m * array_.row_stride)) {}
 
   /// Called by the consumer warpgroup.

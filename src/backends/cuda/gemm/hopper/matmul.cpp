@@ -315,10 +315,10 @@ Offer hopper_keeping(const KeepingMatmulProblem& problem, const Planner& planner
         bias_array(product, tiling) == hopper::matrix_bias) {
       continue;
     }
-    const Offer kernel = offer<HopperMatmul>(
-        launcher, CudaBackend::of(planner).kernel_target(), product, tiling,
-        Source{{product.a, {}}, -1, a->contiguous}, Source{{product.b, {}}, -2, b->contiguous},
-        hopper::preactivation);
+    const Offer kernel =
+        offer<HopperMatmul>(launcher, CudaBackend::of(planner).kernel_target(), product, tiling,
+                            Source{{product.a, {}}, -1, a->contiguous},
+                            Source{{product.b, {}}, -2, b->contiguous}, hopper::preactivation);
     recipe.step<MatmulProblem>(kernel.plan, operands, product_scalars);
     return recipe.finish(kernel.plan->name());
   }

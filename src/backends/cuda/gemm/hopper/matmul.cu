@@ -150,7 +150,9 @@ Launcher<Params> launcher_among(int block_n) {
   const auto consider = [&](auto config) {
     using Config = decltype(config);
     if (block_n != Config::block_n) return;
-    if (allow_shared_memory(matmul<Config, Keeps>, Config::shared_bytes)) { found = launch_matmul<Config, Keeps>; }
+    if (allow_shared_memory(matmul<Config, Keeps>, Config::shared_bytes)) {
+      found = launch_matmul<Config, Keeps>;
+    }
   };
   (consider(KernelConfig<Kind, BlockN>{}), ...);
   return found;
