@@ -1,5 +1,7 @@
 #include "rewrites/matmul_gradient.hpp"
 
+#include <gemmet/error.hpp>
+
 #include "core/integers.hpp"
 #include "rewrites/fusion_steps.hpp"
 #include "rewrites/gradient_steps.hpp"
@@ -134,7 +136,9 @@ class Backward {
     return {linear, gated};
   }
 
-  void through_norm(const Ref& normalised) { (void)normalised; }
+  void through_norm(const Ref& normalised) {
+    throw Unsupported("norm: has no gradient for " + to_string(normalised.shape));
+  }
 
   /// gradient (+)= alpha * left right^T, summed over the batch dimensions that it lacks.
   void add_sum_of_products(const Ref& left, const Ref& right, const Ref& gradient, bool adds) {

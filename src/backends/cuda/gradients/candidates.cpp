@@ -26,9 +26,11 @@ std::int64_t chunk_length(const PointwiseGradientProblem& problem) {
   return kernels::pointwise_chunk_bytes / bytes_of(accumulator_of(problem.dx.dtype));
 }
 
-/// Whether dout's contiguous dimension is one that dx has too.
-bool keeps_columns(const PointwiseGradientProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.dx.size(-1) > 1;
+/// Its chunks need dout's contiguous dimension to be kept. A long, plain sum is faster as a
+/// reduction.
+bool summing_pays(const PointwiseGradientProblem& problem, const DeviceTraits& device) {
+  const bool is_plain = problem.derivative == Derivative::one && !problem.terms;
+  return problem.dx.size(-1) > 1 && !(is_plain && outlasts_a_launch(problem.dout, device));
 }
 
 /// Chunks run along the last dimension, unless that is summed: then a thread takes one element.
@@ -91,8 +93,8 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
   PointwiseParams params = pointwise_params(problem);
   const std::int64_t addends = params.summed.count;
   const std::int64_t chunks = params.row_parts.value;
-  const std::int64_t wave =
-      std::int64_t{4} * CudaBackend::of(planner).kernel_target().multiprocessors;
+  const std::int64_t wave = std::int64_t{kernels::summing_blocks_per_sm} *
+                            CudaBackend::of(planner).kernel_target().multiprocessors;
   const auto tiles = [&] { return divide_up(chunks, std::int64_t{1} << params.lane_bits); };
   const auto teams = [&] { return kernels::block_threads >> params.lane_bits; };
   // Narrower tiles give more blocks, and each more threads an output. Few addends need few.
@@ -178,7 +180,7 @@ Offer top_k_gradient(const TopKGradientProblem& problem, const Planner& planner)
 
 void add_gradient_candidates(CandidateTable& table) {
   table.add<PointwiseGradientProblem>({{"elementwise", always, elementwise_gradient},
-                                       {"sums", keeps_columns, summed_gradient},
+                                       {"sums", summing_pays, summed_gradient},
                                        {"reduce", always, sum_by_reduction}});
   table.add<TopKGradientProblem>({{"place", always, top_k_gradient}});
   table.add<KeepingMatmulProblem>(

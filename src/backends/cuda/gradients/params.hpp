@@ -23,6 +23,8 @@ struct PointwiseOperands {
 /// The accumulators' bytes that a thread takes from one row: 16 bytes of a 16-bit operand.
 inline constexpr int pointwise_chunk_bytes = 32;
 
+inline constexpr int summing_blocks_per_sm = 3;
+
 /// PointwiseGradientProblem has the meanings. Threads take chunks of `columns`.
 struct PointwiseParams {
   using Offsets = PointwiseOperands<std::int64_t>;

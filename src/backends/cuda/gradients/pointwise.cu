@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(block_threads, 4)
 /// A block's lanes take neighbouring chunks, and its other threads share out their addends. Those
 /// meet in a tree, so the order is fixed.
 template <class Real>
-__global__ void __launch_bounds__(block_threads, 4)
+__global__ void __launch_bounds__(block_threads, summing_blocks_per_sm)
     summed_gradient(const __grid_constant__ PointwiseParams params) {
   constexpr int capacity = Columns<Real>::capacity;
   __shared__ Real partials[capacity][block_threads];
