@@ -78,6 +78,7 @@ AttentionOperands<T> forward_operands(const AttentionBackwardOperands<T>& all) {
 
 /// The forward operands and the attributes are AttentionProblem's, with every broadcast done. dout
 /// is like out. A gradient has its operand's rank, and size 1 wherever that was broadcast.
+/// dsinks has logsumexp's rank.
 struct AttentionBackwardProblem final
     : ProblemOf<AttentionBackwardProblem, AttentionBackwardOperands, AttentionValues, Tunable::no,
                 Ranks::own> {

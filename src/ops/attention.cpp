@@ -4,7 +4,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
-#include "families/attention.hpp"
+#include "ops/attention_checks.hpp"
 #include "ops/checks.hpp"
 
 namespace gemmet {
@@ -12,19 +12,6 @@ namespace detail {
 namespace {
 
 constexpr std::int64_t unbounded = AttentionProblem::unbounded;
-
-struct AttentionSettings {
-  Causal causal;
-  std::int64_t before;
-  std::int64_t after;
-  bool has_softcap;
-  bool may_tune;
-
-  auto fields() const {
-    const auto& [first, second, third, fourth, fifth] = *this;
-    return std::tie(first, second, third, fourth, fifth);
-  }
-};
 
 /// Null where an operand is absent.
 using Shapes = AttentionOperands<const Dims*>;
@@ -213,6 +200,29 @@ void set_band(AttentionProblem& problem, const AttentionSettings& settings) {
   problem.from_bottom_right = from_bottom_right && problem.is_banded() && !is_square;
 }
 
+std::int64_t checked_side(std::optional<std::int64_t> keys) {
+  if (keys && *keys < 0) {
+    refuse("window", "cannot keep {} keys; leave a side empty to have no bound there", *keys);
+  }
+  return keys.value_or(unbounded);
+}
+
+const Dims* shape_or_null(const std::optional<ConstView>& view) {
+  return view ? &view->shape() : nullptr;
+}
+
+auto attention_invocation(const ConstView& q, const ConstView& k, const ConstView& v,
+                          const View& out, const AttentionOptions& options) {
+  return invocation(reduce_attention,
+                    {&q, &k, &v, address_or_null(options.mask), address_or_null(options.sinks),
+                     address_or_null(options.lengths), address_or_null(options.page_table),
+                     address_or_null(options.query_starts), address_or_null(options.key_starts),
+                     &out, address_or_null(options.logsumexp)},
+                    attention_settings(options), [&] { return attention_values(q, options); });
+}
+
+}  // namespace
+
 void reduce_attention(Request<AttentionProblem>& request, const AttentionSettings& settings) {
   AttentionProblem& problem = request.problem;
   check_dtypes(problem);
@@ -228,11 +238,10 @@ void reduce_attention(Request<AttentionProblem>& request, const AttentionSetting
       settings.may_tune && problem.keys() > 0 && count_of(problem.k.shape) > 0;
 }
 
-std::int64_t checked_side(std::optional<std::int64_t> keys) {
-  if (keys && *keys < 0) {
-    refuse("window", "cannot keep {} keys; leave a side empty to have no bound there", *keys);
-  }
-  return keys.value_or(unbounded);
+AttentionSettings attention_settings(const AttentionOptions& options) {
+  const SlidingWindow window = options.window.value_or(SlidingWindow{});
+  return {options.causal, checked_side(window.before), checked_side(window.after),
+          options.softcap.has_value(), options.tune};
 }
 
 AttentionValues attention_values(const ConstView& q, const AttentionOptions& options) {
@@ -255,25 +264,6 @@ AttentionValues attention_values(const ConstView& q, const AttentionOptions& opt
   }
   return {scale, softcap};
 }
-
-const Dims* shape_or_null(const std::optional<ConstView>& view) {
-  return view ? &view->shape() : nullptr;
-}
-
-auto attention_invocation(const ConstView& q, const ConstView& k, const ConstView& v,
-                          const View& out, const AttentionOptions& options) {
-  const SlidingWindow window = options.window.value_or(SlidingWindow{});
-  return invocation(reduce_attention,
-                    {&q, &k, &v, address_or_null(options.mask), address_or_null(options.sinks),
-                     address_or_null(options.lengths), address_or_null(options.page_table),
-                     address_or_null(options.query_starts), address_or_null(options.key_starts),
-                     &out, address_or_null(options.logsumexp)},
-                    {options.causal, checked_side(window.before), checked_side(window.after),
-                     options.softcap.has_value(), options.tune},
-                    [&] { return attention_values(q, options); });
-}
-
-}  // namespace
 
 Call check_attention(const ContextState& state, const ConstView& q, const ConstView& k,
                      const ConstView& v, const View& out, const AttentionOptions& options) {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <tuple>
 
+#include "reference/attention_terms.hpp"
 #include "reference/sums.hpp"
 
 namespace gemmet::reference {
@@ -14,8 +15,6 @@ constexpr double left_out = -std::numeric_limits<double>::infinity();
 constexpr double weightless = 750;
 
 using Line = std::vector<double>;
-/// Scores and sums may pass the largest f64.
-using Long = long double;
 
 Source source_of(const ConstView& view) {
   return {view.layout(), [dtype = view.dtype(), data = view.data()](
@@ -78,19 +77,6 @@ bool is_in_band(const AttentionOptions& options, const Query& query, std::int64_
          -ahead <= window.before.value_or(-ahead);
 }
 
-/// A key that the query keeps, or the sink.
-struct Term {
-  /// Where k and v hold it. The sink's row is negative.
-  std::int64_t batch = 0;
-  std::int64_t row = -1;
-  double added = 0;
-  Long score = 0;
-  /// A bound on the score's rounding error.
-  Long error = 0;
-  /// Whether any order of summing gives one score, so that a tie stays a tie.
-  bool is_repeatable = true;
-};
-
 std::vector<Term> kept_keys(const AttentionInputs& inputs, const AttentionOptions& options,
                             const Query& query, const Dims& index) {
   const std::int64_t rows = inputs.k.layout.shape()[2];
@@ -111,7 +97,7 @@ std::vector<Term> kept_keys(const AttentionInputs& inputs, const AttentionOption
   for (std::int64_t key = 0; key < keys; ++key) {
     const double entry = mask[static_cast<std::size_t>(key)];
     if (!is_in_band(options, query, key, keys) || entry == (is_boolean ? 0 : left_out)) continue;
-    Term term{query.sequence, first + key, is_boolean ? 0 : entry};
+    Term term{query.sequence, first + key, first + key, is_boolean ? 0 : entry};
     if (inputs.page_table) {
       term.batch = index_in(*inputs.page_table, {query.sequence, key / rows});
       term.row = key % rows;
@@ -149,7 +135,10 @@ void set_score(Term& term, const Line& q, const Line& k, const AttentionOptions&
                    ? 0
                    : roundoff * (8 + (2 * std::sqrt(head_size))) * std::abs(scale) * size;
   if (options.softcap) {
-    score = *options.softcap * std::tanh(score / *options.softcap);
+    const Long tangent = std::tanh(score / *options.softcap);
+    score = *options.softcap * tangent;
+    term.slope = static_cast<double>(1 - (tangent * tangent));
+    term.slope_error = static_cast<double>(2 * error / *options.softcap) + (24 * roundoff);
     if (score != 0) error += 8 * roundoff * std::min<Long>(*options.softcap, 32 * std::abs(score));
   }
   // A mask of the least finite number absorbs the score.
@@ -286,29 +275,33 @@ AttentionInputs attention_inputs(const ConstView& q, const ConstView& k, const C
           optional(options.key_starts)};
 }
 
+std::vector<Term> terms_of(const AttentionInputs& inputs, const AttentionOptions& options,
+                           const Dims& index) {
+  const std::optional<Query> query = find_query(inputs, index);
+  if (!query) return {};
+  const double roundoff = 1 / exact_limit(inputs.q.layout.dtype());
+  const std::int64_t key_head = key_head_of(inputs, index[1]);
+  Line q(static_cast<std::size_t>(inputs.q.layout.shape()[3]));
+  Line k(q.size());
+  read_line(inputs.q, {index[0], index[1], index[2], 0}, q);
+  std::vector<Term> terms = kept_keys(inputs, options, *query, index);
+  for (Term& term : terms) {
+    read_line(inputs.k, {term.batch, key_head, term.row, 0}, k);
+    set_score(term, q, k, options, roundoff);
+  }
+  const double sink = inputs.sinks ? value_at(*inputs.sinks, {index[1]}) : left_out;
+  if (sink != left_out) {
+    terms.push_back({.added = sink, .score = sink, .error = 4 * roundoff * std::abs(sink)});
+  }
+  return terms;
+}
+
 AttentionRow attention(const AttentionInputs& inputs, const AttentionOptions& options,
                        const Dims& index) {
   const DType dtype = inputs.q.layout.dtype();
-  const double roundoff = 1 / exact_limit(dtype);
-  const std::int64_t key_head =
-      index[1] / (inputs.q.layout.shape()[1] / inputs.k.layout.shape()[1]);
-  Line q(static_cast<std::size_t>(inputs.q.layout.shape()[3]));
-  Line k(q.size());
+  const std::int64_t key_head = key_head_of(inputs, index[1]);
   Line v(static_cast<std::size_t>(inputs.v.layout.shape()[3]));
-  read_line(inputs.q, {index[0], index[1], index[2], 0}, q);
-
-  std::vector<Term> terms;
-  if (const std::optional<Query> query = find_query(inputs, index)) {
-    terms = kept_keys(inputs, options, *query, index);
-    for (Term& term : terms) {
-      read_line(inputs.k, {term.batch, key_head, term.row, 0}, k);
-      set_score(term, q, k, options, roundoff);
-    }
-    const double sink = inputs.sinks ? value_at(*inputs.sinks, {index[1]}) : left_out;
-    if (sink != left_out) {
-      terms.push_back({.added = sink, .score = sink, .error = 4 * roundoff * std::abs(sink)});
-    }
-  }
+  const std::vector<Term> terms = terms_of(inputs, options, index);
   if (terms.empty()) return {std::vector<Expected>(v.size()), {left_out}};
 
   WeightedSums sums{dtype, *std::ranges::max_element(terms, {}, &Term::score), v.size()};

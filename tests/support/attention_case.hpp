@@ -92,6 +92,8 @@ class AttentionArrays {
   /// rest.
   std::vector<Output> outputs(double most_work);
 
+  /// With the views on the host or on the device.
+  AttentionOptions options(View (Array::*side)());
   void run();
   /// The problem and the arguments that `run` would run.
   detail::Call checked();
@@ -117,7 +119,6 @@ class AttentionArrays {
     std::int64_t end;
   };
 
-  AttentionOptions options(View (Array::*side)());
   Range keys_of(std::int64_t sequence) const;
   void fill_values();
   void fill_mask();

@@ -26,7 +26,8 @@ bool is_wanted(std::string_view candidate) {
 
 bool compiles(std::string_view candidate, const detail::Problem& problem) {
   return candidate.ends_with("compiled") ||
-         (candidate.starts_with("cudnn") && std::string_view{problem.name()} == "attention");
+         (candidate.starts_with("cudnn") &&
+          std::string_view{problem.name()}.starts_with("attention"));
 }
 
 void add_ways(std::vector<Way>& ways, detail::ContextState& state, const detail::Call& call,

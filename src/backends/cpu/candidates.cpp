@@ -1,6 +1,7 @@
 #include "backends/cpu/candidates.hpp"
 
 #include "backends/cpu/arithmetic/candidates.hpp"
+#include "backends/cpu/attention/backward/candidates.hpp"
 #include "backends/cpu/attention/candidates.hpp"
 #include "backends/cpu/blas/candidates.hpp"
 #include "backends/cpu/conv/candidates.hpp"
@@ -24,6 +25,7 @@ CandidateTable candidate_table() {
   add_arithmetic_candidates(table);
   add_attention_candidates(table);
   add_gradient_candidates(table);
+  add_attention_backward_candidates(table);
   add_indexing_candidates(table);
   add_rope_candidates(table);
   add_blas_candidates(table);

@@ -1,6 +1,7 @@
 #include "backends/cuda/candidates.hpp"
 
 #include "backends/cuda/arithmetic/candidates.hpp"
+#include "backends/cuda/attention/backward_steps/candidates.hpp"
 #include "backends/cuda/attention/candidates.hpp"
 #include "backends/cuda/blas/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
@@ -25,6 +26,7 @@ CandidateTable candidate_table() {
   add_gradient_candidates(table);
   add_indexing_candidates(table);
   add_rope_candidates(table);
+  add_attention_backward_steps(table);
   add_attention_candidates(table);
   add_elementwise_candidates(table);
   add_gemm_candidates(table);

@@ -1,0 +1,72 @@
+#pragma once
+
+// One call of attention_backward, and its arrays.
+
+#include <gemmet/backward/attention.hpp>
+
+#include "support/attention_draw.hpp"
+#include "support/attention_fixture.hpp"
+
+namespace gemmet::test {
+
+struct AttentionBackwardCase {
+  /// The gradients lie as their operands do, and dout as out does.
+  AttentionCase forward;
+  bool has_dq = true;
+  bool has_dk = true;
+  bool has_dv = true;
+  /// These two count where there is an added mask, or there are sinks.
+  bool has_dmask = false;
+  bool has_dsinks = false;
+  bool has_wide_gradients = false;
+  bool accumulate = false;
+  bool has_dlogsumexp = false;
+  /// Whether q has a batch of 1, and whether all sequences start with the first one's page.
+  bool shares_queries = false;
+  bool shares_pages = false;
+  /// Whether a few elements of dout are NaN.
+  bool spoils_dout = false;
+};
+
+/// Shrinks a drawn forward call until its pairs of queries and keys cost about `most_work`
+/// multiply-adds, and draws the rest. Each rare choice comes about once in `rarity` calls.
+AttentionBackwardCase draw_backward(AttentionDraw& draw, AttentionCase forward, double most_work,
+                                    int rarity);
+
+/// It runs the forward call, for out and the log-sum-exp.
+class AttentionBackwardArrays {
+ public:
+  AttentionBackwardArrays(Context& ctx, const AttentionBackwardCase& call);
+
+  std::vector<Output> outputs();
+  void run();
+  std::vector<Array*> inputs();
+  std::string text() const;
+
+  AttentionArrays forward;
+  Array dout;
+  /// Null where the case has none.
+  std::unique_ptr<Array> dlogsumexp;
+  std::unique_ptr<Array> dq;
+  std::unique_ptr<Array> dk;
+  std::unique_ptr<Array> dv;
+  std::unique_ptr<Array> dmask;
+  std::unique_ptr<Array> dsinks;
+
+ private:
+  View q(View (Array::*side)());
+  AttentionGradients gradients(View (Array::*side)());
+  void run_forward();
+  void fill_idle_queries(double value);
+
+  Context& ctx_;
+  AttentionBackwardCase call_;
+};
+
+class AttentionBackwardTest : public AttentionTest {
+ protected:
+  /// Holds every candidate and variant to the reference. Those named cudnn need `may_compile`.
+  void conform(const AttentionBackwardCase& call);
+};
+
+}  // namespace gemmet::test
