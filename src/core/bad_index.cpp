@@ -1,5 +1,6 @@
 #include "core/bad_index.hpp"
 
+#include "core/bad_target.hpp"
 #include "core/errors.hpp"
 
 namespace gemmet::detail {
@@ -11,6 +12,7 @@ struct IndexOwner {
 };
 
 IndexOwner owner_of(BadIndex which) {
+  if (which == bad_target) return {"targets", "cross_entropy"};
   switch (which) {
     case BadIndex::gather: return {"indices", "gather"};
     case BadIndex::scatter: return {"indices", "scatter"};

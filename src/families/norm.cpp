@@ -17,4 +17,12 @@ int merge_norm_rows(Problem& problem, int row_rank) {
   return row_rank;
 }
 
+bool is_fused_norm(const RowNormProblem& problem) {
+  bool is_mixed = problem.out.dtype != problem.x.dtype;
+  for_each_operand(problem, [&](const Operand& operand) {
+    is_mixed |= problem.x.dtype == DType::f32 && operand.dtype != DType::f32;
+  });
+  return is_mixed || problem.residual || problem.sum;
+}
+
 }  // namespace gemmet::detail

@@ -25,9 +25,8 @@ struct SoftmaxValues {
   Factor scale{.value = 1};
 };
 
-/// softmax(scale * x) or its logarithm, over the last dimension. lengths has x's shape, and one
-/// value a row. The dimensions that count rows are merged where they can be.
-struct SoftmaxProblem final : ProblemOf<SoftmaxProblem, SoftmaxOperands, SoftmaxValues> {
+/// The attributes that softmax shares with its gradient.
+struct SoftmaxForm {
   bool is_log = false;
   Causal causal = Causal::none;
   /// Under a causal mask: the number of queries, and the strides at which a row's offset is its
@@ -40,21 +39,29 @@ struct SoftmaxProblem final : ProblemOf<SoftmaxProblem, SoftmaxOperands, Softmax
     return causal == Causal::none ? 0 : query_strides[dim];
   }
 
-  const char* name() const override { return is_log ? "log_softmax" : "softmax"; }
-  void attributes(AttributeVisitor& visit) override {
+ protected:
+  void visit_form(AttributeVisitor& visit) {
     static constexpr std::array<std::string_view, 3> masks{"none", "top_left", "bottom_right"};
     visit("log", is_log);
     visit("causal", causal, masks);
     visit("queries", queries);
     visit("query_strides", query_strides);
   }
-  void simplify() override {
-    Lockstep all = lockstep_of(*this);
-    Operand query{.present = true, .shape = out.shape, .strides = query_strides};
+  void merge_masked_rows(Lockstep all) {
+    Operand query{.present = true, .shape = all.front()->shape, .strides = query_strides};
     if (causal != Causal::none) all.push_back(&query);
     merge_rows(all, 1);
     query_strides = query.strides;
   }
+};
+
+/// softmax(scale * x) or its logarithm, over the last dimension. lengths has x's shape, and one
+/// value a row. The dimensions that count rows are merged where they can be.
+struct SoftmaxProblem final : ProblemOf<SoftmaxProblem, SoftmaxOperands, SoftmaxValues>,
+                              SoftmaxForm {
+  const char* name() const override { return is_log ? "log_softmax" : "softmax"; }
+  void attributes(AttributeVisitor& visit) override { visit_form(visit); }
+  void simplify() override { merge_masked_rows(lockstep_of(*this)); }
 };
 
 using SoftmaxArguments = ArgumentsFor<SoftmaxProblem>;

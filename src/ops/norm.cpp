@@ -6,7 +6,6 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
-#include "families/fused_norm.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
 #include "ops/norm_checks.hpp"
@@ -14,28 +13,6 @@
 namespace gemmet {
 namespace detail {
 namespace {
-
-void check_dtypes(const Request<RowNormProblem>& request) { check_norm_dtypes(request); }
-
-void check_dtypes(const Request<FusedNormProblem>& request) {
-  const FusedNormProblem& problem = request.problem;
-  check_real(problem.x, problem.name());
-  check_shape_of_out(problem.x.shape, problem.out.shape);
-  // The first operand that is not f32, or x if that is f64, decides what the others may be.
-  std::size_t decider = 0;
-  for (std::size_t i = 1; i < problem.operand_count(); ++i) {
-    const Operand& operand = problem.operand(i);
-    const DType dtype = problem.operand(decider).dtype;
-    if (!operand || operand.dtype == dtype || operand.dtype == accumulator_of(dtype)) continue;
-    if (dtype != DType::f32 || !is_16_bit_float(operand.dtype)) {
-      refuse(operand_at(request.names, i), "is {}, but {} of {} takes {}{}",
-             to_string(operand.dtype), operand_at(request.names, decider), to_string(dtype),
-             to_string(dtype),
-             dtype == DType::f32 ? ", f16 or bf16" : (dtype == DType::f64 ? "" : " or f32"));
-    }
-    decider = i;
-  }
-}
 
 /// Gives an operand with one value a row the shape of x.
 void broadcast_statistic(Operand& statistic, const Dims& x, int axis, std::string_view name) {
@@ -49,45 +26,41 @@ void broadcast_statistic(Operand& statistic, const Dims& x, int axis, std::strin
   statistic.strides = joined(part_of(statistic.strides, 0, axis), filled(x.size() - axis, 0));
 }
 
-template <class P, bool IsRms>
-void reduce_rows(Request<P>& request, const int& given_axis) {
-  P& problem = request.problem;
+template <bool IsRms>
+void reduce_rows(Request<RowNormProblem>& request, const int& given_axis) {
+  RowNormProblem& problem = request.problem;
   const Dims& shape = problem.x.shape;
   problem.is_rms = IsRms;
-  check_dtypes(request);
+  if (is_fused_norm(problem)) {
+    check_real(problem.x, problem.name());
+    check_shape_of_out(shape, problem.out.shape);
+    check_mixed_dtypes(request);
+  } else {
+    check_norm_dtypes(request);
+  }
   const int axis = checked_axis(given_axis, shape);
   problem.row_rank = shape.size() - axis;
   broadcast_to_out(problem.scale, "scale", shape);
   broadcast_to_out(problem.bias, "bias", shape);
   broadcast_statistic(problem.mean, shape, axis, "mean");
   broadcast_statistic(problem.inverse_deviation, shape, axis, "inverse_deviation");
-  if constexpr (std::is_same_v<P, FusedNormProblem>) {
-    broadcast_to_out(problem.residual, "residual", shape);
-    if (problem.sum && !problem.residual) refuse("sum", "needs a residual to add to x");
-    if (problem.sum && problem.sum.shape != shape) {
-      refuse("sum", "has shape {}, but x has {}", to_string(problem.sum.shape), to_string(shape));
-    }
+  broadcast_to_out(problem.residual, "residual", shape);
+  if (problem.sum && !problem.residual) refuse("sum", "needs a residual to add to x");
+  if (problem.sum && problem.sum.shape != shape) {
+    refuse("sum", "has shape {}, but x has {}", to_string(problem.sum.shape), to_string(shape));
   }
-}
-
-bool is_fused(const Views<FusedNormProblem>& views) {
-  const DType dtype = views.x->dtype();
-  if (views.residual != nullptr || views.sum != nullptr || views.out->dtype() != dtype) return true;
-  return dtype == DType::f32 && std::ranges::any_of(to_array(views), [](const ConstView* view) {
-           return view != nullptr && view->dtype() != DType::f32;
-         });
 }
 
 template <bool IsRms>
-void run_row_norm(Context& ctx, const Views<FusedNormProblem>& views, int axis, double epsilon) {
-  const auto values = [&] { return norm_values(epsilon, views.x->dtype()); };
-  if (is_fused(views)) {
-    return invocation(reduce_rows<FusedNormProblem, IsRms>, views, axis, values).run(ctx);
+void run_row_norm(Context& ctx, const Views<RowNormProblem>& views, int axis, double epsilon) {
+  invocation(reduce_rows<IsRms>, views, axis, [&] {
+    return norm_values(epsilon, views.x->dtype());
+  }).run(ctx);
+  if (count_of(views.x->shape()) > 0) return;
+  // A row with no elements has 0 / 0 for its statistics, which were passed as Views.
+  for (const ConstView* statistic : {views.mean, views.inverse_deviation}) {
+    if (statistic != nullptr) fill(ctx, std::nan(""), static_cast<const View&>(*statistic));
   }
-  invocation(reduce_rows<RowNormProblem, IsRms>,
-             {views.x, views.scale, views.bias, views.out, views.mean, views.inverse_deviation},
-             axis, values)
-      .run(ctx);
 }
 
 }  // namespace
@@ -109,11 +82,6 @@ void layer_norm(Context& ctx, const ConstView& x, const View& out,
                        address_or_null(options.bias), &out, address_or_null(options.sum),
                        address_or_null(options.mean), address_or_null(options.inverse_deviation)},
                       options.axis, options.epsilon);
-  if (count_of(x.shape()) > 0) return;
-  // A row with no elements has 0 / 0 for its statistics.
-  for (const auto* statistic : {&options.mean, &options.inverse_deviation}) {
-    if (*statistic) fill(ctx, std::nan(""), **statistic);
-  }
 }
 
 void rms_norm(Context& ctx, const ConstView& x, const View& out, const RmsNormOptions& options) {
@@ -123,7 +91,8 @@ void rms_norm(Context& ctx, const ConstView& x, const View& out, const RmsNormOp
                       .residual = address_or_null(options.residual),
                       .scale = address_or_null(options.scale),
                       .out = &out,
-                      .sum = address_or_null(options.sum)},
+                      .sum = address_or_null(options.sum),
+                      .inverse_deviation = address_or_null(options.inverse_deviation)},
                      options.axis, options.epsilon);
 }
 

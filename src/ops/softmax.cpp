@@ -1,8 +1,10 @@
 #include "families/softmax.hpp"
 
-#include <gemmet/softmax.hpp>
+#include <gemmet/backward/softmax.hpp>
 
+#include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "families/softmax_backward.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
 #include "ops/scalars.hpp"
@@ -38,24 +40,44 @@ void broadcast_lengths(Operand& lengths, const Dims& x, int axis) {
 }
 
 /// The queries' dimension keeps its place when the axis moves to the end.
-void add_causal_mask(SoftmaxProblem& problem, Causal causal, int axis) {
+void add_causal_mask(SoftmaxForm& form, const Dims& shape, Causal causal, int axis) {
   if (causal > Causal::bottom_right) refuse("causal", "{} is no Causal", static_cast<int>(causal));
   if (causal == Causal::none) return;
   if (axis == 0) refuse("causal", "needs a dimension of queries before the axis");
-  problem.causal = causal;
-  problem.queries = problem.out.size(axis - 1);
-  problem.query_strides = filled(problem.out.rank(), 0);
-  problem.query_strides[axis - 1] = problem.queries > 1 ? 1 : 0;
+  form.causal = causal;
+  form.queries = shape[axis - 1];
+  form.query_strides = filled(shape.size(), 0);
+  form.query_strides[axis - 1] = form.queries > 1 ? 1 : 0;
+}
+
+/// Adds the masks, and moves the axis to the end.
+template <class P>
+void make_rows(P& problem, const SoftmaxSettings& settings) {
+  const Dims shape = problem.out.shape;
+  const int axis = checked_axis(settings.axis, shape);
+  if (problem.lengths) broadcast_lengths(problem.lengths, shape, axis);
+  add_causal_mask(problem, shape, settings.causal, axis);
+  permute(problem, joined(without(row_major_order(shape.size()), axis), {axis}));
 }
 
 void reduce_softmax(Request<SoftmaxProblem>& request, const SoftmaxSettings& settings) {
   SoftmaxProblem& problem = request.problem;
   problem.is_log = settings.is_log;
   check_like_x(problem.x, problem.out, problem.name());
-  const int axis = checked_axis(settings.axis, problem.x.shape);
-  if (problem.lengths) broadcast_lengths(problem.lengths, problem.x.shape, axis);
-  add_causal_mask(problem, settings.causal, axis);
-  permute(problem, joined(without(row_major_order(problem.x.rank()), axis), {axis}));
+  make_rows(problem, settings);
+}
+
+void reduce_softmax_backward(Request<SoftmaxBackwardProblem>& request,
+                             const SoftmaxSettings& settings) {
+  SoftmaxBackwardProblem& problem = request.problem;
+  const Operand& out = problem.out;
+  problem.is_log = settings.is_log;
+  if (!is_floating(out.dtype) || is_complex(out.dtype)) {
+    throw Unsupported(fmt::format("out: {} takes no {}", problem.name(), to_string(out.dtype)));
+  }
+  check_dout(problem.dout, out.shape, out.dtype);
+  check_gradient(problem.dx, "dx", out, "out");
+  make_rows(problem, settings);
 }
 
 void run_softmax(Context& ctx, bool is_log, const ConstView& x, const View& out,
@@ -63,6 +85,14 @@ void run_softmax(Context& ctx, bool is_log, const ConstView& x, const View& out,
   invocation(reduce_softmax, {&x, &out, address_or_null(options.lengths)},
              {is_log, options.axis, options.causal},
              [&] { return SoftmaxValues{factor_of(options.scale, "scale", out, "out")}; })
+      .run(ctx);
+}
+
+void run_softmax_backward(Context& ctx, bool is_log, const ConstView& out, const ConstView& dout,
+                          const View& dx, const SoftmaxOptions& options) {
+  invocation(reduce_softmax_backward, {&out, &dout, address_or_null(options.lengths), &dx},
+             {is_log, options.axis, options.causal},
+             [&] { return SoftmaxValues{factor_of(options.scale, "scale", dx, "dx")}; })
       .run(ctx);
 }
 
@@ -75,6 +105,16 @@ void softmax(Context& ctx, const ConstView& x, const View& out, const SoftmaxOpt
 
 void log_softmax(Context& ctx, const ConstView& x, const View& out, const SoftmaxOptions& options) {
   detail::run_softmax(ctx, true, x, out, options);
+}
+
+void softmax_backward(Context& ctx, const ConstView& out, const ConstView& dout, const View& dx,
+                      const SoftmaxOptions& options) {
+  detail::run_softmax_backward(ctx, false, out, dout, dx, options);
+}
+
+void log_softmax_backward(Context& ctx, const ConstView& out, const ConstView& dout, const View& dx,
+                          const SoftmaxOptions& options) {
+  detail::run_softmax_backward(ctx, true, out, dout, dx, options);
 }
 
 }  // namespace gemmet

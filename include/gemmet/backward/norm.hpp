@@ -10,7 +10,7 @@ struct RowNormGradients {
   std::optional<View> dx = std::nullopt;
   std::optional<View> dscale = std::nullopt;
   std::optional<View> dbias = std::nullopt;
-  /// It equals dx, summed where the residual was broadcast.
+  /// It equals dx, summed where the residual was broadcast. It too may be dout or dsum itself.
   std::optional<View> dresidual = std::nullopt;
   /// An input of x's shape that is added to dx: the gradient that reaches `options.sum`, or x by
   /// another path.
@@ -19,8 +19,8 @@ struct RowNormGradients {
   bool accumulate = false;
 };
 
-/// With `options.sum`, that is read in place of x and the residual. Statistics that the options
-/// lack are computed again.
+/// With `options.sum`, that is read in place of x and the residual. The options' statistics are not
+/// read: they are found again in the same pass, which costs no time and keeps their precision.
 GEMMET_API void layer_norm_backward(Context& ctx, const ConstView& x, const ConstView& dout,
                                     const RowNormGradients& gradients,
                                     const LayerNormOptions& options = {});

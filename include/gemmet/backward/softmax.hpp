@@ -12,8 +12,8 @@ GEMMET_API void softmax_backward(Context& ctx, const ConstView& out, const Const
 GEMMET_API void log_softmax_backward(Context& ctx, const ConstView& out, const ConstView& dout,
                                      const View& dx, const SoftmaxOptions& options = {});
 
-/// dlogits may be the logits themselves, which are read once given `options.logsumexp`, and else
-/// twice. `options.dlogits` is ignored.
+/// dlogits may be the logits themselves, which are read twice at most. `options.logsumexp` spares
+/// the first pass, in the rows where it is small enough to be exact. `options.dlogits` is ignored.
 GEMMET_API void cross_entropy_backward(Context& ctx, const ConstView& logits,
                                        const ConstView& targets, const ConstView& dout,
                                        const View& dlogits,

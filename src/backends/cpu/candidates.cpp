@@ -16,6 +16,7 @@
 #include "backends/cpu/rope/candidates.hpp"
 #include "backends/cpu/routing/candidates.hpp"
 #include "backends/cpu/row_gemm/candidates.hpp"
+#include "backends/cpu/row_gradient/candidates.hpp"
 #include "backends/cpu/top_k/candidates.hpp"
 
 namespace gemmet::detail::cpu {
@@ -37,6 +38,7 @@ CandidateTable candidate_table() {
   add_pool_candidates(table);
   add_reduce_candidates(table);
   add_row_gemm_candidates(table);
+  add_row_gradient_candidates(table);
   add_routing_candidates(table);
   add_top_k_candidates(table);
   return table;

@@ -17,7 +17,7 @@ namespace gemmet::detail::cpu::buffered {
 inline constexpr std::int64_t chunk_capacity = 4096;
 inline constexpr int lane_count = 32;
 
-/// P is SoftmaxProblem, RowNormProblem or FusedNormProblem.
+/// P is SoftmaxProblem or RowNormProblem.
 template <class P>
 using Pointers = P::template Operands<std::byte*>;
 

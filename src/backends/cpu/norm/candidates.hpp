@@ -1,7 +1,6 @@
 #pragma once
 
 #include "families/batch_norm.hpp"
-#include "families/fused_norm.hpp"
 #include "families/norm.hpp"
 #include "families/softmax.hpp"
 #include "plan/planner.hpp"
@@ -13,7 +12,7 @@ void add_norm_candidates(CandidateTable& table);
 /// One row at a time, vectorised along it.
 Offer softmax_rows(const SoftmaxProblem& problem, const Planner& planner);
 Offer norm_rows(const RowNormProblem& problem, const Planner& planner);
-Offer fused_norm_rows(const FusedNormProblem& problem, const Planner& planner);
+Offer fused_norm_rows(const RowNormProblem& problem, const Planner& planner);
 /// With no mask, vectorised across rows.
 Offer softmax_across_rows(const SoftmaxProblem& problem, const Planner& planner);
 /// Dense images as one stream, and any others row by row.

@@ -11,7 +11,7 @@ namespace gemmet::detail::cpu {
 namespace {
 
 using namespace buffered;
-using P = FusedNormProblem;
+using P = RowNormProblem;
 
 /// A contiguous row of f32 or of Half, which is absent if `data` is null.
 template <class Isa, class Half>
@@ -101,7 +101,7 @@ GEMMET_INLINE bool contiguous_row(const Params<P>* params, const Pointers<P>* st
               };
               apply_affine<Isa>(values, loader(scale), loader(bias));
             });
-  if (IsCentred) store_statistics(*params, *start, statistics.mean(), statistics.factor);
+  store_statistics(*params, *start, statistics.mean(), statistics.factor);
   return true;
 }
 
@@ -146,7 +146,7 @@ void add_row(const Params<P>& params, const Pointers<P>& start) {
 
 /// What is left to do once `sum` is written: its norm.
 template <class T>
-FusedNormOperands<T> after_adding(FusedNormOperands<T> operands) {
+RowNormOperands<T> after_adding(RowNormOperands<T> operands) {
   if (!operands.sum) return operands;
   operands.x = operands.sum;
   operands.residual = {};
@@ -165,7 +165,7 @@ class FusedRows final : public PlanFor<P> {
     added_ = params_of(problem, problem.row_rank);
   }
 
-  void run(Queue& /*queue*/, const FusedNormArguments& arguments) const override {
+  void run(Queue& /*queue*/, const RowNormArguments& arguments) const override {
     const Run<P> added{.data = after_adding(arguments.data), .epsilon = arguments.epsilon};
     const std::int64_t rows = count_of(given_.rows);
     const std::int64_t cost = 4 * count_of(given_.problem.out.shape) / rows;
@@ -194,7 +194,7 @@ class FusedRows final : public PlanFor<P> {
 
 }  // namespace
 
-Offer fused_norm_rows(const FusedNormProblem& problem, const Planner& /*planner*/) {
+Offer fused_norm_rows(const RowNormProblem& problem, const Planner& /*planner*/) {
   return offer<FusedRows>(problem);
 }
 

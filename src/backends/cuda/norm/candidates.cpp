@@ -62,14 +62,11 @@ void add_row_candidates(CandidateTable& table) {
 
 void add_norm_candidates(CandidateTable& table) {
   add_row_candidates<SoftmaxProblem>(table);
+  table.add<RowNormProblem>(is_fused_norm, {{"register_rows", always, fused_register_rows},
+                                            {"any_rows", always, fused_any_rows}});
   add_row_candidates<RowNormProblem>(table);
-  table.add<FusedNormProblem>({
-      {"register_rows", always, fused_register_rows},
-      {"any_rows", always, fused_any_rows},
-  });
   table.add<SoftmaxProblem>({{"ordered", always, ordered_softmax}}, Serves::invariant);
-  table.add<RowNormProblem>({{"as_fused", always, as_fused_norm}}, Serves::invariant);
-  table.add<FusedNormProblem>({{"ordered", always, ordered_norm}}, Serves::invariant);
+  table.add<RowNormProblem>({{"ordered", always, ordered_norm}}, Serves::invariant);
   table.add<BatchNormProblem>(
       {
           {"channel_elements", elements_pay, batch_norm_by_elements},

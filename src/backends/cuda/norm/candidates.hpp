@@ -1,7 +1,6 @@
 #pragma once
 
 #include "families/batch_norm.hpp"
-#include "families/fused_norm.hpp"
 #include "families/norm.hpp"
 #include "families/softmax.hpp"
 #include "plan/candidates.hpp"
@@ -10,7 +9,7 @@ namespace gemmet::detail::cuda {
 
 void add_norm_candidates(CandidateTable& table);
 
-// In these five, `P` is SoftmaxProblem or RowNormProblem.
+// In these five, `P` is SoftmaxProblem, or a RowNormProblem that is not fused.
 
 /// Contiguous rows of up to 256 elements, which are loaded one by one.
 template <class P>
@@ -29,15 +28,14 @@ template <class P>
 Offer any_rows(const P& problem, const Planner& planner);
 
 /// Contiguous rows of up to 16384 elements, which stay in registers.
-Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planner);
-Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner);
+Offer fused_register_rows(const RowNormProblem& problem, const Planner& planner);
+Offer fused_any_rows(const RowNormProblem& problem, const Planner& planner);
 
-// These three are batch-invariant. A row's threads follow from its length alone.
+// These two are batch-invariant. A row's threads follow from its length alone.
 
 Offer ordered_softmax(const SoftmaxProblem& problem, const Planner& planner);
 /// One of the fused kernels, chosen by the dtype and the length. It stages what that cannot read.
-Offer ordered_norm(const FusedNormProblem& problem, const Planner& planner);
-Offer as_fused_norm(const RowNormProblem& problem, const Planner& planner);
+Offer ordered_norm(const RowNormProblem& problem, const Planner& planner);
 
 /// By vectors where the layout allows.
 Offer batch_norm(const BatchNormProblem& problem, const Planner& planner);

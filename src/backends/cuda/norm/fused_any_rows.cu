@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(block_threads)
       store_element(params.sum, at.sum, input);
       store_element(params.out, at.out, value);
     });
-    if (IsCentred && exists && map.lane == 0) {
+    if (exists && map.lane == 0) {
       store_statistics(params, start, row.mean(), row.inverse_deviation());
     }
   }

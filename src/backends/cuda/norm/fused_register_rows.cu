@@ -220,9 +220,7 @@ __global__ void __launch_bounds__(most_row_threads)
                  [](float& value, float bias) { value = fmaf(value, 2, bias); });
   }
   own.store(values, params.out, start.out);
-  if (!IsCentred || (params.mean.data == nullptr && params.inverse_deviation.data == nullptr)) {
-    return;
-  }
+  if (params.mean.data == nullptr && params.inverse_deviation.data == nullptr) return;
   // Finding these offsets again spares the registers that would keep them.
   if (exists && thread == 0) {
     store_statistics(params, params.layout.rows.offsets(row_index), mean, factor);

@@ -5,7 +5,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/candidates.hpp"
 #include "backends/cuda/norm/row_threads.hpp"
-#include "rewrites/recipe.hpp"
+#include "rewrites/stage_rows.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -13,13 +13,13 @@ namespace {
 using kernels::FusedNormParams;
 
 /// The kernel's operands, in the order of the family's declaration.
-std::array<kernels::TypedArray*, declared_count<FusedNormOperands>> arrays_of(
+std::array<kernels::TypedArray*, declared_count<RowNormOperands>> arrays_of(
     FusedNormParams& params) {
   return {&params.x,   &params.residual, &params.scale, &params.bias,
           &params.out, &params.sum,      &params.mean,  &params.inverse_deviation};
 }
 
-kernels::FusedNormOffsets strides_of(const FusedNormProblem& problem, int dim) {
+kernels::FusedNormOffsets strides_of(const RowNormProblem& problem, int dim) {
   return {.x = problem.x.stride(dim),
           .residual = problem.residual.stride(dim),
           .scale = problem.scale.stride(dim),
@@ -30,7 +30,7 @@ kernels::FusedNormOffsets strides_of(const FusedNormProblem& problem, int dim) {
           .inverse_deviation = problem.inverse_deviation.stride(dim)};
 }
 
-FusedNormParams params_of(const FusedNormProblem& problem) {
+FusedNormParams params_of(const RowNormProblem& problem) {
   const int rank = problem.out.rank();
   FusedNormParams params;
   for (std::size_t i = 0; i < problem.operand_count(); ++i) {
@@ -44,7 +44,7 @@ FusedNormParams params_of(const FusedNormProblem& problem) {
   return params;
 }
 
-void bind_norm(FusedNormParams& params, const FusedNormArguments& arguments) {
+void bind_norm(FusedNormParams& params, const RowNormArguments& arguments) {
   const auto arrays = arrays_of(params);
   for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i]->data = operand_at(arguments.data, i);
   params.epsilon = arguments.epsilon;
@@ -62,7 +62,7 @@ bool has_aligned_quads(const Operand* operand) {
 
 }  // namespace
 
-Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planner) {
+Offer fused_register_rows(const RowNormProblem& problem, const Planner& planner) {
   if (problem.x.dtype == DType::f64 || !problem.has_contiguous_rows()) {
     return refusal("it takes contiguous rows, and no f64");
   }
@@ -77,25 +77,24 @@ Offer fused_register_rows(const FusedNormProblem& problem, const Planner& planne
       threads > 32 ? static_cast<int>(round_up<std::int64_t>(threads, 32))
                    : 1 << clamped_log2(threads, clamped_log2(length / kernels::quad, 0, 2), 5);
   const bool has_quads = std::ranges::all_of(problem.column_operands(), has_aligned_quads);
-  return offer_kernel<FusedNormProblem>(
+  return offer_kernel<RowNormProblem>(
       "register_rows", fused_register_rows_launcher(params, has_quads), params, bind_norm, planner);
 }
 
-Offer fused_any_rows(const FusedNormProblem& problem, const Planner& planner) {
+Offer fused_any_rows(const RowNormProblem& problem, const Planner& planner) {
   FusedNormParams params = params_of(problem);
   map_threads_to_any_rows(params.layout, CudaBackend::of(planner).kernel_target());
   if (problem.batch_invariant) {
     params.layout.row_threads_log = clamped_log2(
         divide_up<std::int64_t>(params.layout.columns.count, 8), 0, kernels::block_threads_log);
   }
-  return offer_kernel<FusedNormProblem>("any_rows", fused_any_rows_launcher(params), params,
-                                        bind_norm, planner);
+  return offer_kernel<RowNormProblem>("any_rows", fused_any_rows_launcher(params), params,
+                                      bind_norm, planner);
 }
 
-Offer ordered_norm(const FusedNormProblem& problem, const Planner& planner) {
+Offer ordered_norm(const RowNormProblem& problem, const Planner& planner) {
   const int rank = problem.out.rank();
-  const int first = rank - problem.row_rank;
-  const std::int64_t length = count_of(part_of(problem.out.shape, first, rank));
+  const std::int64_t length = count_of(part_of(problem.out.shape, rank - problem.row_rank, rank));
   if (problem.x.dtype == DType::f64 || length == 1 ||
       length > std::int64_t{kernels::most_per_thread} * kernels::most_row_threads) {
     return fused_any_rows(problem, planner);
@@ -108,41 +107,7 @@ Offer ordered_norm(const FusedNormProblem& problem, const Planner& planner) {
   if (std::ranges::all_of(problem.column_operands(), is_ready)) {
     return fused_register_rows(problem, planner);
   }
-  Recipe recipe{problem, planner};
-  const Refs<FusedNormProblem> given = recipe.operands();
-  Refs<FusedNormProblem> staged = given;
-  const Dims order = row_major_order(rank);
-  for (Ref* const input : {&staged.x, &staged.residual, &staged.scale, &staged.bias}) {
-    if (is_ready(input)) continue;
-    Dims distinct = input->shape;
-    for (int dim = 0; dim < first; ++dim) {
-      distinct[dim] = input->stride(dim) == 0 ? 1 : distinct[dim];
-    }
-    *input = recipe.stage(input->with(distinct, input->strides), distinct, order)
-                 .repeated_to(input->shape);
-  }
-  for (Ref* const output : {&staged.out, &staged.sum}) {
-    if (!is_ready(output)) *output = recipe.scratch(output->dtype, output->shape, order);
-  }
-  recipe.part(problem, staged);
-  if (!is_ready(&given.sum)) recipe.copy(staged.sum, given.sum);
-  if (!is_ready(&given.out)) recipe.copy(staged.out, given.out);
-  return recipe.finish("stage");
-}
-
-Offer as_fused_norm(const RowNormProblem& problem, const Planner& planner) {
-  Recipe recipe{problem, planner};
-  const Refs<RowNormProblem> given = recipe.operands();
-  FusedNormProblem fused;
-  fused.is_rms = problem.is_rms;
-  fused.row_rank = problem.row_rank;
-  recipe.part(fused, {.x = given.x,
-                      .scale = given.scale,
-                      .bias = given.bias,
-                      .out = given.out,
-                      .mean = given.mean,
-                      .inverse_deviation = given.inverse_deviation});
-  return recipe.finish("as_fused");
+  return stage_rows(problem, planner, is_ready);
 }
 
 }  // namespace gemmet::detail::cuda
