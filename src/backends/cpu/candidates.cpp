@@ -4,6 +4,7 @@
 #include "backends/cpu/attention/backward/candidates.hpp"
 #include "backends/cpu/attention/candidates.hpp"
 #include "backends/cpu/blas/candidates.hpp"
+#include "backends/cpu/channel_norm/candidates.hpp"
 #include "backends/cpu/conv/candidates.hpp"
 #include "backends/cpu/elementwise/candidates.hpp"
 #include "backends/cpu/gated/candidates.hpp"
@@ -30,6 +31,7 @@ CandidateTable candidate_table() {
   add_indexing_candidates(table);
   add_rope_candidates(table);
   add_blas_candidates(table);
+  add_channel_norm_candidates(table);
   add_conv_candidates(table);
   add_elementwise_candidates(table);
   add_gated_candidates(table);
