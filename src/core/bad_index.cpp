@@ -13,6 +13,8 @@ struct IndexOwner {
 
 IndexOwner owner_of(BadIndex which) {
   if (which == bad_target) return {"targets", "cross_entropy"};
+  if (which == BadIndex{0xf0}) return {"indices", "max_pool_backward"};
+  if (which == BadIndex{0xf1}) return {"taps", "max_pool_backward"};
   switch (which) {
     case BadIndex::gather: return {"indices", "gather"};
     case BadIndex::scatter: return {"indices", "scatter"};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -14,12 +15,14 @@ struct PoolOperands {
   T x{};
   T out{};
   T indices{};
+  T taps{};
 
   static constexpr auto declaration() {
     using Self = PoolOperands;
     return std::array{
         declare(&Self::x, "x", Use::read), declare(&Self::out, "out", Use::written),
-        declare(&Self::indices, "indices", Use::written | Use::optional | Use::indices)};
+        declare(&Self::indices, "indices", Use::written | Use::optional | Use::indices),
+        declare(&Self::taps, "taps", Use::written | Use::optional)};
   }
 };
 
@@ -30,6 +33,8 @@ struct PoolProblem final : ProblemOf<PoolProblem, PoolOperands> {
   /// Whether padding counts in an average's divisor.
   bool counts_padding = false;
 
+  /// Whether it says where each maximum is.
+  bool finds_places() const { return indices || taps; }
   const char* name() const override { return is_max ? "max_pool" : "avg_pool"; }
   void attributes(AttributeVisitor& visit) override {
     visit("max", is_max);
@@ -38,6 +43,16 @@ struct PoolProblem final : ProblemOf<PoolProblem, PoolOperands> {
     visit("count_padding", counts_padding);
   }
 };
+
+/// What a byte of `taps` can tell apart.
+inline constexpr std::int64_t most_marked_taps = 256;
+
+/// Of a window, up to 2^48.
+inline std::int64_t tap_count(const Window& window) {
+  std::int64_t count = 1;
+  for (const WindowAxis& axis : window.axes) count *= std::min<std::int64_t>(axis.taps, 1 << 16);
+  return count;
+}
 
 using PoolArguments = ArgumentsFor<PoolProblem>;
 

@@ -1,11 +1,13 @@
 #include "families/pool.hpp"
 
-#include <gemmet/pool.hpp>
+#include <gemmet/backward/pool.hpp>
 
 #include "core/integers.hpp"
 #include "core/strides.hpp"
+#include "families/pool_backward.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
+#include "ops/images.hpp"
 #include "ops/windows.hpp"
 
 namespace gemmet {
@@ -60,8 +62,8 @@ bool every_window_has_input(const WindowAxis& axis, std::int64_t size, std::int6
   return true;
 }
 
-Geometry pool_geometry(const Dims& x, const PoolSettings& settings) {
-  check_image(x, "x");
+Geometry pool_geometry(const Dims& x, const PoolSettings& settings, std::string_view name = "x") {
+  check_image(x, name);
   Geometry geometry{{}, {x[0], x[1]}};
   for (int dim = 2; dim < x.size(); ++dim) {
     const std::int64_t taps = per_dimension(settings.window, x, dim, 1, "window");
@@ -88,10 +90,10 @@ Geometry pool_geometry(const Dims& x, const PoolSettings& settings) {
 }
 
 /// The window of global pooling.
-Dims whole_image(const Dims& x) {
-  check_image(x, "x");
+Dims whole_image(const Dims& x, std::string_view name = "x") {
+  check_image(x, name);
   const Dims image = part_of(x, 2, x.size());
-  if (std::ranges::min(image) == 0) refuse("x", "shape {} has empty images", to_string(x));
+  if (std::ranges::min(image) == 0) refuse(name, "shape {} has empty images", to_string(x));
   return image;
 }
 
@@ -101,8 +103,8 @@ void add_spatial_ones(Operand& output, const Dims& x) {
   while (output.rank() < x.size()) unsqueeze(output, 2);
 }
 
-void check_indices(const PoolProblem& problem) {
-  const auto& [x, out, indices] = problem.named();
+void check_indices(const Operand& indices, const Operand& x, const Operand& out) {
+  if (!indices) return;
   if (indices.shape != out.shape) {
     refuse("indices", "has shape {}, but out has {}", to_string(indices.shape),
            to_string(out.shape));
@@ -111,6 +113,25 @@ void check_indices(const PoolProblem& problem) {
       count_of(part_of(x.shape, 2, x.rank())) > int32_limit) {
     refuse("indices", "i32 cannot count the pixels of x {}", to_string(x.shape));
   }
+}
+
+void check_taps(const Operand& taps, const Window& window, const Operand& out) {
+  if (!taps) return;
+  if (taps.dtype != DType::u8) refuse("taps", "must be u8, not {}", to_string(taps.dtype));
+  if (taps.shape != out.shape) {
+    refuse("taps", "has shape {}, but out has {}", to_string(taps.shape), to_string(out.shape));
+  }
+  if (tap_count(window) > most_marked_taps) {
+    refuse("taps", "u8 cannot count those of a window of {}: use indices",
+           to_string(window.list(&WindowAxis::taps, out.rank())));
+  }
+}
+
+/// A signal is an image of one column.
+void make_image(Problem& problem) {
+  for_each_operand(problem, [](Operand& operand) {
+    if (operand.rank() == 3) unsqueeze(operand, 3);
+  });
 }
 
 void reduce_pool(Request<PoolProblem>& request, const PoolSettings& settings) {
@@ -127,9 +148,9 @@ void reduce_pool(Request<PoolProblem>& request, const PoolSettings& settings) {
     refuse("out", "has shape {}, but pooling x {} gives {}", to_string(problem.out.shape),
            to_string(x.shape), to_string(geometry.shape));
   }
-  if (problem.indices) check_indices(problem);
-  // A signal is an image of one column.
-  if (x.rank() == 3) for_each_operand(problem, [](Operand& operand) { unsqueeze(operand, 3); });
+  check_indices(problem.indices, x, problem.out);
+  check_taps(problem.taps, problem.window, problem.out);
+  make_image(problem);
 }
 
 void reduce_global(Request<PoolProblem>& request, const bool& is_max) {
@@ -140,13 +161,41 @@ void reduce_global(Request<PoolProblem>& request, const bool& is_max) {
   reduce_pool(request, {is_max, image, {image, undilated, Padding{}}});
 }
 
+void reduce_backward(Request<PoolBackwardProblem>& request, const PoolSettings& settings) {
+  PoolBackwardProblem& problem = request.problem;
+  auto& [x, indices, taps, dout, dx] = problem.named();
+  const Operand& image = x ? x : dx;
+  const std::string_view name = x ? "x" : "dx";
+  const Geometry geometry = pool_geometry(image.shape, settings, name);
+  problem.window = geometry.window;
+  problem.counts_padding = settings.counts_padding;
+  check_real(image, name, problem.name());
+  check_dout(dout, geometry.shape, image.dtype);
+  if (x) check_gradient(dx, "dx", x, "x");
+  check_indices(indices, dx, dout);
+  check_taps(taps, problem.window, dout);
+  if (taps) indices = {};
+  if (taps || indices) x = {};
+  make_image(problem);
+}
+
+void reduce_global_backward(Request<PoolBackwardProblem>& request, const bool& is_max) {
+  PoolBackwardProblem& problem = request.problem;
+  const Dims& shape = is_max ? problem.x.shape : problem.dx.shape;
+  const Dims image = whole_image(shape, is_max ? "x" : "dx");
+  add_spatial_ones(problem.dout, shape);
+  add_spatial_ones(problem.indices, shape);
+  reduce_backward(request, {is_max, image, {image, undilated, Padding{}}});
+}
+
 }  // namespace
 }  // namespace detail
 
 void max_pool(Context& ctx, const ConstView& x, const Dims& window, const View& out,
               const MaxPoolOptions& options) {
   using namespace detail;
-  invocation(reduce_pool, {&x, &out, address_or_null(options.indices)},
+  invocation(reduce_pool,
+             {&x, &out, address_or_null(options.indices), address_or_null(options.taps)},
              pool_settings(window, options))
       .run(ctx);
 }
@@ -166,6 +215,34 @@ void global_max_pool(Context& ctx, const ConstView& x, const View& out,
 void global_avg_pool(Context& ctx, const ConstView& x, const View& out) {
   using namespace detail;
   invocation(reduce_global, {&x, &out}, false).run(ctx);
+}
+
+void max_pool_backward(Context& ctx, const ConstView& x, const Dims& window, const ConstView& dout,
+                       const View& dx, const MaxPoolOptions& options) {
+  using namespace detail;
+  invocation(reduce_backward,
+             {&x, address_or_null(options.indices), address_or_null(options.taps), &dout, &dx},
+             pool_settings(window, options))
+      .run(ctx);
+}
+
+void avg_pool_backward(Context& ctx, const Dims& window, const ConstView& dout, const View& dx,
+                       const AvgPoolOptions& options) {
+  using namespace detail;
+  invocation(reduce_backward, {.dout = &dout, .dx = &dx}, pool_settings(window, options)).run(ctx);
+}
+
+void global_max_pool_backward(Context& ctx, const ConstView& x, const ConstView& dout,
+                              const View& dx, const GlobalMaxPoolOptions& options) {
+  using namespace detail;
+  invocation(reduce_global_backward, {&x, address_or_null(options.indices), nullptr, &dout, &dx},
+             true)
+      .run(ctx);
+}
+
+void global_avg_pool_backward(Context& ctx, const ConstView& dout, const View& dx) {
+  using namespace detail;
+  invocation(reduce_global_backward, {.dout = &dout, .dx = &dx}, false).run(ctx);
 }
 
 Dims max_pool_shape(const Dims& x, const Dims& window, const MaxPoolOptions& options) {

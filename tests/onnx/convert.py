@@ -23,6 +23,7 @@ LATER_OPERATORS = {
     *("Attention", "RotaryEmbedding", "RMSNormalization", "ArgMax", "TopK"),
     *("Gather", "GatherElements", "GatherND"),
     *("ReduceSum", "ReduceSumSquare", "ReduceMean", "ReduceMax", "ReduceMin"),
+    "Resize",
 }
 
 

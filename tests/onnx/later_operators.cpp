@@ -105,6 +105,7 @@ void run_later(Node& node) {
   if (op == "Attention") return run_attention(node);
   if (op == "RotaryEmbedding") return run_rope(node);
   if (op == "ArgMax") return run_argmax(node);
+  if (op == "Resize") return run_resize(node);
   if (op == "TopK") return run_top_k(node);
   if (op.starts_with("Reduce")) return run_reduction(node);
   if (op == "Gather") {
@@ -120,6 +121,7 @@ void run_later(Node& node) {
 std::string what_later_lacks(const Json& test) {
   const std::string op = test["operator"];
   const Json& inputs = test["inputs"];
+  if (op == "Resize") return what_resize_lacks(test);
   if (op == "GatherElements" || op == "GatherND") return "gathering single elements or by tuples";
   if (test["name"] == "test_gather_negative_indices") return "indices that count from the end";
   if (inputs[0]["dtype"] == "uint64" || inputs[0]["dtype"] == "bool") return "uint64 or bool";

@@ -61,5 +61,7 @@ struct Node {
 void run_later(Node& node);
 /// What such a test asks for that gemmet does not offer, if anything.
 std::string what_later_lacks(const Json& test);
+void run_resize(Node& node);
+std::string what_resize_lacks(const Json& test);
 
 }  // namespace gemmet::test

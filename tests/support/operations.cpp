@@ -10,6 +10,7 @@
 #include "support/packed_operations.hpp"
 #include "support/pointwise_gradient_operations.hpp"
 #include "support/reduction_operations.hpp"
+#include "support/resampling_operations.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -313,6 +314,7 @@ const std::vector<Operation>& operations() {
       list.insert(list.end(), more.begin(), more.end());
     };
     append(pointwise_gradient_operations());
+    append(resampling_operations());
     return list;
   }();
   return all;

@@ -50,7 +50,7 @@ GEMMET_INLINE void along_channels(const PoolRowTask* given) {
 }  // namespace
 
 Offer pool_along_channels(const PoolProblem& problem, const Planner& /*planner*/) {
-  if (problem.indices) return refusal("it finds no indices");
+  if (problem.finds_places()) return refusal("it finds no indices or taps");
   const PoolRowKernel kernel = with_reducer(
       problem, []<class R>(R /*reducer*/) { return dispatch_avx2<along_channels<R>>(); });
   return offer_row_pooling(problem, pooling_of(problem), VectorAxis::channels, kernel);

@@ -139,13 +139,15 @@ GEMMET_INLINE void along_rows(const PoolRowTask* given) {
 Offer pool_along_rows(const PoolProblem& problem, const Planner& /*planner*/) {
   Pooling pooling = pooling_of(problem);
   // An image of one column is better walked as one row.
-  if (pooling.axes[2].size == 1 && pooling.axes[2].outputs == 1) {
+  if (pooling.axes[2].size == 1 && pooling.axes[2].outputs == 1 &&
+      (!problem.taps || pooling.axes[2].window.taps == 1)) {
     std::swap(pooling.axes[1], pooling.axes[2]);
   }
-  const PoolRowKernel kernel = problem.indices ? argmax_kernel(problem.x.dtype)
-                                               : with_reducer(problem, []<class R>(R /*reducer*/) {
-                                                   return dispatch_avx2<along_rows<R>>();
-                                                 });
+  const PoolRowKernel kernel = problem.finds_places()
+                                   ? argmax_kernel(problem.x.dtype)
+                                   : with_reducer(problem, []<class R>(R /*reducer*/) {
+                                       return dispatch_avx2<along_rows<R>>();
+                                     });
   return offer_row_pooling(problem, pooling, VectorAxis::width, kernel);
 }
 

@@ -19,6 +19,7 @@ void with_indices(const PoolRowTask* given) {
     const Taps width{columns, column, false};
     Real best = 0;
     std::int64_t index = -1;
+    std::int64_t best_tap = 0;
     for (std::int64_t plane = 0; plane < task.depth.count; ++plane) {
       for (std::int64_t y = 0; y < task.height.count; ++y) {
         const T* const row = reinterpret_cast<const T*>(task.row(plane, y));
@@ -26,15 +27,25 @@ void with_indices(const PoolRowTask* given) {
             (((task.depth.first + (plane * planes.window.dilation)) * rows.size) +
              task.height.first + (y * rows.window.dilation)) *
             columns.size;
+        const std::int64_t row_tap =
+            task.taps == nullptr
+                ? 0
+                : ((((task.depth.skipped + plane) * rows.window.taps) + task.height.skipped + y) *
+                   columns.window.taps) +
+                      width.skipped;
         for (std::int64_t tap = 0, at = width.first; tap < width.count; ++tap, at += dilation) {
           const auto value = static_cast<Real>(row[at * stride]);
           if (index >= 0 && (value <= best || std::isnan(best))) continue;
           best = value;
           index = row_start + at;
+          best_tap = row_tap + tap;
         }
       }
     }
     reinterpret_cast<T*>(task.out)[column * columns.strides.out] = static_cast<T>(best);
+    if (task.taps != nullptr)
+      task.taps[column * columns.strides.taps] = static_cast<std::byte>(best_tap);
+    if (task.indices == nullptr) continue;
     const std::int64_t offset = column * columns.strides.indices;
     if (params.index_dtype == DType::i64) {
       reinterpret_cast<std::int64_t*>(task.indices)[offset] = index;

@@ -27,6 +27,7 @@ void add_pool_candidates(CandidateTable& table) {
   // The order of the taps decides between 0 and -0, so one kernel takes every layout.
   table.add<PoolProblem>(takes_maxima, {{"along_rows", always, pool_along_rows}},
                          Serves::invariant);
+  add_resampling_candidates(table);
 }
 
 }  // namespace gemmet::detail::cpu

@@ -10,9 +10,11 @@
 namespace gemmet::detail::cpu {
 namespace {
 
-/// The offsets of a window's taps from its first: in memory, and as flat indices of the plane.
+/// The offsets of a window's taps from its first: in memory, and as flat indices of the plane or
+/// of the window.
 struct TapOffsets {
-  void lay_out(const Pooling& pooling, const Taps& depth, const Taps& height, const Taps& width) {
+  void lay_out(const Pooling& pooling, const Taps& depth, const Taps& height, const Taps& width,
+               bool counts_taps) {
     const auto& [planes, rows, columns] = pooling.axes;
     count = 0;
     for (std::int64_t plane = 0; plane < depth.count; ++plane) {
@@ -22,7 +24,8 @@ struct TapOffsets {
                               tap * columns.window.dilation};
           offsets[count] =
               (at[0] * planes.strides.x) + (at[1] * rows.strides.x) + (at[2] * columns.strides.x);
-          pixels[count] = static_cast<std::int32_t>(pixel_at(pooling, at));
+          pixels[count] = static_cast<std::int32_t>(counts_taps ? tap_at(pooling, {plane, y, tap})
+                                                                : pixel_at(pooling, at));
         }
       }
     }
@@ -30,6 +33,10 @@ struct TapOffsets {
 
   static std::int64_t pixel_at(const Pooling& pooling, const std::array<std::int64_t, 3>& at) {
     return (((at[0] * pooling.axes[1].size) + at[1]) * pooling.axes[2].size) + at[2];
+  }
+
+  static std::int64_t tap_at(const Pooling& pooling, const std::array<std::int64_t, 3>& at) {
+    return (((at[0] * pooling.axes[1].window.taps) + at[1]) * pooling.axes[2].window.taps) + at[2];
   }
 
   std::array<std::int64_t, most_vector_taps> offsets;
@@ -63,7 +70,7 @@ struct MaskedMaxima : Avx512 {
 };
 #endif
 
-enum class Reduction : std::uint8_t { average, max, max_and_i32, max_and_i64 };
+enum class Reduction : std::uint8_t { average, max, max_and_i32, max_and_i64, max_and_taps };
 
 /// One window of one image.
 template <class Isa, class T, Reduction Kind>
@@ -73,7 +80,10 @@ struct WindowPooler {
   static constexpr std::int64_t bytes = (has_masks ? 2 : 1) * pooled_vector_bytes;
   using Vector [[gnu::vector_size(bytes)]] = Real;
   using Mask = decltype(Vector{} < Vector{});
-  using Index = std::conditional_t<Kind == Reduction::max_and_i64, std::int64_t, std::int32_t>;
+  static constexpr bool has_taps = Kind == Reduction::max_and_taps;
+  using Index = std::conditional_t<
+      has_taps, std::uint8_t,
+      std::conditional_t<Kind == Reduction::max_and_i64, std::int64_t, std::int32_t>>;
   static constexpr std::int64_t lanes = bytes / sizeof(Real);
   static constexpr bool has_indices = Kind >= Reduction::max_and_i32;
 
@@ -193,8 +203,11 @@ GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> ima
                      (height.first * rows.strides.x);
   T* const out =
       reinterpret_cast<T*>(image.out) + (plane * planes.strides.out) + (y * rows.strides.out);
-  auto* const indices = reinterpret_cast<Pooler::Index*>(image.indices) +
-                        (plane * planes.strides.indices) + (y * rows.strides.indices);
+  const auto of_marks = [](const auto& operands) {
+    return Pooler::has_taps ? operands.taps : operands.indices;
+  };
+  auto* const indices = reinterpret_cast<Pooler::Index*>(of_marks(image)) +
+                        (plane * of_marks(planes.strides)) + (y * of_marks(rows.strides));
   const std::int64_t row_start = TapOffsets::pixel_at(*pooling, {depth.first, height.first, 0});
   TapOffsets window;
   std::int64_t laid_out = 0;
@@ -207,15 +220,19 @@ GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> ima
   for (std::int64_t column = 0; column < columns.outputs;) {
     const Taps width{columns, column, pooling->counts_padding};
     if (std::exchange(laid_out, width.count) != width.count) {
-      window.lay_out(*pooling, depth, height, width);
+      window.lay_out(*pooling, depth, height, width, Pooler::has_taps);
     }
-    Pooler pooler{window,
-                  x + (width.first * columns.strides.x),
-                  out + (column * columns.strides.out),
-                  indices + (column * columns.strides.indices),
-                  pooling->channel_strides.indices,
-                  static_cast<std::int32_t>(row_start + width.first),
-                  static_cast<Pooler::Real>(depth.divisor * height.divisor * width.divisor)};
+    Pooler pooler{
+        window,
+        x + (width.first * columns.strides.x),
+        out + (column * columns.strides.out),
+        indices + (column * of_marks(columns.strides)),
+        of_marks(pooling->channel_strides),
+        static_cast<std::int32_t>(
+            Pooler::has_taps
+                ? TapOffsets::tap_at(*pooling, {depth.skipped, height.skipped, width.skipped})
+                : row_start + width.first),
+        static_cast<Pooler::Real>(depth.divisor * height.divisor * width.divisor)};
     const std::int64_t count = width.count == across.taps ? whole.end - column : 1;
     column += count;
     if (is_flat) {
@@ -226,8 +243,10 @@ GEMMET_INLINE void pool_row(const Pooling* pooling, PoolOperands<std::byte*> ima
       pooler.template pool_all<true>(channels);
       if (--left == 0) break;
       pooler.out += columns.strides.out;
-      pooler.indices += columns.strides.indices;
-      if (Pooler::has_indices) pooler.first_pixel += static_cast<std::int32_t>(across.stride);
+      pooler.indices += of_marks(columns.strides);
+      if (Pooler::has_indices && !Pooler::has_taps) {
+        pooler.first_pixel += static_cast<std::int32_t>(across.stride);
+      }
     }
   }
 }
@@ -256,8 +275,11 @@ PoolRow pooler_of(DType dtype, [[maybe_unused]] std::int64_t channels = 0) {
 
 PoolRow row_pooler(const PoolProblem& problem, DType dtype) {
   if (!problem.is_max) return pooler_of<Reduction::average>(dtype);
-  if (!problem.indices) return pooler_of<Reduction::max>(dtype);
+  if (!problem.finds_places()) return pooler_of<Reduction::max>(dtype);
   const std::int64_t channels = problem.x.size(1);
+  if (problem.taps) {
+    return problem.indices ? nullptr : pooler_of<Reduction::max_and_taps>(dtype, channels);
+  }
   return problem.indices.dtype == DType::i32 ? pooler_of<Reduction::max_and_i32>(dtype, channels)
                                              : pooler_of<Reduction::max_and_i64>(dtype, channels);
 }

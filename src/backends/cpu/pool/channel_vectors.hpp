@@ -15,7 +15,7 @@ inline constexpr std::int64_t pooled_vector_bytes = 32;
 using PoolRow = void (*)(const Pooling* pooling, PoolOperands<std::byte*> image, std::int64_t plane,
                          std::int64_t y);
 
-/// For elements of `dtype`, and the problem's reduction and indices. Null if there is none.
+/// For elements of `dtype`, and the problem's reduction, indices and taps. Null if there is none.
 PoolRow row_pooler(const PoolProblem& problem, DType dtype);
 
 }  // namespace gemmet::detail::cpu

@@ -50,6 +50,7 @@ class RowPooling final : public PlanFor<PoolProblem> {
             arguments.data.out + (row_offset(&Strides::out) * params_.element_bytes),
             arguments.data.indices +
                 (row_offset(&Strides::indices) * bytes_of(params_.index_dtype)),
+            arguments.data.taps + row_offset(&Strides::taps),
             {params_.axes[0], index[2], params_.counts_padding},
             {params_.axes[1], index[3], params_.counts_padding}};
         kernel_(&task);

@@ -23,13 +23,15 @@ struct PoolRowTask {
   const RowPoolParams& params;
   const std::byte* x;
   std::byte* out;
+  /// These two are null if absent.
   std::byte* indices;
+  std::byte* taps;
   Taps depth;
   Taps height;
 
   const std::byte* row(std::int64_t plane, std::int64_t y) const {
-    const auto offset = [](const PoolingAxis& axis, const Taps& taps, std::int64_t tap) {
-      return (taps.first + (tap * axis.window.dilation)) * axis.strides.x;
+    const auto offset = [](const PoolingAxis& axis, const Taps& own, std::int64_t tap) {
+      return (own.first + (tap * axis.window.dilation)) * axis.strides.x;
     };
     return x + ((offset(params.axes[0], depth, plane) + offset(params.axes[1], height, y)) *
                 params.element_bytes);
@@ -45,7 +47,7 @@ enum class VectorAxis : std::uint8_t { channels, width };
 Offer offer_row_pooling(const PoolProblem& problem, const Pooling& pooling, VectorAxis axis,
                         PoolRowKernel kernel);
 
-/// For max pooling with indices, along the width.
+/// For max pooling with indices or taps, along the width.
 PoolRowKernel argmax_kernel(DType dtype);
 
 }  // namespace gemmet::detail::cpu

@@ -34,7 +34,8 @@ class ByVectors final : public PlanFor<PoolProblem> {
         pool_(&pooling_,
               {arguments.data.x + (index[0] * strides.x * bytes_),
                arguments.data.out + (index[0] * strides.out * bytes_),
-               arguments.data.indices + (index[0] * strides.indices * index_bytes_)},
+               arguments.data.indices + (index[0] * strides.indices * index_bytes_),
+               arguments.data.taps + (index[0] * strides.taps)},
               index[1], index[2]);
       }
     });
@@ -163,14 +164,14 @@ Offer pool_by_vectors(const PoolProblem& problem, const Planner& /*planner*/) {
   }
   if (row_pooler(problem, x.dtype) == nullptr || x.stride(1) != 1 || problem.out.stride(1) != 1 ||
       x.size(1) * bytes_of(intermediate_of(x.dtype)) < pooled_vector_bytes) {
-    return refusal("the channels are not vectors of floats");
+    return refusal("the channels are not vectors of floats, or it has indices and taps");
   }
   return offer<ByVectors>(problem);
 }
 
 Offer pool_small_planes(const PoolProblem& problem, const Planner& /*planner*/) {
-  if (problem.indices || !has_a_small_window(problem)) {
-    return refusal("it has indices or a large window");
+  if (problem.finds_places() || !has_a_small_window(problem)) {
+    return refusal("it has indices, taps or a large window");
   }
   if (!has_small_dense_planes(problem.x) || !has_small_dense_planes(problem.out)) {
     return refusal("the planes are not small and dense");

@@ -18,6 +18,11 @@ bool global_pooling_pays(const PoolProblem& problem, const DeviceTraits& device)
   return pixels > 16 && !suits_planes;
 }
 
+/// A thread takes several channels, so a few large windows would leave the device idle.
+bool argmax_pooling_pays(const PoolProblem& problem, const DeviceTraits& /*device*/) {
+  return tap_count(problem.window) <= 16 || count_of(problem.out.shape) >= 1 << 16;
+}
+
 }  // namespace
 
 void add_pool_candidates(CandidateTable& table) {
@@ -25,8 +30,10 @@ void add_pool_candidates(CandidateTable& table) {
       {"global", global_pooling_pays, global_pooling},
       {"channel_vectors", always, channel_pooling},
       {"planes", always, plane_pooling},
+      {"argmax", argmax_pooling_pays, argmax_pooling},
       {"any_windows", always, any_pooling},
   });
+  add_resampling_candidates(table);
 }
 
 }  // namespace gemmet::detail::cuda

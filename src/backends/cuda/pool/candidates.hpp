@@ -6,6 +6,8 @@
 namespace gemmet::detail::cuda {
 
 void add_pool_candidates(CandidateTable& table);
+/// For resizing, and the gradients of that and of pooling.
+void add_resampling_candidates(CandidateTable& table);
 
 /// One window over the whole image, which many threads reduce together.
 Offer global_pooling(const PoolProblem& problem, const Planner& planner);
@@ -13,7 +15,9 @@ Offer global_pooling(const PoolProblem& problem, const Planner& planner);
 Offer channel_pooling(const PoolProblem& problem, const Planner& planner);
 /// Dense NCHW images, staged through shared memory.
 Offer plane_pooling(const PoolProblem& problem, const Planner& planner);
-/// A thread an output, with any strides, dilation and indices.
+/// Maxima with their taps or indices, in any layout.
+Offer argmax_pooling(const PoolProblem& problem, const Planner& planner);
+/// A thread an output, with any strides, dilation, indices and taps.
 Offer any_pooling(const PoolProblem& problem, const Planner& planner);
 
 }  // namespace gemmet::detail::cuda

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/pool/candidates.hpp"
+#include "backends/cuda/pool/layouts.hpp"
 #include "core/strides.hpp"
 
 namespace gemmet::detail::cuda {
@@ -17,13 +18,14 @@ constexpr std::int64_t block_threads = kernels::block_threads;
 constexpr std::int64_t most_blocks = 1 << 30;
 
 kernels::PoolOffsets kernel_strides(const PoolOperands<std::int64_t>& strides) {
-  return {.x = strides.x, .out = strides.out, .indices = strides.indices};
+  return {.x = strides.x, .out = strides.out, .indices = strides.indices, .taps = strides.taps};
 }
 
 void bind_pool(kernels::PoolParams& params, const PoolArguments& arguments) {
   params.x = arguments.data.x;
   params.out = arguments.data.out;
   params.indices = arguments.data.indices;
+  params.taps = reinterpret_cast<std::uint8_t*>(arguments.data.taps);
 }
 
 void bind_global_pool(kernels::GlobalPoolParams& params, const PoolArguments& arguments) {
@@ -51,37 +53,29 @@ kernels::PoolParams params_of(const PoolProblem& problem) {
                              kernel_strides(axis.strides)};
   });
   params.counts_padding = pooling.counts_padding;
+  params.indices_are_i64 = problem.indices.dtype == DType::i64;
   return params;
 }
 
-/// No indices, no dilation, and offsets within one image that fit 32 bits with room to spare.
-bool is_plain(const PoolProblem& problem) {
-  constexpr std::int64_t most = int32_limit / 4;
-  const auto image_fits = [](const Operand& operand) {
-    const Reach reach = reach_of(part_of(operand.shape, 1, operand.rank()),
-                                 part_of(operand.strides, 1, operand.rank()));
-    return reach.highest - reach.lowest < most;
-  };
+/// Offsets within one image fit 32 bits with room to spare.
+bool has_small_images(const PoolProblem& problem) {
   for (int dim = 2; dim < problem.x.rank(); ++dim) {
     const WindowAxis& axis = problem.window.at(dim);
-    if (axis.dilation != 1 ||
-        std::max(axis.stride, axis.before + problem.x.size(dim) + axis.after) >= most) {
+    if (std::max({axis.stride, axis.dilation, axis.before + problem.x.size(dim) + axis.after}) >=
+        most_in_an_image) {
       return false;
     }
   }
-  return !problem.indices && image_fits(problem.x) && image_fits(problem.out);
+  return std::ranges::all_of(to_array(problem.named()), image_fits);
 }
 
-constexpr const char* not_plain = "it takes no indices, dilation or images beyond 32 bits";
-
-/// The bytes of the widest aligned access along the channels, or 0 if they are not contiguous.
-std::int64_t channel_piece(const Operand& operand) {
-  if (operand.stride(1) != 1) return 0;
-  std::int64_t counts = operand.size(1);
-  for (const std::int64_t stride : without(operand.strides, 1)) counts |= stride;
-  return static_cast<std::int64_t>(alignment_of(
-      static_cast<std::uint64_t>(counts * bytes_of(operand.dtype)), operand.alignment));
+bool is_plain(const PoolProblem& problem) {
+  return !problem.finds_places() && has_small_images(problem) &&
+         std::ranges::all_of(problem.window.axes,
+                             [](const auto& axis) { return axis.dilation == 1; });
 }
+
+constexpr const char* not_plain = "it takes no indices, taps, dilation or images beyond 32 bits";
 
 /// How many threads should share a column of outputs. A thread's setup costs `start_cost` outputs.
 std::int64_t column_threads_for(std::int64_t columns, std::int64_t rows, std::int64_t start_cost) {
@@ -150,10 +144,35 @@ std::optional<std::int64_t> global_pixel_stride(const PoolProblem& problem) {
 Offer any_pooling(const PoolProblem& problem, const Planner& planner) {
   kernels::PoolParams params = params_of(problem);
   params.is_channels_last = order_of(problem.x.shape, problem.x.strides)[problem.x.rank() - 1] == 1;
-  params.indices_are_i64 = problem.indices.dtype == DType::i64;
   return offer_kernel<PoolProblem>("any_windows",
                                    kernels::any_pooling_launcher(problem.x.dtype, problem.is_max),
                                    params, bind_pool, planner);
+}
+
+Offer argmax_pooling(const PoolProblem& problem, const Planner& planner) {
+  if (!problem.finds_places() || tap_count(problem.window) >= 1 << 16 ||
+      !has_small_images(problem)) {
+    return refusal("it has no taps or indices, or its window or its images are huge");
+  }
+  const auto& [x, out, indices, taps] = problem.named();
+  const LaneLayout layout = lane_layout({&x, &out, &taps}, indices);
+  kernels::ArgmaxParams params{params_of(problem), layout.groups};
+  params.pool.images = layout.images;
+  auto& axes = params.pool.axes;
+  // An image of one column is better walked as one row.
+  if (axes[2].size == 1 && axes[2].taps == 1) std::swap(axes[1], axes[2]);
+  params.row_taps = Divisor{axes[1].taps};
+  params.column_taps = Divisor{axes[2].taps};
+  params.lanes.threads =
+      layout.images * layout.groups.count.value * (count_of(out.shape) / out.size(0) / out.size(1));
+  if (params.lanes.threads > int32_limit - block_threads)
+    return refusal("it counts threads in 32 bits");
+  return offer_kernel<PoolProblem>(
+      "argmax", kernels::argmax_pooling_launcher(x.dtype, layout.is_vectorised), params,
+      [](kernels::ArgmaxParams& bound, const PoolArguments& arguments) {
+        bind_pool(bound.pool, arguments);
+      },
+      planner);
 }
 
 Offer channel_pooling(const PoolProblem& problem, const Planner& planner) {
@@ -192,7 +211,7 @@ Offer plane_pooling(const PoolProblem& problem, const Planner& planner) {
 
 Offer global_pooling(const PoolProblem& problem, const Planner& planner) {
   const std::optional<std::int64_t> pixel_stride = global_pixel_stride(problem);
-  if (!pixel_stride || problem.indices) {
+  if (!pixel_stride || problem.finds_places()) {
     return refusal("it is not one window over even pixels alone");
   }
   const Operand& x = problem.x;

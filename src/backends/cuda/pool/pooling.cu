@@ -42,12 +42,16 @@ __global__ void __launch_bounds__(block_threads)
     Real maximum = 0;
     CompensatedSum<Real> sum;
     Index argmax = -1;
+    Index best_tap = 0;
     for (Index tap_d = 0, d = taps[0].first; tap_d < taps[0].count;
          ++tap_d, d += slices.dilation.value) {
       for (Index tap_h = 0, h = taps[1].first; tap_h < taps[1].count;
            ++tap_h, h += rows.dilation.value) {
         const T* const row = image + (d * slices.strides.x) + (h * rows.strides.x);
         const Index row_start = ((d * rows.size) + h) * columns.size;
+        const Index row_tap =
+            ((((taps[0].skipped + tap_d) * rows.taps) + taps[1].skipped + tap_h) * columns.taps) +
+            taps[2].skipped;
 #pragma unroll 2
         for (Index tap_w = 0, w = taps[2].first; tap_w < taps[2].count;
              ++tap_w, w += columns.dilation.value) {
@@ -56,6 +60,7 @@ __global__ void __launch_bounds__(block_threads)
           if (IsMax && (argmax < 0 || (maximum == maximum && !(value <= maximum)))) {
             maximum = value;
             argmax = row_start + w;
+            best_tap = row_tap + tap_w;
           }
         }
       }
@@ -69,6 +74,7 @@ __global__ void __launch_bounds__(block_threads)
           {taps[2].count, columns.strides.x}, divisor_of<Real>(taps));
     }
     static_cast<T*>(params.out)[at.out] = result;
+    if (IsMax && params.taps != nullptr) params.taps[at.taps] = static_cast<std::uint8_t>(best_tap);
     if (!IsMax || params.indices == nullptr) continue;
     if (params.indices_are_i64) {
       static_cast<std::int64_t*>(params.indices)[at.indices] = argmax;

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/common/nest.hpp"
 #include "backends/cuda/common/target.hpp"
+#include "backends/cuda/pool/lanes.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
@@ -12,6 +13,7 @@ struct PoolOffsets {
   std::int64_t x = 0;
   std::int64_t out = 0;
   std::int64_t indices = 0;
+  std::int64_t taps = 0;
 };
 
 /// One spatial dimension.
@@ -44,8 +46,9 @@ struct PlaneTiles {
 struct PoolParams {
   const void* x = nullptr;
   void* out = nullptr;
-  /// Null if absent.
+  /// These two are null if absent.
   void* indices = nullptr;
+  std::uint8_t* taps = nullptr;
   std::int64_t images = 1;
   /// The channels-last kernel counts them in pieces.
   Divisor channels;
@@ -61,8 +64,18 @@ struct PoolParams {
   PlaneTiles tiles;
 };
 
-/// A thread an output, with any strides, dilation and indices.
+/// A thread an output, with any strides, dilation, indices and taps.
 Launcher<PoolParams> any_pooling_launcher(DType dtype, bool is_max);
+
+/// Maxima with their taps or indices, in f16, bf16 or f32, with 32-bit offsets within an image.
+/// A window has under 2^16 taps.
+struct ArgmaxParams {
+  PoolParams pool;
+  LaneGroups lanes;
+  Divisor row_taps{};
+  Divisor column_taps{};
+};
+Launcher<ArgmaxParams> argmax_pooling_launcher(DType dtype, bool is_vectorised);
 
 // These two take no dilation and no indices, and use 32-bit offsets within an image.
 

@@ -4,9 +4,8 @@
 
 namespace gemmet::detail::cuda::kernels {
 
-/// The taps of one window, along one axis, that fall inside the image. Only a 64-bit Index takes
-/// dilation.
-template <class Index>
+/// The taps of one window, along one axis, that fall inside the image.
+template <class Index, bool Dilates = sizeof(Index) == 8>
 struct PoolTaps {
   __device__ __forceinline__ PoolTaps(const PoolAxis& axis, Index output, bool counts_padding) {
     const auto size = static_cast<Index>(axis.size);
@@ -14,10 +13,11 @@ struct PoolTaps {
     start = (output * static_cast<Index>(axis.stride)) - static_cast<Index>(axis.before);
     first = max(start, Index{0});
     count = min(start + taps, size) - first;
-    if constexpr (sizeof(Index) == 8) {
-      const Index dilation = axis.dilation.value;
+    skipped = first - start;
+    if constexpr (Dilates) {
+      const auto dilation = static_cast<Index>(axis.dilation.value);
       if (dilation > 1) {
-        Index skipped = first - start + dilation - 1;
+        skipped += dilation - 1;
         Index end = size - start + dilation - 1;
         axis.dilation.divmod(skipped);
         axis.dilation.divmod(end);
@@ -32,6 +32,8 @@ struct PoolTaps {
   Index start;
   Index first;
   Index count;
+  /// The taps before the first.
+  Index skipped;
   /// This axis's factor of an average's divisor.
   Index divisor;
 };

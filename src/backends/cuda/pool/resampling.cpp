@@ -1,0 +1,105 @@
+#include "backends/cuda/pool/resampling.hpp"
+
+#include "backends/common/resampling_problems.hpp"
+#include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/pool/candidates.hpp"
+#include "backends/cuda/pool/layouts.hpp"
+
+namespace gemmet::detail::cuda {
+namespace {
+
+using kernels::Divisor;
+using kernels::ResamplingParams;
+
+struct Launch {
+  kernels::Launcher<ResamplingParams> launcher = nullptr;
+  ResamplingParams params{};
+};
+
+Launch by_elements(const ResamplingProblem& problem) {
+  ResamplingParams params;
+  params.work = problem.work;
+  params.lanes.count = Divisor{problem.work.channels};
+  params.lanes.are_innermost = order_of(problem.target.shape, problem.target.strides)[-1] == 1;
+  params.lanes.threads = count_of(problem.target.shape);
+  for (int i = 0; i < 3; ++i) params.blocks[i] = Divisor{problem.work.axes[i].targets};
+  return {kernels::resampling_element_launcher(problem.target.dtype), params};
+}
+
+bool has_small_positions(const ResamplingAxis<std::int64_t>& axis) {
+  return std::max({axis.position(axis.targets), axis.sources * axis.pitch, axis.reach,
+                   axis.counted_end}) < most_in_an_image;
+}
+
+ResamplingAxis<int> narrowed(const ResamplingAxis<std::int64_t>& axis) {
+  const auto small = [](std::int64_t number) { return static_cast<int>(number); };
+  return {small(axis.sources),     small(axis.targets),  small(axis.step),
+          small(axis.offset),      small(axis.pitch),    small(axis.reach),
+          small(axis.taps),        small(axis.dilation), small(axis.counted_begin),
+          small(axis.counted_end), axis.is_backward};
+}
+
+Launch by_blocks(const ResamplingProblem& problem) {
+  const auto& [work, source, marks, target] = problem;
+  if (work.weights == Weights::search || !problem.has_short_sums() ||
+      !std::ranges::all_of(work.axes, has_small_positions) ||
+      !std::ranges::all_of(work.axes, [](const auto& axis) { return axis.dilation == 1; }) ||
+      !image_fits(source) || !image_fits(marks) || !image_fits(target)) {
+    return {};
+  }
+  const LaneLayout layout = lane_layout({&target, &source, &marks}, {});
+  ResamplingParams params;
+  params.work = work;
+  params.lanes = layout.groups;
+  params.lanes.threads = layout.images * layout.groups.count.value;
+  for (int i = 0; i < 3; ++i) {
+    const auto& axis = work.axes[i];
+    params.blocks[i] = Divisor{divide_up<std::int64_t>(axis.targets, i == 0 ? 1 : 2)};
+    params.lanes.threads *= params.blocks[i].value;
+    params.axes[i] = narrowed(axis);
+    params.pitches[i] = Divisor{axis.pitch};
+    params.unit_weights[i] = 1 / static_cast<float>(axis.unit());
+  }
+  if (params.lanes.threads > int32_limit - kernels::block_threads) return {};
+  params.has_aligned_pairs =
+      work.strides[2].target == 1 && target.alignment >= 2 * bytes_of(target.dtype) &&
+      (work.axes[2].targets | work.image_strides.target | work.channel_strides.target |
+       work.strides[0].target | work.strides[1].target) %
+              2 ==
+          0;
+  return {kernels::resampling_block_launcher(target.dtype, layout.is_vectorised, work.has_marks()),
+          params};
+}
+
+template <class P, Launch (*Prepare)(const ResamplingProblem&)>
+Offer resample(const P& problem, const Planner& planner) {
+  const auto [launcher, params] = Prepare(resampling_of(problem));
+  if (launcher == nullptr) {
+    return refusal("it takes no f64, dilation, search of x, long sums or images beyond 32 bits");
+  }
+  return offer_kernel<P>(
+      Prepare == by_blocks ? "blocks" : "elements", launcher, params,
+      [](ResamplingParams& bound, const ArgumentsFor<P>& arguments) {
+        bind_resampling(bound.work, arguments.data);
+      },
+      planner);
+}
+
+template <class P>
+void add_resize(CandidateTable& table) {
+  table.add<P>(
+      {{"blocks", always, resample<P, by_blocks>}, {"elements", always, resample<P, by_elements>}});
+}
+
+}  // namespace
+
+void add_resampling_candidates(CandidateTable& table) {
+  using P = PoolBackwardProblem;
+  table.add<P>({{"pool_again", always, pool_again},
+                {"blocks", always, resample<P, by_blocks>},
+                {"elements", always, resample<P, by_elements>}});
+  add_resize<ResizeProblem>(table);
+  add_resize<ResizeBackwardProblem>(table);
+}
+
+}  // namespace gemmet::detail::cuda
