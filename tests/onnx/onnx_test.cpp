@@ -193,6 +193,7 @@ TEST_P(Onnx, LaterOperators) {
                          {"Gather", 3},
                          {"ArgMax", 16},
                          {"TopK", 6},
+                         {"Resize", 12},
                          {"ReduceSum", 12},
                          {"ReduceSumSquare", 9},
                          {"ReduceMean", 8},
@@ -202,6 +203,12 @@ TEST_P(Onnx, LaterOperators) {
                               {"gathering single elements or by tuples", 6},
                               {"indices that count from the end", 1},
                               {"an extreme of no elements", 2},
+                              {"cubic resizing", 11},
+                              {"antialiasing", 2},
+                              {"resizing a region", 4},
+                              {"a scale other than the sizes' ratio", 3},
+                              {"other coordinates of pixels", 2},
+                              {"other rounding to the nearest pixel", 5},
                               {"uint64 or bool", 3}}));
 }
 

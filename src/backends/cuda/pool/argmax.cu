@@ -94,30 +94,25 @@ __global__ void __launch_bounds__(block_threads)
   const int rows_at_once = taps[2].count <= wide ? tall : 1;
   pdl_wait_and_trigger();
 #pragma unroll 1
-  for (int slice = 0; slice < taps[0].count; ++slice) {
-#pragma unroll 1
-    for (int top = 0; top < taps[1].count; top += rows_at_once) {
-      const int height = min(taps[1].count - top, rows_at_once);
-#pragma unroll 1
-      for (int left = 0; left < taps[2].count; left += wide) {
-        const int corner = (slice * steps[0]) + (top * steps[1]) + (left * steps[2]);
-        const int corner_tap = first_tap + (((slice * row_taps) + top) * column_taps) + left;
-        const auto has = [&](int i) {
-          return i / wide < height && left + (i % wide) < taps[2].count;
-        };
-        typename OwnLanes::template Loaded<T> loaded[tall * wide];
+  for (BoxWalk walk; walk.slice < taps[0].count;
+       walk.advance(rows_at_once, taps[1].count, wide, taps[2].count)) {
+    const int slice = walk.slice;
+    const int top = walk.top;
+    const int left = walk.left;
+    const int height = min(taps[1].count - top, rows_at_once);
+    const int corner = (slice * steps[0]) + (top * steps[1]) + (left * steps[2]);
+    const int corner_tap = first_tap + (((slice * row_taps) + top) * column_taps) + left;
+    const auto has = [&](int i) { return i / wide < height && left + (i % wide) < taps[2].count; };
+    typename OwnLanes::template Loaded<T> loaded[tall * wide] = {};
 #pragma unroll
-        for (int i = 0; i < tall * wide; ++i) {
-          if (!has(i)) continue;
-          loaded[i] = lanes.load(window + (corner + (i / wide * steps[1]) + (i % wide * steps[2])),
-                                 pool.channel_strides.x);
-        }
+    for (int i = 0; i < tall * wide; ++i) {
+      if (!has(i)) continue;
+      loaded[i] = lanes.load(window + (corner + (i / wide * steps[1]) + (i % wide * steps[2])),
+                             pool.channel_strides.x);
+    }
 #pragma unroll
-        for (int i = 0; i < tall * wide; ++i) {
-          if (has(i))
-            maxima.add(loaded[i].get(), corner_tap + (i / wide * column_taps) + (i % wide));
-        }
-      }
+    for (int i = 0; i < tall * wide; ++i) {
+      if (has(i)) maxima.add(loaded[i].get(), corner_tap + (i / wide * column_taps) + (i % wide));
     }
   }
 

@@ -88,6 +88,21 @@ class Lanes {
   int last_ = 0;
 };
 
+/// Steps through a box, a patch at a time, in one loop. nvcc would hoist the arithmetic of nested
+/// ones into more registers than there are, though most run once.
+struct BoxWalk {
+  __device__ __forceinline__ void advance(int down, int height, int across, int width) {
+    left += across;
+    top += left < width ? 0 : down;
+    left = left < width ? left : 0;
+    slice += top < height ? 0 : 1;
+    top = top < height ? top : 0;
+  }
+  int slice = 0;
+  int top = 0;
+  int left = 0;
+};
+
 /// `use(T{}, std::bool_constant<IsVectorised>{})`, for f16, bf16 or f32. Null for the others.
 template <class Use>
 auto with_lanes(DType dtype, bool is_vectorised, const Use& use) {

@@ -52,8 +52,11 @@ Launch by_blocks(const ResamplingProblem& problem) {
   params.work = work;
   params.lanes = layout.groups;
   params.lanes.threads = layout.images * layout.groups.count.value;
-  for (int i = 0; i < 3; ++i) {
+  std::int64_t mark_step = work.has_marks() ? 1 : 0;
+  for (int i = 2; i >= 0; --i) {
     const auto& axis = work.axes[i];
+    params.mark_steps[i] = static_cast<int>(mark_step);
+    mark_step *= work.weights == Weights::tap ? axis.taps : axis.targets;
     params.blocks[i] = Divisor{divide_up<std::int64_t>(axis.targets, i == 0 ? 1 : 2)};
     params.lanes.threads *= params.blocks[i].value;
     params.axes[i] = narrowed(axis);

@@ -71,12 +71,8 @@ __device__ __forceinline__ Share share_of(const ResamplingParams& params, int ax
   const int distance = own.distance(target, source);
   Share share{static_cast<unsigned>(distance) <= static_cast<unsigned>(own.reach), 0, 1};
   if constexpr (HasMarks) {
-    const bool is_tap = params.work.weights == Weights::tap;
-    share.mark = is_tap ? distance : target;
-#pragma unroll
-    for (int inner = axis + 1; inner < 3; ++inner) {
-      share.mark *= is_tap ? params.axes[inner].taps : params.axes[inner].targets;
-    }
+    share.mark = (params.work.weights == Weights::tap ? distance : target) *
+                 (axis == 2 ? 1 : params.mark_steps[axis]);
   } else if (params.work.weights == Weights::linear) {
     const int tent = own.tent(target, source);
     if (tent != own.unit()) share.weight = static_cast<float>(tent) * params.unit_weights[axis];
@@ -186,7 +182,7 @@ __device__ __forceinline__ void store_block(const ResamplingParams& params, cons
 
 /// A thread's 2 x 2 targets share most of their sources, which it loads 2 x 2 at a time.
 template <class T, bool IsVectorised, bool HasMarks>
-__global__ void __launch_bounds__(block_threads, IsVectorised ? 3 : 2)
+__global__ void __launch_bounds__(block_threads, 2)
     resample_blocks(const __grid_constant__ ResamplingParams params) {
   constexpr int count = per_vector<T>;
   using OwnLanes = Lanes<count, IsVectorised>;
@@ -207,63 +203,60 @@ __global__ void __launch_bounds__(block_threads, IsVectorised ? 3 : 2)
   }
   std::uint32_t excess = 0;
   pdl_wait_and_trigger();
+  const int slice_count = rows.count > 0 && columns.count > 0 ? slices.count : 0;
 #pragma unroll 1
-  for (int d = slices.begin; d < slices.begin + slices.count; ++d) {
+  for (BoxWalk walk; walk.slice < slice_count; walk.advance(2, rows.count, 2, columns.count)) {
+    const int top = walk.top;
+    const int left = walk.left;
+    const int d = slices.begin + walk.slice;
     const Share deep = share_of<HasMarks>(params, 0, first[0], d);
-#pragma unroll 1
-    for (int top = 0; top < rows.count; top += 2) {
-#pragma unroll 1
-      for (int left = 0; left < columns.count; left += 2) {
-        const int h[]{rows[top], rows[top + 1]};
-        const int w[]{columns[left], columns[left + 1]};
-        const auto has = [&](int i) {
-          return top + (i / 2) < rows.count && left + (i % 2) < columns.count;
-        };
-        typename OwnLanes::template Loaded<T> loaded[4];
-        Marks<count, IsVectorised> marks[4];
+    const int h[]{rows[top], rows[top + 1]};
+    const int w[]{columns[left], columns[left + 1]};
+    const auto has = [&](int i) {
+      return top + (i / 2) < rows.count && left + (i % 2) < columns.count;
+    };
+    typename OwnLanes::template Loaded<T> loaded[4] = {};
+    Marks<count, IsVectorised> marks[4] = {};
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const auto offset = [&](std::int64_t ResamplingStrides::* operand) {
-            return (d * static_cast<int>(work.strides[0].*operand)) +
-                   (h[i / 2] * static_cast<int>(work.strides[1].*operand)) +
-                   (w[i % 2] * static_cast<int>(work.strides[2].*operand));
-          };
-          if (!IsVectorised && !has(i)) continue;
-          loaded[i] =
-              lanes.load(plane + offset(&ResamplingStrides::source), work.channel_strides.source);
-          if constexpr (HasMarks) marks[i].load(work, lanes, offset(&ResamplingStrides::marks));
-        }
+    for (int i = 0; i < 4; ++i) {
+      const auto offset = [&](std::int64_t ResamplingStrides::* operand) {
+        return (d * static_cast<int>(work.strides[0].*operand)) +
+               (h[i / 2] * static_cast<int>(work.strides[1].*operand)) +
+               (w[i % 2] * static_cast<int>(work.strides[2].*operand));
+      };
+      if (!IsVectorised && !has(i)) continue;
+      loaded[i] =
+          lanes.load(plane + offset(&ResamplingStrides::source), work.channel_strides.source);
+      if constexpr (HasMarks) marks[i].load(work, lanes, offset(&ResamplingStrides::marks));
+    }
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          if (!has(i)) continue;
-          float values[count];
-          const Chunk<T, count> chunk = loaded[i].get();
+    for (int i = 0; i < 4; ++i) {
+      if (!has(i)) continue;
+      float values[count];
+      const Chunk<T, count> chunk = loaded[i].get();
 #pragma unroll
-          for (int lane = 0; lane < count; ++lane)
-            values[lane] = static_cast<float>(chunk.values[lane]);
+      for (int lane = 0; lane < count; ++lane)
+        values[lane] = static_cast<float>(chunk.values[lane]);
+      if constexpr (HasMarks) {
+        excess |= marks[i].excess(static_cast<std::uint32_t>(work.mark_count));
+      } else if (work.weights == Weights::average) {
+        divide<T>(values, static_cast<float>(params.axes[0].divisor(d)) *
+                              static_cast<float>(params.axes[1].divisor(h[i / 2])) *
+                              static_cast<float>(params.axes[2].divisor(w[i % 2])));
+      }
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const Share down = share_of<HasMarks>(params, 1, first[1] + (j / 2), h[i / 2]);
+        const Share across = share_of<HasMarks>(params, 2, first[2] + (j % 2), w[i % 2]);
+        // A weight of 0 would pass a NaN on.
+        if (!down.reaches || !across.reaches) continue;
+        float(&sum)[count] = sums[j / 2][j % 2];
+#pragma unroll
+        for (int lane = 0; lane < count; ++lane) {
           if constexpr (HasMarks) {
-            excess |= marks[i].excess(static_cast<std::uint32_t>(work.mark_count));
-          } else if (work.weights == Weights::average) {
-            divide<T>(values, static_cast<float>(params.axes[0].divisor(d)) *
-                                  static_cast<float>(params.axes[1].divisor(h[i / 2])) *
-                                  static_cast<float>(params.axes[2].divisor(w[i % 2])));
-          }
-#pragma unroll
-          for (int j = 0; j < 4; ++j) {
-            const Share down = share_of<HasMarks>(params, 1, first[1] + (j / 2), h[i / 2]);
-            const Share across = share_of<HasMarks>(params, 2, first[2] + (j % 2), w[i % 2]);
-            // A weight of 0 would pass a NaN on.
-            if (!down.reaches || !across.reaches) continue;
-            float(&sum)[count] = sums[j / 2][j % 2];
-#pragma unroll
-            for (int lane = 0; lane < count; ++lane) {
-              if constexpr (HasMarks) {
-                if (marks[i].is(lane, deep.mark + down.mark + across.mark))
-                  sum[lane] += values[lane];
-              } else {
-                sum[lane] += values[lane] * (deep.weight * down.weight * across.weight);
-              }
-            }
+            if (marks[i].is(lane, deep.mark + down.mark + across.mark)) sum[lane] += values[lane];
+          } else {
+            sum[lane] += values[lane] * (deep.weight * down.weight * across.weight);
           }
         }
       }

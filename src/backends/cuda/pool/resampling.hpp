@@ -19,6 +19,8 @@ struct ResamplingParams {
   // The rest is for resampling_block_launcher.
   ResamplingAxis<int> axes[3];
   Divisor pitches[3];
+  /// What a step along each axis adds to a mark.
+  int mark_steps[3] = {};
   /// One over each axis's unit.
   float unit_weights[3] = {};
   /// Whether two neighbours in a row of the target are one aligned access.
