@@ -5,15 +5,11 @@
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
 #include "core/strides.hpp"
-#include "rewrites/recipe.hpp"
+#include "rewrites/image_steps.hpp"
 #include "rewrites/split.hpp"
 
 namespace gemmet::detail {
 namespace {
-
-bool is_packed(const Operand& operand, const Dims& order) {
-  return operand.alignment == vector_bytes && is_dense(operand.shape, operand.strides, order);
-}
 
 bool has_wider_out(const ConvProblem& problem) { return problem.out.dtype != problem.x.dtype; }
 
@@ -132,27 +128,13 @@ Offer pad_image(const ConvProblem& problem, const Planner& planner) {
   if (!problem.window.has_padding()) return refusal("there is no padding");
   Recipe recipe{problem, planner};
   Refs<ConvProblem> operands = recipe.operands();
-  const Ref image = operands.x;
-  const int rank = image.rank();
-  Dims shape = image.shape;
-  for (int dim = 2; dim < rank; ++dim) {
-    shape[dim] += problem.window.at(dim).before + problem.window.at(dim).after;
-  }
+  const int rank = problem.x.rank();
   const Dims last = channels_last_order(rank);
   const bool is_channels_last = is_nested(problem.out.shape, problem.out.strides, last) &&
                                 is_nested(problem.w.shape, problem.w.strides, last);
-  operands.x = recipe.scratch(image.dtype, shape, is_channels_last ? last : row_major_order(rank),
-                              image.place.operand);
-
   ConvProblem part = problem;
-  Ref interior = operands.x;
-  for (int dim = 2; dim < rank; ++dim) {
-    WindowAxis& axis = part.window.at(dim);
-    interior = interior.slice(dim, axis.before, image.shape[dim]);
-    axis.before = axis.after = 0;
-  }
-  recipe.zero(operands.x);
-  recipe.copy(image, interior);
+  operands.x = add_padded_image(recipe, operands.x, part.window,
+                                is_channels_last ? last : row_major_order(rank));
   recipe.part(part, operands);
   return or_tiled(recipe.finish("pad_image"), problem, planner);
 }

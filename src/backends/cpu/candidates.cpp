@@ -6,6 +6,7 @@
 #include "backends/cpu/blas/candidates.hpp"
 #include "backends/cpu/channel_norm/candidates.hpp"
 #include "backends/cpu/conv/candidates.hpp"
+#include "backends/cpu/conv/gradients/candidates.hpp"
 #include "backends/cpu/elementwise/candidates.hpp"
 #include "backends/cpu/gated/candidates.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
@@ -33,6 +34,7 @@ CandidateTable candidate_table() {
   add_blas_candidates(table);
   add_channel_norm_candidates(table);
   add_conv_candidates(table);
+  add_conv_gradient_candidates(table);
   add_elementwise_candidates(table);
   add_gated_candidates(table);
   add_gemm_candidates(table);
