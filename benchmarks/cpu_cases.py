@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from training_cases import resnet_block, transformer_block, with_gradients
 
 import gemmet
 
@@ -184,5 +185,19 @@ def norms() -> Iterator[Case]:
         yield Case(f"norm {kind}", f"{dtype} {count}x{length}", operands, *sides)
 
 
+def blocks() -> Iterator[Case]:
+    """Forward and backward together."""
+    images = [resnet_block(8, 256, 56, 56), resnet_block(16, 1024, 14, 14)]
+    tokens = [transformer_block(4, 256, 768), transformer_block(2, 1024, 256)]
+    for block, layout in [*itertools.product(images, LAYOUTS), *((one, "") for one in tokens)]:
+        yield Case(
+            f"training {block.name.split()[0]}",
+            f"f32 {block.name.split()[1]} {layout}",
+            partial(block.operands, torch.float, "cpu", layout == "nhwc"),
+            partial(with_gradients, block.by_gemmet),
+            partial(with_gradients, block.by_torch),
+        )
+
+
 def all_cases() -> list[Case]:
-    return [*products(), *convolutions(), *pools(), *norms()]
+    return [*products(), *convolutions(), *pools(), *norms(), *blocks()]

@@ -1,4 +1,4 @@
-"""Time products, convolutions, pooling and norms on the CPU against PyTorch's.
+"""Time products, convolutions, pooling, norms and training on the CPU against PyTorch's.
 
     PYTHONPATH=build/python python3 benchmarks/cpu_race.py [PATTERN...]
 

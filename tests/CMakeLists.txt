@@ -116,3 +116,5 @@ gemmet_add_pytest(example.llama_files ${CMAKE_CURRENT_SOURCE_DIR}/models/test_ll
   NEEDS example_llama ENVIRONMENT ${example})
 gemmet_add_pytest(example.llama ${CMAKE_CURRENT_SOURCE_DIR}/models/test_llama.py
   LABEL models NEEDS example_llama ENVIRONMENT ${example})
+gemmet_add_pytest(example.train ${CMAKE_CURRENT_SOURCE_DIR}/models/test_train.py
+  NEEDS example_train ENVIRONMENT GEMMET_TEST_EXAMPLE=$<TARGET_FILE:example_train>)

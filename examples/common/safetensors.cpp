@@ -68,3 +68,30 @@ gm::Tensor Safetensors::read(const std::string& name) const {
   if (!stream) throw std::runtime_error(file.string() + ": cannot be read");
   return array;
 }
+
+void write_safetensors(const fs::path& file, const std::map<std::string, gm::ConstView>& arrays) {
+  Json header = Json::object();
+  std::size_t end = 0;
+  for (const auto& [name, array] : arrays) {
+    const std::size_t begin = std::exchange(end, end + array.layout().span_bytes());
+    const std::vector<std::int64_t> shape(array.shape().begin(), array.shape().end());
+    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, end}}};
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // So that the arrays are aligned.
+  const std::uint64_t header_size = text.size();
+
+  const fs::path partial = file.string() + ".partial";
+  std::ofstream stream{partial, std::ios::binary};
+  stream.write(reinterpret_cast<const char*>(&header_size), sizeof header_size) << text;
+  for (const auto& [name, array] : arrays) {
+    stream.write(static_cast<const char*>(array.data()),
+                 static_cast<std::streamsize>(array.layout().span_bytes()));
+  }
+  stream.close();
+  std::error_code error;
+  if (stream) fs::rename(partial, file, error);
+  if (stream && !error) return;
+  fs::remove(partial, error);
+  throw std::runtime_error(file.string() + ": cannot be written");
+}

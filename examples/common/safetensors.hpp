@@ -26,3 +26,7 @@ class Safetensors {
   std::filesystem::path file_;
   std::map<std::string, Place> places_;
 };
+
+/// Writes arrays of f32 that are dense and on the host. A failure leaves `file` as it was.
+void write_safetensors(const std::filesystem::path& file,
+                       const std::map<std::string, gemmet::ConstView>& arrays);

@@ -1,8 +1,7 @@
 #include "rewrites/matmul_gradient.hpp"
 
-#include <gemmet/error.hpp>
-
 #include "core/integers.hpp"
+#include "families/norm_backward.hpp"
 #include "rewrites/fusion_steps.hpp"
 #include "rewrites/gradient_steps.hpp"
 #include "rewrites/product_steps.hpp"
@@ -136,8 +135,18 @@ class Backward {
     return {linear, gated};
   }
 
-  void through_norm(const Ref& normalised) {
-    throw Unsupported("norm: has no gradient for " + to_string(normalised.shape));
+  void through_norm(const Ref& dnormalised) {
+    const Dims& shape = dnormalised.shape;
+    RowNormBackwardProblem norm;
+    norm.is_rms = problem_.norm == NormKind::rms;
+    norm.accumulate = problem_.accumulate;
+    recipe_.part(norm, {.x = given_.a.with(shape, given_.a.strides),
+                        .scale = given_.norm_scale.repeated_to(shape),
+                        .dout = dnormalised,
+                        .dx = given_.da,
+                        .dscale = given_.dnorm_scale.repeated_to(shape),
+                        .dbias = given_.dnorm_bias.repeated_to(shape)},
+                 [](const AnyValues& outer) { return AnyValues{NormValues{outer.as<FusedMatmulValues>().epsilon}}; });
   }
 
   /// gradient (+)= alpha * left right^T, summed over the batch dimensions that it lacks.
