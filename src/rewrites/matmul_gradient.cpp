@@ -140,13 +140,16 @@ class Backward {
     RowNormBackwardProblem norm;
     norm.is_rms = problem_.norm == NormKind::rms;
     norm.accumulate = problem_.accumulate;
-    recipe_.part(norm, {.x = given_.a.with(shape, given_.a.strides),
-                        .scale = given_.norm_scale.repeated_to(shape),
-                        .dout = dnormalised,
-                        .dx = given_.da,
-                        .dscale = given_.dnorm_scale.repeated_to(shape),
-                        .dbias = given_.dnorm_bias.repeated_to(shape)},
-                 [](const AnyValues& outer) { return AnyValues{NormValues{outer.as<FusedMatmulValues>().epsilon}}; });
+    recipe_.part(norm,
+                 {.x = given_.a.with(shape, given_.a.strides),
+                  .scale = given_.norm_scale.repeated_to(shape),
+                  .dout = dnormalised,
+                  .dx = given_.da,
+                  .dscale = given_.dnorm_scale.repeated_to(shape),
+                  .dbias = given_.dnorm_bias.repeated_to(shape)},
+                 [](const AnyValues& outer) {
+                   return AnyValues{NormValues{outer.as<FusedMatmulValues>().epsilon}};
+                 });
   }
 
   /// gradient (+)= alpha * left right^T, summed over the batch dimensions that it lacks.

@@ -46,7 +46,10 @@ class GradientTest : public DeviceTest {
 
   void verify_call(const std::function<void()>& call) {
     for (Array* one : inputs_) one->reset();
-    ran_.merge(verify_every_way(ctx(), inputs_, outputs_, call));
+    // An empty dout runs a fill for each gradient, and no one problem.
+    const auto is_empty = [](Array* one) { return one->initial().layout().element_count() == 0; };
+    if (std::ranges::any_of(inputs_, is_empty)) return verify(outputs_, "one-shot", call);
+    verify_every_way(ctx(), inputs_, outputs_, call);
   }
 
   /// A shape that broadcasts to `shape`.
@@ -72,7 +75,6 @@ class GradientTest : public DeviceTest {
   DType dtype_ = DType::f32;
   bool is_exact_ = false;
   std::vector<Output> outputs_;
-  std::set<std::string> ran_;
 
  private:
   Array& array(const Dims& shape, DType dtype, bool is_input) {
