@@ -19,10 +19,9 @@ if(SKBUILD)
   gemmet_install_openblas(gemmet_command gemmet/bin gemmet/lib)
 elseif(nanobind_FOUND)
   # So that this folder of the build, on PYTHONPATH, is the package.
-  file(GLOB sources CONFIGURE_DEPENDS gemmet/*.py)
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS gemmet/*.py)
   foreach(source IN LISTS sources)
-    cmake_path(GET source FILENAME name)
-    configure_file(${source} gemmet/${name} COPYONLY)
+    configure_file(${source} ${source} COPYONLY)
   endforeach()
 endif()
 

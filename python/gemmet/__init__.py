@@ -3,6 +3,8 @@
 Arrays of any strides pass without a copy. A call runs on its arrays' device, on their framework's
 current stream, with the GIL released. It writes to `out` and returns that, or else returns a new
 array of its first input's kind. A wrong call is refused before anything is written.
+
+On PyTorch's tensors the functions record gradients, follow autocast, and can be compiled.
 """
 
 # _cxx_runtime must come before the extension. The extension's calls use the other two, and a child
@@ -24,35 +26,39 @@ from ._arithmetic import (
 from ._attention import attention, attention_shape
 from ._errors import Error, InvalidArgument, OutOfMemory, Unavailable, Unsupported, VendorError
 from ._experts import Routing, grouped_matmul, grouped_matmul_shape, route
+from ._imports import import_after as _import_after
 from ._indexing import gather, gather_shape, rope, rope_and_append, scatter
 from ._invariance import is_batch_invariant, set_batch_invariant
 from ._layers import (
     activate,
     avg_pool,
-    batch_norm,
     copy,
+    cross_entropy,
     fill,
     global_avg_pool,
     global_max_pool,
-    layer_norm,
     log_softmax,
     max_pool,
     pack_channels,
-    rms_norm,
+    resize,
     softmax,
     unpack_channels,
 )
 from ._native import __version__, devices, release_memory
+from ._norms import batch_norm, group_norm, layer_norm, rms_norm
 from ._packed import PackedWeights, pack_awq, pack_gguf, pack_gptq, pack_weights, quantise_weights
-from ._products import InputNorm, conv, gated_activate, matmul, set_tuning
+from ._products import InputNorm, conv, conv_transpose, gated_activate, matmul, set_tuning
 from ._reductions import amax, amin, argmax, mean, reduced_shape, sum, top_k, top_k_shape
 from ._shapes import (
     avg_pool_shape,
     conv_shape,
+    conv_transpose_shape,
+    cross_entropy_shape,
     global_pool_shape,
     matmul_shape,
     max_pool_shape,
     packed_channels_shape,
+    resize_shape,
     statistics_shape,
 )
 
@@ -81,7 +87,11 @@ __all__ = [
     "broadcast_shape",
     "conv",
     "conv_shape",
+    "conv_transpose",
+    "conv_transpose_shape",
     "copy",
+    "cross_entropy",
+    "cross_entropy_shape",
     "devices",
     "divide",
     "exp",
@@ -92,6 +102,7 @@ __all__ = [
     "global_avg_pool",
     "global_max_pool",
     "global_pool_shape",
+    "group_norm",
     "grouped_matmul",
     "grouped_matmul_shape",
     "is_batch_invariant",
@@ -115,6 +126,8 @@ __all__ = [
     "quantise_weights",
     "reduced_shape",
     "release_memory",
+    "resize",
+    "resize_shape",
     "rms_norm",
     "rope",
     "rope_and_append",
@@ -132,3 +145,6 @@ __all__ = [
     "top_k_shape",
     "unpack_channels",
 ]
+
+# A saved program names torch.ops.gemmet before any call is made.
+_import_after("torch", "gemmet._torch.operators")

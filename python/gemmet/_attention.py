@@ -1,19 +1,7 @@
 """Scaled dot-product attention."""
 
-import sys
-from typing import Any
-
 from . import _native
 from ._types import Array, ArrayT, Causal, Shape
-
-
-def _as_bytes_if_boolean(mask: Any) -> Any:
-    """The library takes a boolean mask as uint8, which is a view of the same memory."""
-    dtype = getattr(mask, "dtype", None)
-    torch = sys.modules.get("torch")
-    if torch is not None and dtype is torch.bool:
-        return mask.view(torch.uint8)
-    return mask.view("uint8") if getattr(dtype, "kind", None) == "b" else mask
 
 
 def attention(
@@ -34,6 +22,7 @@ def attention(
     key_starts: Array | None = None,
     logsumexp: Array | None = None,
     tune: bool = True,
+    deterministic: bool = True,
 ) -> ArrayT:
     """Return softmax(scale * q k^T) v, without storing the scores.
 
@@ -53,6 +42,7 @@ def attention(
     query_starts, key_starts: [B + 1], where sequences begin that lie end to end in a batch of 1.
     logsumexp: [B, Hq, Lq], of float32 or for float64 of that, receives the log of each sum.
     tune: False exempts this call from autotuning.
+    deterministic: False lets the gradient use atomics, whose last bits can differ between runs.
 
     Indices are int32 or int64 on q's device, and are read when the work runs.
     """
@@ -64,7 +54,7 @@ def attention(
         scale,
         causal,
         window,
-        None if mask is None else _as_bytes_if_boolean(mask),
+        mask,
         softcap,
         sinks,
         lengths,
@@ -73,6 +63,7 @@ def attention(
         key_starts,
         logsumexp,
         tune,
+        deterministic,
     )
 
 

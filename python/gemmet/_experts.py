@@ -7,6 +7,7 @@ call on that device raises InvalidArgument.
 from typing import NamedTuple
 
 from . import _native
+from ._errors import InvalidArgument
 from ._packed import PackedWeights
 from ._types import Activation, Array, ArrayT, Shape
 
@@ -28,7 +29,12 @@ def route(
     negative choice is dropped: the rows left over come last, with a token of -1 and a weight of 0.
     The new indices are int32, and in an out may be int64.
     """
-    return Routing(*_native.route(choices, groups, weights, out))
+    if out is not None and (
+        not isinstance(out, (tuple, list)) or len(out) != 3 or out[0] is None or out[1] is None
+    ):
+        raise InvalidArgument("out: must be a Routing: ends, tokens, and row_weights or None")
+    ends, tokens, row_weights = _native.route(choices, groups, weights, *(out or (None,) * 3))
+    return Routing(ends, tokens, None if weights is None else row_weights)
 
 
 def grouped_matmul(

@@ -6,7 +6,6 @@ from types import ModuleType
 from typing import Any
 
 from ._memory import CuPyMemory, TorchMemory
-from ._tracing import TorchTracing
 
 # DLPack's code and bits, by NumPy's and ml_dtypes' names.
 _DLPACK_TYPES = {
@@ -39,12 +38,16 @@ class NumPy:
     def __init__(self, module: ModuleType) -> None:
         self.module = module
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, order: Order) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: Any, order: Order) -> Any:
         """On like's device, and by default of its dtype."""
         if order is None:
             return self.module.empty(shape, dtype or like.dtype)
         permuted = self.module.empty([shape[dim] for dim in order], dtype or like.dtype)
         return permuted.transpose([order.index(dim) for dim in range(len(shape))])
+
+    def as_bytes_if_boolean(self, array: Any) -> Any:
+        is_boolean = getattr(getattr(array, "dtype", None), "kind", None) == "b"
+        return array.view("uint8") if is_boolean else array
 
 
 class CuPy(NumPy):
@@ -55,7 +58,7 @@ class CuPy(NumPy):
         self.is_hip = bool(module.cuda.runtime.is_hip)
         self.memory = CuPyMemory(module)
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, order: Order) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: Any, order: Order) -> Any:
         with like.device:
             return super().empty(like, shape, dtype, order)
 
@@ -68,35 +71,28 @@ class Torch:
     protocol = "torch"
 
     def __init__(self, module: ModuleType) -> None:
+        from ._torch import private
+
         self.module = module
         self.exchange = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
         self.to_dlpack = module.to_dlpack
-        self.is_grad_enabled = module.is_grad_enabled
-        self.forward_ad = module.autograd.forward_ad
-        # So that autograd notices when a tensor that it saved has been overwritten.
-        self.note_writes = module._C._increment_version
-        try:
-            self.note_writes(())
-        except (TypeError, RuntimeError):  # Older releases take one tensor.
-            self.note_writes = self._public_note_writes
-        # The public way makes a Stream object, which takes longer than the whole call.
-        self.stream = getattr(module._C, "_cuda_getCurrentRawStream", self._public_stream)
+        self.note_writes = private.version_incrementer()
+        self.stream = private.raw_stream or self._public_stream
+        self.transform_of = private.transform_of
         self.memory = TorchMemory(module)
-        self.tracing = TorchTracing(module)
-
-    def _public_note_writes(self, tensors: tuple[Any, ...]) -> None:
-        for tensor in tensors:
-            self.module.autograd.graph.increment_version(tensor)
 
     def _public_stream(self, index: int) -> int:
         return int(self.module.cuda.current_stream(index).cuda_stream)
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None, order: Order) -> Any:
-        own = getattr(self.module, dtype) if dtype else like.dtype
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: Any, order: Order) -> Any:
+        own = getattr(self.module, dtype) if type(dtype) is str else dtype or like.dtype
         if order is None:
             # By keyword, PyTorch parses the size a microsecond sooner.
             return self.module.empty(size=shape, dtype=own, device=like.device)
         return self.module.empty_permuted(shape, order, dtype=own, device=like.device)
+
+    def as_bytes_if_boolean(self, array: Any) -> Any:
+        return array.view(self.module.uint8) if array.dtype is self.module.bool else array
 
 
 class OtherOnHost(NumPy):
@@ -110,6 +106,15 @@ class OtherOnHost(NumPy):
 
 def _is_kind(kind: type, module: str, name: str) -> bool:
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+def tensor_kind(kind: type) -> int:
+    """0 if it is no class of PyTorch's tensors, 2 if it runs operators itself, and else 1."""
+    if not _is_kind(kind, "torch", "Tensor"):
+        return 0
+    from ._torch import private
+
+    return 2 if private.dispatches(kind) else 1
 
 
 def framework_of(kind: type) -> NumPy | Torch | None:

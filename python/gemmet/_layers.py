@@ -1,7 +1,9 @@
-"""Pooling, activations, copies, softmax and norms."""
+"""Pooling, resizing, activations, copies, softmax and the loss."""
+
+from typing import Literal
 
 from . import _native
-from ._types import Activation, Array, ArrayT, Causal, Padding, Scalar, Sizes
+from ._types import Activation, Array, ArrayT, Causal, Padding, Reduction, Scalar, Sizes
 
 
 def max_pool(
@@ -14,14 +16,16 @@ def max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     indices: Array | None = None,
+    taps: Array | None = None,
 ) -> ArrayT:
     """Return the maximum of each window of x, which is [N, C, spatial...], as PyTorch does.
 
     The window is PyTorch's kernel_size, and is the default stride. `padding` is as in `conv`.
     `indices`, of int32 or int64 and the result's shape, receives each maximum's flat index within
     its channel's plane. Of several NaNs that is the first, where PyTorch gives the last.
+    `taps`, of uint8, receives its row-major place within a window of up to 256 taps.
     """
-    return _native.max_pool(x, window, out, stride, padding, dilation, ceil_mode, indices)
+    return _native.max_pool(x, window, out, stride, padding, dilation, ceil_mode, indices, taps)
 
 
 def avg_pool(
@@ -48,6 +52,22 @@ def global_max_pool(
 def global_avg_pool(x: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
     """Return the mean of each channel of each image, as [N, C, 1...]. out may be [N, C]."""
     return _native.global_avg_pool(x, out)
+
+
+def resize(
+    x: ArrayT,
+    size: Sizes,
+    *,
+    out: ArrayT | None = None,
+    mode: Literal["nearest", "linear"] = "nearest",
+    align_corners: bool = False,
+) -> ArrayT:
+    """Return x, which is [N, C, spatial...], resampled to `size` as by PyTorch's interpolate.
+
+    "linear" is linear, bilinear or trilinear, with no antialiasing. With `align_corners` its corner
+    pixels' centres coincide, and not the images' edges.
+    """
+    return _native.resize(x, size, out, mode, align_corners)
 
 
 def activate(
@@ -123,58 +143,26 @@ def log_softmax(
     return _native.log_softmax(x, axis, out, scale, causal, lengths)
 
 
-def layer_norm(
-    x: ArrayT,
+def cross_entropy(
+    logits: ArrayT,
+    targets: Array,
     *,
     out: ArrayT | None = None,
-    scale: Array | None = None,
-    bias: Array | None = None,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    mean: Array | None = None,
-    inverse_deviation: Array | None = None,
-    residual: Array | None = None,
-    sum: Array | None = None,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0,
+    reduction: Reduction = "mean",
+    logsumexp: Array | None = None,
+    dlogits: Array | None = None,
 ) -> ArrayT:
-    """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, row by row. out may be x.
+    """Return the loss -log(softmax(logits)[target]), with PyTorch's options.
 
-    A row is `axis` and all dimensions after it. `mean` and `inverse_deviation` (PyTorch's rstd)
-    receive one value per row.
+    logits are [N, classes, ...] or [classes]. targets have that shape without the classes, and are
+    indices as in `gather`. `weight` is [classes]. 16-bit logits may have an `out` of float32.
 
-    `residual` is added to x first. `sum` receives that, and may be either of them: the norm is then
-    of what it holds. float32 may mix with one 16-bit dtype in any way, in `out` too.
+    `logsumexp`, of the targets' shape in float32 or for float64 in that, receives each row's.
+    `dlogits` receives the gradient of the result's sum, and may be the logits themselves.
     """
-    return _native.layer_norm(
-        x, out, scale, bias, axis, epsilon, mean, inverse_deviation, residual, sum
+    return _native.cross_entropy(
+        logits, targets, out, weight, ignore_index, label_smoothing, reduction, logsumexp, dlogits
     )
-
-
-def rms_norm(
-    x: ArrayT,
-    *,
-    out: ArrayT | None = None,
-    scale: Array | None = None,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    residual: Array | None = None,
-    sum: Array | None = None,
-) -> ArrayT:
-    """Return x / sqrt(mean(x ** 2) + epsilon) * scale. The options are as in `layer_norm`."""
-    return _native.rms_norm(x, out, scale, axis, epsilon, residual, sum)
-
-
-def batch_norm(
-    x: ArrayT,
-    mean: Array,
-    variance: Array,
-    *,
-    out: ArrayT | None = None,
-    scale: Array | None = None,
-    bias: Array | None = None,
-    epsilon: float = 1e-5,
-) -> ArrayT:
-    """Return (x - mean) / sqrt(variance + epsilon) * scale + bias, for inference. out may be x.
-
-    x is [N, C, ...], and the other inputs have one value per channel.
-    """
-    return _native.batch_norm(x, mean, variance, out, scale, bias, epsilon)

@@ -4,6 +4,7 @@ from enum import Enum
 from typing import Any, Literal, NoReturn, overload
 
 from . import _native
+from ._frameworks import tensor_kind
 from ._types import Array, ArrayT
 
 
@@ -14,12 +15,17 @@ class PackedWeights:
     `matmul(x, packed)` is x times its transpose.
     """
 
-    __slots__ = ("__weakref__", "_description", "_like", "_packed")
+    __slots__ = ("__weakref__", "_description", "_like", "_packed", "_token")
 
     def __init__(self, packed: object, like: Array) -> None:
         self._packed = packed
         self._like = like  # An empty array, which tells the framework and so the stream.
         self._description = _native.describe_packed(self)
+        self._token: Any = None  # The tensor that stands for it in PyTorch's graphs.
+        if tensor_kind(type(like)):
+            from ._torch.packed import make_token
+
+            self._token = make_token(self, like)
 
     @property
     def shape(self) -> tuple[int, ...]:

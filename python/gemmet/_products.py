@@ -1,10 +1,11 @@
 """GEMMs and convolutions, with their epilogues."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from . import _native
+from ._errors import InvalidArgument
 from ._packed import PackedWeights
-from ._types import Activation, Array, ArrayT, Padding, Precision, Scalar, Sizes
+from ._types import Activation, Array, ArrayT, ConvMode, Padding, Precision, Scalar, Sizes
 
 
 class InputNorm(NamedTuple):
@@ -37,6 +38,7 @@ def matmul(
     norm: InputNorm | None = None,
     gate: Array | PackedWeights | None = None,
     gate_bias: Array | None = None,
+    preactivation: Array | None = None,
 ) -> ArrayT:
     """Return activation(alpha * a @ b + beta * out + bias + residual).
 
@@ -50,7 +52,8 @@ def matmul(
 
     With `norm`, a's rows are normalised first, and rounded to a's dtype. `gate` is a second matrix
     like b, as in SwiGLU. The result is then activation(alpha * a @ gate + gate_bias) *
-    (alpha * a @ b + bias), with no beta or residual. Both take real floating-point inputs.
+    (alpha * a @ b + bias), with no beta or residual. Both take real floating-point inputs, as
+    does `preactivation`, which with no gate receives what the activation is applied to.
 
     b may be PackedWeights [n, k], and the gate is then too. The product is by their transpose, and
     a is [..., k] of float16 or bfloat16, or on the CPU float32 too.
@@ -59,9 +62,16 @@ def matmul(
     cores multiply them as accurately as "strict". `deterministic=False` allows kernels that
     accumulate with atomics, and `tune=False` exempts this call from autotuning.
     """
+    if norm is None:
+        norm_scale = norm_bias = epsilon = centred = None
+    elif isinstance(norm, tuple) and len(norm) == 4:
+        norm_scale, norm_bias, epsilon, centred = norm
+    else:
+        raise InvalidArgument(f"norm: must be an InputNorm, not {type(norm).__name__}")
     return _native.matmul(
         a, b, out, alpha, beta, bias, residual, activation, precision, deterministic, tune,
-        a_scale, b_scale, norm, gate, gate_bias,
+        a_scale, b_scale, norm is not None, norm_scale, norm_bias, epsilon, centred, gate,
+        gate_bias, preactivation,
     )  # fmt: skip
 
 
@@ -87,24 +97,57 @@ def conv(
     padding: Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
-    mode: Literal["cross_correlation", "convolution"] = "cross_correlation",
+    mode: ConvMode = "cross_correlation",
     alpha: Scalar = 1,
     beta: Scalar = 0,
     precision: Precision = "strict",
     deterministic: bool = True,
     tune: bool = True,
+    preactivation: Array | None = None,
 ) -> ArrayT:
     """Return activation(alpha * conv(x, w) + beta * out + bias + residual).
 
     x is [N, C, spatial...] and w is [K, C / groups, spatial...], with one to three spatial
     dimensions, and bias has one value per filter. `padding` is a number, a number or a
     (before, after) pair per dimension, "valid" for none, or "same" for output sizes of
-    ceil(size / stride). The mode "convolution" flips the filter. The last three options are
+    ceil(size / stride). The mode "convolution" flips the filter. The last four options are
     matmul's.
     """
     return _native.conv(
         x, w, out, bias, residual, activation, stride, padding, dilation, groups, mode, alpha, beta,
-        precision, deterministic, tune,
+        precision, deterministic, tune, preactivation,
+    )  # fmt: skip
+
+
+def conv_transpose(
+    x: ArrayT,
+    w: Array,
+    *,
+    out: ArrayT | None = None,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    activation: Activation | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    mode: ConvMode = "cross_correlation",
+    alpha: Scalar = 1,
+    beta: Scalar = 0,
+    precision: Precision = "strict",
+    deterministic: bool = True,
+    tune: bool = True,
+    preactivation: Array | None = None,
+) -> ArrayT:
+    """Return the transpose of `conv` as a map of x, with conv's epilogue and options.
+
+    x is [N, C, spatial...] and w is [C, K / groups, spatial...]. `padding` is cut from each end of
+    the result, and "same" gives sizes of size * stride. `output_padding` is added to the far end.
+    """
+    return _native.conv_transpose(
+        x, w, out, bias, residual, activation, stride, padding, dilation, groups, mode, alpha, beta,
+        precision, deterministic, tune, preactivation, output_padding,
     )  # fmt: skip
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from . import _native
+from ._errors import InvalidArgument
 from ._types import ArrayT, Shape
 
 # None is all the axes, and an empty sequence is none of them.
@@ -61,7 +62,11 @@ def top_k(x: ArrayT, k: int, *, out: tuple[ArrayT, ArrayT] | None = None) -> tup
     NaN is the largest, and of equals the first leads. The indices are int64, and in an out may be
     int32.
     """
-    return _native.top_k(x, k, out)
+    if out is None:
+        return _native.top_k(x, k, None, None)
+    if not isinstance(out, (tuple, list)) or len(out) != 2 or out[0] is None or out[1] is None:
+        raise InvalidArgument("out: must be a pair of arrays, for the values and the indices")
+    return _native.top_k(x, k, *out)
 
 
 def reduced_shape(x: Shape, axis: Axes = None, *, keepdims: bool = False) -> tuple[int, ...]:

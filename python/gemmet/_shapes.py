@@ -1,7 +1,7 @@
 """The shapes of results, for allocating an `out` in advance. Each takes shapes, not arrays."""
 
 from . import _native
-from ._types import Padding, Shape, Sizes
+from ._types import Padding, Reduction, Shape, Sizes
 
 
 def matmul_shape(a: Shape, b: Shape) -> tuple[int, ...]:
@@ -20,6 +20,20 @@ def conv_shape(
 ) -> tuple[int, ...]:
     """Return the shape of `conv` of arrays of these shapes."""
     return _native.conv_shape(x, w, stride, padding, dilation, groups)
+
+
+def conv_transpose_shape(
+    x: Shape,
+    w: Shape,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> tuple[int, ...]:
+    """Return the shape of `conv_transpose` of arrays of these shapes."""
+    return _native.conv_transpose_shape(x, w, stride, padding, output_padding, dilation, groups)
 
 
 def max_pool_shape(
@@ -50,6 +64,16 @@ def avg_pool_shape(
 def global_pool_shape(x: Shape) -> tuple[int, ...]:
     """Return the shape of `global_max_pool` or `global_avg_pool`: [N, C, 1...]."""
     return _native.global_pool_shape(x)
+
+
+def resize_shape(x: Shape, size: Sizes) -> tuple[int, ...]:
+    """Return the shape of `resize` of an array of shape x."""
+    return _native.resize_shape(x, size)
+
+
+def cross_entropy_shape(logits: Shape, *, reduction: Reduction = "mean") -> tuple[int, ...]:
+    """Return the shape of `cross_entropy`: the targets' with no reduction, and else ()."""
+    return _native.cross_entropy_shape(logits, reduction)
 
 
 def statistics_shape(x: Shape, axis: int = -1) -> tuple[int, ...]:

@@ -21,4 +21,6 @@ Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "vali
 # A name, or a name and its parameter.
 Activation: TypeAlias = str | tuple[str, float]
 Precision: TypeAlias = Literal["strict", "tf32", "f32_split"]
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+ConvMode: TypeAlias = Literal["cross_correlation", "convolution"]
 Causal: TypeAlias = Literal["top_left", "bottom_right"]

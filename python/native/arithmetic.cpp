@@ -1,14 +1,16 @@
 #include <cmath>
 #include <cstring>
-#include <gemmet/arithmetic.hpp>
+#include <gemmet/backward/elementwise.hpp>
 
-#include "call.hpp"
+#include "entries.hpp"
 
 namespace gemmet::python {
 namespace {
 
-using Binary = void (*)(Context&, const ArrayOrNumber&, const ArrayOrNumber&, const View&);
+using Binary = decltype(&add);
+using BinaryBackward = decltype(&add_backward);
 using Unary = void (*)(Context&, const ConstView&, const View&);
+using UnaryBackward = decltype(&exp_backward);
 
 /// Newer NumPy gives its scalars DLPack, so that they pass for arrays on the host.
 bool is_numpy_scalar(Given value) {
@@ -58,8 +60,8 @@ ArrayOrNumber number_of(Given value, std::string_view name, DType dtype) {
   return complex_of(value, name);
 }
 
-nb::object run_binary(Binary operation, Given a, Given b, Given out) {
-  Call call;
+nb::object run_binary(Call& call, Binary operation, BinaryBackward backward, Given a, Given b,
+                      Given out) {
   const std::optional<ConstView> a_array = input_if_array(call, a, "a");
   const std::optional<ConstView> b_array = input_if_array(call, b, "b");
   if (!a_array && !b_array) refuse("b", "must be an array, as a is a number");
@@ -67,6 +69,11 @@ nb::object run_binary(Binary operation, Given a, Given b, Given out) {
   const ConstView& last = b_array ? *b_array : *a_array;
   const ArrayOrNumber left = a_array ? *a_array : number_of(a, "a", first.dtype());
   const ArrayOrNumber right = b_array ? *b_array : number_of(b, "b", first.dtype());
+  if (call.is_backward()) {
+    const ConstView dout = call.dout();
+    const BinaryGradients gradients{call.gradient("da"), call.gradient("db")};
+    return call.run([&](Context& ctx) { backward(ctx, left, right, dout, gradients); });
+  }
   // As in PyTorch, a broadcast operand has no say in the memory format.
   const ConstView& larger = std::pair{last.rank(), last.layout().element_count()} >
                                     std::pair{first.rank(), first.layout().element_count()}
@@ -77,15 +84,19 @@ nb::object run_binary(Binary operation, Given a, Given b, Given out) {
   return call.run([&](Context& ctx) { operation(ctx, left, right, result); });
 }
 
-template <Binary Operation>
-nb::object binary(Given a, Given b, Given out) {
-  return run_binary(Operation, a, b, out);
+template <Binary Operation, BinaryBackward Backward>
+nb::object binary(Call& call, Given a, Given b, Given out) {
+  return run_binary(call, Operation, Backward, a, b, out);
 }
 
-template <Unary Operation>
-nb::object unary(Given x, Given out) {
-  Call call;
+template <Unary Operation, UnaryBackward Backward>
+nb::object unary(Call& call, Given x, Given out) {
   const ConstView input = call.input(x, "x");
+  if (call.is_backward()) {
+    const ConstView dout = call.dout();
+    const View dx = call.dx();
+    return call.run([&](Context& ctx) { Backward(ctx, input, dout, dx); });
+  }
   const View result = call.result(out, [&] { return input.shape(); }, {.format = &input});
   return call.run([&](Context& ctx) { Operation(ctx, input, result); });
 }
@@ -98,16 +109,16 @@ nb::object broadcast_tuple(Given a, Given b) {
 }  // namespace
 
 void define_arithmetic(nb::module_& module) {
-  define(module, "add", binary<gemmet::add>);
-  define(module, "subtract", binary<gemmet::subtract>);
-  define(module, "multiply", binary<gemmet::multiply>);
-  define(module, "divide", binary<gemmet::divide>);
-  define(module, "maximum", binary<gemmet::maximum>);
-  define(module, "minimum", binary<gemmet::minimum>);
-  define(module, "exp", unary<gemmet::exp>);
-  define(module, "log", unary<gemmet::log>);
-  define(module, "sqrt", unary<gemmet::sqrt>);
-  define(module, "rsqrt", unary<gemmet::rsqrt>);
+  define(module, "add", binary<gemmet::add, add_backward>, Role::differentiable);
+  define(module, "subtract", binary<gemmet::subtract, subtract_backward>, Role::differentiable);
+  define(module, "multiply", binary<gemmet::multiply, multiply_backward>, Role::differentiable);
+  define(module, "divide", binary<gemmet::divide, divide_backward>, Role::differentiable);
+  define(module, "maximum", binary<gemmet::maximum, maximum_backward>, Role::differentiable);
+  define(module, "minimum", binary<gemmet::minimum, minimum_backward>, Role::differentiable);
+  define(module, "exp", unary<gemmet::exp, exp_backward>, Role::differentiable);
+  define(module, "log", unary<gemmet::log, log_backward>, Role::differentiable);
+  define(module, "sqrt", unary<gemmet::sqrt, sqrt_backward>, Role::differentiable);
+  define(module, "rsqrt", unary<gemmet::rsqrt, rsqrt_backward>, Role::differentiable);
   define(module, "broadcast_shape", broadcast_tuple);
 }
 

@@ -2,11 +2,9 @@
 
 #include <nanobind/ndarray.h>
 
-#include <algorithm>
 #include <array>
 #include <memory>
 #include <unordered_map>
-#include <vector>
 
 #include "core/dtypes.hpp"
 #include "options.hpp"
@@ -44,8 +42,6 @@ struct Names {
   static nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
   nb::handle array_struct = interned("__array_struct__");
   nb::handle dtype = interned("dtype");
-  nb::handle requires_grad = interned("requires_grad");
-  nb::handle dual_level = interned("_current_level");
   nb::handle is_conj = interned("is_conj");
   nb::handle is_neg = interned("is_neg");
   nb::handle storage_offset = interned("storage_offset");
@@ -128,6 +124,7 @@ class Framework {
  public:
   explicit Framework(const nb::object& adapter)
       : empty(adapter.attr("empty")),
+        as_bytes_if_boolean(adapter.attr("as_bytes_if_boolean")),
         stream(nb::getattr(adapter, "stream", nb::none())),
         note_writes(nb::getattr(adapter, "note_writes", nb::none())) {
     if (nb::hasattr(adapter, "memory")) memory.emplace(adapter.attr("memory"));
@@ -137,9 +134,9 @@ class Framework {
   virtual ~Framework() = default;
 
   virtual Array read(Given array, std::string_view name, bool is_written) const = 0;
-  virtual void refuse_tracing() const {}
 
   const nb::object empty;
+  const nb::object as_bytes_if_boolean;
   const nb::object stream;
   const nb::object note_writes;
   std::optional<FrameworkMemory> memory;
@@ -211,12 +208,7 @@ class Torch final : public Framework {
   explicit Torch(const nb::object& adapter)
       : Framework(adapter),
         to_dlpack_(adapter.attr("to_dlpack")),
-        is_grad_enabled_(adapter.attr("is_grad_enabled")),
-        forward_ad_(adapter.attr("forward_ad")),
-        transform_of_(adapter.attr("tracing").attr("transform_of")),
-        tracer_(adapter.attr("tracing").attr("tracer")) {
-    const nb::object probes = adapter.attr("tracing").attr("probes");
-    for (const nb::handle probe : probes) probes_.push_back(nb::borrow(probe));
+        transform_of_(adapter.attr("transform_of")) {
     const nb::object capsule = adapter.attr("exchange");
     constexpr const char* label = "dlpack_exchange_api";
     if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return;
@@ -234,23 +226,8 @@ class Torch final : public Framework {
                      ", which gemmet has no rule for");
   }
 
-  void refuse_tracing() const override {
-    const auto is_positive = [](const nb::object& probe) {
-      return PyObject_IsTrue(checked(PyObject_CallNoArgs(probe.ptr())).ptr()) != 0;
-    };
-    if (std::ranges::none_of(probes_, is_positive)) return;
-    const nb::object tracer = tracer_();
-    if (tracer.is_none()) return;
-    throw Unsupported(std::string{"gemmet cannot run under "} + nb::str(tracer).c_str() +
-                      ", which would not see its work; wrap the call in torch.library.custom_op");
-  }
-
  private:
   Array read_plain(Given array, std::string_view name, bool is_written) const {
-    if (is_true(nb::getattr(array, names().requires_grad)) && is_true(is_grad_enabled_())) {
-      refuse(name, "requires grad, and gemmet records none; detach it, or use torch.no_grad()");
-    }
-    if (has_tangent(array)) refuse(name, "has a forward-mode tangent, which gemmet would lose");
     // Such a view, as of z.conj().imag, holds the negatives of its values.
     if (answers_yes(array, names().is_neg)) {
       if (is_written) refuse(name, "is a negated view, which cannot be written");
@@ -260,12 +237,6 @@ class Torch final : public Framework {
     if (lacks_storage(array, view)) refuse(name, "has no memory of its own");
     const bool is_conj = detail::is_complex(view.dtype()) && answers_yes(array, names().is_conj);
     return {is_conj ? view.conj() : view, this, nb::borrow(array)};
-  }
-
-  bool has_tangent(Given array) const {
-    // Unpacking takes longer than a small call, and there are no tangents outside a dual level.
-    if (nb::cast<int>(nb::getattr(forward_ad_, names().dual_level)) < 0) return false;
-    return !forward_ad_.attr("unpack_dual")(array).attr("tangent").is_none();
   }
 
   /// A slice of a fake, wrapper or freed tensor has its offset for an address.
@@ -304,11 +275,7 @@ class Torch final : public Framework {
   }
 
   nb::object to_dlpack_;
-  nb::object is_grad_enabled_;
-  nb::object forward_ad_;
   nb::object transform_of_;
-  nb::object tracer_;
-  std::vector<nb::object> probes_;
   int (*describe_)(void*, DlTensor*) = nullptr;
 };
 
@@ -344,16 +311,18 @@ const Framework& framework_for(Given value, std::string_view name) {
   return *framework;
 }
 
-void refuse_tracing(const Framework& framework) { framework.refuse_tracing(); }
-
 Array read_array(const Framework& framework, Given value, std::string_view name, bool is_written) {
   return framework.read(value, name, is_written);
 }
 
-nb::object empty_array(const Array& like, const Dims& shape, const char* dtype,
+nb::object as_bytes_if_boolean(Given value) {
+  const Framework* const framework = framework_of(value);
+  return framework != nullptr ? framework->as_bytes_if_boolean(value) : nb::borrow(value);
+}
+
+nb::object empty_array(const Array& like, const Dims& shape, Given dtype,
                        const std::optional<Dims>& order) {
-  const nb::object own = dtype != nullptr ? nb::object{nb::str(dtype)} : nb::none();
-  return like.framework->empty(like.owner, tuple_of(shape), own,
+  return like.framework->empty(like.owner, tuple_of(shape), dtype,
                                order ? tuple_of(*order) : nb::none());
 }
 

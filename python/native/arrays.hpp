@@ -22,13 +22,14 @@ struct Array {
 bool is_array(Given value);
 /// Throws InvalidArgument if it is not an array.
 const Framework& framework_for(Given value, std::string_view name);
-/// Throws Unsupported while the framework is tracing, as the trace would miss gemmet's work.
-void refuse_tracing(const Framework& framework);
 Array read_array(const Framework& framework, Given value, std::string_view name, bool is_written);
+/// A view of the same memory as u8, or else the value itself.
+nb::object as_bytes_if_boolean(Given value);
 
-/// A new array of like's kind and device. With no dtype it has like's. `order` lists its
+/// A new array of like's kind and device. The dtype is NumPy's name for one, the
+/// framework's own, or None for like's. `order` lists its
 /// dimensions from the outermost in memory, unless it is row-major.
-nb::object empty_array(const Array& like, const Dims& shape, const char* dtype,
+nb::object empty_array(const Array& like, const Dims& shape, Given dtype,
                        const std::optional<Dims>& order);
 /// The framework's current stream on a GPU.
 NativeStream current_stream(const Framework& framework, Device device);

@@ -1,4 +1,6 @@
-#include "call.hpp"
+#include <gemmet/backward/attention.hpp>
+
+#include "entries.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -17,6 +19,12 @@ std::optional<SlidingWindow> window_of(Given value) {
     return keys.is_none() ? std::nullopt : std::optional{integer_of(keys, "window")};
   };
   return SlidingWindow{side(0), side(1)};
+}
+
+/// The library takes a boolean mask as u8.
+std::optional<ConstView> mask_of(Call& call, Given value) {
+  if (value.is_none()) return std::nullopt;
+  return call.input(as_bytes_if_boolean(value), "mask");
 }
 
 /// Whether each sequence is sure to have as many queries as keys, whatever the indices hold.
@@ -42,27 +50,40 @@ Causal causal_of(Given value, const Dims& q, const Dims& k, const AttentionOptio
          "with a KV cache, or 'top_left', as PyTorch's is_causal is");
 }
 
-nb::object attention(Given q, Given k, Given v, Given out, Given scale, Given causal, Given window,
-                     Given mask, Given softcap, Given sinks, Given lengths, Given page_table,
-                     Given query_starts, Given key_starts, Given logsumexp, Given tune) {
-  Call call;
+nb::object attention(Call& call, Given q, Given k, Given v, Given out, Given scale, Given causal,
+                     Given window, Given mask, Given softcap, Given sinks, Given lengths,
+                     Given page_table, Given query_starts, Given key_starts, Given logsumexp,
+                     Given tune, Given deterministic) {
   const ConstView queries = call.input(q, "q");
   const ConstView keys = call.input(k, "k");
   const ConstView values = call.input(v, "v");
   AttentionOptions options{.scale = optional_real(scale, "scale"),
                            .window = window_of(window),
-                           .mask = call.optional_input(mask, "mask"),
+                           .mask = mask_of(call, mask),
                            .softcap = optional_real(softcap, "softcap"),
                            .sinks = call.optional_input(sinks, "sinks"),
                            .lengths = call.optional_input(lengths, "lengths"),
                            .page_table = call.optional_input(page_table, "page_table"),
                            .query_starts = call.optional_input(query_starts, "query_starts"),
                            .key_starts = call.optional_input(key_starts, "key_starts"),
-                           .logsumexp = call.optional_output(logsumexp, "logsumexp"),
-                           .tune = flag_of(tune, "tune")};
+                           .tune = flag_of(tune, "tune"),
+                           .deterministic = flag_of(deterministic, "deterministic")};
   const Dims shape =
       gemmet::attention_shape(queries.shape(), keys.shape(), values.shape(), options);
   options.causal = causal_of(causal, queries.shape(), keys.shape(), options);
+  options.logsumexp = call.side_output(
+      logsumexp, "logsumexp", [&] { return Dims{shape[0], shape[1], shape[2]}; },
+      statistics_like(queries));
+  if (call.is_backward()) {
+    const ConstView result = call.input(out, "out");
+    const ConstView dout = call.dout();
+    const AttentionGradients gradients{call.gradient("dq"),     call.gradient("dk"),
+                                       call.gradient("dv"),     call.gradient("dmask"),
+                                       call.gradient("dsinks"), call.upstream("dlogsumexp")};
+    return call.run([&](Context& ctx) {
+      attention_backward(ctx, queries, keys, values, result, dout, gradients, options);
+    });
+  }
   const View result = call.result(out, [&] { return shape; }, {.format = &queries});
   return call.run(
       [&](Context& ctx) { gemmet::attention(ctx, queries, keys, values, result, options); });
@@ -92,7 +113,7 @@ nb::object attention_shape(Given q, Given k, Given v, Given page_table, Given qu
 }  // namespace
 
 void define_attention(nb::module_& module) {
-  define(module, "attention", attention);
+  define(module, "attention", attention, Role::differentiable);
   define(module, "attention_shape", attention_shape);
 }
 

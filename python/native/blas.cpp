@@ -1,5 +1,5 @@
-#include "call.hpp"
 #include "core/dtypes.hpp"
+#include "entries.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -34,29 +34,25 @@ nb::object reduce(Call& call, Given out, const Routine& routine) {
   return to_python(value);
 }
 
-nb::object asum(Given x, Given out) {
-  Call call;
+nb::object asum(Call& call, Given x, Given out) {
   const ConstView vector = call.input(x, "x");
   return reduce(call, out,
                 [&](Context& ctx, auto... to) { return blas::asum(ctx, vector, to...); });
 }
 
-nb::object nrm2(Given x, Given out) {
-  Call call;
+nb::object nrm2(Call& call, Given x, Given out) {
   const ConstView vector = call.input(x, "x");
   return reduce(call, out,
                 [&](Context& ctx, auto... to) { return blas::nrm2(ctx, vector, to...); });
 }
 
-nb::object iamax(Given x, Given out) {
-  Call call;
+nb::object iamax(Call& call, Given x, Given out) {
   const ConstView vector = call.input(x, "x");
   return reduce(call, out,
                 [&](Context& ctx, auto... to) { return blas::iamax(ctx, vector, to...); });
 }
 
-nb::object dot(Given x, Given y, Given out, Given conjugates) {
-  Call call;
+nb::object dot(Call& call, Given x, Given y, Given out, Given conjugates) {
   const ConstView given = call.input(x, "x");
   // dotc conjugates x, so a plain product hands it the conjugate.
   const ConstView left = flag_of(conjugates, "conjugates") ? given : given.conj();
@@ -69,37 +65,32 @@ nb::object dot(Given x, Given y, Given out, Given conjugates) {
                 [&](Context& ctx, auto... to) { return blas::dot(ctx, left, right, to...); });
 }
 
-nb::object axpy(Given alpha, Given x, Given y) {
-  Call call;
+nb::object axpy(Call& call, Given alpha, Given x, Given y) {
   const ConstView term = call.input(x, "x");
   const View sum = call.returned(y, "y");
   const Scalar factor = call.scalar(alpha, "alpha");
   return call.run([&](Context& ctx) { blas::axpy(ctx, factor, term, sum); });
 }
 
-nb::object scal(Given alpha, Given x) {
-  Call call;
+nb::object scal(Call& call, Given alpha, Given x) {
   const View vector = call.returned(x, "x");
   const Scalar factor = call.scalar(alpha, "alpha");
   return call.run([&](Context& ctx) { blas::scal(ctx, factor, vector); });
 }
 
-nb::object copy_vector(Given x, Given y) {
-  Call call;
+nb::object copy_vector(Call& call, Given x, Given y) {
   const ConstView source = call.input(x, "x");
   const View destination = call.returned(y, "y");
   return call.run([&](Context& ctx) { blas::copy(ctx, source, destination); });
 }
 
-nb::object swap(Given x, Given y) {
-  Call call;
+nb::object swap(Call& call, Given x, Given y) {
   const View first = call.output(x, "x");
   const View second = call.output(y, "y");
   return call.run([&](Context& ctx) { blas::swap(ctx, first, second); });
 }
 
-nb::object gemv(Given a, Given x, Given out, Given alpha, Given beta) {
-  Call call;
+nb::object gemv(Call& call, Given a, Given x, Given out, Given alpha, Given beta) {
   const ConstView matrix = call.input(a, "a");
   const ConstView vector = call.input(x, "x");
   const blas::GemvOptions options{call.scalar(alpha, "alpha"), call.beta(beta, out)};
@@ -111,8 +102,7 @@ nb::object gemv(Given a, Given x, Given out, Given alpha, Given beta) {
   });
 }
 
-nb::object ger(Given x, Given y, Given a, Given alpha) {
-  Call call;
+nb::object ger(Call& call, Given x, Given y, Given a, Given alpha) {
   const ConstView column = call.input(x, "x");
   const ConstView row = call.input(y, "y");
   const View matrix = call.returned(a, "a");
@@ -124,8 +114,7 @@ blas::Triangle triangle_of(Given value) {
   return choice_of<blas::Triangle>(value, "triangle", {"lower", "upper"});
 }
 
-nb::object syrk(Given a, Given c, Given triangle, Given alpha, Given beta) {
-  Call call;
+nb::object syrk(Call& call, Given a, Given c, Given triangle, Given alpha, Given beta) {
   const ConstView factor = call.input(a, "a");
   const View product = call.returned(c, "c");
   const blas::SyrkOptions options{triangle_of(triangle), call.scalar(alpha, "alpha"),
@@ -133,8 +122,8 @@ nb::object syrk(Given a, Given c, Given triangle, Given alpha, Given beta) {
   return call.run([&](Context& ctx) { blas::syrk(ctx, factor, product, options); });
 }
 
-nb::object trsm(Given a, Given b, Given side, Given triangle, Given unit_diagonal, Given alpha) {
-  Call call;
+nb::object trsm(Call& call, Given a, Given b, Given side, Given triangle, Given unit_diagonal,
+                Given alpha) {
   const ConstView matrix = call.input(a, "a");
   const View solution = call.returned(b, "b");
   const blas::TrsmOptions options{choice_of<blas::Side>(side, "side", {"left", "right"}),

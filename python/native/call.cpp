@@ -29,19 +29,19 @@ std::optional<Dims> memory_order(const ConstView& x) {
 
 }  // namespace
 
-Array Call::read(Given value, std::string_view name, bool is_written) {
-  const Framework& framework = framework_for(value, name);
-  if (&framework != untraced_) refuse_tracing(framework);
-  untraced_ = &framework;
-  return read_array(framework, value, name, is_written);
+Call::~Call() {
+  for (const Slot& slot : used()) slot.entry.~Entry();
 }
 
-View Call::add(Given value, std::string_view name, bool is_written) {
-  return keep(read(value, name, is_written), name, is_written);
+View Call::add(Given value, std::string_view name, bool is_written, bool is_new) {
+  return keep(read_array(framework_for(value, name), value, name, is_written), name, is_written,
+              is_new);
 }
 
-View Call::keep(Array&& array, std::string_view name, bool is_written) {
-  const Entry& entry = entries_.at(count_++).emplace(Entry{std::move(array), name, is_written});
+View Call::keep(Array&& array, std::string_view name, bool is_written, bool is_new) {
+  const Entry& entry =
+      *new (&slots_.at(count_).entry) Entry{std::move(array), name, is_written, is_new};
+  ++count_;
   const Device device = entry.view.device();
   if (device == Device::cpu()) return entry.view;
   if (first_on_gpu_ == nullptr) {
@@ -68,7 +68,7 @@ std::optional<View> Call::optional_output(Given value, std::string_view name) {
 
 Scalar Call::scalar(Given value, std::string_view name) {
   if (!is_array(value)) return complex_of(value, name);
-  Array array = read(value, name, false);
+  Array array = read_array(framework_for(value, name), value, name, false);
   if (array.view.layout().element_count() != 1) {
     refuse(name, "needs one element, not shape " + to_string(array.view.shape()));
   }
@@ -84,25 +84,49 @@ Scalar Call::scalar(Given value, std::string_view name) {
 
 Scalar Call::beta(Given value, Given out) {
   const Scalar factor = scalar(value, "beta");
-  if (out.is_none() && (factor.address() != nullptr || factor.value() != 0.0)) {
+  if ((out.is_none() || is_wish(out)) && (factor.address() != nullptr || factor.value() != 0.0)) {
     refuse("beta", "scales out, and none was given");
   }
   return factor;
 }
 
-nb::object Call::make(const Dims& shape, const Like& like) const {
+View Call::make(Given wish, std::string_view name, const Dims& shape, const Like& like) {
   std::optional<Dims> order;
   if (like.format != nullptr) {
     order = memory_order(*like.format);
   } else if (like.keeps_format && is_channels_last(first().view)) {
     order = detail::channels_last_order(shape.size());
   }
-  return empty_array(first(), shape, like.dtype, order);
+  nb::object dtype = nb::none();
+  if (!wish.is_none() && !wish.is(Py_True)) {
+    dtype = nb::borrow(wish);
+  } else if (like.dtype != nullptr) {
+    dtype = nb::str(like.dtype);
+  }
+  const Array& kind = like.kind != nullptr ? *like.kind : first();
+  return add(empty_array(kind, shape, dtype, order), name, true, true);
+}
+
+Given Call::in_gradients(const char* name) const {
+  PyObject* const found = PyDict_GetItemString(gradients_.ptr(), name);
+  return found != nullptr ? found : Py_None;
+}
+
+nb::dict Call::written() const {
+  nb::dict arrays;
+  for (const Slot& slot : used()) {
+    const Entry& entry = slot.entry;
+    if (entry.is_written) {
+      arrays[nb::str(entry.name.data(), entry.name.size())] = entry.owner;
+    }
+  }
+  return arrays;
 }
 
 nb::object Call::finish() {
-  for (const std::optional<Entry>& entry : std::span{entries_}.first(count_)) {
-    if (entry && entry->is_written) note_write(*entry->framework, entry->owner);
+  for (const Slot& slot : used()) {
+    const Entry& entry = slot.entry;
+    if (entry.is_written && !entry.is_new) note_write(*entry.framework, entry.owner);
   }
   return std::move(result_);
 }

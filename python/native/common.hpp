@@ -44,18 +44,11 @@ inline nb::object tuple_of(const Dims& dims) {
   return tuple;
 }
 
-/// Defines a function whose arguments are all positional, and may be None.
-template <class Result, class... Arguments>
-void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
-  const auto guarded = [function](Arguments... arguments) {
-    return outliving_python([&] { return function(arguments...); });
-  };
-  module.def(name, guarded, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
-}
-
 void define_products(nb::module_& module);
 void define_packed(nb::module_& module);
 void define_layers(nb::module_& module);
+void define_pooling(nb::module_& module);
+void define_norms(nb::module_& module);
 void define_blas(nb::module_& module);
 void define_arithmetic(nb::module_& module);
 void define_attention(nb::module_& module);

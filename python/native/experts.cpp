@@ -1,5 +1,7 @@
-#include "call.hpp"
+#include <gemmet/backward/grouped_matmul.hpp>
+
 #include "core/integers.hpp"
+#include "entries.hpp"
 #include "packed.hpp"
 
 namespace gemmet::python {
@@ -28,10 +30,9 @@ std::int64_t count_in(Given value, std::string_view name) {
   return count;
 }
 
-nb::object run_grouped_matmul(Given x, Given w, Given ends, Given out, Given bias, Given activation,
-                              Given gate, Given gate_bias, Given take, Given put, Given row_weights,
-                              Given residual, Given out_rows, Given tune) {
-  Call call;
+nb::object run_grouped_matmul(Call& call, Given x, Given w, Given ends, Given out, Given bias,
+                              Given activation, Given gate, Given gate_bias, Given take, Given put,
+                              Given row_weights, Given residual, Given out_rows, Given tune) {
   const ConstView rows = call.input(x, "x");
   const PackedWeights* const packed = packed_in(w);
   std::optional<ConstView> dense;
@@ -67,43 +68,30 @@ nb::object run_grouped_matmul(Given x, Given w, Given ends, Given out, Given bia
   });
 }
 
-/// ends, tokens and row_weights.
-nb::tuple routing_arrays(Given choices, std::int64_t groups, Given weights, Given out) {
-  if (!out.is_none()) {
-    if (!(PyTuple_Check(out.ptr()) || PyList_Check(out.ptr())) || nb::len(out) != 3) {
-      refuse("out", "must be a Routing: ends, tokens, and row_weights or None");
-    }
-    return nb::borrow<nb::tuple>(checked(PySequence_Tuple(out.ptr())));
-  }
-  const auto array = [](Given value, std::string_view name) {
-    return read_array(framework_for(value, name), value, name, false);
-  };
-  const Array like = array(choices, "choices");
-  const std::int64_t rows = like.view.layout().element_count();
-  const char* const dtype = rows > detail::int32_limit ? "int64" : "int32";
-  nb::object row_weights = nb::none();
-  if (!weights.is_none()) {
-    row_weights = empty_array(array(weights, "weights"), {rows}, nullptr, std::nullopt);
-  }
-  return nb::make_tuple(empty_array(like, {groups}, dtype, std::nullopt),
-                        empty_array(like, {rows}, dtype, std::nullopt), row_weights);
-}
-
-nb::object run_route(Given choices, Given groups, Given weights, Given out) {
-  Call call;
+nb::object run_route(Call& call, Given choices, Given groups, Given weights, Given given_ends,
+                     Given given_tokens, Given row_weights) {
   const ConstView chosen = call.input(choices, "choices");
   const std::int64_t count = count_in(groups, "groups");
+  const auto rows = [&] { return Dims{chosen.layout().element_count()}; };
   RouteOptions options{call.optional_input(weights, "weights")};
-  nb::tuple arrays = routing_arrays(choices, count, weights, out);
-  const View ends = call.output(arrays[0], "ends");
-  const View tokens = call.output(arrays[1], "tokens");
-  options.row_weights = call.optional_output(arrays[2], "row_weights");
+  if (options.weights && !is_array(given_ends)) {
+    options.row_weights = call.made_output(row_weights, "row_weights", rows,
+                                           {.keeps_format = false, .kind = &call.last()});
+  } else {
+    options.row_weights = call.optional_output(row_weights, "row_weights");
+  }
+  const nb::object weights_by_row = options.row_weights ? call.last().owner : nb::none();
+  const Call::Like indices{.dtype = rows()[0] > detail::int32_limit ? "int64" : "int32",
+                           .keeps_format = false};
+  const View ends = call.made_output(given_ends, "ends", [&] { return Dims{count}; }, indices);
+  const Array& ends_array = call.last();
+  const View tokens = call.made_output(given_tokens, "tokens", rows, indices);
   if (ends.shape() != Dims{count}) {
     refuse("ends",
            "has shape " + to_string(ends.shape()) + ", but groups is " + std::to_string(count));
   }
   call.run([&](Context& ctx) { route(ctx, chosen, ends, tokens, options); });
-  return arrays;
+  return nb::make_tuple(ends_array.owner, call.last().owner, weights_by_row);
 }
 
 nb::object grouped_tuple(Given x, Given w) {

@@ -1,24 +1,26 @@
-#include <gemmet/indexing.hpp>
-#include <gemmet/rope.hpp>
+#include <gemmet/backward/indexing.hpp>
 
-#include "call.hpp"
+#include "entries.hpp"
 
 namespace gemmet::python {
 namespace {
 
-nb::object run_gather(Given x, Given indices, Given out, Given axis) {
-  Call call;
+nb::object run_gather(Call& call, Given x, Given indices, Given out, Given axis) {
   const ConstView table = call.input(x, "x");
   const ConstView chosen = call.input(indices, "indices");
   const GatherOptions options{axis_of(axis)};
+  if (call.is_backward()) {
+    const ConstView dout = call.dout();
+    const GatherGradients gradients{call.dx()};
+    return call.run([&](Context& ctx) { gather_backward(ctx, chosen, dout, gradients, options); });
+  }
   const View result =
       call.result(out, [&] { return gather_shape(table.shape(), chosen.shape(), options.axis); },
                   {.keeps_format = false});
   return call.run([&](Context& ctx) { gather(ctx, table, chosen, result, options); });
 }
 
-nb::object run_scatter(Given x, Given indices, Given out, Given axis, Given add) {
-  Call call;
+nb::object run_scatter(Call& call, Given x, Given indices, Given out, Given axis, Given add) {
   const ConstView slices = call.input(x, "x");
   const ConstView chosen = call.input(indices, "indices");
   const View result = call.returned(out, "out");
@@ -26,21 +28,25 @@ nb::object run_scatter(Given x, Given indices, Given out, Given axis, Given add)
   return call.run([&](Context& ctx) { scatter(ctx, slices, chosen, result, options); });
 }
 
-nb::object run_rope(Given x, Given cos, Given sin, Given out, Given positions, Given interleaved) {
-  Call call;
+nb::object run_rope(Call& call, Given x, Given cos, Given sin, Given out, Given positions,
+                    Given interleaved) {
   const ConstView input = call.input(x, "x");
   const ConstView cosines = call.input(cos, "cos");
   const ConstView sines = call.input(sin, "sin");
   const RopeOptions options{call.optional_input(positions, "positions"),
                             flag_of(interleaved, "interleaved")};
+  if (call.is_backward()) {
+    const ConstView dout = call.dout();
+    const View dx = call.dx();
+    return call.run([&](Context& ctx) { rope_backward(ctx, cosines, sines, dout, dx, options); });
+  }
   const View result = call.result(out, [&] { return input.shape(); }, {.format = &input});
   return call.run([&](Context& ctx) { rope(ctx, input, cosines, sines, result, options); });
 }
 
-nb::object run_rope_and_append(Given q, Given k, Given v, Given cos, Given sin, Given k_cache,
-                               Given v_cache, Given out, Given positions, Given interleaved,
-                               Given page_table, Given query_starts) {
-  Call call;
+nb::object run_rope_and_append(Call& call, Given q, Given k, Given v, Given cos, Given sin,
+                               Given k_cache, Given v_cache, Given out, Given positions,
+                               Given interleaved, Given page_table, Given query_starts) {
   const ConstView queries = call.input(q, "q");
   const ConstView keys = call.input(k, "k");
   const ConstView values = call.input(v, "v");
@@ -68,9 +74,9 @@ nb::object gather_tuple(Given x, Given indices, Given axis) {
 }  // namespace
 
 void define_indexing(nb::module_& module) {
-  define(module, "gather", run_gather);
+  define(module, "gather", run_gather, Role::differentiable);
   define(module, "scatter", run_scatter);
-  define(module, "rope", run_rope);
+  define(module, "rope", run_rope, Role::differentiable);
   define(module, "rope_and_append", run_rope_and_append);
   define(module, "gather_shape", gather_tuple);
 }

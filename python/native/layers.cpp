@@ -1,54 +1,22 @@
-#include "call.hpp"
+#include <gemmet/backward/elementwise.hpp>
+#include <gemmet/backward/softmax.hpp>
+
+#include "entries.hpp"
 
 namespace gemmet::python {
 namespace {
 
-nb::object max_pool(Given x, Given window, Given out, Given stride, Given padding, Given dilation,
-                    Given ceil_mode, Given indices) {
-  Call call;
-  const ConstView image = call.input(x, "x");
-  const Dims taps = sizes_of(window, "window");
-  const MaxPoolOptions options{pool_stride_of(stride), padding_of(padding),
-                               sizes_of(dilation, "dilation"), flag_of(ceil_mode, "ceil_mode"),
-                               call.optional_output(indices, "indices")};
-  const View result =
-      call.result(out, [&] { return max_pool_shape(image.shape(), taps, options); });
-  return call.run([&](Context& ctx) { gemmet::max_pool(ctx, image, taps, result, options); });
-}
-
-nb::object avg_pool(Given x, Given window, Given out, Given stride, Given padding, Given ceil_mode,
-                    Given count_padding) {
-  Call call;
-  const ConstView image = call.input(x, "x");
-  const Dims taps = sizes_of(window, "window");
-  const AvgPoolOptions options{pool_stride_of(stride), padding_of(padding),
-                               flag_of(ceil_mode, "ceil_mode"),
-                               flag_of(count_padding, "count_padding")};
-  const View result =
-      call.result(out, [&] { return avg_pool_shape(image.shape(), taps, options); });
-  return call.run([&](Context& ctx) { gemmet::avg_pool(ctx, image, taps, result, options); });
-}
-
-nb::object global_max_pool(Given x, Given out, Given indices) {
-  Call call;
-  const ConstView image = call.input(x, "x");
-  const GlobalMaxPoolOptions options{call.optional_output(indices, "indices")};
-  const View result = call.result(out, [&] { return global_pool_shape(image.shape()); });
-  return call.run([&](Context& ctx) { gemmet::global_max_pool(ctx, image, result, options); });
-}
-
-nb::object global_avg_pool(Given x, Given out) {
-  Call call;
-  const ConstView image = call.input(x, "x");
-  const View result = call.result(out, [&] { return global_pool_shape(image.shape()); });
-  return call.run([&](Context& ctx) { gemmet::global_avg_pool(ctx, image, result); });
-}
-
-nb::object activate(Given x, Given activation, Given out, Given alpha, Given beta) {
-  Call call;
+nb::object activate(Call& call, Given x, Given activation, Given out, Given alpha, Given beta) {
   const ConstView input = call.input(x, "x");
   const Activation function = activation_of(activation);
   const ActivateOptions options{call.scalar(alpha, "alpha"), call.beta(beta, out)};
+  if (call.is_backward()) {
+    // An out that is given is a ReLU's, and stands in for x.
+    const ConstView at = call.optional_input(out, "out").value_or(input);
+    const ConstView dout = call.dout();
+    const View dx = call.dx();
+    return call.run([&](Context& ctx) { activate_backward(ctx, at, function, dout, dx, options); });
+  }
   const View result = call.result(out);
   return call.run([&](Context& ctx) { gemmet::activate(ctx, input, function, result, options); });
 }
@@ -66,14 +34,12 @@ nb::object run_copy(Call& call, Copy copy, const ConstView& source, const View& 
 }
 
 template <Copy Operation>
-nb::object copy_into(Given x, Given out) {
-  Call call;
+nb::object copy_into(Call& call, Given x, Given out) {
   const ConstView source = call.input(x, "x");
   return run_copy(call, Operation, source, call.returned(out, "out"));
 }
 
-nb::object pack_channels(Given x, Given width, Given out) {
-  Call call;
+nb::object pack_channels(Call& call, Given x, Given width, Given out) {
   const ConstView source = call.input(x, "x");
   const Dims shape = packed_channels_shape(source.shape(), integer_of(width, "width"));
   const View packed = call.result(out, [&] { return shape; }, {.keeps_format = false});
@@ -100,8 +66,7 @@ std::optional<std::int64_t> beyond_double(Given value) {
   return integer > exact || integer < -exact ? std::optional{integer} : std::nullopt;
 }
 
-nb::object fill(Given value, Given out) {
-  Call call;
+nb::object fill(Call& call, Given value, Given out) {
   const View result = call.returned(out, "out");
   if (const auto integer = result.dtype() == DType::i64 ? beyond_double(value) : std::nullopt) {
     const ConstView source{std::span{&*integer, 1}, Dims{}};
@@ -111,75 +76,60 @@ nb::object fill(Given value, Given out) {
   return call.run([&](Context& ctx) { gemmet::fill(ctx, element, result); });
 }
 
-template <auto Operation>
-nb::object softmax(Given x, Given axis, Given out, Given scale, Given causal, Given lengths) {
-  Call call;
+template <auto Operation, auto Backward>
+nb::object softmax(Call& call, Given x, Given axis, Given out, Given scale, Given causal,
+                   Given lengths) {
   const ConstView input = call.input(x, "x");
   const int mask =
       causal.is_none() ? 0 : 1 + index_of(causal, "causal", {"top_left", "bottom_right"});
   const SoftmaxOptions options{axis_of(axis), call.scalar(scale, "scale"),
                                static_cast<Causal>(mask), call.optional_input(lengths, "lengths")};
+  if (call.is_backward()) {
+    const ConstView result = call.input(out, "out");
+    const ConstView dout = call.dout();
+    const View dx = call.dx();
+    return call.run([&](Context& ctx) { Backward(ctx, result, dout, dx, options); });
+  }
   const View result = call.result(out);
   return call.run([&](Context& ctx) { Operation(ctx, input, result, options); });
 }
 
-nb::object layer_norm(Given x, Given out, Given scale, Given bias, Given axis, Given epsilon,
-                      Given mean, Given inverse_deviation, Given residual, Given sum) {
-  Call call;
-  const ConstView input = call.input(x, "x");
-  const LayerNormOptions options{call.optional_input(scale, "scale"),
-                                 call.optional_input(bias, "bias"),
-                                 axis_of(axis),
-                                 real_of(epsilon, "epsilon"),
-                                 call.optional_output(mean, "mean"),
-                                 call.optional_output(inverse_deviation, "inverse_deviation"),
-                                 call.optional_input(residual, "residual"),
-                                 call.optional_output(sum, "sum")};
-  const View result = call.result(out);
-  return call.run([&](Context& ctx) { gemmet::layer_norm(ctx, input, result, options); });
-}
-
-nb::object rms_norm(Given x, Given out, Given scale, Given axis, Given epsilon, Given residual,
-                    Given sum) {
-  Call call;
-  const ConstView input = call.input(x, "x");
-  const RmsNormOptions options{
-      call.optional_input(scale, "scale"), axis_of(axis), real_of(epsilon, "epsilon"),
-      call.optional_input(residual, "residual"), call.optional_output(sum, "sum")};
-  const View result = call.result(out);
-  return call.run([&](Context& ctx) { gemmet::rms_norm(ctx, input, result, options); });
-}
-
-nb::object batch_norm(Given x, Given mean, Given variance, Given out, Given scale, Given bias,
-                      Given epsilon) {
-  Call call;
-  const ConstView input = call.input(x, "x");
-  const ConstView means = call.input(mean, "mean");
-  const ConstView variances = call.input(variance, "variance");
-  const BatchNormOptions options{call.optional_input(scale, "scale"),
-                                 call.optional_input(bias, "bias"), real_of(epsilon, "epsilon")};
-  const View result = call.result(out);
-  return call.run(
-      [&](Context& ctx) { gemmet::batch_norm(ctx, input, means, variances, result, options); });
+nb::object run_cross_entropy(Call& call, Given logits, Given targets, Given out, Given weight,
+                             Given ignore_index, Given label_smoothing, Given reduction,
+                             Given logsumexp, Given dlogits) {
+  const ConstView scores = call.input(logits, "logits");
+  const ConstView classes = call.input(targets, "targets");
+  CrossEntropyOptions options{integer_of(ignore_index, "ignore_index"),
+                              real_of(label_smoothing, "label_smoothing"),
+                              loss_reduction_of(reduction), call.optional_input(weight, "weight")};
+  options.logsumexp = call.side_output(
+      logsumexp, "logsumexp", [&] { return classes.shape(); }, statistics_like(scores));
+  if (call.is_backward()) {
+    const ConstView dout = call.dout();
+    const View gradient = call.dx("dlogits");
+    return call.run([&](Context& ctx) {
+      cross_entropy_backward(ctx, scores, classes, dout, gradient, options);
+    });
+  }
+  options.dlogits =
+      call.side_output(dlogits, "dlogits", [&] { return scores.shape(); }, {.format = &scores});
+  const View result = call.result(out, [&] { return cross_entropy_shape(scores.shape(), options); },
+                                  {.keeps_format = false});
+  return call.run([&](Context& ctx) { cross_entropy(ctx, scores, classes, result, options); });
 }
 
 }  // namespace
 
 void define_layers(nb::module_& module) {
-  define(module, "max_pool", max_pool);
-  define(module, "avg_pool", avg_pool);
-  define(module, "global_max_pool", global_max_pool);
-  define(module, "global_avg_pool", global_avg_pool);
-  define(module, "activate", activate);
+  define(module, "activate", activate, Role::differentiable);
   define(module, "copy", copy_into<gemmet::copy>);
   define(module, "fill", fill);
   define(module, "pack_channels", pack_channels);
   define(module, "unpack_channels", copy_into<gemmet::unpack_channels>);
-  define(module, "softmax", softmax<gemmet::softmax>);
-  define(module, "log_softmax", softmax<gemmet::log_softmax>);
-  define(module, "layer_norm", layer_norm);
-  define(module, "rms_norm", rms_norm);
-  define(module, "batch_norm", batch_norm);
+  define(module, "softmax", softmax<gemmet::softmax, softmax_backward>, Role::differentiable);
+  define(module, "log_softmax", softmax<gemmet::log_softmax, log_softmax_backward>,
+         Role::differentiable);
+  define(module, "cross_entropy", run_cross_entropy, Role::differentiable);
 }
 
 }  // namespace gemmet::python

@@ -135,6 +135,10 @@ Activation activation_of(Given value) {
   }
 }
 
+LossReduction loss_reduction_of(Given value) {
+  return choice_of<LossReduction>(value, "reduction", {"mean", "sum", "none"});
+}
+
 int index_of(Given value, std::string_view name, std::initializer_list<std::string_view> words) {
   const auto* const found = std::ranges::find(words, text_of(value));
   if (found != words.end()) return static_cast<int>(found - words.begin());

@@ -2,6 +2,7 @@
 
 // Python's values as the library's options.
 
+#include <gemmet/cross_entropy.hpp>
 #include <initializer_list>
 
 #include "common.hpp"
@@ -25,6 +26,7 @@ Dims pool_stride_of(Given value);
 Padding padding_of(Given value);
 /// None is the identity.
 Activation activation_of(Given value);
+LossReduction loss_reduction_of(Given value);
 
 /// The index of a string among `words`.
 int index_of(Given value, std::string_view name, std::initializer_list<std::string_view> words);

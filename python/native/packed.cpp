@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "call.hpp"
+#include "entries.hpp"
 #include "ops/packing/packer.hpp"
 
 namespace gemmet::python {
@@ -25,6 +25,8 @@ int small_integer_of(Given value, std::string_view name) {
 /// A call whose result is packed weights, on the device of its first input on a GPU.
 class PackingCall {
  public:
+  explicit PackingCall(Call& call) : call_(call) {}
+
   ConstView input(Given value, std::string_view name) {
     const ConstView view = call_.input(value, name);
     if (!like_ || (like_->view.device() == Device::cpu() && view.device() != Device::cpu())) {
@@ -47,16 +49,16 @@ class PackingCall {
     });
     const nb::capsule handle{weights.release(), capsule_name,
                              [](void* held) noexcept { delete static_cast<PackedWeights*>(held); }};
-    return nb::make_tuple(handle, empty_array(*like_, {0}, "float32", std::nullopt));
+    return nb::make_tuple(handle, empty_array(*like_, {0}, nb::str("float32"), std::nullopt));
   }
 
  private:
-  Call call_;
+  Call& call_;
   std::optional<Array> like_;
 };
 
-nb::object pack_weights(Given codes, Given scales, Given zeros, Given bits) {
-  PackingCall call;
+nb::object pack_weights(Call& outer, Given codes, Given scales, Given zeros, Given bits) {
+  PackingCall call{outer};
   const ConstView own_codes = call.input(codes, "codes");
   const ConstView own_scales = call.input(scales, "scales");
   const PackOptions options{call.optional_input(zeros, "zeros"), small_integer_of(bits, "bits")};
@@ -64,8 +66,9 @@ nb::object pack_weights(Given codes, Given scales, Given zeros, Given bits) {
       [&](Context& ctx) { return gemmet::pack_weights(ctx, own_codes, own_scales, options); });
 }
 
-nb::object quantise_weights(Given weights, Given bits, Given group_size, Given symmetric) {
-  PackingCall call;
+nb::object quantise_weights(Call& outer, Given weights, Given bits, Given group_size,
+                            Given symmetric) {
+  PackingCall call{outer};
   const ConstView given = call.input(weights, "weights");
   const QuantiseOptions options{small_integer_of(bits, "bits"),
                                 integer_of(group_size, "group_size"),
@@ -84,9 +87,9 @@ struct Checkpoint {
   ConstView scales;
 };
 
-nb::object pack_gptq(Given qweight, Given qzeros, Given scales, Given g_idx, Given bits,
-                     Given version) {
-  PackingCall call;
+nb::object pack_gptq(Call& outer, Given qweight, Given qzeros, Given scales, Given g_idx,
+                     Given bits, Given version) {
+  PackingCall call{outer};
   const Checkpoint given{call, qweight, qzeros, scales};
   const GptqOptions options{call.optional_input(g_idx, "g_idx"), small_integer_of(bits, "bits"),
                             small_integer_of(version, "version")};
@@ -95,30 +98,29 @@ nb::object pack_gptq(Given qweight, Given qzeros, Given scales, Given g_idx, Giv
   });
 }
 
-nb::object pack_awq(Given qweight, Given qzeros, Given scales) {
-  PackingCall call;
+nb::object pack_awq(Call& outer, Given qweight, Given qzeros, Given scales) {
+  PackingCall call{outer};
   const Checkpoint given{call, qweight, qzeros, scales};
   return call.run([&](Context& ctx) {
     return gemmet::pack_awq(ctx, given.qweight, given.qzeros, given.scales);
   });
 }
 
-nb::object pack_gguf(Given blocks, Given type) {
-  PackingCall call;
+nb::object pack_gguf(Call& outer, Given blocks, Given type) {
+  PackingCall call{outer};
   const ConstView given = call.input(blocks, "blocks");
   const auto own_type = choice_of<GgufType>(type, "type", {"Q4_0", "Q4_1", "Q8_0"});
   return call.run([&](Context& ctx) { return gemmet::pack_gguf(ctx, given, own_type); });
 }
 
-nb::object copy_packed(Given weights, Given like) {
-  PackingCall call;
+nb::object copy_packed(Call& outer, Given weights, Given like) {
+  PackingCall call{outer};
   call.input(like, "like");
   const PackedWeights& source = packed_of(weights);
   return call.run([&](Context& ctx) { return source.copy_to(ctx); });
 }
 
-nb::object unpack_weights(Given weights, Given like, Given out) {
-  Call call;
+nb::object unpack_weights(Call& call, Given weights, Given like, Given out) {
   call.input(like, "like");
   const PackedWeights& source = packed_of(weights);
   const View result = call.result(out, [&] { return source.shape(); });

@@ -117,7 +117,7 @@ def test_what_is_neither_an_array_nor_a_number_is_named():
         gemmet.add(np.ma.array([1.0, 2.0]), 1)
 
 
-def test_pytorch_is_told_of_writes_and_its_tracers_are_refused(torch):
+def test_pytorch_is_told_of_writes_and_its_tracers_see_the_work(torch):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     x = torch.ones(3)
@@ -125,10 +125,10 @@ def test_pytorch_is_told_of_writes_and_its_tracers_are_refused(torch):
     gemmet.add(1, x, out=x)
     assert x._version > version
     for call in (lambda x: gemmet.add(1, x), lambda x: gemmet.exp(x)):
-        with pytest.raises(gemmet.Unsupported, match="make_fx"):
-            make_fx(call)(x)
-    with pytest.raises(gemmet.InvalidArgument, match=r"^b: requires grad"):
-        gemmet.add(1, torch.ones(3, requires_grad=True))
+        assert torch.equal(make_fx(call)(x)(2 * x), call(2 * x))
+    leaf = torch.ones(3, requires_grad=True)
+    gemmet.subtract(1, leaf).sum().backward()
+    assert leaf.grad.tolist() == [-1, -1, -1]
 
 
 def test_broadcast_shape():

@@ -36,13 +36,15 @@ def test_lazy_conjugates_and_negatives(own):
         gemmet.fill(0, z.conj().imag)
 
 
-def test_grad_is_refused_only_while_it_is_on(own):
+def test_a_gradient_is_recorded_only_while_grad_is_on(own):
     weight = torch.nn.Parameter(torch.ones(2, 2))
-    with pytest.raises(gemmet.InvalidArgument, match=r"^b: requires grad"):
-        gemmet.matmul(torch.ones(2, 2), own(weight))
+    gemmet.matmul(torch.ones(2, 2), own(weight)).sum().backward()
+    assert weight.grad.tolist() == [[2, 2], [2, 2]]
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
-            assert gemmet.matmul(torch.ones(2, 2), own(weight)).tolist() == [[2, 2], [2, 2]]
+            product = gemmet.matmul(torch.ones(2, 2), own(weight))
+        assert product.tolist() == [[2, 2], [2, 2]]
+        assert not product.requires_grad
 
 
 def test_a_tangent_is_refused():
@@ -81,8 +83,6 @@ def test_channels_last_gives_channels_last():
         lambda: torch.ones((1,) * 9),
         lambda: torch._efficientzerotensor(2),
         lambda: torch._efficientzerotensor(8)[6:],
-        lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(2)),
-        lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(8))[6:],
     ],
 )
 def test_what_has_no_plain_memory_is_refused(own, make):
@@ -91,6 +91,13 @@ def test_what_has_no_plain_memory_is_refused(own, make):
         tensor = own(tensor)
     with pytest.raises(gemmet.InvalidArgument, match=r"^x: [^\n]*$"):
         gemmet.copy(tensor, torch.ones(2))
+
+
+@pytest.mark.parametrize("start", [0, 6])
+def test_a_fake_tensor_cannot_fill_a_real_one(start):
+    fake = torch._subclasses.FakeTensorMode().from_tensor(torch.ones(start + 2))[start:]
+    with pytest.raises(AssertionError, match="convert all Tensors to FakeTensors"):
+        gemmet.copy(fake, torch.ones(2))
 
 
 def test_a_result_is_of_the_first_inputs_kind():

@@ -1,4 +1,4 @@
-"""PyTorch's tracers see none of gemmet's work, so each is refused or gives the right result."""
+"""Each of PyTorch's tracers and transforms gives the right result, or is refused by name."""
 
 import warnings
 
@@ -25,7 +25,12 @@ class Layer(torch.nn.Module):
 
 
 class Watching(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.names.append(function.name())
         return function(*args, **(kwargs or {}))
 
 
@@ -35,31 +40,20 @@ def jit_trace(function):
         return torch.jit._trace.trace(function, X, check_trace=False)
 
 
-def under(mode):
-    def trace(function):
-        with mode():
-            function(X)
-
-    return trace
-
-
 RECORDERS = {
-    "jit": ("torch.jit.trace", jit_trace),
-    "real": ("make_fx", lambda f: make_fx(f)(X)),
-    "fake": ("make_fx", lambda f: make_fx(f, tracing_mode="fake")(X)),
-    "pre_dispatch": ("make_fx", lambda f: make_fx(f, pre_dispatch=True)(X)),
-    "export": (
-        "torch.export",
-        lambda f: torch.export.export(Layer(f), (X,), strict=False).module(),
-    ),
+    "jit": jit_trace,
+    "real": lambda f: make_fx(f)(X),
+    "fake": lambda f: make_fx(f, tracing_mode="fake")(X),
+    "symbolic": lambda f: make_fx(f, tracing_mode="symbolic")(X),
+    "pre_dispatch": lambda f: make_fx(f, pre_dispatch=True)(X),
+    "export": lambda f: torch.export.export(Layer(f), (X,), strict=False).module(),
 }
-OTHERS = {
-    "FakeTensorMode": under(lambda: FakeTensorMode(allow_non_fake_inputs=True)),
-    "Watching": under(Watching),
+TRANSFORMS = {
     "vmap": lambda f: torch.func.vmap(f)(X[None]),
     "grad": lambda f: torch.func.grad(lambda x: f(x).sum())(X),
     "jvp": lambda f: torch.func.jvp(f, (X,), (X,)),
     "functionalize": lambda f: torch.func.functionalize(f)(X),
+    "torch.jit.trace": jit_trace,
 }
 CALLS = {
     "result": lambda x: gemmet.matmul(x, x),
@@ -68,13 +62,40 @@ CALLS = {
 }
 
 
+@pytest.mark.parametrize("call", ["result", "out"])
+@pytest.mark.parametrize("tracer", list(RECORDERS)[1:])
+def test_a_call_is_traced(tracer, call):
+    assert torch.equal(RECORDERS[tracer](CALLS[call])(2 * X), 4 * X @ X)
+
+
+@pytest.mark.parametrize("tracer", list(RECORDERS)[1:])
+def test_a_number_would_be_traced_as_a_constant_and_is_refused(tracer):
+    with pytest.raises(gemmet.Unsupported, match="make_fx"):
+        RECORDERS[tracer](CALLS["number"])
+
+
+@pytest.mark.parametrize("call", ["result", "out"])
+def test_a_dispatch_mode_sees_an_operator(call):
+    with Watching() as mode:
+        result = CALLS[call](X)
+    assert torch.equal(result, X @ X)
+    assert mode.names[-1] == {"result": "gemmet::matmul", "out": "gemmet::matmul_into"}[call]
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert CALLS[call](X).untyped_storage().device.type == "meta"
+
+
 @pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("tracer", [*RECORDERS, *OTHERS])
-def test_a_tracer_is_refused_by_name(tracer, call):
-    name, trace = RECORDERS.get(tracer) or (tracer, OTHERS[tracer])
-    with pytest.raises(gemmet.Error, match=name):
-        trace(CALLS[call])
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_transform_is_refused_by_name(transform, call):
+    with pytest.raises(gemmet.Error, match=transform):
+        TRANSFORMS[transform](CALLS[call])
     assert torch.equal(gemmet.matmul(X, X), X @ X)
+
+
+@pytest.mark.parametrize("transform", ["grad", "jvp"])
+def test_an_operator_refuses_them_too(transform):
+    with pytest.raises(gemmet.Error, match=transform):
+        TRANSFORMS[transform](lambda x: torch.ops.gemmet.exp(x, None))
 
 
 @torch.library.custom_op("gemmet_tests::square", mutates_args=())
@@ -87,7 +108,7 @@ square.register_fake(torch.empty_like)
 
 @pytest.mark.parametrize("tracer", RECORDERS)
 def test_a_custom_operator_is_traced(tracer):
-    traced = RECORDERS[tracer][1](lambda x: square(x))
+    traced = RECORDERS[tracer](lambda x: square(x))
     assert torch.equal(traced(2 * X), 4 * X @ X)
 
 
