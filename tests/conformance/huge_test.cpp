@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <gemmet/backward/conv.hpp>
+
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
 
@@ -139,6 +141,21 @@ TEST_P(Huge, ConvolutionOfTwoTo31Elements) {
     EXPECT_THAT(values(out.slice(0, 0, 31, 15)), Each(1024));
     EXPECT_THAT(values(out.slice(0, 31, 32)), Each(2048));
   }
+}
+
+TEST_P(Huge, ConvolutionGradientsOfTwoTo31Elements) {
+  GEMMET_SKIP_ON_AMD("conv");
+  const Layout layout = Layout::channels_last(DType::f16, {32, 256, 512, 512});
+  Tensor image = ctx().empty(layout);
+  Tensor w = full(1, {8, 256, 2, 2}, DType::f16);
+  Tensor dout = full(1, {32, 8, 52, 52}, DType::f16);
+  fill(ctx(), 2, dout.slice(0, 31, 32));
+  conv_transpose(ctx(), dout, w, image, {.stride = 10});
+  const View corner = image.slice(1, 255, 256).slice(2, 511, 512).slice(3, 509, 512);
+  EXPECT_THAT(values(corner.slice(0, 30, 32)), ElementsAre(0, 8, 8, 0, 16, 16));
+  Tensor dw = full(0, w.shape());
+  conv_backward(ctx(), image, w, dout, {.dw = dw}, {.stride = 10});
+  EXPECT_THAT(values(dw), Each(52 * 52 * 8 * (31 + 4)));
 }
 
 TEST_P(Huge, PoolingOfTwoTo31Elements) {

@@ -21,6 +21,7 @@ OPERATORS = {
 }
 LATER_OPERATORS = {
     *("Attention", "RotaryEmbedding", "RMSNormalization", "ArgMax", "TopK"),
+    "ConvTranspose",
     *("Gather", "GatherElements", "GatherND"),
     *("ReduceSum", "ReduceSumSquare", "ReduceMean", "ReduceMax", "ReduceMin"),
     "Resize",

@@ -103,6 +103,7 @@ void run_reduction(Node& node) {
 void run_later(Node& node) {
   const std::string& op = node.op;
   if (op == "Attention") return run_attention(node);
+  if (op == "ConvTranspose") return run_conv_transpose(node);
   if (op == "RotaryEmbedding") return run_rope(node);
   if (op == "ArgMax") return run_argmax(node);
   if (op == "Resize") return run_resize(node);

@@ -188,6 +188,7 @@ TEST_P(Onnx, LaterOperators) {
     ++ran[test["operator"]];
   }
   EXPECT_EQ(ran, (Counts{{"Attention", 60},
+                         {"ConvTranspose", 11},
                          {"RotaryEmbedding", 8},
                          {"RMSNormalization", 19},
                          {"Gather", 3},

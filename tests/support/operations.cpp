@@ -4,6 +4,7 @@
 #include "core/strides.hpp"
 #include "reference/reference.hpp"
 #include "support/attention_operations.hpp"
+#include "support/conv_operations.hpp"
 #include "support/gated_operations.hpp"
 #include "support/grouped_operations.hpp"
 #include "support/indexing_operations.hpp"
@@ -313,6 +314,7 @@ const std::vector<Operation>& operations() {
     const auto append = [&](const std::vector<Operation>& more) {
       list.insert(list.end(), more.begin(), more.end());
     };
+    append(conv_training_operations());
     append(pointwise_gradient_operations());
     append(resampling_operations());
     return list;
