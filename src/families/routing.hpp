@@ -57,7 +57,8 @@ struct CombineOperands {
 
 /// Row t of out is the sum of row_weights[i] * x[i] over the rows i before the last end whose
 /// put[i] is t, in ascending order, plus the residual. Without put, i goes to i. A negative put
-/// skips its row. x is dense, `[rows, n]`, of the accumulator's dtype, and may be empty.
+/// skips its row. x is dense, `[rows, n]`, of the accumulator's dtype, and may be empty. The
+/// residual has that dtype or out's.
 struct CombineProblem final : ProblemOf<CombineProblem, CombineOperands> {
   const char* name() const override { return "combine"; }
   void attributes(AttributeVisitor& /*visit*/) override {}

@@ -5,6 +5,7 @@
 #include "families/elementwise.hpp"
 #include "families/grouped_matmul.hpp"
 #include "ops/checks.hpp"
+#include "ops/grouped_checks.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -58,8 +59,8 @@ void broadcast_to_groups(Operand& bias, std::string_view name, const Dims& shape
   bias.strides = *strides;
 }
 
-void check_indices_and_out(const GroupedMatmulProblem& problem, std::int64_t groups,
-                           std::int64_t n) {
+void check_indices_and_out(const GroupedMatmulProblem& problem, std::string_view out_name,
+                           std::int64_t groups, std::int64_t n) {
   if (problem.ends.shape != Dims{groups}) {
     refuse("ends", "needs shape ({}), one entry for each group of w, not {}", groups,
            to_string(problem.ends.shape));
@@ -77,7 +78,8 @@ void check_indices_and_out(const GroupedMatmulProblem& problem, std::int64_t gro
   }
   const Dims& out = problem.out.shape;
   if (out.size() != 2 || out[1] != n || (!problem.put && out[0] != rows)) {
-    refuse("out", "has shape {}, but the product has {}", to_string(out), to_string(Dims{rows, n}));
+    refuse(out_name, "has shape {}, but the product has {}", to_string(out),
+           to_string(Dims{rows, n}));
   }
 }
 
@@ -104,14 +106,14 @@ void reduce_around_weights(Request<GroupedMatmulProblem>& request, const Grouped
   GroupedMatmulProblem& problem = request.problem;
   problem.activation = settings.activation;
   request.reduced.may_tune = settings.tune && count_of(problem.x.shape) > 0;
-  check_same_or_accumulator(problem.out, "out", problem.x.dtype, "x");
+  check_same_or_accumulator(problem.out, request.names.out, problem.x.dtype, "x");
   check_same_or_accumulator(problem.row_weights, "row_weights", problem.x.dtype, "x");
   check_addend_dtype(problem.bias, "bias", problem.out);
   check_addend_dtype(problem.gate_bias, "gate_bias", problem.out);
   check_addend_dtype(problem.residual, "residual", problem.out);
   if (problem.gate_bias && !problem.gate) refuse("gate_bias", "needs a gate");
   check_range(problem.activation, problem.x.dtype);
-  check_indices_and_out(problem, groups, n);
+  check_indices_and_out(problem, request.names.out, groups, n);
   broadcast_to_groups(problem.bias, "bias", {groups, n});
   broadcast_to_groups(problem.gate_bias, "gate_bias", {groups, n});
   broadcast_to_out(problem.residual, "residual", problem.out.shape);
@@ -194,6 +196,10 @@ auto grouped_invocation(const ConstView& x, const PackedOperands& w, const Const
 }
 
 }  // namespace
+
+void check_dense_groups(Request<GroupedMatmulProblem>& request, Activation activation) {
+  reduce_dense_groups(request, {activation, false});
+}
 
 Call check_grouped_matmul(const ContextState& state, const ConstView& x, const ConstView& w,
                           const ConstView& ends, const View& out,

@@ -84,12 +84,16 @@ class GroupedArrays {
   std::set<std::string> conform(std::int64_t most_addends = 1 << 22);
   std::string text() const;
 
+  /// A dense w and the options, on the host or on the device.
+  std::pair<std::optional<ConstView>, GroupedMatmulOptions> operands(View (Array::*side)());
+  Array& x() { return *x_; }
+  Array& ends() { return *ends_; }
+  Array& out() { return *out_; }
+
  private:
   Array* add(DType dtype, const Dims& shape, const Placement& placement);
   void write_indices();
   void spoil_the_unread();
-  /// A dense w and the options, on the host or on the device.
-  std::pair<std::optional<ConstView>, GroupedMatmulOptions> operands(View (Array::*side)());
   reference::GroupedMatmul expectation();
 
   Context& ctx_;

@@ -3,6 +3,7 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "reference/reference.hpp"
+#include "support/attention_gradient_operations.hpp"
 #include "support/attention_operations.hpp"
 #include "support/conv_operations.hpp"
 #include "support/gated_operations.hpp"
@@ -317,6 +318,7 @@ const std::vector<Operation>& operations() {
     append(conv_training_operations());
     append(pointwise_gradient_operations());
     append(resampling_operations());
+    append(attention_and_expert_gradient_operations());
     return list;
   }();
   return all;

@@ -11,6 +11,7 @@
 #include "backends/cpu/gated/candidates.hpp"
 #include "backends/cpu/gemm/candidates.hpp"
 #include "backends/cpu/gradients/candidates.hpp"
+#include "backends/cpu/grouped_gradients/candidates.hpp"
 #include "backends/cpu/indexing/candidates.hpp"
 #include "backends/cpu/norm/candidates.hpp"
 #include "backends/cpu/pool/candidates.hpp"
@@ -43,6 +44,7 @@ CandidateTable candidate_table() {
   add_reduce_candidates(table);
   add_row_gemm_candidates(table);
   add_row_gradient_candidates(table);
+  add_grouped_gradient_candidates(table);
   add_routing_candidates(table);
   add_top_k_candidates(table);
   return table;

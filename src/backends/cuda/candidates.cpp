@@ -8,6 +8,7 @@
 #include "backends/cuda/conv/gradients/candidates.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
 #include "backends/cuda/experts/candidates.hpp"
+#include "backends/cuda/experts/gradients/candidates.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
 #include "backends/cuda/gradients/candidates.hpp"
 #include "backends/cuda/indexing/candidates.hpp"
@@ -32,6 +33,7 @@ CandidateTable candidate_table() {
   add_gemm_candidates(table);
   add_packed_candidates(table);
   add_expert_candidates(table);
+  add_grouped_gradient_candidates(table);
   add_conv_candidates(table);
   add_conv_gradient_candidates(table);
   add_blas_candidates(table);

@@ -25,7 +25,7 @@ class CombineByLists final : public PlanFor<CombineProblem> {
       : PlanFor("lists", problem.put ? links_of(problem) * sizeof(std::int64_t) : 0),
         problem_(problem),
         load_weight_(problem.row_weights ? row_loader(problem.row_weights) : nullptr),
-        load_residual_(row_loader(problem.out)),
+        load_residual_(row_loader(problem.residual)),
         store_(row_storer(problem.out)) {}
 
   void run(Queue& /*queue*/, const Arguments& arguments) const override {
