@@ -73,11 +73,14 @@ class GroupedBackward : public IndexTest {
 
     SCOPED_TRACE(forward.text() + '\n' + asked);
     const auto on_device = forward.operands(&Array::on_device);
-    verify_every_way(ctx(), {&forward.x(), &dout}, outputs, [&] {
+    const auto run = [&] {
       grouped_matmul_backward(ctx(), forward.x().on_device(), on_device.first.value(),
                               forward.ends().on_device(), dout.on_device(), gradients,
                               on_device.second);
-    });
+    };
+    // An empty dout runs no plan of this family.
+    if (out.element_count() == 0) return verify(outputs, "one-shot", run);
+    verify_every_way(ctx(), {&forward.x(), &dout}, outputs, run);
   }
 
   /// The product for dw alone, of integers, by every candidate. The spare rows hold NaN.
