@@ -21,6 +21,22 @@ GEMMET_INLINE Real self_gated_slope(Real u, Real steepness) {
   return (u < Real{0} ? smaller : larger) + gated(steepness, smaller * larger);
 }
 
+#ifdef __CUDA_ARCH__
+/// GELU's derivative at -|x| is exp(-x^2 / 2) times a polynomial, a minimax fit to within 2e-7.
+__device__ __forceinline__ float approximate_gelu_slope(float x) {
+  const float a = std::abs(x) > 14 ? 14 : std::abs(x);
+  float slope = 1.67819348e-06F;
+  for (const float lower :
+       {-3.60394406e-05F, 0.000345980021F, -0.00200028182F, 0.00800260995F, -0.0244100522F,
+        0.0612443164F, -0.132562563F, 0.249931023F, -0.79788065F, 0.5F}) {
+    slope = (slope * a) + lower;
+  }
+  float gaussian = -0.7213475204F * a * a;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(gaussian));
+  return x < 0 ? slope * gaussian : 1 - (slope * gaussian);
+}
+#endif
+
 /// dout * activation'(x). NaN in x gives NaN. Where a function is flat, dout may hold anything.
 template <ActivationKind Function, bool IsApproximate, class Real>
 GEMMET_INLINE Real activation_gradient(Real x, Real dout, [[maybe_unused]] Real parameter) {
@@ -50,6 +66,9 @@ GEMMET_INLINE Real activation_gradient(Real x, Real dout, [[maybe_unused]] Real 
     const Real u = unless_nan(gated(x, parameter));
     return dout * self_gated_slope<IsApproximate>(u, u);
   } else if constexpr (Function == ActivationKind::gelu) {
+#ifdef __CUDA_ARCH__
+    if constexpr (IsApproximate) return dout * approximate_gelu_slope(x);
+#endif
     const Real density = exponential(Real{-0.5} * x * x) * static_cast<Real>(0.3989422804014327);
     return dout * (normal_cdf(x) + gated(x, density));
   } else {

@@ -174,6 +174,7 @@ void add_composed_gradients(CandidateTable& table) {
   table.add<GatherGradientProblem>({{"scatter", always, gather_gradient}});
   table.add<MatmulGradientProblem>(
       {{"compose", always, matmul_gradient}, {"split", always, split_matmul_gradient}});
+  table.add<KeepingMatmulProblem>({{"unfuse", always, activate_afterwards}});
   table.add<KeepingMatmulProblem>({{"twice", always, multiply_twice}}, Serves::invariant);
 }
 

@@ -5,7 +5,8 @@
 
 namespace gemmet::detail {
 
-/// The product goes to the preactivation, and a pass activates that.
+/// The product goes to the preactivation, and a pass activates that. On an H100 this beats a second
+/// store from the Hopper kernel's epilogue, where a GELU keeps the tensor cores waiting.
 Offer activate_afterwards(const KeepingMatmulProblem& problem, const Planner& planner);
 /// One product for each output, so that out has the bits that it has with no preactivation.
 Offer multiply_twice(const KeepingMatmulProblem& problem, const Planner& planner);

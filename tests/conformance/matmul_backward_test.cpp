@@ -106,20 +106,16 @@ class MatmulBackward : public GradientTest {
     });
   }
 
-  void conform_preactivation(Product& call, std::int64_t samples = INT64_MAX) {
+  void conform_preactivation(Product& call) {
     Array& out = gradient(call.shape, call.out, false);
     Array& kept = gradient(call.shape, call.out, false);
-    conform_preactivation(call, out, kept, samples);
-  }
-
-  void conform_preactivation(Product& call, Array& out, Array& kept, std::int64_t samples) {
     MatmulOptions linear = call.host;
     linear.activation = {};
     for (const auto& [array, options] : {std::pair{&out, &call.host}, {&kept, &linear}}) {
       const auto expected = [&, own = options](const Dims& index) {
         return reference::matmul(call.a->initial(), call.b->initial(), out.initial(), *own, index);
       };
-      outputs_.push_back(expecting(*array, expected, samples));
+      outputs_.push_back(expecting(*array, expected));
     }
     call.device.preactivation = kept.on_device();
     verify_call([&] {
@@ -147,27 +143,6 @@ TEST_P(MatmulBackward, TheForwardCallKeepsThePreactivation) {
     call.host.beta = call.device.beta = draw_.among({0.0, 0.0, 0.5});
     ctx().set_batch_invariant(draw_.one_in(5));
     conform_preactivation(call);
-  }
-}
-
-TEST_P(MatmulBackward, AWideLayerKeepsThePreactivationInItsKernel) {
-  const bool is_gpu = GetParam() != Device::cpu();
-  for (int done = 0; done < (is_gpu ? 12 : 2) && !HasFailure(); ++done) {
-    start_case();
-    const DType dtype = draw_.among({DType::f16, DType::bf16});
-    const auto [m, n] = std::array{draw_.between(100, is_gpu ? 2500 : 200),
-                                   8 * draw_.between(12, is_gpu ? 200 : 20)};
-    const Dims shape = done % 3 == 0 ? Dims{2, m, n} : Dims{m, n};
-    Array a{ctx(), dtype, joined(detail::part_of(shape, 0, shape.size() - 1), {72}), {}, 1};
-    Array b{ctx(), dtype, {72, n}, done % 2 == 0 ? column_major() : Placement{}, 2};
-    Array out{ctx(), dtype, shape, {.gap = done % 4}, 3};
-    Array kept{ctx(), dtype, shape, {.offset = done % 5}, 4};
-    a.reset();
-    b.reset();
-    Product call{&a, &b, shape, dtype, {.activation = some_activation()}, {}};
-    call.device = call.host;
-    attach(call, &MatmulOptions::bias, input({n}, dtype));
-    conform_preactivation(call, out, kept, 3000);
   }
 }
 

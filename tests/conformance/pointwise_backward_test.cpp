@@ -22,6 +22,8 @@ class PointwiseBackward : public GradientTest {
   Dims some_shape() {
     if (draw_.one_in(25))
       return {draw_.between(1, 2), draw_.between(1100, 1500), draw_.among<std::int64_t>({3, 16})};
+    if (draw_.one_in(25)) return {draw_.between(1, 3), 2, 8 * draw_.between(128, 300)};
+    if (draw_.one_in(4)) return {draw_.between(1, 20), 8 * draw_.between(1, 6)};
     return draw_.shape(static_cast<int>(draw_.between(0, 4)));
   }
 
@@ -141,8 +143,11 @@ TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
       Array& own = gradient(shape_of(inputs[side]), dtype_, true);
       (side == 0 ? gradients.da : gradients.db) = own.on_device();
       const auto term = [&](const Dims& i) {
+        const double slope = function.second(value_of(inputs[0], i), value_of(inputs[1], i))[side];
+        // A quotient is rounded even where the whole term would be exact.
+        const bool divides = function.first == divide_backward;
         return at(dout, i) *
-               Bounded{function.second(value_of(inputs[0], i), value_of(inputs[1], i))[side]};
+               Bounded{slope, divides ? std::abs(slope) / reference::exact_limit(dtype_) : 0};
       };
       expect_terms(own, shape, term, gradients.accumulate);
     }

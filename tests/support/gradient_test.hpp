@@ -23,6 +23,7 @@ class GradientTest : public DeviceTest {
     outputs_.clear();
     dtype_ = real_dtypes[draw_.between(0, 3)];
     is_exact_ = draw_.one_in(3);
+    is_dense_ = draw_.one_in(2);
   }
 
   Array& input(const Dims& shape, DType dtype) {
@@ -78,13 +79,14 @@ class GradientTest : public DeviceTest {
 
  private:
   Array& array(const Dims& shape, DType dtype, bool is_input) {
-    Placement placement = draw_.placement(shape.size(), {}, is_input);
+    Placement placement = is_dense_ ? Placement{} : draw_.placement(shape.size(), {}, is_input);
     placement.conjugate = false;
     Array& made = arrays_.emplace_back(ctx(), dtype, shape, placement, draw_.between(0, 999));
     if (is_exact_) made.make_integers(3);
     return made;
   }
 
+  bool is_dense_ = false;
   std::deque<Array> arrays_;
   std::vector<Array*> inputs_;
 };

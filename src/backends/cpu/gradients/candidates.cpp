@@ -8,7 +8,6 @@
 #include "core/dtypes.hpp"
 #include "families/selection_gradients.hpp"
 #include "rewrites/compose_gradients.hpp"
-#include "rewrites/matmul_gradient.hpp"
 
 namespace gemmet::detail::cpu {
 namespace {
@@ -55,7 +54,6 @@ void add_gradient_candidates(CandidateTable& table) {
                                        {"reduce", always, sum_by_reduction},
                                        {"loops", fallback, summed_gradient}});
   table.add<TopKGradientProblem>({{"rows", always, top_k_gradient}});
-  table.add<KeepingMatmulProblem>({{"unfuse", always, activate_afterwards}});
   add_composed_gradients(table);
 }
 

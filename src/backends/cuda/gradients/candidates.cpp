@@ -1,11 +1,9 @@
 #include "backends/cuda/gradients/candidates.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
-#include "backends/cuda/gemm/hopper/keeping.hpp"
 #include "backends/cuda/gradients/params.hpp"
 #include "families/selection_gradients.hpp"
 #include "rewrites/compose_gradients.hpp"
-#include "rewrites/matmul_gradient.hpp"
 #include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
@@ -26,24 +24,58 @@ std::int64_t chunk_length(const PointwiseGradientProblem& problem) {
   return kernels::pointwise_chunk_bytes / bytes_of(accumulator_of(problem.dx.dtype));
 }
 
-/// Its chunks need dout's contiguous dimension to be kept. A long, plain sum is faster as a
-/// reduction.
-bool summing_pays(const PointwiseGradientProblem& problem, const DeviceTraits& device) {
-  const bool is_plain = problem.derivative == Derivative::one && !problem.terms;
-  return problem.dx.size(-1) > 1 && !(is_plain && outlasts_a_launch(problem.dout, device));
+/// Whether the last dimension is summed, and has whole chunks enough for a block's threads.
+bool sums_chunks(const PointwiseGradientProblem& problem) {
+  const std::int64_t length = chunk_length(problem);
+  return problem.dx.size(-1) == 1 && problem.dout.size(-1) % length == 0 &&
+         problem.dout.size(-1) > 1 &&
+         2 * count_of(problem.dout.shape) / count_of(problem.dx.shape) >=
+             kernels::block_threads * length;
 }
 
-/// Chunks run along the last dimension, unless that is summed: then a thread takes one element.
+/// A plain sum is faster as a reduction, unless it is so short that the launches count.
+bool summing_pays(const PointwiseGradientProblem& problem, const DeviceTraits& device) {
+  const bool is_plain = problem.derivative == Derivative::one && !problem.terms;
+  return (problem.dx.size(-1) > 1 || sums_chunks(problem)) &&
+         !(is_plain && outlasts_a_launch(problem.dout, device));
+}
+
+/// Whether each chunk is one aligned vector of dout's dtype, or in an input one repeated element.
+/// The dx of a sum may be anything.
+bool has_whole_vectors(const PointwiseGradientProblem& problem, const PointwiseParams& params) {
+  const int last = problem.dout.rank() - 1;
+  const auto is_whole = [&](const Operand* one) {
+    return !*one || (one == &problem.dx && problem.sums()) ||
+           (one->dtype == problem.dout.dtype &&
+            (one->stride(last) == 0 || (one->stride(last) == 1 && rows_are_aligned(*one, last))));
+  };
+  return is_16_bit_float(problem.dout.dtype) &&
+         params.columns.size.value % chunk_length(problem) == 0 &&
+         std::ranges::all_of(std::array{&problem.x, &problem.y, &problem.dout, &problem.dx,
+                                        &problem.dy, &problem.terms},
+                             is_whole);
+}
+
+/// Chunks run along the last dimension. If that is summed and not in chunks, a thread takes one
+/// element.
 PointwiseParams pointwise_params(const PointwiseGradientProblem& problem) {
   PointwiseParams params;
   for (int dim = problem.dout.rank() - 1; dim >= 0; --dim) {
-    const kernels::NestDim<PointwiseParams::Offsets> loop{
+    kernels::NestDim<PointwiseParams::Offsets> loop{
         kernels::Divisor{problem.dout.size(dim)},
         pointwise_operands(problem.strides_along(dim), problem.sums())};
     const bool is_kept = problem.dx.size(dim) == problem.dout.size(dim);
     if (is_kept && dim + 1 == problem.dout.rank()) {
       params.columns = loop;
     } else {
+      if (dim + 1 == problem.dout.rank() && sums_chunks(problem)) {
+        const std::int64_t length = chunk_length(problem);
+        const auto across = [length](std::int64_t stride) { return stride * length; };
+        params.sums_columns = true;
+        params.columns = {kernels::Divisor{length}, loop.strides};
+        loop = {kernels::Divisor{loop.size.value / length},
+                pointwise_operands(map_operands(problem.strides_along(dim), across), true)};
+      }
       auto& nest = is_kept ? params.rows : params.summed;
       nest.dims[nest.rank++] = loop;
       nest.count *= loop.size.value;
@@ -71,8 +103,9 @@ Offer offer_pointwise(const PointwiseGradientProblem& problem, const PointwisePa
   };
   return offer<KernelPlan<PointwiseGradientProblem, PointwiseParams>>(
       problem.sums() ? "sums" : "elementwise",
-      kernels::pointwise_launcher(problem.dx.dtype, problem.sums()), params, bind_run,
-      CudaBackend::of(planner).kernel_target(), std::size_t{0});
+      kernels::pointwise_launcher(problem.dout.dtype, problem.sums(),
+                                  has_whole_vectors(problem, params)),
+      params, bind_run, CudaBackend::of(planner).kernel_target(), std::size_t{0});
 }
 
 Offer elementwise_gradient(const PointwiseGradientProblem& problem, const Planner& planner) {
@@ -93,8 +126,9 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
   PointwiseParams params = pointwise_params(problem);
   const std::int64_t addends = params.summed.count;
   const std::int64_t chunks = params.row_parts.value;
-  const std::int64_t wave = std::int64_t{kernels::summing_blocks_per_sm} *
-                            CudaBackend::of(planner).kernel_target().multiprocessors;
+  const std::int64_t wave =
+      std::int64_t{kernels::summing_blocks_per_sm(has_whole_vectors(problem, params))} *
+      CudaBackend::of(planner).kernel_target().multiprocessors;
   const auto tiles = [&] { return divide_up(chunks, std::int64_t{1} << params.lane_bits); };
   const auto teams = [&] { return kernels::block_threads >> params.lane_bits; };
   // Narrower tiles give more blocks, and each more threads an output. Few addends need few.
@@ -183,8 +217,6 @@ void add_gradient_candidates(CandidateTable& table) {
                                        {"sums", summing_pays, summed_gradient},
                                        {"reduce", always, sum_by_reduction}});
   table.add<TopKGradientProblem>({{"place", always, top_k_gradient}});
-  table.add<KeepingMatmulProblem>(
-      {{"hopper", hopper_keeping_pays, hopper_keeping}, {"unfuse", always, activate_afterwards}});
   add_composed_gradients(table);
 }
 

@@ -7,6 +7,7 @@
 #include "backends/cuda/common/nest.hpp"
 #include "backends/cuda/common/target.hpp"
 #include "core/derivative.hpp"
+#include "core/inline.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
@@ -23,7 +24,9 @@ struct PointwiseOperands {
 /// The accumulators' bytes that a thread takes from one row: 16 bytes of a 16-bit operand.
 inline constexpr int pointwise_chunk_bytes = 32;
 
-inline constexpr int summing_blocks_per_sm = 3;
+GEMMET_INLINE constexpr int summing_blocks_per_sm(bool has_whole_vectors) {
+  return has_whole_vectors ? 4 : 3;
+}
 
 /// PointwiseGradientProblem has the meanings. Threads take chunks of `columns`.
 struct PointwiseParams {
@@ -50,9 +53,12 @@ struct PointwiseParams {
   std::int64_t split_length = 0;
   std::int64_t split_stride = 0;
   int lane_bits = 0;
+  /// Whether `columns` is one chunk, whose elements all go to one output.
+  bool sums_columns = false;
 };
 
-Launcher<PointwiseParams> pointwise_launcher(DType dtype, bool sums);
+/// `dtype` is dout's. `has_whole_vectors` is for 16 bits, where the general chunks are too slow.
+Launcher<PointwiseParams> pointwise_launcher(DType dtype, bool sums, bool has_whole_vectors);
 
 struct TopKGradientParams {
   struct Offsets {

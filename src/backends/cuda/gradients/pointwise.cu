@@ -1,5 +1,5 @@
 #include "backends/cuda/common/launch.cuh"
-#include "backends/cuda/gradients/any_chunk.cuh"
+#include "backends/cuda/gradients/chunks.cuh"
 #include "core/derivative_math.hpp"
 
 namespace gemmet::detail::cuda::kernels {
@@ -8,13 +8,14 @@ namespace {
 using Offsets = PointwiseParams::Offsets;
 
 /// One thread's `count` columns from `at` on.
-template <class Real>
+template <class Own>
 struct Columns {
-  static constexpr int capacity = AnyChunk<Real>::capacity;
+  using Real = typename Own::Real;
+  static constexpr int capacity = Own::capacity;
   using Values = Real[capacity];
 
 #define GEMMET_CHUNK(name) \
-  AnyChunk<Real>(params.data.name, params.dtypes.name, at.name, params.columns.strides.name, count)
+  Own(params.data.name, params.dtypes.name, at.name, params.columns.strides.name, count)
 
   __device__ __forceinline__ Columns(const PointwiseParams& params, const Offsets& at, int count)
       : x(GEMMET_CHUNK(x)),
@@ -31,15 +32,16 @@ struct Columns {
     x.load();
     y.load();
     dout.load();
+    if (params.derivative == Derivative::one) return dout.get(values);
     Values of_x;
     Values of_y;
     Values spare;
     x.get(of_x, static_cast<Real>(params.number));
     y.get(of_y, static_cast<Real>(params.number));
     dout.get(values);
-    detail::differentiate<false>(params.derivative, params.activation,
-                                 static_cast<Real>(params.parameter), wants_dy, of_x, of_y,
-                                 capacity, values, spare);
+    detail::differentiate<Own::is_rough>(params.derivative, params.activation,
+                                         static_cast<Real>(params.parameter), wants_dy, of_x, of_y,
+                                         capacity, values, spare);
     if (wants_dy) second.store(of_x);
   }
 
@@ -57,11 +59,11 @@ struct Columns {
     dx.store(values);
   }
 
-  AnyChunk<Real> x;
-  AnyChunk<Real> y;
-  AnyChunk<Real> dout;
-  AnyChunk<Real> dx;
-  AnyChunk<Real> second;
+  Own x;
+  Own y;
+  Own dout;
+  Own dx;
+  Own second;
 };
 
 template <int Capacity>
@@ -69,16 +71,17 @@ __device__ __forceinline__ int columns_from(const PointwiseParams& params, std::
   return static_cast<int>(min(params.columns.size.value - first, std::int64_t{Capacity}));
 }
 
-template <class Real>
-__global__ void __launch_bounds__(block_threads, 4)
+template <class Own>
+__global__ void __launch_bounds__(block_threads, Own::is_rough ? 5 : 4)
     elementwise_gradient(const __grid_constant__ PointwiseParams params) {
-  constexpr int capacity = Columns<Real>::capacity;
+  using Real = typename Own::Real;
+  constexpr int capacity = Own::capacity;
   std::int64_t row = global_thread_index();
   const std::int64_t first = params.row_parts.divmod(row) * capacity;
   pdl_wait_and_trigger();
   if (row >= params.rows.count) return;
-  Columns<Real> own{params, advanced(params.rows.offsets(row), params.columns.strides, first),
-                    columns_from<capacity>(params, first)};
+  Columns<Own> own{params, advanced(params.rows.offsets(row), params.columns.strides, first),
+                   columns_from<capacity>(params, first)};
   Real values[capacity];
   own.differentiate(params, params.data.second != nullptr, values);
   own.finish(params, values);
@@ -86,10 +89,11 @@ __global__ void __launch_bounds__(block_threads, 4)
 
 /// A block's lanes take neighbouring chunks, and its other threads share out their addends. Those
 /// meet in a tree, so the order is fixed.
-template <class Real>
-__global__ void __launch_bounds__(block_threads, summing_blocks_per_sm)
+template <class Own>
+__global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_rough))
     summed_gradient(const __grid_constant__ PointwiseParams params) {
-  constexpr int capacity = Columns<Real>::capacity;
+  using Real = typename Own::Real;
+  constexpr int capacity = Own::capacity;
   __shared__ Real partials[capacity][block_threads];
   const int lanes = 1 << params.lane_bits;
   const int team = threadIdx.x >> params.lane_bits;
@@ -107,7 +111,7 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm)
   Real sums[capacity] = {};
 #pragma unroll 1
   for (std::int64_t at = begin + team; at < end; at += block_threads >> params.lane_bits) {
-    Columns<Real> own{params, advanced(origin, params.summed.offsets(at), 1), count};
+    Columns<Own> own{params, advanced(origin, params.summed.offsets(at), 1), count};
     Real values[capacity];
     own.differentiate(params, false, values);
     if (params.data.second != nullptr) {
@@ -129,30 +133,40 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm)
       for (int i = 0; i < capacity; ++i) sums[i] += partials[i][threadIdx.x + half];
     }
   }
-  if (team == 0 && count > 0) Columns<Real>{params, origin, count}.finish(params, sums);
+  if (team != 0 || count <= 0) return;
+#pragma unroll
+  for (int i = 1; i < capacity; ++i) sums[0] += params.sums_columns ? sums[i] : 0;
+  Columns<AnyChunk<Real>>{params, origin, params.sums_columns ? 1 : count}.finish(params, sums);
 }
 
-template <class Real>
+template <class Own>
 cudaError_t launch_elementwise(const PointwiseParams& params, const Target& target,
                                cudaStream_t stream) {
-  return launch(elementwise_gradient<Real>,
+  return launch(elementwise_gradient<Own>,
                 grid_for_threads(params.rows.count * params.row_parts.value), 0, target, stream,
                 params);
 }
 
-template <class Real>
+template <class Own>
 cudaError_t launch_summed(const PointwiseParams& params, const Target& target,
                           cudaStream_t stream) {
-  return launch(summed_gradient<Real>,
+  return launch(summed_gradient<Own>,
                 grid_for(params.rows.count * params.splits.value * params.row_parts.value), 0,
                 target, stream, params);
 }
 
+template <class Own>
+Launcher<PointwiseParams> launcher_of(bool sums) {
+  return sums ? launch_summed<Own> : launch_elementwise<Own>;
+}
+
 }  // namespace
 
-Launcher<PointwiseParams> pointwise_launcher(DType dtype, bool sums) {
-  if (dtype == DType::f64) return sums ? launch_summed<double> : launch_elementwise<double>;
-  return sums ? launch_summed<float> : launch_elementwise<float>;
+Launcher<PointwiseParams> pointwise_launcher(DType dtype, bool sums, bool has_whole_vectors) {
+  if (dtype == DType::f64) return launcher_of<AnyChunk<double>>(sums);
+  if (!has_whole_vectors) return launcher_of<AnyChunk<float>>(sums);
+  return dtype == DType::f16 ? launcher_of<VectorChunk<__half>>(sums)
+                             : launcher_of<VectorChunk<__nv_bfloat16>>(sums);
 }
 
 }  // namespace gemmet::detail::cuda::kernels

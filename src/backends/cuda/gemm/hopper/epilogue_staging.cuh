@@ -19,16 +19,16 @@ class EpilogueStaging {
            (params.out_dtype == DType::f16 || params.out_dtype == DType::bf16);
   }
 
-  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup,
-                                             ArrayName name = out)
-      : array_(params.arrays[name]),
+  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup)
+      : params_(params),
         buffer_(Config::shared().staging[warpgroup]),
         empty_(staging_empty(warpgroup)),
         full_(staging_full(warpgroup)),
         rows_(min(wgmma_m, params.m - tile.row - (warpgroup * wgmma_m))),
         columns_(min(Config::block_n, params.n - tile.column)),
-        first_(static_cast<std::uint16_t*>(array_.data) + offset_of(array_, tile) +
-               (warpgroup * wgmma_m * array_.row_stride)) {}
+        first_(static_cast<std::uint16_t*>(params.arrays[out].data) +
+               offset_of(params.arrays[out], tile) +
+               (warpgroup * wgmma_m * params.arrays[out].row_stride)) {}
 
   /// Called by the consumer warpgroup.
   __device__ __forceinline__ void fill(
@@ -65,7 +65,7 @@ class EpilogueStaging {
  private:
   __device__ __forceinline__ int skew(int row) const {
     const auto elements = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(first_) / 2);
-    return (elements + (row * static_cast<unsigned>(array_.row_stride))) % 8;
+    return (elements + (row * static_cast<unsigned>(params_.arrays[out].row_stride))) % 8;
   }
   __device__ __forceinline__ std::uint16_t* staged_row(int row) const {
     return buffer_ + (row * Config::staging_pitch) + skew(row);
@@ -75,7 +75,7 @@ class EpilogueStaging {
   /// and 2.
   __device__ __forceinline__ void store_row(int row) const {
     const std::uint16_t* const from = staged_row(row);
-    std::uint16_t* const to = first_ + (row * array_.row_stride);
+    std::uint16_t* const to = first_ + (row * params_.arrays[out].row_stride);
     int done = 0;
     const auto move = [&](auto piece, bool is_head) {
       using Piece = decltype(piece);
@@ -96,7 +96,7 @@ class EpilogueStaging {
     if (body > 0) tma_store_bytes(to + head, shared_address(from + head), 2 * body);
   }
 
-  const Array& array_;
+  const Params& params_;
   std::uint16_t* buffer_;
   StagingBarrier empty_;
   StagingBarrier full_;
@@ -106,13 +106,12 @@ class EpilogueStaging {
 };
 
 /// A store warp's loop.
-template <class Config, bool Keeps>
+template <class Config>
 __device__ __forceinline__ void store_staged_tiles(const Params& params, const TileScheduler& work,
                                                    int warpgroup) {
   pdl_wait_and_trigger();
   for (int tile = work.first_tile; tile < params.schedule.tiles; tile += work.tile_stride) {
     const Coord origin = work.origin(params.schedule, tile, Config::block_m, Config::block_n);
-    if constexpr (Keeps) EpilogueStaging<Config>{params, origin, warpgroup, preactivation}.drain();
     EpilogueStaging<Config>{params, origin, warpgroup}.drain();
   }
 }

@@ -3,10 +3,8 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/gemm/bf16x3.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
-#include "backends/cuda/gemm/hopper/keeping.hpp"
 #include "backends/cuda/gemm/hopper/tiling.hpp"
 #include "core/strides.hpp"
-#include "rewrites/product_steps.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split.hpp"
 #include "vendor/tensor_map.hpp"
@@ -104,16 +102,15 @@ hopper::ArrayName bias_array(const MatmulProblem& problem, const HopperTiling& t
 
 class HopperMatmul final : public PlanFor<MatmulProblem> {
  public:
-  /// `a` and `b` are the problem's. `residual` is the kernel's name for the operand in that place.
+  /// `a` and `b` are the problem's.
   HopperMatmul(kernels::Launcher<hopper::Params> launcher, const kernels::Target& target,
                const MatmulProblem& problem, const HopperTiling& tiling, const Source& a,
-               const Source& b, hopper::ArrayName residual = hopper::residual)
+               const Source& b)
       : PlanFor("hopper:" + tiling.name()),
         launcher_(launcher),
         target_(target),
         swap_ab_(tiling.swap_ab),
         bias_array_(bias_array(problem, tiling)),
-        residual_array_(residual),
         a_(swap_ab_ ? b : a, tiling.block_m(), 1),
         b_(swap_ab_ ? a : b, tiling.block_n, tiling.cluster_m) {
     const Operand& out = problem.out;
@@ -161,7 +158,7 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
   template <class T, class Visit>
   void for_each_array(const MatmulOperands<T>& operands, const Visit& visit) const {
     visit(hopper::out, operands.out);
-    visit(residual_array_, operands.residual);
+    visit(hopper::residual, operands.residual);
     visit(bias_array_, operands.bias);
     visit(hopper::row_scale, swap_ab_ ? operands.b_scale : operands.a_scale);
     visit(hopper::column_scale, swap_ab_ ? operands.a_scale : operands.b_scale);
@@ -172,7 +169,6 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
   kernels::Target target_;
   bool swap_ab_;
   hopper::ArrayName bias_array_;
-  hopper::ArrayName residual_array_;
   InputBinder a_;
   InputBinder b_;
 };
@@ -286,52 +282,6 @@ Offer hopper_matmul(const MatmulProblem& problem, const Planner& planner) {
   recipe.step<MatmulProblem>(kernel.plan, operands, scalars_for(problem.epilogue));
   const std::string name = a.planes > 1 ? "thirds" : "align[" + copied.substr(1) + "]";
   return or_tiled(recipe.finish(name + "(" + kernel.plan->name() + ")"), problem, planner);
-}
-
-Offer hopper_keeping(const KeepingMatmulProblem& problem, const Planner& planner) {
-  if (problem.norm != NormKind::none || problem.residual || problem.a.size(-1) == 0 ||
-      problem.epilogue.beta != ScalarUse::none || !is_16_bit_float(problem.out.dtype)) {
-    return refusal("it is not a 16-bit product with a bias at most");
-  }
-  Recipe recipe{problem, planner};
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  // In the residual's place, the preactivation has its dimensions merged with out's.
-  const Refs<MatmulProblem> operands{given.a, given.b, given.bias, given.preactivation, given.out};
-  MatmulProblem product;
-  product.epilogue = problem.epilogue;
-  product = with_operands(product, operands);
-  if (std::string reason = obstacle(product, planner); !reason.empty()) {
-    return refusal(std::move(reason));
-  }
-  const auto a = hopper_layout(product.a, -1);
-  const auto b = hopper_layout(product.b, -2);
-  MatmulProblem costed = product;
-  costed.residual = {};
-  const std::vector<HopperTiling> tilings = hopper_tilings(costed, planner.backend().traits());
-  for (const HopperTiling& tiling : tilings) {
-    const auto launcher = hopper::keeping_launcher(tiling.block_n);
-    if (launcher == nullptr || !a || !b || !tiling.reads(a) || !tiling.reads(b) ||
-        product.out.stride(tiling.n_dim()) != 1 || product.residual.stride(tiling.n_dim()) != 1 ||
-        bias_array(product, tiling) == hopper::matrix_bias) {
-      continue;
-    }
-    const Offer kernel =
-        offer<HopperMatmul>(launcher, CudaBackend::of(planner).kernel_target(), product, tiling,
-                            Source{{product.a, {}}, -1, a->contiguous},
-                            Source{{product.b, {}}, -2, b->contiguous}, hopper::preactivation);
-    recipe.step<MatmulProblem>(kernel.plan, operands, product_scalars);
-    return recipe.finish(kernel.plan->name());
-  }
-  return refusal("the inputs are unaligned, or the outputs' rows are not contiguous");
-}
-
-bool hopper_keeping_pays(const KeepingMatmulProblem& problem, const DeviceTraits& device) {
-  // Its wide tiles must about fill the card. Past this k, the pass that it spares is under a tenth
-  // of the product, which is about what cuBLASLt can gain.
-  constexpr std::int64_t most_k = 4096;
-  const std::int64_t tiles = count_of(problem.out.shape) / (std::int64_t{128} * 128);
-  return problem.a.size(-1) <= most_k && problem.out.size(-1) >= 96 &&
-         2 * tiles >= device.multiprocessors;
 }
 
 std::vector<std::string> hopper_variants(const MatmulProblem& problem, const Planner& planner) {

@@ -41,7 +41,7 @@ __device__ __forceinline__ void store(const float (&values)[Config::accumulators
   store_16_bit(pairs, params, own);
 }
 
-template <class Config, bool Keeps>
+template <class Config>
 __device__ __forceinline__ void consume(const Params& params, const TileScheduler& work,
                                         int warpgroup) {
   const TileSchedule& schedule = params.schedule;
@@ -78,12 +78,6 @@ __device__ __forceinline__ void consume(const Params& params, const TileSchedule
       }
     }
     vectors.apply(values, params, warpgroup, alpha);
-    if constexpr (Keeps) {
-      // The store warp drains this while the activation runs.
-      std::uint32_t pairs[Config::accumulators / 2];
-      pack(values, params.out_dtype, pairs);
-      EpilogueStaging<Config>{params, origin, warpgroup, preactivation}.fill(pairs);
-    }
     add_matrices_and_activate(values, params, own, beta);
     store(values, params, consumer, origin, own);
     if constexpr (Config::is_narrow) {
@@ -96,7 +90,7 @@ __device__ __forceinline__ void consume(const Params& params, const TileSchedule
   }
 }
 
-template <class Config, bool Keeps>
+template <class Config>
 __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
     matmul(const __grid_constant__ Params params) {
   const TileSchedule& schedule = params.schedule;
@@ -124,35 +118,33 @@ __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
     } else if constexpr (Config::is_narrow) {
       load_unaligned_inputs<Config>(params, work, role - 1);
     } else if (role <= Config::consumer_warpgroups && EpilogueStaging<Config>::is_used(params)) {
-      store_staged_tiles<Config, Keeps>(params, work, role - 1);
+      store_staged_tiles<Config>(params, work, role - 1);
     }
   } else {
     if constexpr (!Config::is_narrow) increase_registers_to<232>();
-    consume<Config, Keeps>(params, work, warp / warpgroup_warps);
+    consume<Config>(params, work, warp / warpgroup_warps);
   }
 }
 
-template <class Config, bool Keeps>
+template <class Config>
 cudaError_t launch_matmul(const Params& params, const Target& target, cudaStream_t stream) {
   const TileSchedule& schedule = params.schedule;
   const int resident = target.multiprocessors * Config::blocks_per_sm / schedule.cluster_m;
   const int clusters = schedule.splits > 1 ? schedule.tiles : std::min(schedule.tiles, resident);
   const int size = schedule.cluster_size();
   const bool has_no_loaders = Config::is_narrow && !params.has_unaligned_input();
-  return launch_clusters(matmul<Config, Keeps>, clusters * size,
+  return launch_clusters(matmul<Config>, clusters * size,
                          Config::threads - (has_no_loaders ? 32 * loader_warps : 0), size,
                          Config::shared_bytes, target, stream, params);
 }
 
-template <MmaKind Kind, bool Keeps, int... BlockN>
+template <MmaKind Kind, int... BlockN>
 Launcher<Params> launcher_among(int block_n) {
   Launcher<Params> found = nullptr;
   const auto consider = [&](auto config) {
     using Config = decltype(config);
     if (block_n != Config::block_n) return;
-    if (allow_shared_memory(matmul<Config, Keeps>, Config::shared_bytes)) {
-      found = launch_matmul<Config, Keeps>;
-    }
+    if (allow_shared_memory(matmul<Config>, Config::shared_bytes)) found = launch_matmul<Config>;
   };
   (consider(KernelConfig<Kind, BlockN>{}), ...);
   return found;
@@ -162,16 +154,12 @@ Launcher<Params> launcher_among(int block_n) {
 
 Launcher<Params> matmul_launcher(MmaKind kind, int block_n) {
   switch (kind) {
-    case MmaKind::half: return launcher_among<MmaKind::half, false, 64, 128, 192, 256>(block_n);
-    case MmaKind::bf16x3: return launcher_among<MmaKind::bf16x3, false, 128>(block_n);
-    case MmaKind::fp8: return launcher_among<MmaKind::fp8, false, 64, 128>(block_n);
-    case MmaKind::int8: return launcher_among<MmaKind::int8, false, 64, 256>(block_n);
+    case MmaKind::half: return launcher_among<MmaKind::half, 64, 128, 192, 256>(block_n);
+    case MmaKind::bf16x3: return launcher_among<MmaKind::bf16x3, 128>(block_n);
+    case MmaKind::fp8: return launcher_among<MmaKind::fp8, 64, 128>(block_n);
+    case MmaKind::int8: return launcher_among<MmaKind::int8, 64, 256>(block_n);
   }
   return nullptr;
-}
-
-Launcher<Params> keeping_launcher(int block_n) {
-  return launcher_among<MmaKind::half, true, 128, 256>(block_n);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::hopper

@@ -59,8 +59,8 @@ struct Array {
   std::int64_t batch_stride = 0;
 };
 
-/// The first three are whole matrices, which are added in this order. The next four have one
-/// value for each row, or for each column.
+/// The first three are whole matrices, which are added in this order. The others have one value
+/// for each row, or for each column.
 enum ArrayName : std::uint8_t {
   out,
   matrix_bias,
@@ -69,8 +69,6 @@ enum ArrayName : std::uint8_t {
   row_bias,
   column_scale,
   column_bias,
-  /// A second output, for `keeping_launcher`.
-  preactivation,
   array_count
 };
 
@@ -98,8 +96,5 @@ struct Params {
 
 /// Null if no kernel has tiles of that width. The device is a Hopper, and current.
 Launcher<Params> matmul_launcher(MmaKind kind, int block_n);
-/// The same for a kernel that also stores the activation's input. It takes 16 bits in and out,
-/// outputs with contiguous rows, and no addend that is a whole matrix.
-Launcher<Params> keeping_launcher(int block_n);
 
 }  // namespace gemmet::detail::cuda::kernels::hopper

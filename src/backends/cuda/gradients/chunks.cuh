@@ -1,6 +1,7 @@
 #pragma once
 
-// Chunks of a row whose dtype is a run-time parameter, which spares a kernel for each mix of them.
+// A thread's chunk of a row. In general its dtype is a run-time parameter, which spares a kernel
+// for each mix of them.
 
 #include "backends/cuda/common/any_real.cuh"
 #include "backends/cuda/gradients/params.hpp"
@@ -8,9 +9,11 @@
 namespace gemmet::detail::cuda::kernels {
 
 /// `count` elements of one operand. With doubles it is f64, and else f16, bf16 or f32.
-template <class Real>
+template <class Accumulators>
 class AnyChunk {
  public:
+  using Real = Accumulators;
+  static constexpr bool is_rough = false;
   static constexpr int capacity = pointwise_chunk_bytes / sizeof(Real);
 
   __device__ __forceinline__ AnyChunk(void* data, DType dtype, std::int64_t at, std::int64_t stride,
@@ -107,6 +110,51 @@ class AnyChunk {
   std::int64_t stride_;
   int count_;
   uint4 bits_[2] = {};
+};
+
+/// The same for one aligned vector of a 16-bit T, or with a stride of 0 one repeated element.
+template <class T>
+class VectorChunk {
+ public:
+  using Real = float;
+  /// Fast-math activations are accurate enough for it.
+  static constexpr bool is_rough = true;
+  static constexpr int capacity = per_vector<T>;
+
+  __device__ __forceinline__ VectorChunk(void* data, DType /*dtype*/, std::int64_t at,
+                                         std::int64_t stride, int /*count*/)
+      : is_present_(data != nullptr),
+        is_repeated_(stride == 0),
+        first_(static_cast<T*>(data) + at) {}
+
+  __device__ __forceinline__ void load() {
+    if (!is_present_) return;
+    if (is_repeated_) {
+      const unsigned pair = *reinterpret_cast<const std::uint16_t*>(first_) * 0x10001U;
+      bits_ = {pair, pair, pair, pair};
+    } else {
+      bits_ = *reinterpret_cast<const uint4*>(first_);
+    }
+  }
+
+  __device__ __forceinline__ void get(float (&values)[capacity], float otherwise = 0) const {
+    const auto chunk = as_chunk<T>(bits_);
+#pragma unroll
+    for (int i = 0; i < capacity; ++i)
+      values[i] = is_present_ ? static_cast<float>(chunk.values[i]) : otherwise;
+  }
+
+  __device__ __forceinline__ void store(const float (&values)[capacity]) {
+    const auto chunk = narrowed<T>(values);
+    memcpy(&bits_, &chunk, sizeof bits_);
+    *reinterpret_cast<uint4*>(first_) = bits_;
+  }
+
+ private:
+  bool is_present_;
+  bool is_repeated_;
+  T* first_;
+  uint4 bits_ = {};
 };
 
 }  // namespace gemmet::detail::cuda::kernels
