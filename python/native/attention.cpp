@@ -38,13 +38,14 @@ bool is_square(const Dims& q, const Dims& k, const AttentionOptions& options) {
   return pages > 0 && q[2] % pages == 0 && q[2] / pages == k[2];
 }
 
-Causal causal_of(Given value, const Dims& q, const Dims& k, const AttentionOptions& options) {
+/// `is_sure` says whether the two causal forms agree.
+Causal causal_of(Given value, bool is_sure) {
   if (value.is_none()) return Causal::none;
   if (PyUnicode_Check(value.ptr())) {
     return static_cast<Causal>(1 + index_of(value, "causal", {"top_left", "bottom_right"}));
   }
   if (!flag_of(value, "causal")) return Causal::none;
-  if (is_square(q, k, options)) return Causal::top_left;
+  if (is_sure) return Causal::top_left;
   refuse("causal",
          "True is ambiguous where queries and keys may differ in number: pass 'bottom_right', as "
          "with a KV cache, or 'top_left', as PyTorch's is_causal is");
@@ -70,7 +71,9 @@ nb::object attention(Call& call, Given q, Given k, Given v, Given out, Given sca
                            .deterministic = flag_of(deterministic, "deterministic")};
   const Dims shape =
       gemmet::attention_shape(queries.shape(), keys.shape(), values.shape(), options);
-  options.causal = causal_of(causal, queries.shape(), keys.shape(), options);
+  // A backward call follows one that was accepted, but may have copies of its indices.
+  options.causal =
+      causal_of(causal, call.is_backward() || is_square(queries.shape(), keys.shape(), options));
   options.logsumexp = call.side_output(
       logsumexp, "logsumexp", [&] { return Dims{shape[0], shape[1], shape[2]}; },
       statistics_like(queries));

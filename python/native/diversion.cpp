@@ -89,4 +89,15 @@ Diversion diversion_of(Arguments arguments) {
   return requires_grad && torch->is_grad_enabled() ? Diversion::gradient : Diversion::none;
 }
 
+bool has_symbols(Arguments arguments) {
+  const auto is_symbol = [](PyObject* value) {
+    return std::string_view{Py_TYPE(value)->tp_name} == "SymInt";
+  };
+  return std::ranges::any_of(arguments, [&](PyObject* argument) {
+    if (!PyTuple_Check(argument) && !PyList_Check(argument)) return is_symbol(argument);
+    const auto count = static_cast<std::size_t>(PySequence_Fast_GET_SIZE(argument));
+    return std::ranges::any_of(Arguments{PySequence_Fast_ITEMS(argument), count}, is_symbol);
+  });
+}
+
 }  // namespace gemmet::python

@@ -20,5 +20,7 @@ enum class Diversion : std::uint8_t {
 };
 
 Diversion diversion_of(Arguments arguments);
+/// Whether one is, or holds, a size that a tracer must keep symbolic.
+bool has_symbols(Arguments arguments);
 
 }  // namespace gemmet::python

@@ -39,6 +39,12 @@ nb::object run_plain(Entry& entry, Arguments given) {
   return run(entry, call, given);
 }
 
+nb::object run_shape(Entry& entry, Arguments given) {
+  if (!has_symbols(given)) return run_plain(entry, given);
+  const nb::object formula = nb::module_::import_("gemmet._torch.shapes").attr(entry.name);
+  return checked(PyObject_Vectorcall(formula.ptr(), given.data(), given.size(), nullptr));
+}
+
 nb::object run_or_divert(Entry& entry, Arguments given) {
   const Diversion diversion = diversion_of(given);
   if (diversion == Diversion::none) return run_plain(entry, given);
@@ -97,7 +103,7 @@ void add_builtin(const nb::module_& module, Entry& entry) {
 
 void define_entries(nb::module_& module, const char* name, Role role, Body body) {
   Entry& entry = *new Entry{name, std::move(body), {}};
-  if (role == Role::shape) return add_builtin<run_plain>(module, entry);
+  if (role == Role::shape) return add_builtin<run_shape>(module, entry);
   add_builtin<run_or_divert>(module, entry);
   add_builtin<run_kernel>(module.def_submodule("kernels"), entry);
   if (role == Role::differentiable) {

@@ -11,7 +11,7 @@
 namespace gemmet::python {
 
 enum class Role : std::uint8_t {
-  /// It takes shapes, and no arrays.
+  /// It takes shapes, and hands symbolic ones to _torch/shapes.py.
   shape,
   /// It hands a call that PyTorch must see to _torch/operators.py. `kernels` has a twin that never
   /// does, which is a kernel as in Call.

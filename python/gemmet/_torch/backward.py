@@ -70,9 +70,9 @@ class Backward:
             twin = equals.get(name)
             if name in self.rule.composed:
                 gradients[name] = self.rule.composed[name](a, dout)
-            elif twin == "out" and _layout(a[slots[name]]) == layout_of(dout):
+            elif twin == "out" and _layout(a[slots[name]]).agrees_with(layout_of(dout)):
                 gradients[name] = dout
-            elif twin in wanted and _layout(a[slots[name]]) == _layout(a[slots[twin]]):
+            elif twin in wanted and _layout(a[slots[name]]).agrees_with(_layout(a[slots[twin]])):
                 twins[name] = twin
             else:
                 computed.append(name)

@@ -24,6 +24,22 @@ class Layout(NamedTuple):
             return torch.empty(size=self.shape, dtype=self.dtype, device=device)
         return torch.empty_permuted(self.shape, self.order, dtype=self.dtype, device=device)
 
+    def agrees_with(self, other: "Layout") -> bool:
+        return self is other or (
+            (self.dtype, self.order, len(self.shape))
+            == (other.dtype, other.order, len(other.shape))
+            and all(_is_sure(a == b) for a, b in zip(self.shape, other.shape, strict=True))
+        )
+
+
+def _is_sure(condition: Any) -> bool:
+    """Whether it holds for all the sizes that a graph will serve. It adds no guard."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return bool(statically_known_true(condition))
+
 
 def holds(condition: Any, otherwise: bool) -> bool:
     """A condition on sizes, or `otherwise` if it depends on data that a tracer does not have."""

@@ -20,7 +20,7 @@ Kernel = Callable[..., Any]
 def define(name: str, fields: str, returns: str, kernel: Kernel, fake: Kernel) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> {returns}", tags=_TAGS)
     implement(name, kernel, "CompositeExplicitAutograd")
-    private.register_fake(_LIBRARY, name, fake)
+    torch.library.register_fake(f"gemmet::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.gemmet, name).default
 
 

@@ -58,7 +58,10 @@ class Operator:
                 return self._traced(arguments, is_functional)
             is_cast = is_functional and self._cast(arguments, tensors[0])
             if not (torch.is_grad_enabled() and private.any_requires_grad(*tensors)):
-                return self._returned(self.kernel(*arguments)) if is_cast else NotImplemented
+                if not is_cast:
+                    return NotImplemented
+                self._set_aside(arguments, False, False)  # The kernel would take True for a wish.
+                return self._returned(self.kernel(*arguments))
         if not is_functional or self.recorder is None:
             refusals.refuse_gradients(description, arguments)
             return NotImplemented

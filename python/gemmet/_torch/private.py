@@ -122,12 +122,6 @@ def is_autocast(operator: str, device_type: str) -> bool:
     )
 
 
-def register_fake(library: Any, name: str, function: Callable[..., Any]) -> None:
-    """The public way reads its caller's source, which for all our operators takes a second."""
-    holder = torch._library.simple_registry.singleton.find(f"{library.ns}::{name}").fake_impl
-    holder.register(function, __name__, library)
-
-
 def hide_from_dynamo(function: Any) -> None:
     """Neither it nor what it calls is compiled. torch.compiler.disable would import Dynamo."""
     frames = _C._dynamo.eval_frame

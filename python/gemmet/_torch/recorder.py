@@ -28,7 +28,6 @@ class Recorder:
         self.inputs = self.rule.inputs.split()
         self.outputs = self.rule.outputs.split()
         self.input_slots = [description.slots[name] for name in self.inputs]
-        self.constants = [each for each in description.inputs if each[1] not in self.inputs]
         self.sequences = [slot for slot, _ in description.of_kind(*SEQUENCES)]
         self.gradients = Backward(description)
         self.apply = library.autograd_function(description.name, self._forward, self._backward)
@@ -37,14 +36,9 @@ class Recorder:
 
     def __call__(self, arguments: list[Any], run: Run) -> dict[str, Any]:
         """The outputs by name: each Out, and the others that the arguments ask for."""
-        function = self.description.name
         if private.is_transforming():
             refusals.refuse_transforms(zip(self.description.kinds, arguments, strict=True))
-            raise Unsupported(f"{function} cannot record a gradient under torch.func")
-        for slot, name in self.constants:
-            value = arguments[slot]
-            if isinstance(value, Tensor) and value.requires_grad:
-                refusals.refuse_gradient(function, name)
+            raise Unsupported(f"{self.description.name} cannot record a gradient under torch.func")
         names: list[str] = []
         inputs = [arguments[slot] for slot in self.input_slots]
         outputs = self.apply((arguments, run, names), *inputs)
@@ -58,23 +52,31 @@ class Recorder:
         slots = {self.description.slots[name] for name in saves.split()}
         return frozenset(slots - {*self.input_slots}), frozenset({*self.input_slots} - slots)
 
-    def _check(self, arguments: list[Any]) -> None:
+    def _checked_tensors(self, arguments: list[Any]) -> dict[int, Any]:
+        """The inputs that are tensors, by slot."""
+        tensors = {}
         for slot, name in self.description.inputs:
             value = arguments[slot]
-            if value is None:
+            if value is None or type(value) is int:
                 continue
             if not isinstance(value, Tensor):
                 refusals.refuse_foreign(name, value)
+                continue
+            tensors[slot] = value
+            if name not in self.inputs:
+                if value.requires_grad:
+                    refusals.refuse_gradient(self.description.name, name)
             elif value.dtype not in _REAL and (value.requires_grad or name == self.inputs[0]):
                 raise Unsupported(
                     f"{name}: {self.description.name} has no gradients for {value.dtype};"
                     " detach its arguments, or use torch.no_grad()"
                 )
+        return tensors
 
     def _forward(self, context: Any, call: Any, *inputs: Any) -> tuple[Any, ...]:
         arguments, run, names = call
         description, saves = self.description, self.rule.saves
-        self._check(arguments)
+        tensors = self._checked_tensors(arguments)
         wanted = self.wanted(context.needs_input_grad)
         if not isinstance(saves, str):
             saves = saves(description.named(arguments), wanted)
@@ -92,13 +94,11 @@ class Recorder:
             arguments[slot] = None
             if slot in kept:
                 saved[slot] = made[name]
-        for slot, _ in description.inputs:
-            value = arguments[slot]
-            if isinstance(value, Tensor):
-                if slot in unread:
-                    arguments[slot] = layout_of(value)
-                else:
-                    saved[slot], arguments[slot] = value, None
+        for slot, tensor in tensors.items():
+            if slot in unread:
+                arguments[slot] = layout_of(tensor)
+            else:
+                saved[slot], arguments[slot] = tensor, None
         for slot in self.sequences:
             if arguments[slot] is not None and type(arguments[slot]) is not int:
                 arguments[slot] = _snapshot(arguments[slot])

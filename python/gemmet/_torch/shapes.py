@@ -1,14 +1,13 @@
 """The extension's shape functions again, for symbolic sizes.
 
-They check nothing, as the call itself will once the sizes are known. Dynamo traces them.
+The extension hands such calls to them. They check nothing, as the call itself will once the sizes are known.
+Dynamo traces them.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .. import _native
 from .._types import Shape
 from .schema import as_list, padding_pairs
 
@@ -59,11 +58,12 @@ def conv_transpose_shape(
     rank = len(x) - 2
     sizes = []
     for dim in range(rank):
-        size = x[2 + dim] * _each(stride, rank)[dim] + _each(output_padding, rank)[dim]
+        size = x[2 + dim] * _each(stride, rank)[dim]
         if padding != "same":
             before, after = _each(padding_pairs(padding), rank)[dim]
             span = (w[2 + dim] - 1) * _each(dilation, rank)[dim] + 1
             size += span - _each(stride, rank)[dim] - before - after
+            size += _each(output_padding, rank)[dim]
         sizes.append(size)
     return (x[0], w[1] * groups, *sizes)
 
@@ -128,18 +128,3 @@ def top_k_shape(x: Shape, k: int) -> Shape:
 
 
 FORMULAS = {name: formula for name, formula in globals().items() if name.endswith("_shape")}
-
-
-def _has_symbols(value: Any) -> bool:
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return any(map(_has_symbols, value))
-    return isinstance(value, torch.SymInt)
-
-
-def shape_of(operation: str, *arguments: Any) -> Shape:
-    """By the extension where the sizes are known, so that a wrong call is refused."""
-    name = f"{operation}_shape"
-    shape: Shape = (FORMULAS[name] if _has_symbols(arguments) else getattr(_native, name))(
-        *arguments
-    )
-    return shape

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from ... import _native
 from ..autocast import in_float32, lowered
 from ..description import Description, Gradient
 from ..layouts import Layout, image_layout, layout_of, statistics_layout
-from ..shapes import shape_of
 
 
 def _attention_results(a: Any) -> dict[str, Layout]:
     arrays = (a.q, a.k, a.v, a.page_table, a.query_starts, a.key_starts)
-    shape = shape_of("attention", *(None if each is None else each.shape for each in arrays))
+    shape = _native.attention_shape(*(None if each is None else each.shape for each in arrays))
     return {
         "out": layout_of(a.q)._replace(shape=shape),
         "logsumexp": statistics_layout(a.q, shape[:3]),
@@ -44,7 +44,7 @@ DESCRIPTIONS = [
         "Tensor logits, Tensor targets, Out out, Tensor? weight, int ignore_index,"
         " float label_smoothing, str reduction, Side logsumexp, Side dlogits",
         lambda a: {
-            "out": Layout(shape_of("cross_entropy", a.logits.shape, a.reduction), a.logits.dtype),
+            "out": Layout(_native.cross_entropy_shape(a.logits.shape, a.reduction), a.logits.dtype),
             "logsumexp": statistics_layout(a.logits, a.targets.shape),
             "dlogits": layout_of(a.logits),
         },

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from ... import _native
 from ..autocast import in_float32, promoted
 from ..description import Autocast, Description, Gradient
 from ..layouts import Layout, holds, image_layout, layout_of
-from ..shapes import shape_of
 
 
 def _activate_saves(a: Any, wanted: tuple[str, ...]) -> str:
@@ -22,7 +22,7 @@ def _binary_results(a: Any) -> dict[str, Layout]:
         last.dim() == first.dim() and holds(last.numel() > first.numel(), False)
     )
     order = layout_of(last if is_last_larger else first).order
-    return {"out": Layout(shape_of("broadcast", first.shape, last.shape), first.dtype, order)}
+    return {"out": Layout(_native.broadcast_shape(first.shape, last.shape), first.dtype, order)}
 
 
 def _binary(name: str, gradient: Gradient) -> Description:
@@ -44,7 +44,7 @@ def _unary(name: str) -> Description:
 def _reduction(name: str, gradient: Gradient, autocast: Autocast | None = None) -> Description:
     def results(a: Any) -> dict[str, Layout]:
         is_wide = name == "argmax" or (name == "sum" and a.x.dtype is torch.int32)
-        shape = shape_of("reduced", a.x.shape, a.axis, a.keepdims)
+        shape = _native.reduced_shape(a.x.shape, a.axis, a.keepdims)
         return {"out": Layout(shape, torch.int64 if is_wide else a.x.dtype)}
 
     axis = "int?" if name == "argmax" else "Axes"
@@ -54,7 +54,7 @@ def _reduction(name: str, gradient: Gradient, autocast: Autocast | None = None) 
 
 
 def _top_k_results(a: Any) -> dict[str, Layout]:
-    shape = shape_of("top_k", a.x.shape, a.k)
+    shape = _native.top_k_shape(a.x.shape, a.k)
     return {"values": Layout(shape, a.x.dtype), "indices": Layout(shape, torch.int64)}
 
 

@@ -4,17 +4,17 @@ from typing import Any
 
 import torch
 
+from ... import _native
 from ..._errors import InvalidArgument
 from ..autocast import lowered
 from ..description import Description, Gradient
 from ..layouts import Layout, holds
 from ..packed import dense_shape, is_packed
-from ..shapes import shape_of
 from .products import is_linear
 
 
 def _grouped_results(a: Any) -> dict[str, Layout]:
-    rows, columns = shape_of("grouped_matmul", a.x.shape, dense_shape(a.w))
+    rows, columns = _native.grouped_matmul_shape(a.x.shape, dense_shape(a.w))
     if a.put is not None and a.out_rows is None:
         raise InvalidArgument("out_rows: or out must be given with put")
     if a.take is not None:

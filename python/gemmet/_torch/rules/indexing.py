@@ -8,7 +8,6 @@ import torch
 from ... import _native
 from ..description import Description, Gradient
 from ..layouts import Layout, layout_of
-from ..shapes import shape_of
 
 
 def _table_gradient(is_sine: bool, a: Any, dout: Any) -> Any:
@@ -35,7 +34,7 @@ DESCRIPTIONS = [
         "gather",
         "Tensor x, Tensor indices, Out out, int axis",
         lambda a: {
-            "out": Layout(shape_of("gather", a.x.shape, a.indices.shape, a.axis), a.x.dtype)
+            "out": Layout(_native.gather_shape(a.x.shape, a.indices.shape, a.axis), a.x.dtype)
         },
         Gradient("x"),
     ),

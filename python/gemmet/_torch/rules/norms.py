@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from ... import _native
 from ..autocast import in_float32, promoted
 from ..description import Description, Gradient
 from ..layouts import Layout, image_layout, statistics_layout
-from ..shapes import shape_of
 from .products import is_linear, residual_equals_out
 
 
 def _row_results(a: Any) -> dict[str, Layout]:
     out = image_layout(a.x)
-    statistic = statistics_layout(a.x, shape_of("statistics", a.x.shape, a.axis))
+    statistic = statistics_layout(a.x, _native.statistics_shape(a.x.shape, a.axis))
     return {"out": out, "sum": out, "mean": statistic, "inverse_deviation": statistic}
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
+from ... import _native
 from ..._types import Shape
 from ..autocast import in_float32
 from ..description import Description, Gradient
 from ..layouts import Layout, image_layout
 from ..schema import as_list
-from ..shapes import shape_of
 
 
 def _pooled(a: Any, shape: Shape) -> dict[str, Layout]:
@@ -19,7 +19,7 @@ def _pooled(a: Any, shape: Shape) -> dict[str, Layout]:
 
 
 def _global_results(a: Any) -> dict[str, Layout]:
-    return _pooled(a, shape_of("global_pool", a.x.shape))
+    return _pooled(a, _native.global_pool_shape(a.x.shape))
 
 
 def _max_pool_saves(a: Any, wanted: tuple[str, ...]) -> str:
@@ -39,7 +39,9 @@ DESCRIPTIONS = [
         " bool ceil_mode, Side indices, Side taps",
         lambda a: _pooled(
             a,
-            shape_of("max_pool", a.x.shape, a.window, a.stride, a.padding, a.dilation, a.ceil_mode),
+            _native.max_pool_shape(
+                a.x.shape, a.window, a.stride, a.padding, a.dilation, a.ceil_mode
+            ),
         ),
         Gradient("x", _max_pool_saves),
         in_float32("x", "max_pool{}d"),
@@ -49,7 +51,7 @@ DESCRIPTIONS = [
         "Tensor x, Sizes window, Out out, Sizes? stride, Padding padding, bool ceil_mode,"
         " bool count_padding",
         lambda a: _pooled(
-            a, shape_of("avg_pool", a.x.shape, a.window, a.stride, a.padding, a.ceil_mode)
+            a, _native.avg_pool_shape(a.x.shape, a.window, a.stride, a.padding, a.ceil_mode)
         ),
         Gradient("x"),
         in_float32("x", "avg_pool{}d"),
@@ -71,7 +73,7 @@ DESCRIPTIONS = [
     Description(
         "resize",
         "Tensor x, Sizes size, Out out, str mode, bool align_corners",
-        lambda a: {"out": image_layout(a.x, shape_of("resize", a.x.shape, a.size))},
+        lambda a: {"out": image_layout(a.x, _native.resize_shape(a.x.shape, a.size))},
         Gradient("x"),
         in_float32("x", "upsample_nearest{}d"),
     ),

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
+from ... import _native
 from ..autocast import lowered
 from ..description import Description, Gradient
 from ..layouts import Layout, image_layout
 from ..packed import dense_shape, is_packed
-from ..shapes import shape_of
 
 
 def is_linear(a: Any) -> bool:
@@ -36,7 +36,7 @@ def _product_dtype(a: Any) -> Any:
 
 
 def _matmul_results(a: Any) -> dict[str, Layout]:
-    out = Layout(shape_of("matmul", a.a.shape, dense_shape(a.b)), _product_dtype(a))
+    out = Layout(_native.matmul_shape(a.a.shape, dense_shape(a.b)), _product_dtype(a))
     return {"out": out, "preactivation": out}
 
 
@@ -49,9 +49,11 @@ def _matmul_saves(a: Any, wanted: tuple[str, ...]) -> str:
 
 
 def _conv(name: str, *more: str) -> Description:
+    shape_of = getattr(_native, f"{name}_shape")
+
     def results(a: Any) -> dict[str, Layout]:
         sizes = (a.stride, a.padding, *(getattr(a, each) for each in more), a.dilation)
-        out = image_layout(a.x, shape_of(name, a.x.shape, a.w.shape, *sizes, a.groups))
+        out = image_layout(a.x, shape_of(a.x.shape, a.w.shape, *sizes, a.groups))
         return {"out": out, "preactivation": out}
 
     return Description(

@@ -1,8 +1,8 @@
 """Copies, BLAS and the packing of weights. They refuse a tensor that requires grad."""
 
+from ... import _native
 from ..description import Description
 from ..layouts import Layout, layout_of
-from ..shapes import shape_of
 
 _SIGNATURES = {
     "copy": "Tensor x, Written out",
@@ -34,7 +34,7 @@ DESCRIPTIONS = [
     Description(
         "pack_channels",
         "Tensor x, int width, Out out",
-        lambda a: {"out": Layout(shape_of("packed_channels", a.x.shape, a.width), a.x.dtype)},
+        lambda a: {"out": Layout(_native.packed_channels_shape(a.x.shape, a.width), a.x.dtype)},
     ),
     Description(
         "rope_and_append",
