@@ -48,6 +48,17 @@ nb::object run_grouped_matmul(Call& call, Given x, Given w, Given ends, Given ou
                                .residual = call.optional_input(residual, "residual"),
                                .tune = flag_of(tune, "tune")};
   if (dense) options.gate = call.optional_input(gate, "gate");
+  if (call.is_backward()) {
+    if (!dense) refuse("w", "must be unpacked for a gradient");
+    const ConstView dout = call.dout();
+    const GroupedMatmulGradients gradients{
+        call.gradient("dx"),       call.gradient("dw"),         call.gradient("dbias"),
+        call.gradient("dgate"),    call.gradient("dgate_bias"), call.gradient("drow_weights"),
+        call.gradient("dresidual")};
+    return call.run([&](Context& ctx) {
+      grouped_matmul_backward(ctx, rows, *dense, totals, dout, gradients, options);
+    });
+  }
   std::optional<std::int64_t> wanted;
   if (!out_rows.is_none()) wanted = count_in(out_rows, "out_rows");
   if (wanted && !options.put) refuse("out_rows", "needs put");
@@ -102,7 +113,7 @@ nb::object grouped_tuple(Given x, Given w) {
 }  // namespace
 
 void define_experts(nb::module_& module) {
-  define(module, "grouped_matmul", run_grouped_matmul);
+  define(module, "grouped_matmul", run_grouped_matmul, Role::differentiable);
   define(module, "route", run_route);
   define(module, "grouped_matmul_shape", grouped_tuple);
 }

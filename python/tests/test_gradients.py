@@ -13,6 +13,7 @@ from gradient_cases import CASES, DEVICES, as_tuple, gradients_of, needs_gpu  # 
 from torch.testing import assert_close  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
+F = torch.nn.functional
 # Of the largest magnitude. Several cases round an intermediate result, as PyTorch's would.
 TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 6e-3, "bfloat16": 5e-2}
 
@@ -81,8 +82,42 @@ def test_a_gradient_has_its_inputs_memory_format(name):
         gradients_of(CASES[name].own(*inputs), inputs), leaves, strict=True
     ):
         steps = zip(tensor.shape, gradient.stride(), tensor.stride(), strict=True)
-        # Where x is its own residual, autograd adds two gradients.
         assert all(own == theirs for size, own, theirs in steps if size > 1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "name", ["layer_norm", "group_norm", "batch_norm", "batch_norm_training", "rope"]
+)
+def test_parameters_of_float32_beside_16_bits(name, device):
+    first, *rest = CASES[name].draw(device, torch.float32, channels_last=True)
+    inputs = [first.detach().half().requires_grad_(), *rest]
+    gradients = check_against_peer(CASES[name], inputs, TOLERANCES["float16"])
+    assert [each.dtype for each in gradients] == [torch.float16, torch.float32, torch.float32]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_gradient_of_a_sum_is_one_number_expanded(name):
+    case, inputs = CASES[name], CASES[name].draw()
+    leaves = [each for each in inputs if each.requires_grad]
+    own, theirs = (as_tuple(call(*inputs))[0].sum() for call in (case.own, case.peer))
+    assert_close(torch.autograd.grad(own, leaves), torch.autograd.grad(theirs, leaves))
+
+
+def test_sequences_end_to_end_whose_saved_indices_were_copied():
+    q, starts = leaf(1, 2, 5, 4, dtype=torch.float64), torch.tensor([0, 2, 5])
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        own = gemmet.attention(q, q, q, causal=True, query_starts=starts, key_starts=starts)
+    parts = [F.scaled_dot_product_attention(p, p, p, is_causal=True) for p in q.split([2, 3], 2)]
+    assert_close(gradients_of(own, [q]), gradients_of(torch.cat(parts, 2), [q]))
+
+
+def test_an_empty_batch_gives_parameters_a_gradient_of_zero():
+    x, w, bias = leaf(0, 2, 4), leaf(3, 2, 1), leaf(3)
+    gemmet.max_pool(gemmet.conv(x, w, bias=bias, activation="gelu"), 2).sum().backward()
+    assert x.grad.shape == x.shape
+    assert not w.grad.any()
+    assert not bias.grad.any()
 
 
 def saved_by(call):
@@ -151,6 +186,15 @@ def test_outputs_beside_a_gradient():
     assert torch.equal(torch.autograd.grad(whole.sum(), x)[0], torch.full_like(x, 2))
 
 
+def test_a_backward_pass_starts_from_logits_that_hold_their_gradient():
+    x, w, targets = torch.randn(3, 4), leaf(4, 5), torch.tensor([4, 0, 1])
+    logits = gemmet.matmul(x, w)
+    scores = logits.detach()
+    gemmet.cross_entropy(scores, targets, dlogits=scores)
+    logits.backward(scores)
+    assert_close(w.grad, torch.autograd.grad(F.cross_entropy(x @ w, targets), w)[0])
+
+
 def test_dropped_choices_get_no_gradient():
     weights = leaf(2, 2)
     routing = gemmet.route(torch.tensor([[1, -1], [0, 1]]), 2, weights=weights)
@@ -209,17 +253,16 @@ def test_a_second_derivative_is_refused():
         dx.sum().backward()
 
 
-F = torch.nn.functional
-AUTOCAST = {
-    "matmul": ["matmul", "matmul_relu", "conv", "conv_transpose"],
-    "rows": ["softmax", "log_softmax", "cross_entropy", "layer_norm", "rms_norm", "group_norm"],
-    "images": ["max_pool", "avg_pool", "global_avg_pool", "resize", "resize_linear"],
-    "others": ["exp", "log", "sqrt", "rsqrt", "sum", "mean", "amax", "activate", "multiply"],
-}
+AUTOCAST = [
+    *("matmul", "matmul_relu", "conv", "conv_transpose"),
+    *("softmax", "log_softmax", "cross_entropy", "layer_norm", "rms_norm", "group_norm"),
+    *("max_pool", "avg_pool", "global_avg_pool", "resize", "resize_linear"),
+    *("exp", "log", "sqrt", "rsqrt", "sum", "mean", "amax", "activate", "multiply"),
+]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", [name for names in AUTOCAST.values() for name in names])
+@pytest.mark.parametrize("name", AUTOCAST)
 def test_autocast_gives_pytorchs_dtypes(name, device):
     """The first input is of either dtype, and the others are float32 parameters."""
     case = CASES[name]

@@ -10,7 +10,7 @@ import gemmet
 
 torch = pytest.importorskip("torch")
 
-from gradient_cases import CASES, DEVICES, Case, as_tuple, gradients_of  # noqa: E402
+from gradient_cases import CASES, DEVICES, Case, as_tuple, gradients_of, needs_gpu  # noqa: E402
 from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
@@ -197,6 +197,8 @@ def test_the_formulas_for_symbolic_shapes_are_the_extensions(name, arguments):
 
 
 def test_a_wrong_call_is_refused_with_no_memory_too():
+    with pytest.raises(gemmet.InvalidArgument, match=r"^a: is a meta tensor"):
+        gemmet.matmul(torch.ones(2, 2, device="meta"), torch.ones(2, 2))
     with pytest.raises(gemmet.InvalidArgument, match=r"^b: shape"):
         gemmet.matmul(torch.ones(2, 3, device="meta"), torch.ones(2, 3, device="meta"))
 
@@ -289,14 +291,40 @@ def test_inductor_writes_an_argument(device):
     assert_close([torch.compile(layer, fullgraph=True)(*own), *own], [layer(*theirs), *theirs])
 
 
-def test_packed_weights_are_compiled():
+@needs_gpu
+def test_inductors_cuda_graphs():
+    compiled = torch.compile(network, fullgraph=True, mode="reduce-overhead")
+    check_network(compiled, [(4, 11)] * 4, "cuda", rtol=1e-4, atol=1e-4)
+
+
+def test_sizes_that_depend_on_data_and_numbers_that_depend_on_sizes():
+    def layer(x, w):
+        rows = g.gather(x, (x[:, 0] > 0).nonzero()[:, 0])
+        return g.sum(g.add(g.matmul(rows, w, alpha=1 / x.shape[0], activation="gelu"), w[0]), 0)
+
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
+    for rows in (9, 12):
+        inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, 3), (3, 4))]
+        assert_close(with_gradients(compiled, inputs), with_gradients(layer, inputs))
+
+
+def test_a_shape_function_keeps_a_size_dynamic():
+    layer = Layer(lambda x: g.matmul(x, x.T, out=x.new_empty(g.matmul_shape(x.shape, x.T.shape))))
+    shapes = (({0: torch.export.Dim("rows")},),)
+    program = torch.export.export(layer, (torch.ones(3, 4),), dynamic_shapes=shapes)
+    assert torch.equal(program.module()(torch.ones(5, 4)), torch.full((5, 5), 4.0))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_packed_weights_are_compiled(device):
     def layer(x, w):
         return g.matmul(x, w, activation="tanh")
 
-    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    dtype = torch.float32 if device == "cpu" else torch.float16
+    compiled = torch.compile(layer, fullgraph=True)
     for stance in ("default", "fail_on_recompile"):
-        inputs = [torch.randn(3, 64, requires_grad=True)]
-        w = g.quantise_weights(torch.randn(8, 64) / 8, group_size=32)
+        inputs = [torch.randn(3, 64, dtype=dtype, device=device, requires_grad=True)]
+        w = g.quantise_weights(torch.randn(8, 64, device=device) / 8, group_size=32)
         with torch.compiler.set_stance(stance):
             own = with_gradients(lambda x, w=w: compiled(x, w), inputs)
         assert_close(own, with_gradients(lambda x, w=w: layer(x, w), inputs))

@@ -67,7 +67,7 @@ class Backward:
         equals = self.rule.equals(a) if self.rule.equals else {}
         gradients, twins, computed = {}, {}, []
         for name in wanted:
-            twin = equals.get(name)
+            twin = equals.get(name, "")
             if name in self.rule.composed:
                 gradients[name] = self.rule.composed[name](a, dout)
             elif twin == "out" and _layout(a[slots[name]]).agrees_with(layout_of(dout)):

@@ -51,7 +51,7 @@ class Description:
         self.name, self.results, self.gradient, self.autocast = name, results, gradient, autocast
         self.kinds = {each.split()[1]: each.split()[0] for each in signature.split(",")}
         self.slots = {name: slot for slot, name in enumerate(self.kinds)}
-        self.named: Callable[[list[Any]], Any] = namedtuple(name, self.kinds)._make  # type: ignore[attr-defined,misc]
+        self.named: Callable[[list[Any]], Any] = namedtuple(name, self.kinds)._make  # type: ignore[attr-defined]
         self.inputs = self.of_kind(*INPUTS)
         # Those that have a gradient come first, also among an operator's results.
         leading = gradient.outputs.split() if gradient else []

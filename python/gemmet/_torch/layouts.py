@@ -25,11 +25,11 @@ class Layout(NamedTuple):
         return torch.empty_permuted(self.shape, self.order, dtype=self.dtype, device=device)
 
     def agrees_with(self, other: "Layout") -> bool:
-        return self is other or (
-            (self.dtype, self.order, len(self.shape))
-            == (other.dtype, other.order, len(other.shape))
-            and all(_is_sure(a == b) for a, b in zip(self.shape, other.shape, strict=True))
-        )
+        if self is other:
+            return True
+        sizes = (own == theirs for own, theirs in zip(self.shape, other.shape, strict=True))
+        is_alike = self.dtype is other.dtype and self.order == other.order
+        return is_alike and len(self.shape) == len(other.shape) and all(map(_is_sure, sizes))
 
 
 def _is_sure(condition: Any) -> bool:

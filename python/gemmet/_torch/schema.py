@@ -104,7 +104,7 @@ class Schema:
             kind.fields.format(name) for name, kind in zip(kinds, own, strict=True)
         )
         self._encoders = [kind.encode for kind in own]
-        self._decoders = []
+        self._decoders: list[tuple[slice, Callable[..., Any]]] = []
         start = 0
         for kind in own:
             stop = start + kind.fields.count(",") + 1

@@ -1,7 +1,7 @@
 """The extension's shape functions again, for symbolic sizes.
 
-The extension hands such calls to them. They check nothing, as the call itself will once the sizes are known.
-Dynamo traces them.
+The extension hands such calls to them, and Dynamo traces them. They check nothing, as the operator
+itself will once the sizes are known.
 """
 
 from typing import Any

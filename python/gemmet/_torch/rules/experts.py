@@ -54,7 +54,11 @@ DESCRIPTIONS = [
         " Weights? gate, Tensor? gate_bias, Tensor? take, Tensor? put, Tensor? row_weights,"
         " Tensor? residual, SymInt? out_rows, bool tune",
         _grouped_results,
-        None,
+        Gradient(
+            "x w bias gate gate_bias row_weights residual",
+            _grouped_saves,
+            equals=lambda a: {"residual": "out"},
+        ),
         lowered("x w bias gate gate_bias residual", unless_float32="row_weights"),
     ),
     Description(

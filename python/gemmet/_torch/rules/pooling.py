@@ -22,6 +22,11 @@ def _global_results(a: Any) -> dict[str, Layout]:
     return _pooled(a, _native.global_pool_shape(a.x.shape))
 
 
+def _max_pool_results(a: Any) -> dict[str, Layout]:
+    placement = (a.stride, a.padding, a.dilation, a.ceil_mode)
+    return _pooled(a, _native.max_pool_shape(a.x.shape, a.window, *placement))
+
+
 def _max_pool_saves(a: Any, wanted: tuple[str, ...]) -> str:
     """A byte for each maximum, unless the window has too many taps."""
     sizes = as_list(a.window)
@@ -37,12 +42,7 @@ DESCRIPTIONS = [
         "max_pool",
         "Tensor x, Sizes window, Out out, Sizes? stride, Padding padding, Sizes dilation,"
         " bool ceil_mode, Side indices, Side taps",
-        lambda a: _pooled(
-            a,
-            _native.max_pool_shape(
-                a.x.shape, a.window, a.stride, a.padding, a.dilation, a.ceil_mode
-            ),
-        ),
+        _max_pool_results,
         Gradient("x", _max_pool_saves),
         in_float32("x", "max_pool{}d"),
     ),

@@ -23,7 +23,9 @@ _SIGNATURES = {
     # These give no array, and so have no operator.
     "pack_weights": "Tensor codes, Tensor scales, Tensor? zeros, int bits",
     "quantise_weights": "Tensor weights, int bits, int group_size, bool symmetric",
-    "pack_gptq": "Tensor qweight, Tensor qzeros, Tensor scales, Tensor? g_idx, int bits, int version",
+    "pack_gptq": (
+        "Tensor qweight, Tensor qzeros, Tensor scales, Tensor? g_idx, int bits, int version"
+    ),
     "pack_awq": "Tensor qweight, Tensor qzeros, Tensor scales",
     "pack_gguf": "Tensor blocks, str type",
     "copy_packed": "Weights weights, Tensor like",
