@@ -17,6 +17,7 @@
 #include "backends/cuda/pool/candidates.hpp"
 #include "backends/cuda/reduce/candidates.hpp"
 #include "backends/cuda/rope/candidates.hpp"
+#include "backends/cuda/row_gradient/candidates.hpp"
 #include "backends/cuda/top_k/candidates.hpp"
 
 namespace gemmet::detail::cuda {
@@ -40,6 +41,7 @@ CandidateTable candidate_table() {
   add_pool_candidates(table);
   add_norm_candidates(table);
   add_reduce_candidates(table);
+  add_row_gradient_candidates(table);
   add_top_k_candidates(table);
   return table;
 }

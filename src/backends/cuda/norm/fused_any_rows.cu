@@ -8,15 +8,6 @@ namespace {
 
 using Offsets = FusedNormOffsets;
 
-template <class Real>
-__device__ __forceinline__ Real load_element(const TypedArray& array, std::int64_t at) {
-  if constexpr (sizeof(Real) == 8) {
-    return static_cast<const double*>(array.data)[at];
-  } else {
-    return real_of(load_bits(array.data, at, array.dtype), array.dtype);
-  }
-}
-
 /// One element of what is normalised, times `unit`.
 template <class Real>
 __device__ __forceinline__ Real input_at(const FusedNormParams& params, std::int64_t x,

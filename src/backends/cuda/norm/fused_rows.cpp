@@ -51,15 +51,6 @@ void bind_norm(FusedNormParams& params, const RowNormArguments& arguments) {
   params.root_of_epsilon = std::sqrt(arguments.epsilon);
 }
 
-bool has_aligned_quads(const Operand* operand) {
-  if (!*operand) return true;
-  for (int dim = 0; dim + 1 < operand->rank(); ++dim) {
-    if (operand->strides[dim] % kernels::quad != 0) return false;
-  }
-  return operand->size(-1) % kernels::quad == 0 &&
-         operand->alignment >= kernels::quad * bytes_of(operand->dtype);
-}
-
 }  // namespace
 
 Offer fused_register_rows(const RowNormProblem& problem, const Planner& planner) {

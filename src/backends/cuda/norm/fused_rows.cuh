@@ -9,6 +9,15 @@
 namespace gemmet::detail::cuda::kernels {
 
 template <class Real>
+__device__ __forceinline__ Real load_element(const TypedArray& array, std::int64_t at) {
+  if constexpr (sizeof(Real) == 8) {
+    return static_cast<const double*>(array.data)[at];
+  } else {
+    return real_of(load_bits(array.data, at, array.dtype), array.dtype);
+  }
+}
+
+template <class Real>
 __device__ __forceinline__ void store_element(const TypedArray& array, std::int64_t at,
                                               Real value) {
   if (array.data == nullptr) return;

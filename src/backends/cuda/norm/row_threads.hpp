@@ -3,13 +3,22 @@
 // How plans share threads among rows.
 
 #include "backends/cuda/common/kernel_plan.hpp"
-#include "backends/cuda/norm/rows.hpp"
+#include "backends/cuda/norm/fused_rows.hpp"
 
 namespace gemmet::detail::cuda {
 
 /// How many threads it takes to keep the device busy.
 inline std::int64_t busy_threads(const kernels::Target& target) {
   return std::int64_t{target.multiprocessors} * 1024;
+}
+
+inline bool has_aligned_quads(const Operand* operand) {
+  if (!*operand) return true;
+  for (int dim = 0; dim + 1 < operand->rank(); ++dim) {
+    if (operand->strides[dim] % kernels::quad != 0) return false;
+  }
+  return operand->size(-1) % kernels::quad == 0 &&
+         operand->alignment >= kernels::quad * bytes_of(operand->dtype);
 }
 
 template <class Offsets>
