@@ -55,22 +55,6 @@ void for_each_tap(const ConstView& x, const Dims& window, const MaxPoolOptions& 
   });
 }
 
-std::int64_t unmasked(const ConstView& x, const SoftmaxOptions& options, int axis,
-                      const Dims& index) {
-  std::int64_t length = x.shape()[axis];
-  if (options.lengths) {
-    Dims row;
-    for (int dim = 0; dim < x.rank(); ++dim) {
-      if (dim != axis || options.lengths->rank() == x.rank()) row.push_back(index[dim]);
-    }
-    length = static_cast<std::int64_t>(
-        std::clamp(real_at(*options.lengths, row), 0.0, static_cast<double>(length)));
-  }
-  if (options.causal == Causal::none) return length;
-  const std::int64_t shift = options.causal == Causal::top_left ? 0 : length - x.shape()[axis - 1];
-  return std::clamp<std::int64_t>(index[axis - 1] + shift + 1, 0, length);
-}
-
 }  // namespace
 
 Expected converted(Value value, DType to) {
@@ -140,6 +124,22 @@ Expected avg_pool(const ConstView& x, const Dims& window, const AvgPoolOptions& 
   return stored(sum / divisor,
                 (8 + (2 * std::sqrt(divisor))) * working_roundoff(x.dtype()) * size / divisor,
                 x.dtype());
+}
+
+std::int64_t unmasked(const ConstView& x, const SoftmaxOptions& options, int axis,
+                      const Dims& index) {
+  std::int64_t length = x.shape()[axis];
+  if (options.lengths) {
+    Dims row;
+    for (int dim = 0; dim < x.rank(); ++dim) {
+      if (dim != axis || options.lengths->rank() == x.rank()) row.push_back(index[dim]);
+    }
+    length = static_cast<std::int64_t>(
+        std::clamp(real_at(*options.lengths, row), 0.0, static_cast<double>(length)));
+  }
+  if (options.causal == Causal::none) return length;
+  const std::int64_t shift = options.causal == Causal::top_left ? 0 : length - x.shape()[axis - 1];
+  return std::clamp<std::int64_t>(index[axis - 1] + shift + 1, 0, length);
 }
 
 std::vector<Expected> softmax(const ConstView& x, const SoftmaxOptions& options, bool is_log,

@@ -28,6 +28,9 @@ Maximum max_pool(const ConstView& x, const Dims& window, const MaxPoolOptions& o
 Expected avg_pool(const ConstView& x, const Dims& window, const AvgPoolOptions& options,
                   const Dims& index);
 
+/// How many leading entries of the row that `index` lies in are not masked.
+std::int64_t unmasked(const ConstView& x, const SoftmaxOptions& options, int axis,
+                      const Dims& index);
 /// The whole row that `index` lies in.
 std::vector<Expected> softmax(const ConstView& x, const SoftmaxOptions& options, bool is_log,
                               const Dims& index);

@@ -104,13 +104,14 @@ class FusedNorm : public DeviceTest {
       outputs[1].expected.push_back(row.mean);
       outputs[2].expected.push_back(row.inverse_deviation);
     }
-    if (!call.is_centred) outputs.resize(1);
+    if (!call.is_centred) outputs.erase(outputs.begin() + 1);
     if (call.sum != Target::none) outputs.push_back(sums);
     const LayerNormOptions given = options(&Array::on_device);
     return verify_every_way(ctx(), {&x, &residual, &scale, &bias}, outputs, [&] {
       if (call.is_centred) return layer_norm(ctx(), x.on_device(), out.on_device(), given);
       rms_norm(ctx(), x.on_device(), out.on_device(),
-               {given.scale, given.axis, given.epsilon, given.residual, given.sum});
+               {given.scale, given.axis, given.epsilon, given.residual, given.sum,
+                given.inverse_deviation});
     });
   }
 };

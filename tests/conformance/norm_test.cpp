@@ -82,11 +82,15 @@ class Norm : public DeviceTest {
       outputs[1].expected.push_back(row.mean);
       outputs[2].expected.push_back(row.inverse_deviation);
     }
-    if (!call.is_centred) outputs.resize(1);
+    if (!call.is_centred) outputs.erase(outputs.begin() + 1);
     const LayerNormOptions given = options(&Array::on_device);
     verify_every_way(ctx(), {&x, scale.get(), bias.get()}, outputs, [&] {
       if (call.is_centred) return layer_norm(ctx(), x.on_device(), out.on_device(), given);
-      rms_norm(ctx(), x.on_device(), out.on_device(), {given.scale, given.axis, given.epsilon});
+      rms_norm(ctx(), x.on_device(), out.on_device(),
+               {.scale = given.scale,
+                .axis = given.axis,
+                .epsilon = given.epsilon,
+                .inverse_deviation = given.inverse_deviation});
     });
   }
 

@@ -13,6 +13,7 @@
 #include "support/pointwise_gradient_operations.hpp"
 #include "support/reduction_operations.hpp"
 #include "support/resampling_operations.hpp"
+#include "support/row_gradient_operations.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -280,6 +281,12 @@ std::vector<Operation> list_operations() {
       {"layer_norm", layer_normalisation},
       layer("rms_norm", [](Context& ctx, const Views& v) { rms_norm(ctx, v[0], v[1]); }),
       {"rms_norm with a residual", residual_normalisation},
+      {"layer_norm_backward", layer_norm_backward_sample},
+      {"rms_norm_backward", rms_norm_backward_sample},
+      {"softmax_backward", softmax_backward_sample<softmax_backward>},
+      {"log_softmax_backward", softmax_backward_sample<log_softmax_backward>},
+      {"cross_entropy", cross_entropy_sample<false>},
+      {"cross_entropy_backward", cross_entropy_sample<true>},
       {"batch_norm", batch_normalisation},
       over_an_axis("sum", sum),
       over_an_axis("mean", mean),
