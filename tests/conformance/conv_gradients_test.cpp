@@ -260,6 +260,31 @@ TEST_P(ConvBackward, StaysUnderASmallWorkspaceLimit) {
   }
 }
 
+TEST_P(ConvBackward, CutsAnImageThatOutgrowsTheWorkspace) {
+  Draw draw{25};
+  constexpr std::size_t limit = 8192;
+  ctx().set_workspace_limit(limit);
+  for (unsigned done = 0; done < draw_count() / 10 && !HasFailure(); ++done) {
+    const ConvCase conv{
+        .dtype = draw.among({DType::bf16, DType::f32}),
+        .a_shape = {draw.between(1, 2), 2, draw.between(2500, 3000)},
+        .b_shape = {2, 2, draw.between(1, 4)},
+        .bias = Term{},
+        .residual = Term{draw.one_in(2) ? Dims{2, 1} : Dims{}},
+        .options = {.activation = Activation::relu(),
+                    .stride = draw.between(1, 5),
+                    .padding = Padding::before_after(draw.among({0, 1, 900}), draw.among({0, 900})),
+                    .dilation = draw.between(1, 3)},
+        .is_exact = true};
+    ConvGradientCase call{draw.one_in(2) ? draw_transposed(draw, conv) : DirectedConvCase{conv}};
+    call.forward.preactivation = Placement{};
+    if (conv.dtype == DType::f32 && draw.one_in(2)) call.forward.preactivation = std::nullopt;
+    call.accumulate = draw.one_in(2);
+    conform(ctx(), call);
+  }
+  EXPECT_LE(ctx().workspace_size(), limit);
+}
+
 TEST_P(ConvBackward, RefusesBeforeAnyGradientIsWritten) {
   const Tensor x = full(1, {2, 3, 5, 5});
   const Tensor w = full(1, {3, 3, 1, 1});

@@ -83,28 +83,37 @@ bool has_long_sums(const Keeping& problem, const DeviceTraits& device) {
   return k > (device.needs_alignment ? 512 : 32);
 }
 
-/// The gradient of the preactivation. It is written where dresidual is the same.
-Ref add_preactivation_gradient(Recipe<Backward>& recipe, const Backward& problem) {
+/// Adds the addends' gradients, and returns dz, that of the preactivation. Where dresidual is the
+/// same, it takes no scratch.
+Ref add_epilogue_gradients(Recipe<Backward>& recipe, const Backward& problem) {
   const Refs<Backward> given = recipe.operands();
+  if (!problem.epilogue.has_activation()) {
+    add_addend_gradient(recipe, given.dout, given.dbias, problem.accumulate);
+    add_addend_gradient(recipe, given.dout, given.dresidual, problem.accumulates_dresidual);
+    return given.dout;
+  }
   const bool is_dresidual = given.dresidual && given.dresidual.shape == given.dout.shape &&
                             !problem.accumulates_dresidual;
-  const bool has_activation = problem.epilogue.has_activation();
-  Ref dz = given.dout;
-  if (has_activation) {
-    dz = is_dresidual ? given.dresidual
-                      : scratch_like(recipe, given.preactivation ? given.preactivation : given.dout,
-                                     given.dout.dtype);
-    if (!given.preactivation) {
-      add_conv(recipe, problem, problem.transposed,
-               {given.x, given.w, given.bias, given.residual, dz},
-               without_activation(problem.epilogue));
-    }
-    add_activation_gradient(recipe, problem.epilogue.activation,
-                            given.preactivation ? given.preactivation : dz, given.dout, dz);
+  const Ref& like = given.preactivation ? given.preactivation : given.dout;
+  Ref dz = is_dresidual ? given.dresidual : scratch_like(recipe, like, like.dtype);
+  const Ref z = given.preactivation ? given.preactivation : dz;
+  if (!given.preactivation) {
+    add_conv(recipe, problem, problem.transposed, {given.x, given.w, given.bias, given.residual, z},
+             without_activation(problem.epilogue));
   }
-  if (!has_activation || !is_dresidual) {
+  if (given.dbias && given.dbias.shape != given.dout.shape) {
+    PointwiseGradientProblem both;
+    both.derivative = Derivative::activation;
+    both.activation = problem.epilogue.activation;
+    both.accumulate = problem.accumulate;
+    recipe.part(both, {.x = z, .dout = given.dout, .dx = given.dbias, .terms = dz},
+                constant(Scalars{}));
+  } else {
+    add_activation_gradient(recipe, problem.epilogue.activation, z, given.dout, dz);
+    add_addend_gradient(recipe, dz, given.dbias, problem.accumulate);
+  }
+  if (!is_dresidual)
     add_addend_gradient(recipe, dz, given.dresidual, problem.accumulates_dresidual);
-  }
   return dz;
 }
 
@@ -147,9 +156,7 @@ void add_products(Recipe<Backward>& recipe, Backward problem, Ref dz) {
 
 Offer compose_backward(const Backward& problem, const Planner& planner) {
   Recipe recipe{problem, planner};
-  const Ref dz = add_preactivation_gradient(recipe, problem);
-  add_addend_gradient(recipe, dz, recipe.operands().dbias, problem.accumulate);
-  add_products(recipe, problem, dz);
+  add_products(recipe, problem, add_epilogue_gradients(recipe, problem));
   return or_tiled(recipe.finish("gradients"), problem, planner);
 }
 

@@ -36,6 +36,12 @@ bool fills_sectors(const ConvProblem& problem, std::int64_t count) {
   return count * bytes_of(problem.x.dtype) % (2 * vector_bytes) == 0;
 }
 
+/// As a phase of a transposed convolution does. cuDNN takes up to 30 times as long to write that.
+bool skips_rows(const Operand& image) {
+  return image.stride(1) == 1 && image.size(-1) > 1 && image.size(-2) > 1 &&
+         image.stride(-2) != image.size(-1) * image.stride(-1);
+}
+
 }  // namespace
 
 bool is_strided(const ConvProblem& problem) {
@@ -78,7 +84,7 @@ bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   }
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   if (tilings.empty()) return false;
-  if (problem.groups > 1) return true;
+  if (problem.groups > 1 || skips_rows(problem.out)) return true;
   return tilings.front().seconds < rival_conv_seconds(problem, device);
 }
 

@@ -9,5 +9,7 @@ void add_conv_gradient_candidates(CandidateTable& table);
 
 /// On gemmet's microkernels, in f32, vectorised along the filters.
 Offer direct_filter_gradient(const FilterGradientProblem& problem, const Planner& planner);
+/// Vectorised along the channels, on padded bands of both images.
+Offer depthwise_filter_gradient(const FilterGradientProblem& problem, const Planner& planner);
 
 }  // namespace gemmet::detail::cpu

@@ -60,7 +60,7 @@ struct WeightGrid {
     const std::int64_t wanted = workers > 1 ? 8 * workers : 1;
     const auto affordable = static_cast<std::int64_t>(spare_bytes / sizeof(float)) / sums.floats();
     splits = std::min({divide_up(wanted, sums.matrices * bands * panels),
-                       pixels / DoutBlock::capacity, affordable});
+                       pixels / (2 * DoutBlock::capacity), affordable});
     splits = std::max<std::int64_t>(splits, 1);
     split_pixels = divide_up(pixels, splits);
     splits = divide_up(pixels, split_pixels);

@@ -9,7 +9,8 @@ namespace gemmet::detail::cpu {
 /// A range of an f32 dout's pixels, counted through the batch, and a panel of their filters.
 class DoutBlock {
  public:
-  static constexpr std::int64_t capacity = 256;
+  /// So many rows of a panel stay in the L1 cache.
+  static constexpr std::int64_t capacity = 128;
 
   /// `panel` has room for `capacity` rows of `pitch`.
   DoutBlock(const FilterGradientProblem& problem, float* panel, std::int64_t pitch);
