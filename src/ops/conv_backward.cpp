@@ -13,10 +13,11 @@ using Backward = ConvBackwardProblem;
 struct BackwardSettings {
   DirectedSettings forward;
   bool accumulate;
+  bool is_batch_invariant;
 
   auto fields() const {
-    const auto& [first, second] = *this;
-    return std::tie(first, second);
+    const auto& [first, second, third] = *this;
+    return std::tie(first, second, third);
   }
 };
 
@@ -96,7 +97,8 @@ void reduce_backward(Request<Backward>& request, const BackwardSettings& setting
     };
   }
   widen_signals(problem, problem.window);
-  reduce_lone_product(request);
+  // Only a backward family is exempt from that option.
+  if (!settings.is_batch_invariant) reduce_lone_product(request);
 }
 
 template <class Options>
@@ -122,8 +124,9 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
     }
     return Scalars{factor_of(options.alpha, "alpha", dout, "dout")};
   };
-  auto call =
-      invocation(reduce_backward, all, {directed_settings(options), gradients.accumulate}, scalars);
+  auto call = invocation(
+      reduce_backward, all,
+      {directed_settings(options), gradients.accumulate, ctx.is_batch_invariant()}, scalars);
   const std::array is_wanted{all.dx != nullptr, all.dw != nullptr,
                              all.dbias != nullptr || all.dresidual != nullptr};
   if (std::ranges::count(is_wanted, true) < 2 ||

@@ -285,6 +285,37 @@ TEST_P(ConvBackward, CutsAnImageThatOutgrowsTheWorkspace) {
   EXPECT_LE(ctx().workspace_size(), limit);
 }
 
+TEST_P(ConvBackward, RunsUnderBatchInvariance) {
+  ctx().set_batch_invariant(true);
+  const Tensor x = full(2, {2, 3, 4});
+  const Tensor w = full(3, {3, 3, 1});
+  Tensor dx = full(NAN, x.shape());
+  Tensor dw = full(NAN, w.shape());
+  conv_backward(ctx(), x, w, x, {.dx = dx, .dw = dw});
+  EXPECT_THAT(values(dx), testing::Each(18));
+  EXPECT_THAT(values(dw), testing::Each(32));
+}
+
+TEST_P(ConvBackward, AGraphRepeatsTheBitsOfItsCall) {
+  const ConvOptions options{.stride = 2, .padding = 1};
+  Array x{ctx(), DType::bf16, {6, 16, 30, 30}, {}, 1};
+  Array w{ctx(), DType::bf16, {24, 16, 3, 3}, {}, 2};
+  Array dout{ctx(), DType::bf16, {6, 24, 15, 15}, {}, 3};
+  for (Array* input : {&x, &w, &dout}) input->reset();
+  Tensor dx = full(NAN, x.initial().shape(), DType::bf16);
+  Tensor dw = full(NAN, w.initial().shape());
+  const auto call = [&] {
+    conv_backward(ctx(), x.on_device(), w.on_device(), dout.on_device(), {.dx = dx, .dw = dw},
+                  options);
+  };
+  call();
+  const std::pair first{values(dx), values(dw)};
+  const Graph graph{ctx(), call};
+  for (Tensor* gradient : {&dx, &dw}) fill(ctx(), NAN, *gradient);
+  graph.launch(ctx());
+  EXPECT_TRUE(first == std::pair(values(dx), values(dw)));
+}
+
 TEST_P(ConvBackward, RefusesBeforeAnyGradientIsWritten) {
   const Tensor x = full(1, {2, 3, 5, 5});
   const Tensor w = full(1, {3, 3, 1, 1});

@@ -80,7 +80,10 @@ Offer convolve_twice(const Keeping& problem, const Planner& planner) {
 /// Whether a sum takes longer than its 12 bytes' trips to scratch and back.
 bool has_long_sums(const Keeping& problem, const DeviceTraits& device) {
   const std::int64_t k = count_of(problem.w.shape) / problem.out.size(1);
-  return k > (device.needs_alignment ? 512 : 32);
+  // The CPU states no rates, and does a few operations in the time of a byte.
+  const double per_byte =
+      device.bytes_per_second > 0 ? device.operations_per_second / device.bytes_per_second : 6;
+  return 2 * static_cast<double>(k) > 12 * per_byte;
 }
 
 /// Adds the addends' gradients, and returns dz, that of the preactivation. Where dresidual is the

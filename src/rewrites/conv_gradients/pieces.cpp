@@ -178,7 +178,6 @@ Offer split_rows(const ConvBackwardProblem& problem, const Planner& planner, std
   const auto x_rows_of = [&](Rows rows) {
     return joined_rows(axis, rows, !problem.transposed, size);
   };
-  const std::int64_t length = std::max<std::int64_t>(size / pieces, 1);
 
   Recipe recipe{problem, planner};
   const Refs<ConvBackwardProblem> whole = recipe.operands();
@@ -205,6 +204,12 @@ Offer split_rows(const ConvBackwardProblem& problem, const Planner& planner, std
   bands.round(recipe);
   if (!whole.dx) return recipe.finish("split[rows]");
 
+  // A band of dx takes up to a quarter of the limit.
+  const double quarters =
+      4 * distinct_bytes(problem.dx) / static_cast<double>(problem.workspace_limit);
+  const std::int64_t dx_pieces = std::max(pieces, static_cast<std::int64_t>(quarters) + 1);
+  if (dx_pieces > most_pieces) return refusal("the bands would be too many");
+  const std::int64_t length = std::max<std::int64_t>(size / dx_pieces, 1);
   const std::int64_t halo =
       problem.transposed ? divide_up(axis.span(), axis.stride) + 1 : axis.span() + axis.stride;
   const Ref dx = scratch_like(recipe, whole.dx.slice(dim, 0, std::min(length + (2 * halo), size)),
