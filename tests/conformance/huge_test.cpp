@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <gemmet/backward/conv.hpp>
+#include <gemmet/backward/norm.hpp>
+#include <gemmet/backward/softmax.hpp>
 
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
@@ -40,6 +42,30 @@ TEST_P(Huge, ProductWithTwoTo31Outputs) {
   matmul(ctx(), a, b, out);
   EXPECT_THAT(values(out.slice(0, 0, 65536, 21845)), Each(1));
   EXPECT_LE(ctx().workspace_size(), ctx().workspace_limit());
+}
+
+TEST_P(Huge, RowGradientsOfTwoTo31Elements) {
+  constexpr std::int64_t rows = 524'289;
+  const Dims shape{rows, 4096};
+  Tensor data = full(0, shape, DType::f16);
+  const auto last_row = [&] { return values(data.select(0, rows - 1)); };
+  const Tensor targets = full(4095, {rows}, DType::i32);
+  Tensor loss = full(7, {});
+  cross_entropy(ctx(), data, targets, loss, {.reduction = LossReduction::sum, .dlogits = data});
+  EXPECT_NEAR(values(loss)[0] / rows, std::log(4096), 1e-5);
+  EXPECT_EQ(last_row().front(), 0x1p-12);
+  EXPECT_NEAR(last_row().back(), -1, 1e-3);
+
+  fill(ctx(), 1, data);
+  const Tensor ones = full(1, {4096}, DType::f16);
+  softmax_backward(ctx(), ones.broadcast_to(shape), data, data, {.scale = 1.0 / 4095});
+  EXPECT_THAT(last_row(), Each(-1));
+
+  Tensor dbias = full(7, {4096});
+  layer_norm_backward(ctx(), ones.broadcast_to(shape), data, {.dx = data, .dbias = dbias},
+                      {.bias = ones});
+  EXPECT_THAT(values(dbias), Each(-rows));
+  EXPECT_THAT(last_row(), Each(0));
 }
 
 TEST_P(Huge, RowsMoreThanTwoTo31Apart) {

@@ -200,6 +200,11 @@ TEST_P(NormBackward, ASmallWorkspaceMakesItSlower) {
     conform({.dtype = DType::bf16, .shape = {8, 2100}, .overwritten = Overwritten::dout});
     EXPECT_LE(ctx().workspace_size(), limit);
   }
+  // Scratch for all the rows of these would not fit.
+  conform(
+      {.dtype = DType::bf16, .shape = {37, 5, 64}, .residual = Dims{5, 64}, .accumulate = true});
+  conform({.dtype = DType::f32, .shape = {3, 101, 64}, .scale = Dims{101, 1}, .accumulate = true});
+  EXPECT_LE(ctx().workspace_size(), 40'000);
 }
 
 TEST_P(NormBackward, StaysAccurateForLargeMeansAndExtremeValues) {

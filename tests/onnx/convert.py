@@ -25,6 +25,7 @@ LATER_OPERATORS = {
     *("Gather", "GatherElements", "GatherND"),
     *("ReduceSum", "ReduceSumSquare", "ReduceMean", "ReduceMax", "ReduceMin"),
     "Resize",
+    "SoftmaxCrossEntropyLoss",
 }
 
 

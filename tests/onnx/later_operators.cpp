@@ -107,6 +107,7 @@ void run_later(Node& node) {
   if (op == "RotaryEmbedding") return run_rope(node);
   if (op == "ArgMax") return run_argmax(node);
   if (op == "Resize") return run_resize(node);
+  if (op == "SoftmaxCrossEntropyLoss") return run_cross_entropy(node);
   if (op == "TopK") return run_top_k(node);
   if (op.starts_with("Reduce")) return run_reduction(node);
   if (op == "Gather") {

@@ -62,6 +62,7 @@ void run_later(Node& node);
 /// What such a test asks for that gemmet does not offer, if anything.
 std::string what_later_lacks(const Json& test);
 void run_conv_transpose(Node& node);
+void run_cross_entropy(Node& node);
 void run_resize(Node& node);
 std::string what_resize_lacks(const Json& test);
 

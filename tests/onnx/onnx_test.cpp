@@ -195,6 +195,7 @@ TEST_P(Onnx, LaterOperators) {
                          {"ArgMax", 16},
                          {"TopK", 6},
                          {"Resize", 12},
+                         {"SoftmaxCrossEntropyLoss", 34},
                          {"ReduceSum", 12},
                          {"ReduceSumSquare", 9},
                          {"ReduceMean", 8},

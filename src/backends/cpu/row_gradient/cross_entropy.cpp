@@ -11,6 +11,7 @@
 #include "backends/cpu/row_gradient/candidates.hpp"
 #include "backends/cpu/row_gradient/chunk_buffer.hpp"
 #include "core/bad_target.hpp"
+#include "core/compensated_sum.hpp"
 #include "core/row_gradient_math.hpp"
 
 namespace gemmet::detail::cpu {
@@ -61,7 +62,7 @@ class Losses {
         share_(static_cast<Real>(1 / divisor)) {}
 
   Real spread() const { return spread_; }
-  double total() const { return total_; }
+  double total() const { return total_.value(); }
   /// Whether an ignored row has sums too.
   bool sums_all_rows() const { return problem_.out && problem_.logsumexp; }
 
@@ -100,7 +101,7 @@ class Losses {
           sums, label.on_target, spread_,
           element_of<Real>(operands_.logits, column_of(problem_.logits, row, label.target)));
     }
-    total_ += loss;
+    total_.add(loss);
     if (!problem_.sums_losses()) {
       operands_.out.store(&loss, 1, operands_.out.at(arguments_.data.out, index));
     }
@@ -112,7 +113,7 @@ class Losses {
   const P& problem_;
   Real spread_;
   Real share_;
-  double total_ = 0;
+  CompensatedSum<double> total_;
 };
 
 template <class Real>
@@ -326,7 +327,8 @@ double checked_weight_of_targets(const Params& params, const CrossEntropyArgumen
   const P& problem = params.problem;
   const IndexArray targets{problem.targets, arguments.data.targets};
   const RowTiles lines{problem.logits.shape, std::numeric_limits<std::int64_t>::max()};
-  double total = 0;
+  std::int64_t count = 0;
+  CompensatedSum<double> total;
   lines.for_each(0, lines.count(), [&](const Dims& index, std::int64_t rows) {
     const std::int64_t first = offset_of(index, problem.targets.strides);
     const std::int64_t step = rows > 1 ? problem.targets.stride(-2) : 0;
@@ -338,13 +340,15 @@ double checked_weight_of_targets(const Params& params, const CrossEntropyArgumen
                                    (row > 0 ? row * problem.place_strides[-2] : 0);
         refuse_index(bad_target, place, target, 0, problem.classes() - 1);
       }
+      ++count;
+      if (!problem.weight) continue;
       const std::byte* const weight = column_of(problem.weight, arguments.data.weight, target);
-      total += problem.logits.dtype == DType::f64
-                   ? element_of<double>(params.operands.weight, weight)
-                   : element_of<float>(params.operands.weight, weight);
+      total.add(problem.logits.dtype == DType::f64
+                    ? element_of<double>(params.operands.weight, weight)
+                    : element_of<float>(params.operands.weight, weight));
     }
   });
-  return total;
+  return problem.weight ? total.value() : static_cast<double>(count);
 }
 
 using LossKernel = void (*)(const Params*, const CrossEntropyArguments*, double, std::int64_t,
