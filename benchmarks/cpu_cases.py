@@ -61,6 +61,8 @@ class Case:
     # Each takes the operands, and returns a new tensor or a tuple of them.
     by_gemmet: Callable[..., Any]
     by_torch: Callable[..., Any]
+    # Beyond the relative error of its dtype.
+    more_error: float = 0
 
 
 def drawn(dtype: str, layout: str, *shapes: tuple[int, ...]) -> list[torch.Tensor]:
@@ -196,6 +198,8 @@ def blocks() -> Iterator[Case]:
             partial(block.operands, torch.float, "cpu", layout == "nhwc"),
             partial(with_gradients, block.by_gemmet),
             partial(with_gradients, block.by_torch),
+            # A ReLU's input that rounds to the other side of 0 changes a whole gradient there.
+            more_error=5e-3 if block in images else 0,
         )
 
 

@@ -86,7 +86,8 @@ class Side:
         results = self.call(), self.case.by_torch(*(x.to(wide) for x in self.operands))
         pairs = zip(*results, strict=True) if isinstance(results[0], tuple) else [results]
         return all(
-            (own.to(wide) - right).norm() <= MOST_ERROR.get(own.dtype, 0) * right.to(wide).norm()
+            (own.to(wide) - right).norm()
+            <= (MOST_ERROR.get(own.dtype, 0) + self.case.more_error) * right.to(wide).norm()
             for own, right in pairs
         )
 

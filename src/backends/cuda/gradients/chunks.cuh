@@ -137,6 +137,10 @@ class VectorChunk {
     }
   }
 
+  __device__ __forceinline__ void prefetch() const {
+    if (is_present_) asm volatile("prefetch.global.L2 [%0];" ::"l"(first_));
+  }
+
   __device__ __forceinline__ void get(float (&values)[capacity], float otherwise = 0) const {
     const auto chunk = as_chunk<T>(bits_);
 #pragma unroll

@@ -96,6 +96,7 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_r
   constexpr int capacity = Own::capacity;
   __shared__ Real partials[capacity][block_threads];
   const int lanes = 1 << params.lane_bits;
+  const int teams = block_threads >> params.lane_bits;
   const int team = threadIdx.x >> params.lane_bits;
   std::int64_t row = blockIdx.x;
   const std::int64_t first =
@@ -110,8 +111,17 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_r
 
   Real sums[capacity] = {};
 #pragma unroll 1
-  for (std::int64_t at = begin + team; at < end; at += block_threads >> params.lane_bits) {
+  for (std::int64_t at = begin + team; at < end; at += teams) {
     Columns<Own> own{params, advanced(origin, params.summed.offsets(at), 1), count};
+    if constexpr (Own::is_rough) {
+      // One vector an operand is too little in flight, and there are no registers for more.
+      if (const std::int64_t ahead = at + (2 * teams); ahead < end) {
+        const Columns<Own> later{params, advanced(origin, params.summed.offsets(ahead), 1), count};
+        later.x.prefetch();
+        later.y.prefetch();
+        later.dout.prefetch();
+      }
+    }
     Real values[capacity];
     own.differentiate(params, false, values);
     if (params.data.second != nullptr) {
