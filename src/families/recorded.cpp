@@ -5,6 +5,8 @@
 #include "core/errors.hpp"
 #include "families/attention.hpp"
 #include "families/conv.hpp"
+#include "families/conv_transpose.hpp"
+#include "families/filter_gradient.hpp"
 #include "families/fused_matmul.hpp"
 #include "families/grouped_matmul.hpp"
 #include "families/matmul.hpp"
@@ -22,6 +24,8 @@ std::unique_ptr<Problem> blank_problem(std::string_view operation) {
   if (operation == "fused_matmul") return std::make_unique<FusedMatmulProblem>();
   if (operation == "grouped_matmul") return std::make_unique<GroupedMatmulProblem>();
   if (operation == "conv") return std::make_unique<ConvProblem>();
+  if (operation == "conv_transpose") return std::make_unique<ConvTransposeProblem>();
+  if (operation == "filter_gradient") return std::make_unique<FilterGradientProblem>();
   if (operation == "attention") return std::make_unique<AttentionProblem>();
   refuse("op", "'{}' is not known", operation);
 }

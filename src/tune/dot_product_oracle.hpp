@@ -10,25 +10,32 @@
 
 namespace gemmet::detail {
 
-/// For a family in which each output is a dot product of its first two operands, with an Epilogue.
-template <HasEpilogue P>
+/// For a family in which each output is a dot product of its first two operands, with an Epilogue,
+/// or else with an `alpha` and `accumulate`.
+template <class P>
 class DotProductOracle : public Oracle {
  public:
   DotProductOracle(const P& problem, Device device)
       : problem_(problem),
         device_(device),
-        k_(operation_count(problem) / 2 / static_cast<double>(count_of(problem.out.shape))),
+        k_(operation_count(problem) / 2 /
+           static_cast<double>(count_of(problem.operand(output).shape))),
         largest_factor_(largest_exact_input(dtype(), k_)) {
-    if (problem.epilogue.alpha != ScalarUse::none && dtype() != DType::i8) {
-      scalars_.alpha.value = 0.75;
+    if constexpr (HasEpilogue<P>) {
+      if (problem.epilogue.alpha != ScalarUse::none && dtype() != DType::i8) {
+        scalars_.alpha.value = 0.75;
+      }
+      if (problem.epilogue.beta != ScalarUse::none) scalars_.beta.value = -0.5;
+    } else {
+      if (problem.alpha != ScalarUse::none) scalars_.alpha.value = 0.75;
+      if (problem.accumulate) scalars_.beta.value = 1;
     }
-    if (problem.epilogue.beta != ScalarUse::none) scalars_.beta.value = -0.5;
   }
 
   AnyValues values() const override { return AnyValues{scalars_}; }
   double cost() const override { return k_; }
   bool ignores(std::size_t position) const override {
-    return position == P::position_of("out") && problem_.epilogue.beta == ScalarUse::none;
+    return position == output && scalars_.beta.value == 0.0;
   }
 
   double input(std::size_t position, Distribution distribution, double uniform) const override {
@@ -82,13 +89,15 @@ class DotProductOracle : public Oracle {
 
   const P& problem() const { return problem_; }
 
-  /// Appends the addends along one dimension of each factor, starting at these indices.
+  /// Appends the addends along one dimension of each factor, starting at these indices. By
+  /// default they are all of the right factor's.
   void append_addends(std::vector<Addend>& addends, const Dims& in_left, int left_dim,
-                      const Dims& in_right, int right_dim) const {
+                      const Dims& in_right, int right_dim,
+                      std::optional<std::int64_t> count = {}) const {
     const Operand& a = problem_.operand(left);
     const Operand& b = problem_.operand(right);
     Addend next{offset_of(in_left, a.strides), offset_of(in_right, b.strides)};
-    for (std::int64_t step = 0; step < b.size(right_dim); ++step) {
+    for (std::int64_t step = 0; step < count.value_or(b.size(right_dim)); ++step) {
       addends.push_back(next);
       next = {next.left + a.stride(left_dim), next.right + b.stride(right_dim)};
     }
@@ -104,17 +113,21 @@ class DotProductOracle : public Oracle {
 
   /// The epilogue of one output.
   virtual MatmulOptions options_at(const HostOperands& operands, const Dims& index) const {
-    return {.alpha = scalars_.alpha.value,
-            .beta = scalars_.beta.value,
-            .bias = operands.view_at(P::position_of("bias"), index),
-            .residual = operands.view_at(P::position_of("residual"), index),
-            .activation = problem_.epilogue.activation,
-            .precision = problem_.precision};
+    MatmulOptions options{.alpha = scalars_.alpha.value,
+                          .beta = scalars_.beta.value,
+                          .precision = problem_.precision};
+    if constexpr (HasEpilogue<P>) {
+      options.bias = operands.view_at(P::position_of("bias"), index);
+      options.residual = operands.view_at(P::position_of("residual"), index);
+      options.activation = problem_.epilogue.activation;
+    }
+    return options;
   }
 
  private:
   static constexpr std::size_t left = 0;
   static constexpr std::size_t right = 1;
+  static constexpr std::size_t output = P::declared_family.output();
 
   DType dtype() const { return problem_.operand(left).dtype; }
 
@@ -123,7 +136,7 @@ class DotProductOracle : public Oracle {
     for (int dim = 0; dim < index.size(); ++dim) {
       Dims next = index;
       next[dim] += neighbour_distance(dim);
-      if (next[dim] < problem_.out.size(dim)) indices.push_back(next);
+      if (next[dim] < problem_.operand(output).size(dim)) indices.push_back(next);
     }
     return indices;
   }

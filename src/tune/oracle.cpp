@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "tune/attention_oracle.hpp"
+#include "tune/conv_gradient_oracles.hpp"
 #include "tune/conv_oracle.hpp"
 #include "tune/fused_matmul_oracle.hpp"
 #include "tune/grouped_oracle.hpp"
@@ -26,6 +27,12 @@ std::unique_ptr<Oracle> make(const P& problem, Device device) {
 std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device) {
   if (const auto* own = problem.as<MatmulProblem>()) return make<MatmulOracle>(*own, device);
   if (const auto* own = problem.as<ConvProblem>()) return make<ConvOracle>(*own, device);
+  if (const auto* own = problem.as<ConvTransposeProblem>()) {
+    return make<ConvTransposeOracle>(*own, device);
+  }
+  if (const auto* own = problem.as<FilterGradientProblem>()) {
+    return make<FilterGradientOracle>(*own, device);
+  }
   if (const auto* own = problem.as<PackedMatmulProblem>()) {
     return make<PackedMatmulOracle>(*own, device);
   }
