@@ -19,7 +19,7 @@ namespace gemmet::detail {
 ///
 /// A NaN in x reaches only the outputs that depend on it. One in w may reach all of its channel k.
 struct ConvTransposeProblem final
-    : ProblemOf<ConvTransposeProblem, ConvOperands, Scalars, Tunable::no> {
+    : ProblemOf<ConvTransposeProblem, ConvOperands, Scalars, Tunable::yes> {
   Window window;
   std::int64_t groups = 1;
   Epilogue epilogue;

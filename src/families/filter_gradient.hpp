@@ -31,7 +31,7 @@ struct FilterGradientOperands {
 /// A NaN in x reaches only the weights that depend on it, so none from a pixel that no window
 /// holds. Padding may be multiplied as zeros, so one in dout may reach all of its filter k.
 struct FilterGradientProblem final
-    : ProblemOf<FilterGradientProblem, FilterGradientOperands, Scalars, Tunable::no> {
+    : ProblemOf<FilterGradientProblem, FilterGradientOperands, Scalars, Tunable::yes> {
   Window window;
   std::int64_t groups = 1;
   /// With `none`, a run's alpha is 1.
