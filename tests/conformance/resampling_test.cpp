@@ -212,7 +212,7 @@ TEST_P(Resample, TheLayersOfRealNetworks) {
       GetParam() == Device::cpu()
           ? CandidateNames{"along_channels", "along_rows", "by_vectors",
                            "naive",          "pool_again", "transposed"}
-          : CandidateNames{"any_windows", "argmax", "blocks", "elements", "pool_again"};
+          : CandidateNames{"any_windows", "argmax", "blocks", "cells", "elements", "pool_again"};
   EXPECT_EQ(ran, expected);
 }
 

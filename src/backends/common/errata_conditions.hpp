@@ -10,6 +10,8 @@
 #include "core/integers.hpp"
 #include "families/blas_triangular.hpp"
 #include "families/conv.hpp"
+#include "families/conv_transpose.hpp"
+#include "families/filter_gradient.hpp"
 #include "families/matmul.hpp"
 
 namespace gemmet::detail::errata_conditions {
@@ -152,6 +154,33 @@ inline bool rounds_addends_to_tf32(const VendorKernel& kernel, const ConvProblem
 inline bool packs_groups(const VendorKernel& kernel, const ConvProblem& problem) {
   return kernel.uses_tensor_cores && problem.groups > 1 &&
          problem.w.size(1) < least_unpacked_channels;
+}
+
+// cuDNN's gradients. Each direction numbers its engines apart.
+
+inline bool packs_dgrad_groups(const VendorKernel& kernel, const ConvTransposeProblem& problem) {
+  return kernel.uses_tensor_cores && problem.groups > 1 &&
+         std::min(problem.w.size(0) / problem.groups, problem.w.size(1)) < least_unpacked_channels;
+}
+
+inline bool sums_dgrad_in_16_bits(const VendorKernel& kernel, const ConvTransposeProblem& problem) {
+  return kernel.number == 2 && is_16_bit_float(problem.out.dtype);
+}
+
+inline bool spoils_unreached_pixels(const VendorKernel& kernel,
+                                    const ConvTransposeProblem& problem) {
+  return is_among(kernel, {40, 56, 57, 58}) &&
+         std::ranges::any_of(problem.window.axes,
+                             [](const WindowAxis& axis) { return axis.stride > 1; });
+}
+
+inline bool sums_wgrad_in_16_bits(const VendorKernel& kernel,
+                                  const FilterGradientProblem& problem) {
+  return is_among(kernel, {47, 61}) && is_16_bit_float(problem.dw.dtype);
+}
+
+inline bool is_inexact_wgrad(const VendorKernel& kernel, const FilterGradientProblem& /*problem*/) {
+  return kernel.number == 17;
 }
 
 // oneDNN

@@ -39,6 +39,24 @@ ResamplingAxis<int> narrowed(const ResamplingAxis<std::int64_t>& axis) {
           small(axis.counted_end), axis.is_backward};
 }
 
+/// The shift at which each pair of targets takes all from two neighbouring sources, if there is
+/// one.
+std::optional<int> cell_shift(const ResamplingAxis<std::int64_t>& axis) {
+  // Past the edge, the pattern repeats within a pitch.
+  const std::int64_t targets = std::min(axis.targets, 2 * (axis.pitch + axis.reach + 2));
+  if (targets > 1 << 16) return std::nullopt;
+  for (const int shift : {0, 1}) {
+    std::int64_t most = 0;
+    for (std::int64_t first = -shift; first < targets; first += 2) {
+      most = std::max(most, axis.range(std::min(first + 1, axis.targets - 1)).end -
+                                axis.range(std::max<std::int64_t>(first, 0)).begin);
+    }
+    if (most <= 2) return shift;
+  }
+  return std::nullopt;
+}
+
+template <bool HasCells>
 Launch by_blocks(const ResamplingProblem& problem) {
   const auto& [work, source, marks, target] = problem;
   if (work.weights == Weights::search || !problem.has_short_sums() ||
@@ -49,6 +67,16 @@ Launch by_blocks(const ResamplingProblem& problem) {
   }
   const LaneLayout layout = lane_layout({&target, &source, &marks}, {});
   ResamplingParams params;
+  if constexpr (HasCells) {
+    const std::optional<int> down = cell_shift(work.axes[1]);
+    const std::optional<int> across = cell_shift(work.axes[2]);
+    const auto& depth = work.axes[0];
+    if (!down || !across || depth.sources * depth.targets * depth.taps > 1 ||
+        work.weights == Weights::index)
+      return {};
+    params.shifts[1] = *down;
+    params.shifts[2] = *across;
+  }
   params.work = work;
   params.lanes = layout.groups;
   params.lanes.threads = layout.images * layout.groups.count.value;
@@ -57,7 +85,8 @@ Launch by_blocks(const ResamplingProblem& problem) {
     const auto& axis = work.axes[i];
     params.mark_steps[i] = static_cast<int>(mark_step);
     mark_step *= work.weights == Weights::tap ? axis.taps : axis.targets;
-    params.blocks[i] = Divisor{divide_up<std::int64_t>(axis.targets, i == 0 ? 1 : 2)};
+    params.blocks[i] =
+        Divisor{divide_up<std::int64_t>(axis.targets + params.shifts[i], i == 0 ? 1 : 2)};
     params.lanes.threads *= params.blocks[i].value;
     params.axes[i] = narrowed(axis);
     params.pitches[i] = Divisor{axis.pitch};
@@ -66,11 +95,12 @@ Launch by_blocks(const ResamplingProblem& problem) {
   if (params.lanes.threads > int32_limit - kernels::block_threads) return {};
   params.has_aligned_pairs =
       work.strides[2].target == 1 && target.alignment >= 2 * bytes_of(target.dtype) &&
-      (work.axes[2].targets | work.image_strides.target | work.channel_strides.target |
-       work.strides[0].target | work.strides[1].target) %
+      (params.shifts[2] | work.axes[2].targets | work.image_strides.target |
+       work.channel_strides.target | work.strides[0].target | work.strides[1].target) %
               2 ==
           0;
-  return {kernels::resampling_block_launcher(target.dtype, layout.is_vectorised, work.has_marks()),
+  return {kernels::resampling_block_launcher(target.dtype, layout.is_vectorised, work.has_marks(),
+                                             HasCells),
           params};
 }
 
@@ -78,10 +108,11 @@ template <class P, Launch (*Prepare)(const ResamplingProblem&)>
 Offer resample(const P& problem, const Planner& planner) {
   const auto [launcher, params] = Prepare(resampling_of(problem));
   if (launcher == nullptr) {
-    return refusal("it takes no f64, dilation, search of x, long sums or images beyond 32 bits");
+    return refusal("it does not take this dtype, window or size");
   }
   return offer_kernel<P>(
-      Prepare == by_blocks ? "blocks" : "elements", launcher, params,
+      Prepare == by_elements ? "elements" : (Prepare == by_blocks<true> ? "cells" : "blocks"),
+      launcher, params,
       [](ResamplingParams& bound, const ArgumentsFor<P>& arguments) {
         bind_resampling(bound.work, arguments.data);
       },
@@ -90,8 +121,9 @@ Offer resample(const P& problem, const Planner& planner) {
 
 template <class P>
 void add_resize(CandidateTable& table) {
-  table.add<P>(
-      {{"blocks", always, resample<P, by_blocks>}, {"elements", always, resample<P, by_elements>}});
+  table.add<P>({{"cells", always, resample<P, by_blocks<true>>},
+                {"blocks", always, resample<P, by_blocks<false>>},
+                {"elements", always, resample<P, by_elements>}});
 }
 
 }  // namespace
@@ -99,7 +131,8 @@ void add_resize(CandidateTable& table) {
 void add_resampling_candidates(CandidateTable& table) {
   using P = PoolBackwardProblem;
   table.add<P>({{"pool_again", always, pool_again},
-                {"blocks", always, resample<P, by_blocks>},
+                {"cells", always, resample<P, by_blocks<true>>},
+                {"blocks", always, resample<P, by_blocks<false>>},
                 {"elements", always, resample<P, by_elements>}});
   add_resize<ResizeProblem>(table);
   add_resize<ResizeBackwardProblem>(table);

@@ -28,17 +28,20 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
+__device__ __forceinline__ auto range_of(const ResamplingParams& params, int axis, int target) {
+  return params.axes[axis].range(target, [&](int number) {
+    params.pitches[axis].divmod(number);
+    return number;
+  });
+}
+
 /// The sources of two neighbouring targets along one axis: the first's, and then the second's
 /// others, which in a shrinking image lie further on.
 struct SourceList {
   __device__ __forceinline__ SourceList(const ResamplingParams& params, int axis, int target) {
-    const ResamplingAxis<int>& own = params.axes[axis];
-    const auto pitches = [&](int number) {
-      params.pitches[axis].divmod(number);
-      return number;
-    };
-    const auto one = own.range(target, pitches);
-    const auto two = axis == 0 ? one : own.range(min(target + 1, own.targets - 1), pitches);
+    const auto one = range_of(params, axis, target);
+    const auto two =
+        axis == 0 ? one : range_of(params, axis, min(target + 1, params.axes[axis].targets - 1));
     begin = one.begin;
     gap_begin = one.end;
     gap = max(two.begin - one.end, 0);
@@ -55,6 +58,12 @@ struct SourceList {
   int gap;
   int count;
 };
+
+/// One Newton-Raphson step turns value * reciprocal into the correctly rounded quotient.
+__device__ __forceinline__ float quotient_of(float value, float divisor, float reciprocal) {
+  const float quotient = value * reciprocal;
+  return fma(fma(-quotient, divisor, value), reciprocal, quotient);
+}
 
 /// How one source bears on one target along one axis.
 struct Share {
@@ -74,8 +83,7 @@ __device__ __forceinline__ Share share_of(const ResamplingParams& params, int ax
     share.mark = (params.work.weights == Weights::tap ? distance : target) *
                  (axis == 2 ? 1 : params.mark_steps[axis]);
   } else if (params.work.weights == Weights::linear) {
-    const int tent = own.tent(target, source);
-    if (tent != own.unit()) share.weight = static_cast<float>(tent) * params.unit_weights[axis];
+    share.weight = quotient_of(own.tent(target, source), own.unit(), params.unit_weights[axis]);
   }
   return share;
 }
@@ -145,39 +153,142 @@ __device__ __forceinline__ void divide(float (&values)[Count], float divisor) {
   const float reciprocal = __frcp_rn(divisor);
 #pragma unroll
   for (float& value : values) {
-    const float quotient = value * reciprocal;
-    // One Newton-Raphson step rounds it correctly, which 16 bits would not show.
-    value = sizeof(T) == 4 && isfinite(quotient)
-                ? fma(fma(-quotient, divisor, value), reciprocal, quotient)
-                : quotient;
+    // 16 bits would not show the correction.
+    value = sizeof(T) == 4 && isfinite(value) ? quotient_of(value, divisor, reciprocal)
+                                              : value * reciprocal;
   }
 }
 
-template <class T, class OwnLanes, int Count>
-__device__ __forceinline__ void store_block(const ResamplingParams& params, const OwnLanes& lanes,
-                                            const int (&first)[3], bool is_vectorised,
-                                            const float (&sums)[2][2][Count]) {
-  const Resampling& work = params.work;
-  const std::int64_t stride = work.channel_strides.target;
-  T* const plane = lanes.origin(static_cast<T*>(work.target), work.image_strides.target, stride);
-  const auto step = [&](int axis) { return static_cast<int>(work.strides[axis].target); };
+/// A source pixel's lanes, over its divisor if it has one.
+template <bool HasMarks, class T, int Count>
+__device__ __forceinline__ void widen(const ResamplingParams& params, const Chunk<T, Count>& chunk,
+                                      int d, int h, int w, float (&values)[Count]) {
+  uint4 bits;
+  memcpy(&bits, &chunk, sizeof bits);
+  const Chunk<T, Count> here = unpacked_here<T>(bits);
 #pragma unroll
-  for (int y = 0; y < 2; ++y) {
-    if (first[1] + y >= params.axes[1].targets) break;
-    T* const row =
-        plane + ((first[0] * step(0)) + ((first[1] + y) * step(1)) + (first[2] * step(2)));
-    if (!is_vectorised && params.has_aligned_pairs) {
+  for (int lane = 0; lane < Count; ++lane) values[lane] = static_cast<float>(here.values[lane]);
+  if (HasMarks || params.work.weights != Weights::average) return;
+  divide<T>(values, static_cast<float>(params.axes[0].divisor(d)) *
+                        static_cast<float>(params.axes[1].divisor(h)) *
+                        static_cast<float>(params.axes[2].divisor(w)));
+}
+
+template <bool HasMarks, int Count, class OwnMarks>
+__device__ __forceinline__ void add_share(float (&sums)[Count], const float (&values)[Count],
+                                          const OwnMarks& marks, Share deep, Share down,
+                                          Share across) {
+  // A weight of 0 would pass a NaN on.
+  if (!down.reaches || !across.reaches) return;
 #pragma unroll
-      for (int lane = 0; lane < Count; ++lane) {
-        *reinterpret_cast<Chunk<T, 2>*>(row + lanes.offset(lane, stride)) =
-            narrowed<T, float, 2>({sums[y][0][lane], sums[y][1][lane]});
-      }
+  for (int lane = 0; lane < Count; ++lane) {
+    if constexpr (HasMarks) {
+      if (marks.is(lane, deep.mark + down.mark + across.mark)) sums[lane] += values[lane];
     } else {
-      lanes.store(narrowed<T>(sums[y][0]), row, stride);
-      if (first[2] + 1 < params.axes[2].targets)
-        lanes.store(narrowed<T>(sums[y][1]), row + step(2), stride);
+      sums[lane] += values[lane] * (deep.weight * down.weight * across.weight);
     }
   }
+}
+
+/// Two neighbours in a row of the target, where they exist.
+template <class T, bool IsVectorised, int Count>
+__device__ __forceinline__ void store_pair(const ResamplingParams& params,
+                                           const Lanes<Count, IsVectorised>& lanes, int slice,
+                                           int y, int x, const float (&sums)[2][Count]) {
+  if (y < 0 || y >= params.axes[1].targets) return;
+  const Resampling& work = params.work;
+  const std::int64_t stride = work.channel_strides.target;
+  const auto step = [&](int axis) { return static_cast<int>(work.strides[axis].target); };
+  T* const row = lanes.origin(static_cast<T*>(work.target), work.image_strides.target, stride) +
+                 ((slice * step(0)) + (y * step(1)) + (x * step(2)));
+  if (!IsVectorised && params.has_aligned_pairs) {
+#pragma unroll
+    for (int lane = 0; lane < Count; ++lane) {
+      *reinterpret_cast<Chunk<T, 2>*>(row + lanes.offset(lane, stride)) =
+          narrowed<T, float, 2>({sums[0][lane], sums[1][lane]});
+    }
+    return;
+  }
+  if (x >= 0) lanes.store(narrowed<T>(sums[0]), row, stride);
+  if (x + 1 < params.axes[2].targets) lanes.store(narrowed<T>(sums[1]), row + step(2), stride);
+}
+
+/// 2 x 2 targets that take all from 2 x 2 sources. With no loop, the sums of only one row are live,
+/// so twice as many threads fit an SM as in `resample_blocks`. Marks are taps.
+template <class T, bool IsVectorised, bool HasMarks>
+__global__ void __launch_bounds__(block_threads, IsVectorised ? 4 : 3)
+    resample_cells(const __grid_constant__ ResamplingParams params) {
+  constexpr int count = per_vector<T>;
+  using OwnLanes = Lanes<count, IsVectorised>;
+  const Resampling& work = params.work;
+  if (global_thread_index() >= params.lanes.threads) return;
+  const OwnLanes lanes{params.lanes, params.blocks[0], params.blocks[1], params.blocks[2]};
+  int first[3];
+  int sources[3];
+  // By axis, target and source.
+  Share shares[3][2][2];
+#pragma unroll
+  for (int axis = 1; axis < 3; ++axis) {
+    first[axis] = (2 * lanes.index[axis]) - params.shifts[axis];
+    sources[axis] = range_of(params, axis, max(first[axis], 0)).begin;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      Share& share = shares[axis][i / 2][i % 2];
+      share = share_of<HasMarks>(params, axis, first[axis] + (i / 2), sources[axis] + (i % 2));
+      share.reaches &= sources[axis] + (i % 2) < params.axes[axis].sources;
+    }
+  }
+  const auto corner = [&](auto* data, std::int64_t ResamplingStrides::* operand, int i) {
+    return lanes.origin(data, work.image_strides.*operand, work.channel_strides.*operand) +
+           (((sources[1] + (i / 2)) * static_cast<int>(work.strides[1].*operand)) +
+            ((sources[2] + (i % 2)) * static_cast<int>(work.strides[2].*operand)));
+  };
+
+  typename OwnLanes::template Loaded<T> loaded[4] = {};
+  typename OwnLanes::template Loaded<std::uint8_t> taps[4] = {};
+  pdl_wait_and_trigger();
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (!((shares[1][0][i / 2].reaches | shares[1][1][i / 2].reaches) &
+          (shares[2][0][i % 2].reaches | shares[2][1][i % 2].reaches)))
+      continue;
+    loaded[i] =
+        lanes.load(corner(static_cast<const T*>(work.source), &ResamplingStrides::source, i),
+                   work.channel_strides.source);
+    if (HasMarks)
+      taps[i] = lanes.load(
+          corner(static_cast<const std::uint8_t*>(work.marks), &ResamplingStrides::marks, i),
+          work.channel_strides.marks);
+  }
+  Chunk<T, count> chunks[4];
+  Marks<count, true> marks[4];
+  std::uint32_t excess = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    chunks[i] = loaded[i].get();
+    const Chunk<std::uint8_t, count> bytes = taps[i].get();
+    memcpy(marks[i].words, &bytes, sizeof bytes);
+    if (HasMarks) excess |= marks[i].excess(static_cast<std::uint32_t>(work.mark_count));
+  }
+#pragma unroll
+  for (int y = 0; y < 2; ++y) {
+    float sums[2][count];
+#pragma unroll
+    for (int i = 0; i < 2 * count; ++i)
+      sums[i / count][i % count] = !HasMarks && work.is_forward ? -0.0F : 0.0F;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (!shares[1][y][i / 2].reaches) continue;
+      float values[count];
+      widen<HasMarks>(params, chunks[i], 0, sources[1] + (i / 2), sources[2] + (i % 2), values);
+#pragma unroll
+      for (int x = 0; x < 2; ++x)
+        add_share<HasMarks>(sums[x], values, marks[i], {true, 0, 1}, shares[1][y][i / 2],
+                            shares[2][x][i % 2]);
+    }
+    store_pair<T>(params, lanes, 0, first[1] + y, first[2], sums);
+  }
+  if (excess != 0) params.fault.report(work.bad_mark());
 }
 
 /// A thread's 2 x 2 targets share most of their sources, which it loads 2 x 2 at a time.
@@ -229,40 +340,29 @@ __global__ void __launch_bounds__(block_threads, 2)
           lanes.load(plane + offset(&ResamplingStrides::source), work.channel_strides.source);
       if constexpr (HasMarks) marks[i].load(work, lanes, offset(&ResamplingStrides::marks));
     }
+    Share down[2][2];
+    Share across[2][2];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      down[i / 2][i % 2] = share_of<HasMarks>(params, 1, first[1] + (i / 2), h[i % 2]);
+      across[i / 2][i % 2] = share_of<HasMarks>(params, 2, first[2] + (i / 2), w[i % 2]);
+    }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (!has(i)) continue;
       float values[count];
-      const Chunk<T, count> chunk = loaded[i].get();
-#pragma unroll
-      for (int lane = 0; lane < count; ++lane)
-        values[lane] = static_cast<float>(chunk.values[lane]);
-      if constexpr (HasMarks) {
-        excess |= marks[i].excess(static_cast<std::uint32_t>(work.mark_count));
-      } else if (work.weights == Weights::average) {
-        divide<T>(values, static_cast<float>(params.axes[0].divisor(d)) *
-                              static_cast<float>(params.axes[1].divisor(h[i / 2])) *
-                              static_cast<float>(params.axes[2].divisor(w[i % 2])));
-      }
+      widen<HasMarks>(params, loaded[i].get(), d, h[i / 2], w[i % 2], values);
+      if (HasMarks) excess |= marks[i].excess(static_cast<std::uint32_t>(work.mark_count));
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const Share down = share_of<HasMarks>(params, 1, first[1] + (j / 2), h[i / 2]);
-        const Share across = share_of<HasMarks>(params, 2, first[2] + (j % 2), w[i % 2]);
-        // A weight of 0 would pass a NaN on.
-        if (!down.reaches || !across.reaches) continue;
-        float(&sum)[count] = sums[j / 2][j % 2];
-#pragma unroll
-        for (int lane = 0; lane < count; ++lane) {
-          if constexpr (HasMarks) {
-            if (marks[i].is(lane, deep.mark + down.mark + across.mark)) sum[lane] += values[lane];
-          } else {
-            sum[lane] += values[lane] * (deep.weight * down.weight * across.weight);
-          }
-        }
+        add_share<HasMarks>(sums[j / 2][j % 2], values, marks[i], deep, down[j / 2][i / 2],
+                            across[j % 2][i % 2]);
       }
     }
   }
-  store_block<T>(params, lanes, first, IsVectorised, sums);
+#pragma unroll
+  for (int y = 0; y < 2; ++y)
+    store_pair<T>(params, lanes, first[0], first[1] + y, first[2], sums[y]);
   if (excess != 0) params.fault.report(work.bad_mark());
 }
 
@@ -281,14 +381,16 @@ Launcher<ResamplingParams> resampling_element_launcher(DType dtype) {
 }
 
 Launcher<ResamplingParams> resampling_block_launcher(DType dtype, bool is_vectorised,
-                                                     bool has_marks) {
-  return with_lanes(dtype, is_vectorised,
-                    [&](auto element, auto vectorised) -> Launcher<ResamplingParams> {
-                      using T = decltype(element);
-                      constexpr bool by_vectors = decltype(vectorised)::value;
-                      if (has_marks) return launch_threads<resample_blocks<T, by_vectors, true>>;
-                      return launch_threads<resample_blocks<T, by_vectors, false>>;
-                    });
+                                                     bool has_marks, bool has_cells) {
+  return with_lanes(dtype, is_vectorised, [&](auto element, auto vectorised) {
+    const auto with = [&](auto marked) -> Launcher<ResamplingParams> {
+      using T = decltype(element);
+      constexpr bool by_vectors = decltype(vectorised)::value;
+      if (has_cells) return launch_threads<resample_cells<T, by_vectors, decltype(marked)::value>>;
+      return launch_threads<resample_blocks<T, by_vectors, decltype(marked)::value>>;
+    };
+    return has_marks ? with(std::true_type{}) : with(std::false_type{});
+  });
 }
 
 }  // namespace gemmet::detail::cuda::kernels

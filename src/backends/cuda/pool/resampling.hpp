@@ -19,6 +19,8 @@ struct ResamplingParams {
   // The rest is for resampling_block_launcher.
   ResamplingAxis<int> axes[3];
   Divisor pitches[3];
+  /// For cells: 1 where the first holds only one pixel, which aligns them with the sources.
+  int shifts[3] = {};
   /// What a step along each axis adds to a mark.
   int mark_steps[3] = {};
   /// One over each axis's unit.
@@ -30,8 +32,9 @@ struct ResamplingParams {
 /// A thread an element, for any problem. Each lane group is one channel.
 Launcher<ResamplingParams> resampling_element_launcher(DType dtype);
 /// A thread takes 2 x 2 pixels in f16, bf16 or f32, with 32-bit positions and offsets within an
-/// image, and no dilation. Only taps and the two images can be vectorised.
+/// image, and no dilation. Only taps and the two images can be vectorised. With cells there is no
+/// depth and no indices, and the pixels take all from 2 x 2 neighbouring sources.
 Launcher<ResamplingParams> resampling_block_launcher(DType dtype, bool is_vectorised,
-                                                     bool has_marks);
+                                                     bool has_marks, bool has_cells);
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -4,7 +4,6 @@
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/traffic.hpp"
 #include "core/strides.hpp"
-#include "vendor/tensor_map.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -19,14 +18,6 @@ std::uint64_t size_of(const Operand& operand, int dim) {
 std::uint64_t stride_of(const Operand& operand, int dim) {
   return static_cast<std::uint64_t>(
       operand.size(dim) > 1 ? operand.stride(dim) * bytes_of(operand.dtype) : vector_bytes);
-}
-
-bool suits_tma(const Operand& input) {
-  return input.stride(1) == 1 && input.alignment >= vector_bytes &&
-         std::ranges::all_of(std::array{0, 2, 3}, [&](int dim) {
-           return (input.size(dim) == 1 || input.stride(dim) > 0) &&
-                  stride_of(input, dim) % vector_bytes == 0;
-         });
 }
 
 /// Where the last window starts, from the image's last row or column.
@@ -74,36 +65,23 @@ Offer offer_filter_map(const ConvProblem& problem, const HopperConvTiling& tilin
 
 Offer offer_both_maps(const ConvProblem& problem, const HopperConvTiling& tiling,
                       const Planner& planner) {
-  const Operand& x = problem.x;
   const Operand& w = problem.w;
-  const auto axis_of = [&](int dim) {
-    const WindowAxis& axis = problem.window.at(dim);
-    return TmaAxis{narrow(axis.stride), narrow(axis.dilation), narrow(axis.before)};
-  };
   TmaParams planned{
       .conv = tiling.params,
       .slice_blocks = kernels::Divisor{slice_blocks(problem, tiling, planner.backend().traits())},
       .taps = kernels::Divisor{w.size(2) * w.size(3)},
       .window_columns = kernels::Divisor{w.size(3)},
-      .columns = axis_of(3),
-      .rows = axis_of(2)};
+      .columns = tma_axis(problem.window.at(3)),
+      .rows = tma_axis(problem.window.at(2))};
   const Tile& tile = tiles[tiling.tile];
   const int filter_rows = tiling.filter_rows();
   planned.box_bytes = (tile.pixels + filter_rows) * row_bytes;
-  const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
-  const vendor::cuda::Im2colArray images{
-      .element_bytes = narrow(bytes_of(x.dtype)),
-      .sizes = {size_of(x, 1), size_of(x, 3), size_of(x, 2), size_of(x, 0)},
-      .strides = {stride_of(x, 3), stride_of(x, 2), stride_of(x, 0)},
-      .lower_corner = {-planned.columns.before, -planned.rows.before},
-      .upper_corner = {narrow(upper_corner(problem, 3)), narrow(upper_corner(problem, 2))},
-      .steps = {count(planned.columns.stride), count(planned.rows.stride)},
-      .box_pixels = count(tile.pixels)};
+  const vendor::cuda::Im2colArray images = im2col_array(problem, tile.pixels);
   const vendor::cuda::TiledArray filters{
       .element_bytes = images.element_bytes,
       .sizes = {size_of(w, 1), size_of(w, 0), size_of(w, 2) * size_of(w, 3)},
       .strides = {stride_of(w, 0), stride_of(w, w.size(3) > 1 ? 3 : 2)},
-      .box_rows = count(filter_rows)};
+      .box_rows = static_cast<std::uint32_t>(filter_rows)};
   const auto binder = [images, filters](TmaParams& params,
                                         const ArgumentsFor<ConvProblem>& arguments) {
     bind(params.conv.epilogue, arguments);
@@ -115,6 +93,47 @@ Offer offer_both_maps(const ConvProblem& problem, const HopperConvTiling& tiling
 
 }  // namespace
 
+bool suits_tma(const Operand& input) {
+  return input.stride(1) == 1 && input.alignment >= vector_bytes &&
+         std::ranges::all_of(std::array{0, 2, 3}, [&](int dim) {
+           return (input.size(dim) == 1 || input.stride(dim) > 0) &&
+                  stride_of(input, dim) % vector_bytes == 0;
+         });
+}
+
+bool has_im2col_map(const ConvProblem& problem) {
+  // The limits of the im2col mode.
+  constexpr std::int64_t most_corner = 127;
+  constexpr std::int64_t most_tap = 255;
+  constexpr std::int64_t most_stride = 8;
+  for (const int dim : {2, 3}) {
+    const WindowAxis& axis = problem.window.at(dim);
+    if (std::max(axis.before, std::abs(upper_corner(problem, dim))) > most_corner ||
+        (problem.w.size(dim) - 1) * axis.dilation > most_tap || axis.stride > most_stride) {
+      return false;
+    }
+  }
+  return suits_tma(problem.x);
+}
+
+TmaAxis tma_axis(const WindowAxis& axis) {
+  return {narrow(axis.stride), narrow(axis.dilation), narrow(axis.before)};
+}
+
+vendor::cuda::Im2colArray im2col_array(const ConvProblem& problem, int box_pixels) {
+  const Operand& x = problem.x;
+  const TmaAxis columns = tma_axis(problem.window.at(3));
+  const TmaAxis rows = tma_axis(problem.window.at(2));
+  const auto count = [](int value) { return static_cast<std::uint32_t>(value); };
+  return {.element_bytes = narrow(bytes_of(x.dtype)),
+          .sizes = {size_of(x, 1), size_of(x, 3), size_of(x, 2), size_of(x, 0)},
+          .strides = {stride_of(x, 3), stride_of(x, 2), stride_of(x, 0)},
+          .lower_corner = {-columns.before, -rows.before},
+          .upper_corner = {narrow(upper_corner(problem, 3)), narrow(upper_corner(problem, 2))},
+          .steps = {count(columns.stride), count(rows.stride)},
+          .box_pixels = count(box_pixels)};
+}
+
 bool tma_loads_filters(const Params& params) {
   return params.dtype == DType::f32 && params.w_piece == vector_bytes &&
          (params.w_filter_stride > 0 || params.filters * params.groups == 1);
@@ -125,20 +144,9 @@ std::optional<int> tma_k_blocks(const ConvProblem& problem) {
   const std::int64_t taps = w.size(2) * w.size(3);
   // A group's partial block of channels would take in the next group's.
   if ((problem.groups > 1 && w.size(1) * bytes_of(w.dtype) % row_bytes != 0) ||
-      !suits_tma(problem.x) || !suits_tma(w) ||
+      !has_im2col_map(problem) || !suits_tma(w) ||
       !reshaped_strides(part_of(w.shape, 2, 4), part_of(w.strides, 2, 4), {taps})) {
     return std::nullopt;
-  }
-  // The limits of the im2col mode.
-  constexpr std::int64_t most_corner = 127;
-  constexpr std::int64_t most_tap = 255;
-  constexpr std::int64_t most_stride = 8;
-  for (const int dim : {2, 3}) {
-    const WindowAxis& axis = problem.window.at(dim);
-    if (std::max(axis.before, std::abs(upper_corner(problem, dim))) > most_corner ||
-        (w.size(dim) - 1) * axis.dilation > most_tap || axis.stride > most_stride) {
-      return std::nullopt;
-    }
   }
   return narrow(taps) * channel_blocks(problem);
 }
