@@ -25,7 +25,7 @@ def pool_owner() -> torch.cuda.CUDAGraph:
 
 
 def race(
-    sides: list[Callable[[Operands], torch.Tensor]], sets: list[Operands], rounds: int = ROUNDS
+    sides: list[Callable[[Operands], object]], sets: list[Operands], rounds: int = ROUNDS
 ) -> list[float]:
     """The median microseconds per call of each function in `sides`."""
     graphs = [torch.cuda.CUDAGraph() for _ in sides]

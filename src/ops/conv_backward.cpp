@@ -3,6 +3,7 @@
 #include "families/conv_transpose.hpp"
 #include "families/filter_gradient.hpp"
 #include "ops/conv_checks.hpp"
+#include "ops/conv_gradients.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -154,6 +155,16 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
 }
 
 }  // namespace
+
+Call check_filter_gradient(const ContextState& state, const ConstView& x, const ConstView& w,
+                           const ConstView& dout, const View& dw, bool accumulate,
+                           const ConvOptions& options) {
+  return invocation(reduce_backward, {.x = &x, .w = &w, .dout = &dout, .dw = &dw},
+                    {directed_settings(options), accumulate, state.is_batch_invariant()},
+                    [] { return Scalars{}; })
+      .check(state);
+}
+
 }  // namespace detail
 
 void conv_backward(Context& ctx, const ConstView& x, const ConstView& w, const ConstView& dout,

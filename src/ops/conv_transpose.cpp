@@ -3,6 +3,7 @@
 #include "families/conv_transpose.hpp"
 
 #include "ops/conv_checks.hpp"
+#include "ops/conv_gradients.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -34,7 +35,21 @@ void run_with_preactivation(Context& ctx, const ConstView& x, const ConstView& w
       .run(ctx);
 }
 
+auto transposing(const ConstView& x, const ConstView& w, const View& out,
+                 const ConvTransposeOptions& options) {
+  return invocation(
+      reduce_directed<ConvTransposeProblem>,
+      {&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out},
+      directed_settings(options),
+      [&] { return scalars_of(options.alpha, options.beta, out, "out"); });
+}
+
 }  // namespace
+
+Call check_conv_transpose(const ContextState& state, const ConstView& x, const ConstView& w,
+                          const View& out, const ConvTransposeOptions& options) {
+  return transposing(x, w, out, options).check(state);
+}
 
 void conv_with_preactivation(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
                              const ConvOptions& options, const View& preactivation) {
@@ -51,16 +66,10 @@ Dims conv_transpose_shape(const Dims& x, const Dims& w, const ConvTransposeOptio
 
 void conv_transpose(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
                     const ConvTransposeOptions& options) {
-  using detail::address_or_null;
   if (options.preactivation) {
     return detail::run_with_preactivation(ctx, x, w, out, options, *options.preactivation);
   }
-  detail::invocation(
-      detail::reduce_directed<detail::ConvTransposeProblem>,
-      {&x, &w, address_or_null(options.bias), address_or_null(options.residual), &out},
-      detail::directed_settings(options),
-      [&] { return detail::scalars_of(options.alpha, options.beta, out, "out"); })
-      .run(ctx);
+  detail::transposing(x, w, out, options).run(ctx);
 }
 
 }  // namespace gemmet

@@ -3,20 +3,19 @@
 
 #include "families/recorded_call.hpp"
 
-#include "bench/operand_pool.hpp"
-#include "core/dtypes.hpp"
 #include "core/errors.hpp"
 #include "core/strides.hpp"
 #include "core/text.hpp"
 #include "families/attention_workload.hpp"
 #include "families/blas_form.hpp"
 #include "families/conv.hpp"
+#include "families/conv_gradients.hpp"
 #include "families/convolution.hpp"
 #include "families/fused_product.hpp"
 #include "families/gemm.hpp"
 #include "families/grouped_product.hpp"
 #include "families/recorded.hpp"
-#include "families/retype.hpp"
+#include "families/recorded_workload.hpp"
 #include "lists/logs.hpp"
 #include "lists/words.hpp"
 #include "ops/call.hpp"
@@ -26,70 +25,6 @@ namespace gemmet::tools {
 namespace {
 
 using detail::Operand;
-
-Layout layout_of(const Operand& operand) {
-  return {operand.dtype, operand.shape, operand.strides, operand.alignment};
-}
-
-std::optional<OperandSpec> spec_of(const Operand& operand) {
-  if (!operand) return std::nullopt;
-  return OperandSpec{layout_of(operand), operand.conjugate};
-}
-
-/// `Base` is the workload of P's family.
-template <class Base, class P>
-class Recorded : public Base {
- public:
-  explicit Recorded(const P& problem)
-      : Base(problem.operand(0).dtype,
-             {problem.bias.present, problem.residual.present, problem.epilogue.activation.kind()}),
-        problem_(problem) {}
-
-  /// Operands of the inputs' dtype take the new one, and the others its accumulator's.
-  void apply(const Overrides& overrides) override {
-    if (!overrides.dtype) return;
-    const DType from = problem_.operand(0).dtype;
-    const DType to = this->dtype = *overrides.dtype;
-    for_each_operand(problem_, [&](Operand& operand) {
-      retype(operand, from, to);
-      operand.conjugate = operand.conjugate && detail::is_complex(to);
-    });
-  }
-
-  std::optional<double> flop_count() const final {
-    return (detail::is_complex(this->dtype) ? 4 : 1) * operation_count(problem_);
-  }
-  std::size_t workspace_limit() const final { return problem_.workspace_limit; }
-
-  detail::Call reduce(Context& ctx, const Operands& operands) const final {
-    detail::Call call = Base::reduce(ctx, operands);
-    // The record may ask for a plan that takes any scalars, which takes these too.
-    if (call.problem && call.problem->is<P>()) {
-      static_cast<P&>(*call.problem).epilogue = problem_.epilogue;
-    }
-    return call;
-  }
-
-  void run(Context& ctx, const Operands& operands) const final {
-    submit(detail::ContextState::of(ctx), reduce(ctx, operands));
-  }
-
- protected:
-  template <class Options>
-  Options with_recorded_options(Options options, const Operands& operands) const {
-    options.precision = problem_.precision;
-    options.deterministic = problem_.deterministic;
-    return with_epilogue<typename Base::Input>(std::move(options), operands,
-                                               problem_.epilogue.activation);
-  }
-
-  std::optional<OperandSpec> initial_spec() const {
-    return only_if(problem_.epilogue.beta != ScalarUse::none, out_spec().layout);
-  }
-  OperandSpec out_spec() const { return {layout_of(problem_.out), problem_.out.conjugate}; }
-
-  P problem_;
-};
 
 class RecordedMatmul final : public Recorded<MatmulWorkload, detail::MatmulProblem> {
  public:
@@ -147,29 +82,9 @@ class RecordedMatmul final : public Recorded<MatmulWorkload, detail::MatmulProbl
   }
 };
 
-class RecordedConv final : public Recorded<ConvWorkload, detail::ConvProblem> {
+class RecordedConv final : public RecordedImages<ConvWorkload, detail::ConvProblem> {
  public:
-  using Recorded::Recorded;
-
-  void check_call() const override { dry_run(*this); }
-
-  std::string summary() const override {
-    return fmt::format("{} by {} recorded", to_string(problem_.x.shape),
-                       to_string(problem_.w.shape));
-  }
-
-  Fields fields() const override { return {{"call", exact_text(problem_)}}; }
-
-  OperandSpecs operands() const override {
-    // A problem's bias is broadcast to out's shape, and a call's has one value a channel.
-    Operand per_channel = problem_.bias;
-    per_channel.shape = {problem_.bias.size(1)};
-    per_channel.strides = {problem_.bias.stride(1)};
-    return {{spec_of(problem_.x), spec_of(problem_.w), spec_of(per_channel),
-             spec_of(problem_.residual), initial_spec()},
-            out_spec(),
-            initial};
-  }
+  using RecordedImages::RecordedImages;
 
  private:
   ConvOptions options(const Operands& operands) const override {
@@ -223,6 +138,7 @@ std::shared_ptr<TunableWorkload> recorded_workload(std::string_view text) {
   if (const auto* const attention = problem->as<detail::AttentionProblem>()) {
     return recorded_attention(*attention);
   }
+  if (auto gradient = recorded_conv_gradient(*problem)) return gradient;
   if (auto packed = recorded_packed_product(*problem)) return packed;
   if (const auto* const grouped = problem->as<detail::GroupedMatmulProblem>()) {
     return recorded_grouped_product(*grouped);
