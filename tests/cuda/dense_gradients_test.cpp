@@ -47,6 +47,8 @@ TEST_F(CudnnGradients, EnginesAreExactAndKeepNanToItsDependants) {
           {{2, 64, 7, 7}, {32, 64, 1, 1}, {.stride = 2}},
           {{2, 16, 13, 13}, {16, 16, 3, 3}, {.stride = 2, .dilation = 2}},
           {{2, 3, 20, 20}, {16, 3, 5, 5}, {.padding = 2}},
+          {{3, 76, 13, 15}, {76, 4, 3, 3}, {.stride = 2, .padding = 1, .groups = 19}},
+          {{1, 204, 6, 7}, {216, 68, 3, 3}, {.padding = 1, .groups = 3}},
           {{2, 16, 14, 14}, {16, 1, 3, 3}, {.padding = 1, .groups = 16}}}) {
       options.precision = precision;
       options.deterministic = false;

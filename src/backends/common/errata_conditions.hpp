@@ -174,6 +174,12 @@ inline bool spoils_unreached_pixels(const VendorKernel& kernel,
                              [](const WindowAxis& axis) { return axis.stride > 1; });
 }
 
+inline bool packs_wgrad_groups(const VendorKernel& kernel, const FilterGradientProblem& problem) {
+  return kernel.uses_tensor_cores && problem.groups > 1 &&
+         std::min(problem.dw.size(0) / problem.groups, problem.dw.size(1)) <
+             least_unpacked_channels;
+}
+
 inline bool sums_wgrad_in_16_bits(const VendorKernel& kernel,
                                   const FilterGradientProblem& problem) {
   return is_among(kernel, {47, 61}) && is_16_bit_float(problem.dw.dtype);

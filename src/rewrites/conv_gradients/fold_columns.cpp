@@ -1,5 +1,7 @@
 #include "rewrites/conv_gradients/fold_columns.hpp"
 
+#include <numeric>
+
 #include "rewrites/conv_gradients/pieces.hpp"
 #include "rewrites/conv_gradients/steps.hpp"
 #include "rewrites/image_steps.hpp"
@@ -15,26 +17,33 @@ Offer fold_columns(const FilterGradientProblem& problem, const Planner& planner)
   }
   const WindowAxis across = problem.axis(width);
   const std::int64_t vector = vector_bytes / bytes_of(problem.x.dtype);
-  // What is read past a row's end reaches only sums that are dropped.
-  const std::int64_t folded = round_up(across.taps * channels, vector);
-  const std::int64_t windows = problem.dout.size(width);
-  const std::int64_t needed = ((windows - 1) * across.stride) + divide_up(folded, channels);
   const Dims order = channels_last_order(4);
+  // With these channels every window starts on a whole vector.
+  const std::int64_t pitch = round_up(channels, vector / std::gcd(across.stride, vector));
+  // What is read past a window's end reaches only sums that are dropped.
+  const std::int64_t folded = round_up(across.taps * pitch, vector);
+  const std::int64_t windows = problem.dout.size(width);
+  const std::int64_t needed = ((windows - 1) * across.stride) + divide_up(folded, pitch);
 
   Recipe recipe{problem, planner};
   const Refs<FilterGradientProblem> given = recipe.operands();
   Ref x = given.x;
-  if (across.before > 0 || needed > x.size(width) || !is_packed(x, order)) {
-    Window margins;
-    margins.at(width).before = across.before;
-    margins.at(width).after = std::max<std::int64_t>(needed - across.before - x.size(width), 0);
-    x = add_padded_image(recipe, x, margins, order);
+  if (across.before > 0 || needed > x.size(width) || pitch > channels || !is_packed(x, order) ||
+      x.stride(2) % vector != 0) {
+    const std::int64_t columns = round_up(std::max(needed, across.before + x.size(width)), vector);
+    x = recipe.scratch(x.dtype, {x.size(0), pitch, x.size(2), columns}, order);
+    recipe.zero(x);
+    recipe.copy(given.x, x.slice(1, 0, channels).slice(width, across.before, given.x.size(width)));
   }
   x = x.with({x.size(0), folded, x.size(2), windows},
-             {x.stride(0), 1, x.stride(2), across.stride * channels});
-  if ((x.stride(0) | x.stride(2) | x.stride(width)) % vector != 0) {
-    const Ref rows = recipe.scratch(x.dtype, x.shape, order);
-    recipe.copy(std::exchange(x, rows), rows);
+             {x.stride(0), 1, x.stride(2), across.stride * pitch});
+  Ref dout = given.dout;
+  if (const std::int64_t filters = dout.size(1); filters % vector != 0 || !is_packed(dout, order)) {
+    dout = recipe
+               .scratch(dout.dtype,
+                        {dout.size(0), round_up(filters, vector), dout.size(2), windows}, order)
+               .slice(1, 0, filters);
+    recipe.copy(given.dout, dout);
   }
 
   FilterGradientProblem part = problem;
@@ -42,14 +51,14 @@ Offer fold_columns(const FilterGradientProblem& problem, const Planner& planner)
   const Ref& dw = given.dw;
   const Dims shape{dw.size(0), folded, dw.size(2), 1};
   if (folded == across.taps * channels && is_packed(dw, order)) {
-    recipe.part(part, {x, given.dout, dw.with(shape, dense_strides(shape, order))});
+    recipe.part(part, {x, dout, dw.with(shape, dense_strides(shape, order))});
   } else {
     part.alpha = ScalarUse::none;
     part.accumulate = false;
     const Ref sums = recipe.scratch(accumulator_of(dw.dtype), shape, order);
-    recipe.part(part, {x, given.dout, sums}, constant(Scalars{}));
+    recipe.part(part, {x, dout, sums}, constant(Scalars{}));
     add_filter_epilogue(recipe, problem,
-                        sums.with(dw.shape, {sums.stride(0), 1, sums.stride(2), channels}), dw);
+                        sums.with(dw.shape, {sums.stride(0), 1, sums.stride(2), pitch}), dw);
   }
   return or_tiled(recipe.finish("fold_columns"), problem, planner);
 }

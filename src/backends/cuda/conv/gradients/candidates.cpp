@@ -30,8 +30,9 @@ bool has_uneven_padding(const FilterGradientProblem& problem, const DeviceTraits
 /// cuDNN gives no f32 gradient from 16 bits. TF32 holds either 16-bit format exactly, so f32 copies
 /// of the images still reach the tensor cores.
 Offer widen_gradient(const FilterGradientProblem& problem, const Planner& planner) {
-  if (problem.dw.dtype == problem.x.dtype || problem.groups > 1)
+  if (problem.dw.dtype == problem.x.dtype || problem.groups > 1) {
     return refusal("dw is not wider than x, or it has groups");
+  }
   Recipe recipe{problem, planner};
   Refs<FilterGradientProblem> operands = recipe.operands();
   for (Ref* image : {&operands.x, &operands.dout}) {
@@ -51,21 +52,21 @@ void add_conv_gradient_candidates(CandidateTable& table) {
   table.add<ConvTransposeProblem>({
       {"split_huge", is_huge, split_huge},
       {"channels_last", shared_copies_pay, stage_channels_last},
-      {"as_matmul", always, transpose_as_matmul},
+      {"pad_channels", padded_copies_pay, pad_gradient_channels},
+      {"as_matmul", gemm_pays, transpose_as_matmul},
       {"as_conv", forward_kernels_pay, transpose_as_dense_conv},
       {"cudnn", always, cudnn_gradient, cudnn_gradient_variants},
+      {"stage", always, stage_gradient},
       {"loops", fallback, naive_transpose, nullptr, naive_seconds},
-      {"pad_channels", fallback, pad_gradient_channels},
-      {"stage", fallback, stage_gradient},
       {"unfuse", fallback, unfuse_gradient},
       {"crop", fallback, unpad_gradient},
   });
   table.add<FilterGradientProblem>({
       {"split_huge", is_huge, split_huge},
       {"fold_columns", folding_pays, fold_columns},
-      {"as_matmul", plain_gemm_pays, filter_gradient_as_matmul},
+      {"as_matmul", gemm_pays, filter_gradient_as_matmul},
       {"hopper", always, hopper_wgrad, hopper_wgrad_variants},
-      {"pad_channels", channels_last_pays, pad_gradient_channels},
+      {"pad_channels", padded_copies_pay, pad_gradient_channels},
       {"cudnn", always, cudnn_gradient, cudnn_gradient_variants},
       {"stage", always, stage_gradient},
       {"unfuse", always, unfuse_gradient},

@@ -14,51 +14,99 @@ bool suits_hopper_wgrad(const FilterGradientProblem& problem, const DeviceTraits
          problem.x.rank() == 4;
 }
 
+template <class P>
+bool is_on_tensor_cores(const P& problem) {
+  return uses_tensor_cores(problem.x.dtype, problem.precision);
+}
+
+/// cuDNN's gradients have no epilogue and no f32 result, and its small groups are faulty.
+bool is_plain(const ConvTransposeProblem& problem) {
+  return !has_epilogue(problem) && problem.out.dtype == problem.x.dtype && problem.groups == 1;
+}
+
+/// cuDNN's tiles are 64 channels wide, and it copies those that are not last, or not whole vectors.
+bool fills_cudnns_tiles(const ConvTransposeProblem& problem) {
+  return is_plain(problem) && is_on_tensor_cores(problem) && has_inner_channels(problem.x) &&
+         problem.x.size(1) % 32 == 0 && problem.out.size(1) % 8 == 0 && problem.out.size(1) >= 32;
+}
+
+/// Then each phase has too short a k to repay a kernel of its own.
+bool has_short_phases(const ConvTransposeProblem& problem) {
+  const std::int64_t taps = std::ranges::max(part_of(problem.w.shape, 2, problem.w.rank()));
+  return taps > 1 && taps <= 4;
+}
+
 }  // namespace
 
-bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits& device) {
-  // They fuse an epilogue, and cuDNN's gradients have neither that nor an f32 result.
-  if (has_epilogue(problem) || problem.out.dtype != problem.x.dtype || problem.groups > 1)
-    return true;
-  const std::int64_t inputs = problem.x.size(1);
-  const std::int64_t outputs = problem.out.size(1);
-  // cuDNN's tiles are 64 channels wide, and it copies those that are not whole vectors.
-  if (outputs < 32) return true;
-  if (!uses_tensor_cores(problem.x.dtype, problem.precision)) return false;
-  if (device.architecture != 90 || problem.x.rank() != 4) return false;
-  return is_strided(forward_of(problem)) || !has_inner_channels(problem.x) || inputs % 32 != 0 ||
-         outputs % 8 != 0;
-}
-
-bool shared_copies_pay(const ConvTransposeProblem& problem, const DeviceTraits& device) {
-  // A wide patch fills its own sectors.
+bool shared_copies_pay(const ConvTransposeProblem& problem, const DeviceTraits& /*device*/) {
+  // A wide patch fills its own sectors, and one phase has nothing to share.
   if (windows_tile_out(problem) && problem.w.size(-1) >= 8) return false;
-  return forward_kernels_pay(problem, device) && problem.groups == 1 && problem.out.size(1) > 4 &&
-         uses_tensor_cores(problem.x.dtype, problem.precision) && !has_inner_channels(problem.x) &&
-         is_strided(forward_of(problem));
+  if (pixels_of(problem.w) == 1 && problem.x.dtype == DType::f32) return false;
+  return problem.groups == 1 && problem.out.size(1) > 4 && is_on_tensor_cores(problem) &&
+         !has_inner_channels(problem.x) && is_strided(forward_of(problem));
 }
 
-bool channels_last_pays(const FilterGradientProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.groups == 1 && uses_tensor_cores(problem.x.dtype, problem.precision);
+bool padded_copies_pay(const ConvTransposeProblem& problem, const DeviceTraits& /*device*/) {
+  if (!is_plain(problem) || !is_on_tensor_cores(problem) || windows_tile_out(problem)) return false;
+  // The forward kernels would transpose a large filter twice.
+  if (!has_inner_channels(problem.x)) {
+    return problem.out.size(1) >= 32 && pixels_of(problem.w) > 1 &&
+           4 * distinct_bytes(problem.w) > distinct_bytes(problem.x);
+  }
+  constexpr std::int64_t least_pixels = 1 << 18;
+  return problem.out.size(1) < 8 && problem.x.size(1) >= 64 &&
+         problem.out.size(0) * pixels_of(problem.out) >= least_pixels;
+}
+
+bool gemm_pays(const ConvTransposeProblem& problem, const DeviceTraits& device) {
+  if (device.architecture != 90) return true;
+  // wgmma reads TF32 only K-major, as the forward kernels' copy of the filter is.
+  if (pixels_of(problem.w) == 1) return problem.precision != Precision::tf32;
+  return !fills_cudnns_tiles(problem) || !has_short_phases(problem) || pixels_of(problem.x) == 1;
+}
+
+bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits& device) {
+  if (!is_plain(problem)) return true;
+  const bool has_phases = is_strided(forward_of(problem));
+  if (!is_on_tensor_cores(problem)) return !has_phases || pixels_of(problem.w) == 1;
+  // Only the Hopper kernel writes a phase in place.
+  if (device.architecture != 90 || problem.x.rank() != 4)
+    return !has_phases && problem.out.size(1) < 32;
+  if (!fills_cudnns_tiles(problem) || pixels_of(problem.w) == 1) return true;
+  return has_phases && !has_short_phases(problem);
+}
+
+bool padded_copies_pay(const FilterGradientProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.groups == 1 && is_16_bit_float(problem.x.dtype);
 }
 
 bool folding_pays(const FilterGradientProblem& problem, const DeviceTraits& device) {
-  if (!suits_hopper_wgrad(problem, device) || problem.x.size(1) > 32 ||
-      has_disjoint_windows(problem))
+  const std::int64_t channels = problem.x.size(1);
+  if (!suits_hopper_wgrad(problem, device) || channels > 32 || has_disjoint_windows(problem)) {
     return false;
-  // From one vector of channels on, it must repay the copy that writes out the padding.
-  constexpr std::int64_t least_pixels = 1 << 15;
-  return problem.x.size(1) < 8 || problem.window.at(3).before == 0 ||
-         problem.dout.size(0) * pixels_of(problem.dout) >= least_pixels;
+  }
+  // Otherwise it must repay the copy that writes out the padding.
+  if (channels % 8 != 0 || !has_inner_channels(problem.x) || problem.window.at(3).before == 0) {
+    return true;
+  }
+  constexpr std::int64_t least_pixels = 1 << 14;
+  return channels <= 16 && problem.dout.size(0) * pixels_of(problem.dout) >= least_pixels;
 }
 
-bool plain_gemm_pays(const FilterGradientProblem& problem, const DeviceTraits& device) {
-  const ConvProblem forward = forward_of(problem);
-  if (is_pointwise(forward) && !is_strided(forward)) return true;
-  // Elsewhere the windows are copied, which is slow for narrow ones with channels first.
-  const bool copies_fast = has_inner_channels(problem.x) || problem.dw.size(-1) >= 8;
-  return pixels_of(problem.dout) == 1 ||
-         (copies_fast && (problem.x.size(1) < 8 || !suits_hopper_wgrad(problem, device)));
+bool gemm_pays(const FilterGradientProblem& problem, const DeviceTraits& device) {
+  const bool is_last = has_inner_channels(problem.x);
+  const bool has_rival = is_last && suits_hopper_wgrad(problem, device) &&
+                         (problem.x.size(1) | problem.dout.size(1)) % 8 == 0;
+  if (pixels_of(problem.dout) == 1) return true;
+  if (pixels_of(problem.dw) == 1) {
+    if (is_strided(forward_of(problem))) return !is_last || !is_on_tensor_cores(problem);
+    // cuBLASLt is the slower only where it must split k.
+    constexpr std::int64_t least_unsplit_weights = 1 << 19;
+    return !has_rival || count_of(problem.dw.shape) >= least_unsplit_weights;
+  }
+  // The windows are copied, which is slow for narrow ones with channels first.
+  return (is_last || problem.dw.size(-1) >= 8) &&
+         (problem.x.size(1) < 8 || !is_on_tensor_cores(problem));
 }
 
 }  // namespace gemmet::detail::cuda

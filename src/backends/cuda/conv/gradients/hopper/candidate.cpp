@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/conv/geometry.hpp"
@@ -60,6 +62,11 @@ bool takes(const FilterGradientProblem& problem, const DeviceTraits& device) {
          pixel_stride(problem.dout);
 }
 
+/// Two times that overlap, but not fully.
+double soft_maximum(double one, double other) {
+  return std::sqrt(std::hypot(one * one, other * other));
+}
+
 /// Fills in the stages and the estimate. The constants are fitted to times on an H100.
 void estimate(Tiling& tiling, const Boxes& boxes, const FilterGradientProblem& problem,
               const DeviceTraits& device) {
@@ -81,12 +88,26 @@ void estimate(Tiling& tiling, const Boxes& boxes, const FilterGradientProblem& p
                         kernels::hopper_conv::pitch_of_pixels(tiling.x_boxes * box_side) * 4;
   tiling.shared_bytes = barrier_bytes + std::max(tiling.stages * loaded * box_bytes, sum_bytes);
 
-  const double step = std::max(0.085 * products, 0.09 * loaded);
-  double micros =
-      static_cast<double>(per_sm) * ((static_cast<double>(k_blocks) * step) + (0.3 * products));
-  if (tiling.cluster_blocks > 1) micros += 0.8;
-  if (tiling.splits > 1)
-    micros += 2 + (1e-6 * tiling.splits * static_cast<double>(bytes_per_split(problem)));
+  // A k block waits for the tensor cores, for TMA, which is slow to fill rows with zeros, or for
+  // the L2 cache, which serves blocks best that read the same pixels at the same time.
+  const auto waves = static_cast<double>(per_sm);
+  const auto tiles = static_cast<double>(tiling.tiles);
+  const bool is_ragged = (problem.dw.size(0) | problem.dw.size(1)) % box_side != 0;
+  const double busy = tiles * parts / (waves * device.multiprocessors);
+  const double step = soft_maximum(
+      soft_maximum((0.058 * products) + 0.051, (is_ragged ? 0.127 : 0.022) * tiling.x_boxes),
+      0.07 * loaded * busy * (1 + (0.171 * std::log2(tiling.cluster_blocks))) *
+          (1 + (1.5 / tiles)));
+  const double read =
+      distinct_bytes(problem.dout) *
+      (1 + (static_cast<double>(problem.x.size(1)) / static_cast<double>(problem.dout.size(1))));
+  double micros = soft_maximum(waves * static_cast<double>(k_blocks) * step,
+                               1e6 * read / device.bytes_per_second) +
+                  (0.57 * waves * products);
+  if (tiling.cluster_blocks > 1) micros += 0.25;
+  if (tiling.splits > 1) {
+    micros += 1.57 + (0.27e-6 * tiling.splits * static_cast<double>(bytes_per_split(problem)));
+  }
   tiling.seconds = 1e-6 * micros;
 }
 
