@@ -2,27 +2,15 @@
 
 #include <algorithm>
 
-#include "reference/derivatives.hpp"
+#include "reference/bounded.hpp"
 
 namespace gemmet::reference {
 namespace {
 
-/// A value and a bound on its error. A long double's range holds the square of any f64.
-struct Bounded {
-  long double value = 0;
-  long double error = 0;
-
-  void operator+=(const Bounded& other) { *this = {value + other.value, error + other.error}; }
-  Bounded operator*(const Bounded& other) const {
-    return {value * other.value,
-            (error * (std::abs(other.value) + other.error)) + (other.error * std::abs(value))};
-  }
-  /// After steps that each round by a share of it.
-  Bounded within(long double relative) const {
-    return {value, error + (relative * std::abs(value))};
-  }
-  Expected expected() const { return {static_cast<double>(value), static_cast<double>(error)}; }
-};
+/// After steps that each round by a share of it.
+Bounded within(Bounded x, double relative) {
+  return {x.value, x.error + (relative * std::abs(x.value))};
+}
 
 struct Entry {
   std::size_t group;
@@ -62,7 +50,7 @@ double of_channel(const std::optional<ConstView>& list, std::size_t channel, dou
   return list ? read(*list, {static_cast<std::int64_t>(channel)}).real() : otherwise;
 }
 
-/// The mean is origin + shift.
+/// The mean is origin + shift. A long double's range holds the square of any f64.
 struct GroupMoments {
   long double origin = 0;
   long double shift = 0;
@@ -91,84 +79,76 @@ std::vector<GroupMoments> moments_of(const ChannelNormCall& call, const std::vec
   return all;
 }
 
-std::vector<Expected> expected_of(const std::vector<Bounded>& values) {
-  std::vector<Expected> all(values.size());
-  std::ranges::transform(values, all.begin(), &Bounded::expected);
-  return all;
-}
-
 }  // namespace
 
 ChannelNormResults channel_norm(const ChannelNormCall& call, const ConstView& dout) {
+  const DType dtype = call.x.dtype();
   const auto channels = static_cast<std::size_t>(call.x.shape()[1]);
   const auto groups =
       call.groups == 0 ? channels : static_cast<std::size_t>(call.x.shape()[0] * call.groups);
   std::vector<Entry> entries = entries_of(call, dout);
   const std::vector<GroupMoments> moments = moments_of(call, entries, groups);
-  const long double count = static_cast<long double>(entries.size()) / groups;
-  const double roundoff = 1 / exact_limit(call.x.dtype());
-  const auto summing = [&](long double terms) { return (16 + (2 * std::sqrt(terms))) * roundoff; };
-  const long double error = call.mean ? 8 * roundoff : summing(count);
+  const double roundoff = 1 / exact_limit(dtype);
+  const auto terms_of = [&](std::size_t sums) {
+    return static_cast<double>(entries.size()) / static_cast<double>(sums);
+  };
+  const auto error_of = [&](std::size_t sums) {
+    return (16 + (2 * std::sqrt(terms_of(sums)))) * roundoff;
+  };
+  const double count = terms_of(groups);
+  const double error = call.mean ? 8 * roundoff : error_of(groups);
 
   ChannelNormResults results;
-  std::vector<Bounded> inverses;
   for (const auto& [origin, shift, variance] : moments) {
-    const Bounded mean{origin + shift, error * std::sqrt(variance)};
-    inverses.push_back(Bounded{1 / std::sqrt(variance + call.epsilon)}.within(error));
-    results.mean.push_back(mean.within(roundoff).expected());
+    const auto inverse = static_cast<double>(1 / std::sqrt(variance + call.epsilon));
+    const Bounded mean{static_cast<double>(origin + shift),
+                       error * static_cast<double>(std::sqrt(variance))};
+    results.mean.push_back(within(mean, roundoff));
+    results.inverse_deviation.push_back(within({inverse}, error));
     results.unbiased_variance.push_back(
-        Bounded{variance * count / (count - 1)}.within(2 * error).expected());
+        within({static_cast<double>(variance * count / (count - 1))}, 2 * error));
   }
-  results.inverse_deviation = expected_of(inverses);
 
-  const Activation activation = call.activation;
-  const double curve = activation.kind() > ActivationKind::clipped_relu ? 8 * roundoff : 0;
-  const long double channel_error = summing(static_cast<long double>(entries.size()) / channels);
-  std::vector<Bounded> dscale(channels);
-  std::vector<Bounded> dbias(channels);
-  std::vector<Bounded> dresidual(call.residual ? call.residual->layout().element_count() : 0);
+  results.dscale.resize(channels);
+  results.dbias.resize(channels);
+  results.dresidual.resize(call.residual ? call.residual->layout().element_count() : 0);
   std::vector<std::array<Bounded, 2>> projections(groups);
+  const auto add = [](Bounded& sum, Bounded term, double relative) {
+    sum = sum + within(term, relative);
+  };
   for (Entry& entry : entries) {
     const auto& [origin, shift, variance] = moments[entry.group];
-    Bounded deviation{entry.x - origin - shift};
-    if (!call.mean) deviation.error = error * std::sqrt(variance);
-    if (call.has_rounded_statistics) deviation.error += roundoff * std::abs(origin + shift);
-    entry.normalised = deviation * inverses[entry.group];
+    const long double inverse = 1 / std::sqrt(variance + call.epsilon);
+    long double mean_error = call.mean ? 0 : error * std::sqrt(variance);
+    if (call.has_rounded_statistics) mean_error += roundoff * std::abs(origin + shift);
+    entry.normalised = within({static_cast<double>((entry.x - origin - shift) * inverse),
+                               static_cast<double>(mean_error * inverse)},
+                              error);
     const Bounded scale{of_channel(call.scale, entry.channel, 1)};
-    Bounded z = (entry.normalised * scale).within(4 * roundoff);
-    z += Bounded{of_channel(call.bias, entry.channel, 0)}.within(4 * roundoff);
-    z += Bounded{entry.residual}.within(roundoff);
-    const auto [input, input_error] = z.expected();
-    const double at = input.real();
-    const double curve_error = curve * (1 + std::abs(at));
-    results.out.push_back(
-        {activate(activation, at), steepest_slope(activation) * (input_error + curve_error)});
+    Bounded z;
+    add(z, entry.normalised * scale, 4 * roundoff);
+    add(z, {of_channel(call.bias, entry.channel, 0)}, 4 * roundoff);
+    add(z, {entry.residual}, roundoff);
+    results.out.push_back(bounded_activation(call.activation, z, dtype));
 
-    entry.dz = Bounded{slope_of(activation, at),
-                       slope_error(activation, at, input_error) + (2 * curve_error)} *
-               Bounded{entry.dout};
+    entry.dz = bounded_slope(call.activation, z, dtype) * Bounded{entry.dout};
     const Bounded product = entry.dz * entry.normalised;
-    dbias[entry.channel] += entry.dz.within(channel_error);
-    dscale[entry.channel] += product.within(channel_error);
-    projections[entry.group][0] += (entry.dz * scale).within(error);
-    projections[entry.group][1] += (product * scale).within(error);
-    if (call.residual) {
-      const std::size_t terms = entries.size() / dresidual.size();
-      dresidual[entry.addend] += entry.dz.within(terms > 1 ? summing(terms) : 0);
-    }
+    add(results.dbias[entry.channel], entry.dz, error_of(channels));
+    add(results.dscale[entry.channel], product, error_of(channels));
+    add(projections[entry.group][0], entry.dz * scale, error);
+    add(projections[entry.group][1], product * scale, error);
+    if (call.residual)
+      add(results.dresidual[entry.addend], entry.dz, error_of(results.dresidual.size()));
   }
   for (const Entry& entry : entries) {
-    Bounded dx = (entry.dz * Bounded{of_channel(call.scale, entry.channel, 1)}).within(error);
+    Bounded dx = within(entry.dz * Bounded{of_channel(call.scale, entry.channel, 1)}, error);
     if (!call.mean) {
       const auto& [first, second] = projections[entry.group];
-      dx += (first * Bounded{-1 / count}).within(error);
-      dx += (second * Bounded{-1 / count} * entry.normalised).within(error);
+      add(dx, first * Bounded{-1 / count}, error);
+      add(dx, second * Bounded{-1 / count} * entry.normalised, error);
     }
-    results.dx.push_back((dx * inverses[entry.group]).expected());
+    results.dx.push_back(dx * results.inverse_deviation[entry.group]);
   }
-  results.dscale = expected_of(dscale);
-  results.dbias = expected_of(dbias);
-  results.dresidual = expected_of(dresidual);
   return results;
 }
 

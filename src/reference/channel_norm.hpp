@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "reference/reference.hpp"
+#include "reference/bounded.hpp"
 
 namespace gemmet::reference {
 
@@ -25,16 +25,16 @@ struct ChannelNormCall {
   bool has_rounded_statistics = false;
 };
 
-/// Each list is in row-major order. Its tolerances leave out the rounding to an output's dtype.
+/// Each list is in row-major order. Its errors leave out the rounding to an output's dtype.
 struct ChannelNormResults {
-  std::vector<Expected> out;
-  std::vector<Expected> mean;
-  std::vector<Expected> unbiased_variance;
-  std::vector<Expected> inverse_deviation;
-  std::vector<Expected> dx;
-  std::vector<Expected> dscale;
-  std::vector<Expected> dbias;
-  std::vector<Expected> dresidual;
+  std::vector<Bounded> out;
+  std::vector<Bounded> mean;
+  std::vector<Bounded> unbiased_variance;
+  std::vector<Bounded> inverse_deviation;
+  std::vector<Bounded> dx;
+  std::vector<Bounded> dscale;
+  std::vector<Bounded> dbias;
+  std::vector<Bounded> dresidual;
 };
 
 ChannelNormResults channel_norm(const ChannelNormCall& call, const ConstView& dout);

@@ -167,6 +167,25 @@ TEST_P(InvariantRows, BatchNorm) {
   });
 }
 
+TEST_P(InvariantRows, BatchNormWithAResidualAndAnActivation) {
+  for_each_case(728, [&] {
+    const DType dtype = any_real_dtype();
+    const Dims shape{any_size(40), any_size(20), any_size(100)};
+    const std::vector<Activation> activations = every_activation();
+    BatchNormOptions options{.scale = random(dtype, {shape[1]}), .epsilon = 1.1};
+    options.activation = activations[draw().between(0, std::ssize(activations) - 1)];
+    const View statistics = random(dtype, {shape[1]});
+    expect_invariant({.inputs = {random(dtype, shape), random(dtype, shape)},
+                      .outputs = {random(dtype, shape)},
+                      .run =
+                          [&](const Arrays& in, const Arrays& out) {
+                            options.residual = in[1];
+                            batch_norm(ctx(), in[0], statistics, statistics, out[0], options);
+                          },
+                      .takes_batches = false});
+  });
+}
+
 TEST_P(InvariantRows, Rope) {
   for_each_case(719, [&] {
     const DType dtype = any_real_dtype();

@@ -8,7 +8,6 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "families/channel_norm.hpp"
-#include "reference/sums.hpp"
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
 #include "support/draw.hpp"
@@ -182,7 +181,7 @@ class ChannelTrial {
   }
 
   /// What the array must hold: `kept` times its initial values, and `share` times the results.
-  Output output(Array* array, const std::vector<reference::Expected>& results, double kept = 0,
+  Output output(Array* array, const std::vector<reference::Bounded>& results, double kept = 0,
                 double share = 1) const {
     const View initial = array->initial();
     const reference::Format format = reference::format_of(initial.dtype());
@@ -190,7 +189,7 @@ class ChannelTrial {
     return expecting(*array, [&](const Dims& index) -> reference::Expected {
       const auto [result, error] = *next++;
       const double old = kept == 0 ? 0 : kept * reference::read(initial, index).real();
-      const double value = old + (share * result.real());
+      const double value = old + (share * result);
       if (call_.is_exact) return {reference::rounded(value, format)};
       const double tolerance = error + (std::abs(old) / reference::exact_limit(call_.dtype));
       return {value, tolerance + (format.roundoff *
@@ -288,6 +287,7 @@ TEST_P(ChannelNorm, ManyChannelsLongPlanesAndManyImages) {
   for (const Dims& shape : {Dims{2, 600, 3, 3},
                             {2, 4, 96, 96},
                             {3, 6, 37, 37},
+                            {2, 8, 45, 45},
                             {130, 16, 7, 7},
                             {3, 40, 16, 16},
                             {9, 2104, 1, 1}}) {

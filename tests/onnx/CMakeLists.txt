@@ -2,8 +2,8 @@
 set(GEMMET_ONNX_DIR /usr/share/libonnx-testdata/data CACHE PATH "ONNX's operator tests")
 set(GEMMET_ONNX_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python that has the onnx package")
 
-target_sources(gemmet_tests PRIVATE onnx_test.cpp later_operators.cpp conv_transpose.cpp
-  cross_entropy.cpp resize.cpp)
+target_sources(gemmet_tests PRIVATE onnx_test.cpp later_operators.cpp channel_norms.cpp
+  conv_transpose.cpp cross_entropy.cpp resize.cpp)
 
 # Converts one set if `python` passes `check`. Further arguments are for convert.py.
 function(gemmet_convert_onnx name python check)

@@ -26,6 +26,7 @@ LATER_OPERATORS = {
     *("ReduceSum", "ReduceSumSquare", "ReduceMean", "ReduceMax", "ReduceMin"),
     "Resize",
     "SoftmaxCrossEntropyLoss",
+    "GroupNormalization",
 }
 
 

@@ -109,6 +109,7 @@ void run_later(Node& node) {
   if (op == "Resize") return run_resize(node);
   if (op == "SoftmaxCrossEntropyLoss") return run_cross_entropy(node);
   if (op == "TopK") return run_top_k(node);
+  if (op == "GroupNormalization") return run_group_norm(node);
   if (op.starts_with("Reduce")) return run_reduction(node);
   if (op == "Gather") {
     return gather(node.ctx, node.in[0], node.in[1], node.out[0],

@@ -57,6 +57,9 @@ struct Node {
   }
 };
 
+void run_batch_norm(Node& node);
+void run_group_norm(Node& node);
+
 /// Runs a test of the later set, of transformers' operators.
 void run_later(Node& node);
 /// What such a test asks for that gemmet does not offer, if anything.

@@ -71,9 +71,7 @@ void run(Node& node) {
   if (op.ends_with("Softmax")) return run_softmax(node);
   if (op == "GlobalAveragePool") return global_avg_pool(ctx, in[0], out);
   if (op == "GlobalMaxPool") return global_max_pool(ctx, in[0], out);
-  if (op == "BatchNormalization") {
-    return batch_norm(ctx, in[0], in[3], in[4], out, {in[1], in[2], epsilon});
-  }
+  if (op == "BatchNormalization") return run_batch_norm(node);
   if (op == "LayerNormalization") {
     return layer_norm(ctx, in[0], out,
                       {in[1], node.input(2), node.attributes.value("axis", -1), epsilon,
@@ -143,18 +141,11 @@ TEST_P(Onnx, Operators) {
   const Json tests = load("cases");
   if (tests.is_null()) GTEST_SKIP() << "the build found no libonnx-testdata and python3-onnx";
   std::map<std::string, int> ran;
-  std::vector<std::string> left_out;
   for (const Json& test : tests) {
-    if (test["attributes"].value("training_mode", 0) != 0) {
-      left_out.push_back(test["name"]);
-      continue;
-    }
     check(test, run);
     ++ran[test["operator"]];
   }
-  EXPECT_THAT(left_out, testing::ElementsAre("test_batchnorm_epsilon_training_mode",
-                                             "test_batchnorm_example_training_mode"));
-  // ONNX 1.12 has these 150. Later versions have more.
+  // ONNX 1.12 has these 152. Later versions have more.
   const std::map<std::string, int> least{{"Conv", 32},
                                          {"MaxPool", 23},
                                          {"AveragePool", 18},
@@ -168,7 +159,7 @@ TEST_P(Onnx, Operators) {
                                          {"Elu", 4},
                                          {"Softmax", 10},
                                          {"LogSoftmax", 10},
-                                         {"BatchNormalization", 7},
+                                         {"BatchNormalization", 9},
                                          {"LayerNormalization", 19}};
   for (const auto& [op, count] : least) EXPECT_GE(ran[op], count) << op;
 }
@@ -191,6 +182,7 @@ TEST_P(Onnx, LaterOperators) {
                          {"ConvTranspose", 11},
                          {"RotaryEmbedding", 8},
                          {"RMSNormalization", 19},
+                         {"GroupNormalization", 2},
                          {"Gather", 3},
                          {"ArgMax", 16},
                          {"TopK", 6},

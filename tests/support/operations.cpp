@@ -6,6 +6,7 @@
 #include "support/attention_gradient_operations.hpp"
 #include "support/attention_operations.hpp"
 #include "support/conv_operations.hpp"
+#include "support/channel_norm_operations.hpp"
 #include "support/gated_operations.hpp"
 #include "support/grouped_operations.hpp"
 #include "support/indexing_operations.hpp"
@@ -326,6 +327,7 @@ const std::vector<Operation>& operations() {
     append(pointwise_gradient_operations());
     append(resampling_operations());
     append(attention_and_expert_gradient_operations());
+    append(channel_norm_operations());
     return list;
   }();
   return all;

@@ -4,6 +4,7 @@
 #include "backends/cuda/attention/backward_steps/candidates.hpp"
 #include "backends/cuda/attention/candidates.hpp"
 #include "backends/cuda/blas/candidates.hpp"
+#include "backends/cuda/channel_norm/candidates.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/gradients/candidates.hpp"
 #include "backends/cuda/elementwise/candidates.hpp"
@@ -39,6 +40,7 @@ CandidateTable candidate_table() {
   add_conv_gradient_candidates(table);
   add_blas_candidates(table);
   add_pool_candidates(table);
+  add_channel_norm_candidates(table);
   add_norm_candidates(table);
   add_reduce_candidates(table);
   add_row_gradient_candidates(table);

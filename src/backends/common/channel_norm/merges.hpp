@@ -1,6 +1,7 @@
 #pragma once
 
 // The step between two passes, in which a team adds up partial sums. C++17, for nvcc.
+// All that the pass before it only read may be read before the team's `wait_for_partials`.
 
 #include "backends/common/channel_norm/whole_groups.hpp"
 
@@ -16,9 +17,10 @@ GEMMET_INLINE Sums share_of_partials(const Params& p, const Team& team, std::int
   const auto count = static_cast<unsigned>(rows * channels);
   const Sums* const corner = p.partials + (first_row * p.shape[1]) + first_channel;
   Sums total{0, 0};
+  team.wait_for_partials();
   for (unsigned i = team.lane; i < count; i += team.size) {
     const Sums sums = corner[(i / width * p.shape[1]) + (i % width)];
-    const double weight = value_of_channel<Team>(weights, first_channel + (i % width), 1);
+    const double weight = of_channel<Team>(weights, first_channel + (i % width)).value(1);
     total.first += weight * sums.first;
     total.second += weight * sums.second;
   }
@@ -35,18 +37,19 @@ GEMMET_INLINE Sums group_means(const Params& p, const Team& team, const Group& g
 
 template <class Real, class Team>
 GEMMET_INLINE void merge_moments(const Params& p, const Team& team, const Group& group) {
-  const double pivot = pivot_of<Team>(p, group);
+  const auto pivot = pivot_of<Team>(p, group);
+  const StatisticsWriter<Team> writer{p, group};
   const Sums means = group_means(p, team, group);
   const double variance = larger(0.0, means.second - (means.first * means.first));
   const double spread = variance + p.epsilon;
-  Moments moments{pivot, means.first, variance, inverse_root(spread)};
-  // Squares may have left the accumulator's range. And f64's own sums have no bits to spare for a
-  // pivot that is an outlier.
-  bool is_sound = spread > (sizeof(Real) == 4 ? 0x1p-100 : 0x1p-900);
-  if (sizeof(Real) == 8)
-    is_sound &= means.second <= (8 + (std::sqrt(group_size(p)) / 8)) * variance;
-  if (!is_sound || !std::isfinite(means.second)) moments = scaled_moments(p, team, group);
-  const Statistics statistics = publish<Real>(p, team, group, moments);
+  Moments moments{pivot.value(), means.first, variance, inverse_root(spread)};
+  // Squares may have left the accumulator's range. Sums of f32 deviations stay in theirs.
+  if (sizeof(Real) == 4 && !std::isfinite(means.first)) {
+    moments = {NAN, 0, NAN, NAN};
+  } else if (spread < (sizeof(Real) == 4 ? 0x1p-80 : 0x1p-900) || !std::isfinite(means.second)) {
+    moments = scaled_moments(p, team, group);
+  }
+  const Statistics statistics = writer.template publish<Real>(p, team, moments);
   if (team.lane == 0) p.statistics[group.number(p)] = statistics;
 }
 

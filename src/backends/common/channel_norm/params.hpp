@@ -8,16 +8,18 @@
 
 #include <cstdint>
 #include <gemmet/activation.hpp>
-#include <gemmet/dims.hpp>
 #include <gemmet/dtype.hpp>
 
 namespace gemmet::detail::channel_norm {
+
+/// max_rank, whose header is C++20.
+inline constexpr int most_dims = 8;
 
 /// An operand of x's shape. `data` is null if it is absent.
 struct Image {
   void* data = nullptr;
   DType dtype = DType::f32;
-  std::int64_t strides[max_rank] = {};
+  std::int64_t strides[most_dims] = {};
 };
 
 /// One with a value for each channel, or for each group of each image.
@@ -28,7 +30,7 @@ struct List {
   std::int64_t image_stride = 0;
 };
 
-/// Forward, of the deviations from the group's first element, and of their squares. Backward, of
+/// Forward, of the deviations from the group's pivot, and of their squares. Backward, of
 /// dz and of dz times the normalised x, where dz is the gradient of the activation's input.
 struct alignas(16) Sums {
   double first;
@@ -69,7 +71,7 @@ struct Params {
   List dbias;
 
   int rank = 3;
-  std::int64_t shape[max_rank] = {};
+  std::int64_t shape[most_dims] = {};
   /// How many images have groups of their own: all, or in a batch norm the batch as one.
   std::int64_t sets = 1;
   /// Of a set.
@@ -82,6 +84,8 @@ struct Params {
   /// Whether to normalise by the statistics as they are saved, so that the backward pass finds
   /// each element on the same side of the activation's kink.
   bool rounds_statistics = false;
+  /// Whether deviations are from the mean in `statistics`, rather than from the first element.
+  bool pivots_on_mean = false;
   bool accumulate = false;
   Activation activation;
   double epsilon = 0;

@@ -9,6 +9,8 @@
 namespace gemmet::detail::channel_norm {
 namespace {
 
+static_assert(most_dims == max_rank);
+
 Image image_of(const Operand& operand) {
   Image image{.dtype = operand.dtype};
   if (operand) std::ranges::copy(operand.strides, image.strides);
@@ -140,6 +142,14 @@ void Passes::run_bound(Params& p, std::byte* workspace, const RunPass& run_pass)
     Sums* const projections = p.partials + partial_count_;
     p.statistics = reinterpret_cast<Statistics*>(projections + (p.sets * p.groups));
     if (projects_) p.projections = projections;
+  }
+  if (p.source == Source::computed && p.x.dtype == DType::f64) {
+    // These sums are no wider than x, so they have no bits to spare for a pivot far from the mean.
+    Params survey = p;
+    survey.mean = survey.inverse_deviation = survey.running_mean = survey.running_variance = {};
+    run_pass(Pass::moments, survey);
+    run_pass(Pass::merge_moments, survey);
+    p.pivots_on_mean = true;
   }
   if (p.source == Source::computed) {
     run_pass(Pass::moments, p);

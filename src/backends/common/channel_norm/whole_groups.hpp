@@ -19,7 +19,7 @@ class Element {
 
   template <class Device>
   GEMMET_INLINE double load(const Params& p, const Image& image) const {
-    return Device::load(image.data, offset_in(p, image), image.dtype);
+    return Fetched<Device>{image, offset_in(p, image)}.value();
   }
   template <class Device>
   GEMMET_INLINE void store(const Params& p, const Image& image, double value) const {
@@ -76,7 +76,7 @@ GEMMET_INLINE Moments scaled_moments(const Params& p, const Team& team, const Gr
   largest = team.maximum(largest);
   if (std::isinf(largest)) return {NAN, 0, NAN, NAN};
   const double unit = unit_for(largest);
-  double centre = pivot_of<Team>(p, group) * unit;
+  double centre = pivot_of<Team>(p, group).value() * unit;
   Sums means{0, 0};
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
@@ -99,31 +99,47 @@ GEMMET_INLINE Moments scaled_moments(const Params& p, const Team& team, const Gr
   return {centre / unit, means.first / unit, variance / unit / unit, inverse};
 }
 
-/// Lane 0 writes the outputs that hold statistics.
-template <class Real, class Team>
-GEMMET_INLINE Statistics publish(const Params& p, const Team& team, const Group& group,
-                                 const Moments& moments) {
-  const auto mean = static_cast<Real>(moments.pivot + moments.shift);
-  const auto write = [&](const List& list, double value, bool blends) {
-    if (list.data == nullptr || team.lane != 0) return;
-    const std::int64_t at = group.offset_in(list);
-    if (blends) {
-      value = ((1 - p.momentum) * Team::load(list.data, at, list.dtype)) + (p.momentum * value);
-    }
-    Team::store(list.data, at, list.dtype, value);
-  };
-  write(p.mean, mean, false);
-  write(p.inverse_deviation, moments.inverse_deviation, false);
-  write(p.running_mean, moments.pivot + moments.shift, true);
-  write(p.running_variance, moments.variance * (group_size(p) / (group_size(p) - 1)), true);
-  if (p.rounds_statistics) return {mean, 0, static_cast<Real>(moments.inverse_deviation)};
-  return {mean, (moments.pivot - mean) + moments.shift, moments.inverse_deviation};
-}
+/// A group's outputs that hold statistics, which lane 0 writes.
+template <class Team>
+class StatisticsWriter {
+ public:
+  GEMMET_INLINE StatisticsWriter(const Params& p, const Group& group)
+      : group_(group),
+        running_mean_(p.running_mean, group.offset_in(p.running_mean)),
+        running_variance_(p.running_variance, group.offset_in(p.running_variance)) {}
+
+  /// Returns what the group is to be normalised by.
+  template <class Real>
+  GEMMET_INLINE Statistics publish(const Params& p, const Team& team,
+                                   const Moments& moments) const {
+    const auto write = [&](const List& list, double value) {
+      if (list.data != nullptr && team.lane == 0)
+        Team::store(list.data, group_.offset_in(list), list.dtype, value);
+    };
+    const auto blended = [&](const Fetched<Team>& old, double value) {
+      return ((1 - p.momentum) * old.value()) + (p.momentum * value);
+    };
+    const auto mean = static_cast<Real>(moments.pivot + moments.shift);
+    const double unbiased = moments.variance * (group_size(p) / (group_size(p) - 1));
+    write(p.mean, mean);
+    write(p.inverse_deviation, moments.inverse_deviation);
+    write(p.running_mean, blended(running_mean_, moments.pivot + moments.shift));
+    write(p.running_variance, blended(running_variance_, unbiased));
+    if (p.rounds_statistics) return {mean, 0, static_cast<Real>(moments.inverse_deviation)};
+    return {mean, (moments.pivot - mean) + moments.shift, moments.inverse_deviation};
+  }
+
+ private:
+  Group group_;
+  Fetched<Team> running_mean_;
+  Fetched<Team> running_variance_;
+};
 
 template <class Real, class Team>
 GEMMET_INLINE Statistics find_statistics(const Params& p, const Team& team, const Group& group) {
   if (p.source != Source::computed) return statistics_of<Real, Team>(p, group);
-  return publish<Real>(p, team, group, scaled_moments(p, team, group));
+  const StatisticsWriter<Team> writer{p, group};
+  return writer.template publish<Real>(p, team, scaled_moments(p, team, group));
 }
 
 /// An element's term, and its activation's input.
@@ -152,7 +168,7 @@ GEMMET_INLINE void for_each_channel(const Params& p, const Group& group,
                                     const Statistics& statistics, const Visit& visit) {
   const std::int64_t first = group.first_channel(p);
   for (std::int64_t channel = first; channel < first + p.group_channels; ++channel) {
-    visit(channel, Coefficients<Real>::template of<Team>(p, statistics, channel));
+    visit(channel, coefficients_of<Real, Team>(p, statistics, channel));
   }
 }
 
@@ -187,7 +203,7 @@ GEMMET_INLINE void write_parameter_gradients(const Params& p, const Team& team,
   const Sums sums = team.sum(share);
   const auto write = [&](const List& list, double value) {
     if (list.data == nullptr || team.lane != 0) return;
-    if (p.accumulate) value += value_of_channel<Team>(list, channel, 0);
+    if (p.accumulate) value += of_channel<Team>(list, channel).value();
     Team::store(list.data, channel * list.stride, list.dtype, value);
   };
   write(p.dbias, sums.first);
@@ -199,8 +215,8 @@ GEMMET_INLINE void parameter_gradients(const Params& p, const Team& team, std::i
   Sums total{0, 0};
   for (std::int64_t set = 0; set < p.sets; ++set) {
     const Statistics statistics = find_statistics<Real>(p, team, Group::holding(p, set, channel));
-    const Sums sums = gradient_sums(p, team, set, channel,
-                                    Coefficients<Real>::template of<Team>(p, statistics, channel));
+    const Sums sums =
+        gradient_sums(p, team, set, channel, coefficients_of<Real, Team>(p, statistics, channel));
     total = {total.first + sums.first, total.second + sums.second};
   }
   write_parameter_gradients(p, team, channel, total);
@@ -214,7 +230,7 @@ GEMMET_INLINE void group_gradient(const Params& p, const Team& team, const Group
   Sums projection{0, 0};
   if (projects) {
     for_each_channel<Real, Team>(p, group, statistics, [&](std::int64_t channel, const auto& k) {
-      const double weight = value_of_channel<Team>(p.scale, channel, 1);
+      const double weight = of_channel<Team>(p.scale, channel).value(1);
       const Sums sums = gradient_sums(p, team, group.set, channel, k);
       projection.first += weight * sums.first;
       projection.second += weight * sums.second;

@@ -47,13 +47,6 @@ Offer by_whole_groups(const P& problem, const Planner& /*planner*/) {
   });
 }
 
-/// A line across another operand's order would take an element from each cache line.
-template <class P>
-bool are_ordered_alike(const P& problem, const DeviceTraits& /*device*/) {
-  const int along = is_channels_last(problem.x) ? 1 : 2;
-  return all_images(problem, [&](const Operand& one) { return std::abs(one.stride(along)) <= 4; });
-}
-
 template <class P>
 void add_list(CandidateTable& table, bool (*covers)(const P&), Serves serves) {
   table.add<P>(covers,

@@ -1,7 +1,7 @@
 #pragma once
 
 // A channel norm's passes, a line at a time. A line is up to `row_capacity` evenly spaced elements.
-// A tile is some lines whose elements have the same channels, and one thread takes it whole.
+// A tile is some lines of a few channels, and one thread takes it whole.
 
 #include "backends/common/channel_norm/params.hpp"
 #include "backends/cpu/common/row_ops.hpp"
@@ -14,13 +14,16 @@ struct LineTiling {
   int across = 2;
   /// The most that a line has of `across`.
   std::int64_t line_step = 1;
-  /// The most channels in a line, and how many neighbouring elements share each.
+  /// The most channels in a tile, and how many neighbours in a line share each, unless it is
+  /// planar.
   std::int64_t channels = 1;
   std::int64_t repeats = 1;
   /// Tiles are [images, channel_tiles, parts], where the parts share out `across`.
   std::int64_t images = 1;
   std::int64_t channel_tiles = 1;
   std::int64_t parts = 1;
+  /// Whether the backward passes stream from DRAM.
+  bool prefetches = false;
   /// For x's dtype, and for dresidual's.
   LoadRow load = nullptr;
   StoreRow store = nullptr;

@@ -33,6 +33,8 @@ LineTiling line_tiling_of(const P& problem) {
              2 * pixels <= row_capacity && runs_on(2, 1)) {
     // A line is several small planes, and the next is the same planes of the next image.
     tiling = {.across = 0, .channels = row_capacity / pixels, .repeats = pixels};
+  } else {
+    tiling.channels = std::clamp<std::int64_t>(32 * row_capacity / pixels, 1, row_capacity);
   }
   tiling.channel_tiles = divide_up(channels, tiling.channels);
 
@@ -42,6 +44,7 @@ LineTiling line_tiling_of(const P& problem) {
     tiling.parts = std::min(threads / std::gcd(threads, tiles),
                             divide_up(x.size(tiling.across), tiling.line_step));
   }
+  tiling.prefetches = distinct_bytes(x) > 0x1.8p23;
   tiling.load = row_loader(x);
   tiling.store = row_storer(x);
   if constexpr (requires { problem.dresidual; }) {

@@ -16,6 +16,7 @@ struct LoneThread {
   static constexpr int size = 1;
 
   static channel_norm::Sums sum(const channel_norm::Sums& sums) { return sums; }
+  static void wait_for_partials() {}
   static double maximum(double value) { return value; }
 
   template <class Real>
@@ -30,7 +31,8 @@ struct LoneThread {
     return dout;
   }
 
-  static double load(const void* data, std::int64_t at, DType dtype) {
+  static double widened(double value, DType /*dtype*/) { return value; }
+  static double fetch(const void* data, std::int64_t at, DType dtype) {
     switch (dtype) {
       case DType::f16: return static_cast<float>(static_cast<const Float16*>(data)[at]);
       case DType::bf16: return static_cast<float>(static_cast<const BFloat16*>(data)[at]);

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/channel_norm/kernels.hpp"
+#include "families/channel_norm.hpp"
+
+namespace gemmet::detail::cuda {
+
+/// The rows and columns of operands of rank 3, of which x is the first.
+kernels::ChannelTiling channel_layout(const std::vector<Operand>& images, ChannelNormKind kind,
+                                      bool may_vectorise, int multiprocessors);
+/// The same cut into tiles for one pass. `blocks` are as many as should run at once, and a thread
+/// takes `thread_rows` at most.
+kernels::ChannelTiling cut_into_tiles(kernels::ChannelTiling layout, int blocks, int thread_rows);
+
+}  // namespace gemmet::detail::cuda
