@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "families/conv_training.hpp"
+
 namespace gemmet::detail {
 
 void ConvTransposeProblem::attributes(AttributeVisitor& visit) {
@@ -31,12 +33,8 @@ bool ConvTransposeProblem::transposes_a_conv() const {
 }
 
 ConvProblem forward_of(const ConvTransposeProblem& problem) {
-  ConvProblem conv;
+  auto conv = with_geometry_of<ConvProblem>(problem);
   conv.named() = {.x = problem.out, .w = problem.w, .out = problem.x};
-  conv.window = problem.window;
-  conv.groups = problem.groups;
-  conv.precision = problem.precision;
-  conv.deterministic = problem.deterministic;
   conv.workspace_limit = problem.workspace_limit;
   return conv;
 }

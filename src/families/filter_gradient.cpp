@@ -1,5 +1,7 @@
 #include "families/filter_gradient.hpp"
 
+#include "families/conv_training.hpp"
+
 namespace gemmet::detail {
 
 void FilterGradientProblem::attributes(AttributeVisitor& visit) {
@@ -18,12 +20,8 @@ void FilterGradientProblem::simplify() {
 }
 
 ConvProblem forward_of(const FilterGradientProblem& problem) {
-  ConvProblem conv;
+  auto conv = with_geometry_of<ConvProblem>(problem);
   conv.named() = {.x = problem.x, .w = problem.dw, .out = problem.dout};
-  conv.window = problem.window;
-  conv.groups = problem.groups;
-  conv.precision = problem.precision;
-  conv.deterministic = problem.deterministic;
   conv.workspace_limit = problem.workspace_limit;
   return conv;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/integers.hpp"
+#include "core/strides.hpp"
 #include "rewrites/recipe.hpp"
 
 namespace gemmet::detail {
@@ -43,6 +45,16 @@ Offsets offsets_of(const Operands& piece) {
   std::ranges::transform(to_array(piece), offsets.begin(),
                          [](const Ref& ref) { return ref.place.offset; });
   return offsets;
+}
+
+/// How many pieces bring every operand within 32-bit offsets.
+inline std::int64_t pieces_for_int32(const Problem& problem) {
+  std::int64_t largest = 0;
+  for_each_operand(problem, [&](const Operand& operand) {
+    const Reach reach = reach_of(operand.shape, operand.strides);
+    largest = std::max({largest, count_of(operand.shape), reach.highest - reach.lowest + 1});
+  });
+  return divide_up(largest, int32_limit);
 }
 
 }  // namespace gemmet::detail

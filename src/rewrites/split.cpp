@@ -104,12 +104,7 @@ Offer split_into(const P& problem, const Planner& planner, std::int64_t pieces) 
 template <class P>
 Offer split_to_int32(const P& problem, const Planner& planner) {
   if (!exceeds_int32(problem)) return refusal("all offsets fit 32 bits");
-  std::int64_t largest = 0;
-  for_each_operand(problem, [&](const Operand& operand) {
-    const Reach reach = reach_of(operand.shape, operand.strides);
-    largest = std::max({largest, count_of(operand.shape), reach.highest - reach.lowest + 1});
-  });
-  return split_into(problem, planner, divide_up(largest, int32_limit));
+  return split_into(problem, planner, pieces_for_int32(problem));
 }
 
 template <class P>

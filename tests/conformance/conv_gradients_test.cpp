@@ -20,8 +20,9 @@ std::function<void(const View&)> nan_at_some_pixel(Draw& draw) {
   return [place = draw.between(0, 1 << 20)](const View& image) {
     Dims pixel = image.shape();
     for (std::int64_t& at : pixel) at = place % at;
-    for (pixel[1] = 0; pixel[1] < image.shape()[1]; pixel[1] += 2)
+    for (pixel[1] = 0; pixel[1] < image.shape()[1]; pixel[1] += 2) {
       write(image, pixel, std::nan(""));
+    }
   };
 }
 

@@ -115,8 +115,9 @@ Ref add_epilogue_gradients(Recipe<Backward>& recipe, const Backward& problem) {
     add_activation_gradient(recipe, problem.epilogue.activation, z, given.dout, dz);
     add_addend_gradient(recipe, dz, given.dbias, problem.accumulate);
   }
-  if (!is_dresidual)
+  if (!is_dresidual) {
     add_addend_gradient(recipe, dz, given.dresidual, problem.accumulates_dresidual);
+  }
   return dz;
 }
 
