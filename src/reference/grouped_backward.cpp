@@ -85,8 +85,8 @@ GroupedGradientSums grouped_matmul_backward(const ConstView& x, const ConstView&
   if (options.gate) by_gate.emplace(*options.gate, options.gate_bias, sums.dgate, sums.dgate_bias);
 
   const auto add_row = [&](const GroupedRow& row, std::int64_t row_of_out) {
-    std::vector<double> token;
-    for (std::int64_t i = 0; i < x.shape()[1]; ++i) token.push_back(read(x, {row.token, i}).real());
+    std::vector<double> token(static_cast<std::size_t>(x.shape()[1]));
+    for (std::int64_t i = 0; i < x.shape()[1]; ++i) token[i] = read(x, {row.token, i}).real();
     const Bounded weight{options.row_weights ? read(*options.row_weights, {row.row}).real() : 1};
     const std::vector<Bounded> u = by_w.product(row, token);
     const std::vector<Bounded> z = by_gate ? by_gate->product(row, token) : u;

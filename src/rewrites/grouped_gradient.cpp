@@ -19,6 +19,8 @@ struct Piece {
 struct Cuts {
   std::int64_t k;
   std::int64_t n;
+  /// Of the forward products, which are wide, within a piece of n.
+  std::int64_t forward_n;
   /// Whether rows that tensor cores cannot load are copied.
   bool aligns;
 };
@@ -34,9 +36,10 @@ struct Side {
   Ref bias;
   Ref dweights;
   Ref dbias;
-  /// Buffers for one piece of n.
-  Ref product{};
+  /// For one piece of n.
   Ref gradient{};
+  /// For one piece of the forward products.
+  Ref product{};
   Ref wide_gradient{};
   /// `[groups, n]`, which is dbias unless that was broadcast.
   Ref bias_sums{};
@@ -69,13 +72,12 @@ class GradientRecipe {
     return recipe_.finish("compose");
   }
 
-  /// The buffers whose size follows the cut of k, and that of n.
-  double k_bytes() const { return distinct_bytes(taken_) + distinct_bytes(dx_sums_); }
-  double n_bytes() const {
-    double bytes = 0;
+  /// The bytes of the buffers whose size follows each cut.
+  std::array<double, 3> bytes_by_cut() const {
+    std::array<double, 3> bytes{distinct_bytes(taken_) + distinct_bytes(dx_sums_)};
     for (const Side& side : sides_) {
-      bytes += distinct_bytes(side.gradient) +
-               distinct_bytes(side.product ? side.product : side.wide_gradient);
+      bytes[1] += distinct_bytes(side.gradient);
+      bytes[2] += distinct_bytes(side.product ? side.product : side.wide_gradient);
     }
     return bytes;
   }
@@ -106,20 +108,22 @@ class GradientRecipe {
     }
     if (given_.dx && (given_.gate || cuts_n_)) dx_sums_ = matrix(wide_, given_.dx.size(0), cuts_.k);
     drow_sums_ = given_.drow_weights;
-    if (drow_sums_ && cuts_n_) drow_sums_ = recipe_.scratch(wide_, {rows}, {0});
+    if (drow_sums_ && cuts_.forward_n < given_.w.size(2)) {
+      drow_sums_ = recipe_.scratch(wide_, {rows}, {0});
+    }
 
     const bool repeats = given_.gate || given_.drow_weights ||
                          problem_.activation.kind() != ActivationKind::identity;
     const bool changes = repeats || given_.put || given_.row_weights;
     for (Side& side : sides_) {
-      if (repeats) side.product = matrix(wide_, rows, cuts_.n);
+      if (repeats) side.product = matrix(wide_, rows, cuts_.forward_n);
       if ((given_.dx || side.dweights) &&
           (changes || given_.dout.dtype != dtype || must_copy(given_.dout))) {
         side.gradient = matrix(dtype, rows, cuts_.n);
       }
       if (!side.dbias) continue;
       if (changes && !(side.gradient && dtype == wide_)) {
-        side.wide_gradient = repeats ? side.product : matrix(wide_, rows, cuts_.n);
+        side.wide_gradient = repeats ? side.product : matrix(wide_, rows, cuts_.forward_n);
       }
       const bool is_whole = side.dbias.shape == side.bias.shape;
       side.bias_sums = is_whole ? side.dbias : matrix(wide_, side.bias.size(0), side.bias.size(1));
@@ -141,7 +145,10 @@ class GradientRecipe {
       }
       for (Piece of_n{0, 0}; of_n.first < n; of_n.first += cuts_.n) {
         of_n.count = std::min(cuts_.n, n - of_n.first);
-        add_row_gradients(of_n, of_k.first == 0);
+        for (Piece part{0, 0}; part.first < of_n.count; part.first += cuts_.forward_n) {
+          part.count = std::min(cuts_.forward_n, of_n.count - part.first);
+          add_row_gradients({of_n.first + part.first, part.count}, part, of_k.first == 0);
+        }
         for (const Side& side : sides_) add_side(side, of_k, of_n);
       }
     }
@@ -156,7 +163,8 @@ class GradientRecipe {
     return {given_.ends, given_.take, given_.put, given_.row_weights, given_.x, given_.dout};
   }
 
-  void add_row_gradients(const Piece& of_n, bool is_first_k) {
+  /// `part` is where these columns lie in their piece of n.
+  void add_row_gradients(const Piece& of_n, const Piece& part, bool is_first_k) {
     const Piece own{0, of_n.count};
     const bool has_taken = taken_ && cuts_.k >= given_.w.size(1);
     for (const Side& side : sides_) {
@@ -171,11 +179,11 @@ class GradientRecipe {
     Refs<GroupedRowsProblem> pass = indices();
     pass.dout = of_n.of(given_.dout, 1);
     pass.u = own.of(sides_[0].product, 1);
-    pass.du = own.of(sides_[0].gradient, 1);
+    pass.du = part.of(sides_[0].gradient, 1);
     pass.wide_du = own.of(sides_[0].wide_gradient, 1);
     if (given_.gate) {
       pass.z = own.of(sides_[1].product, 1);
-      pass.dz = own.of(sides_[1].gradient, 1);
+      pass.dz = part.of(sides_[1].gradient, 1);
       pass.wide_dz = own.of(sides_[1].wide_gradient, 1);
     }
     if (is_first_k) pass.drow_weights = drow_sums_;
@@ -183,6 +191,15 @@ class GradientRecipe {
     pattern.activation = problem_.activation;
     pattern.accumulate = of_n.first > 0;
     if (with_operands(pattern, pass).differentiates()) recipe_.part(pattern, pass);
+    for (const Side& side : sides_) {
+      if (!side.dbias || !is_first_k) continue;
+      Ref unrounded = pass.dout;
+      if (side.gradient && side.gradient.dtype == wide_) unrounded = part.of(side.gradient, 1);
+      if (side.wide_gradient) unrounded = own.of(side.wide_gradient, 1);
+      Ref sums = of_n.of(side.bias_sums, 1);
+      unsqueeze(sums, 1);
+      add_outer({}, unrounded, sums, problem_.accumulate && !sums.place.buffer);
+    }
   }
 
   void add_outer(Ref a, Ref b, Ref out, bool accumulate) {
@@ -201,19 +218,11 @@ class GradientRecipe {
   }
 
   void add_side(const Side& side, const Piece& of_k, const Piece& of_n) {
-    const Piece own{0, of_n.count};
-    const Ref dout = of_n.of(given_.dout, 1);
-    const Ref gradient = side.gradient ? own.of(side.gradient, 1) : dout;
+    const Ref gradient =
+        side.gradient ? side.gradient.slice(1, 0, of_n.count) : of_n.of(given_.dout, 1);
     if (side.dweights) {
       add_outer(taken_ ? taken_.slice(1, 0, of_k.count) : of_k.of(given_.x, 1), gradient,
                 of_n.of(of_k.of(side.dweights, 1), 2), problem_.accumulate);
-    }
-    if (side.dbias && of_k.first == 0) {
-      Ref sums = of_n.of(side.bias_sums, 1);
-      unsqueeze(sums, 1);
-      const Ref unrounded = gradient.dtype == wide_ ? gradient : dout;
-      add_outer({}, side.wide_gradient ? own.of(side.wide_gradient, 1) : unrounded, sums,
-                problem_.accumulate && !sums.place.buffer);
     }
     if (!given_.dx) return;
     // dx is summed over the sides and the pieces of n, and rounded at the last.
@@ -255,19 +264,23 @@ Offer compose_grouped_gradients(const GroupedBackwardProblem& problem, const Pla
   const std::int64_t n = problem.w.size(2);
   const bool aligns =
       planner.backend().traits().needs_alignment && is_16_bit_float(problem.x.dtype);
-  Offer offer;
-  for (Cuts cuts{k, n, aligns};;) {
+  for (Cuts cuts{k, n, n, aligns};;) {
     GradientRecipe recipe{problem, planner, cuts};
-    offer = recipe.finish();
-    if (offer) return offer;
-    // A cut of k repeats the forward products, so n goes first unless k's buffers are far larger.
-    const bool cuts_k = cuts.k > 1 && (cuts.n == 1 || recipe.k_bytes() > 2 * recipe.n_bytes());
-    std::int64_t& length = cuts_k ? cuts.k : cuts.n;
-    const auto pieces = static_cast<double>(divide_up(k, cuts.k) * divide_up(n, cuts.n));
-    if (length > 1 && pieces < most_pieces) {
-      length = halved(length);
-    } else if (cuts.aligns) {
-      cuts = {k, n, false};
+    Offer offer = recipe.finish();
+    const auto [of_k, of_n, of_forward] = recipe.bytes_by_cut();
+    // The forward products cost least to cut, and dx's product needs room of its own.
+    const bool crowds =
+        cuts.forward_n > 256 && of_forward > static_cast<double>(problem.workspace_limit) / 4;
+    if (offer && !crowds) return offer;
+    // A cut of n passes over dx's sums again, and one of k repeats the forward products.
+    std::int64_t* length = cuts.n > 1 && (cuts.k == 1 || of_k <= 2 * of_n) ? &cuts.n : &cuts.k;
+    if (cuts.forward_n > 1 && (crowds || 4 * of_forward > of_k + of_n)) length = &cuts.forward_n;
+    const auto pieces = static_cast<double>(divide_up(k, cuts.k) * divide_up(n, cuts.forward_n));
+    if (*length > 1 && pieces < most_pieces) {
+      *length = halved(*length);
+      cuts.forward_n = std::min(cuts.forward_n, cuts.n);
+    } else if (cuts.aligns && !offer) {
+      cuts = {k, n, n, false};
     } else {
       return offer;
     }

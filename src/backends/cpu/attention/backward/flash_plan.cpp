@@ -140,8 +140,8 @@ Offer flash_backward(const AttentionBackwardProblem& problem, const Planner& pla
   const bool must_tile = name.ends_with(tiled_suffix);
   if (must_tile) name.remove_suffix(tiled_suffix.size());
   for (const Microkernel* microkernel : microkernels_for(problem.logsumexp.dtype)) {
-    if (name.empty() || name == microkernel->name)
-      return plan_with(problem, *microkernel, must_tile);
+    if (!name.empty() && name != microkernel->name) continue;
+    return plan_with(problem, *microkernel, must_tile);
   }
   return refusal("this processor has no such microkernel");
 }

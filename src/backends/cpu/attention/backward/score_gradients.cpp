@@ -16,13 +16,16 @@ GEMMET_INLINE void differentiate(const GradientLanes<Real> block, const Attentio
   const auto scale = static_cast<Real>(HasSoftcap ? values.scale / values.softcap : values.scale);
   const auto softcap = static_cast<Real>(values.softcap);
   // With copies of its own, the compiler needs no masked loads.
-  std::array<std::array<Real, lanes>, 5> copies;
-  auto& [begins, ends, logsumexps, deltas, row_scales] = copies;
-  std::copy_n(block.begins, lanes, begins.data());
-  std::copy_n(block.ends, lanes, ends.data());
-  std::copy_n(block.logsumexps, lanes, logsumexps.data());
-  std::copy_n(block.deltas, lanes, deltas.data());
-  std::copy_n(block.row_scales, lanes, row_scales.data());
+  const auto copy_of = [](const Real* first) GEMMET_INLINE_LAMBDA {
+    std::array<Real, lanes> line;
+    std::copy_n(first, lanes, line.data());
+    return line;
+  };
+  const auto begins = copy_of(block.begins);
+  const auto ends = copy_of(block.ends);
+  const auto logsumexps = copy_of(block.logsumexps);
+  const auto deltas = copy_of(block.deltas);
+  const auto row_scales = copy_of(block.row_scales);
   for (std::int64_t key = 0; key < block.keys; ++key) {
     const std::int64_t at = key * block.pitch;
     const auto place = static_cast<Real>(key);
