@@ -134,6 +134,21 @@ CASES = {
         lambda a, b, w, c: F.silu(a @ w + c) * (a @ b),
         ((3, 4), (4, 5), (4, 5), (5,)),
     ),
+    "matmul_alpha": Case(
+        lambda a, b, c, t: g.matmul(a, b, alpha=t, bias=c, activation="tanh"),
+        lambda a, b, c, t: (t * a @ b + c).tanh(),
+        ((3, 4), (4, 5), (5,), ()),
+    ),
+    "conv_alpha": Case(
+        lambda x, w, t: g.conv(x, w, alpha=t),
+        lambda x, w, t: t * F.conv1d(x, w),
+        ((2, 3, 5), (2, 3, 3), (1,)),
+    ),
+    "factors": Case(
+        lambda x, s, t: g.activate(g.softmax(x, scale=s), "tanh", alpha=t),
+        lambda x, s, t: t * (s * x).softmax(-1).tanh(),
+        ((3, 4), (), (1, 1)),
+    ),
     "conv": Case(
         lambda x, w, b: g.conv(x, w, bias=b, stride=(2, 1), padding=[(0, 1), 2], dilation=(1, 2)),
         lambda x, w, b: F.conv2d(F.pad(x, (2, 2, 0, 1)), w, b, (2, 1), 0, (1, 2)),

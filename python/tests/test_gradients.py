@@ -195,6 +195,13 @@ def test_a_backward_pass_starts_from_logits_that_hold_their_gradient():
     assert_close(w.grad, torch.autograd.grad(F.cross_entropy(x @ w, targets), w)[0])
 
 
+def test_what_a_softmax_masks_does_not_reach_its_scale():
+    x, scale = torch.tensor([[1.0, 3, torch.nan]]), leaf()
+    own = gemmet.log_softmax(x, scale=scale, lengths=torch.tensor([2]))[:, :2]
+    theirs = (scale * x[:, :2]).log_softmax(-1)
+    assert_close(gradients_of(own, [scale]), gradients_of(theirs, [scale]))
+
+
 def test_dropped_choices_get_no_gradient():
     weights = leaf(2, 2)
     routing = gemmet.route(torch.tensor([[1, -1], [0, 1]]), 2, weights=weights)
@@ -223,8 +230,7 @@ LOST = [
     ("mean: layer_norm cannot record", lambda x: gemmet.layer_norm(x, mean=torch.empty(2))),
     ("dlogits: ", lambda x: gemmet.cross_entropy(x, ONES[0].long(), dlogits=torch.empty(2, 2))),
     ("weight: requires grad", lambda x: gemmet.cross_entropy(ONES, ONES[0].long(), weight=x[0])),
-    ("alpha: requires grad", lambda x: gemmet.matmul(ONES, ONES, alpha=x[0, 0])),
-    ("scale: requires grad", lambda x: gemmet.softmax(ONES, scale=x[0, 0])),
+    ("alpha: requires grad", lambda x: gemmet.matmul(ONES, ONES, gate=x, alpha=x[0, 0])),
     ("mean: requires grad", lambda x: gemmet.batch_norm(ONES, x[0], ONES[0])),
     ("mean: requires grad", lambda x: gemmet.batch_norm(ONES, x[0], None, training=True)),
     ("x: requires grad, and copy has no", lambda x: gemmet.copy(x, torch.empty(2, 2))),

@@ -56,7 +56,7 @@ class Backward:
         return list(gradients.values())
 
     def __call__(
-        self, arguments: list[Any], douts: Sequence[Any], wanted: Sequence[str], is_usual: bool
+        self, arguments: list[Any], douts: Sequence[Any], wanted: Sequence[str]
     ) -> dict[str, Any]:
         """The gradients by input. Among the arguments, a Layout stands for one that is not read."""
         slots, dout = self.description.slots, douts[0]
@@ -69,7 +69,7 @@ class Backward:
         for name in wanted:
             twin = equals.get(name, "")
             if name in self.rule.composed:
-                gradients[name] = self.rule.composed[name](a, dout)
+                gradients[name] = self.rule.composed[name](a, dout, self)
             elif twin == "out" and _layout(a[slots[name]]).agrees_with(layout_of(dout)):
                 gradients[name] = dout
             elif twin in wanted and _layout(a[slots[name]]).agrees_with(_layout(a[slots[twin]])):
@@ -83,7 +83,7 @@ class Backward:
             if type(unread) is Layout:
                 zeros = (0,) * len(unread.shape)
                 arguments[slot] = dout.new_empty_strided(unread.shape, zeros, dtype=unread.dtype)
-        compute = self._directly if is_usual else self._by_operator
+        compute = self._directly if _native.is_usual([*douts, *arguments]) else self._by_operator
         gradients.update(compute(arguments, douts, {name: a[slots[name]] for name in computed}))
         for name, twin in twins.items():
             gradients[name] = gradients[twin]

@@ -14,6 +14,8 @@ from .schema import INPUTS, OUTPUTS
 Results = Callable[[Any], Mapping[str, Layout]]
 # For a device's type: the dtypes to which inputs are cast, and in which outputs are made.
 Autocast = Callable[[Any, str], Mapping[str, Any]]
+# Of the arguments, dout, and the operation's own Backward.
+Composed = Callable[[Any, Any, Any], Any]
 Saves = Callable[[Any, tuple[str, ...]], str]
 
 
@@ -30,8 +32,8 @@ class Gradient:
     outputs: str = "out"
     # By input: an output or another input that has the same gradient, if their layouts agree.
     equals: Callable[[Any], Mapping[str, str]] | None = None
-    # By input: a function of the arguments and dout, where the library has none.
-    composed: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
+    # By input: a gradient that the library lacks.
+    composed: Mapping[str, Composed] = field(default_factory=dict)
 
 
 class Description:

@@ -119,7 +119,8 @@ class Operator:
             late = self._set_aside(arguments, needs_grad, True)
             return self._returned(self.functional(arguments), late)
         if self.writer is None or self.gives_number(arguments):
-            refusals.refuse_tracer(description.name, private.tracer())
+            advice = "; give it an out" if self.writer is not None else ""
+            refusals.refuse_tracer(description.name, private.tracer(), advice)
         for slot, name in description.outs[:1]:
             if arguments[slot] is None:
                 arguments[slot] = description.layouts(arguments)[name].empty(arguments[0].device)

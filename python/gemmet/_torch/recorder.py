@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._errors import Unsupported
 from . import library, private, refusals
 from .backward import Backward
@@ -115,8 +114,8 @@ class Recorder:
         if torch.is_grad_enabled():
             raise library.refuse_second_derivative(f"gemmet.{self.description.name}")
         arguments, slots, names, wanted = context.call
-        arguments, saved = arguments.copy(), context.saved_tensors
-        for slot, tensor in zip(slots, saved, strict=True):
+        arguments = arguments.copy()
+        for slot, tensor in zip(slots, context.saved_tensors, strict=True):
             arguments[slot] = tensor
         if len(names) > 1:
             first, *rest = [douts[names.index(name)] for name in self.outputs if name in names]
@@ -125,7 +124,7 @@ class Recorder:
                     return (None,) * (1 + len(self.inputs))
                 first = context.first_output.empty(rest[0].device).zero_()
             douts = (first, *rest)
-        gradients = self.gradients(arguments, douts, wanted, _native.is_usual([*douts, *saved]))
+        gradients = self.gradients(arguments, douts, wanted)
         return (None, *map(gradients.get, self.inputs))
 
 

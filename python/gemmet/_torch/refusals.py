@@ -73,8 +73,6 @@ def refuse_foreign(name: str, value: Any) -> None:
         )
 
 
-def refuse_tracer(function: str, tracer: str | None) -> NoReturn:
-    raise Unsupported(
-        f"{function} cannot run so under {tracer or 'tensors that have no memory'}, which would not"
-        " see its work"
-    )
+def refuse_tracer(function: str, tracer: str | None, advice: str = "") -> NoReturn:
+    watcher = tracer or "fake, meta or wrapper tensors"
+    raise Unsupported(f"{function} cannot run under {watcher}, which would miss its work{advice}")

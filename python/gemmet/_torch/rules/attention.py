@@ -6,6 +6,7 @@ from ... import _native
 from ..autocast import in_float32, lowered
 from ..description import Description, Gradient
 from ..layouts import Layout, image_layout, layout_of, statistics_layout
+from .factors import factor_gradient
 
 
 def _attention_results(a: Any) -> dict[str, Layout]:
@@ -22,7 +23,11 @@ def _softmax(name: str) -> Description:
         name,
         "Tensor x, int axis, Out out, Number scale, str? causal, Tensor? lengths",
         lambda a: {"out": image_layout(a.x)},
-        Gradient("x", "out"),
+        Gradient(
+            "x scale",
+            lambda a, wanted: "x scale out" if "scale" in wanted else "scale out",
+            composed={"scale": factor_gradient("scale", "x")},
+        ),
         in_float32("x", f"{name}.int"),
     )
 

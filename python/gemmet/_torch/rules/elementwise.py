@@ -8,11 +8,16 @@ from ... import _native
 from ..autocast import in_float32, promoted
 from ..description import Autocast, Description, Gradient
 from ..layouts import Layout, holds, image_layout, layout_of
+from .factors import inner_product
 
 
 def _activate_saves(a: Any, wanted: tuple[str, ...]) -> str:
     """A ReLU's out serves as well as x, and the next layer saves that anyway."""
-    return "out" if a.activation == "relu" and type(a.alpha) is int and a.alpha == 1 else "x"
+    return "out" if a.activation == "relu" and type(a.alpha) is int and a.alpha == 1 else "x alpha"
+
+
+def _alpha_gradient(a: Any, dout: Any, backward: Any) -> Any:
+    return inner_product(dout, _native.activate(a.x, a.activation, None, 1, 0), a.alpha)
 
 
 def _binary_results(a: Any) -> dict[str, Layout]:
@@ -63,7 +68,7 @@ DESCRIPTIONS = [
         "activate",
         "Tensor x, Activation activation, Out out, Number alpha, Number beta",
         lambda a: {"out": image_layout(a.x)},
-        Gradient("x", _activate_saves),
+        Gradient("x alpha", _activate_saves, composed={"alpha": _alpha_gradient}),
     ),
     Description(
         "gated_activate",

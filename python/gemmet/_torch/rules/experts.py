@@ -38,7 +38,7 @@ def _route_results(a: Any) -> dict[str, Layout]:
     return results
 
 
-def _route_weights_gradient(a: Any, drow_weights: Any) -> Any:
+def _route_weights_gradient(a: Any, drow_weights: Any, backward: Any) -> Any:
     """The rows are the choices in a stable sort, with the dropped ones last."""
     is_dropped = a.choices < 0
     sources = a.choices.masked_fill(is_dropped, a.groups).flatten().argsort(stable=True)

@@ -10,7 +10,7 @@ from ..description import Description, Gradient
 from ..layouts import Layout, layout_of
 
 
-def _table_gradient(is_sine: bool, a: Any, dout: Any) -> Any:
+def _table_gradient(is_sine: bool, a: Any, dout: Any, backward: Any) -> Any:
     """That of cos or sin, where a pair (p, q) became (p cos - q sin, p sin + q cos)."""
     table = a.sin if is_sine else a.cos
     half, wide = table.shape[1], torch.promote_types(dout.dtype, torch.float32)

@@ -9,6 +9,8 @@ from ..autocast import lowered
 from ..description import Description, Gradient
 from ..layouts import Layout, image_layout
 from ..packed import dense_shape, is_packed
+from ..refusals import refuse_gradient
+from .factors import factor_gradient
 
 
 def is_linear(a: Any) -> bool:
@@ -42,10 +44,17 @@ def _matmul_results(a: Any) -> dict[str, Layout]:
 
 def _matmul_saves(a: Any, wanted: tuple[str, ...]) -> str:
     if a.gate is not None or is_packed(a.b):  # The forward products are repeated.
-        return "a b bias residual gate gate_bias norm_scale norm_bias"
-    if a.norm:
-        return "a b bias norm_scale norm_bias " + _activation_input(a)
-    return ("a " * ("b" in wanted)) + ("b " * ("a" in wanted)) + "bias " + _activation_input(a)
+        if "alpha" in wanted:
+            refuse_gradient("matmul with a gate or PackedWeights", "alpha")
+        return "a b alpha bias residual gate gate_bias norm_scale norm_bias"
+    if a.norm or "alpha" in wanted:
+        return "a b alpha bias norm_scale norm_bias " + _activation_input(a)
+    operands = ("a " * ("b" in wanted)) + ("b " * ("a" in wanted))
+    return operands + "alpha bias " + _activation_input(a)
+
+
+def _conv_saves(a: Any, wanted: tuple[str, ...]) -> str:
+    return ("x " * ("w" in wanted or "alpha" in wanted)) + "w alpha bias " + _activation_input(a)
 
 
 def _conv(name: str, *more: str) -> Description:
@@ -64,8 +73,9 @@ def _conv(name: str, *more: str) -> Description:
         + "".join(f", Sizes {each}" for each in more),
         results,
         Gradient(
-            "x w bias residual",
-            lambda a, wanted: ("x " * ("w" in wanted)) + "w bias " + _activation_input(a),
+            "x w bias residual alpha",
+            _conv_saves,
+            composed={"alpha": factor_gradient("alpha", "w")},
             equals=residual_equals_out,
         ),
         lowered("x w bias residual"),
@@ -81,8 +91,9 @@ DESCRIPTIONS = [
         " bool norm_centred, Weights? gate, Tensor? gate_bias, Side preactivation",
         _matmul_results,
         Gradient(
-            "a b bias residual gate gate_bias norm_scale norm_bias",
+            "a b bias residual gate gate_bias norm_scale norm_bias alpha",
             _matmul_saves,
+            composed={"alpha": factor_gradient("alpha", "b")},
             equals=residual_equals_out,
         ),
         lowered("a b bias residual gate gate_bias", unless_float32="norm_scale norm_bias"),
