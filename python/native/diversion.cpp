@@ -47,6 +47,7 @@ class TorchState {
   }
 
   bool requires_grad(Given tensor) const { return nb::getattr(tensor, requires_grad_).is(Py_True); }
+  bool is_autocast() const { return says_yes(is_autocast_); }
   bool is_grad_enabled() const { return says_yes(is_grad_enabled_); }
 
   bool is_unusual(Given tensor) const {
@@ -57,6 +58,7 @@ class TorchState {
  private:
   explicit TorchState(const nb::module_& hooks)
       : is_grad_enabled_(hooks.attr("torch").attr("is_grad_enabled")),
+        is_autocast_(hooks.attr("is_any_autocast_enabled")),
         forward_ad_(hooks.attr("forward_ad")),
         dual_level_(hooks.attr("DUAL_LEVEL")) {
     const nb::object probes = hooks.attr("PROBES");
@@ -64,6 +66,7 @@ class TorchState {
   }
 
   nb::object is_grad_enabled_;
+  nb::object is_autocast_;
   nb::object forward_ad_;
   nb::object dual_level_;
   nb::handle requires_grad_ = PyUnicode_InternFromString("requires_grad");
@@ -73,20 +76,22 @@ class TorchState {
 
 }  // namespace
 
-Diversion diversion_of(Arguments arguments) {
+Diversion diversion_of(Arguments arguments, bool may_cast) {
+  Diversion diversion;
   const TorchState* torch = nullptr;
-  bool requires_grad = false;
   for (PyObject* const argument : arguments) {
     const TensorKind kind = kind_of(argument);
     if (kind == TensorKind::none) continue;
-    if (kind == TensorKind::dispatching) return Diversion::unusual;
     if (torch == nullptr) {
       torch = &TorchState::get();
-      if (torch->is_unusual(argument)) return Diversion::unusual;
+      diversion.is_unusual = torch->is_unusual(argument);
+      diversion.is_autocast = may_cast && torch->is_autocast();
     }
-    requires_grad = requires_grad || torch->requires_grad(argument);
+    diversion.is_unusual = diversion.is_unusual || kind == TensorKind::dispatching;
+    diversion.needs_grad = diversion.needs_grad || torch->requires_grad(argument);
   }
-  return requires_grad && torch->is_grad_enabled() ? Diversion::gradient : Diversion::none;
+  diversion.needs_grad = diversion.needs_grad && torch->is_grad_enabled();
+  return diversion;
 }
 
 bool has_symbols(Arguments arguments) {

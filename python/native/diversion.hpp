@@ -10,16 +10,18 @@ namespace gemmet::python {
 
 using Arguments = std::span<PyObject* const>;
 
-enum class Diversion : std::uint8_t {
-  none,
-  /// A tensor requires grad while grad is on, and nothing else is unusual.
-  gradient,
-  /// There may be a tracer, autocast, a forward-mode tangent, or a tensor with no memory of its
-  /// own.
-  unusual,
+struct Diversion {
+  /// There may be a tracer, a forward-mode tangent, or a tensor with no memory of its own.
+  bool is_unusual = false;
+  bool is_autocast = false;
+  /// A tensor requires grad while grad is on.
+  bool needs_grad = false;
+
+  bool any() const { return is_unusual || is_autocast || needs_grad; }
 };
 
-Diversion diversion_of(Arguments arguments);
+/// Autocast is the slowest to ask about, and is left out unless it `may_cast`.
+Diversion diversion_of(Arguments arguments, bool may_cast);
 /// Whether one is, or holds, a size that a tracer must keep symbolic.
 bool has_symbols(Arguments arguments);
 

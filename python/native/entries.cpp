@@ -13,6 +13,7 @@ struct Entry {
   Body body;
   /// Its Operator in _torch/operators.py, from the first call that is diverted.
   nb::handle torch_operator;
+  std::size_t skips_autocast = max_arguments;
 };
 
 const char* class_for(ErrorCode code) {
@@ -46,15 +47,17 @@ nb::object run_shape(Entry& entry, Arguments given) {
 }
 
 nb::object run_or_divert(Entry& entry, Arguments given) {
-  const Diversion diversion = diversion_of(given);
-  if (diversion == Diversion::none) return run_plain(entry, given);
+  const std::size_t slot = entry.skips_autocast;
+  const Diversion diversion = diversion_of(given, slot >= given.size() || given[slot] == Py_None);
+  if (!diversion.any()) return run_plain(entry, given);
   if (!entry.torch_operator) {
     const nb::object all = nb::module_::import_("gemmet._torch.operators").attr("OPERATORS");
     entry.torch_operator = nb::object{all[entry.name]}.release();
   }
   nb::list arguments;
   for (const Given argument : given) arguments.append(argument);
-  nb::object result = entry.torch_operator(arguments, diversion == Diversion::unusual);
+  nb::object result = entry.torch_operator(arguments, diversion.is_unusual, diversion.is_autocast,
+                                           diversion.needs_grad);
   return result.is(Py_NotImplemented) ? run_plain(entry, given) : result;
 }
 
@@ -109,6 +112,13 @@ void define_entries(nb::module_& module, const char* name, Role role, Body body)
   if (role == Role::differentiable) {
     add_builtin<run_backward>(module.def_submodule("backward"), entry);
   }
+}
+
+void skip_autocast_beside(Given function, std::size_t slot) {
+  const nb::object self = function.attr("__self__");
+  auto* const entry = static_cast<Entry*>(PyCapsule_GetPointer(self.ptr(), nullptr));
+  if (entry == nullptr) throw nb::python_error();
+  entry->skips_autocast = slot;
 }
 
 void set_error(const Error& error) {

@@ -45,6 +45,9 @@ void define(nb::module_& module, const char* name, nb::object (*function)(Parame
   });
 }
 
+/// Says that autocast does not concern a function's calls in which this argument is given.
+void skip_autocast_beside(Given function, std::size_t slot);
+
 /// Sets Python's exception to the library's.
 void set_error(const Error& error);
 

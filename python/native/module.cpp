@@ -13,7 +13,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
 /// Whether a kernel may run on these with no dispatcher between.
 bool is_usual(const nb::list& tensors) {
   const auto count = static_cast<std::size_t>(PyList_GET_SIZE(tensors.ptr()));
-  return diversion_of({PySequence_Fast_ITEMS(tensors.ptr()), count}) != Diversion::unusual;
+  return !diversion_of({PySequence_Fast_ITEMS(tensors.ptr()), count}, false).is_unusual;
 }
 
 nb::list device_names() {
@@ -35,6 +35,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
              "Free the plans, handles and workspace that gemmet holds, on every device.\n\n"
              "Graphs stay valid. It may synchronise a GPU, so do not call it during a capture.");
   module.def("is_usual", is_usual);
+  module.def("skip_autocast_beside", skip_autocast_beside);
   define_products(module);
   define_packed(module);
   define_layers(module);

@@ -292,6 +292,8 @@ def test_autocast_leaves_float64_and_a_call_with_out_alone():
         assert gemmet.matmul(ONES.double(), ONES.double()).dtype is torch.float64
         assert gemmet.matmul(ONES / 3, ONES, out=torch.empty(2, 2))[0, 0] == ONES[0, 0] / 3 * 2
         assert gemmet.blas.asum(ONES) == 4
+        assert gemmet.add(ONES.bfloat16(), ONES).dtype is torch.float32
+        assert gemmet.multiply(torch.tensor(2.0), ONES.bfloat16()).dtype is torch.bfloat16
 
 
 @needs_gpu

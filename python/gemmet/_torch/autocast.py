@@ -4,7 +4,6 @@ Which of its operators PyTorch runs in float32 varies by device and release, so 
 peer and asks. A peer's {} stands for the number of x's spatial dimensions.
 """
 
-from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -20,22 +19,19 @@ def _is_castable(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dtype in _CASTABLE
 
 
-def _castable(a: Any, names: str) -> Iterator[Any]:
-    return filter(_is_castable, (getattr(a, name) for name in names.split()))
-
-
 def lowered(names: str, unless_float32: str = "") -> Autocast:
     """To autocast's dtype. The kernels take the others in float32 too, which spares a cast."""
+    always, others = names.split(), unless_float32.split()
 
     def policy(a: Any, device_type: str) -> dict[str, Any]:
         if not _is_castable(a[0]):
             return {}
-        others = [
-            name
-            for name in unless_float32.split()
-            if getattr(getattr(a, name), "dtype", None) is not torch.float32
-        ]
-        return dict.fromkeys([*names.split(), *others], torch.get_autocast_dtype(device_type))
+        dtype = torch.get_autocast_dtype(device_type)
+        casts = dict.fromkeys(always, dtype)
+        for name in others:
+            if getattr(getattr(a, name), "dtype", torch.float32) is not torch.float32:
+                casts[name] = dtype
+        return casts
 
     return policy
 
@@ -55,11 +51,14 @@ def in_float32(names: str, peer: str | None = None) -> Autocast:
 
 def promoted(names: str) -> Autocast:
     """To the widest. PyTorch always promotes these, and autocast relies on that."""
+    operands = names.split()
 
     def policy(a: Any, device_type: str) -> dict[str, Any]:
-        tensors = list(_castable(a, names))
+        tensors = [getattr(a, name) for name in operands]
+        if not all(map(_is_castable, tensors)) or len({each.dtype for each in tensors}) == 1:
+            return {}
         dtypes = [each.dtype for each in tensors if each.dim() > 0] or [t.dtype for t in tensors]
-        return dict.fromkeys(names.split(), reduce(torch.promote_types, dtypes)) if dtypes else {}
+        return dict.fromkeys(operands, reduce(torch.promote_types, dtypes))
 
     return policy
 
@@ -70,8 +69,10 @@ def cast(description: Description, arguments: list[Any], device_type: str) -> bo
     has_changed = False
     for name, dtype in description.autocast(description.named(arguments), device_type).items():
         slot = description.slots[name]
-        if name == "out" and arguments[slot] is None:
-            arguments[slot], has_changed = dtype, True
-        elif _is_castable(arguments[slot]) and arguments[slot].dtype is not dtype:
-            arguments[slot], has_changed = arguments[slot].to(dtype), True
+        value = arguments[slot]
+        if value is None:
+            if name == "out":
+                arguments[slot], has_changed = dtype, True
+        elif _is_castable(value) and value.dtype is not dtype:
+            arguments[slot], has_changed = value.to(dtype=dtype), True
     return has_changed

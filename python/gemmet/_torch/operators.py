@@ -40,40 +40,46 @@ class Operator:
         self.kernel = getattr(_native.kernels, description.name)
         self.sides = description.of_kind("Side", "Updated")
         self.nones = [None] * len(description.kinds)
+        # Only a call with no out is cast. Every call has a first argument.
+        slot = description.slots["out"] if description.autocast is not None else 0
+        _native.skip_autocast_beside(getattr(_native, description.name), slot)
 
-    def __call__(self, arguments: list[Any], is_unusual: bool) -> Any:
+    def __call__(
+        self, arguments: list[Any], is_unusual: bool, is_autocast: bool, needs_grad: bool
+    ) -> Any:
         description = self.description
         arguments += self.nones[len(arguments) :]
         is_functional = self.functional is not None and arguments[description.outs[0][0]] is None
-        if is_unusual:
-            tensors = [value for value in arguments if isinstance(value, Tensor)]
-            refusals.refuse_transforms(zip(description.kinds, arguments, strict=True))
-            if private.is_jit_tracing():
-                refusals.refuse_tracer(description.name, "torch.jit.trace")
-            if (
-                private.tracer() is not None
-                or tensors[0].is_meta
-                or any(private.dispatches(type(each)) for each in tensors)
-            ):
-                return self._traced(arguments, is_functional)
-            is_cast = is_functional and self._cast(arguments, tensors[0])
-            if not (torch.is_grad_enabled() and private.any_requires_grad(*tensors)):
-                if not is_cast:
-                    return NotImplemented
-                self._set_aside(arguments, False, False)  # The kernel would take True for a wish.
-                return self._returned(self.kernel(*arguments))
+        if is_unusual and self._is_traced(arguments):
+            return self._traced(arguments, is_functional, needs_grad)
+        is_cast = is_autocast and self._cast(arguments)
+        if not needs_grad:
+            if not is_cast:
+                return NotImplemented
+            self._set_aside(arguments, False, False)  # The kernel would take True for a wish.
+            return self._returned(self.kernel(*arguments))
         if not is_functional or self.recorder is None:
             refusals.refuse_gradients(description, arguments)
             return NotImplemented
         late = self._set_aside(arguments, True, False) if self.sides else {}
         return self._returned(self.recorder(arguments, self.kernel), late)
 
-    def _cast(self, arguments: list[Any], first: Any) -> bool:
+    def _is_traced(self, arguments: list[Any]) -> bool:
+        refusals.refuse_transforms(zip(self.description.kinds, arguments, strict=True))
+        if private.is_jit_tracing():
+            refusals.refuse_tracer(self.description.name, "torch.jit.trace")
+        return private.tracer() is not None or any(
+            isinstance(each, Tensor) and (each.is_meta or private.dispatches(type(each)))
+            for each in arguments
+        )
+
+    def _cast(self, arguments: list[Any]) -> bool:
+        first = arguments[0]
+        if self.description.autocast is None or not isinstance(first, Tensor):
+            return False
         device_type = "cuda" if first.is_cuda else "cpu"
-        return (
-            self.description.autocast is not None
-            and torch.is_autocast_enabled(device_type)
-            and autocast.cast(self.description, arguments, device_type)
+        return bool(torch.is_autocast_enabled(device_type)) and autocast.cast(
+            self.description, arguments, device_type
         )
 
     def _set_aside(self, arguments: list[Any], needs_grad: bool, is_traced: bool) -> dict[str, Any]:
@@ -110,12 +116,11 @@ class Operator:
         outs = self.description.outs or self.description.outputs[:1]
         return made[outs[0][1]] if len(outs) == 1 else tuple(made.get(name) for _, name in outs)
 
-    def _traced(self, arguments: list[Any], is_functional: bool) -> Any:
+    def _traced(self, arguments: list[Any], is_functional: bool, needs_grad: bool) -> Any:
         description = self.description
         for slot, name in (*description.inputs, *description.outputs):
             refusals.refuse_foreign(name, arguments[slot])
         if is_functional and self.functional is not None:
-            needs_grad = torch.is_grad_enabled() and private.any_requires_grad(*arguments)
             late = self._set_aside(arguments, needs_grad, True)
             return self._returned(self.functional(arguments), late)
         if self.writer is None or self.gives_number(arguments):

@@ -20,8 +20,8 @@ PROBES = (
     is_jit_tracing,
     _C._len_torch_dispatch_stack,
     _C._is_torch_function_mode_enabled,  # Pre-dispatch tracing pushes such a mode.
-    _C._is_any_autocast_enabled,
 )
+is_any_autocast_enabled = _C._is_any_autocast_enabled
 # There are no tangents while this attribute of the module is negative.
 forward_ad = torch.autograd.forward_ad
 DUAL_LEVEL = "_current_level"
