@@ -41,6 +41,9 @@ Offer pass_over_rows(const GroupedRowsProblem& problem, const Planner& planner) 
   params.tokens = problem.x.size(0);
   params.out_rows = problem.dout.size(0);
   params.k = problem.taken.size(1);
+  if (has_vectors_along(problem.x, 1) && has_vectors_along(problem.taken, 1)) {
+    params.k_in_vectors = params.k - (params.k % per_vector(problem.x.dtype));
+  }
   params.n = problem.differentiates() ? problem.dout.size(1) : 0;
   params.activation_parameter = problem.activation.parameter();
   params.activation = problem.activation.kind();

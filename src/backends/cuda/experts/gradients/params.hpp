@@ -22,6 +22,8 @@ struct RowsPassParams {
   /// The columns to copy, and to differentiate. Either may be 0.
   std::int64_t k = 0;
   std::int64_t n = 0;
+  /// The leading columns that are copied as aligned vectors.
+  std::int64_t k_in_vectors = 0;
   double activation_parameter = 0;
   ActivationKind activation = ActivationKind::identity;
   bool accumulate = false;

@@ -12,7 +12,7 @@ namespace {
 template <class Real>
 __device__ __forceinline__ Quad<Real> fetch_quad(const Rows& rows, std::int64_t row,
                                                  std::int64_t column, int count) {
-  if (rows.data == nullptr || count == 0) return {};
+  if (rows.data == nullptr) return {};
   if (!rows.has_quads || count < quad) return load_quad<Real>(rows, row, column, count);
   const std::int64_t at = (row * rows.row_stride) + column;
   if constexpr (sizeof(Real) == 4) {
@@ -36,21 +36,30 @@ __device__ __forceinline__ void put_quad(const Rows& rows, std::int64_t row, std
 template <class Real>
 __device__ __forceinline__ void copy_row(const RowsPassParams& params, std::int64_t row,
                                          std::int64_t token) {
-  constexpr int batch = 2;
-  constexpr int step = 32 * quad;
-  for (std::int64_t first = threadIdx.x % 32 * quad; first < params.k; first += batch * step) {
-    Quad<Real> quads[batch];
+  constexpr int batch = 4;
+  const int lane = threadIdx.x % 32;
+  const int bytes = sizeof(Real) == 8 || params.x.dtype == DType::f32 ? sizeof(Real) : 2;
+  const auto vector_at = [bytes](const Rows& rows, std::int64_t line, std::int64_t vector) {
+    return static_cast<uint4*>(rows.data) + (line * rows.row_stride * bytes / 16) + vector;
+  };
+  const std::int64_t count = params.k_in_vectors * bytes / 16;
+  for (std::int64_t first = lane; first < count; first += 32 * batch) {
+    uint4 vectors[batch] = {};
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
-      const std::int64_t column = first + (i * step);
-      quads[i] =
-          fetch_quad<Real>(params.x, token, column, token < 0 ? 0 : quad_count(column, params.k));
+      if (token >= 0) vectors[i] = *vector_at(params.x, token, min(first + (32 * i), count - 1));
     }
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
-      const std::int64_t column = first + (i * step);
-      put_quad(params.taken, row, column, quad_count(column, params.k), quads[i].values);
+      if (first + (32 * i) < count) *vector_at(params.taken, row, first + (32 * i)) = vectors[i];
     }
+  }
+#pragma unroll 4
+  for (std::int64_t column = params.k_in_vectors + lane; column < params.k; column += 32) {
+    const std::int64_t from = (token * params.x.row_stride) + (column * params.x.column_stride);
+    store_element(params.taken,
+                  (row * params.taken.row_stride) + (column * params.taken.column_stride),
+                  token < 0 ? 0 : load_element<Real>(params.x, from));
   }
 }
 
