@@ -171,17 +171,20 @@ TEST_P(Huge, ConvolutionOfTwoTo31Elements) {
 
 TEST_P(Huge, ConvolutionGradientsOfTwoTo31Elements) {
   GEMMET_SKIP_ON_AMD("conv");
-  const Layout layout = Layout::channels_last(DType::f16, {32, 256, 512, 512});
-  Tensor image = ctx().empty(layout);
-  Tensor w = full(1, {8, 256, 2, 2}, DType::f16);
-  Tensor dout = full(1, {32, 8, 52, 52}, DType::f16);
-  fill(ctx(), 2, dout.slice(0, 31, 32));
+  // The host is slow to map so many pages, so there the images are small, and as far apart.
+  const std::int64_t windows = GetParam().kind() == DeviceKind::cuda ? 52 : 2;
+  const std::int64_t side = (10 * windows) - 8;
+  Tensor storage = ctx().empty(Layout::channels_last(DType::f16, {33, 256, 512, 512}));
+  const View image = storage.slice(2, 0, side).slice(3, 0, side);
+  const Tensor w = full(1, {8, 256, 2, 2}, DType::f16);
+  Tensor dout = full(1, {33, 8, windows, windows}, DType::f16);
+  fill(ctx(), 2, dout.slice(0, 32, 33));
   conv_transpose(ctx(), dout, w, image, {.stride = 10});
-  const View corner = image.slice(1, 255, 256).slice(2, 511, 512).slice(3, 509, 512);
-  EXPECT_THAT(values(corner.slice(0, 30, 32)), ElementsAre(0, 8, 8, 0, 16, 16));
+  const View corner = image.slice(1, 255, 256).slice(2, side - 1, side).slice(3, side - 3, side);
+  EXPECT_THAT(values(corner.slice(0, 31, 33)), ElementsAre(0, 8, 8, 0, 16, 16));
   Tensor dw = full(0, w.shape());
   conv_backward(ctx(), image, w, dout, {.dw = dw}, {.stride = 10});
-  EXPECT_THAT(values(dw), Each(52 * 52 * 8 * (31 + 4)));
+  EXPECT_THAT(values(dw), Each(windows * windows * 8 * (32 + 4)));
 }
 
 TEST_P(Huge, PoolingOfTwoTo31Elements) {
