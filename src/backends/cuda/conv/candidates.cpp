@@ -4,6 +4,7 @@
 #include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
 #include "backends/cuda/conv/hopper/tiling.hpp"
+#include "backends/cuda/conv/mosaic/candidates.hpp"
 #include "backends/cuda/conv/rules.hpp"
 #include "backends/cuda/gemm/short_k/candidates.hpp"
 #include "rewrites/conv_as_matmul.hpp"
@@ -40,6 +41,7 @@ double seconds_to_compile(const ConvProblem& /*problem*/) { return 2; }
 void add_conv_candidates(CandidateTable& table) {
   table.add<ConvProblem>({
       {"split_huge", is_huge, split_huge},
+      {"mosaic", mosaic_conv_pays, mosaic_conv<ConvProblem>, mosaic_variants<ConvProblem>},
       {"depthwise", always, depthwise_conv, depthwise_variants},
       {"grouped", grouped_conv_pays, grouped_conv, grouped_variants},
       {"direct", direct_conv_pays, direct_conv},

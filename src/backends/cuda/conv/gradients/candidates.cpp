@@ -3,9 +3,10 @@
 #include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/common/naive_transpose.hpp"
 #include "backends/cuda/conv/gradients/cudnn_gradients.hpp"
-#include "backends/cuda/conv/gradients/direct_candidate.hpp"
 #include "backends/cuda/conv/gradients/hopper/candidate.hpp"
+#include "backends/cuda/conv/gradients/own.hpp"
 #include "backends/cuda/conv/gradients/rules.hpp"
+#include "backends/cuda/conv/mosaic/candidates.hpp"
 #include "rewrites/conv_gradients/as_conv.hpp"
 #include "rewrites/conv_gradients/as_matmul.hpp"
 #include "rewrites/conv_gradients/compose.hpp"
@@ -51,6 +52,9 @@ void add_conv_gradient_candidates(CandidateTable& table) {
   add_conv_training_recipes(table);
   table.add<ConvTransposeProblem>({
       {"split_huge", is_huge, split_huge},
+      {"mosaic", mosaic_transpose_pays, mosaic_conv<ConvTransposeProblem>,
+       mosaic_variants<ConvTransposeProblem>},
+      {"strided_depthwise", always, strided_depthwise},
       {"channels_last", shared_copies_pay, stage_channels_last},
       {"pad_channels", padded_copies_pay, pad_gradient_channels},
       {"as_matmul", gemm_pays, transpose_as_matmul},
@@ -63,6 +67,9 @@ void add_conv_gradient_candidates(CandidateTable& table) {
   });
   table.add<FilterGradientProblem>({
       {"split_huge", is_huge, split_huge},
+      {"mosaic", mosaic_filter_gradient_pays, mosaic_conv<FilterGradientProblem>,
+       mosaic_variants<FilterGradientProblem>},
+      {"sliding", sliding_pays, sliding_filter_gradient},
       {"fold_columns", folding_pays, fold_columns},
       {"as_matmul", gemm_pays, filter_gradient_as_matmul},
       {"hopper", always, hopper_wgrad, hopper_wgrad_variants},

@@ -1,7 +1,7 @@
 #include "backends/cuda/conv/gradients/direct.hpp"
 
-#include "backends/cuda/conv/gradients/direct_candidate.hpp"
 #include "backends/cuda/conv/gradients/merge_plan.hpp"
+#include "backends/cuda/conv/gradients/own.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/conv/mosaic/params.hpp"
+#include "families/conv_transpose.hpp"
+#include "families/filter_gradient.hpp"
+
+namespace gemmet::detail::cuda::mosaic {
+
+/// A problem as the mosaic kernels see it, before it is tiled.
+struct Layer {
+  /// All that no tiling changes.
+  kernels::mosaic::Tiled params;
+  int images = 0;
+  int bundles = 0;
+  bool is_filter_gradient = false;
+  /// Of the warp's tile, in the kernel's table.
+  int shape_index = 0;
+  kernels::mosaic::Shape shape{};
+  /// The warp tiles that cover a bundle's units, its octets of y, and the filter's rows.
+  int unit_tiles = 1;
+  int octet_tiles = 1;
+  int passes = 1;
+
+  int bundle_jobs() const { return unit_tiles * octet_tiles; }
+};
+
+/// The share of a mosaic's rows, or its columns, that lie in an image.
+double density_of(const kernels::mosaic::Axis& axis);
+
+/// Empty if the kernels do not take the problem.
+std::optional<Layer> layer_of(const ConvProblem& problem);
+std::optional<Layer> layer_of(const ConvTransposeProblem& problem);
+std::optional<Layer> layer_of(const FilterGradientProblem& problem);
+
+}  // namespace gemmet::detail::cuda::mosaic
