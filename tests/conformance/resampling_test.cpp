@@ -216,6 +216,28 @@ TEST_P(Resample, TheLayersOfRealNetworks) {
   EXPECT_EQ(ran, expected);
 }
 
+TEST_P(Resample, AlignedRowsThatAreHalved) {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const Data data : {Data::integers, Data::odd}) {
+      const Images images = dense(dtype, {2, 3, 11, 24}, false, data);
+      for (const CandidateNames& ran :
+           {conform_max(images, {3, 3}, {.stride = 2, .padding = 1}),
+            conform_max(images, {3, 3}, {.stride = 2, .ceil_mode = true}),
+            conform_max(images, {2, 2}, {}),
+            conform_max(images, {5, 3}, {.stride = {1, 2}, .padding = {3, 1}}),
+            conform_max(images, {1, 2}, {.stride = {4, 2}})}) {
+        EXPECT_EQ(ran.contains("halving"), GetParam() != Device::cpu());
+      }
+    }
+  }
+  // A window of nothing but minus infinity still names a pixel.
+  const Tensor x = full(-INFINITY, {1, 1, 2, 8}, DType::bf16);
+  Tensor out = full(0, {1, 1, 1, 4}, DType::bf16);
+  Tensor taps = ctx().empty(DType::u8, out.shape());
+  max_pool(ctx(), x, 3, out, {.stride = 2, .padding = 1, .taps = taps});
+  EXPECT_THAT(values(taps), ElementsAre(4, 3, 3, 3));
+}
+
 TEST_P(Resample, ImagesAndWindowsThatOutgrowEveryBuffer) {
   for (const bool is_last : {false, true}) {
     conform_max(dense(DType::bf16, {1, 8, 17, 18}, is_last), {16, 16}, {.stride = 1});
@@ -275,16 +297,16 @@ TEST_P(Resample, ATapOrAnIndexOutOfRangeIsReported) {
     for (const auto& [dtype, bad] : {std::pair{DType::u8, 4.0},
                                      {DType::u8, 131.0},
                                      {DType::i32, -1.0},
-                                     {DType::i32, 16.0},
+                                     {DType::i32, 32.0},
                                      {DType::i64, 0x1p32}}) {
       const Placement layout = is_last ? channels_last() : Placement{};
-      Array dx{ctx(), DType::bf16, {1, 8, 4, 4}, layout, 1};
-      Array dout{ctx(), DType::bf16, {1, 8, 2, 2}, layout, 2};
-      Array marks{ctx(), dtype, {1, 8, 2, 2}, layout, 3};
+      Array dx{ctx(), DType::bf16, {1, 8, 4, 8}, layout, 1};
+      Array dout{ctx(), DType::bf16, {1, 8, 2, 4}, layout, 2};
+      Array marks{ctx(), dtype, {1, 8, 2, 4}, layout, 3};
       marks.edit([](auto /*value*/) { return 0; });
       write(marks.initial(), {0, 5, 1, 0}, bad);
       for (Array* array : {&dx, &dout, &marks}) array->reset();
-      const Tensor x = full(0, {1, 8, 4, 4}, DType::bf16);
+      const Tensor x = full(0, {1, 8, 4, 8}, DType::bf16);
       MaxPoolOptions options;
       (dtype == DType::u8 ? options.taps : options.indices) = marks.on_device();
       const auto call = [&] {
@@ -293,7 +315,7 @@ TEST_P(Resample, ATapOrAnIndexOutOfRangeIsReported) {
       };
       const bool is_cpu = GetParam() == Device::cpu();
       EXPECT_THAT(call, refuses(dtype == DType::u8 ? "taps" : "indices",
-                                is_cpu ? "entry 22 " : "out of range"));
+                                is_cpu ? "entry 44 " : "out of range"));
       dx.fetch();
       EXPECT_TRUE(is_cpu ? dx.is_unchanged() : dx.guards_are_intact());
     }

@@ -180,6 +180,13 @@ inline bool packs_wgrad_groups(const VendorKernel& kernel, const FilterGradientP
              least_unpacked_channels;
 }
 
+/// Seen with engine 1, and assumed of the others, as frameworks never ask this of them.
+inline bool has_uneven_padding(const VendorKernel& /*kernel*/,
+                               const FilterGradientProblem& problem) {
+  return std::ranges::any_of(problem.window.axes,
+                             [](const WindowAxis& axis) { return axis.before != axis.after; });
+}
+
 inline bool sums_wgrad_in_16_bits(const VendorKernel& kernel,
                                   const FilterGradientProblem& problem) {
   return is_among(kernel, {47, 61}) && is_16_bit_float(problem.dw.dtype);

@@ -1,7 +1,5 @@
 #include "rewrites/conv_gradients/fold_columns.hpp"
 
-#include <numeric>
-
 #include "rewrites/conv_gradients/pieces.hpp"
 #include "rewrites/conv_gradients/steps.hpp"
 #include "rewrites/image_steps.hpp"
@@ -18,25 +16,26 @@ Offer fold_columns(const FilterGradientProblem& problem, const Planner& planner)
   const WindowAxis across = problem.axis(width);
   const std::int64_t vector = vector_bytes / bytes_of(problem.x.dtype);
   const Dims order = channels_last_order(4);
-  // With these channels every window starts on a whole vector.
-  const std::int64_t pitch = round_up(channels, vector / std::gcd(across.stride, vector));
   // What is read past a window's end reaches only sums that are dropped.
-  const std::int64_t folded = round_up(across.taps * pitch, vector);
+  const std::int64_t folded = round_up(across.taps * channels, vector);
   const std::int64_t windows = problem.dout.size(width);
-  const std::int64_t needed = ((windows - 1) * across.stride) + divide_up(folded, pitch);
+  const std::int64_t needed = ((windows - 1) * across.stride) + divide_up(folded, channels);
 
   Recipe recipe{problem, planner};
   const Refs<FilterGradientProblem> given = recipe.operands();
   Ref x = given.x;
-  if (across.before > 0 || needed > x.size(width) || pitch > channels || !is_packed(x, order) ||
-      x.stride(2) % vector != 0) {
-    const std::int64_t columns = round_up(std::max(needed, across.before + x.size(width)), vector);
-    x = recipe.scratch(x.dtype, {x.size(0), pitch, x.size(2), columns}, order);
-    recipe.zero(x);
-    recipe.copy(given.x, x.slice(1, 0, channels).slice(width, across.before, given.x.size(width)));
+  if (across.before > 0 || needed > x.size(width) || !is_packed(x, order)) {
+    Window margins;
+    margins.at(width).before = across.before;
+    margins.at(width).after = std::max<std::int64_t>(needed - across.before - x.size(width), 0);
+    x = add_padded_image(recipe, x, margins, order);
   }
   x = x.with({x.size(0), folded, x.size(2), windows},
-             {x.stride(0), 1, x.stride(2), across.stride * pitch});
+             {x.stride(0), 1, x.stride(2), across.stride * channels});
+  if ((x.stride(0) | x.stride(2) | x.stride(width)) % vector != 0) {
+    const Ref rows = recipe.scratch(x.dtype, x.shape, order);
+    recipe.copy(std::exchange(x, rows), rows);
+  }
   Ref dout = given.dout;
   if (const std::int64_t filters = dout.size(1); filters % vector != 0 || !is_packed(dout, order)) {
     dout = recipe
@@ -58,7 +57,7 @@ Offer fold_columns(const FilterGradientProblem& problem, const Planner& planner)
     const Ref sums = recipe.scratch(accumulator_of(dw.dtype), shape, order);
     recipe.part(part, {x, dout, sums}, constant(Scalars{}));
     add_filter_epilogue(recipe, problem,
-                        sums.with(dw.shape, {sums.stride(0), 1, sums.stride(2), pitch}), dw);
+                        sums.with(dw.shape, {sums.stride(0), 1, sums.stride(2), channels}), dw);
   }
   return or_tiled(recipe.finish("fold_columns"), problem, planner);
 }

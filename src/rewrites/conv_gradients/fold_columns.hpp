@@ -7,7 +7,7 @@ namespace gemmet::detail {
 
 /// For one group of few channels, which fill little of a tensor core's tile. In a channels-last
 /// image a window's row is contiguous, so it can stand for the channels of a filter one column
-/// wide. The windows overlap in memory, and x is copied only to pad or to align them.
+/// wide. The rows are copied (im2col along the width) only if they do not start on whole vectors.
 Offer fold_columns(const FilterGradientProblem& problem, const Planner& planner);
 
 }  // namespace gemmet::detail

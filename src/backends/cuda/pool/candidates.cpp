@@ -30,6 +30,7 @@ void add_pool_candidates(CandidateTable& table) {
       {"global", global_pooling_pays, global_pooling},
       {"channel_vectors", always, channel_pooling},
       {"planes", always, plane_pooling},
+      {"halving", always, halving_pooling},
       {"argmax", argmax_pooling_pays, argmax_pooling},
       {"any_windows", always, any_pooling},
   });

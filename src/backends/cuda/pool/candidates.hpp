@@ -1,6 +1,6 @@
 #pragma once
 
-#include "families/pool.hpp"
+#include "families/pool_backward.hpp"
 #include "plan/candidates.hpp"
 
 namespace gemmet::detail::cuda {
@@ -15,6 +15,9 @@ Offer global_pooling(const PoolProblem& problem, const Planner& planner);
 Offer channel_pooling(const PoolProblem& problem, const Planner& planner);
 /// Dense NCHW images, staged through shared memory.
 Offer plane_pooling(const PoolProblem& problem, const Planner& planner);
+/// Maxima with their taps, and the gradient, by vectors along the NCHW rows that they halve.
+Offer halving_pooling(const PoolProblem& problem, const Planner& planner);
+Offer halving_gradient(const PoolBackwardProblem& problem, const Planner& planner);
 /// Maxima with their taps or indices, in any layout.
 Offer argmax_pooling(const PoolProblem& problem, const Planner& planner);
 /// A thread an output, with any strides, dilation, indices and taps.

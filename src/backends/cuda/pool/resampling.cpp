@@ -131,6 +131,7 @@ void add_resize(CandidateTable& table) {
 void add_resampling_candidates(CandidateTable& table) {
   using P = PoolBackwardProblem;
   table.add<P>({{"pool_again", always, pool_again},
+                {"halving", always, halving_gradient},
                 {"cells", always, resample<P, by_blocks<true>>},
                 {"blocks", always, resample<P, by_blocks<false>>},
                 {"elements", always, resample<P, by_elements>}});

@@ -68,7 +68,7 @@ bool gemm_pays(const ConvTransposeProblem& problem, const DeviceTraits& device) 
 bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits& device) {
   if (!is_plain(problem)) return true;
   const bool has_phases = is_strided(forward_of(problem));
-  if (!is_on_tensor_cores(problem)) return !has_phases || pixels_of(problem.w) == 1;
+  if (!is_on_tensor_cores(problem)) return !has_phases || problem.out.size(1) >= 8;
   // Only the Hopper kernel writes a phase in place.
   if (device.architecture != 90 || problem.x.rank() != 4)
     return !has_phases && problem.out.size(1) < 32;
@@ -77,7 +77,8 @@ bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits
 }
 
 bool padded_copies_pay(const FilterGradientProblem& problem, const DeviceTraits& /*device*/) {
-  return problem.groups == 1 && is_16_bit_float(problem.x.dtype);
+  return problem.groups == 1 && (is_16_bit_float(problem.x.dtype) ||
+                                 (!is_on_tensor_cores(problem) && has_disjoint_windows(problem)));
 }
 
 bool folding_pays(const FilterGradientProblem& problem, const DeviceTraits& device) {
@@ -85,10 +86,10 @@ bool folding_pays(const FilterGradientProblem& problem, const DeviceTraits& devi
   if (!suits_hopper_wgrad(problem, device) || channels > 32 || has_disjoint_windows(problem)) {
     return false;
   }
-  // Otherwise it must repay the copy that writes out the padding.
-  if (channels % 8 != 0 || !has_inner_channels(problem.x) || problem.window.at(3).before == 0) {
-    return true;
-  }
+  if (channels < 8) return true;
+  if (channels % 8 != 0 || !has_inner_channels(problem.x)) return false;
+  if (problem.window.at(3).before == 0) return true;
+  // It must repay the copy that writes out the padding.
   constexpr std::int64_t least_pixels = 1 << 14;
   return channels <= 16 && problem.dout.size(0) * pixels_of(problem.dout) >= least_pixels;
 }
