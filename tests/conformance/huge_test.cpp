@@ -4,6 +4,7 @@
 
 #include <gemmet/backward/conv.hpp>
 #include <gemmet/backward/norm.hpp>
+#include <gemmet/backward/pool.hpp>
 #include <gemmet/backward/softmax.hpp>
 
 #include "support/candidates.hpp"
@@ -203,6 +204,30 @@ TEST_P(Huge, PoolingOfTwoTo31Elements) {
     global_avg_pool(ctx(), x, means);
     EXPECT_THAT(values(means.slice(0, 0, 31)), Each(1));
     EXPECT_THAT(values(means.slice(0, 31, 32)), Each(2));
+  }
+}
+
+TEST_P(Huge, ResamplingBeyondTwoTo31) {
+  GEMMET_SKIP_ON_AMD("resampling");
+  const Dims shape{33, 256, 512, 512};
+  for (const bool is_last : {false, true}) {
+    const auto images = [&](DType dtype, const Dims& sizes) {
+      return ctx().empty(is_last ? Layout::channels_last(dtype, sizes) : Layout{dtype, sizes});
+    };
+    Tensor all = images(DType::f16, shape);
+    // The CPU has time only for the offsets.
+    const View x = GetParam() == Device::cpu() ? all.slice(0, 0, 33, 32).slice(1, 0, 8) : View{all};
+    const View last = all.slice(0, 32, 33).slice(1, 7, 8).slice(2, 510, 512).slice(3, 510, 512);
+    Tensor small = images(DType::f16, resize_shape(x.shape(), 256));
+    Tensor taps = images(DType::u8, small.shape());
+    fill(ctx(), 3, small);
+    resize(ctx(), small, x);
+    EXPECT_THAT(values(last), Each(3));
+    fill(ctx(), 5, last.slice(2, 1, 2));
+    max_pool(ctx(), x, 2, small, {.taps = taps});
+    const Tensor unread = full(0, {1, 1, 1, 1}, DType::f16);
+    max_pool_backward(ctx(), unread.broadcast_to(x.shape()), 2, small, x, {.taps = taps});
+    EXPECT_THAT(values(last), ElementsAre(0, 0, 5, 0));
   }
 }
 

@@ -7,6 +7,8 @@
 #include <set>
 
 #include "families/conv.hpp"
+#include "families/conv_transpose.hpp"
+#include "families/filter_gradient.hpp"
 #include "families/matmul.hpp"
 #include "support/fake_backend.hpp"
 #include "support/scratch_folder.hpp"
@@ -128,6 +130,28 @@ TEST(Errata, CudnnsEnginesAreBarredByVersionCardAndGroups) {
   conv.groups = 32;
   conv.w = dense_operand(DType::f16, {128, 4, 1, 1});
   EXPECT_EQ(fault(engine(62, {9, 19, 0}, 90), conv), "cudnn-groups");
+}
+
+TEST(Errata, EachOfCudnnsGradientsHasEnginesOfItsOwn) {
+  const auto engine = [](std::int64_t number) {
+    return VendorKernel{VendorLibrary::cudnn, {9, 19, 0}, 90, number, {}, true};
+  };
+  ConvTransposeProblem data;
+  FilterGradientProblem filter;
+  data.x = data.w = data.out = filter.x = filter.dout = filter.dw =
+      dense_operand(DType::bf16, {64, 64, 1, 1});
+  EXPECT_EQ(fault(engine(2), data), "cudnn-dgrad-16-bits");
+  EXPECT_EQ(fault(engine(2), filter), "");
+  EXPECT_EQ(fault(engine(47), filter), "cudnn-wgrad-16-bits");
+  EXPECT_EQ(fault(engine(17), filter), "cudnn-wgrad-inexact");
+  EXPECT_EQ(fault(engine(57), data), "");
+  data.window.at(3).stride = 2;
+  EXPECT_EQ(fault(engine(57), data), "cudnn-dgrad-stride");
+  filter.window.at(2).after = 1;
+  EXPECT_EQ(fault(engine(65), filter), "cudnn-wgrad-padding");
+  data.groups = filter.groups = 2;
+  EXPECT_EQ(fault(engine(67), data), "cudnn-dgrad-groups");
+  EXPECT_EQ(fault(engine(65), filter), "cudnn-wgrad-groups");
 }
 
 TEST(Errata, AConditionHoldsOnlyForItsOwnFamily) {
