@@ -82,8 +82,9 @@ void resize_backward(Context& ctx, const ConstView& dout, const View& dx,
 Dims resize_shape(const Dims& x, const Dims& size) {
   detail::check_image(x, "x");
   Dims shape = x;
-  for (int dim = 2; dim < x.size(); ++dim)
+  for (int dim = 2; dim < x.size(); ++dim) {
     shape[dim] = detail::per_dimension(size, x, dim, 0, "size");
+  }
   return shape;
 }
 

@@ -36,8 +36,9 @@ std::string what_resize_lacks(const Json& test) {
   if (coordinates == "tf_crop_and_resize") return "resizing a region";
   if (attributes["mode"] == "linear") {
     // These tests' scale of 0.6 gives no whole size.
-    if (name.starts_with("test_resize_downsample_scales"))
+    if (name.starts_with("test_resize_downsample_scales")) {
       return "a scale other than the sizes' ratio";
+    }
     return coordinates == "half_pixel" || coordinates == "align_corners"
                ? ""
                : "other coordinates of pixels";

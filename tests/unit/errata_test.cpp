@@ -147,6 +147,8 @@ TEST(Errata, EachOfCudnnsGradientsHasEnginesOfItsOwn) {
   EXPECT_EQ(fault(engine(57), data), "");
   data.window.at(3).stride = 2;
   EXPECT_EQ(fault(engine(57), data), "cudnn-dgrad-stride");
+  data.w.shape[2] = 3;
+  EXPECT_EQ(fault(engine(-1), data), "cudnn-dgrad-phases");
   filter.window.at(2).after = 1;
   EXPECT_EQ(fault(engine(65), filter), "cudnn-wgrad-padding");
   data.groups = filter.groups = 2;

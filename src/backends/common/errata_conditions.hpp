@@ -169,9 +169,22 @@ inline bool sums_dgrad_in_16_bits(const VendorKernel& kernel, const ConvTranspos
 
 inline bool spoils_unreached_pixels(const VendorKernel& kernel,
                                     const ConvTransposeProblem& problem) {
-  return is_among(kernel, {40, 56, 57, 58}) &&
+  return is_among(kernel, {40, 43, 56, 57, 58}) &&
          std::ranges::any_of(problem.window.axes,
                              [](const WindowAxis& axis) { return axis.stride > 1; });
+}
+
+/// Seen with taps of 2 x 1, a stride of 4 x 3 and a dilation of 2, and assumed wherever a window of
+/// several taps skips pixels.
+inline bool has_empty_phases(const VendorKernel& /*kernel*/, const ConvTransposeProblem& problem) {
+  bool skips = false;
+  bool has_taps = false;
+  for (int dim = 2; dim < problem.w.rank(); ++dim) {
+    const WindowAxis axis = problem.axis(dim);
+    skips = skips || axis.stride > axis.taps || (axis.stride > 1 && axis.dilation > 1);
+    has_taps = has_taps || axis.taps > 1;
+  }
+  return skips && has_taps;
 }
 
 inline bool packs_wgrad_groups(const VendorKernel& kernel, const FilterGradientProblem& problem) {

@@ -43,8 +43,9 @@ void with_indices(const PoolRowTask* given) {
       }
     }
     reinterpret_cast<T*>(task.out)[column * columns.strides.out] = static_cast<T>(best);
-    if (task.taps != nullptr)
+    if (task.taps != nullptr) {
       task.taps[column * columns.strides.taps] = static_cast<std::byte>(best_tap);
+    }
     if (task.indices == nullptr) continue;
     const std::int64_t offset = column * columns.strides.indices;
     if (params.index_dtype == DType::i64) {

@@ -70,8 +70,9 @@ GEMMET_INLINE const Real* loaded(const ResamplingTask& task, std::int64_t offset
                                  std::int64_t stride, std::int64_t count, RowBuffer& buffer) {
   const std::byte* const first =
       static_cast<const std::byte*>(task.work.source) + (offset * task.element_bytes);
-  if (stride == 1 && task.element_bytes == sizeof(Real))
+  if (stride == 1 && task.element_bytes == sizeof(Real)) {
     return reinterpret_cast<const Real*>(first);
+  }
   task.load(first, stride, count, buffer.data());
   return reinterpret_cast<const Real*>(buffer.data());
 }
@@ -287,10 +288,11 @@ ResamplingKernel with_types(const ResamplingProblem& problem, const Pick& pick) 
   const auto with = [&](auto real) -> ResamplingKernel {
     if (!problem.work.has_marks()) return pick(real, Unmarked{});
     if (problem.marks.dtype == DType::u8) return pick(real, std::uint8_t{});
-    return problem.marks.dtype == DType::i32 ? pick(real, std::int32_t{})
-                                             : pick(real, std::int64_t{});
+    if (problem.marks.dtype == DType::i32) return pick(real, std::int32_t{});
+    return pick(real, std::int64_t{});
   };
-  return problem.target.dtype == DType::f64 ? with(double{}) : with(float{});
+  if (problem.target.dtype == DType::f64) return with(double{});
+  return with(float{});
 }
 
 }  // namespace

@@ -31,8 +31,9 @@ class CudnnConv final : public Plan {
                  (variant.empty() ? std::to_string(plan.engine().index()) : std::string{variant}),
              plan.workspace_bytes(), false),
         plan_(std::move(plan)) {
-    for (std::size_t i = 0; i < problem.operand_count(); ++i)
+    for (std::size_t i = 0; i < problem.operand_count(); ++i) {
       bytes_.at(i) = span_bytes(problem.operand(i));
+    }
   }
 
   std::int64_t engine() const { return plan_.engine().index(); }
@@ -102,6 +103,11 @@ bool copies_in_vain(const dnn::ExecutionPlan& plan, const ConvProblem& problem,
 Offer plan_on_first(const CudnnTask& task, const Planner& planner,
                     const std::function<bool(const std::string&)>& takes) {
   if (!task.build) return refusal("cuDNN does not take this epilogue or this layout");
+  const VendorKernel any_engine{VendorLibrary::cudnn, dnn::version(),
+                                planner.backend().traits().architecture};
+  if (const Erratum* const fault = find_erratum(any_engine, task.problem)) {
+    return refusal(to_text(*fault));
+  }
   const ConvProblem& problem = task.forward;
   auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();
   const std::lock_guard lock{planning.mutex};

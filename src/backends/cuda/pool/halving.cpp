@@ -19,8 +19,9 @@ std::optional<kernels::HalvingParams> halving_of(const Operand& x, const Operand
     return *one && one->rank() == 4 && one->alignment == vector_bytes &&
            is_dense(one->shape, one->strides, row_major_order(4));
   };
-  if (!is_16_bit_float(x.dtype) || !std::ranges::all_of(std::array{&x, &out, &taps}, is_packed))
+  if (!is_16_bit_float(x.dtype) || !std::ranges::all_of(std::array{&x, &out, &taps}, is_packed)) {
     return std::nullopt;
+  }
   const WindowAxis& down = window.at(2);
   const WindowAxis& across = window.at(3);
   const std::int64_t vectors = x.size(3) / per_vector(x.dtype);

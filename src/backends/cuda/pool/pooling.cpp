@@ -165,8 +165,9 @@ Offer argmax_pooling(const PoolProblem& problem, const Planner& planner) {
   params.column_taps = Divisor{axes[2].taps};
   params.lanes.threads =
       layout.images * layout.groups.count.value * (count_of(out.shape) / out.size(0) / out.size(1));
-  if (params.lanes.threads > int32_limit - block_threads)
+  if (params.lanes.threads > int32_limit - block_threads) {
     return refusal("it counts threads in 32 bits");
+  }
   return offer_kernel<PoolProblem>(
       "argmax", kernels::argmax_pooling_launcher(x.dtype, layout.is_vectorised), params,
       [](kernels::ArgmaxParams& bound, const PoolArguments& arguments) {

@@ -72,8 +72,9 @@ Launch by_blocks(const ResamplingProblem& problem) {
     const std::optional<int> across = cell_shift(work.axes[2]);
     const auto& depth = work.axes[0];
     if (!down || !across || depth.sources * depth.targets * depth.taps > 1 ||
-        work.weights == Weights::index)
+        work.weights == Weights::index) {
       return {};
+    }
     params.shifts[1] = *down;
     params.shifts[2] = *across;
   }

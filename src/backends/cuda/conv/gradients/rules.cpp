@@ -70,8 +70,9 @@ bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits
   const bool has_phases = is_strided(forward_of(problem));
   if (!is_on_tensor_cores(problem)) return !has_phases || problem.out.size(1) >= 8;
   // Only the Hopper kernel writes a phase in place.
-  if (device.architecture != 90 || problem.x.rank() != 4)
+  if (device.architecture != 90 || problem.x.rank() != 4) {
     return !has_phases && problem.out.size(1) < 32;
+  }
   if (!fills_cudnns_tiles(problem) || pixels_of(problem.w) == 1) return true;
   return has_phases && !has_short_phases(problem);
 }
