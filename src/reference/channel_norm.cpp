@@ -137,8 +137,9 @@ ChannelNormResults channel_norm(const ChannelNormCall& call, const ConstView& do
     add(results.dscale[entry.channel], product, error_of(channels));
     add(projections[entry.group][0], entry.dz * scale, error);
     add(projections[entry.group][1], product * scale, error);
-    if (call.residual)
+    if (call.residual) {
       add(results.dresidual[entry.addend], entry.dz, error_of(results.dresidual.size()));
+    }
   }
   for (const Entry& entry : entries) {
     Bounded dx = within(entry.dz * Bounded{of_channel(call.scale, entry.channel, 1)}, error);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <gemmet/backward/channel_norm.hpp>
 #include <gemmet/backward/conv.hpp>
 #include <gemmet/backward/norm.hpp>
 #include <gemmet/backward/pool.hpp>
@@ -67,6 +68,26 @@ TEST_P(Huge, RowGradientsOfTwoTo31Elements) {
                       {.bias = ones});
   EXPECT_THAT(values(dbias), Each(-rows));
   EXPECT_THAT(last_row(), Each(0));
+}
+
+TEST_P(Huge, ChannelNormsOfTwoTo31Elements) {
+  GEMMET_SKIP_ON_AMD("norms");
+  constexpr std::int64_t images = 32'769;
+  const Dims shape{images, 8, 8192};
+  Tensor image = full(1, {1, 8, 8192}, DType::f16);
+  fill(ctx(), 5, image.slice(2, 4096, 8192));
+  Tensor data = full(7, shape, DType::f16);
+  const auto last_plane = [&] { return values(data.select(0, images - 1).select(0, 7)); };
+  batch_norm_training(ctx(), image.broadcast_to(shape), data, {.epsilon = 0});
+  EXPECT_EQ(last_plane().front(), -1);
+  EXPECT_EQ(last_plane().back(), 1);
+
+  const Tensor scale = full(1, {8});
+  Tensor dscale = full(7, {8});
+  group_norm_backward(ctx(), image.broadcast_to(shape), 2, data, {data, dscale},
+                      {.scale = scale, .epsilon = 0});
+  EXPECT_THAT(values(dscale), Each(images * 8192));
+  EXPECT_THAT(last_plane(), Each(0));
 }
 
 TEST_P(Huge, RowsMoreThanTwoTo31Apart) {

@@ -113,8 +113,9 @@ class StatisticsWriter {
   GEMMET_INLINE Statistics publish(const Params& p, const Team& team,
                                    const Moments& moments) const {
     const auto write = [&](const List& list, double value) {
-      if (list.data != nullptr && team.lane == 0)
+      if (list.data != nullptr && team.lane == 0) {
         Team::store(list.data, group_.offset_in(list), list.dtype, value);
+      }
     };
     const auto blended = [&](const Fetched<Team>& old, double value) {
       return ((1 - p.momentum) * old.value()) + (p.momentum * value);

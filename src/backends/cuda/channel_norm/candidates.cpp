@@ -63,7 +63,10 @@ Offer by_passes(const P& problem, const Planner& planner) {
   const int sms = target.multiprocessors;
   const ChannelTiling layout = channel_layout(images, problem.norm.kind, MayVectorise, sms);
   constexpr bool is_forward = std::is_same_v<P, ChannelNormProblem>;
-  const int summing_blocks = is_forward ? kernels::moments_blocks : kernels::gradient_blocks;
+  // Statistics that are found again are summed in the forward call's order.
+  const bool sums_moments =
+      channel_norm::params_of(problem).source == channel_norm::Source::computed;
+  const int summing_blocks = sums_moments ? kernels::moments_blocks : kernels::gradient_blocks;
   const int writing_blocks = is_forward ? kernels::normalise_blocks : kernels::gradient_blocks;
   // Few tiles leave few partial sums. A pass that only writes is faster with many short ones.
   const PassTilings tilings{cut_into_tiles(layout, sms * summing_blocks, kernels::most_thread_rows),

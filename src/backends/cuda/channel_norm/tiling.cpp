@@ -34,9 +34,9 @@ int columns_a_tile(std::int64_t columns, int unit, int wanted, int most) {
   int best = unit;
   double best_score = 0;
   for (int across = unit; across <= std::min<std::int64_t>(most, columns); across += unit) {
-    const double busy =
-        static_cast<double>(columns * (block_threads / across)) /
-        static_cast<double>(divide_up<std::int64_t>(columns, across) * block_threads);
+    const int down = block_threads / across;
+    const std::int64_t threads = divide_up<std::int64_t>(columns, across) * block_threads;
+    const double busy = static_cast<double>(columns * down) / static_cast<double>(threads);
     const double distance = std::abs(std::log2(static_cast<double>(across) / wanted));
     // A tile that ends within a cache line shares that with another block.
     const bool splits_lines = across % 8 != 0 && across < columns;
@@ -74,8 +74,9 @@ ChannelTiling by_pixels(const Images& images, int width) {
   const int most = std::min(block_threads, kernels::most_tile_segments / width);
   // DRAM is faster in wide pieces, but narrow tiles leave fewer partial sums. Few rows need a wide
   // tile to keep the threads busy.
-  const auto wanted = static_cast<int>(std::max<std::int64_t>(
-      is_vectorised ? (distinct_bytes(x) > 0x1p25 ? 16 : 8) : 64, 4 * block_threads / tiling.rows));
+  const auto wanted = static_cast<int>(
+      std::max<std::int64_t>(is_vectorised ? (distinct_bytes(x) > 0x1p25 ? 16 : 8) : 64,
+                             block_threads / divide_up<std::int64_t>(tiling.rows, 4)));
   const int across = columns_a_tile(tiling.columns, 1, wanted, most);
   set_threads(tiling, across, block_threads / across);
   tiling.tile_segments = across * width;
@@ -101,7 +102,8 @@ std::optional<ChannelTiling> by_images(const Images& images, int width) {
   tiling.rows = x.size(0);
   const auto most = static_cast<int>(
       std::min<std::int64_t>(block_threads, kernels::most_tile_segments * pixels / width));
-  const auto wanted = static_cast<int>(std::max<std::int64_t>(32, 8 * block_threads / tiling.rows));
+  const auto wanted = static_cast<int>(
+      std::max<std::int64_t>(32, block_threads / divide_up<std::int64_t>(tiling.rows, 8)));
   const int across = columns_a_tile(tiling.columns, static_cast<int>(unit), wanted, most);
   set_threads(tiling, across, block_threads / across);
   tiling.tile_segments = static_cast<int>(std::int64_t{across} * width / pixels);
