@@ -22,7 +22,7 @@ struct PassOptions {
 };
 
 /// Deviations are scaled by this, so that a thread's sum of them is finite if x is.
-constexpr float deviation_unit = 0.25F / most_thread_rows;
+constexpr float deviation_unit = 0.25F / (8 * most_thread_rows);
 
 /// A thread's sums at one place, of the scaled deviations from its first element there.
 template <class Real>
@@ -35,6 +35,11 @@ struct alignas(16) ThreadMoments {
 
 /// Moves threads' sums to their group's pivot, in f64, where that cancels nothing that matters.
 struct MomentsAdder {
+  template <class Entry>
+  __device__ __forceinline__ static Entry joined(const Entry& one, const Entry& other) {
+    return {one.scaled_pivot, one.first + other.first, one.second + other.second,
+            one.count + other.count};
+  }
   template <class Real>
   __device__ __forceinline__ void add(const ThreadMoments<Real>& entry) {
     if (entry.count == 0) return;
@@ -55,7 +60,11 @@ struct MomentsAdder {
 
 template <class Real>
 struct GradientAdder {
-  __device__ __forceinline__ void add(const Chunk<Real, 2>& entry) {
+  using Entry = Chunk<Real, 2>;
+  __device__ __forceinline__ static Entry joined(const Entry& one, const Entry& other) {
+    return {{one.values[0] + other.values[0], one.values[1] + other.values[1]}};
+  }
+  __device__ __forceinline__ void add(const Entry& entry) {
     sums.first += entry.values[0];
     sums.second += entry.values[1];
   }
@@ -89,11 +98,11 @@ __global__ void __launch_bounds__(block_threads, moments_blocks)
     typename Step::Values values;
     x.take(step, values);
     if (step.number == 0 && !has_pivot) {
-      // A ragged plane has one of a vector's ends.
+      // In a plane the places share a pivot. A ragged one has one of a vector's ends.
       const Real present = step.has(0) ? values[0] : values[Width - 1];
 #pragma unroll
       for (int i = 0; i < Width; ++i) {
-        moments[i].scaled_pivot = (step.has(i) ? values[i] : present) * deviation_unit;
+        moments[i].scaled_pivot = (tiling.is_planar ? present : values[i]) * deviation_unit;
       }
     }
 #pragma unroll

@@ -86,7 +86,8 @@ struct Places {
 
 /// Writes the block's partial sums, and overwrites the start of shared memory. Each thread has an
 /// entry for each of its places. `adder_for(segment)` gives an object whose `add` takes some of
-/// that segment's entries, and whose `finished()` is then their share of the sums.
+/// that segment's entries, and whose `finished()` is then their share of the sums. Its `joined`
+/// adds two of a thread's.
 template <class Entry, int Width, class AdderFor>
 __device__ __forceinline__ void write_partials(const channel_norm::Params& p, const Column& column,
                                                const Entry (&entries)[Width],
@@ -108,15 +109,23 @@ __device__ __forceinline__ void write_partials(const channel_norm::Params& p, co
   Segment segment{p, column, team};
   auto adder = adder_for(segment);
   __syncthreads();
+  if (tiling.is_planar) {
+    // A thread's places have one channel.
+    Entry total = entries[0];
 #pragma unroll
-  for (int i = 0; i < Width; ++i) shared[padded((thread * Width) + i)] = entries[i];
+    for (int i = 1; i < Width; ++i) total = decltype(adder)::joined(total, entries[i]);
+    shared[padded(thread)] = total;
+  } else {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) shared[padded((thread * Width) + i)] = entries[i];
+  }
   __syncthreads();
   for (int first = 0; first < tiling.tile_segments; first += block_threads >> threads_log) {
     if (first > 0) {
       segment = {p, column, first + team};
       adder = adder_for(segment);
     }
-    const int count = segment.exists ? length * tiling.down : 0;
+    const int count = segment.exists ? (tiling.is_planar ? 1 : length) * tiling.down : 0;
 #pragma unroll 4
     for (int i = member; i < count; i += threads) {
       int row = i;
