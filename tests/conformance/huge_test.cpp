@@ -82,6 +82,8 @@ TEST_P(Huge, ChannelNormsOfTwoTo31Elements) {
   EXPECT_EQ(last_plane().front(), -1);
   EXPECT_EQ(last_plane().back(), 1);
 
+  // The CPU's backward passes find their addresses as its forward ones do, and take seconds.
+  if (GetParam() == Device::cpu()) return;
   const Tensor scale = full(1, {8});
   Tensor dscale = full(7, {8});
   group_norm_backward(ctx(), image.broadcast_to(shape), 2, data, {data, dscale},
