@@ -1,9 +1,9 @@
 // Copies 16-bit operands whose rows tensor-core kernels cannot load.
 
-#include "backends/cuda/attention/candidates.hpp"
+#include "backends/cuda/attention/stage.hpp"
+
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "core/strides.hpp"
-#include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -26,14 +26,14 @@ Dims padded_shape(const Operand& operand) {
           round_up(operand.size(3), per_vector(operand.dtype))};
 }
 
-Ref staged_input(Recipe<AttentionProblem>& recipe, const Ref& input) {
+}  // namespace
+
+Ref staged_input(RecipeBase& recipe, const Ref& input) {
   if (has_vector_rows(input)) return input;
   const Dims shape = padded_shape(input);
   const Ref staged = recipe.stage(input.slice(0, 0, shape[0]), shape, row_major_order(4));
   return staged.repeated_to({input.size(0), shape[1], shape[2], shape[3]});
 }
-
-}  // namespace
 
 bool has_vector_rows(const Operand& operand) {
   return operand.stride(3) == 1 && operand.size(3) % per_vector(operand.dtype) == 0 &&

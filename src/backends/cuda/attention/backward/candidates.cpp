@@ -16,10 +16,14 @@ Offer general_backward(const AttentionBackwardProblem& problem, const Planner& p
 }  // namespace
 
 void add_attention_backward_candidates(CandidateTable& table) {
-  table.add<AttentionBackwardProblem>(is_plain_attention_backward,
-                                      {
-                                          {"general", always, general_backward},
-                                      });
+  table.add<AttentionBackwardProblem>(
+      is_plain_attention_backward,
+      {
+          {"hopper", always, hopper_backward, hopper_backward_variants},
+          {"mma", always, mma_backward, mma_backward_variants},
+          {"stage", backward_staging_pays, stage_backward},
+          {"general", always, general_backward},
+      });
 }
 
 }  // namespace gemmet::detail::cuda

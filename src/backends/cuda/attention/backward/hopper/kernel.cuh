@@ -1,0 +1,102 @@
+#pragma once
+
+// Attention's backward pass on TMA and wgmma, after FlashAttention-3: a persistent kernel of one
+// block an SM, with a producer warpgroup and two consumers. One launch takes the jobs of both
+// sides, which so share the L2 cache and fill each other's last wave.
+
+#include "backends/cuda/attention/backward/hopper/consumer.cuh"
+#include "backends/cuda/attention/backward/hopper/producer.cuh"
+#include "backends/cuda/common/launch.cuh"
+
+namespace gemmet::detail::cuda::kernels::attention_backward {
+
+template <class Config>
+__device__ __forceinline__ void consume(const TensorParams& params, int warp) {
+  ConsumerState<Config> state{{warp / warpgroup_warps, params.ping_pongs}, warp};
+  Pipeline<typename Config::Jobs> jobs;
+  while (true) {
+    const auto slot = jobs.wait();
+    const Job& job = Config::control().slots[slot.index];
+    const int gradient = uniform(job.gradient);
+    if (gradient == Job::none) return;
+    if (!Config::is_fused && gradient == dq) {
+      if constexpr (!Config::is_fused) Consumer<Config, dq>{params, job, state}.run();
+    } else if constexpr (Config::size <= most_joint_size) {
+      Consumer<Config, dk_and_dv>{params, job, state}.run();
+    } else if (gradient == dk) {
+      Consumer<Config, dk>{params, job, state}.run();
+    } else {
+      Consumer<Config, dv>{params, job, state}.run();
+    }
+    // Every lane has read the job, and arrives for itself, as racecheck requires.
+    slot.empty().arrive();
+  }
+}
+
+/// A lane a stage.
+template <class Storage>
+__device__ __forceinline__ void init_stages(int consumer_arrivals) {
+  const int lane = static_cast<int>(threadIdx.x);
+  if (lane < Storage::stages) Stage<Storage>{lane}.init(1, consumer_arrivals);
+}
+
+template <class Config>
+__global__ void __launch_bounds__(hopper_threads, 1)
+    differentiate(const __grid_constant__ HopperParams params) {
+  constexpr int consumer_threads = 32 * consumer_warps;
+  const int warp = uniform_warp_index();
+  if (warp == 0) {
+    init_stages<typename Config::Jobs>(consumer_threads + (Config::is_fused ? adders : 0));
+    init_stages<typename Config::Own>(consumer_warps);
+    init_stages<typename Config::Held>(consumer_warps);
+    init_stages<typename Config::Brief>(consumer_warps);
+    if (Config::is_fused && threadIdx.x < adders) {
+      DqHandover<Config>{threadIdx.x}.full().init(consumer_threads);
+      DqHandover<Config>{threadIdx.x}.empty().init(1);
+    }
+  } else if (warp == 1 && elect_one()) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) prefetch_tensor_map(params.maps[i / 2][i % 2].map);
+  }
+  __syncthreads();
+  if (warp < warpgroup_warps) {
+    decrease_registers_to<24>();
+    pdl_wait_and_trigger();
+    if (warp == 0) {
+      Producer<Config>{params}.run();
+    } else if constexpr (Config::is_fused) {
+      if (warp <= adders && elect_one()) run_adder<Config>(params, warp - 1);
+    }
+  } else {
+    increase_registers_to<240>();
+    pdl_wait_and_trigger();
+    consume<Config>(params, warp - warpgroup_warps);
+  }
+}
+
+template <class Config>
+Launcher<HopperParams> launcher_of() {
+  if (!allow_shared_memory(differentiate<Config>, Config::shared_bytes)) return nullptr;
+  return [](const HopperParams& params, const Target& target, cudaStream_t stream) {
+    cudaError_t status = launch_prepare(params, target, stream);
+    if (status != cudaSuccess) return status;
+    status = launch_clusters(differentiate<Config>,
+                             std::min(params.schedule.jobs, target.multiprocessors), hopper_threads,
+                             1, Config::shared_bytes, target, stream, params);
+    return status == cudaSuccess ? launch_finish(params, target, stream) : status;
+  };
+}
+
+template <class T, int Size = 64>
+Launcher<HopperParams> launcher_for(const TensorParams& params) {
+  if constexpr (Size <= most_joint_size) {
+    if (params.size > Size) return launcher_for<T, 2 * Size>(params);
+    if (params.dq_source != DqSource::query_jobs) {
+      return launcher_of<HopperConfig<T, Size, Flavour::fused>>();
+    }
+  }
+  return params.has_options ? launcher_of<HopperConfig<T, Size, Flavour::with_options>>()
+                            : launcher_of<HopperConfig<T, Size, Flavour::plain>>();
+}
+
+}  // namespace gemmet::detail::cuda::kernels::attention_backward
