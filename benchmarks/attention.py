@@ -1,10 +1,13 @@
 """Time attention against the faster of PyTorch's cuDNN and flash back ends, in one process.
 
-    PYTHONPATH=build/python python3 benchmarks/attention.py [PART...]
+    PYTHONPATH=build/python python3 benchmarks/attention.py [--backward] [PART...]
 
 The usual parts are long, short, decode, which is also timed with pages of 16, and prompts: the
 host's time for the first calls on 2000 prompts of different lengths. long_held_out, short_held_out
 and decode_held_out have shapes of public models, and take as long again.
+
+--backward times the forward and backward passes together, under autograd, by default on long and
+short. gemmet may use atomics, as the peers do, and "repeatable" is its default, which uses none.
 """
 
 import argparse
@@ -95,11 +98,22 @@ def by_torch(case: Case, backend: SDPBackend) -> Side:
     return side
 
 
-def peers_for(case: Case, operands: Operands) -> dict[str, Side]:
+def with_backward(forward: Side) -> Side:
+    """The fourth operand is dout. It returns dq, and leaves all the gradients after the fourth."""
+
+    def side(operands: Operands) -> torch.Tensor:
+        leaves = [x.detach().requires_grad_() for x in operands[:3]]
+        operands[4:] = torch.autograd.grad(forward(leaves), leaves, operands[3])
+        return operands[4]
+
+    return side
+
+
+def peers_for(case: Case, operands: Operands, backward: bool) -> dict[str, Side]:
     """Those that take the case."""
     peers = {}
     for name, backend in PEERS.items():
-        side = by_torch(case, backend)
+        side = with_backward(by_torch(case, backend)) if backward else by_torch(case, backend)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -126,37 +140,53 @@ def add_pages(case: Case, sets: list[Operands]) -> Side:
     )
 
 
-def time_case(case: Case, dtype: torch.dtype, with_pages: bool) -> dict[str, float]:
+def by_gemmet(case: Case, deterministic: bool = True) -> Side:
+    return lambda x: gemmet.attention(*x[:3], causal=case.causal, deterministic=deterministic)
+
+
+def time_case(case: Case, dtype: torch.dtype, with_pages: bool, backward: bool) -> dict[str, float]:
     sets = [case.operands(dtype)]
     count = min(MOST_SETS, 2 + CACHE_BYTES // sum(x.nbytes for x in sets[0]))
     sets += [case.operands(dtype) for _ in range(count - 1)]
-    peers = peers_for(case, sets[0])
-    own: dict[str, Side] = {"gemmet": lambda x: gemmet.attention(*x[:3], causal=case.causal)}
-    if with_pages:
+    own = {"gemmet": by_gemmet(case)}
+    if backward:
+        for operands in sets:
+            operands.append(torch.randn_like(operands[0]))
+        own["repeatable"] = with_backward(own["gemmet"])
+        own["gemmet"] = with_backward(by_gemmet(case, deterministic=False))
+    elif with_pages:
         own["paged"] = add_pages(case, sets)
-    right = next(iter(peers.values()))(sets[0]).float()
+    peers = peers_for(case, sets[0], backward)
+
+    def results(side: Side) -> Operands:
+        out = side(sets[0])
+        return sets[0][4:] if backward else [out]
+
+    expected = [x.float() for x in results(next(iter(peers.values())))]
     for name, side in own.items():
-        error = ((side(sets[0]) - right).norm() / right.norm()).item()
-        if not error < 2 * torch.finfo(dtype).eps:
-            raise SystemExit(f"{name} is wrong on {case}, with an error of {error:.1e}")
+        for result, right in zip(results(side), expected, strict=True):
+            error = ((result - right).norm() / right.norm()).item()
+            if not error < 2 * torch.finfo(dtype).eps:
+                raise SystemExit(f"{name} is wrong on {case}, with an error of {error:.1e}")
     sides = own | peers
     return dict(zip(sides, race(list(sides.values()), sets, ROUNDS), strict=True))
 
 
-def time_list(part: str, dtype: torch.dtype) -> None:
-    columns = ("gemmet", *PEERS, "paged")
-    print(f"\n{part + ', us':<42}", *(f"{name:>8}" for name in columns), " speedup  of dense")
+def time_list(part: str, dtype: torch.dtype, backward: bool) -> None:
+    other = "repeatable" if backward else "paged"
+    columns = ("gemmet", *PEERS, other)
+    print(f"\n{part + ', us':<42}", *(f"{name:>10}" for name in columns), " speedup of gemmet")
     speedups, shares = [], []
     for case in read_cases(part):
-        times = time_case(case, dtype, with_pages=part.startswith("decode"))
+        times = time_case(case, dtype, part.startswith("decode"), backward)
         speedups.append(min(times[name] for name in PEERS if name in times) / times["gemmet"])
-        cells = [f"{times[name]:>8.1f}" if name in times else " " * 8 for name in columns]
+        cells = [f"{times[name]:>10.1f}" if name in times else " " * 10 for name in columns]
         cells.append(f"{speedups[-1]:>7.2f}x")
-        if "paged" in times:
-            shares.append(times["gemmet"] / times["paged"])
+        if other in times:
+            shares.append(times["gemmet"] / times[other])
             cells.append(f"{shares[-1]:>8.2f}x")
         print(f"{case!s:<42}", *cells, flush=True)
-    for name, ratios in (("speedup", speedups), ("with pages, of dense", shares)):
+    for name, ratios in (("speedup", speedups), (f"{other}, of gemmet's speed", shares)):
         if ratios:
             geomean = statistics.geometric_mean(ratios)
             print(f"{name}: geomean {geomean:.2f}x, least {min(ratios):.2f}x")
@@ -187,10 +217,11 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="by default, the usual ones")
     parser.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
+    parser.add_argument("--backward", action="store_true", help="both passes together")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"{', '.join(sorted(unknown))} is not one of {', '.join(PARTS)}")
-    parts = arguments.parts or (*KINDS, "prompts")
+    parts = arguments.parts or (("long", "short") if arguments.backward else (*KINDS, "prompts"))
     dtype = getattr(torch, arguments.dtype)
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__, arguments.dtype)
     # Before the others, which would load its kernels for it.
@@ -198,7 +229,7 @@ def main() -> None:
         time_prompts(dtype)
     for part in parts:
         if part != "prompts":
-            time_list(part, dtype)
+            time_list(part, dtype, arguments.backward)
 
 
 if __name__ == "__main__":
