@@ -80,7 +80,7 @@ AttentionOperands<T> forward_operands(const AttentionBackwardOperands<T>& all) {
 /// is like out. A gradient has its operand's rank, and size 1 wherever that was broadcast.
 /// dsinks has logsumexp's rank.
 struct AttentionBackwardProblem final
-    : ProblemOf<AttentionBackwardProblem, AttentionBackwardOperands, AttentionValues, Tunable::no,
+    : ProblemOf<AttentionBackwardProblem, AttentionBackwardOperands, AttentionValues, Tunable::yes,
                 Ranks::own> {
   bool from_bottom_right = false;
   std::int64_t before = AttentionProblem::unbounded;

@@ -4,6 +4,7 @@
 
 #include "core/errors.hpp"
 #include "families/attention.hpp"
+#include "families/attention_backward.hpp"
 #include "families/conv.hpp"
 #include "families/conv_transpose.hpp"
 #include "families/filter_gradient.hpp"
@@ -27,6 +28,7 @@ std::unique_ptr<Problem> blank_problem(std::string_view operation) {
   if (operation == "conv_transpose") return std::make_unique<ConvTransposeProblem>();
   if (operation == "filter_gradient") return std::make_unique<FilterGradientProblem>();
   if (operation == "attention") return std::make_unique<AttentionProblem>();
+  if (operation == "attention_backward") return std::make_unique<AttentionBackwardProblem>();
   refuse("op", "'{}' is not known", operation);
 }
 

@@ -2,6 +2,7 @@
 
 #include <gemmet/backward/attention.hpp>
 
+#include "core/dtypes.hpp"
 #include "ops/attention_checks.hpp"
 #include "ops/checks.hpp"
 
@@ -33,6 +34,13 @@ void check_gradients(const AttentionBackwardProblem& given) {
   check_parameter_gradient(given.dsinks, "dsinks", given.sinks, "sinks");
 }
 
+/// Dense 16-bit calls, with at most a band, are those that have several fast kernels.
+bool is_worth_tuning(const AttentionBackwardProblem& problem) {
+  return is_16_bit_float(problem.q.dtype) && problem.is_plain() && problem.dq && !problem.mask &&
+         !problem.has_softcap && !problem.lengths && !problem.query_starts && !problem.key_starts &&
+         !problem.dlogsumexp;
+}
+
 void reduce_backward(Request<AttentionBackwardProblem>& request, const BackwardSettings& settings) {
   AttentionBackwardProblem& problem = request.problem;
   Request<AttentionProblem> checked{problem.forward(), declared_names<AttentionProblem>,
@@ -52,6 +60,7 @@ void reduce_backward(Request<AttentionBackwardProblem>& request, const BackwardS
   problem.has_softcap = forward.has_softcap;
   problem.accumulate = settings.accumulate && (problem.dmask || problem.dsinks);
   problem.deterministic = settings.deterministic;
+  request.reduced.may_tune = checked.reduced.may_tune && is_worth_tuning(problem);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include <stdexcept>
 
+#include "tune/attention_backward_oracle.hpp"
 #include "tune/attention_oracle.hpp"
 #include "tune/conv_gradient_oracles.hpp"
 #include "tune/conv_oracle.hpp"
@@ -40,6 +41,9 @@ std::unique_ptr<Oracle> oracle_for(const Problem& problem, Device device) {
     return make<FusedMatmulOracle>(*own, device);
   }
   if (const auto* own = problem.as<AttentionProblem>()) return make<AttentionOracle>(*own, device);
+  if (const auto* own = problem.as<AttentionBackwardProblem>()) {
+    return make<AttentionBackwardOracle>(*own, device);
+  }
   if (const auto* own = problem.as<GroupedMatmulProblem>()) {
     return make<GroupedOracle>(*own, device);
   }

@@ -1,3 +1,5 @@
+#include "backends/cuda/attention/backward/bind.hpp"
+#include "backends/cuda/attention/backward/candidates.hpp"
 #include "backends/cuda/attention/bind.hpp"
 #include "backends/cuda/attention/candidates.hpp"
 #include "backends/cuda/attention/redo.hpp"
@@ -37,6 +39,16 @@ dnn::AttentionGraph graph_for_cudnn(const AttentionProblem& problem) {
   return graph;
 }
 
+const char* layout_obstacle(std::initializer_list<const Operand*> operands) {
+  for (const Operand* operand : operands) {
+    if (!has_vector_rows(*operand)) return "cuDNN needs rows of aligned vectors";
+    for (int dim = 0; dim < 3; ++dim) {
+      if (operand->size(dim) > 1 && operand->stride(dim) <= 0) return "a stride is not positive";
+    }
+  }
+  return nullptr;
+}
+
 /// Null if it takes the problem. cuDNN spreads a NaN that a mask or a length leaves out, and an
 /// unused part of a cache would send every query to the slow loop.
 const char* cudnn_obstacle(const AttentionProblem& problem) {
@@ -52,11 +64,9 @@ const char* cudnn_obstacle(const AttentionProblem& problem) {
   if (std::min(problem.queries(), problem.keys()) < 2 || exceeds_int32(problem)) {
     return "cuDNN is not used for one query or key, or past 32-bit offsets";
   }
-  for (const Operand* operand : {&problem.q, &problem.k, &problem.v, &problem.out}) {
-    if (!has_vector_rows(*operand)) return "cuDNN needs rows of aligned vectors";
-    for (int dim = 0; dim < 3; ++dim) {
-      if (operand->size(dim) > 1 && operand->stride(dim) <= 0) return "a stride is not positive";
-    }
+  if (const char* const obstacle =
+          layout_obstacle({&problem.q, &problem.k, &problem.v, &problem.out})) {
+    return obstacle;
   }
   const Operand& logsumexp = problem.logsumexp;
   if (logsumexp && (logsumexp.alignment < vector_bytes ||
@@ -64,6 +74,37 @@ const char* cudnn_obstacle(const AttentionProblem& problem) {
     return "cuDNN needs a dense, aligned logsumexp";
   }
   return nullptr;
+}
+
+const char* cudnn_obstacle(const AttentionBackwardProblem& problem) {
+  if (problem.deterministic) return "cuDNN adds to dq with atomics";
+  if (!problem.dq || !problem.dk || !problem.dv || problem.dlogsumexp ||
+      problem.dq.dtype != problem.q.dtype || problem.dk.dtype != problem.q.dtype ||
+      problem.dv.dtype != problem.q.dtype || exceeds_int32(problem)) {
+    return "cuDNN gives all three gradients, in q's dtype, within 32-bit offsets and from dout "
+           "alone";
+  }
+  const char* const obstacle = cudnn_obstacle(problem.forward());
+  return obstacle != nullptr
+             ? obstacle
+             : layout_obstacle({&problem.dout, &problem.dq, &problem.dk, &problem.dv});
+}
+
+dnn::AttentionGraph graph_for_cudnn(const AttentionBackwardProblem& problem) {
+  dnn::AttentionGraph graph = graph_for_cudnn(problem.forward());
+  graph.layouts.dout = layout_for_cudnn(problem.dout);
+  graph.layouts.dq = layout_for_cudnn(problem.dq);
+  graph.layouts.dk = layout_for_cudnn(problem.dk);
+  graph.layouts.dv = layout_for_cudnn(problem.dv);
+  return graph;
+}
+
+dnn::AttentionArrays<void*> arrays_for_cudnn(const AttentionOperands<std::byte*>& data) {
+  return {data.q, data.k, data.v, data.out, data.logsumexp};
+}
+
+dnn::AttentionArrays<void*> arrays_for_cudnn(const AttentionBackwardOperands<std::byte*>& data) {
+  return {data.q, data.k, data.v, data.out, data.logsumexp, data.dout, data.dq, data.dk, data.dv};
 }
 
 Offer redo_after_cudnn(const AttentionProblem& problem, const Planner& planner) {
@@ -80,11 +121,23 @@ Offer redo_after_cudnn(const AttentionProblem& problem, const Planner& planner) 
       problem.sequences() * problem.key_heads() * params.key_parts * sizeof(float));
 }
 
-class CudnnAttention final : public PlanFor<AttentionProblem> {
+Offer redo_after_cudnn(const AttentionBackwardProblem& problem, const Planner& planner) {
+  using kernels::attention_backward::Params;
+  const auto bind_redo = [](Params& own, const AttentionBackwardArguments& arguments) {
+    bind(own, arguments);
+    own.needs_redo = reinterpret_cast<unsigned*>(arguments.workspace);
+  };
+  return offer_kernel<AttentionBackwardProblem>(
+      "redo", kernels::attention_backward::launch_check_and_redo, kernel_params(problem), bind_redo,
+      planner, sizeof(unsigned));
+}
+
+template <class P>
+class CudnnAttention final : public PlanFor<P> {
  public:
   CudnnAttention(std::unique_ptr<dnn::AttentionPlan> plan, PlanPtr redo, PlanPtr general)
-      : PlanFor("cudnn", std::max({plan->workspace_bytes(), general->workspace_bytes(),
-                                   redo ? redo->workspace_bytes() : 0})),
+      : PlanFor<P>("cudnn", std::max({plan->workspace_bytes(), general->workspace_bytes(),
+                                      redo ? redo->workspace_bytes() : 0})),
         plan_(std::move(plan)),
         redo_(std::move(redo)),
         general_(std::move(general)) {}
@@ -97,13 +150,12 @@ class CudnnAttention final : public PlanFor<AttentionProblem> {
     general_->equip(queue);
   }
 
-  void run(Queue& queue, const Arguments& arguments) const override {
+  void run(Queue& queue, const ArgumentsFor<P>& arguments) const override {
     // Fused kernels take the maximum of the scores before they scale them.
     if (arguments.scale <= 0) return general_->run_any(queue, arguments.erased());
-    const auto& data = arguments.data;
     plan_->execute(CudaQueue::of(queue).handle_on_stream<dnn::Handle>(),
-                   {data.q, data.k, data.v, data.out, data.logsumexp},
-                   static_cast<float>(arguments.scale), arguments.workspace);
+                   arrays_for_cudnn(arguments.data), static_cast<float>(arguments.scale),
+                   arguments.workspace);
     if (redo_) redo_->run_any(queue, arguments.erased());
   }
 
@@ -113,23 +165,33 @@ class CudnnAttention final : public PlanFor<AttentionProblem> {
   PlanPtr general_;
 };
 
-}  // namespace
-
-Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner) try {
+template <class P>
+Offer offer_cudnn(const P& problem, const Planner& planner,
+                  Offer (*make_general)(const P&, const Planner&)) try {
   if (const char* const obstacle = cudnn_obstacle(problem)) return refusal(obstacle);
-  Offer general = general_attention(problem, planner);
+  Offer general = make_general(problem, planner);
   if (!general) return general;
   // The variant "bare" is cuDNN alone, as a benchmark's baseline. The tuner is not told of it.
   const Offer redo = planner.variant() == "bare" ? Offer{} : redo_after_cudnn(problem, planner);
   auto& planning = CudaBackend::of(planner).shared<PlanningHandle>();
   const std::lock_guard lock{planning.mutex};
-  return offer<CudnnAttention>(
+  return offer<CudnnAttention<P>>(
       std::make_unique<dnn::AttentionPlan>(planning.handle, graph_for_cudnn(problem),
                                            problem.workspace_limit),
       redo.plan, general.plan);
 } catch (const VendorError& error) {
   if (!dnn::is_refusal(error)) throw;
   return refusal(error.what());
+}
+
+}  // namespace
+
+Offer cudnn_attention(const AttentionProblem& problem, const Planner& planner) {
+  return offer_cudnn(problem, planner, general_attention);
+}
+
+Offer cudnn_backward(const AttentionBackwardProblem& problem, const Planner& planner) {
+  return offer_cudnn(problem, planner, general_backward);
 }
 
 }  // namespace gemmet::detail::cuda

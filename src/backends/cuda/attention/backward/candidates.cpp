@@ -6,14 +6,18 @@
 namespace gemmet::detail::cuda {
 namespace {
 
-/// It takes everything, and needs no workspace.
+double cudnn_seconds(const AttentionBackwardProblem& /*problem*/) { return 1; }
+double general_seconds(const AttentionBackwardProblem& problem) {
+  return operation_count(problem.forward()) / 3e12;
+}
+
+}  // namespace
+
 Offer general_backward(const AttentionBackwardProblem& problem, const Planner& planner) {
   return offer_kernel<AttentionBackwardProblem>(
       "general", kernels::attention_backward::general_launcher(problem.q.dtype),
       kernel_params(problem), bind, planner);
 }
-
-}  // namespace
 
 void add_attention_backward_candidates(CandidateTable& table) {
   table.add<AttentionBackwardProblem>(
@@ -22,7 +26,8 @@ void add_attention_backward_candidates(CandidateTable& table) {
           {"hopper", always, hopper_backward, hopper_backward_variants},
           {"mma", always, mma_backward, mma_backward_variants},
           {"stage", backward_staging_pays, stage_backward},
-          {"general", always, general_backward},
+          {"general", always, general_backward, nullptr, general_seconds},
+          {"cudnn", fallback, cudnn_backward, nullptr, cudnn_seconds},
       });
 }
 

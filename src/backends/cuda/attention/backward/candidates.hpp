@@ -22,4 +22,10 @@ std::vector<std::string> mma_backward_variants(const AttentionBackwardProblem& p
 Offer stage_backward(const AttentionBackwardProblem& problem, const Planner& planner);
 bool backward_staging_pays(const AttentionBackwardProblem& problem, const DeviceTraits& device);
 
+/// It takes everything, and needs no workspace.
+Offer general_backward(const AttentionBackwardProblem& problem, const Planner& planner);
+
+/// cuDNN compiles a kernel for it, and uses atomics.
+Offer cudnn_backward(const AttentionBackwardProblem& problem, const Planner& planner);
+
 }  // namespace gemmet::detail::cuda

@@ -57,9 +57,13 @@ struct Params : AttentionParams {
 
 /// The FMA kernel, for any dtype, head size and strides. Null if it cannot be loaded.
 Launcher<Params> general_launcher(DType dtype);
-/// The same for only the tiles that hold a NaN or an infinity, if `needs_redo` is null or set.
+/// The same for only the tiles that hold a NaN or an infinity, if `needs_redo` is set.
 /// Tensor cores multiply a NaN by a weight of 0, and round ds to f16's range. It leaves dmask
 /// alone. `general_launcher` has loaded it.
 cudaError_t launch_redo(const Params& params, const Target& target, cudaStream_t stream);
+
+/// Follows a vendor's kernel, which sets no `needs_redo`. The gradients are 16-bit, in aligned
+/// vectors, and not packed.
+cudaError_t launch_check_and_redo(const Params& params, const Target& target, cudaStream_t stream);
 
 }  // namespace gemmet::detail::cuda::kernels::attention_backward

@@ -150,7 +150,41 @@ __global__ void __launch_bounds__(merge_threads)
   }
 }
 
+/// A quad takes a row of each gradient at a time.
+__global__ void __launch_bounds__(block_threads)
+    find_nonfinite(const __grid_constant__ Params params) {
+  pdl_wait_and_trigger();
+  const unsigned exponents = params.dtype == DType::f16 ? 0x7c007c00 : 0x7f807f80;
+  unsigned found = 0;
+  for (int gradient = dq; gradient <= dv; ++gradient) {
+    const GradientArray& array = params.gradients[gradient];
+    const auto rows = static_cast<unsigned>(gradient == dq ? params.queries : params.keys);
+    const auto heads =
+        static_cast<unsigned>(params.key_heads * (gradient == dq ? params.group.value : 1));
+    for (unsigned at = global_thread_index() / 4; at < params.sequences * heads * rows;
+         at += grid_threads() / 4) {
+      const auto* const row = reinterpret_cast<const uint4*>(
+          row_of<std::uint16_t>(array, at / rows / heads, at / rows % heads, at % rows));
+#pragma unroll 4
+      for (int vector = lane_in_quad(); vector < array.columns / 8; vector += 4) {
+        const uint4 words = row[vector];
+        for (const unsigned word : {words.x, words.y, words.z, words.w}) {
+          found |= __vcmpeq2(word & exponents, exponents);
+        }
+      }
+    }
+  }
+  if (found != 0) *params.needs_redo = 1;
+}
+
 }  // namespace
+
+cudaError_t launch_check_and_redo(const Params& params, const Target& target, cudaStream_t stream) {
+  cudaError_t status = cudaMemsetAsync(params.needs_redo, 0, sizeof(unsigned), stream);
+  if (status != cudaSuccess) return status;
+  status = launch(find_nonfinite, 8 * target.multiprocessors, 0, target, stream, params);
+  return status == cudaSuccess ? launch_redo(params, target, stream) : status;
+}
 
 cudaError_t launch_prepare(const TensorParams& params, const Target& target, cudaStream_t stream) {
   const std::int64_t heads = params.key_heads * params.group.value;
