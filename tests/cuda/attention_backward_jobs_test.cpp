@@ -61,6 +61,30 @@ TEST_P(CudaAttentionBackwardJobs, OfPackedSequencesBetweenNans) {
   }
 }
 
+// Drawn cases seldom meet all of cuDNN's conditions.
+TEST_P(CudaAttentionBackwardJobs, ThatCudnnTakesToo) {
+  AttentionCase call{.sequences = 2,
+                     .key_heads = 2,
+                     .queries = 128,
+                     .keys = 150,
+                     .options = {.causal = Causal::bottom_right, .deterministic = false},
+                     .may_compile = true};
+  conform({call});
+  call.spoilt = AttentionCase::Spoilt::v;
+  call.spoilt_value = NAN;
+  conform({call});
+  call.spoilt = AttentionCase::Spoilt::none;
+  call.dtype = DType::f16;
+  call.data = AttentionCase::Data::equal_scores;
+  conform({call});
+  // Where all of a query's scores are far below 0, a key that pads a tile has an infinite weight.
+  conform({{.queries = 256,
+            .keys = 2,
+            .options = {.deterministic = false},
+            .magnitude = 12,
+            .may_compile = true}});
+}
+
 GEMMET_ON_DEVICES(CudaAttentionBackwardJobs, Device::cuda());
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "backends/common/errata.hpp"
 #include "core/dtypes.hpp"
 #include "core/integers.hpp"
+#include "families/attention_backward.hpp"
 #include "families/blas_triangular.hpp"
 #include "families/conv.hpp"
 #include "families/conv_transpose.hpp"
@@ -258,6 +259,16 @@ inline bool saturates_i8_pairs(const VendorKernel& kernel, const MatmulProblem& 
 
 inline bool inverts_a_diagonal(const VendorKernel& /*kernel*/, const TriangularProblem& problem) {
   return problem.is_trsm && !problem.triangle.is_unit;
+}
+
+inline bool has_ragged_queries(const VendorKernel& /*kernel*/,
+                               const AttentionBackwardProblem& problem) {
+  return problem.q.size(2) % 128 != 0;
+}
+
+inline bool sums_heads_of_a_group(const VendorKernel& /*kernel*/,
+                                  const AttentionBackwardProblem& problem) {
+  return problem.q.size(1) > problem.k.size(1);
 }
 
 }  // namespace gemmet::detail::errata_conditions

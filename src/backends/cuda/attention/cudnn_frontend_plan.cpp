@@ -1,3 +1,4 @@
+#include "backends/common/errata.hpp"
 #include "backends/cuda/attention/backward/bind.hpp"
 #include "backends/cuda/attention/backward/candidates.hpp"
 #include "backends/cuda/attention/bind.hpp"
@@ -169,6 +170,9 @@ template <class P>
 Offer offer_cudnn(const P& problem, const Planner& planner,
                   Offer (*make_general)(const P&, const Planner&)) try {
   if (const char* const obstacle = cudnn_obstacle(problem)) return refusal(obstacle);
+  if (const Erratum* const fault = find_erratum({VendorLibrary::cudnn, dnn::version()}, problem)) {
+    return refusal(to_text(*fault));
+  }
   Offer general = make_general(problem, planner);
   if (!general) return general;
   // The variant "bare" is cuDNN alone, as a benchmark's baseline. The tuner is not told of it.

@@ -58,11 +58,16 @@ __device__ __forceinline__ int other_head(const Params& params, const Job& job, 
   return head;
 }
 
+/// From the first tile of a group's queries to a key job's step.
+__device__ __forceinline__ int tiles_past_first(const Params& params, Step step) {
+  return (step.member * static_cast<int>(params.query_tiles.count)) +
+         (step.column >> tile_rows_log);
+}
+
 /// The number of a key job's tile of queries, counted through all heads.
 __device__ __forceinline__ int query_tile_of(const Params& params, const Job& job, Step step) {
-  const int head = (job.head * params.group.size()) + step.member;
-  return (head * static_cast<int>(params.query_tiles.count)) + job.query_tile +
-         (step.column >> tile_rows_log);
+  return (job.head * params.group.size() * static_cast<int>(params.query_tiles.count)) +
+         job.query_tile + tiles_past_first(params, step);
 }
 
 __device__ __forceinline__ const float* statistics_of(const TensorParams& params, int tile) {

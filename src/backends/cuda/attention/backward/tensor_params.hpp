@@ -29,8 +29,8 @@ enum class DqSource {
   /// Where one job has all the keys.
   stored_by_key_jobs,
   /// Into f32 sums. For each tile of queries, the jobs take turns in the order of their keys.
+  /// That is as fast as atomics in any order, and the sums need no clearing.
   added_in_order,
-  added_atomically,
 };
 
 /// A stream's jobs of one kind.
@@ -73,7 +73,6 @@ struct TensorParams : Params {
   /// A mask or a softcap.
   bool has_options = false;
   DqSource dq_source = DqSource::query_jobs;
-  bool ping_pongs = false;
   Schedule schedule;
   /// The scale, times log2(e) without options, and over the softcap with one.
   float score_factor = 1;
@@ -86,7 +85,7 @@ struct TensorParams : Params {
   Sums sums[3];
 };
 
-/// It also clears what the jobs count or add in.
+/// It also clears what the jobs count in.
 cudaError_t launch_prepare(const TensorParams& params, const Target& target, cudaStream_t stream);
 /// The merge, if there are sums, and the redo.
 cudaError_t launch_finish(const TensorParams& params, const Target& target, cudaStream_t stream);

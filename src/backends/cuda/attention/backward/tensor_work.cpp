@@ -30,6 +30,8 @@ std::int64_t streams_per_section(const AttentionBackwardProblem& problem,
   const auto tiles = static_cast<double>(all_tiles(problem, dq) + all_tiles(problem, dk));
   const double stream_bytes = tiles / streams * tile_rows * 4 * kernel_size(problem);
   const double fitting = static_cast<double>(device.cache_bytes) / 3 / stream_bytes;
+  if (const char* e = secure_getenv("GA_SEC"))
+    return std::min<std::int64_t>(atoi(e), stream_count(problem));
   return static_cast<std::int64_t>(
       std::clamp(std::max(fitting, std::ceil(blocks * longest / cost)), 1.0, streams));
 }
@@ -86,7 +88,6 @@ TensorParams tensor_params(const AttentionBackwardProblem& problem, const Backwa
   params.size = kernel_size(problem);
   params.has_options = problem.mask || problem.has_softcap;
   params.dq_source = tiling.dq_source;
-  params.ping_pongs = secure_getenv("GA_NO_PP") == nullptr;
   params.schedule = schedule_for(problem, kernel, tiling, device);
   for (const int gradient : {dq, dk, dv}) {
     params.sums[gradient].parts = sum_parts(problem, tiling, gradient);

@@ -71,7 +71,6 @@ std::vector<DqSource> dq_sources(const AttentionBackwardProblem& problem,
     return sources;
   }
   sources.push_back(DqSource::added_in_order);
-  if (!problem.deterministic) sources.push_back(DqSource::added_atomically);
   return sources;
 }
 
@@ -107,7 +106,7 @@ double seconds_of(const AttentionBackwardProblem& problem, const BackwardKernel&
         static_cast<double>(sum_parts(problem, tiling, gradient) * all_tiles(problem, gradient));
   }
   if (sums == 0) return seconds;
-  const double bytes_per_sum = tiling.dq_source == DqSource::added_atomically ? 10 : 6;
+  constexpr double bytes_per_sum = 6;
   return seconds + device.launch_seconds +
          (sums * tile_rows * size * bytes_per_sum / device.bytes_per_second);
 }
@@ -115,7 +114,7 @@ double seconds_of(const AttentionBackwardProblem& problem, const BackwardKernel&
 }  // namespace
 
 std::string BackwardTiling::name() const {
-  constexpr std::array sources{"separate", "stored", "ordered", "atomic"};
+  constexpr std::array sources{"separate", "stored", "ordered"};
   return fmt::format("{}_q{}_k{}", sources.at(static_cast<int>(dq_source)), query_parts, key_parts);
 }
 

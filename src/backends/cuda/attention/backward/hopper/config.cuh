@@ -45,6 +45,7 @@ struct HopperConfig {
     PipelineBarriers held;
     PipelineBarriers brief;
     Job slots[3];
+    std::uint64_t may_draw;
     std::uint64_t dq_full[adders];
     std::uint64_t dq_empty[adders];
   };

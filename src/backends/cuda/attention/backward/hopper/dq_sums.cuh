@@ -1,8 +1,8 @@
 #pragma once
 
 // How the keys' jobs add to dq. At each step the consumers leave a tile in shared memory, and an
-// adder has TMA add it to the f32 sums. To wait for its turn and for the addition to land can take
-// longer than a step, so there are two adders.
+// adder has TMA add it to the f32 sums, or store it if it is the first. To wait for its turn and
+// for the addition to land can take longer than a step, so there are two adders.
 
 #include "backends/cuda/attention/backward/hopper/config.cuh"
 #include "backends/cuda/sm90/tma.cuh"
@@ -49,9 +49,8 @@ __device__ __forceinline__ void add_tile(const TensorParams& params, const Job& 
   const std::int64_t tile = query_tile_of(params, job, step);
   float* const sums = params.sums[dq].data + (tile * tile_rows * Config::size);
   const SharedAddress from = shared_address(handover.tile());
-  const bool is_ordered = params.dq_source == DqSource::added_in_order;
   const unsigned turn = turn_of(job, step);
-  if (is_ordered && turn > 0) {
+  if (turn > 0) {
     for (unsigned now = 0; now < turn;) {
       asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
                    : "=r"(now)
@@ -61,7 +60,7 @@ __device__ __forceinline__ void add_tile(const TensorParams& params, const Job& 
     asm volatile("fence.proxy.async.global;" ::: "memory");
   }
   handover.full().wait(handover.phase());
-  if (is_ordered && turn == 0) {
+  if (turn == 0) {
     tma_store_bytes(sums, from, Config::dq_bytes);
   } else {
     asm volatile(
@@ -71,7 +70,6 @@ __device__ __forceinline__ void add_tile(const TensorParams& params, const Job& 
   }
   tma_wait_for_store_reads();
   handover.empty().arrive();
-  if (!is_ordered) return;
   asm volatile(
       "cp.async.bulk.wait_group 0; fence.proxy.async.global;"
       "red.release.gpu.global.add.u32 [%0], 1;" ::"l"(params.turns + tile)

@@ -12,7 +12,7 @@ namespace gemmet::detail::cuda::kernels::attention_backward {
 
 template <class Config>
 __device__ __forceinline__ void consume(const TensorParams& params, int warp) {
-  ConsumerState<Config> state{{warp / warpgroup_warps, params.ping_pongs}, warp};
+  ConsumerState<Config> state{{warp / warpgroup_warps, true}, warp};
   Pipeline<typename Config::Jobs> jobs;
   while (true) {
     const auto slot = jobs.wait();
@@ -46,10 +46,11 @@ __global__ void __launch_bounds__(hopper_threads, 1)
   constexpr int consumer_threads = 32 * consumer_warps;
   const int warp = uniform_warp_index();
   if (warp == 0) {
-    init_stages<typename Config::Jobs>(consumer_threads + (Config::is_fused ? adders : 0));
+    init_stages<typename Config::Jobs>(consumer_threads + 1 + (Config::is_fused ? adders : 0));
     init_stages<typename Config::Own>(consumer_warps);
     init_stages<typename Config::Held>(consumer_warps);
     init_stages<typename Config::Brief>(consumer_warps);
+    if (threadIdx.x == 0) may_draw<Config>().init(1);
     if (Config::is_fused && threadIdx.x < adders) {
       DqHandover<Config>{threadIdx.x}.full().init(consumer_threads);
       DqHandover<Config>{threadIdx.x}.empty().init(1);
@@ -61,11 +62,16 @@ __global__ void __launch_bounds__(hopper_threads, 1)
   __syncthreads();
   if (warp < warpgroup_warps) {
     decrease_registers_to<24>();
-    pdl_wait_and_trigger();
     if (warp == 0) {
-      Producer<Config>{params}.run();
+      pdl_trigger();
+      if (elect_one()) run_scheduler<Config>(params);
+      return;
+    }
+    pdl_wait_and_trigger();
+    if (warp == 1) {
+      if (elect_one()) StepLoader<Config>{params}.run();
     } else if constexpr (Config::is_fused) {
-      if (warp <= adders && elect_one()) run_adder<Config>(params, warp - 1);
+      if (elect_one()) run_adder<Config>(params, warp - 2);
     }
   } else {
     increase_registers_to<240>();

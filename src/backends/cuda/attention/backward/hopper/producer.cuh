@@ -1,124 +1,151 @@
 #pragma once
 
-// The producer warp, which draws the jobs and loads their tiles. It runs ahead of the consumers,
-// across the ends of jobs.
+// The producers, which run ahead of the consumers, across the ends of jobs. Each is one thread of a
+// warp of its own, since one alone would take longer than a short job or a narrow head's step.
 
 #include "backends/cuda/attention/backward/hopper/config.cuh"
+#include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/sm90/tma_nd.cuh"
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
+/// One sequence of q, k, v or dout.
 template <class Config>
-class Producer {
+class TileSource {
  public:
-  __device__ __forceinline__ explicit Producer(const HopperParams& params) : params_(params) {}
+  __device__ __forceinline__ TileSource(const hopper_attention::HeadMap& array, int batch)
+      : map_(&array.map), last_head_(array.last_head), batch_(min(batch, array.last_batch)) {}
 
-  __device__ __forceinline__ void run() {
-    // A job may wait for those before it only if running blocks have drawn them.
-    const bool draws_first = Config::is_fused && params_.dq_source == DqSource::added_in_order;
-    const int first_drawn = draws_first ? 0 : static_cast<int>(gridDim.x);
-    int index = draws_first ? uniform(draw()) : static_cast<int>(blockIdx.x);
-    Pipeline<typename Config::Jobs> jobs;
-    while (true) {
-      const auto slot = jobs.acquire();
-      Job& job = Config::control().slots[slot.index];
-      if (elect_one()) {
-        if (index < params_.schedule.jobs) {
-          job = job_at(params_, index);
-        } else {
-          job.gradient = Job::none;
-        }
-        slot.full().arrive();
-      }
-      __syncwarp();
-      if (index >= params_.schedule.jobs) return;
-      index = first_drawn + uniform(load(job));
+  __device__ __forceinline__ void load(int head, int row, SharedAddress to,
+                                       Mbarrier barrier) const {
+#pragma unroll
+    for (int i = 0; i < Config::boxes; ++i) {
+      TmaBox4d{map_, {i * box_columns, row, min(head, last_head_), batch_}}.load(
+          to + (i * box_bytes), barrier);
     }
   }
 
  private:
-  /// Lane 0 gets it.
-  __device__ __forceinline__ int draw() const {
-    return threadIdx.x == 0 ? static_cast<int>(atomicAdd(params_.next_job, 1)) : 0;
-  }
+  const CUtensorMap* map_;
+  int last_head_;
+  int batch_;
+};
 
-  __device__ __forceinline__ static void load_tile(const hopper_attention::HeadMap& array,
-                                                   int batch, int head, int row, SharedAddress to,
-                                                   Mbarrier barrier) {
+/// A block draws its next job only as the last is nearly loaded. To draw earlier would unbalance
+/// the end.
+template <class Config>
+__device__ __forceinline__ Mbarrier may_draw() {
+  return Mbarrier::at(Config::control().may_draw);
+}
+
+template <class Config>
+__device__ __forceinline__ void load_own(const HopperParams& params, const Job& job,
+                                         const Stage<typename Config::Own>& stage) {
+  const int operands = Config::size > most_joint_size && job.gradient == dv ? 1 : 2;
+  stage.full().arrive_expect_tx(operands * consumers * Config::tile_bytes);
 #pragma unroll
-    for (int i = 0; i < Config::boxes; ++i) {
-      const TmaBox4d box{
-          &array.map,
-          {i * box_columns, row, min(head, array.last_head), min(batch, array.last_batch)}};
-      box.load(to + (i * box_bytes), barrier);
-    }
-  }
-
-  __device__ __forceinline__ void load_own(const Job& job) {
-    const auto stage = own_.acquire();
-    if (elect_one()) {
-      const int tiles = consumers * (job.gradient == dv ? 1 : 2);
-      stage.full().arrive_expect_tx(tiles * Config::tile_bytes);
-#pragma unroll 1
-      for (int i = 0; i < tiles; ++i) {
-        load_tile(params_.maps[job.gradient == dq ? 0 : 1][i / consumers], job.batch, job.head,
-                  job.row + (i % consumers * tile_rows), stage.address() + (i * Config::tile_bytes),
+  for (int operand = 0; operand < operands; ++operand) {
+    const TileSource<Config> source{params.maps[job.gradient == dq ? 0 : 1][operand], job.batch};
+#pragma unroll
+    for (int i = 0; i < consumers; ++i) {
+      source.load(job.head, job.row + (i * tile_rows),
+                  stage.address() + (((operand * consumers) + i) * Config::tile_bytes),
                   stage.full());
-      }
     }
-    __syncwarp();
+  }
+}
+
+/// Draws and publishes the jobs, and loads their own tiles. The kernel before this one is
+/// `prepare`, which has itself waited, so the call's operands can be read at once.
+template <class Config>
+__device__ __forceinline__ void run_scheduler(const HopperParams& params) {
+  // A job may wait for those before it only if running blocks have drawn them.
+  const bool draws_first = Config::is_fused && params.dq_source == DqSource::added_in_order;
+  Pipeline<typename Config::Jobs> jobs;
+  Pipeline<typename Config::Own> own;
+  for (unsigned taken = 0;; ++taken) {
+    int index = static_cast<int>(blockIdx.x);
+    if (taken > 0 || draws_first) {
+      pdl_wait();
+      index = static_cast<int>(atomicAdd(params.next_job, 1) + (draws_first ? 0 : gridDim.x));
+    }
+    const auto slot = jobs.acquire();
+    Job& job = Config::control().slots[slot.index];
+    if (index >= params.schedule.jobs) {
+      job.gradient = Job::none;
+      return slot.full().arrive();
+    }
+    job = job_at(params, index);
+    slot.full().arrive();
+    if (job.steps > 0) load_own<Config>(params, job, own.acquire());
+    may_draw<Config>().wait(static_cast<int>(taken % 2));
+  }
+}
+
+/// Loads the tiles of the steps.
+template <class Config>
+class StepLoader {
+ public:
+  __device__ __forceinline__ explicit StepLoader(const HopperParams& params) : params_(params) {}
+
+  __device__ __forceinline__ void run() {
+    Pipeline<typename Config::Jobs> jobs;
+    while (true) {
+      const auto slot = jobs.wait();
+      const Job& job = Config::control().slots[slot.index];
+      if (job.gradient == Job::none) return;
+      if (job.steps == 0) {
+        may_draw<Config>().arrive();
+      } else if (!Config::is_fused && job.gradient == dq) {
+        load_steps<false>(job);
+      } else {
+        load_steps<true>(job);
+      }
+      slot.empty().arrive();
+    }
   }
 
-  /// With the statistics of a tile, unless its number is negative.
+ private:
   template <class Storage>
-  __device__ __forceinline__ void load_other(Pipeline<Storage>& pipeline, const Job& job, Step step,
-                                             int operand, int statistics) const {
-    const auto stage = pipeline.acquire();
-    if (elect_one()) {
-      stage.full().arrive_expect_tx(Config::tile_bytes +
-                                    (statistics < 0 ? 0 : Config::statistics_bytes));
-      load_tile(params_.maps[job.gradient == dq ? 1 : 0][operand], job.batch,
-                other_head(params_, job, step), job.other_row + step.column, stage.address(),
-                stage.full());
-      if (statistics >= 0) {
-        asm volatile(
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1], %2, [%3];" ::"r"(shared_address(Config::statistics_in(stage))),
-            "l"(statistics_of(params_, statistics)), "n"(Config::statistics_bytes),
-            "r"(stage.full().address)
-            : "memory");
-      }
-    }
-    __syncwarp();
+  __device__ __forceinline__ void load_tile(const Stage<Storage>& stage,
+                                            const TileSource<Config>& source, int head, int row,
+                                            bool has_statistics, int tile) const {
+    stage.full().arrive_expect_tx(Config::tile_bytes +
+                                  (has_statistics ? Config::statistics_bytes : 0));
+    source.load(head, row, stage.address(), stage.full());
+    if (!has_statistics) return;
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1], %2, [%3];" ::"r"(shared_address(Config::statistics_in(stage))),
+        "l"(statistics_of(params_, tile)), "n"(Config::statistics_bytes), "r"(stage.full().address)
+        : "memory");
   }
 
-  /// Draws the next job as late as hides the atomic's latency, since a block that drew early would
-  /// unbalance the end.
-  __device__ __forceinline__ int load(const Job& job) {
-    const int steps = uniform(job.steps);
-    if (steps == 0) return draw();
-    const bool of_keys = uniform(job.gradient) != dq;
-    const int held_operand = uniform(job.gradient) == dv ? 1 : 0;
-    Step step{uniform(job.column), uniform(job.member)};
-    int drawn = 0;
+  template <bool OfKeys>
+  __device__ __forceinline__ void load_steps(const Job& job) {
+    const int held_operand = Config::size > most_joint_size && job.gradient == dv ? 1 : 0;
+    const auto& maps = params_.maps[OfKeys ? 0 : 1];
+    const TileSource<Config> held{maps[held_operand], job.batch};
+    const TileSource<Config> brief{maps[1 - held_operand], job.batch};
+    const int first_head = other_head(params_, job, {});
+    const int first_row = job.other_row;
+    const int first_tile = OfKeys ? query_tile_of(params_, job, {}) : job.own_tile;
+    const int second_tile = job.rows > tile_rows ? first_tile + 1 : first_tile;
+    const int steps = job.steps;
+    Step step{job.column, job.member};
 #pragma unroll 1
     for (int i = 0; i < steps; ++i) {
-      // The last job may still need the own tiles' stage, so a step goes first.
-      if (i == (Config::Own::stages > 1 ? 0 : 1)) load_own(job);
-      if (i == max(steps - 2, 0)) drawn = draw();
-      const int own_tile = !of_keys && i == 0 ? job.own_tile : -2;
-      load_other(held_, job, step, held_operand,
-                 of_keys ? query_tile_of(params_, job, step) : own_tile);
-      load_other(brief_, job, step, 1 - held_operand,
-                 own_tile >= 0 && job.rows > tile_rows ? own_tile + 1 : own_tile);
-      step.advance(of_keys ? params_.group.size() : 1, tile_rows);
+      if (i == max(steps - 2, 0)) may_draw<Config>().arrive();
+      const int head = first_head + step.member;
+      const int row = first_row + step.column;
+      const int tile = first_tile + (OfKeys ? tiles_past_first(params_, step) : 0);
+      load_tile(held_.acquire(), held, head, row, OfKeys || i == 0, tile);
+      load_tile(brief_.acquire(), brief, head, row, !OfKeys && i == 0, second_tile);
+      step.advance(OfKeys ? params_.group.size() : 1, tile_rows);
     }
-    if (Config::Own::stages == 1 && steps == 1) load_own(job);
-    return drawn;
   }
 
   const HopperParams& params_;
-  Pipeline<typename Config::Own> own_;
   Pipeline<typename Config::Held> held_;
   Pipeline<typename Config::Brief> brief_;
 };
