@@ -7,7 +7,7 @@ host's time for the first calls on 2000 prompts of different lengths. long_held_
 and decode_held_out have shapes of public models, and take as long again.
 
 --backward times the forward and backward passes together, under autograd, by default on long and
-short. gemmet may use atomics, as the peers do, and "repeatable" is its default, which uses none.
+short. gemmet is allowed atomics, as the peers are, and "repeatable" is its default.
 """
 
 import argparse

@@ -58,8 +58,9 @@ double AttentionBackwardOracle::input(std::size_t position, Distribution distrib
                                       double uniform) const {
   const bool is_logsumexp = position == P::position_of("logsumexp");
   if (distribution == Distribution::fractions) return is_logsumexp ? 4 + uniform : uniform;
-  if (is_logsumexp || position == P::position_of("q") || position == P::position_of("out"))
+  if (is_logsumexp || position == P::position_of("q") || position == P::position_of("out")) {
     return 0;
+  }
   return std::copysign(1.0, uniform);
 }
 

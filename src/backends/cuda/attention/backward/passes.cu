@@ -213,15 +213,12 @@ cudaError_t launch_finish(const TensorParams& params, const Target& target, cuda
     blocks.per_tile[gradient] = Divisor{per_tile};
     all += blocks.counts[gradient];
   }
-  const int skip = getenv("GA_SKIP") ? atoi(getenv("GA_SKIP")) : 0;
-  if (skip == 2) return cudaSuccess;
   if (all > 0) {
     const cudaError_t status =
         launch_clusters(params.dtype == DType::f16 ? merge<__half> : merge<__nv_bfloat16>, all,
                         merge_threads, 1, 0, target, stream, params, blocks);
     if (status != cudaSuccess) return status;
   }
-  if (skip) return cudaSuccess;
   return launch_redo(params, target, stream);
 }
 

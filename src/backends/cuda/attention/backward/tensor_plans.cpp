@@ -17,8 +17,7 @@ constexpr BackwardKernel mma_kernel{tile_rows_log, mma_step_rows_log, 2, false};
 const char* hopper_obstacle(const AttentionBackwardProblem& problem, const Planner& planner) {
   if (!CudaBackend::of(planner).kernel_target().has_wgmma) return "it needs a Hopper";
   for (const Operand* input : {&problem.q, &problem.k, &problem.v, &problem.dout}) {
-    if (!HeadMapper::takes(*input))
-      return "it needs contiguous, aligned rows, and no negative stride";
+    if (!HeadMapper::takes(*input)) return "it needs aligned rows, and no negative stride";
   }
   return tensor_obstacle(problem);
 }

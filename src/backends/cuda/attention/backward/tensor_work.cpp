@@ -30,8 +30,6 @@ std::int64_t streams_per_section(const AttentionBackwardProblem& problem,
   const auto tiles = static_cast<double>(all_tiles(problem, dq) + all_tiles(problem, dk));
   const double stream_bytes = tiles / streams * tile_rows * 4 * kernel_size(problem);
   const double fitting = static_cast<double>(device.cache_bytes) / 3 / stream_bytes;
-  if (const char* e = secure_getenv("GA_SEC"))
-    return std::min<std::int64_t>(atoi(e), stream_count(problem));
   return static_cast<std::int64_t>(
       std::clamp(std::max(fitting, std::ceil(blocks * longest / cost)), 1.0, streams));
 }

@@ -78,8 +78,8 @@ std::vector<DqSource> dq_sources(const AttentionBackwardProblem& problem,
 double seconds_of(const AttentionBackwardProblem& problem, const BackwardKernel& kernel,
                   const BackwardTiling& tiling, const std::vector<JobKind>& kinds,
                   const DeviceTraits& device) {
-  // A job's start and end take about as long as so many products.
-  constexpr double job_cost = 5;
+  // A job's start and end take about as long as so many products, or longer if it waits its turn.
+  const double job_cost = tiling.dq_source == DqSource::added_in_order ? 10 : 7;
   const double size = kernel_size(problem);
   const double blocks = kernel.resident_jobs * device.multiprocessors;
   const auto streams = static_cast<double>(stream_count(problem));
@@ -150,7 +150,9 @@ std::vector<JobKind> job_kinds(const AttentionBackwardProblem& problem,
   };
   const bool is_fused = tiling.dq_source != DqSource::query_jobs;
   const bool is_joint = kernel_size(problem) <= most_joint_size;
-  add(is_joint && (problem.dk || problem.dv), dk_and_dv, is_fused ? 5.5 : 4);
+  // Five products, during which the warpgroups hide less of each other's exponentials.
+  const double fused_cost = kernel_size(problem) == 64 ? 6.6 : 5.8;
+  add(is_joint && (problem.dk || problem.dv), dk_and_dv, is_fused ? fused_cost : 4);
   add(!is_joint && problem.dk, dk, 3);
   add(!is_joint && problem.dv, dv, 2);
   add(!is_fused && (problem.dq || problem.dmask), dq, 3);

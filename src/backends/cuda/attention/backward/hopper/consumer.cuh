@@ -8,6 +8,12 @@
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
+/// Every lane has read the stage's statistics, and arrives for itself, as racecheck requires.
+template <class Storage>
+__device__ __forceinline__ void release_step(const Stage<Storage>& stage) {
+  stage.empty().arrive();
+}
+
 /// What carries over from job to job.
 template <class Config>
 struct ConsumerState {
@@ -95,8 +101,8 @@ class Consumer {
       wgmma_commit();
     };
     const auto release_last = [&] {
-      release(last_held);
-      if constexpr (is_joint) release(last_brief);
+      release_step(last_held);
+      if constexpr (is_joint) release_step(last_brief);
     };
 #pragma unroll 1
     for (int i = 0; i < steps; ++i) {
@@ -124,7 +130,7 @@ class Consumer {
       fence_registers(dp);
       Pairs::differentiate(dp, s, statistics_);
       wait_for_totals();
-      if constexpr (!is_joint) release(brief);
+      if constexpr (!is_joint) release_step(brief);
       if (i == 0) release(own_stage_);
       if (i > 0) release_last();
       if constexpr (is_joint) round_for_wgmma<T>(p, s);
@@ -157,7 +163,7 @@ class Consumer {
     wgmma_commit();
     find_statistics(held, brief, i);
     const auto release_operands = [&] {
-      if (!is_joint) release(brief);
+      if (!is_joint) release_step(brief);
       if (!Config::is_fused && i == steps - 1) release(own_stage_);
     };
 
@@ -191,9 +197,9 @@ class Consumer {
       add_weighted<Config>(totals_, Gradient == dv ? p : ds, held.address());
       wgmma_commit();
       wait_for_totals();
-      if (is_joint) release(brief);
+      if (is_joint) release_step(brief);
     }
-    release(held);
+    release_step(held);
     advance();
   }
 
@@ -214,7 +220,7 @@ class Consumer {
     wgmma_commit();
     wgmma_wait<1>();
     fence_registers(dq_totals);
-    release(brief);
+    release_step(brief);
     if (is_last) release(own_stage_);
     if (params_.dq_source == DqSource::stored_by_key_jobs) {
       const int row = step_.column + (state_.warp % warpgroup_warps * warp_rows);

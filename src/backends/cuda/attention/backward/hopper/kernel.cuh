@@ -48,8 +48,8 @@ __global__ void __launch_bounds__(hopper_threads, 1)
   if (warp == 0) {
     init_stages<typename Config::Jobs>(consumer_threads + 1 + (Config::is_fused ? adders : 0));
     init_stages<typename Config::Own>(consumer_warps);
-    init_stages<typename Config::Held>(consumer_warps);
-    init_stages<typename Config::Brief>(consumer_warps);
+    init_stages<typename Config::Held>(consumer_threads);
+    init_stages<typename Config::Brief>(consumer_threads);
     if (threadIdx.x == 0) may_draw<Config>().init(1);
     if (Config::is_fused && threadIdx.x < adders) {
       DqHandover<Config>{threadIdx.x}.full().init(consumer_threads);
