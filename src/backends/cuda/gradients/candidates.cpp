@@ -41,7 +41,7 @@ bool summing_pays(const PointwiseGradientProblem& problem, const DeviceTraits& d
 }
 
 /// Whether each chunk is one aligned vector of dout's dtype, or in an input one repeated element.
-/// The dx of a sum may be anything.
+/// A sum must be along one dimension, and its dx may be anything.
 bool has_whole_vectors(const PointwiseGradientProblem& problem, const PointwiseParams& params) {
   const int last = problem.dout.rank() - 1;
   const auto is_whole = [&](const Operand* one) {
@@ -49,7 +49,7 @@ bool has_whole_vectors(const PointwiseGradientProblem& problem, const PointwiseP
            (one->dtype == problem.dout.dtype &&
             (one->stride(last) == 0 || (one->stride(last) == 1 && rows_are_aligned(*one, last))));
   };
-  return is_16_bit_float(problem.dout.dtype) &&
+  return is_16_bit_float(problem.dout.dtype) && params.summed.rank <= 1 &&
          params.columns.size.value % chunk_length(problem) == 0 &&
          std::ranges::all_of(std::array{&problem.x, &problem.y, &problem.dout, &problem.dx,
                                         &problem.dy, &problem.terms},

@@ -137,9 +137,7 @@ class VectorChunk {
     }
   }
 
-  __device__ __forceinline__ void prefetch() const {
-    if (is_present_) asm volatile("prefetch.global.L2 [%0];" ::"l"(first_));
-  }
+  __device__ __forceinline__ void advance(std::int64_t elements) { first_ += elements; }
 
   __device__ __forceinline__ void get(float (&values)[capacity], float otherwise = 0) const {
     const auto chunk = as_chunk<T>(bits_);
@@ -151,7 +149,7 @@ class VectorChunk {
   __device__ __forceinline__ void store(const float (&values)[capacity]) {
     const auto chunk = narrowed<T>(values);
     memcpy(&bits_, &chunk, sizeof bits_);
-    *reinterpret_cast<uint4*>(first_) = bits_;
+    __stwb(reinterpret_cast<uint4*>(first_), bits_);  // An assignment can become four stores.
   }
 
  private:

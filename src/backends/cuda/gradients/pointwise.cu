@@ -110,18 +110,7 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_r
   pdl_wait_and_trigger();
 
   Real sums[capacity] = {};
-#pragma unroll 1
-  for (std::int64_t at = begin + team; at < end; at += teams) {
-    Columns<Own> own{params, advanced(origin, params.summed.offsets(at), 1), count};
-    if constexpr (Own::is_rough) {
-      // One vector an operand is too little in flight, and there are no registers for more.
-      if (const std::int64_t ahead = at + (2 * teams); ahead < end) {
-        const Columns<Own> later{params, advanced(origin, params.summed.offsets(ahead), 1), count};
-        later.x.prefetch();
-        later.y.prefetch();
-        later.dout.prefetch();
-      }
-    }
+  const auto add = [&](Columns<Own>& own) {
     Real values[capacity];
     own.differentiate(params, false, values);
     if (params.data.second != nullptr) {
@@ -130,6 +119,25 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_r
     }
 #pragma unroll
     for (int i = 0; i < capacity; ++i) sums[i] += values[i];
+  };
+  if constexpr (Own::is_rough) {
+    // Finding each chunk's offsets anew would take more instructions than its arithmetic.
+    const Offsets& strides = params.summed.dims[0].strides;
+    Columns<Own> own{params, advanced(origin, strides, begin + team), count};
+#pragma unroll 1
+    for (std::int64_t left = end - begin - team; left > 0; left -= teams) {
+      add(own);
+      own.x.advance(strides.x * teams);
+      own.y.advance(strides.y * teams);
+      own.dout.advance(strides.dout * teams);
+      own.second.advance(strides.second * teams);
+    }
+  } else {
+#pragma unroll 1
+    for (std::int64_t at = begin + team; at < end; at += teams) {
+      Columns<Own> own{params, advanced(origin, params.summed.offsets(at), 1), count};
+      add(own);
+    }
   }
 
   for (int half = block_threads / 2; half >= lanes; half /= 2) {
