@@ -1,8 +1,6 @@
 #include "model.hpp"
 
 #include <cmath>
-#include <gemmet/backward.hpp>
-#include <gemmet/cross_entropy.hpp>
 
 namespace gm = gemmet;
 

@@ -6,10 +6,14 @@
 #include <gemmet/allocator.hpp>
 #include <gemmet/arithmetic.hpp>
 #include <gemmet/attention.hpp>
+#include <gemmet/backward.hpp>
 #include <gemmet/blas.hpp>
 #include <gemmet/causal.hpp>
+#include <gemmet/channel_norm.hpp>
 #include <gemmet/context.hpp>
 #include <gemmet/conv.hpp>
+#include <gemmet/conv_transpose.hpp>
+#include <gemmet/cross_entropy.hpp>
 #include <gemmet/device.hpp>
 #include <gemmet/dims.hpp>
 #include <gemmet/dtype.hpp>
@@ -29,6 +33,7 @@
 #include <gemmet/pool.hpp>
 #include <gemmet/precision.hpp>
 #include <gemmet/reduction.hpp>
+#include <gemmet/resize.hpp>
 #include <gemmet/rope.hpp>
 #include <gemmet/scalar.hpp>
 #include <gemmet/softmax.hpp>
