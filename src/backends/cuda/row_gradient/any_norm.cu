@@ -8,32 +8,56 @@ namespace {
 using Params = NormBackwardParams;
 using Offsets = NormBackwardOffsets;
 
-/// For a row of several dimensions, which is too rare to be worth inlining in every loop.
-__device__ __noinline__ Offsets offsets_in(const Nest<Offsets>& columns, std::int64_t column) {
-  return columns.offsets(column);
-}
-
-__device__ __forceinline__ Offsets column_at(const Params& params, const Offsets& start,
-                                             std::int64_t column) {
-  return params.columns.rank > 1 ? advanced(start, offsets_in(params.columns, column), 1)
-                                 : advanced(start, params.columns.dims[0].strides, column);
-}
-
-/// One column's inputs.
+/// A thread's columns that it loads together, which are `step` apart. It may have fewer.
 template <class Real>
-struct Element {
-  __device__ __forceinline__ Element(const Params& params, const Offsets& at)
-      : x(load_element<Real>(params.x, at.x)),
-        dout(load_element<Real>(params.dout, at.dout)),
-        gradient(params.scale.data != nullptr ? dout * load_element<Real>(params.scale, at.scale)
-                                              : dout) {
-    if (params.residual.data != nullptr) {
-      x = (x / 2) + (load_element<Real>(params.residual, at.residual) / 2);
+struct Batch {
+  static constexpr int size = 4;
+  using Values = Real[size];
+
+  __device__ __forceinline__ Batch(const Params& params, const Offsets& first, int threads,
+                                   int count)
+      : at(first), step(advanced({}, params.columns.dims[0].strides, threads)), count(count) {
+    Values residuals;
+    load(params.x, at.x, step.x, 0, xs);
+    load(params.dout, at.dout, step.dout, 0, douts);
+    load(params.scale, at.scale, step.scale, 1, scales);
+    if (params.residual.data == nullptr) return;
+    load(params.residual, at.residual, step.residual, 0, residuals);
+    for_each([&](int i) { xs[i] = (xs[i] / 2) + (residuals[i] / 2); });
+  }
+
+  template <class Use>
+  __device__ __forceinline__ void for_each(const Use& use) const {
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      if (i < count) use(i);
     }
   }
-  Real x;
-  Real dout;
-  Real gradient;
+
+  __device__ __forceinline__ void load(const TypedArray& array, std::int64_t first,
+                                       std::int64_t stride, Real absent, Values& values) const {
+    const auto as = [&](auto type) {
+#pragma unroll
+      for (int i = 0; i < size; ++i) {
+        values[i] =
+            static_cast<const decltype(type)*>(array.data)[first + (min(i, count - 1) * stride)];
+      }
+    };
+    if (array.data == nullptr) {
+      for_each([&](int i) { values[i] = absent; });
+    } else if constexpr (sizeof(Real) == 8) {
+      as(double{});
+    } else {
+      with_type(array.dtype, as);
+    }
+  }
+
+  Offsets at;
+  Offsets step;
+  int count;
+  Values xs;
+  Values douts;
+  Values scales;
 };
 
 /// The second pass reloads the row, from L1 or L2 if it fits.
@@ -45,6 +69,7 @@ __global__ void __launch_bounds__(most_any_norm_threads)
   const int threads = group.threads * group.blocks;
   const int thread = (group.block * group.threads) + group.thread;
   const std::int64_t length = params.columns.count;
+  const std::int64_t width = params.columns.dims[0].size.value;
   const std::int64_t item = (std::int64_t{group.cluster} * params.rows_per_block) + group.index;
   const bool has_item = item < params.groups.count * params.parts;
   const Offsets start = params.groups.offsets(has_item ? item / params.parts : 0);
@@ -55,39 +80,62 @@ __global__ void __launch_bounds__(most_any_norm_threads)
   int parity = 0;
   for (std::int64_t first = 0; first < params.rows.count; first += params.parts) {
     const std::int64_t row = first + (item % params.parts);
-    const std::int64_t end = has_item && row < params.rows.count ? length : 0;
-    const Offsets own = advanced(start, params.rows.offsets(end > 0 ? row : 0), 1);
+    const bool exists = has_item && row < params.rows.count;
+    const Offsets own = advanced(start, params.rows.offsets(exists ? row : 0), 1);
+    // A row of several dimensions is in segments along the last.
+    const auto for_each_batch = [&](const auto& use) {
+#pragma unroll 1
+      for (std::int64_t segment = 0; exists && segment < length; segment += width) {
+        const Offsets base = segment > 0 ? advanced(own, params.columns.offsets(segment), 1) : own;
+#pragma unroll 1
+        for (std::int64_t along = thread; along < width; along += Batch<Real>::size * threads) {
+          int count = 1;
+#pragma unroll
+          for (int i = 1; i < Batch<Real>::size; ++i) count += along + (i * threads) < width;
+          use(Batch<Real>{params, advanced(base, params.columns.dims[0].strides, along), threads,
+                          count},
+              segment + along);
+        }
+      }
+    };
     NormGradientRow<Real> coefficients = begin_gradients<Real>(params);
     settle(coefficients, group, slots, parity, [&] {
       // In blocks, so that a long row's sums do not drift.
       NormSums<Real> sums{};
-      for (std::int64_t column = thread; column < end;) {
-        NormSums<Real> block{};
-#pragma unroll 1
-        for (int done = 0; done < 1024 && column < end; ++done, column += threads) {
-          const Element<Real> element{params, column_at(params, own, column)};
-          block.add(coefficients.term(element.x), element.gradient);
-        }
+      NormSums<Real> block{};
+      int batches = 0;
+      for_each_batch([&](const Batch<Real>& batch, std::int64_t /*column*/) {
+        batch.for_each([&](int i) {
+          block.add(coefficients.term(batch.xs[i]), batch.douts[i] * batch.scales[i]);
+        });
+        if (++batches % 256 != 0) return;
         sums.add(block);
-      }
+        block = {};
+      });
+      sums.add(block);
       return sums;
     });
-#pragma unroll 1
-    for (std::int64_t column = thread; column < end; column += threads) {
-      const Offsets at = column_at(params, own, column);
-      const Element<Real> element{params, at};
-      const Real normalised = coefficients.normalised(coefficients.term(element.x));
-      Real dx = coefficients.dx(normalised, element.gradient);
-      if (params.dsum.data != nullptr) dx += load_element<Real>(params.dsum, at.dsum);
-      if (params.partials != nullptr) {
-        const Real dscale = first > 0 ? partials[column] : 0;
-        const Real dbias = first > 0 ? partials[length + column] : 0;
-        partials[column] = dscale + (element.dout * normalised);
-        partials[length + column] = dbias + element.dout;
-      }
-      store_element(params.dx, at.dx, dx);
-      store_element(params.dresidual, at.dresidual, dx);
-    }
+    for_each_batch([&](const Batch<Real>& batch, std::int64_t column) {
+      typename Batch<Real>::Values dsums;
+      typename Batch<Real>::Values dscales{};
+      typename Batch<Real>::Values dbiases{};
+      Real* const sums = partials + column;
+      batch.for_each([&](int i) {
+        if (params.partials == nullptr || first == 0) return;
+        dscales[i] = sums[i * threads];
+        dbiases[i] = sums[length + (i * threads)];
+      });
+      batch.load(params.dsum, batch.at.dsum, batch.step.dsum, -Real{0}, dsums);
+      batch.for_each([&](int i) {
+        const Real normalised = coefficients.normalised(coefficients.term(batch.xs[i]));
+        const Real dx = coefficients.dx(normalised, batch.douts[i] * batch.scales[i]) + dsums[i];
+        store_element(params.dx, batch.at.dx + (i * batch.step.dx), dx);
+        store_element(params.dresidual, batch.at.dresidual + (i * batch.step.dresidual), dx);
+        if (params.partials == nullptr) return;
+        sums[i * threads] = dscales[i] + (batch.douts[i] * normalised);
+        sums[length + (i * threads)] = dbiases[i] + batch.douts[i];
+      });
+    });
   }
 }
 
@@ -108,6 +156,7 @@ __global__ void __launch_bounds__(merge_threads)
       group < params.groups.count && (is_bias ? params.dbias : params.dscale).data != nullptr;
   const Real* const first = static_cast<const Real*>(params.partials) +
                             (((2 * group * params.parts) + is_bias) * length.value) + column;
+  const Offsets at = advanced(params.groups.offsets(group), params.columns.offsets(column), 1);
   pdl_wait_and_trigger();
   Real sum = 0;
   constexpr int batch = 10;
@@ -115,8 +164,8 @@ __global__ void __launch_bounds__(merge_threads)
     Real values[batch];
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
-      const int at = part + (i * lanes);
-      values[i] = at < params.parts ? first[2 * length.value * at] : 0;
+      const int own = part + (i * lanes);
+      values[i] = own < params.parts ? first[2 * length.value * own] : 0;
     }
 #pragma unroll
     for (const Real value : values) sum += value;
@@ -124,8 +173,9 @@ __global__ void __launch_bounds__(merge_threads)
   sums[threadIdx.x] = sum;
   __syncthreads();
   if (!exists || lane > 0) return;
+#pragma unroll 8
   for (int other = 1; other < lanes; ++other) sum += sums[threadIdx.x + (other * columns)];
-  store_parameter(params, is_bias, column_at(params, params.groups.offsets(group), column), sum);
+  store_parameter(params, is_bias, at, sum);
 }
 
 template <class Real>

@@ -11,7 +11,7 @@ template <class P, auto Rows>
 bool are_mostly_vectors(const P& problem, const DeviceTraits& /*device*/) {
   const Operand& rows = problem.*Rows;
   const std::int64_t bytes = rows.size(-1) * bytes_of(rows.dtype);
-  return bytes >= 256 || bytes % vector_bytes == 0;
+  return bytes >= (std::getenv("CACHED") ? 16 : 256) || bytes % vector_bytes == 0;
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "backends/cuda/row_gradient/norm_backward.hpp"
 
-#include <optional>
-
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/norm/row_threads.hpp"
 #include "backends/cuda/row_gradient/candidates.hpp"
@@ -14,11 +12,6 @@ namespace {
 using kernels::NormBackwardParams;
 using kernels::NormTiling;
 using P = RowNormBackwardProblem;
-
-int knob(const char* name, int otherwise) {              // KNOB
-  const char* const text = std::getenv(name);            // KNOB
-  return text != nullptr ? std::atoi(text) : otherwise;  // KNOB
-}  // KNOB
 
 /// The kernel's operands, in the order of the family's declaration.
 std::array<kernels::TypedArray*, 9> arrays_of(NormBackwardParams& params) {
@@ -72,7 +65,6 @@ NormBackwardParams params_of(const P& problem, int line_dim = -1) {
   return params;
 }
 
-/// A plan that merges nothing has a null workspace in `partials`.
 template <bool Merges>
 void bind_gradients(NormBackwardParams& params, const RowNormBackwardArguments& arguments) {
   const auto arrays = arrays_of(params);
@@ -97,11 +89,9 @@ Offer offer_gradients(const char* name, kernels::Launcher<NormBackwardParams> la
                          bytes > 0 ? bind_gradients<true> : bind_gradients<false>, planner, bytes);
 }
 
-/// The scale is read only once, with any stride.
 bool is_contiguous(const P& problem, const Operand* operand) {
   return !*operand ||
-         (problem.row_rank == 1 &&
-          (operand == &problem.scale || operand->stride(-1) == 1 || operand->size(-1) == 1));
+         (problem.row_rank == 1 && (operand->stride(-1) == 1 || operand->size(-1) == 1));
 }
 
 bool has_contiguous_rows(const P& problem) {
@@ -115,8 +105,42 @@ int threads_for(std::int64_t wanted, int least_log) {
                      : 1 << clamped_log2(wanted, least_log, 5);
 }
 
+/// Which of the pipelined kernels takes a problem.
+struct Form {
+  explicit Form(const P& problem) {
+    const std::int64_t length = problem.x.size(-1);
+    const auto operands = problem.column_operands();
+    is_narrow = is_16_bit_float(problem.x.dtype) && !problem.residual && !problem.dresidual &&
+                std::ranges::all_of(operands, [&](const Operand* one) {
+                  return !*one || one == &problem.scale || one->dtype == problem.x.dtype;
+                });
+    const bool has_vectors =
+        length % 8 == 0 && std::ranges::all_of(operands, [](const Operand* one) {
+          return rows_are_aligned(*one, one->rank() - 1);
+        });
+    const bool has_quads = std::ranges::all_of(operands, has_aligned_quads);
+    // Short rows would leave most of a warp's columns empty.
+    is_narrow = is_narrow && (has_vectors || length > 384);
+    is_aligned = is_narrow ? has_vectors : has_quads;
+    width = is_aligned ? (is_narrow ? 8 : kernels::quad) : 1;
+  }
+
+  const NormTiling& tiling() const {
+    return is_narrow ? kernels::narrow_tiling : kernels::mixed_tiling;
+  }
+  /// Of a row's threads, whose stores must fill 32-byte sectors.
+  int least_threads_log(std::int64_t columns) const {
+    return is_narrow && !is_aligned ? 5 : clamped_log2(columns / width, 0, is_aligned ? 2 : 4);
+  }
+
+  bool is_narrow;
+  bool is_aligned;
+  /// The elements in a thread's access.
+  int width;
+};
+
 /// Lays out the slots for `block_columns`.
-void lay_out_slot(NormBackwardParams& params, const P& problem) {
+void lay_out_slot(NormBackwardParams& params, const P& problem, const Form& form) {
   params.slot_bytes = 0;
   for (const auto& [array, operand] : inputs_of(params, problem)) {
     if (!*operand) continue;
@@ -126,45 +150,52 @@ void lay_out_slot(NormBackwardParams& params, const P& problem) {
         round_up(params.block_columns * bytes_of(operand->dtype), vector_bytes) + skew);
   }
   // The rows of one warp then start in different banks.
-  if (params.row_threads < 16 && params.slot_bytes % 64 == 0) params.slot_bytes += 32;
+  const int access_bytes =
+      params.row_threads * form.width * static_cast<int>(bytes_of(problem.x.dtype));
+  if (access_bytes < 128 && params.slot_bytes % 128 == 0)
+    params.slot_bytes += round_up(access_bytes, 16);
 }
 
-/// Takes the fewest blocks a row whose columns fit the registers, and twice the shared memory.
-std::optional<NormBackwardParams> tiled(NormBackwardParams params, const P& problem,
-                                        const NormTiling& tiling, const kernels::Target& target) {
+/// Takes the fewest blocks a row whose columns fit the registers, and twice the shared memory. It
+/// returns false if there are too few.
+bool tile(NormBackwardParams& params, const P& problem, const Form& form,
+          const kernels::Target& target) {
+  const NormTiling& tiling = form.tiling();
   const std::int64_t length = params.columns.count;
   const int room = kernels::opt_in_shared_bytes() - kernels::norm_static_shared_bytes;
   const int most_blocks = std::min(kernels::most_blocks_per_row, target.most_cluster_blocks);
+  // Few rows get more threads each.
+  const auto per_thread = std::clamp<std::int64_t>(
+      round_up<std::int64_t>(
+          divide_up<std::int64_t>(count_of(problem.x.shape),
+                                  std::int64_t{target.multiprocessors} * tiling.most_threads),
+          8),
+      8, tiling.per_thread);
   for (int blocks = 1; blocks <= most_blocks; ++blocks) {
     const std::int64_t columns =
         blocks == 1 ? length : round_up<std::int64_t>(divide_up<std::int64_t>(length, blocks), 64);
     if (columns > std::int64_t{tiling.per_thread} * tiling.most_threads) continue;
     params.blocks_per_row = blocks;
     params.block_columns = static_cast<int>(columns);
-    // A group's stores fill 32-byte sectors.
     params.row_threads =
-        threads_for(divide_up<std::int64_t>(columns, tiling.per_thread),
-                    clamped_log2(columns / tiling.width, 0, tiling.width == 1 ? 4 : 2));
-    lay_out_slot(params, problem);
+        threads_for(std::min<std::int64_t>(divide_up(columns, per_thread), tiling.most_threads),
+                    form.least_threads_log(columns));
+    lay_out_slot(params, problem, form);
     const int in_warp = divide_up(32, params.row_threads);
-    const int sum_bytes = 2 * params.block_columns * static_cast<int>(sizeof(float));
-    std::int64_t rows = std::min({blocks == 1 ? tiling.most_threads / params.row_threads : 1,
-                                  room / std::max(2 * params.slot_bytes, sum_bytes)});
+    const int sum_bytes =
+        2 * round_up(params.block_columns, kernels::quad) * static_cast<int>(sizeof(float));
+    std::int64_t rows = std::min(blocks == 1 ? tiling.most_threads / params.row_threads : 1,
+                                 room / std::max(2 * params.slot_bytes, sum_bytes));
     rows = std::min(rows - (rows % in_warp), round_up<std::int64_t>(params.line_rows, in_warp));
     if (rows == 0) continue;
     params.rows_per_block = static_cast<int>(rows);
     const int stage_bytes = params.rows_per_block * params.slot_bytes;
-    params.stages = std::min(room / stage_bytes, knob("STAGES", kernels::most_norm_stages));
+    params.stages = std::min(room / stage_bytes, kernels::most_norm_stages);
+    if (std::getenv("STAGES")) params.stages = 2;  // KNOB
     params.shared_bytes = std::max(params.stages * stage_bytes, params.rows_per_block * sum_bytes);
-    return params;
+    return true;
   }
-  return std::nullopt;
-}
-
-/// The share of an SM's registers that hold real columns.
-double occupancy_of(const NormBackwardParams& params, const NormTiling& tiling) {
-  return static_cast<double>(params.rows_per_block * params.block_columns) /
-         (tiling.per_thread * tiling.most_threads);
+  return false;
 }
 
 }  // namespace
@@ -174,42 +205,27 @@ Offer pipelined_norm_backward(const P& problem, const Planner& planner) {
     return refusal("it takes contiguous rows with plain gradients, and no f64");
   }
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
-  const NormBackwardParams plain = params_of(problem, line_dim_of(problem));
-  const std::int64_t lines = plain.rows.count;
-  if (count_of(problem.x.shape) / plain.columns.count > int32_limit / 16 ||
-      std::abs(problem.scale.stride(-1)) > int32_limit / plain.columns.count) {
-    return refusal("it counts in 32 bits");
+  NormBackwardParams params = params_of(problem, line_dim_of(problem));
+  if (count_of(problem.x.shape) / params.columns.count > int32_limit / 16) {
+    return refusal("it counts rows in 32 bits");
   }
-  const bool has_quads = std::ranges::all_of(problem.column_operands(), [&](const Operand* one) {
-    return one == &problem.scale || has_aligned_quads(one);
-  });
-  std::optional<NormBackwardParams> best;
-  int chosen = 0;
-  for (int i = 0; i < std::ssize(kernels::norm_tilings); ++i) {
-    const NormTiling& tiling = kernels::norm_tilings[i];
-    if (has_quads != (tiling.width == kernels::quad)) continue;
-    if (has_quads && knob("TILING", i) != i) continue;  // KNOB
-    const auto params = tiled(plain, problem, tiling, target);
-    if (params && (!best || occupancy_of(*params, tiling) >
-                                occupancy_of(*best, kernels::norm_tilings[chosen]))) {
-      best = params;
-      chosen = i;
-    }
-  }
-  if (!best) return refusal("the rows are too long");
-  int resident = 0;
-  const auto launcher = pipelined_norm_launcher(*best, chosen, target, resident);
-  const auto trips = divide_up<std::int64_t>(best->line_rows, best->rows_per_block);
-  std::int64_t line_parts = std::min(resident / (best->groups.count * lines), trips);
-  const std::size_t bytes = partial_bytes(problem, *best);
+  const Form form{problem};
+  if (!tile(params, problem, form, target)) return refusal("the rows are too long");
+  const auto [launcher, resident] = (form.is_narrow ? kernels::narrow_norm : kernels::mixed_norm)(
+      params, form.is_aligned, target);
+  const std::int64_t lines = params.rows.count;
+  const auto trips = divide_up<std::int64_t>(params.line_rows, params.rows_per_block);
+  std::int64_t line_parts = std::min(resident / (params.groups.count * lines), trips);
+  const std::size_t bytes = partial_bytes(problem, params);
   if (bytes > 0) {
     line_parts = std::min<std::size_t>(line_parts, problem.workspace_limit / (lines * bytes));
     // A second trip costs less than the merge's launch.
     if (trips <= 2) line_parts = 1;
   }
-  best->parts = static_cast<int>(lines * std::max<std::int64_t>(line_parts, 1));
-  return offer_gradients("pipelined_rows", launcher, *best, planner,
-                         best->parts > 1 ? best->parts * bytes : 0);
+  params.line_parts = kernels::Divisor{std::max<std::int64_t>(line_parts, 1)};
+  params.parts = static_cast<int>(lines * params.line_parts.value);
+  return offer_gradients("pipelined_rows", launcher, params, planner,
+                         params.parts > 1 ? params.parts * bytes : 0);
 }
 
 Offer staged_norm_backward(const P& problem, const Planner& planner) {
@@ -232,7 +248,7 @@ Offer any_norm_backward(const P& problem, const Planner& planner) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   constexpr int most_threads = kernels::most_any_norm_threads;
   NormBackwardParams params = params_of(problem);
-  const std::int64_t wanted = divide_up<std::int64_t>(params.columns.count, 8);
+  const std::int64_t wanted = divide_up<std::int64_t>(problem.x.size(-1), 8);
   const std::int64_t all_rows = params.groups.count * params.rows.count;
   params.row_threads = threads_for(std::min<std::int64_t>(wanted, most_threads), 0);
   params.rows_per_block = std::max(1, kernels::block_threads / params.row_threads);

@@ -54,6 +54,7 @@ struct NormBackwardParams {
   // For the pipelined kernel.
   /// A line is the rows along one dimension, which `rows` then leaves out. Each has its own parts.
   int line_rows = 1;
+  Divisor line_parts;
   NormBackwardOffsets row_pitch;
   /// Of each block of a cluster, but the last.
   int block_columns = 0;
@@ -70,21 +71,27 @@ struct NormBackwardParams {
 
 /// How the pipelined kernel's threads hold their columns, which takes all of an SM's registers.
 struct NormTiling {
-  /// Of a piece: a quad, or for unaligned rows one element.
-  int width;
   int per_thread;
   int most_threads;
 };
-inline constexpr NormTiling norm_tilings[] = {{quad, 24, 384}, {quad, 16, 512}, {1, 16, 512}};
-inline constexpr int most_norm_stages = 4;
+/// For rows that are all of one 16-bit dtype, with no residual or dresidual.
+inline constexpr NormTiling narrow_tiling{32, 384};
+inline constexpr NormTiling mixed_tiling{16, 512};
+inline constexpr int most_norm_stages = 3;
 /// What the pipelined kernel needs beside its dynamic shared memory.
 inline constexpr int norm_static_shared_bytes = 5120;
 inline constexpr int most_any_norm_threads = 512;
 
-/// A part is a cluster. The device must be current, and the result may be null. It sets
-/// `resident_clusters` to how many run at once.
-Launcher<NormBackwardParams> pipelined_norm_launcher(const NormBackwardParams& params, int tiling,
-                                                     const Target& target, int& resident_clusters);
+/// A part is a cluster.
+struct PipelinedNorm {
+  Launcher<NormBackwardParams> launcher = nullptr;
+  int resident_clusters = 0;
+};
+// The device must be current. Aligned rows are whole vectors in the first, and whole quads in the
+// second. Unaligned narrow rows take whole warps.
+PipelinedNorm narrow_norm(const NormBackwardParams& params, bool is_aligned, const Target& target);
+PipelinedNorm mixed_norm(const NormBackwardParams& params, bool is_aligned, const Target& target);
+
 /// A part is the threads of one row, and keeps its sums in `partials`.
 Launcher<NormBackwardParams> any_norm_launcher(const NormBackwardParams& params);
 

@@ -11,11 +11,6 @@ using kernels::block_threads_log;
 using kernels::LossParams;
 using kernels::SoftmaxGradientParams;
 
-int knob2(const char* name, int otherwise) {             // KNOB
-  const char* const text = std::getenv(name);            // KNOB
-  return text != nullptr ? std::atoi(text) : otherwise;  // KNOB
-}  // KNOB
-
 template <class Params, class StridesOf>
 Params with_rows(const Dims& shape, const StridesOf& strides_of) {
   Params params;
@@ -87,12 +82,14 @@ bool map_to_cached_rows(Params& params, const std::vector<const Operand*>& opera
   const auto vectors = divide_up(std::max<std::int64_t>(params.columns.count, 1),
                                  per_vector(operands.front()->dtype));
   const auto per_thread = std::clamp<std::int64_t>(
-      vectors * params.rows.count / busy_threads(target), 1, knob2("VECTORS", Params::inputs == 1 ? 13 : 8) / Params::inputs);
+      vectors * params.rows.count / busy_threads(target), 1, Params::inputs == 1 ? 13 : 4);
   params.row_threads_log = clamped_log2(divide_up(vectors, per_thread),
                                         clamped_log2(vectors / 2, 0, 2), block_threads_log);
   params.blocks_per_row = static_cast<int>(std::min<std::int64_t>(
       {divide_up(vectors, std::max<std::int64_t>(per_thread, 4) << block_threads_log),
        kernels::most_blocks_per_row, target.most_cluster_blocks}));
+  // A cluster's barrier costs more than a few more vectors.
+  if (per_thread > 8 && vectors <= 16 << block_threads_log) params.blocks_per_row = 1;
   params.cached_vectors = static_cast<int>(std::min<std::int64_t>(
       divide_up(vectors, std::int64_t{params.blocks_per_row} << params.row_threads_log),
       kernels::most_cached_vectors / Params::inputs));
@@ -103,7 +100,8 @@ template <class Params>
 void map_to_any_rows(Params& params, const kernels::Target& target) {
   params.is_column_major = params.rows.count > 1 && std::abs(params.rows.dims[0].strides.x) <
                                                         std::abs(params.columns.dims[0].strides.x);
-  std::int64_t lanes = divide_up<std::int64_t>(params.columns.count, 8);
+  std::int64_t lanes =
+      divide_up<std::int64_t>(params.columns.count, std::getenv("LANES") ? 32 : 8);  // KNOB
   // Column-major loads coalesce best with a thread a row, unless that leaves too few.
   if (params.is_column_major) lanes = std::min(lanes, busy_threads(target) / params.rows.count);
   params.row_threads_log = clamped_log2(lanes, 0, block_threads_log);
