@@ -172,6 +172,19 @@ std::vector<Expected> softmax(const ConstView& x, const SoftmaxOptions& options,
   return row;
 }
 
+RowMoments centre_row(std::vector<Long>& values, bool is_centred) {
+  const auto count = static_cast<Long>(values.size());
+  const Long origin = is_centred ? values.front() : 0;
+  Long shift = 0;
+  for (const Long value : values) shift += is_centred ? (value - origin) / count : 0;
+  Long variance = 0;
+  for (Long& value : values) {
+    value = value - origin - shift;
+    variance += value * value / count;
+  }
+  return {origin + shift, variance};
+}
+
 NormalisedRow norm(const ConstView& x, const LayerNormOptions& options, bool is_centred,
                    const Dims& index) {
   FusedRow row = fused_norm(x, options, is_centred, x.dtype(), index);
@@ -202,14 +215,7 @@ FusedRow fused_norm(const ConstView& x, const LayerNormOptions& options, bool is
   });
   if (values.empty()) return {{{}, {std::nan("")}, {std::nan("")}}, {}};
   const auto count = static_cast<Long>(values.size());
-  const Long origin = is_centred ? values.front() : 0;
-  Long shift = 0;
-  for (const Long value : values) shift += is_centred ? (value - origin) / count : 0;
-  Long variance = 0;
-  for (Long& value : values) {
-    value = value - origin - shift;
-    variance += value * value / count;
-  }
+  const auto [mean, variance] = centre_row(values, is_centred);
   const Long inverse = 1 / std::sqrt(variance + options.epsilon);
 
   // The bound does not grow with the mean.
@@ -218,11 +224,10 @@ FusedRow fused_norm(const ConstView& x, const LayerNormOptions& options, bool is
   const auto dtype_of = [&](const std::optional<View>& view) {
     return view ? view->dtype() : x.dtype();
   };
-  NormalisedRow row{
-      {},
-      stored(origin + shift, (roundoff * std::abs(origin + shift)) + (error * std::sqrt(variance)),
-             dtype_of(options.mean)),
-      stored(inverse, error * inverse, dtype_of(options.inverse_deviation))};
+  NormalisedRow row{{},
+                    stored(mean, (roundoff * std::abs(mean)) + (error * std::sqrt(variance)),
+                           dtype_of(options.mean)),
+                    stored(inverse, error * inverse, dtype_of(options.inverse_deviation))};
   for_each_from(axis, x.shape(), index, [&](const Dims& at) {
     const Long score = values[row.values.size()] * inverse;
     const double scale = options.scale ? real_at(*options.scale, at) : 1;

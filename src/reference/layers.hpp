@@ -35,6 +35,13 @@ std::int64_t unmasked(const ConstView& x, const SoftmaxOptions& options, int axi
 std::vector<Expected> softmax(const ConstView& x, const SoftmaxOptions& options, bool is_log,
                               const Dims& index);
 
+struct RowMoments {
+  long double mean;
+  long double variance;
+};
+/// Subtracts the row's mean, which is taken as 0 if it is not centred.
+RowMoments centre_row(std::vector<long double>& values, bool is_centred);
+
 struct NormalisedRow {
   /// In row-major order.
   std::vector<Expected> values;

@@ -75,20 +75,8 @@ Long input_at(const ConstView& x, const LayerNormOptions& options, const Dims& a
   return 2 * Long{rounded(half, format_of(sums_dtype(x.dtype())))};
 }
 
-/// Returns the inverse deviation.
-Long normalise(std::vector<Long>& values, bool is_centred, double epsilon) {
-  const auto count = static_cast<Long>(values.size());
-  const Long origin = is_centred ? values.front() : 0;
-  Long shift = 0;
-  for (const Long value : values) shift += is_centred ? (value - origin) / count : 0;
-  Long variance = 0;
-  for (Long& value : values) {
-    value = value - origin - shift;
-    variance += value * value / count;
-  }
-  const Long inverse = 1 / std::sqrt(variance + epsilon);
-  for (Long& value : values) value *= inverse;
-  return inverse;
+double weight_of(const CrossEntropyOptions& options, std::int64_t label) {
+  return options.weight ? real_at(*options.weight, {label}) : 1;
 }
 
 /// A row's log_softmax, and its logsumexp last.
@@ -118,7 +106,8 @@ NormGradients norm_backward(const ConstView& x, const ConstView& dout,
     std::vector<Long> scores;
     scores.reserve(row.size());
     for (const Dims& at : row) scores.push_back(input_at(x, options, at));
-    const Long inverse = normalise(scores, is_centred, options.epsilon);
+    const Long inverse = 1 / std::sqrt(centre_row(scores, is_centred).variance + options.epsilon);
+    for (Long& score : scores) score *= inverse;
     // The forward pass's bound, which does not grow with the mean.
     const auto count = static_cast<double>(row.size());
     const double error = (16 + (2 * std::sqrt(count))) * format_of(wide).roundoff;
@@ -186,18 +175,16 @@ Loss cross_entropy(const ConstView& logits, const ConstView& targets,
   const double roundoff = format_of(wide).roundoff;
   const int axis = logits.rank() == 1 ? 0 : 1;
   const auto classes = static_cast<double>(logits.shape()[axis]);
-  const auto weight_of = [&](std::int64_t label) {
-    return options.weight ? real_at(*options.weight, {label}) : 1;
-  };
   const auto target_at = [&](const Dims& at) {
     return static_cast<std::int64_t>(real_at(targets, at));
   };
   Long divisor = 0;
   each_index(targets.shape(), [&](const Dims& at) {
-    if (target_at(at) != options.ignore_index) divisor += weight_of(target_at(at));
+    if (target_at(at) != options.ignore_index) divisor += weight_of(options, target_at(at));
   });
   if (options.reduction != LossReduction::mean) divisor = 1;
 
+  const Long most_subtracted = wide == logits.dtype() ? 16 : 1024;
   Loss loss;
   BoundedSum total;
   Table<Bounded> dlogits{logits.shape()};
@@ -207,16 +194,15 @@ Loss cross_entropy(const ConstView& logits, const ConstView& targets,
     const auto error_of = [&](Long log) {
       return std::isinf(log) ? 0 : roundoff * (32 + (4 * std::abs(log)) + (2 * std::sqrt(classes)));
     };
-    const Long lost =
-        dout && options.logsumexp
-            ? error_of(std::min<Long>(std::abs(logs.back()), wide == logits.dtype() ? 16 : 1024))
-            : 0;
+    const Long lost = dout && options.logsumexp
+                          ? error_of(std::min<Long>(std::abs(logs.back()), most_subtracted))
+                          : 0;
     loss.logsumexp.push_back(expected_in(wide, near(logs.back(), error_of(logs.back()))));
     BoundedSum terms;
     if (const std::int64_t target = target_at(index); target != options.ignore_index) {
       const auto share_of = [&](std::int64_t label) {
-        return weight_of(label) * ((label == target ? 1 - options.label_smoothing : 0) +
-                                   (options.label_smoothing / classes));
+        return weight_of(options, label) * ((label == target ? 1 - options.label_smoothing : 0) +
+                                            (options.label_smoothing / classes));
       };
       Long shares = 0;
       for (std::int64_t label = 0; label < std::ssize(row); ++label) {

@@ -55,8 +55,9 @@ class CrossEntropy : public IndexTest {
       Dims at = detail::joined(detail::joined(detail::part_of(row, 0, axis), {0}),
                                detail::part_of(row, axis, row.size()));
       for (; at[axis] < classes; ++at[axis]) {
-        if (call.is_masked && at[axis] != target && 2 * at[axis] < classes)
+        if (call.is_masked && at[axis] != target && 2 * at[axis] < classes) {
           write(logits, at, -INFINITY);
+        }
         if (target == call.ignore_index && at[axis] == 0) write(logits, at, NAN);
       }
     }

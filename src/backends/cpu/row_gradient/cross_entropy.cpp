@@ -371,8 +371,9 @@ void run_loss(const Params& params, LossKernel kernel, const CrossEntropyArgumen
   parallel_chunks(parts, run_part, length_of(16 * static_cast<double>(elements)));
   if (!problem.sums_losses()) return;
   const double loss = std::accumulate(totals.begin(), totals.begin() + parts, 0.0) / divisor;
-  if (problem.out.dtype == DType::f64)
+  if (problem.out.dtype == DType::f64) {
     return params.operands.out.store(&loss, 1, arguments.data.out);
+  }
   const auto narrow = static_cast<float>(loss);
   params.operands.out.store(&narrow, 1, arguments.data.out);
 }

@@ -105,8 +105,9 @@ class RowGradients {
     const Real* const dout = douts_.read(chunk.dout, count);
     if (chunk.dscale != nullptr) {
 #pragma omp simd
-      for (std::int64_t i = 0; i < count; ++i)
+      for (std::int64_t i = 0; i < count; ++i) {
         dscale[i] += dout[i] * row.normalised(row.term(x[i]));
+      }
     }
     if (chunk.dbias != nullptr) {
 #pragma omp simd

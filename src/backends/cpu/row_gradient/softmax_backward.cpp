@@ -28,10 +28,10 @@ GEMMET_INLINE void compute_dx(bool is_log, Real scale, const Real* out, const Re
     for (std::int64_t i = 0; i < count; ++i) {
       dx[i] = (dout[i] - (vectorised_exp(out[i]) * sum_at(i))) * scale;
     }
-  } else {
-#pragma omp simd
-    for (std::int64_t i = 0; i < count; ++i) dx[i] = (dout[i] - sum_at(i)) * out[i] * scale;
+    return;
   }
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) dx[i] = (dout[i] - sum_at(i)) * out[i] * scale;
 }
 
 template <class Real>
@@ -40,10 +40,10 @@ GEMMET_INLINE Real chunk_sum(bool is_log, const Real* out, const Real* dout, std
   if (is_log) {
 #pragma omp simd reduction(+ : sum)
     for (std::int64_t i = 0; i < count; ++i) sum += dout[i];
-  } else {
-#pragma omp simd reduction(+ : sum)
-    for (std::int64_t i = 0; i < count; ++i) sum += out[i] * dout[i];
+    return sum;
   }
+#pragma omp simd reduction(+ : sum)
+  for (std::int64_t i = 0; i < count; ++i) sum += out[i] * dout[i];
   return sum;
 }
 

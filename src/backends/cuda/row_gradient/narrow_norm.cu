@@ -29,16 +29,23 @@ class NarrowColumns {
                          : (width * (group.thread & -32)) + (group.thread % 32)) {}
 
   __device__ __forceinline__ void load_scales() {
-    for_each([&](int piece, int column) {
-      if (params_.scale.data == nullptr) {
+    // No branch parts the pieces, so that their loads are in flight together.
+    const auto load_as = [&](auto type) {
 #pragma unroll
-        for (float& scale : scales_[piece]) scale = 1;
-      } else if (params_.scale.dtype == DType::f32) {
-        load(reinterpret_cast<const float*>(arrays_.scale), column, scales_[piece]);
-      } else {
-        load(reinterpret_cast<const T*>(arrays_.scale), column, scales_[piece]);
+      for (int piece = 0; piece < pieces; ++piece) {
+        const int column = column_of(piece);
+        load(reinterpret_cast<const decltype(type)*>(arrays_.scale), column < columns_ ? column : 0,
+             scales_[piece]);
       }
-    });
+    };
+    if (params_.scale.data == nullptr) {
+#pragma unroll
+      for (int i = 0; i < pieces * width; ++i) scales_[i / width][i % width] = 1;
+    } else if (params_.scale.dtype == DType::f32) {
+      load_as(float{});
+    } else {
+      load_as(T{});
+    }
   }
 
   __device__ __forceinline__ void fetch(int row, char* slot) const {
@@ -112,13 +119,15 @@ class NarrowColumns {
   Piece dbiases[pieces] = {};
 
  private:
+  __device__ __forceinline__ int column_of(int piece) const {
+    return first_ + (piece * width * group_.threads);
+  }
   /// Calls `use(piece, its first column)`.
   template <class Use>
   __device__ __forceinline__ void for_each(const Use& use) const {
 #pragma unroll
     for (int piece = 0; piece < pieces; ++piece) {
-      const int column = first_ + (piece * width * group_.threads);
-      if (column < columns_) use(piece, column);
+      if (const int column = column_of(piece); column < columns_) use(piece, column);
     }
   }
   __device__ __forceinline__ bool has(int column, int i) const {

@@ -152,8 +152,9 @@ void lay_out_slot(NormBackwardParams& params, const P& problem, const Form& form
   // The rows of one warp then start in different banks.
   const int access_bytes =
       params.row_threads * form.width * static_cast<int>(bytes_of(problem.x.dtype));
-  if (access_bytes < 128 && params.slot_bytes % 128 == 0)
+  if (access_bytes < 128 && params.slot_bytes % 128 == 0) {
     params.slot_bytes += round_up(access_bytes, 16);
+  }
 }
 
 /// Takes the fewest blocks a row whose columns fit the registers, and twice the shared memory. It
