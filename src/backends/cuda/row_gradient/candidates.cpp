@@ -6,12 +6,12 @@
 namespace gemmet::detail::cuda {
 namespace {
 
-/// Shorter unaligned rows are mostly peeled scalars.
+/// A shorter unaligned row would be all peeled scalars.
 template <class P, auto Rows>
-bool are_mostly_vectors(const P& problem, const DeviceTraits& /*device*/) {
+bool have_vectors(const P& problem, const DeviceTraits& /*device*/) {
   const Operand& rows = problem.*Rows;
   const std::int64_t bytes = rows.size(-1) * bytes_of(rows.dtype);
-  return bytes >= (std::getenv("CACHED") ? 16 : 256) || bytes % vector_bytes == 0;
+  return bytes >= 32 || bytes % vector_bytes == 0;
 }
 
 }  // namespace
@@ -26,11 +26,11 @@ void add_row_gradient_candidates(CandidateTable& table) {
       {"sum_gradients", always, sum_norm_gradients},
   });
   table.add<Softmax>({
-      {"cached_rows", are_mostly_vectors<Softmax, &Softmax::out>, cached_softmax_backward},
+      {"cached_rows", have_vectors<Softmax, &Softmax::out>, cached_softmax_backward},
       {"any_rows", always, any_softmax_backward},
   });
   table.add<Loss>({
-      {"cached_rows", are_mostly_vectors<Loss, &Loss::logits>, cached_loss},
+      {"cached_rows", have_vectors<Loss, &Loss::logits>, cached_loss},
       {"any_rows", always, any_loss},
   });
 }

@@ -100,8 +100,7 @@ template <class Params>
 void map_to_any_rows(Params& params, const kernels::Target& target) {
   params.is_column_major = params.rows.count > 1 && std::abs(params.rows.dims[0].strides.x) <
                                                         std::abs(params.columns.dims[0].strides.x);
-  std::int64_t lanes =
-      divide_up<std::int64_t>(params.columns.count, std::getenv("LANES") ? 32 : 8);  // KNOB
+  std::int64_t lanes = divide_up<std::int64_t>(params.columns.count, 8);
   // Column-major loads coalesce best with a thread a row, unless that leaves too few.
   if (params.is_column_major) lanes = std::min(lanes, busy_threads(target) / params.rows.count);
   params.row_threads_log = clamped_log2(lanes, 0, block_threads_log);
