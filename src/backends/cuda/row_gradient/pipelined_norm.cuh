@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(Columns::most_threads, 1)
   };
 
   int row = (part * params.rows_per_block) + group.index;
-  pdl_wait_and_trigger();
+  pdl_wait();
 #pragma unroll 1
   for (int stage = 0; stage + 1 < params.stages; ++stage) fetch(row + (stage * row_step), stage);
   own.load_scales();
@@ -194,6 +194,8 @@ __global__ void __launch_bounds__(Columns::most_threads, 1)
     if (row < rows) own.finish(coefficients, row);
   }
 
+  // The next kernel finds no registers before this one ends, and costs time while it waits.
+  pdl_trigger();
   if (params.dscale.data == nullptr && params.dbias.data == nullptr) return;
   __syncthreads();
   const int pitch = (columns + quad - 1) & -quad;
