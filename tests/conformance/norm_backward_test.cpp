@@ -177,7 +177,7 @@ TEST_P(NormBackward, RowsOfEveryLength) {
 
 TEST_P(NormBackward, ThePipelineWrapsRoundManyTimes) {
   if (is_cpu()) GTEST_SKIP() << "only a GPU has one";
-  // Ten trips for each of an H100's blocks. A small workspace takes many more, on a few blocks.
+  // Several trips for each of an H100's blocks. A small workspace takes many more, on a few blocks.
   conform({.dtype = DType::bf16, .shape = {16001, 36}, .overwritten = Overwritten::dout});
   conform({.dtype = DType::bf16, .shape = {2700, 4096}, .is_centred = false});
   ctx().set_workspace_limit(200'000);

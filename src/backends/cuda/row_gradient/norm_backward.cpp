@@ -119,8 +119,8 @@ struct Form {
           return rows_are_aligned(*one, one->rank() - 1);
         });
     const bool has_quads = std::ranges::all_of(operands, has_aligned_quads);
-    // Short rows would leave most of a warp's columns empty.
-    is_narrow = is_narrow && (has_vectors || length > 384);
+    // Short rows would leave most of its registers empty.
+    is_narrow = is_narrow && length > (has_vectors ? 64 : 384);
     is_aligned = is_narrow ? has_vectors : has_quads;
     width = is_aligned ? (is_narrow ? 8 : kernels::quad) : 1;
   }
@@ -128,9 +128,10 @@ struct Form {
   const NormTiling& tiling() const {
     return is_narrow ? kernels::narrow_tiling : kernels::mixed_tiling;
   }
-  /// Of a row's threads, whose stores must fill 32-byte sectors.
+  /// Of a row's threads, whose accesses should fill a cache line, or else a 32-byte sector.
   int least_threads_log(std::int64_t columns) const {
-    return is_narrow && !is_aligned ? 5 : clamped_log2(columns / width, 0, is_aligned ? 2 : 4);
+    if (is_narrow) return is_aligned ? (columns >= 128 ? 3 : 2) : 5;
+    return clamped_log2(columns / width, 0, is_aligned ? 2 : 4);
   }
 
   bool is_narrow;
@@ -185,15 +186,14 @@ bool tile(NormBackwardParams& params, const P& problem, const Form& form,
     const int in_warp = divide_up(32, params.row_threads);
     const int sum_bytes =
         2 * round_up(params.block_columns, kernels::quad) * static_cast<int>(sizeof(float));
-    std::int64_t rows = std::min(blocks == 1 ? tiling.most_threads / params.row_threads : 1,
-                                 room / std::max(2 * params.slot_bytes, sum_bytes));
+    std::int64_t rows =
+        std::min(blocks == 1 ? tiling.most_threads / params.row_threads : 1,
+                 room / std::max(kernels::norm_stages * params.slot_bytes, sum_bytes));
     rows = std::min(rows - (rows % in_warp), round_up<std::int64_t>(params.line_rows, in_warp));
     if (rows == 0) continue;
     params.rows_per_block = static_cast<int>(rows);
-    const int stage_bytes = params.rows_per_block * params.slot_bytes;
-    params.stages = std::min(room / stage_bytes, kernels::most_norm_stages);
-    if (std::getenv("STAGES")) params.stages = 2;  // KNOB
-    params.shared_bytes = std::max(params.stages * stage_bytes, params.rows_per_block * sum_bytes);
+    params.shared_bytes =
+        params.rows_per_block * std::max(kernels::norm_stages * params.slot_bytes, sum_bytes);
     return true;
   }
   return false;
@@ -250,14 +250,12 @@ Offer any_norm_backward(const P& problem, const Planner& planner) {
   constexpr int most_threads = kernels::most_any_norm_threads;
   NormBackwardParams params = params_of(problem);
   const std::int64_t wanted = divide_up<std::int64_t>(problem.x.size(-1), 8);
-  const std::int64_t all_rows = params.groups.count * params.rows.count;
   params.row_threads = threads_for(std::min<std::int64_t>(wanted, most_threads), 0);
   params.rows_per_block = std::max(1, kernels::block_threads / params.row_threads);
-  if (wanted > most_threads) {
-    params.blocks_per_row = static_cast<int>(std::min<std::int64_t>(
-        {wanted / most_threads, divide_up(busy_threads(target) / most_threads, all_rows),
-         kernels::most_blocks_per_row, target.most_cluster_blocks}));
-  }
+  // A long row takes a cluster. That also makes the parts, which each keep a row of sums, few.
+  params.blocks_per_row = static_cast<int>(
+      std::clamp<std::int64_t>(wanted / most_threads, 1,
+                               std::min(kernels::most_blocks_per_row, target.most_cluster_blocks)));
   if (params.groups.count > int32_limit / 16) return refusal("the grid is too large");
   const std::int64_t threads = params.groups.count * params.row_threads * params.blocks_per_row;
   std::int64_t parts = std::min(params.rows.count, divide_up(busy_threads(target), threads));

@@ -58,7 +58,6 @@ struct NormBackwardParams {
   NormBackwardOffsets row_pitch;
   /// Of each block of a cluster, but the last.
   int block_columns = 0;
-  int stages = 0;
   /// A slot holds a block's columns of one row of each input.
   int slot_bytes = 0;
   int shared_bytes = 0;
@@ -77,7 +76,8 @@ struct NormTiling {
 /// For rows that are all of one 16-bit dtype, with no residual or dresidual.
 inline constexpr NormTiling narrow_tiling{32, 384};
 inline constexpr NormTiling mixed_tiling{16, 512};
-inline constexpr int most_norm_stages = 3;
+/// The pipeline is a double buffer. On an H100, more stages made it slower.
+inline constexpr int norm_stages = 2;
 /// What the pipelined kernel needs beside its dynamic shared memory.
 inline constexpr int norm_static_shared_bytes = 5120;
 inline constexpr int most_any_norm_threads = 512;

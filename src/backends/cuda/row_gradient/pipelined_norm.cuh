@@ -168,27 +168,23 @@ __global__ void __launch_bounds__(Columns::most_threads, 1)
   };
   const auto fetch = [&](int row, int stage) {
     if (row < rows) own.fetch(row, slot_of(stage));
-    cp_async_commit();
   };
 
   int row = (part * params.rows_per_block) + group.index;
   pdl_wait();
-#pragma unroll 1
-  for (int stage = 0; stage + 1 < params.stages; ++stage) fetch(row + (stage * row_step), stage);
+  fetch(row, 0);
   own.load_scales();
   group.wait_for_cluster();
 
   int parity = 0;
-  for (int stage = 0; row - group.index < rows; row += row_step) {
-    static_assert(most_norm_stages == 3);
-    if (params.stages == 2) cp_async_wait<0>();
-    cp_async_wait<1>();
-    // It also frees the stage before.
+  static_assert(norm_stages == 2);
+  for (int stage = 0; row - group.index < rows; row += row_step, stage ^= 1) {
+    cp_async_wait_all();
+    // It also frees the other stage.
     if (Columns::shares_copies) group.sync();
-    fetch(row + ((params.stages - 1) * row_step), (stage == 0 ? params.stages : stage) - 1);
+    fetch(row + row_step, stage ^ 1);
     // A group with no row goes through the motions, on whatever its slot holds.
     own.begin(row, slot_of(stage));
-    stage = stage + 1 == params.stages ? 0 : stage + 1;
     NormGradientRow<float> coefficients = begin_gradients<float>(params);
     settle(coefficients, group, slots, parity, [&] { return own.sums(coefficients); });
     if (row < rows) own.finish(coefficients, row);
