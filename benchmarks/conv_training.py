@@ -122,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("list", type=Path)
     parser.add_argument("--sample", type=int, help="time only so many layers, drawn at random")
-    parser.add_argument("--tuned", type=int, default=12, help="how many to tune, at up to 3 s each")
+    parser.add_argument("--tuned", type=int, default=8, help="how many to tune, at up to 3 s each")
     arguments = parser.parse_args()
     layers = read_layers(arguments.list)
     if arguments.sample:
