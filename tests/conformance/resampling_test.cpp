@@ -247,6 +247,8 @@ TEST_P(Resample, ImagesAndWindowsThatOutgrowEveryBuffer) {
     conform_average(dense(DType::f32, {1, 2, 1300}, is_last), 9, {.stride = 1});
     conform_resize(dense(DType::f32, {1, 2, 1500}, is_last), 7, {ResizeMode::linear});
     conform_resize(dense(DType::bf16, {1, 2, 3}, is_last), 1700, {ResizeMode::linear});
+    conform_resize(dense(DType::f16, {11, 1, 5, 6}, is_last), {9, 12}, {ResizeMode::linear});
+    conform_max(dense(DType::bf16, {16, 1, 1, 1}, is_last), {1, 1}, {});
     conform_resize(dense(DType::f32, {1, 2, 1, 2}, is_last), {50, 60}, {});
   }
 }

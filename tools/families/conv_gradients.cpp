@@ -24,6 +24,7 @@ Baseline vendors_gradient(Rig& rig, const detail::ConvProblem& forward, bool is_
       return baseline;
     }
   }
+  if (rig.is(DeviceKind::cpu)) throw Unsupported("the gradients' baseline is cuDNN's alone");
   rig.throw_no_baseline();
 }
 

@@ -55,9 +55,10 @@ __global__ void __launch_bounds__(block_threads)
       neighbours[y] = lowest;
       if (top + y >= end) continue;
       vectors[y] = __ldg(own);
-      if (has_neighbour)
+      if (has_neighbour) {
         neighbours[y] =
             __ldg(reinterpret_cast<const std::uint16_t*>(own) + (is_padded ? -1 : 2 * windows));
+      }
     }
 #pragma unroll
     for (int y = 0; y < tall; ++y) {
@@ -150,8 +151,9 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
 #pragma unroll
-      for (int window = 0; window < windows; ++window)
+      for (int window = 0; window < windows; ++window) {
         most = max(most, (rows[h].taps >> (8 * window)) & 0xffU);
+      }
 #pragma unroll
       for (int y = 0; y < 2; ++y) {
         const int tap = position + y - ((top + h) * stride);

@@ -56,8 +56,24 @@ std::optional<int> cell_shift(const ResamplingAxis<std::int64_t>& axis) {
   return std::nullopt;
 }
 
+/// Images of one channel as the channels of one image, so that they fill a thread's lanes.
+ResamplingProblem with_full_lanes(const ResamplingProblem& problem) {
+  if (problem.work.channels > 1) return problem;
+  ResamplingProblem swapped = problem;
+  std::swap(swapped.work.images, swapped.work.channels);
+  std::swap(swapped.work.image_strides, swapped.work.channel_strides);
+  for (Operand* const operand : {&swapped.source, &swapped.marks, &swapped.target}) {
+    if (!*operand) continue;
+    std::swap(operand->shape[0], operand->shape[1]);
+    std::swap(operand->strides[0], operand->strides[1]);
+    if (!image_fits(*operand)) return problem;
+  }
+  return swapped;
+}
+
 template <bool HasCells>
-Launch by_blocks(const ResamplingProblem& problem) {
+Launch by_blocks(const ResamplingProblem& given) {
+  const ResamplingProblem problem = with_full_lanes(given);
   const auto& [work, source, marks, target] = problem;
   if (work.weights == Weights::search || !problem.has_short_sums() ||
       !std::ranges::all_of(work.axes, has_small_positions) ||
