@@ -236,7 +236,7 @@ CASES = {
     ),
     "layer_norm_stream": Case(
         norm_of_a_stream,
-        lambda x, r, s: (F.layer_norm(x + 2 * r, (6,), s), x + 2 * r),
+        lambda x, r, s: (F.layer_norm(x + 2 * r, s.shape, s), x + 2 * r),
         ((3, 6), (3, 6), (6,)),
     ),
     "rms_norm": Case(
@@ -246,7 +246,7 @@ CASES = {
     ),
     "rms_norm_sum": Case(
         norm_and_sum,
-        lambda x, r, s: (F.rms_norm(x + r, (6,), s, 1e-5), x + r),
+        lambda x, r, s: (F.rms_norm(x + r, s.shape, s, 1e-5), x + r),
         ((3, 6), (3, 6), (6,)),
     ),
     "group_norm": Case(

@@ -23,8 +23,11 @@ def leaf(*shape, **options):
 
 
 def widened(inputs):
+    """Row-major, as PyTorch 2.11's group_norm crashes on channels-last with no gradient for x."""
     return [
-        each.detach().cpu().double().requires_grad_() if each.requires_grad else each.cpu()
+        each.detach().cpu().double().contiguous().requires_grad_(each.requires_grad)
+        if each.is_floating_point()
+        else each.cpu()
         for each in inputs
     ]
 
@@ -61,6 +64,37 @@ def test_each_gradient_alone(name, device):
     for chosen in [each for each in inputs if each.requires_grad]:
         own = [each if each is chosen else each.detach() for each in inputs]
         assert_close(gradients_of(case.own(*own), own), gradients_of(case.peer(*own), own))
+
+
+WIDE = (4, 64, 28, 28)
+# Sizes at which the fast kernels are chosen.
+LARGE = {
+    "matmul_residual": ((4, 128, 256), (256, 512), (512,), (4, 128, 512)),
+    "matmul_gelu": ((512, 64), (256, 64), (256,), (512, 256)),
+    "conv": (WIDE, (128, 64, 3, 3), (128,)),
+    "attention": ((2, 8, 256, 64), (2, 2, 256, 64), (2, 2, 256, 64)),
+    "max_pool": (WIDE,),
+    "avg_pool": (WIDE,),
+    "resize": (WIDE,),
+    "activate_relu": (WIDE,),
+    "multiply": ((8, 256, 512), (512,)),
+    "group_norm": (WIDE, (64,), (64,)),
+    "batch_norm_block": (WIDE, WIDE),
+    "rms_norm_sum": ((512, 768), (512, 768), (768,)),
+    "layer_norm_stream": ((512, 768), (512, 768), (768,)),
+}
+
+
+@needs_gpu
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("name", LARGE)
+def test_the_fast_kernels_read_nothing_that_was_not_saved(name, channels_last):
+    case = CASES[name]._replace(inputs=LARGE[name])
+    inputs = case.draw("cuda", torch.float16, channels_last)
+    check_against_peer(case, inputs, TOLERANCES["float16"])
+    for chosen in inputs[:2]:
+        own = [each if each is chosen else each.detach() for each in inputs]
+        check_against_peer(case, own, TOLERANCES["float16"])
 
 
 @pytest.mark.parametrize("device", DEVICES)
