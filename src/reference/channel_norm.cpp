@@ -12,6 +12,26 @@ Bounded within(Bounded x, double relative) {
   return {x.value, x.error + (relative * std::abs(x.value))};
 }
 
+/// A sum whose own rounding is far below the error that it allows.
+class LongSum {
+ public:
+  void add(Bounded term, double relative) {
+    value_ += term.value;
+    error_ += within(term, relative).error;
+  }
+  Bounded total() const { return {static_cast<double>(value_), error_}; }
+
+ private:
+  long double value_ = 0;
+  double error_ = 0;
+};
+
+std::vector<Bounded> totals_of(const std::vector<LongSum>& sums) {
+  std::vector<Bounded> totals(sums.size());
+  std::ranges::transform(sums, totals.begin(), &LongSum::total);
+  return totals;
+}
+
 struct Entry {
   std::size_t group;
   std::size_t channel;
@@ -109,13 +129,10 @@ ChannelNormResults channel_norm(const ChannelNormCall& call, const ConstView& do
         within({static_cast<double>(variance * count / (count - 1))}, 2 * error));
   }
 
-  results.dscale.resize(channels);
-  results.dbias.resize(channels);
-  results.dresidual.resize(call.residual ? call.residual->layout().element_count() : 0);
-  std::vector<std::array<Bounded, 2>> projections(groups);
-  const auto add = [](Bounded& sum, Bounded term, double relative) {
-    sum = sum + within(term, relative);
-  };
+  std::vector<LongSum> dscale(channels);
+  std::vector<LongSum> dbias(channels);
+  std::vector<LongSum> dresidual(call.residual ? call.residual->layout().element_count() : 0);
+  std::vector<std::array<LongSum, 2>> projections(groups);
   for (Entry& entry : entries) {
     const auto& [origin, shift, variance] = moments[entry.group];
     const long double inverse = 1 / std::sqrt(variance + call.epsilon);
@@ -125,31 +142,35 @@ ChannelNormResults channel_norm(const ChannelNormCall& call, const ConstView& do
                                static_cast<double>(mean_error * inverse)},
                               error);
     const Bounded scale{of_channel(call.scale, entry.channel, 1)};
-    Bounded z;
-    add(z, entry.normalised * scale, 4 * roundoff);
-    add(z, {of_channel(call.bias, entry.channel, 0)}, 4 * roundoff);
-    add(z, {entry.residual}, roundoff);
+    LongSum terms;
+    terms.add(entry.normalised * scale, 4 * roundoff);
+    terms.add({of_channel(call.bias, entry.channel, 0)}, 4 * roundoff);
+    terms.add({entry.residual}, roundoff);
+    const Bounded z = terms.total();
     results.out.push_back(bounded_activation(call.activation, z, dtype));
 
     entry.dz = bounded_slope(call.activation, z, dtype) * Bounded{entry.dout};
     const Bounded product = entry.dz * entry.normalised;
-    add(results.dbias[entry.channel], entry.dz, error_of(channels));
-    add(results.dscale[entry.channel], product, error_of(channels));
-    add(projections[entry.group][0], entry.dz * scale, error);
-    add(projections[entry.group][1], product * scale, error);
+    dbias[entry.channel].add(entry.dz, error_of(channels));
+    dscale[entry.channel].add(product, error_of(channels));
+    projections[entry.group][0].add(entry.dz * scale, error);
+    projections[entry.group][1].add(product * scale, error);
     if (call.residual) {
-      add(results.dresidual[entry.addend], entry.dz, error_of(results.dresidual.size()));
+      dresidual[entry.addend].add(entry.dz, error_of(dresidual.size()));
     }
   }
   for (const Entry& entry : entries) {
     Bounded dx = within(entry.dz * Bounded{of_channel(call.scale, entry.channel, 1)}, error);
     if (!call.mean) {
       const auto& [first, second] = projections[entry.group];
-      add(dx, first * Bounded{-1 / count}, error);
-      add(dx, second * Bounded{-1 / count} * entry.normalised, error);
+      dx = dx + within(first.total() * Bounded{-1 / count}, error);
+      dx = dx + within(second.total() * Bounded{-1 / count} * entry.normalised, error);
     }
     results.dx.push_back(dx * results.inverse_deviation[entry.group]);
   }
+  results.dscale = totals_of(dscale);
+  results.dbias = totals_of(dbias);
+  results.dresidual = totals_of(dresidual);
   return results;
 }
 

@@ -82,8 +82,9 @@ class ChannelTrial {
 
   void check_forward() {
     Array* out = add(call_.dtype, call_.shape, call_.placements[1]);
-    if (call_.is_in_place)
+    if (call_.is_in_place) {
       out = residual_ != nullptr && call_.residual == call_.shape ? residual_ : x_;
+    }
     std::vector outputs{output(out, results_.out)};
     if (inverse_ != nullptr) {
       outputs.push_back(output(mean_, results_.mean));
@@ -101,8 +102,9 @@ class ChannelTrial {
       const View x = x_->on_device();
       const View result = out->on_device();
       if (call_.kind == Kind::training) return batch_norm_training(ctx_, x, result, training);
-      if (call_.kind == Kind::group)
+      if (call_.kind == Kind::group) {
         return group_norm(ctx_, x, call_.groups, result, group_options());
+      }
       batch_norm(ctx_, x, mean_->on_device(), variance_->on_device(), result, inference_options());
     });
   }

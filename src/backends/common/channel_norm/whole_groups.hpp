@@ -188,14 +188,15 @@ GEMMET_INLINE void normalise_group(const Params& p, const Team& team, const Grou
 template <class Real, class Team>
 GEMMET_INLINE Sums gradient_sums(const Params& p, const Team& team, std::int64_t set,
                                  std::int64_t channel, const Coefficients<Real>& k) {
-  Sums sums{0, 0};
+  CompensatedSum<double> first;
+  CompensatedSum<double> second;
   for_each_element(p, team, set, channel, 1, [&](const Element& element) {
     const auto z = Preactivation<Real>::template of<Team>(p, k, element);
     const double dz = z.dz(p, team, element);
-    sums.first += dz;
-    sums.second += dz * z.term;
+    first.add(dz);
+    second.add(dz * z.term);
   });
-  return k.normalised(sums);
+  return k.normalised({first.value(), second.value()});
 }
 
 template <class Team>

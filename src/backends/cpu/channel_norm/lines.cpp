@@ -201,11 +201,10 @@ class Tile {
       firsts_[plane_] += first;
       seconds_[plane_] += second;
     } else {
-#pragma GCC ivdep
+#pragma omp simd
       for (int i = 0; i < count; ++i) {
-        const auto [first, second] = addends(i);
-        firsts_[i] += first;
-        seconds_[i] += second;
+        firsts_[i] += addends(i).first;
+        seconds_[i] += addends(i).second;
       }
     }
   }
@@ -221,12 +220,12 @@ class Tile {
       return channel_norm::affine_of(term(x, i), factors_[place(i)], biases_[place(i)]);
     };
     if (p_.residual.data == nullptr) {
-#pragma GCC ivdep
+#pragma omp simd
       for (int i = 0; i < count; ++i) use(i, affine(i));
       return;
     }
     const Real* const residual = read(p_.residual, count, z_);
-#pragma GCC ivdep
+#pragma omp simd
     for (int i = 0; i < count; ++i) use(i, affine(i) + residual[i]);
   }
 
@@ -251,10 +250,10 @@ class Tile {
   GEMMET_INLINE void write_dx(const Real* x, const Real* dz, int count) {
     Real* const dx = is_direct(p_.out) ? address_of<Real>(p_.out) : dz_;
     if (p_.projections == nullptr) {
-#pragma GCC ivdep
+#pragma omp simd
       for (int i = 0; i < count; ++i) dx[i] = dz[i] * factors_[place(i)] * prescales_[place(i)];
     } else {
-#pragma GCC ivdep
+#pragma omp simd
       for (int i = 0; i < count; ++i) {
         dx[i] = channel_norm::projected(dz[i], term(x, i), prescales_[place(i)], factors_[place(i)],
                                         slopes_[place(i)], shifts_[place(i)]);

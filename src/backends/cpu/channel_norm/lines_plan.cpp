@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numeric>
 
 #include "backends/common/channel_norm/merges.hpp"
@@ -40,9 +41,14 @@ LineTiling line_tiling_of(const P& problem) {
 
   const std::int64_t tiles = tiling.images * tiling.channel_tiles;
   const std::int64_t threads = std::min<std::int64_t>(thread_count(), count_of(x.shape) >> 15);
+  const std::int64_t lines = divide_up(x.size(tiling.across), tiling.line_step);
   if (threads > 1 && tiles < 8 * threads) {
-    tiling.parts = std::min(threads / std::gcd(threads, tiles),
-                            divide_up(x.size(tiling.across), tiling.line_step));
+    tiling.parts = std::min(threads / std::gcd(threads, tiles), lines);
+  }
+  if (x.dtype == DType::f64) {
+    // Its sums are no wider than its elements, so two levels of them keep a long one from drifting.
+    const auto blocks = static_cast<std::int64_t>(std::sqrt(static_cast<double>(lines) / 4));
+    tiling.parts = round_up(std::max<std::int64_t>(blocks, 1), tiling.parts);
   }
   tiling.prefetches = distinct_bytes(x) > 0x1.8p23;
   tiling.load = row_loader(x);
