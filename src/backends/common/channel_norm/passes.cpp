@@ -159,6 +159,10 @@ void Passes::run_bound(Params& p, std::byte* workspace, const RunPass& run_pass)
     p.partials = nullptr;
     return run_pass(p.dout.data != nullptr ? Pass::gradient : Pass::normalise, p);
   }
+  if (keeps_dz_ && projects_ && p.dresidual.data == nullptr && !is_16_bit_float(p.x.dtype) &&
+      p.activation.kind() > ActivationKind::clipped_relu) {
+    p.dresidual = p.out;
+  }
   // The pass that sums also writes all that does not depend on the sums.
   Params first = p;
   first.projections = nullptr;

@@ -26,7 +26,9 @@ class Passes {
     lay_out(partial_rows);
   }
 
-  const Params& params() const { return params_; }
+  /// Has the backward pass that sums leave dz in dx, where that rounds nothing and spares computing
+  /// a costly derivative twice.
+  void keep_dz() { keeps_dz_ = true; }
   /// SIZE_MAX if the partial sums are too many to count in 31 bits.
   std::size_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -45,6 +47,7 @@ class Passes {
   Params params_;
   bool projects_ = false;
   bool sums_gradients_ = false;
+  bool keeps_dz_ = false;
   std::int64_t partial_count_ = 0;
   std::size_t workspace_bytes_ = 0;
 };

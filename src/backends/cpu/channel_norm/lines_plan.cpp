@@ -54,7 +54,7 @@ LineTiling line_tiling_of(const P& problem) {
   tiling.load = row_loader(x);
   tiling.store = row_storer(x);
   if constexpr (requires { problem.dresidual; }) {
-    tiling.store_dresidual = row_storer(problem.dresidual);
+    tiling.store_dresidual = row_storer(problem.dresidual ? problem.dresidual : x);
   }
   return tiling;
 }
@@ -111,7 +111,9 @@ template <class P>
 Offer channel_norm_by_lines(const P& problem, const Planner& /*planner*/) {
   if (problem.x.rank() > 3) return refusal("its pixels do not have one stride");
   const LineTiling tiling = line_tiling_of(problem);
-  return offer<LinesPlan<P>>(channel_norm::Passes{problem, tiling.images * tiling.parts}, tiling);
+  channel_norm::Passes passes{problem, tiling.images * tiling.parts};
+  passes.keep_dz();
+  return offer<LinesPlan<P>>(passes, tiling);
 }
 
 template Offer channel_norm_by_lines(const ChannelNormProblem&, const Planner&);
