@@ -249,7 +249,7 @@ class Tile {
 
   GEMMET_INLINE void write_dx(const Real* x, const Real* dz, int count) {
     Real* const dx = is_direct(p_.out) ? address_of<Real>(p_.out) : dz_;
-    if (p_.projections == nullptr) {
+    if (p_.projections == nullptr) {  // NOLINT(bugprone-branch-clone): it sees no OpenMP loop
 #pragma omp simd
       for (int i = 0; i < count; ++i) dx[i] = dz[i] * factors_[place(i)] * prescales_[place(i)];
     } else {
