@@ -151,7 +151,9 @@ std::vector<JobKind> job_kinds(const AttentionBackwardProblem& problem,
   const bool is_fused = tiling.dq_source != DqSource::query_jobs;
   const bool is_joint = kernel_size(problem) <= most_joint_size;
   // Five products, during which the warpgroups hide less of each other's exponentials.
-  const double fused_cost = kernel_size(problem) == 64 ? 6.6 : 5.8;
+  const bool is_narrow_sum =
+      kernel_size(problem) == 64 && tiling.dq_source == DqSource::added_in_order;
+  const double fused_cost = is_narrow_sum ? 7 : 5.8;
   add(is_joint && (problem.dk || problem.dv), dk_and_dv, is_fused ? fused_cost : 4);
   add(!is_joint && problem.dk, dk, 3);
   add(!is_joint && problem.dv, dv, 2);
