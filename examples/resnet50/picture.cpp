@@ -53,7 +53,7 @@ std::vector<float> resampling(std::int64_t size, std::int64_t shorter_size) {
   return matrix;
 }
 
-void resize(gm::Context& host, const gm::ConstView& picture, const gm::View& out) {
+void resample(gm::Context& host, const gm::ConstView& picture, const gm::View& out) {
   const std::int64_t height = picture.shape()[1];
   const std::int64_t width = picture.shape()[2];
   const std::vector<float> across = resampling(width, std::min(height, width));

@@ -124,16 +124,16 @@ std::vector<reference::Expected> PackedOperand::weights(std::int64_t output, Dev
 
 detail::PackedOperands PackedOperand::without_data(Device device, const PackedOperand* gate) const {
   // Far from the other operands, which are placed from address 0 on.
-  const auto nowhere = [&](DType dtype, std::int64_t columns) {
+  const auto unbacked = [&](DType dtype, std::int64_t columns) {
     const Layout layout{dtype, {matrices(), columns}};
     return ConstView{device, reinterpret_cast<const void*>(std::uintptr_t{1} << 62U),
                      layout.span_bytes(), layout};
   };
   const auto order_of = [&](const PackedOperand& one) {
-    return one.has_order_ ? std::optional{nowhere(DType::i32, one.format_.depth)} : std::nullopt;
+    return one.has_order_ ? std::optional{unbacked(DType::i32, one.format_.depth)} : std::nullopt;
   };
   detail::PackedOperands operands{{{.format = format_on(device), .gate_format = {}}, shape_},
-                                  nowhere(DType::u8, format_.bytes())};
+                                  unbacked(DType::u8, format_.bytes())};
   operands.order = order_of(*this);
   if (gate == nullptr) return operands;
   detail::Packing& packing = operands.key.packing;
@@ -141,7 +141,7 @@ detail::PackedOperands PackedOperand::without_data(Device device, const PackedOp
   packing.gate_differs = fields_of(packing.gate_format) != fields_of(packing.format) ||
                          gate->has_order_ != has_order_ ||
                          (has_order_ && gate->order_seed_ != order_seed_);
-  operands.gate = nowhere(DType::u8, gate->format_.bytes());
+  operands.gate = unbacked(DType::u8, gate->format_.bytes());
   operands.gate_order = order_of(*gate);
   return operands;
 }
