@@ -54,7 +54,7 @@ Offer offer_tiling(const P& problem, const Layer& layer, const Tiling& tiling,
 Offer offer_tiling(const FilterGradientProblem& problem, const Layer& layer, const Tiling& tiling,
                    const Planner& planner) {
   const kernels::mosaic::Tiled tiled = mosaic::params_for(layer, tiling);
-  const int splits = narrow(tiled.column_tiles.value) * tiling.bands * tiling.strips
+  const int splits = (narrow(tiled.column_tiles.value) * tiling.bands * tiling.strips)
                      << tiled.y.pairing;
   const FilterGradientParams params{tiled,
                                     merge_params(problem, splits, planner.backend().traits()),

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <bit>
-#include <cmath>
 #include <numeric>
 
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/conv/geometry.hpp"
+#include "backends/cuda/conv/mosaic/cost.hpp"
 
 namespace gemmet::detail::cuda::mosaic {
 namespace {
@@ -82,38 +82,10 @@ int stages_for(const Layer& layer, const Tiled& block, int resident, const Limit
   return 0;
 }
 
-/// An SM's cycles to move one row of a tile. Short runs of channels use memory poorly.
-double memory_cycles(const Image& image, const DeviceTraits& device) {
-  constexpr double cycles_per_second = 1.755e9;
-  const double bytes_per_cycle =
-      0.88 * device.bytes_per_second / cycles_per_second / device.multiprocessors;
-  const int octets = divide_up(size_of(image.octets), 1 << image.pairing);
-  const bool is_whole = image.is_planar || kernels::mosaic::octet * octets >= image.channels;
-  const double waste = is_whole ? 0 : (octets % 2 == 0 ? 0.6 : 1.2) / octets;
-  return (16 >> image.pairing) * image.slots * density_of(image.rows) * density_of(image.columns) *
-         (1 + waste) / bytes_per_cycle;
-}
-
-/// An SM's cycles for one row of one block, when it has others to hide the latencies behind.
-double row_cycles(const Layer& layer, const Tiled& block, const DeviceTraits& device) {
-  const kernels::mosaic::Shape& shape = layer.shape;
-  const double memory =
-      (block.row_stride * memory_cycles(block.x, device)) + memory_cycles(block.y, device);
-  const auto moving = [](const Image& image) {
-    return image.slots * (image.has_vectors ? 0.2 : 1.2);
-  };
-  const double work =
-      (block.threads / 32.0 * (4 + (0.85 * shape.units * shape.rows * shape.octets))) +
-      (block.row_stride * moving(block.x)) + moving(block.y);
-  return std::cbrt((memory * memory * memory) + (work * work * work));
-}
-
 /// Fills in the mosaic that takes the least time.
 void arrange(Tiling& tiling, const Layer& layer, const Tiled& block, const DeviceTraits& device,
              const Limits& limits) {
   constexpr int most_across = 256;
-  const double row = row_cycles(layer, block, device);
-  const double latency = block.x.has_vectors ? 450.0 / (tiling.stages - 1) : 500;
   const std::int64_t slice_blocks =
       block.slices.value * parts_of(layer, tiling.bundles) * layer.passes;
   for (int across = 1; across <= std::min(layer.images, most_across); ++across) {
@@ -121,27 +93,17 @@ void arrange(Tiling& tiling, const Layer& layer, const Tiled& block, const Devic
     const std::int64_t tiles =
         divide_up(extent_of(block.y.columns, across), size_of(block.y.tile_columns));
     const std::int64_t rows = extent_of(block.y.rows, layer.images / across);
-    const std::int64_t most_bands =
-        std::min(rows, limits.splits / (tiles * tiling.strips << block.y.pairing));
+    const std::int64_t band_splits = (tiles * tiling.strips) << block.y.pairing;
+    const std::int64_t most_bands = std::min(rows, limits.splits / band_splits);
     if (most_bands == 0 || slice_blocks * tiles > int32_limit) continue;
     const std::int64_t slots = std::int64_t{tiling.resident} * device.multiprocessors;
     const std::int64_t band_rows =
         divide_up(rows, std::clamp<std::int64_t>(slots / (slice_blocks * tiles), 1, most_bands));
     const std::int64_t bands = divide_up(rows, band_rows);
-    const std::int64_t blocks = slice_blocks * tiles * bands;
-    const auto steps =
-        static_cast<double>(round_up<std::int64_t>(band_rows + layer.shape.rows - 1, stage_rows));
-    const double busy =
-        row * static_cast<double>(divide_up<std::int64_t>(blocks, device.multiprocessors));
-    const auto waves = static_cast<double>(divide_up(blocks, slots));
-    // Each split's sums go to the L2 cache and come back.
-    const double partials = layer.is_filter_gradient
-                                ? static_cast<double>(tiles * bands * tiling.strips) *
-                                      block.y.channels * block.group_channels * block.row_taps *
-                                      block.column_taps * 8 / 1500
-                                : 0;
-    const double seconds =
-        ((steps * std::hypot(busy, waves * latency)) + (waves * 5000) + partials) / 1.755e9;
+    const Grid grid{.blocks = slice_blocks * tiles * bands,
+                    .band_rows = band_rows,
+                    .splits = layer.is_filter_gradient ? bands * band_splits : 0};
+    const double seconds = estimated_seconds(layer, block, tiling.resident, grid, device);
     if (tiling.seconds > 0 && seconds >= tiling.seconds) continue;
     tiling.across = across;
     tiling.bands = narrow(bands);
