@@ -1,5 +1,6 @@
 #include <gemmet/backward/conv.hpp>
 
+#include "core/dtypes.hpp"
 #include "families/conv_transpose.hpp"
 #include "families/filter_gradient.hpp"
 #include "ops/conv_checks.hpp"
@@ -102,6 +103,13 @@ void reduce_backward(Request<Backward>& request, const BackwardSettings& setting
   if (!settings.is_batch_invariant) reduce_lone_product(request);
 }
 
+/// Whether dx and dw stay one call. The thinnest groups are bound by memory, and NVIDIA has a
+/// kernel for both that reads dout once.
+bool may_share_dout(Device device, const ConstView& x, const ConstView& w) {
+  return device.kind() == DeviceKind::cuda && is_16_bit_float(x.dtype()) && x.rank() == 4 &&
+         w.rank() == 4 && x.strides()[1] == 1 && w.shape()[1] <= 8 && w.shape()[1] < x.shape()[1];
+}
+
 template <class Options>
 void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const ConstView& dout,
                   const ConvGradients& gradients, const Options& options) {
@@ -128,7 +136,8 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
   auto call = invocation(
       reduce_backward, all,
       {directed_settings(options), gradients.accumulate, ctx.is_batch_invariant()}, scalars);
-  const std::array is_wanted{all.dx != nullptr, all.dw != nullptr,
+  const bool is_joined = all.dx != nullptr && may_share_dout(ctx.device(), x, w);
+  const std::array is_wanted{all.dx != nullptr, all.dw != nullptr && !is_joined,
                              all.dbias != nullptr || all.dresidual != nullptr};
   if (std::ranges::count(is_wanted, true) < 2 ||
       !takes_dout_as_it_is(options.activation, x.dtype(), dout.dtype())) {
@@ -141,7 +150,7 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
       if (!is_wanted[which]) continue;
       call.views = all;
       if (which != 0) call.views.dx = nullptr;
-      if (which != 1) call.views.dw = nullptr;
+      if (which != (is_joined ? 0 : 1)) call.views.dw = nullptr;
       if (which != 2) call.views.dbias = call.views.dresidual = nullptr;
       visit();
     }

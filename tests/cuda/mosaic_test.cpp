@@ -6,6 +6,7 @@
 
 #include "backends/cuda/common/shared_memory.hpp"
 #include "backends/cuda/conv/mosaic/tiling.hpp"
+#include "families/conv_training.hpp"
 #include "reference/conv_gradients.hpp"
 #include "support/candidates.hpp"
 #include "support/conv_gradient_case.hpp"
@@ -43,6 +44,14 @@ ConvCase planar(ConvCase call) {
   return call;
 }
 
+using detail::cuda::mosaic::layer_of;
+
+auto layer_of(const detail::ConvBackwardProblem& problem) {
+  auto dx = detail::with_geometry_of<detail::ConvTransposeProblem>(problem);
+  dx.named() = {.x = problem.dout, .w = problem.w, .out = problem.dx};
+  return detail::cuda::mosaic::backward_layer_of(dx);
+}
+
 class Mosaic : public CudaTest {
  protected:
   /// Whether the data gradient is the mosaic kernel's too.
@@ -56,11 +65,11 @@ class Mosaic : public CudaTest {
 
   /// All the tilings of the problem that `run` submits.
   template <class P>
-  void check_tilings(const Output& output, const std::function<void()>& run) {
+  void check_tilings(const std::vector<Output>& outputs, const std::function<void()>& run) {
     namespace cuda = detail::cuda;
     const detail::Call call = watched(ctx(), run);
     ASSERT_TRUE(call.problem->is<P>());
-    const std::optional<cuda::mosaic::Layer> layer = cuda::mosaic::layer_of(*call.problem->as<P>());
+    const std::optional<cuda::mosaic::Layer> layer = layer_of(*call.problem->as<P>());
     ASSERT_TRUE(layer);
     std::vector<std::string> names;
     for (const cuda::mosaic::Tiling& tiling :
@@ -68,11 +77,11 @@ class Mosaic : public CudaTest {
                                    {cuda::kernels::opt_in_shared_bytes()})) {
       if (tiling.resident <= 2) names.push_back(tiling.name());
     }
-    verify_variants(ctx(), call, "mosaic", names, {output});
+    verify_variants(ctx(), call, "mosaic", names, outputs);
   }
 
   /// With a NaN in dout too.
-  void check_every_tiling(const ConvCase& call) {
+  void check_every_tiling(const ConvCase& call, bool runs_both_at_once = false) {
     const ConvOptions& options = call.options;
     const Dims shape = conv_shape(call.a_shape, call.b_shape, options);
     Array x{ctx(), call.dtype, call.a_shape, call.a, 1};
@@ -98,13 +107,14 @@ class Mosaic : public CudaTest {
     };
     const auto of_dx = [&](const Dims& at) { return gradients.dx(dx.initial(), at); };
     const auto of_dw = [&](const Dims& at) { return gradients.dw(dw.initial(), at); };
-    check_tilings<detail::ConvProblem>(expecting(out, of_out, 2000), [&] {
+    check_tilings<detail::ConvProblem>({expecting(out, of_out, 2000)}, [&] {
       conv(ctx(), x.on_device(), w.on_device(), out.on_device(), options);
     });
-    check_tilings<detail::ConvTransposeProblem>(expecting(dx, of_dx, 2000),
-                                                backward({.dx = dx.on_device()}));
-    check_tilings<detail::FilterGradientProblem>(expecting(dw, of_dw, 400),
-                                                 backward({.dw = dw.on_device()}));
+    const std::vector both{expecting(dx, of_dx, 2000), expecting(dw, of_dw, 400)};
+    check_tilings<detail::ConvTransposeProblem>({both[0]}, backward({.dx = dx.on_device()}));
+    check_tilings<detail::FilterGradientProblem>({both[1]}, backward({.dw = dw.on_device()}));
+    if (!runs_both_at_once) return;
+    check_tilings<detail::ConvBackwardProblem>(both, backward({dx.on_device(), dw.on_device()}));
   }
 };
 
@@ -151,10 +161,12 @@ TEST_F(Mosaic, KernelsOnCudaCores) {
 }
 
 TEST_F(Mosaic, EveryTiling) {
-  check_every_tiling(layer({6, 17, 20}, 48, 1, 1, 3));
-  check_every_tiling(layer({4, 21, 30}, 40, 1, 1, 7));
+  check_every_tiling(layer({6, 17, 20}, 48, 1, 1, 3), true);
+  check_every_tiling(layer({2, 12, 18}, 6, 4, 4, 3), true);
+  check_every_tiling(layer({2, 12, 18}, 4, 4, 2, 3), true);
+  check_every_tiling(layer({4, 21, 30}, 40, 1, 1, 7), true);
   check_every_tiling(layer({3, 18, 33}, 32, 1, 1, 5, 2));
-  check_every_tiling(layer({3, 11, 37}, 24, 1, 1, 5));
+  check_every_tiling(layer({3, 11, 37}, 24, 1, 1, 5), true);
   check_every_tiling(planar(layer({4, 14, 14}, 20, 1, 1, 5)));
   check_every_tiling(layer({4, 14, 14}, 4, 16, 16, 3, 2));
   check_every_tiling(layer({2, 9, 19}, 3, 32, 32, 3));

@@ -158,13 +158,13 @@ void add_products(Recipe<Backward>& recipe, Backward problem, Ref dz) {
   }
 }
 
+}  // namespace
+
 Offer compose_backward(const Backward& problem, const Planner& planner) {
   Recipe recipe{problem, planner};
   add_products(recipe, problem, add_epilogue_gradients(recipe, problem));
   return or_tiled(recipe.finish("gradients"), problem, planner);
 }
-
-}  // namespace
 
 void add_conv_training_recipes(CandidateTable& table) {
   table.add<Keeping>({

@@ -49,6 +49,9 @@ Offer widen_gradient(const FilterGradientProblem& problem, const Planner& planne
 }  // namespace
 
 void add_conv_gradient_candidates(CandidateTable& table) {
+  table.add<ConvBackwardProblem>(is_pair_of_products,
+                                 {{"mosaic", always, mosaic_backward, mosaic_backward_variants},
+                                  {"gradients", always, compose_backward}});
   add_conv_training_recipes(table);
   table.add<ConvTransposeProblem>({
       {"split_huge", is_huge, split_huge},

@@ -13,6 +13,10 @@ namespace {
 using kernels::mosaic::Image;
 using kernels::mosaic::Tiled;
 
+int results_of(const Layer& layer) {
+  return layer.results.writes_y && layer.results.sums_weights ? 2 : 1;
+}
+
 /// Of one row of a tile. A slice's channels move slower if they are not whole sectors or lines.
 double weighted_bytes(const Image& image) {
   const int slot_bytes = 16 >> image.pairing;
@@ -26,9 +30,9 @@ double weighted_bytes(const Image& image) {
 /// For a row of one block. Narrow tiles of planes have short runs, and write parts of sectors.
 double memory_cycles(const Layer& layer, const Tiled& block, double resident) {
   const double narrowness = 32.0 / static_cast<double>(block.y.tile_columns.value);
-  const double of_stores = block.y.is_planar && !layer.is_filter_gradient ? 1.28 * narrowness : 0;
-  const double bytes =
-      (block.row_stride * weighted_bytes(block.x)) + (weighted_bytes(block.y) * (1 + of_stores));
+  const double of_stores = block.y.is_planar && layer.results.writes_y ? 1.28 * narrowness : 0;
+  const double bytes = (block.row_stride * weighted_bytes(block.x)) +
+                       (weighted_bytes(block.y) * (results_of(layer) + of_stores));
   return bytes / 20.3 * (1 + (0.0865 * resident) + (block.x.is_planar ? 0.367 * narrowness : 0));
 }
 
@@ -40,7 +44,8 @@ double issue_cycles(const Layer& layer, const Tiled& block, double resident, int
   // The busiest of the SM's four schedulers decides.
   const double warps = 4 * std::ceil(resident * block.threads / 128) / resident;
   const double of_warp = 0.768 + (0.0836 * mmas) + (0.495 * layer.shape.units);
-  return ((warps * of_warp) + (block.row_stride * moving(block.x)) + moving(block.y)) *
+  return ((results_of(layer) * warps * of_warp) + (block.row_stride * moving(block.x)) +
+          (results_of(layer) * moving(block.y))) *
          (1 + (2.7 / resident));
 }
 

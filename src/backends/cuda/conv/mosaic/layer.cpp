@@ -90,7 +90,7 @@ bool choose_shape(Layer& layer, std::span<const Shape> shapes) {
     const int octet_tiles = divide_up(narrow(params.y.bundle_octets.value), shape.octets);
     const int passes = divide_up(rows, shape.rows);
     if (shape.is_paired != (params.x.pairing == 1)) continue;
-    if (!layer.is_filter_gradient && (unit_tiles > 1 || passes > 1)) continue;
+    if (layer.results.writes_y && (unit_tiles > 1 || passes > 1)) continue;
     const double work =
         1.0 * unit_tiles * octet_tiles * passes * shape.units * ((shape.rows * shape.octets) + 2);
     if (least > 0 && work >= least) continue;
@@ -105,8 +105,10 @@ bool choose_shape(Layer& layer, std::span<const Shape> shapes) {
 }
 
 bool choose_shape(Layer& layer) {
-  if (layer.is_filter_gradient) return choose_shape(layer, kernels::mosaic::filter_gradient_shapes);
-  return choose_shape(layer, kernels::mosaic::conv_shapes);
+  namespace own = kernels::mosaic;
+  if (!layer.results.writes_y) return choose_shape(layer, own::filter_gradient_shapes);
+  if (layer.results.sums_weights) return choose_shape(layer, own::backward_shapes);
+  return choose_shape(layer, own::conv_shapes);
 }
 
 /// The same layer with its columns paired, if it is depthwise and bound by its MMAs.
@@ -125,7 +127,7 @@ std::optional<Layer> paired(Layer layer) {
 }
 
 std::optional<Layer> make_layer(const Operand& x, const Operand& y, std::int64_t groups,
-                                const Slide& rows, const Slide& columns, bool is_filter_gradient) {
+                                const Slide& rows, const Slide& columns, Results results) {
   if (rows.window.stride > 1 && rows.window.dilation > 1) return std::nullopt;
   Layer layer;
   kernels::mosaic::Tiled& params = layer.params;
@@ -151,9 +153,20 @@ std::optional<Layer> make_layer(const Operand& x, const Operand& y, std::int64_t
   params.dtype = x.dtype;
   layer.images = narrow(x.size(0));
   layer.bundles = narrow(divide_up(groups, bundled));
-  layer.is_filter_gradient = is_filter_gradient;
+  layer.results = results;
   if (std::optional<Layer> in_pairs = paired(layer)) return in_pairs;
   return choose_shape(layer) ? std::optional{layer} : std::nullopt;
+}
+
+std::optional<Layer> transposed_layer(const ConvTransposeProblem& problem, Results results) {
+  if (!is_in_range(forward_of(problem)) || !adds_only_a_bias(problem)) return std::nullopt;
+  const auto flipped = [&](int dim) {
+    const WindowAxis axis = problem.axis(dim);
+    return Slide{
+        {.dilation = axis.dilation, .before = axis.span() - 1 - axis.before, .taps = axis.taps},
+        axis.stride};
+  };
+  return make_layer(problem.x, problem.out, problem.groups, flipped(2), flipped(3), results);
 }
 
 }  // namespace
@@ -165,24 +178,21 @@ double density_of(const Axis& axis) {
 std::optional<Layer> layer_of(const ConvProblem& problem) {
   if (!is_in_range(problem) || !adds_only_a_bias(problem)) return std::nullopt;
   return make_layer(problem.x, problem.out, problem.groups, {problem.axis(2)}, {problem.axis(3)},
-                    false);
+                    {.writes_y = true});
 }
 
 std::optional<Layer> layer_of(const ConvTransposeProblem& problem) {
-  if (!is_in_range(forward_of(problem)) || !adds_only_a_bias(problem)) return std::nullopt;
-  const auto flipped = [&](int dim) {
-    const WindowAxis axis = problem.axis(dim);
-    return Slide{
-        {.dilation = axis.dilation, .before = axis.span() - 1 - axis.before, .taps = axis.taps},
-        axis.stride};
-  };
-  return make_layer(problem.x, problem.out, problem.groups, flipped(2), flipped(3), false);
+  return transposed_layer(problem, {.writes_y = true});
+}
+
+std::optional<Layer> backward_layer_of(const ConvTransposeProblem& problem) {
+  return transposed_layer(problem, {.writes_y = true, .sums_weights = true});
 }
 
 std::optional<Layer> layer_of(const FilterGradientProblem& problem) {
   if (!is_in_range(forward_of(problem))) return std::nullopt;
   return make_layer(problem.x, problem.dout, problem.groups, {problem.axis(2)}, {problem.axis(3)},
-                    true);
+                    {.sums_weights = true});
 }
 
 }  // namespace gemmet::detail::cuda::mosaic

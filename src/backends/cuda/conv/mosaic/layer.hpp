@@ -8,13 +8,19 @@
 
 namespace gemmet::detail::cuda::mosaic {
 
+/// What a kernel computes. That for both gradients has both.
+struct Results {
+  bool writes_y = false;
+  bool sums_weights = false;
+};
+
 /// A problem as the mosaic kernels see it, before it is tiled.
 struct Layer {
   /// All that no tiling changes.
   kernels::mosaic::Tiled params;
   int images = 0;
   int bundles = 0;
-  bool is_filter_gradient = false;
+  Results results;
   /// Of the warp's tile, in the kernel's table.
   int shape_index = 0;
   kernels::mosaic::Shape shape{};
@@ -33,5 +39,7 @@ double density_of(const kernels::mosaic::Axis& axis);
 std::optional<Layer> layer_of(const ConvProblem& problem);
 std::optional<Layer> layer_of(const ConvTransposeProblem& problem);
 std::optional<Layer> layer_of(const FilterGradientProblem& problem);
+/// For a data gradient and its filter gradient together.
+std::optional<Layer> backward_layer_of(const ConvTransposeProblem& problem);
 
 }  // namespace gemmet::detail::cuda::mosaic

@@ -49,6 +49,8 @@ inline constexpr Shape conv_shapes[] = {{3, 3, 1, 24},      {6, 3, 1, 20}, {5, 5
 inline constexpr Shape filter_gradient_shapes[] = {{6, 3, 1, 20},       {6, 5, 1, 16},
                                                    {6, 3, 2, 16},       {8, 7, 1, 12},
                                                    {4, 5, 1, 20, true}, {4, 7, 1, 16, true}};
+inline constexpr Shape backward_shapes[] = {
+    {3, 3, 1, 20}, {3, 5, 1, 16, true}, {4, 7, 1, 12, true}};
 
 /// Maps a mosaic's rows, or its columns, to an operand's.
 struct Axis {
@@ -98,7 +100,7 @@ struct Image {
   bool is_planar = false;
 };
 
-/// What both kernels share. Every offset fits 32 bits.
+/// What the kernels share. Every offset fits 32 bits.
 struct Tiled {
   Image x;
   Image y;
@@ -159,8 +161,18 @@ struct FilterGradientParams : Tiled {
   Divisor passes;
 };
 
+/// Both gradients in the data gradient's geometry. Each has dout as its x. For dw, y is the forward
+/// call's x, which lies as dx does, and the sums are those of the flipped and transposed filter.
+struct BackwardParams {
+  ConvParams dx;
+  FilterGradientParams dw;
+  /// From dw's first element to its last tap.
+  std::int64_t flip_bytes = 0;
+};
+
 /// `shape` is an index into the kernel's table. Null if the kernel cannot be loaded.
 Launcher<ConvParams> conv_launcher(DType dtype, int shape);
 Launcher<FilterGradientParams> filter_gradient_launcher(DType dtype, int shape);
+Launcher<BackwardParams> backward_launcher(DType dtype, int shape);
 
 }  // namespace gemmet::detail::cuda::kernels::mosaic

@@ -43,6 +43,11 @@ struct Band {
         row(block * params.band_rows),
         end(min(row + params.band_rows, params.rows)) {}
 
+  /// The stages' worth of rows that it takes, for a warp that keeps so many.
+  __device__ __forceinline__ int steps(int kept_rows) const {
+    return (end - row + kept_rows - 1 + stage_rows - 1) / stage_rows;
+  }
+
   /// Of an element of one of the slice's octets.
   __device__ __forceinline__ int channel_of(const Image& image, int own_octet,
                                             int element = 0) const {

@@ -64,11 +64,12 @@ Tiled block_params(const Layer& layer, int bundles, int strips) {
   return params;
 }
 
-/// The bytes of x's stages and of y's. A convolution's results always have two.
+/// The bytes of x's stages and of y's. Results have two, and then come any that are loaded.
 std::pair<std::int64_t, std::int64_t> stage_bytes(const Layer& layer, const Tiled& block,
                                                   std::int64_t stages) {
   return {stages * stage_rows * block.row_stride * block.x.row_bytes,
-          (layer.is_filter_gradient ? stages : 2) * stage_rows * block.y.row_bytes};
+          ((layer.results.writes_y ? 2 : 0) + (layer.results.sums_weights ? stages : 0)) *
+              stage_rows * block.y.row_bytes};
 }
 
 /// The most that fit, or 0. Only cp.async gains by more than two.
@@ -102,7 +103,7 @@ void arrange(Tiling& tiling, const Layer& layer, const Tiled& block, const Devic
     const std::int64_t bands = divide_up(rows, band_rows);
     const Grid grid{.blocks = slice_blocks * tiles * bands,
                     .band_rows = band_rows,
-                    .splits = layer.is_filter_gradient ? bands * band_splits : 0};
+                    .splits = layer.results.sums_weights ? bands * band_splits : 0};
     const double seconds = estimated_seconds(layer, block, tiling.resident, grid, device);
     if (tiling.seconds > 0 && seconds >= tiling.seconds) continue;
     tiling.across = across;
@@ -123,7 +124,7 @@ std::vector<Tiling> tilings_for(const Layer& layer, const DeviceTraits& device,
                                 const Limits& limits) {
   constexpr int most_resident = 8;
   const int most_warps = layer.shape.resident_warps;
-  if (!layer.is_filter_gradient && layer.bundle_jobs() > most_warps) return {};
+  if (layer.results.writes_y && layer.bundle_jobs() > most_warps) return {};
   const int most_bundles = std::clamp(most_warps / layer.bundle_jobs(), 1, layer.bundles);
   std::vector<Tiling> tilings;
   for (int bundles = 1; bundles <= most_bundles; ++bundles) {
