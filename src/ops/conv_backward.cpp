@@ -103,11 +103,13 @@ void reduce_backward(Request<Backward>& request, const BackwardSettings& setting
   if (!settings.is_batch_invariant) reduce_lone_product(request);
 }
 
-/// Whether dx and dw stay one call. The thinnest groups are bound by memory, and NVIDIA has a
-/// kernel for both that reads dout once.
-bool may_share_dout(Device device, const ConstView& x, const ConstView& w) {
+/// Whether dx and dw stay one call. Thin groups with small filters are bound by memory, and NVIDIA
+/// has a kernel for both that reads dout once.
+bool may_share_dout(Device device, const ConstView& x, const ConstView& w, const Dims& stride) {
   return device.kind() == DeviceKind::cuda && is_16_bit_float(x.dtype()) && x.rank() == 4 &&
-         w.rank() == 4 && x.strides()[1] == 1 && w.shape()[1] <= 8 && w.shape()[1] < x.shape()[1];
+         w.rank() == 4 && x.strides()[1] == 1 && w.shape()[1] <= 8 && w.shape()[1] < x.shape()[1] &&
+         std::max(w.shape()[2], w.shape()[3]) <= 3 &&
+         std::ranges::all_of(stride, [](std::int64_t step) { return step == 1; });
 }
 
 template <class Options>
@@ -136,7 +138,7 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
   auto call = invocation(
       reduce_backward, all,
       {directed_settings(options), gradients.accumulate, ctx.is_batch_invariant()}, scalars);
-  const bool is_joined = all.dx != nullptr && may_share_dout(ctx.device(), x, w);
+  const bool is_joined = all.dx != nullptr && may_share_dout(ctx.device(), x, w, options.stride);
   const std::array is_wanted{all.dx != nullptr, all.dw != nullptr && !is_joined,
                              all.dbias != nullptr || all.dresidual != nullptr};
   if (std::ranges::count(is_wanted, true) < 2 ||

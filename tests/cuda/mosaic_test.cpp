@@ -164,9 +164,9 @@ TEST_F(Mosaic, EveryTiling) {
   check_every_tiling(layer({6, 17, 20}, 48, 1, 1, 3), true);
   check_every_tiling(layer({2, 12, 18}, 6, 4, 4, 3), true);
   check_every_tiling(layer({2, 12, 18}, 4, 4, 2, 3), true);
-  check_every_tiling(layer({4, 21, 30}, 40, 1, 1, 7), true);
+  check_every_tiling(layer({4, 21, 30}, 40, 1, 1, 7));
   check_every_tiling(layer({3, 18, 33}, 32, 1, 1, 5, 2));
-  check_every_tiling(layer({3, 11, 37}, 24, 1, 1, 5), true);
+  check_every_tiling(layer({3, 11, 37}, 24, 1, 1, 5));
   check_every_tiling(planar(layer({4, 14, 14}, 20, 1, 1, 5)));
   check_every_tiling(layer({4, 14, 14}, 4, 16, 16, 3, 2));
   check_every_tiling(layer({2, 9, 19}, 3, 32, 32, 3));

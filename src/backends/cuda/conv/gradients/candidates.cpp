@@ -77,12 +77,12 @@ void add_conv_gradient_candidates(CandidateTable& table) {
       {"as_matmul", gemm_pays, filter_gradient_as_matmul},
       {"hopper", always, hopper_wgrad, hopper_wgrad_variants},
       {"pad_channels", padded_copies_pay, pad_gradient_channels},
+      {"direct", direct_filter_gradient_pays, direct_filter_gradient},
       {"cudnn", always, cudnn_gradient, cudnn_gradient_variants},
       {"stage", always, stage_gradient},
       {"unfuse", always, unfuse_gradient},
       {"widen", always, widen_gradient},
       {"pad_image", has_uneven_padding, unpad_gradient},
-      {"direct", fallback, direct_filter_gradient},
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/conv/gradients/merge_plan.hpp"
 #include "backends/cuda/conv/gradients/own.hpp"
+#include "backends/cuda/conv/grouped/candidates.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -53,6 +54,11 @@ void bind_direct(Params& params, const FilterGradientArguments& arguments) {
 }
 
 }  // namespace
+
+bool direct_filter_gradient_pays(const FilterGradientProblem& problem,
+                                 const DeviceTraits& /*device*/) {
+  return has_thin_groups(forward_of(problem));
+}
 
 Offer direct_filter_gradient(const FilterGradientProblem& problem, const Planner& planner) {
   Params params = geometry_of(problem);

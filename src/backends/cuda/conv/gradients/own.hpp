@@ -11,6 +11,8 @@ namespace gemmet::detail::cuda {
 /// For any dtype, window, groups and strides. It uses split-K as far as the workspace limit allows,
 /// and runs with no workspace too.
 Offer direct_filter_gradient(const FilterGradientProblem& problem, const Planner& planner);
+/// For thin groups, where cuDNN is left with its generic engine.
+bool direct_filter_gradient_pays(const FilterGradientProblem& problem, const DeviceTraits& device);
 
 /// For 2-D layers in f32, with any strides. It has no reuse between a group's channels.
 Offer sliding_filter_gradient(const FilterGradientProblem& problem, const Planner& planner);

@@ -5,6 +5,7 @@
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/gradients/merge_plan.hpp"
 #include "backends/cuda/conv/gradients/own.hpp"
+#include "backends/cuda/conv/grouped/candidates.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -78,9 +79,9 @@ void bind_sliding(SlidingParams& params, const FilterGradientArguments& argument
 }  // namespace
 
 bool sliding_pays(const FilterGradientProblem& problem, const DeviceTraits& /*device*/) {
-  // Wider groups are left to cuDNN, and the sooner if it may use tensor cores.
-  return problem.groups > 1 &&
-         problem.dw.size(1) <= (problem.precision == Precision::tf32 ? 8 : 16);
+  // With a single tap, wider groups are a batch of GEMMs.
+  const bool has_one_tap = count_of(problem.dw.shape) == problem.dw.size(0) * problem.dw.size(1);
+  return has_thin_groups(forward_of(problem)) && (problem.dw.size(1) <= 8 || !has_one_tap);
 }
 
 Offer sliding_filter_gradient(const FilterGradientProblem& problem, const Planner& planner) {

@@ -49,8 +49,8 @@ inline constexpr Shape conv_shapes[] = {{3, 3, 1, 24},      {6, 3, 1, 20}, {5, 5
 inline constexpr Shape filter_gradient_shapes[] = {{6, 3, 1, 20},       {6, 5, 1, 16},
                                                    {6, 3, 2, 16},       {8, 7, 1, 12},
                                                    {4, 5, 1, 20, true}, {4, 7, 1, 16, true}};
-inline constexpr Shape backward_shapes[] = {
-    {3, 3, 1, 20}, {3, 5, 1, 16, true}, {4, 7, 1, 12, true}};
+/// Wider filters are bound by their MMAs, and gain nothing by reading dout once.
+inline constexpr Shape backward_shapes[] = {{3, 3, 1, 20}};
 
 /// Maps a mosaic's rows, or its columns, to an operand's.
 struct Axis {
