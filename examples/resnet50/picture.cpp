@@ -71,7 +71,7 @@ gm::Tensor load_pictures(const std::vector<std::filesystem::path>& files) {
   gm::Tensor batch = host.empty(gm::DType::f32, {files.size(), 3, crop, crop});
   for (std::int64_t index = 0; index < std::ssize(files); ++index) {
     const gm::Tensor picture = decode(host, files[index]);
-    resize(host, picture, batch.slice(0, index, index + 1).reshape({3, crop, crop}));
+    resample(host, picture, batch.slice(0, index, index + 1).reshape({3, crop, crop}));
   }
   // ImageNet's means and standard deviations, times 255.
   constexpr std::array mean{123.675F, 116.28F, 103.53F};

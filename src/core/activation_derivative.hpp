@@ -40,7 +40,7 @@ __device__ __forceinline__ float approximate_gelu_slope(float x) {
 /// dout * activation'(x). NaN in x gives NaN. Where a function is flat, dout may hold anything.
 template <ActivationKind Function, bool IsApproximate, class Real>
 GEMMET_INLINE Real activation_gradient(Real x, Real dout, [[maybe_unused]] Real parameter) {
-  const auto unless_nan = [x](Real gradient) { return x == x ? gradient : x; };
+  const auto unless_nan = [x](Real gradient) { return std::isnan(x) ? x : gradient; };
   if constexpr (Function == ActivationKind::identity) {
     return dout;
   } else if constexpr (Function == ActivationKind::relu) {

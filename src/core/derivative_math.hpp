@@ -24,7 +24,8 @@ GEMMET_INLINE Real times_derivative(Real x, [[maybe_unused]] Real y, Real dout) 
   } else if constexpr (Kind == Derivative::rsqrt) {
     return Real{-0.5} * dout / std::sqrt(x) / x;
   } else if constexpr (Kind == Derivative::equal) {
-    return y == y ? (x == y ? dout : Real{0}) : y;
+    const Real share = x == y ? dout : Real{0};
+    return std::isnan(y) ? y : share;
   } else {
     const bool wins = Kind == Derivative::maximum ? x > y : x < y;
     const bool loses = Kind == Derivative::maximum ? x < y : x > y;

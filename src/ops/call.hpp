@@ -195,8 +195,9 @@ struct Invocation {
       Submission{state}.run_and_remember(key, *problem, call.rebind, arguments, call.may_tune);
     } else if constexpr (P::declared_family.upstream().has_value()) {
       bool accumulate = false;
-      if constexpr (requires { request.problem.accumulate; })
+      if constexpr (requires { request.problem.accumulate; }) {
         accumulate = request.problem.accumulate;
+      }
       zero_gradients(ctx, P::declared_family, to_array(views).data(), accumulate);
     }
   }

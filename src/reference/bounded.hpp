@@ -17,7 +17,7 @@ struct Bounded {
   friend Bounded operator+(Bounded x, Bounded y) { return {x.value + y.value, x.error + y.error}; }
   friend Bounded operator-(Bounded x, Bounded y) { return {x.value - y.value, x.error + y.error}; }
   friend Bounded operator*(Bounded x, Bounded y) {
-    const auto part = [](double size, double error) { return error == 0 ? 0 : size * error; };
+    const auto part = [](double size, double bound) { return bound == 0 ? 0 : size * bound; };
     return {x.value * y.value,
             part(std::abs(x.value) + x.error, y.error) + part(std::abs(y.value), x.error)};
   }
