@@ -1,6 +1,5 @@
 #include "core/bad_index.hpp"
 
-#include "core/bad_target.hpp"
 #include "core/errors.hpp"
 
 namespace gemmet::detail {
@@ -12,9 +11,6 @@ struct IndexOwner {
 };
 
 IndexOwner owner_of(BadIndex which) {
-  if (which == bad_target) return {"targets", "cross_entropy"};
-  if (which == BadIndex{0xf0}) return {"indices", "max_pool_backward"};
-  if (which == BadIndex{0xf1}) return {"taps", "max_pool_backward"};
   switch (which) {
     case BadIndex::gather: return {"indices", "gather"};
     case BadIndex::scatter: return {"indices", "scatter"};
@@ -25,6 +21,9 @@ IndexOwner owner_of(BadIndex which) {
     case BadIndex::take: return {"take", "grouped_matmul"};
     case BadIndex::put: return {"put", "grouped_matmul"};
     case BadIndex::choices: return {"choices", "route"};
+    case BadIndex::targets: return {"targets", "cross_entropy"};
+    case BadIndex::pool_indices: return {"indices", "max_pool_backward"};
+    case BadIndex::pool_taps: return {"taps", "max_pool_backward"};
     case BadIndex::key_starts: break;
   }
   return {"key_starts", "attention"};

@@ -18,6 +18,9 @@ enum class BadIndex : std::uint8_t {
   take,
   put,
   choices,
+  targets,
+  pool_indices,
+  pool_taps,
 };
 
 /// For the CPU, which sees the index before it writes anything. `place` is where it stands among

@@ -12,9 +12,6 @@
 
 namespace gemmet::detail {
 
-inline constexpr BadIndex bad_pool_index{0xf0};
-inline constexpr BadIndex bad_pool_tap{0xf1};
-
 /// How much of a source pixel goes to a target pixel that it reaches.
 enum class Weights : std::uint8_t {
   ones,
@@ -133,7 +130,7 @@ struct Resampling {
     return weights == Weights::tap || weights == Weights::index;
   }
   GEMMET_INLINE BadIndex bad_mark() const {
-    return weights == Weights::tap ? bad_pool_tap : bad_pool_index;
+    return weights == Weights::tap ? BadIndex::pool_taps : BadIndex::pool_indices;
   }
   GEMMET_INLINE std::int64_t mark_at(std::int64_t offset) const {
     if (mark_bytes == 1) return static_cast<const std::uint8_t*>(marks)[offset];

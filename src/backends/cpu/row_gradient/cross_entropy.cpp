@@ -10,7 +10,7 @@
 #include "backends/cpu/indexing/index_array.hpp"
 #include "backends/cpu/row_gradient/candidates.hpp"
 #include "backends/cpu/row_gradient/chunk_buffer.hpp"
-#include "core/bad_target.hpp"
+#include "core/bad_index.hpp"
 #include "core/compensated_sum.hpp"
 #include "core/row_gradient_math.hpp"
 
@@ -338,7 +338,7 @@ double checked_weight_of_targets(const Params& params, const CrossEntropyArgumen
       if (target < 0 || target >= problem.classes()) {
         const std::int64_t place = offset_of(index, problem.place_strides) +
                                    (row > 0 ? row * problem.place_strides[-2] : 0);
-        refuse_index(bad_target, place, target, 0, problem.classes() - 1);
+        refuse_index(BadIndex::targets, place, target, 0, problem.classes() - 1);
       }
       ++count;
       if (!problem.weight) continue;

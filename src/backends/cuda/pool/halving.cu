@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(block_threads)
     static_cast<Chunk<T, 2 * windows>*>(
         params.x)[piece.offset(params, params.height, (2 * piece.row) + y)] = narrowed<T>(sums[y]);
   }
-  if (most >= params.row_taps * params.column_taps) params.fault.report(bad_pool_tap);
+  if (most >= params.row_taps * params.column_taps) params.fault.report(BadIndex::pool_taps);
 }
 
 template <class T>

@@ -12,7 +12,7 @@
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/row_gradient/row_group.cuh"
 #include "backends/cuda/row_gradient/softmax_rows.hpp"
-#include "core/bad_target.hpp"
+#include "core/bad_index.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 
@@ -93,7 +93,7 @@ __device__ __forceinline__ std::int64_t target_at(const LossParams& params, std:
   const std::int64_t target = params.targets.at_offset(offset);
   if (target == params.ignore_index) return -1;
   if (target >= 0 && target < params.columns.count) return target;
-  params.fault.report(bad_target);
+  params.fault.report(BadIndex::targets);
   return -1;
 }
 
