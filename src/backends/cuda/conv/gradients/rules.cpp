@@ -66,8 +66,12 @@ bool gemm_pays(const ConvTransposeProblem& problem, const DeviceTraits& device) 
 }
 
 bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits& device) {
-  if (!is_plain(problem)) return true;
   const bool has_phases = is_strided(forward_of(problem));
+  // Off the tensor cores, groups' phases are cuDNN's too, and take 3 to 6 times its own gradient.
+  if (has_phases && problem.groups > 1 && problem.w.size(1) > 1 && !is_on_tensor_cores(problem)) {
+    return has_epilogue(problem);
+  }
+  if (!is_plain(problem)) return true;
   if (!is_on_tensor_cores(problem)) return !has_phases || problem.out.size(1) >= 8;
   // Only the Hopper kernel writes a phase in place.
   if (device.architecture != 90 || problem.x.rank() != 4) {
