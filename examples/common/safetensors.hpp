@@ -13,6 +13,7 @@ class Safetensors {
 
   /// Reads one array into host memory.
   gemmet::Tensor read(const std::string& name) const;
+  std::size_t size() const { return places_.size(); }
 
  private:
   struct Place {

@@ -108,6 +108,7 @@ void run(Options options) {
     throw std::runtime_error(
         "--width must be a multiple of twice --heads, as a head rotates in pairs");
   }
+  if (std::isnan(options.rate)) throw std::runtime_error("--rate must be a number");
   // Found out now, and not after the training.
   const fs::path folder = options.save.empty() ? "." : fs::absolute(options.save).parent_path();
   if (!fs::is_directory(folder) || fs::is_directory(options.save)) {

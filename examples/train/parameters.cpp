@@ -1,6 +1,7 @@
 #include "parameters.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 
 #include "common/safetensors.hpp"
@@ -54,6 +55,10 @@ void Parameters::randomise(unsigned seed) {
 
 void Parameters::load(const std::filesystem::path& file) {
   const Safetensors stored{file};
+  if (stored.size() != places_.size()) {
+    throw std::runtime_error(file.string() + ": has " + std::to_string(stored.size()) +
+                             " arrays, but --layers gives " + std::to_string(places_.size()));
+  }
   for (const auto& [name, place] : places_) {
     const gm::Tensor array = stored.read(name);
     if (array.shape() != place.parameter.shape) {
@@ -69,6 +74,9 @@ void Parameters::load(const std::filesystem::path& file) {
 void Parameters::save(const std::filesystem::path& file) {
   std::vector<float> all(values_.shape()[0]);
   ctx_.download(values_, gm::View{all});
+  if (!std::ranges::all_of(all, [](float value) { return std::isfinite(value); })) {
+    throw std::runtime_error(file.string() + ": is not written, as some weights are not finite");
+  }
   std::map<std::string, gm::ConstView> arrays;
   for (const auto& [name, place] : places_) arrays.emplace(name, part(gm::View{all}, name));
   write_safetensors(file, arrays);

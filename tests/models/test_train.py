@@ -120,7 +120,9 @@ def test_what_it_cannot_use_is_named(tmp_path):
         ([TEXT, "--save", tmp_path / "absent" / "file"], "a folder that exists"),
         ([TEXT, "--width", 30], "--heads"),
         ([TEXT, "--weights", short], "is no safetensors file"),
-        ([TEXT, "--weights", tmp_path / "narrow"], "but --width gives"),
+        ([TEXT, "--rate", "nan"], "--rate"),
+        ([TEXT, "--weights", tmp_path / "narrow", "--layers", LAYERS], "but --width gives"),
+        ([TEXT, "--weights", tmp_path / "narrow", "--layers", 1], "but --layers gives"),
     ]:
         result = run(*arguments)
         assert (result.returncode != 0, result.stdout) == (True, "")
