@@ -158,7 +158,14 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
     }
   };
   // Whatever could refuse a later one does so before the first has written.
-  for_each_call([&] { call.reserve(ctx); });
+  try {
+    for_each_call([&] { call.reserve(ctx); });
+  } catch (const Unsupported&) {
+    // A wrong argument of a later one is reported first.
+    call.views = all;
+    call.check(ContextState::of(ctx));
+    throw;
+  }
   AnyArguments unused;
   bind_views(ctx.device(), Backward::declared_family, to_array(all).data(),
              to_array(declared_names<Backward>).data(), unused);
