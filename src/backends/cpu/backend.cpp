@@ -126,8 +126,8 @@ class CpuBackend final : public Backend {
 
   std::string libraries_for(const Problem& problem) const override {
     const std::string blas = name_and_version(vendor::openblas::status());
-    return problem.is<ConvProblem>() ? blas + ", " + name_and_version(vendor::onednn::status())
-                                     : blas;
+    return is_convolution(problem) ? blas + ", " + name_and_version(vendor::onednn::status())
+                                   : blas;
   }
 
   /// Linux overcommits, so asking for too much would bring the OOM killer and not a refusal.

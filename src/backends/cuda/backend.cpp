@@ -7,6 +7,8 @@
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/queue.hpp"
 #include "families/attention.hpp"
+#include "families/attention_backward.hpp"
+#include "families/recorded.hpp"
 #include "plan/device_allocator.hpp"
 #include "vendor/cublas_api.hpp"
 #include "vendor/cublaslt_api.hpp"
@@ -61,8 +63,10 @@ std::string CudaBackend::model() const {
 
 std::string CudaBackend::libraries_for(const Problem& problem) const {
   const std::string blas = name_and_version(vendor::status_of<vendor::cublaslt::Api>("cublaslt"));
-  if (problem.is<AttentionProblem>()) return name_and_version(cudnn_status());
-  return problem.is<ConvProblem>() ? blas + ", " + name_and_version(cudnn_status()) : blas;
+  if (problem.is<AttentionProblem>() || problem.is<AttentionBackwardProblem>()) {
+    return name_and_version(cudnn_status());
+  }
+  return is_convolution(problem) ? blas + ", " + name_and_version(cudnn_status()) : blas;
 }
 
 int CudaBackend::enter() const { return runtime::enter_device(device().index()); }

@@ -22,10 +22,9 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
 /// `bytes` is the most that any needs.
 template <class... Parameters>
 bool allow_shared_memory(void (*kernel)(Parameters...), int bytes) {
-  const cudaError_t status =
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-  if (status != cudaSuccess) cudaGetLastError();
-  return status == cudaSuccess;
+  return card_allows(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+      "cudaFuncSetAttribute");
 }
 
 }  // namespace gemmet::detail::cuda::kernels

@@ -229,10 +229,10 @@ PipelinedNorm pipelined_norm_of(const NormBackwardParams& params, const Target& 
                                   &cluster,
                                   1};
   int resident = 0;
-  if (cudaOccupancyMaxActiveClusters(&resident, pipelined_norm<Columns>, &launch) != cudaSuccess) {
-    cudaGetLastError();
-  }
-  return {resident > 0 ? launch_pipelined<Columns> : nullptr, resident};
+  const bool is_allowed =
+      card_allows(cudaOccupancyMaxActiveClusters(&resident, pipelined_norm<Columns>, &launch),
+                  "cudaOccupancyMaxActiveClusters");
+  return {is_allowed && resident > 0 ? launch_pipelined<Columns> : nullptr, resident};
 }
 
 }  // namespace gemmet::detail::cuda::kernels
