@@ -46,4 +46,9 @@ Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(found - precision_names.begin());
 }
 
+bool is_convolution(const Problem& problem) {
+  return problem.is<ConvProblem>() || problem.is<ConvTransposeProblem>() ||
+         problem.is<FilterGradientProblem>();
+}
+
 }  // namespace gemmet::detail

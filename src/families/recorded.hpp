@@ -19,4 +19,7 @@ std::unique_ptr<Problem> parse_problem(std::string_view text);
 /// Throws InvalidArgument.
 Precision parse_precision(std::string_view name);
 
+/// Whether it is a convolution or one of its gradients, whose plans may call cuDNN or oneDNN.
+bool is_convolution(const Problem& problem);
+
 }  // namespace gemmet::detail

@@ -59,6 +59,9 @@ TEST_P(ConvGradientTuning, ARecordGivesTheSameProblem) {
     const detail::Call again = reduce_without_data(ctx(), *workload);
     again.problem->workspace_limit = workload->workspace_limit();
     EXPECT_EQ(exact_text(*again.problem), text);
+    // A choice that names an engine holds for one version of cuDNN.
+    const detail::Backend& backend = detail::ContextState::of(ctx()).backend();
+    EXPECT_EQ(backend.libraries_for(*again.problem), backend.libraries_for(detail::ConvProblem{}));
     EXPECT_THROW(tools::recorded_workload(replaced(text, " groups=", " groups=7"))->check_call(),
                  InvalidArgument);
   }

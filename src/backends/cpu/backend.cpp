@@ -16,7 +16,7 @@
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/common/thread_team.hpp"
 #include "core/errors.hpp"
-#include "families/conv.hpp"
+#include "families/recorded.hpp"
 #include "vendor/onednn.hpp"
 #include "vendor/openblas.hpp"
 
