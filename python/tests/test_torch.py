@@ -119,3 +119,10 @@ def test_a_compiled_function_can_call_gemmet():
 
     x = torch.tensor([[1.0, -2], [3, 4]])
     assert torch.equal(torch.compile(layer, backend="eager")(x), layer(x))
+
+
+def test_a_sparse_gradient_is_taken():
+    w = torch.tensor([[1.0, -1.0], [2.0, -2.0]], requires_grad=True)
+    rows = torch.nn.functional.embedding(torch.tensor([1]), gemmet.activate(w, "relu"), sparse=True)
+    rows.sum().backward()
+    assert w.grad.tolist() == [[0, 0], [1, 0]]

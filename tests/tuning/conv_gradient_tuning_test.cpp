@@ -4,6 +4,7 @@
 
 #include "bench/measure.hpp"
 #include "families/recorded_call.hpp"
+#include "families/conv.hpp"
 #include "plan/problem_text.hpp"
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"

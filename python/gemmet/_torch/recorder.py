@@ -124,6 +124,8 @@ class Recorder:
                     return (None,) * (1 + len(self.inputs))
                 first = context.first_output.empty(rest[0].device).zero_()
             douts = (first, *rest)
+        if douts[0] is not None and douts[0].is_sparse:  # As from a sparse embedding.
+            douts = (douts[0].to_dense(), *douts[1:])
         gradients = self.gradients(arguments, douts, wanted)
         return (None, *map(gradients.get, self.inputs))
 
