@@ -3,8 +3,8 @@
 #include <gemmet/backward/conv.hpp>
 
 #include "bench/measure.hpp"
-#include "families/recorded_call.hpp"
 #include "families/conv.hpp"
+#include "families/recorded_call.hpp"
 #include "plan/problem_text.hpp"
 #include "support/candidates.hpp"
 #include "support/device_test.hpp"
