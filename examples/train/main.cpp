@@ -66,8 +66,9 @@ void train(gm::Context& ctx, const std::string& text, Parameters& parameters,
     tokens.clear();
     for (std::size_t& start : starts) {
       start = generator() % (text.size() - config.context);
-      for (const unsigned char byte : text.substr(start, config.context + 1))
+      for (const unsigned char byte : text.substr(start, config.context + 1)) {
         tokens.push_back(byte);
+      }
     }
     ctx.copy(gm::ConstView{tokens, model.tokens().shape()}, model.tokens());
     optimiser.set_step(step, rate_at(step, options));

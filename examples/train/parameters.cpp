@@ -46,8 +46,9 @@ void Parameters::randomise(unsigned seed) {
   for (const auto& [name, place] : places_) {
     const gm::View own = part(values_, name);
     std::vector<float> drawn(own.layout().element_count());
-    for (float& value : drawn)
+    for (float& value : drawn) {
       value = place.parameter.mean + (place.parameter.deviation * normal(generator));
+    }
     ctx_.copy(gm::ConstView{drawn, own.shape()}, own);
     ctx_.synchronize();
   }

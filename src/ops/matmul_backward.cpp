@@ -90,8 +90,9 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
   }
   check_gradients(given);
 
-  for (Operand* addend : {&p.dbias, &p.dresidual, &p.dgate_bias})
+  for (Operand* addend : {&p.dbias, &p.dresidual, &p.dgate_bias}) {
     raise_rank(*addend, p.dout.rank());
+  }
   promote_vectors(p.a, {&p.b, &p.gate, &p.db, &p.dgate},
                   {&p.dout, &p.bias, &p.residual, &p.gate_bias, &p.preactivation, &p.dbias,
                    &p.dresidual, &p.dgate_bias});

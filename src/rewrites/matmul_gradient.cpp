@@ -208,8 +208,9 @@ Offer split_matmul_gradient(const MatmulGradientProblem& problem, const Planner&
   const std::size_t wanted = matmul_gradient(problem, planner).wanted_bytes;
   const std::size_t pieces =
       divide_up(3 * wanted, std::max<std::size_t>(problem.workspace_limit, 1));
-  if (!dim || wanted == 0 || pieces > most_pieces)
+  if (!dim || wanted == 0 || pieces > most_pieces) {
     return refusal("no pieces of the rows would fit");
+  }
 
   // Each piece adds to the parameters' gradients, which are f32 meanwhile.
   Recipe recipe{problem, planner};

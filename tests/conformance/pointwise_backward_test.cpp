@@ -20,8 +20,9 @@ class PointwiseBackward : public GradientTest {
  protected:
   /// Now and then long enough for sums to be split.
   Dims some_shape() {
-    if (draw_.one_in(25))
+    if (draw_.one_in(25)) {
       return {draw_.between(1, 2), draw_.between(1100, 1500), draw_.among<std::int64_t>({3, 16})};
+    }
     if (draw_.one_in(25)) return {draw_.between(1, 3), 2, 8 * draw_.between(128, 300)};
     if (draw_.one_in(4)) return {draw_.between(1, 20), 8 * draw_.between(1, 6)};
     return draw_.shape(static_cast<int>(draw_.between(0, 4)));
@@ -52,8 +53,9 @@ TEST_P(PointwiseBackward, Activations) {
     const Activation activation = some_activation();
     SCOPED_TRACE(to_string(activation.kind()));
     Array& x = input(shape);
-    if (!is_exact_)
+    if (!is_exact_) {
       x.edit([scale = draw_.among({1.0, 7.0, 200.0})](auto value) { return scale * value; });
+    }
     Array& dout = input(shape);
     const auto slope = [&](Array& of, const Dims& i) {
       return at(dout, i) * reference::bounded_slope(activation, at(of, i), dtype_);
@@ -102,6 +104,15 @@ TEST_P(PointwiseBackward, FunctionsOfOneInput) {
   }
 }
 
+// A null input is the number 2.
+Dims input_shape(Array* one) { return one != nullptr ? one->initial().shape() : Dims{}; }
+double input_at(Array* one, const Dims& index) {
+  return one != nullptr ? reference::read(one->initial(), index).real() : 2;
+}
+ArrayOrNumber as_argument(Array* one) {
+  return one != nullptr ? ArrayOrNumber{one->on_device()} : 2;
+}
+
 TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
   using Slopes = std::array<double, 2> (*)(double, double);
   static constexpr auto lead = [](double x, double y) {
@@ -124,26 +135,18 @@ TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
     for (int side = 0; side < 2; ++side) {
       if (side != number) inputs[side] = &input(draw_.one_in(2) ? whole : part_shape(whole));
     }
-    if (function.first == divide_backward && inputs[1] != nullptr)
+    if (function.first == divide_backward && inputs[1] != nullptr) {
       keep_from_zero(*inputs[1], false);
-    const auto shape_of = [](Array* one) {
-      return one != nullptr ? one->initial().shape() : Dims{};
-    };
-    const auto value_of = [](Array* one, const Dims& i) {
-      return one != nullptr ? at(*one, i).value : 2;
-    };
-    const auto given = [](Array* one) {
-      return one != nullptr ? ArrayOrNumber{one->on_device()} : 2;
-    };
-    const Dims shape = broadcast_shape(shape_of(inputs[0]), shape_of(inputs[1]));
+    }
+    const Dims shape = broadcast_shape(input_shape(inputs[0]), input_shape(inputs[1]));
     Array& dout = input(shape);
     BinaryGradients gradients{.accumulate = draw_.one_in(3)};
     for (int side = 0; side < 2; ++side) {
       if (side == number || draw_.one_in(6)) continue;
-      Array& own = gradient(shape_of(inputs[side]), dtype_, true);
+      Array& own = gradient(input_shape(inputs[side]), dtype_, true);
       (side == 0 ? gradients.da : gradients.db) = own.on_device();
       const auto term = [&](const Dims& i) {
-        const double slope = function.second(value_of(inputs[0], i), value_of(inputs[1], i))[side];
+        const double slope = function.second(input_at(inputs[0], i), input_at(inputs[1], i))[side];
         // A quotient is rounded even where the whole term would be exact.
         const bool divides = function.first == divide_backward;
         return at(dout, i) *
@@ -152,9 +155,19 @@ TEST_P(PointwiseBackward, FunctionsOfTwoInputsThatBroadcast) {
       expect_terms(own, shape, term, gradients.accumulate);
     }
     verify_call([&] {
-      function.first(ctx(), given(inputs[0]), given(inputs[1]), dout.on_device(), gradients);
+      function.first(ctx(), as_argument(inputs[0]), as_argument(inputs[1]), dout.on_device(),
+                     gradients);
     });
   }
+}
+
+Dims reduced_index(const Dims& index, const ReduceOptions& options) {
+  Dims own;
+  for (int dim = 0; dim < index.size(); ++dim) {
+    const bool is_kept = options.keepdims || std::ranges::count(*options.axes, dim) == 0;
+    if (is_kept) own.push_back(index[dim]);
+  }
+  return own;
 }
 
 TEST_P(PointwiseBackward, Reductions) {
@@ -166,19 +179,13 @@ TEST_P(PointwiseBackward, Reductions) {
       if (draw_.one_in(2) && shape[dim] > 0) options.axes->push_back(dim);
     }
     const Dims kept = reduced_shape(shape, {options.axes, true});
-    const auto in_out = [&](const Dims& index) {
-      Dims own;
-      for (int dim = 0; dim < index.size(); ++dim) {
-        if (options.keepdims || std::ranges::count(*options.axes, dim) == 0)
-          own.push_back(index[dim]);
-      }
-      return own;
-    };
     Array& x = input(shape);
     Array& dout = input(reduced_shape(shape, options));
     Array out{ctx(), dtype_, dout.initial().shape(), {.gap = 1}, 0};
     Array& dx = gradient(shape, dtype_, false);
     const unsigned kind = done % 4;
+    const auto of_sum = std::array{sum_backward, mean_backward}.at(kind % 2);
+    const auto of_extreme = std::array{amax_backward, amin_backward}.at(kind % 2);
     const double sign = kind == 2 ? 1 : -1;
     reference::Table<std::optional<double>> best{kept};
     reference::Table<double> counts{kept};
@@ -190,7 +197,7 @@ TEST_P(PointwiseBackward, Reductions) {
     };
     each_index(shape, [&](const Dims& i) { counts[i] += takes_part(i) ? 1 : 0; });
     expect_terms(dx, shape, [&](const Dims& i) {
-      const double share = at(dout, in_out(i)).value / (kind == 0 ? 1 : counts[i]);
+      const double share = at(dout, reduced_index(i, options)).value / (kind == 0 ? 1 : counts[i]);
       // A mean multiplies by the count's reciprocal.
       return Bounded{takes_part(i) ? share : 0,
                      kind == 1 ? std::abs(share) / reference::exact_limit(dtype_) : 0};
@@ -200,11 +207,10 @@ TEST_P(PointwiseBackward, Reductions) {
       (kind == 2 ? amax : amin)(ctx(), x.on_device(), out.on_device(), options);
     }
     verify_call([&] {
-      if (kind < 2)
-        return (kind == 0 ? sum_backward : mean_backward)(ctx(), dout.on_device(), dx.on_device(),
-                                                          options);
-      (kind == 2 ? amax_backward : amin_backward)(ctx(), x.on_device(), out.on_device(),
-                                                  dout.on_device(), dx.on_device(), options);
+      if (kind < 2) {
+        return of_sum(ctx(), dout.on_device(), dx.on_device(), options);
+      }
+      of_extreme(ctx(), x.on_device(), out.on_device(), dout.on_device(), dx.on_device(), options);
     });
   }
 }
@@ -333,9 +339,10 @@ TEST_P(PointwiseBackward, NanReachesWhatDependsOnIt) {
     activate_backward(ctx(), x, activation, ones, dx);
     const Floats found = values(dx);
     EXPECT_THAT(found[0], IsNan()) << to_string(activation.kind());
-    for (int i = 1; i < 5; ++i)
+    for (int i = 1; i < 5; ++i) {
       EXPECT_NEAR(found[i], reference::slope_of(activation, values(x)[i]), 1e-6)
           << to_string(activation.kind());
+    }
   }
   // Where a ReLU is off, dout is left out.
   Tensor dout = full(nan, {5});

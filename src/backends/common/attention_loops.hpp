@@ -327,21 +327,26 @@ class Loops {
       if (is_of_key && p_.page_table && page_of(query, key / step) != place.batch) continue;
       Pair pair{};
       if (!find_pair(query, key, pair)) continue;
-      double factor = weight_of(query, pair.score) * row_scale;
-      if (job != Job::dv) {
-        factor *= dot(p_.dout, row_in(p_.dout, query), p_.v, row_in(p_.v, query, pair)) - delta;
-      }
-      if (job == Job::dmask) {
-        sums[0] += factor;
-        continue;
-      }
-      if (job != Job::dv) factor *= pair.slope;
-      const Array& from = job == Job::dq ? p_.k : (job == Job::dk ? p_.q : p_.dout);
-      const Index row = job == Job::dq ? row_in(from, query, pair) : row_in(from, query);
-      for_each_column(count, [&](int i, Index column) {
-        sums[i] += factor * team_.load(from, row + ((place.column + column) * from.strides[3]));
-      });
+      add_pair(job, place, query, pair, row_scale, delta, count, sums);
     }
+  }
+
+  GEMMET_INLINE void add_pair(Job job, const Place& place, const Query& query, const Pair& pair,
+                              double row_scale, double delta, Index count, double* sums) const {
+    double factor = weight_of(query, pair.score) * row_scale;
+    if (job != Job::dv) {
+      factor *= dot(p_.dout, row_in(p_.dout, query), p_.v, row_in(p_.v, query, pair)) - delta;
+    }
+    if (job == Job::dmask) {
+      sums[0] += factor;
+      return;
+    }
+    if (job != Job::dv) factor *= pair.slope;
+    const Array& from = job == Job::dq ? p_.k : (job == Job::dk ? p_.q : p_.dout);
+    const Index row = job == Job::dq ? row_in(from, query, pair) : row_in(from, query);
+    for_each_column(count, [&](int i, Index column) {
+      sums[i] += factor * team_.load(from, row + ((place.column + column) * from.strides[3]));
+    });
   }
 
   const Params& p_;

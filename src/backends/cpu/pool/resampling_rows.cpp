@@ -245,6 +245,7 @@ GEMMET_INLINE void sum_strip(const ResamplingTask& task, const SourceRows<Real>&
         sums[pair.target] +=
             std::bit_cast<Real>(std::bit_cast<Bits>(values[pair.source]) & -is_own);
       }
+      // NOLINTNEXTLINE(bugprone-branch-clone): the check cannot see into OpenMP's loops
     } else if (work.weights == Weights::average) {
 #pragma omp simd
       for (std::int64_t i = 0; i < count; ++i) {

@@ -130,7 +130,7 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
       std::int64_t{kernels::summing_blocks_per_sm(has_whole_vectors(problem, params))} *
       CudaBackend::of(planner).kernel_target().multiprocessors;
   const auto tiles = [&] { return divide_up(chunks, std::int64_t{1} << params.lane_bits); };
-  const auto teams = [&] { return kernels::block_threads >> params.lane_bits; };
+  const auto teams = [&] { return std::int64_t{kernels::block_threads} >> params.lane_bits; };
   // Narrower tiles give more blocks, and each more threads an output. Few addends need few.
   params.lane_bits = clamped_log2(chunks, 0, 8);
   while (params.lane_bits > (addends <= most_unsplit ? 1 : 3) && 2 * teams() <= addends &&
