@@ -113,9 +113,7 @@ void check_logit_dtype(const Operand& logits, std::string_view name, DType dtype
 
 void check_dtypes(const AttentionProblem& problem) {
   const DType dtype = problem.q.dtype;
-  if (!is_floating(dtype) || is_complex(dtype)) {
-    throw Unsupported(fmt::format("q: attention takes no {}", to_string(dtype)));
-  }
+  check_real(problem.q, "attention", "q");
   for (const auto& [operand, name] :
        {std::pair{&problem.k, "k"}, {&problem.v, "v"}, {&problem.out, "out"}}) {
     if (operand->dtype == dtype) continue;

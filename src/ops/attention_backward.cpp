@@ -51,7 +51,7 @@ void reduce_backward(Request<AttentionBackwardProblem>& request, const BackwardS
   const AttentionProblem& forward = checked.problem;
   // The forward operands come first in both declarations.
   for (std::size_t i = 0; i < forward.operand_count(); ++i) problem.operand(i) = forward.operand(i);
-  while (problem.dmask && problem.dmask.rank() < 4) unsqueeze(problem.dmask, 0);
+  raise_rank(problem.dmask, 4);
   unsqueeze(problem.dsinks, 0);
   unsqueeze(problem.dsinks, 2);
   problem.from_bottom_right = forward.from_bottom_right;

@@ -28,9 +28,9 @@ void broadcast_channels(Operand& operand, std::string_view name, const Dims& out
   operand.strides[1] = stride;
 }
 
-void check_real(const Operand& x, std::string_view operation) {
+void check_real(const Operand& x, std::string_view operation, std::string_view name) {
   if (!is_floating(x.dtype) || is_complex(x.dtype)) {
-    throw Unsupported(fmt::format("x: {} takes no {}", operation, to_string(x.dtype)));
+    throw Unsupported(fmt::format("{}: {} takes no {}", name, operation, to_string(x.dtype)));
   }
 }
 
@@ -98,6 +98,18 @@ int checked_axis(int axis, const Dims& shape) {
     refuse("axis", "{} is no dimension of x {}", axis, to_string(shape));
   }
   return axis < 0 ? axis + shape.size() : axis;
+}
+
+void check_preactivation(const Operand& preactivation, const Operand& out) {
+  check_addend_dtype(preactivation, "preactivation", out);
+  if (preactivation && preactivation.shape != out.shape) {
+    refuse("preactivation", "has shape {}, but out has {}", to_string(preactivation.shape),
+           to_string(out.shape));
+  }
+}
+
+void raise_rank(Operand& operand, int rank) {
+  while (operand && operand.rank() < rank) unsqueeze(operand, 0);
 }
 
 void check_dout(const Operand& dout, const Dims& shape, DType dtype) {

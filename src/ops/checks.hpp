@@ -14,7 +14,7 @@
 namespace gemmet::detail {
 
 /// x must be f16, bf16, f32 or f64.
-void check_real(const Operand& x, std::string_view operation);
+void check_real(const Operand& x, std::string_view operation, std::string_view name = "x");
 void check_dtype_of_out(const Operand& x, const Operand& out);
 void check_shape_of_out(const Dims& x, const Dims& out);
 /// All three.
@@ -37,6 +37,11 @@ int checked_axis(int axis, const Dims& shape);
 void broadcast_to_out(Operand& operand, std::string_view name, const Dims& out);
 /// The same for one that has one value a channel.
 void broadcast_channels(Operand& operand, std::string_view name, const Dims& out);
+
+/// It has out's shape and dtype, if it is present.
+void check_preactivation(const Operand& preactivation, const Operand& out);
+/// Gives an operand leading dimensions of size 1, if it is present.
+void raise_rank(Operand& operand, int rank);
 
 /// dout has out's shape and dtype.
 void check_dout(const Operand& dout, const Dims& shape, DType dtype);

@@ -75,7 +75,7 @@ void reduce_backward(Request<Backward>& request, const BackwardSettings& setting
   Backward& problem = request.problem;
   const ConvBackwardOperands<Operand> given = problem.named();
   check_as_forward(request, problem.dout, forward_names, settings.forward);
-  check_preactivation_of_conv(problem.preactivation, problem.dout);
+  check_preactivation(problem.preactivation, problem.dout);
   check_gradient(given.dx, "dx", given.x, "x");
   check_parameter_gradient(given.dw, "dw", given.w, "w");
   check_parameter_gradient(given.dbias, "dbias", given.bias, "bias");
@@ -90,7 +90,7 @@ void reduce_backward(Request<Backward>& request, const BackwardSettings& setting
   const int rank = problem.dout.rank();
   unsqueeze(problem.dbias, 0);
   while (problem.dbias && problem.dbias.rank() < rank) unsqueeze(problem.dbias, 2);
-  while (problem.dresidual && problem.dresidual.rank() < rank) unsqueeze(problem.dresidual, 0);
+  raise_rank(problem.dresidual, rank);
   if (settings.forward.conv.mode == ConvMode::convolution) {
     request.reduced.rebind = [of_w = reverse_taps(problem.w, request.device),
                               of_dw = reverse_taps(problem.dw, request.device)](AnyArguments& all) {

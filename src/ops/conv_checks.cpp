@@ -144,12 +144,4 @@ void widen_signals(Problem& problem, Window& window) {
   std::swap(window.axes[0], window.axes[1]);
 }
 
-void check_preactivation_of_conv(const Operand& preactivation, const Operand& out) {
-  check_addend_dtype(preactivation, "preactivation", out);
-  if (preactivation && preactivation.shape != out.shape) {
-    refuse("preactivation", "has shape {}, but out has {}", to_string(preactivation.shape),
-           to_string(out.shape));
-  }
-}
-
 }  // namespace gemmet::detail

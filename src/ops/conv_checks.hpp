@@ -96,9 +96,6 @@ void check_as_forward(Request<P>& request, const Operand& out, const Names<ConvP
   request.reduced.may_tune = forward.reduced.may_tune;
 }
 
-/// A preactivation has out's shape and dtype, if it is present.
-void check_preactivation_of_conv(const Operand& preactivation, const Operand& out);
-
 /// A forward call whose options have a preactivation.
 void conv_with_preactivation(Context& ctx, const ConstView& x, const ConstView& w, const View& out,
                              const ConvOptions& options, const View& preactivation);

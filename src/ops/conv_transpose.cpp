@@ -14,7 +14,7 @@ void reduce_directed(Request<P>& request, const DirectedSettings& settings) {
   P& problem = request.problem;
   check_as_forward(request, problem.out, declared_names<ConvProblem>, settings);
   if constexpr (std::derived_from<P, ForwardConv>) {
-    check_preactivation_of_conv(problem.preactivation, problem.out);
+    check_preactivation(problem.preactivation, problem.out);
   }
   request.reduced.rebind = orient_filter(problem, settings.conv.mode, request.device);
   widen_signals(problem, problem.window);

@@ -63,10 +63,7 @@ void check_shape(const Operand& operand, std::string_view name, const Dims& shap
 
 void check_loss(const CrossEntropyProblem& problem) {
   const Operand& logits = problem.logits;
-  if (!is_floating(logits.dtype) || is_complex(logits.dtype)) {
-    throw Unsupported(
-        fmt::format("logits: {} takes no {}", problem.name(), to_string(logits.dtype)));
-  }
+  check_real(logits, problem.name(), "logits");
   const int axis = class_axis(logits.shape);
   const Dims loss = loss_shape(logits.shape, problem.reduction);
   check_shape(problem.targets, "targets", without(logits.shape, axis), logits);

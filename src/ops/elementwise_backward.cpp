@@ -4,7 +4,6 @@
 #include "families/pointwise_gradient.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
-#include "ops/gradient_checks.hpp"
 #include "ops/scalars.hpp"
 
 namespace gemmet {
@@ -23,7 +22,7 @@ void reduce_unary_gradient(Request<PointwiseGradientProblem>& request,
   PointwiseGradientProblem& problem = request.problem;
   problem.derivative = settings.derivative;
   problem.activation = settings.activation;
-  check_real_gradient(problem.x, "x", "a gradient");
+  check_real(problem.x, "a gradient");
   check_dout(problem.dout, problem.x.shape, problem.x.dtype);
   check_gradient(problem.dx, "dx", problem.x, "x");
   check_range(settings.activation, problem.x.dtype);
@@ -56,7 +55,7 @@ void reduce_binary_gradient(Request<BinaryGradientProblem>& request,
   problem.accumulate = settings.accumulate;
   if (!a && !b) refuse("b", "is a number, and so is a; one must be an array");
   const DType dtype = a ? a.dtype : b.dtype;
-  check_real_gradient(a ? a : b, a ? names.a : names.b, "a gradient");
+  check_real(a ? a : b, "a gradient", a ? names.a : names.b);
   if (b && b.dtype != dtype) {
     refuse(names.b, "is {}, but {} is {}", to_string(b.dtype), names.a, to_string(dtype));
   }

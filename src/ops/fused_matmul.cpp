@@ -118,10 +118,7 @@ void check_fusions(FusedMatmulProblem& problem, const NormAndGate& options) {
   problem.deterministic = options.product.deterministic;
   problem.norm = options.norm;
   problem.gating = options.gating;
-  if (!is_floating(a.dtype) || is_complex(a.dtype)) {
-    throw Unsupported(fmt::format("a: matmul with a norm, a gate or packed weights takes no {}",
-                                  to_string(a.dtype)));
-  }
+  check_real(a, "matmul with a norm, a gate or packed weights", "a");
   check_input_dtypes(problem, names, false);
   check_epilogue(problem);
   check_product_shapes(problem, names);

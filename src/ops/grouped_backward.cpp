@@ -45,7 +45,7 @@ void reduce_backward(Request<GroupedBackwardProblem>& request, const BackwardSet
   // Only its shape mattered.
   problem.residual = {};
   for (Operand* const addend : {&problem.dbias, &problem.dgate_bias, &problem.dresidual}) {
-    while (*addend && addend->rank() < 2) unsqueeze(*addend, 0);
+    raise_rank(*addend, 2);
   }
   for (std::size_t i = 0; i < problem.operand_count(); ++i) {
     Operand& operand = problem.operand(i);

@@ -8,7 +8,6 @@
 #include "families/selection_gradients.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
-#include "ops/gradient_checks.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -69,7 +68,7 @@ void reduce_gather_gradient(Request<GatherGradientProblem>& request,
   GatherGradientProblem& problem = request.problem;
   const auto& [indices, dout, dx] = problem.named();
   problem.accumulate = settings.accumulate;
-  check_real_gradient(dout, "dout", problem.name());
+  check_real(dout, problem.name(), "dout");
   if (!dx) return;
   check_same_or_accumulator(dx, "dx", dout.dtype, "dout");
   problem.axis = axis_of_table(settings.axis, dx.shape, "dx");

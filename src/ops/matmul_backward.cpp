@@ -4,7 +4,6 @@
 
 #include "families/matmul_gradient.hpp"
 #include "ops/fused_matmul.hpp"
-#include "ops/gradient_checks.hpp"
 #include "ops/keeping_matmul.hpp"
 #include "ops/matmul_shapes.hpp"
 
@@ -17,14 +16,6 @@ void refuse_scales_and_packing(const MatmulOptions& options, std::string_view be
     refuse(options.a_scale ? "a_scale" : "b_scale", "cannot be given {}", beside);
   }
   if (options.packed_gate != nullptr) refuse("packed_gate", "needs a packed b, and b is dense");
-}
-
-void check_preactivation(const Operand& preactivation, const Operand& out,
-                         std::string_view out_name) {
-  if (preactivation && (preactivation.dtype != out.dtype || preactivation.shape != out.shape)) {
-    refuse("preactivation", "is {} {}, but {} is {} {}", to_string(preactivation.dtype),
-           to_string(preactivation.shape), out_name, to_string(out.dtype), to_string(out.shape));
-  }
 }
 
 /// Checks the forward call, whose attributes and broadcast addends `problem` then takes.
@@ -41,11 +32,11 @@ void check_forward(P& problem, FusedMatmulProblem& forward, const NormAndGate& o
 
 void reduce_keeping_matmul(Request<KeepingMatmulProblem>& request, const NormAndGate& options) {
   auto& [a, b, bias, residual, norm_scale, norm_bias, out, preactivation] = request.problem.named();
-  check_real_gradient(a, "a", "matmul with a preactivation");
+  check_real(a, "matmul with a preactivation", "a");
   FusedMatmulProblem forward;
   forward.named() = {a, b, bias, residual, out, {}, {}, norm_scale, norm_bias};
   check_forward(request.problem, forward, options);
-  check_preactivation(preactivation, out, "out");
+  check_preactivation(preactivation, out);
   promote_vectors(a, {&b}, {&out, &bias, &residual, &preactivation});
   for (Operand* input : {&a, &b}) broadcast_batch(*input, out.shape);
   for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, out.rank());
@@ -73,7 +64,7 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
                             const MatmulGradientSettings& settings) {
   MatmulGradientProblem& p = request.problem;
   p.accumulate = settings.accumulate;
-  check_real_gradient(p.a, "a", p.name());
+  check_real(p.a, p.name(), "a");
   check_same_or_accumulator(p.dout, "dout", p.a.dtype, "a");
   check_dout(p.dout, matmul_shape(p.a.shape, p.b.shape), p.dout.dtype);
   const MatmulGradientProblem given = p;
@@ -82,7 +73,7 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
                      p.gate, p.gate_bias, p.norm_scale, p.norm_bias};
   check_forward(p, forward, settings.forward);
   p.gate_bias = forward.gate_bias;
-  check_preactivation(p.preactivation, p.dout, "dout");
+  check_preactivation(p.preactivation, p.dout);
   if (p.gate && p.preactivation) refuse("preactivation", "cannot be given with a gate");
   if (std::exchange(p.epilogue.beta, ScalarUse::none) != ScalarUse::none &&
       p.epilogue.has_activation() && !p.preactivation) {

@@ -7,7 +7,6 @@
 #include "families/pool_backward.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
-#include "ops/gradient_checks.hpp"
 #include "ops/windows.hpp"
 
 namespace gemmet {
@@ -169,7 +168,7 @@ void reduce_backward(Request<PoolBackwardProblem>& request, const PoolSettings& 
   const Geometry geometry = pool_geometry(image.shape, settings, name);
   problem.window = geometry.window;
   problem.counts_padding = settings.counts_padding;
-  check_real_gradient(image, name, problem.name());
+  check_real(image, problem.name(), name);
   check_dout(dout, geometry.shape, image.dtype);
   if (x) check_gradient(dx, "dx", x, "x");
   check_indices(indices, dx, dout);

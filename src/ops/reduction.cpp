@@ -40,7 +40,11 @@ void reduce_over_axes(Request<ReduceProblem>& request, const ReduceSettings& set
   ReduceProblem& problem = request.problem;
   const Operand& x = problem.x;
   problem.operation = settings.operation;
-  (settings.operation == ReduceOp::mean ? check_real : check_ordered)(x, problem.name());
+  if (settings.operation == ReduceOp::mean) {
+    check_real(x, problem.name());
+  } else {
+    check_ordered(x, problem.name());
+  }
 
   const Dims is_reduced = reduced_dimensions(x.shape, settings);
   std::int64_t count = 1;

@@ -4,7 +4,6 @@
 #include "families/selection_gradients.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
-#include "ops/gradient_checks.hpp"
 #include "ops/reduction_axes.hpp"
 
 namespace gemmet {
@@ -16,7 +15,7 @@ void reduce_sum_gradient(Request<PointwiseGradientProblem>& request,
                          const ReduceSettings& settings) {
   const Operand& dx = request.problem.dx;
   Operand& dout = request.problem.dout;
-  check_real_gradient(dx, "dx", "a gradient");
+  check_real(dx, "a gradient", "dx");
   check_same_or_accumulator(dout, "dout", dx.dtype, "dx");
   const Dims is_reduced = reduced_dimensions(dx.shape, settings);
   check_dout(dout, shape_after(dx.shape, is_reduced, settings.keepdims), dout.dtype);
@@ -43,7 +42,7 @@ void run_sum_gradient(Context& ctx, ReduceOp operation, const ConstView& dout, c
 void reduce_extreme_gradient(Request<ExtremeGradientProblem>& request,
                              const ReduceSettings& settings) {
   auto& [x, out, dout, dx] = request.problem.named();
-  check_real_gradient(x, "x", "a gradient");
+  check_real(x, "a gradient");
   const Dims is_reduced = reduced_dimensions(x.shape, settings);
   const Dims shape = shape_after(x.shape, is_reduced, settings.keepdims);
   check_dtype_of_out(x, out);
@@ -64,7 +63,7 @@ void run_extreme_gradient(Context& ctx, const Views<ExtremeGradientProblem>& vie
 
 void reduce_top_k_gradient(Request<TopKGradientProblem>& request, const NoOptions& /*options*/) {
   const auto& [indices, dout, dx] = request.problem.named();
-  check_real_gradient(dx, "dx", "a gradient");
+  check_real(dx, "a gradient", "dx");
   const int last = dx.rank() - 1;
   if (last < 0) refuse("dx", "has no dimension that the largest were taken along");
   if (indices.rank() != dx.rank() || indices.size(last) > dx.size(last) ||

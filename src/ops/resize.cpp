@@ -6,7 +6,6 @@
 #include "core/strides.hpp"
 #include "ops/call.hpp"
 #include "ops/checks.hpp"
-#include "ops/gradient_checks.hpp"
 #include "ops/windows.hpp"
 
 namespace gemmet {
@@ -30,7 +29,7 @@ void check_resize(const Operand& x, std::string_view x_name, const Operand& out,
     refuse("align_corners", "is for the linear mode alone");
   }
   check_image(x.shape, x_name);
-  check_real_gradient(x, x_name, "resize");
+  check_real(x, "resize", x_name);
   if (out.dtype != x.dtype) {
     refuse(out_name, "is {}, but {} is {}", to_string(out.dtype), x_name, to_string(x.dtype));
   }

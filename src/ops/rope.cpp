@@ -21,9 +21,7 @@ void check_form(const Operand& operand, std::string_view name, int rank, std::st
 void check_rope_dtypes(const RopeProblem& problem, const Names<RopeProblem>& names) {
   const std::string_view q_name = names.q;
   const DType dtype = problem.q.dtype;
-  if (!is_floating(dtype) || is_complex(dtype)) {
-    throw Unsupported(fmt::format("{}: {} takes no {}", q_name, problem.name(), to_string(dtype)));
-  }
+  check_real(problem.q, problem.name(), q_name);
   for (const auto& [operand, name] : {std::pair{&problem.k, names.k},
                                       {&problem.v, names.v},
                                       {&problem.out, names.out},

@@ -6,6 +6,7 @@
 #include "core/strides.hpp"
 #include "families/routing.hpp"
 #include "ops/call.hpp"
+#include "ops/checks.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -23,9 +24,7 @@ void check_route_weights(const RouteProblem& problem) {
   if (!weights && !row_weights) return;
   if (!weights) refuse("weights", "must be given with row_weights");
   if (!row_weights) refuse("row_weights", "must be given with weights");
-  if (!is_floating(weights.dtype) || is_complex(weights.dtype)) {
-    throw Unsupported(fmt::format("weights: route takes no {}", to_string(weights.dtype)));
-  }
+  check_real(weights, "route", "weights");
   if (row_weights.dtype != weights.dtype) {
     refuse("row_weights", "is {}, but weights are {}", to_string(row_weights.dtype),
            to_string(weights.dtype));

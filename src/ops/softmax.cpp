@@ -72,9 +72,7 @@ void reduce_softmax_backward(Request<SoftmaxBackwardProblem>& request,
   SoftmaxBackwardProblem& problem = request.problem;
   const Operand& out = problem.out;
   problem.is_log = settings.is_log;
-  if (!is_floating(out.dtype) || is_complex(out.dtype)) {
-    throw Unsupported(fmt::format("out: {} takes no {}", problem.name(), to_string(out.dtype)));
-  }
+  check_real(out, problem.name(), "out");
   check_dout(problem.dout, out.shape, out.dtype);
   check_gradient(problem.dx, "dx", out, "out");
   make_rows(problem, settings);
