@@ -94,30 +94,55 @@ Bounded product(Bounded x, Bounded y, double roundoff) {
   return (x * y) + Bounded{0, 4 * roundoff * std::abs(x.value * y.value)};
 }
 
+/// Smaller weights may be flushed.
+double least_weight(DType dtype) { return dtype == DType::f64 ? 0x1p-1021 : 0x1p-125; }
+
+/// The softmax of the scores. Only the errors of their gaps count, and ties have none.
+std::vector<Bounded> softmax_of(const std::vector<Term>& terms, DType dtype) {
+  const double roundoff = 1 / exact_limit(dtype);
+  const Term& top = *std::ranges::max_element(terms, {}, &Term::score);
+  std::vector<Bounded> weights(terms.size());
+  if (top.score == -HUGE_VAL) return weights;
+  // Each is a weight's least, exact and largest value.
+  std::vector<std::array<double, 3>> ranges;
+  std::array<double, 3> sums{};
+  for (const Term& term : terms) {
+    const Long gap = term.score - top.score;
+    const bool is_tie = &term == &top || (gap == 0 && term.added == top.added &&
+                                          term.is_repeatable && top.is_repeatable);
+    const Long error = is_tie ? 0 : term.error + top.error;
+    const auto at = [](Long exponent) {
+      return std::exp(static_cast<double>(exponent > 50 ? 50 : exponent));
+    };
+    ranges.push_back({at(gap - error), at(gap), at(gap + error)});
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += ranges.back()[i];
+  }
+  std::ranges::transform(ranges, weights.begin(), [&](const std::array<double, 3>& range) {
+    const double weight = range[1] / sums[1];
+    const double drift =
+        std::max(std::min(range[2] / sums[0], 1.0) - weight, weight - (range[0] / sums[2]));
+    return Bounded{weight,
+                   drift + (16 * roundoff * weight) + std::min(weight, least_weight(dtype))};
+  });
+  return weights;
+}
+
 /// Each term's weight, which is never above 1.
-std::vector<Bounded> weights_of(const std::vector<Term>& terms, double logsumexp, bool adds_mask,
-                                DType dtype) {
+std::vector<Bounded> weights_of(const std::vector<Term>& terms, double logsumexp, DType dtype) {
   const double roundoff = 1 / exact_limit(dtype);
   // A log-sum-exp so large has lost the logarithm of the sum.
-  const bool is_absorbed = adds_mask && roundoff * std::abs(logsumexp) >= 0x1p-6;
+  if (!terms.empty() && roundoff * std::abs(logsumexp) >= 0x1p-6) return softmax_of(terms, dtype);
   std::vector<Bounded> weights;
-  Bounded sum;
   for (const Term& term : terms) {
     const auto gap = static_cast<double>(term.score - logsumexp);
-    const bool is_tie = is_absorbed && gap == 0 && term.score == term.added;
-    const double error =
-        (is_tie ? 0 : static_cast<double>(term.error) + (4 * roundoff * std::abs(logsumexp))) +
-        (roundoff * (8 + (4 * std::abs(gap))));
+    const double error = static_cast<double>(term.error) + (4 * roundoff * std::abs(logsumexp)) +
+                         (roundoff * (8 + (4 * std::abs(gap))));
     const auto weight_at = [](double exponent) { return std::exp(exponent > 0 ? 0 : exponent); };
     const double weight = weight_at(gap);
     const double drift = std::max(weight_at(gap + error) - weight, weight - weight_at(gap - error));
-    const double flushed = std::min(weight, dtype == DType::f64 ? 0x1p-1021 : 0x1p-125);
-    weights.push_back({weight, std::isinf(gap) ? 0 : drift + flushed});
-    sum = sum + weights.back();
+    weights.push_back(
+        {weight, std::isinf(gap) ? 0 : drift + std::min(weight, least_weight(dtype))});
   }
-  if (!is_absorbed || !(sum.value > 0)) return weights;
-  const Bounded inverse{1 / sum.value, sum.error / (sum.value * sum.value)};
-  for (Bounded& weight : weights) weight = product(weight, inverse, roundoff);
   return weights;
 }
 
@@ -131,7 +156,6 @@ ExpectedAttentionGradients attention_backward(const ConstView& q, const ConstVie
   const AttentionInputs inputs = attention_inputs(q, k, v, options);
   const double roundoff = 1 / exact_limit(q.dtype());
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape()[3])));
-  const bool adds_mask = options.mask && options.mask->dtype() != DType::u8;
   // Tensor cores take p and g in q's dtype, g before or after its scale. Small ones may be lost.
   const Format narrow = format_of(q.dtype());
   const double least = q.dtype() == DType::f16 ? 0x1p-25 : 2 * narrow.least_normal;
@@ -153,7 +177,7 @@ ExpectedAttentionGradients attention_backward(const ConstView& q, const ConstVie
     const Dims query{row[0], row[1], row[2], 0};
     const std::vector<Term> terms = terms_of(inputs, options, query);
     const std::vector<Bounded> weights =
-        weights_of(terms, read(options.logsumexp.value(), row).real(), adds_mask, q.dtype());
+        weights_of(terms, read(options.logsumexp.value(), row).real(), q.dtype());
     Bounded delta = dot_of(of_dout[query], of_out[query], roundoff);
     if (gradients.dlogsumexp) delta.value -= read(*gradients.dlogsumexp, row).real();
     delta.error += 2 * roundoff * std::abs(delta.value);
@@ -166,7 +190,7 @@ ExpectedAttentionGradients attention_backward(const ConstView& q, const ConstVie
       const Dims key{term.batch, key_head_of(inputs, query[1]), term.row, 0};
       const Bounded dp = dot_of(of_dout[query], of_v[key], roundoff);
       const Bounded ds = product(weights[at], dp - delta, roundoff);
-      const Bounded slope{scale * term.slope, std::abs(scale) * term.slope_error};
+      const Bounded slope{scale * term.slope, std::abs(scale) * std::min(term.slope_error, 1.0)};
       const Bounded g = narrowed(product(ds, slope, roundoff), 1 + std::abs(scale));
       dq.add(query, g, of_k[key]);
       dk.add(key, g, of_q[query]);

@@ -2,13 +2,18 @@
 
 #include <fmt/core.h>
 
+#include <random>
+
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "reference/attention_backward.hpp"
+#include "reference/sums.hpp"
 #include "tune/samples.hpp"
 
 namespace gemmet::test {
 namespace {
+
+using Exact = AttentionBackwardCase::Exact;
 
 AttentionCase with_logsumexp(AttentionCase call) {
   call.has_logsumexp = true;
@@ -90,7 +95,9 @@ AttentionBackwardArrays::AttentionBackwardArrays(Context& ctx, const AttentionBa
       write(forward.page_table->initial(), {sequence, 0}, 1);
     }
   }
+  if (call.exact != Exact::no) fill_exact_inputs();
   run_forward();
+  if (call.exact == Exact::unit_weights) give_unit_weights();
   if (given.unused) fill_idle_queries(*given.unused);
   if (call.spoils_dout) {
     for (const Dims& index : detail::sample_indices(dout.initial().shape(), 2)) {
@@ -105,6 +112,45 @@ AttentionBackwardArrays::AttentionBackwardArrays(Context& ctx, const AttentionBa
 View AttentionBackwardArrays::q(View (Array::*side)()) {
   const View all = (forward.q.*side)();
   return call_.shares_queries ? all.slice(0, 0, 1) : all;
+}
+
+void AttentionBackwardArrays::fill_exact_inputs() {
+  std::minstd_rand generator{call_.forward.seed + 1};
+  const auto fill = [&](Array* array, const std::function<double(const Dims&)>& value_at) {
+    if (array == nullptr) return;
+    for (const Dims& index : detail::every_index(array->initial().shape())) {
+      write(array->initial(), index, value_at(index));
+    }
+  };
+  const auto unit = [&](const Dims& /*index*/) { return static_cast<int>(generator() % 3) - 1; };
+  for (Array* const array : {&forward.v, &dout, dlogsumexp.get()}) fill(array, unit);
+  if (call_.accumulate) {
+    for (Array* const array : {dmask.get(), dsinks.get()}) fill(array, unit);
+  }
+  if (call_.exact == Exact::unit_weights) {
+    // Where a head repeats one element, q stays 0.
+    if (((call_.forward.q.repeated | call_.forward.k.repeated) & 0b1000U) != 0) {
+      return fill(&forward.k, unit);
+    }
+    fill(&forward.q, [&](const Dims& at) { return at[3] % 2 == 0 ? unit(at) : 0; });
+    return fill(&forward.k, [&](const Dims& at) { return at[3] % 2 == 1 ? unit(at) : 0; });
+  }
+  // A score counts the bits in which the key's index differs from the winner's.
+  const auto has_bit = [](std::int64_t index, std::int64_t column) {
+    return (index >> std::min<std::int64_t>(column / 2, 62)) % 2 == column % 2;
+  };
+  fill(&forward.k, [&](const Dims& at) { return has_bit(at[2], at[3]) ? 64 : 0; });
+  fill(&forward.q, [&](const Dims& at) {
+    const bool is_causal = call_.forward.options.causal == Causal::top_left;
+    const std::int64_t winner =
+        (at[1] + (101 * at[2])) % (is_causal ? at[2] + 1 : call_.forward.keys);
+    return has_bit(winner, at[3]) ? 0 : -64;
+  });
+}
+
+void AttentionBackwardArrays::give_unit_weights() {
+  forward.out.edit([](auto value) { return std::round(std::sin(1000 * value.real())); });
+  forward.logsumexp->edit([](auto value) { return std::isinf(value.real()) ? value : 0; });
 }
 
 void AttentionBackwardArrays::run_forward() {
@@ -151,6 +197,12 @@ std::vector<Output> AttentionBackwardArrays::outputs() {
                           {dmask.get(), expected.dmask},
                           {dsinks.get(), expected.dsinks}};
   std::erase_if(all, [](const Output& output) { return output.array == nullptr; });
+  if (call_.exact == Exact::no) return all;
+  for (Output& output : all) {
+    for (reference::Expected& one : output.expected) {
+      one = reference::exactly(one.value, output.array->initial().dtype());
+    }
+  }
   return all;
 }
 

@@ -10,6 +10,17 @@
 namespace gemmet::test {
 
 struct AttentionBackwardCase {
+  /// Small integers whose weights are exactly 0 or 1. The scale must be a power of two.
+  enum class Exact : std::uint8_t {
+    no,
+    /// q and k are orthogonal, and the log-sum-exp is given as 0. No forward call gives that, but
+    /// the formulas hold, and every pair adds to every gradient.
+    unit_weights,
+    /// One key of each query has a score of 0, and the others are far below. dq and dk come from
+    /// dlogsumexp. Heads need two columns for each bit of a key's index.
+    one_winner,
+  };
+
   /// The gradients lie as their operands do, and dout as out does.
   AttentionCase forward;
   bool has_dq = true;
@@ -26,6 +37,7 @@ struct AttentionBackwardCase {
   bool shares_pages = false;
   /// Whether a few elements of dout are NaN.
   bool spoils_dout = false;
+  Exact exact = Exact::no;
 };
 
 /// Shrinks a drawn forward call until its pairs of queries and keys cost about `most_work`
@@ -56,7 +68,9 @@ class AttentionBackwardArrays {
  private:
   View q(View (Array::*side)());
   AttentionGradients gradients(View (Array::*side)());
+  void fill_exact_inputs();
   void run_forward();
+  void give_unit_weights();
   void fill_idle_queries(double value);
 
   Context& ctx_;
