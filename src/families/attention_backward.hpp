@@ -12,6 +12,10 @@
 //
 // A pair that is left out adds nothing, whatever its rows hold. That includes q, out, dout and
 // dlogsumexp of a query that keeps no key. A pair whose s is minus infinity has a p of 0.
+//
+// From huge_logsumexp on, p is the softmax of the scores themselves. There, and where a product or
+// a sum overflows, a fast kernel only makes its results not finite, and
+// backends/common/attention_loops.hpp computes those again.
 
 #include "families/attention.hpp"
 
@@ -33,7 +37,8 @@ struct AttentionBackwardOperands {
   T dout{};
   T dlogsumexp{};
   /// Like logsumexp, and 1 if absent. Where a huge added mask has absorbed the scores, it has
-  /// absorbed the logarithm of their sum too, and this restores it. Only a rewrite gives it.
+  /// absorbed the logarithm of their sum too, and this restores it. It is NaN where no factor can.
+  /// Only a rewrite gives it.
   T row_scale{};
   T dq{};
   T dk{};
@@ -108,15 +113,15 @@ struct AttentionBackwardProblem final
 
   /// What kernels take. rewrites/plain_attention_backward.hpp makes all others from these.
   ///
-  /// - There are sequences and keys, and no page_table or dsinks. Sinks need not be read, as
+  /// - There are sequences and keys, and no page_table or dsinks. Only a redo reads the sinks, as
   ///   logsumexp holds them. row_scale is present if the mask is added.
   /// - Any of dq, dk, dv and dmask may be absent, but not all. Each has its operand's whole shape,
-  ///   so the only sum beyond the formulas' is over the query heads of a group.
+  ///   so the only sum beyond the formulas' is over the query heads of a group. Each has q's dtype
+  ///   or the accumulator's.
   /// - Every element of dq, dk and dv is written: 0 for a query with no key, for a key that no
-  /// query
-  ///   keeps, and for rows of no sequence. Each has q's dtype, or the accumulator's where a rewrite
-  ///   will sum it.
-  /// - dmask has the accumulator's dtype, and ds is added to it. Pairs left out need no visit.
+  ///   query keeps, and for rows of no sequence.
+  /// - dmask is written within each query's band, with 0 where the mask leaves a key out. Its other
+  ///   elements hold 0 already.
   /// - Atomics may sum in any order if `deterministic` is false.
   bool is_plain() const {
     const auto is_whole = [](const Operand& gradient, const Operand& operand) {
@@ -124,7 +129,7 @@ struct AttentionBackwardProblem final
     };
     return has_pairs() && !page_table && !dsinks && adds_mask() == row_scale.present &&
            is_whole(dq, q) && is_whole(dk, k) && is_whole(dv, v) && is_whole(dmask, mask) &&
-           (!dmask || (accumulate && dmask.dtype == logsumexp.dtype));
+           !accumulate;
   }
 
   const char* name() const override { return "attention_backward"; }

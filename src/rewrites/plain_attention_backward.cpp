@@ -34,14 +34,14 @@ class PlainRecipe {
     if (!surveyed) return surveyed;
     recipe_.step<Backward>(std::move(surveyed.plan), plain_, same_values);
     if (given_.dsinks) add_dsinks();
-    plain_.dsinks = plain_.sinks = {};
+    plain_.dsinks = {};
     if (!given_.dq && !given_.dk && !given_.dv && !given_.dmask) return recipe_.finish("plain");
 
     if (given_.page_table) gather_pages();
     plain_.dq = whole(given_.dq, plain_.q, false);
     plain_.dk = whole(given_.dk, plain_.k, given_.page_table.present);
     plain_.dv = whole(given_.dv, plain_.v, given_.page_table.present);
-    given_.dmask ? add_slabs(slab) : recipe_.part(problem_, plain_);
+    given_.dmask ? add_slabs(slab) : add_plain(plain_);
     add_sum(plain_.dq, given_.dq);
     for (const auto& [dense, gradient] :
          {std::pair{plain_.dk, given_.dk}, {plain_.dv, given_.dv}}) {
@@ -64,14 +64,19 @@ class PlainRecipe {
     if (addends.place.buffer) add_addend_gradient(recipe_, addends, gradient, false);
   }
 
+  void add_plain(const Refs<Backward>& operands) {
+    Backward part = problem_;
+    part.accumulate = false;
+    if (operands.dmask) recipe_.zero(operands.dmask);
+    recipe_.part(part, operands);
+  }
+
   /// Each query's addend, and then their sum.
   void add_dsinks() {
     Refs<Backward> rows = plain_;
     rows.dq = rows.dk = rows.dv = rows.dmask = {};
     rows.dsinks = scratch(wide_, given_.logsumexp.shape);
-    Backward part = problem_;
-    part.accumulate = false;
-    recipe_.part(part, rows);
+    add_plain(rows);
     add_addend_gradient(recipe_, rows.dsinks, given_.dsinks, problem_.accumulate);
   }
 
@@ -123,6 +128,7 @@ class PlainRecipe {
     Refs<Backward> part = plain_;
     part.dmask = dmask;
     const std::int64_t key_heads = given_.k.size(1);
+    const std::int64_t heads = std::min(slab.key_heads, key_heads - first.key_heads);
     for (Ref* const ref : {&part.q, &part.k, &part.v, &part.mask, &part.lengths, &part.out,
                            &part.logsumexp, &part.dout, &part.dlogsumexp, &part.row_scale, &part.dq,
                            &part.dk, &part.dv, &part.dmask}) {
@@ -133,19 +139,19 @@ class PlainRecipe {
       }
       if (ref->rank() == 1 || ref->size(1) == 1) continue;
       const std::int64_t group = ref->size(1) / key_heads;
-      *ref = ref->slice(1, first.key_heads * group,
-                        std::min(slab.key_heads, key_heads - first.key_heads) * group);
+      *ref = ref->slice(1, first.key_heads * group, heads * group);
+    }
+    if (part.sinks) {
+      const std::int64_t group = part.sinks.size(0) / key_heads;
+      part.sinks = part.sinks.slice(0, first.key_heads * group, heads * group);
     }
     return part;
   }
 
   void add_slabs(const Slab& slab) {
-    Backward pattern = problem_;
-    pattern.accumulate = true;
     const Ref& dmask = given_.dmask;
-    if (dmask.dtype == wide_ && dmask.shape == given_.mask.shape) {
-      if (!problem_.accumulate) recipe_.zero(dmask);
-      return recipe_.part(pattern, plain_);
+    if (dmask.dtype == wide_ && dmask.shape == given_.mask.shape && !problem_.accumulate) {
+      return add_plain(plain_);
     }
     // Slabs that meet in an element are summed before it is rounded.
     const bool meet = (dmask.size(0) == 1 && slab.sequences < given_.out.size(0)) ||
@@ -158,8 +164,7 @@ class PlainRecipe {
         Refs<Backward> part = slab_at(at, slab, sums);
         const Ref own_sums =
             std::exchange(part.dmask, buffer.with(part.mask.shape, buffer.strides));
-        recipe_.zero(part.dmask);
-        recipe_.part(pattern, part);
+        add_plain(part);
         add_addend_gradient(recipe_, part.dmask, own_sums, meet || problem_.accumulate);
       }
     }

@@ -1,77 +1,13 @@
 #pragma once
 
-// attention_backward as plain loops in f64, for any problem and with no workspace. Each task
-// gathers all the addends of a few outputs, so broadcasts and shared pages need no atomics. A CPU
-// thread or a GPU warp runs a task. C++17, for nvcc.
+// attention_backward as plain loops, for any problem and with no workspace. Each task gathers all
+// the addends of a few outputs, so broadcasts and shared pages need no atomics. A CPU thread or a
+// GPU warp runs a task. Nothing overflows on the way to a result, so these loops also do again what
+// a fast kernel leaves not finite. C++17, for nvcc.
 
-#include <cmath>
-#include <cstdint>
-#include <gemmet/dtype.hpp>
-
-#include "core/bad_index.hpp"
-#include "core/inline.hpp"
+#include "backends/common/attention_loops_rows.hpp"
 
 namespace gemmet::detail::attention_loops {
-
-using Index = std::int64_t;
-
-/// An operand of up to four dimensions. An absent or empty one is null.
-struct Array {
-  GEMMET_INLINE explicit operator bool() const { return data != nullptr; }
-  GEMMET_INLINE Index at(Index batch, Index head = 0, Index row = 0, Index column = 0) const {
-    return (batch * strides[0]) + (head * strides[1]) + (row * strides[2]) + (column * strides[3]);
-  }
-
-  void* data = nullptr;
-  DType dtype = DType::f32;
-  Index sizes[4] = {1, 1, 1, 1};
-  Index strides[4] = {};
-};
-
-/// AttentionBackwardProblem has the meanings.
-struct Params {
-  enum class Job : std::uint8_t { survey, dq, dk, dv, dmask, dsinks };
-
-  Array q, k, v, mask, sinks, lengths, page_table, query_starts, key_starts, out, logsumexp;
-  Array dout, dlogsumexp, row_scale, dq, dk, dv, dmask, dsinks;
-  Index sequences = 0;
-  Index keys = 0;
-  Index before = 0;
-  Index after = 0;
-  bool from_bottom_right = false;
-  bool accumulate = false;
-  /// Whether to check the pages and write row_scale, in place of the gradients.
-  bool surveys = false;
-  double scale = 1;
-  double softcap = 0;
-
-  /// What a job writes, or for a survey, an array of as many rows.
-  GEMMET_INLINE const Array& target(Job job) const {
-    switch (job) {
-      case Job::survey: return logsumexp;
-      case Job::dq: return dq;
-      case Job::dk: return dk;
-      case Job::dv: return dv;
-      case Job::dmask: return dmask;
-      default: return dsinks;
-    }
-  }
-
-  /// The tasks of one row, where a task of dq, dk or dv has `columns`.
-  GEMMET_INLINE Index row_tasks(Job job, Index columns) const {
-    const Index size = target(job).sizes[3];
-    return job == Job::dmask ? size : (size + columns - 1) / columns;
-  }
-
-  GEMMET_INLINE Index tasks(Job job, Index columns) const {
-    const Array& array = target(job);
-    if (!array || surveys != (job == Job::survey)) return 0;
-    if (surveys && !row_scale && !page_table) return 0;
-    return array.sizes[0] * array.sizes[1] * array.sizes[2] * row_tasks(job, columns);
-  }
-};
-
-inline constexpr int job_count = 6;
 
 /// `Team` is those who run a task together. It has `lanes`, `lane()`, `sum(value)` over the lanes,
 /// `load(array, offset)`, `store(array, offset, value)` and `report(bad index)`. Each lane sums up
@@ -82,275 +18,172 @@ class Loops {
   using Job = Params::Job;
   static constexpr Index columns = Index{Team::lanes} * Team::lane_columns;
 
-  GEMMET_INLINE Loops(const Params& params, const Team& team) : p_(params), team_(team) {}
+  GEMMET_INLINE Loops(const Params& params, const Team& team)
+      : p_(params), team_(team), rows_(params, team) {}
 
-  GEMMET_INLINE void run(Job job, Index task) const {
+  GEMMET_INLINE void run(Job job, Index task) {
     const Array& target = p_.target(job);
     const Index row_tasks = p_.row_tasks(job, columns);
     const Index row = task / row_tasks;
-    const Place place{row / target.sizes[2] / target.sizes[1],
-                      row / target.sizes[2] % target.sizes[1], row % target.sizes[2],
-                      task % row_tasks * (job == Job::dmask ? 1 : columns)};
-    const bool has_columns = job == Job::dq || job == Job::dk || job == Job::dv;
-    const Index count = has_columns ? least(columns, target.sizes[3] - place.column) : 1;
-    double sums[Team::lane_columns];
-    for (int i = 0; i < Team::lane_columns && i * Team::lanes < count; ++i) sums[i] = 0;
-    gather(job, place, count, sums);
-
-    if (job == Job::survey && !p_.row_scale) return;
+    job_ = job;
+    place_ = {row / target.sizes[2] / target.sizes[1], row / target.sizes[2] % target.sizes[1],
+              row % target.sizes[2], task % row_tasks * (job == Job::dmask ? 1 : columns)};
+    const bool has_columns = job == Job::dq || is_of_key();
+    count_ = has_columns ? Range{0, columns}.nearest(target.sizes[3] - place_.column) : 1;
     const Array& to = job == Job::survey ? p_.row_scale : target;
-    const bool adds = p_.accumulate && (job == Job::dmask || job == Job::dsinks);
-    for_each_column(count, [&](int i, Index column) {
-      const Index at = to.at(place.batch, place.head, place.row, place.column + column);
-      team_.store(to, at, adds ? team_.load(to, at) + sums[i] : sums[i]);
+    const auto offset = [&](Index column) {
+      return to.at(place_.batch, place_.head, place_.row, column);
+    };
+    const auto stays = [&](Index column) {
+      return p_.redoes && std::isfinite(team_.load(to, offset(column)));
+    };
+    // What stays counts as settled.
+    for_each_column([&](WideScore& sum, Index column) { sum = {stays(column) ? NAN : 0}; });
+    if (p_.redoes && is_settled()) return;
+    gather();
+
+    if (!to) return;
+    const bool adds = p_.accumulate && !p_.redoes && (job == Job::dmask || job == Job::dsinks);
+    const double factor = job == Job::dq || job == Job::dk ? p_.scale : 1;
+    for_each_column([&](const WideScore& sum, Index column) {
+      if (stays(column)) return;
+      const WideScore before{adds ? team_.load(to, offset(column)) : 0};
+      team_.store(to, offset(column),
+                  static_cast<double>(wide_sum(wide_product(sum, factor), before)));
     });
   }
 
  private:
-  struct Range {
-    GEMMET_INLINE bool has(Index index) const { return begin <= index && index < end; }
-    Index begin;
-    Index end;
-  };
   struct Place {
     Index batch;
     Index head;
     Index row;
     Index column;
   };
-  struct Sequence {
-    Index index;
-    Range queries;
-    Range keys;
-  };
-  struct Query {
-    Sequence sequence;
-    Index head;
-    Index row;
-    /// Counted as the mask's columns are.
-    Range band;
-  };
-  /// A kept pair, whose key lies in this batch or page, and this row.
-  struct Pair {
-    Index batch;
-    Index row;
-    double score;
-    /// The score's derivative by the dot product.
-    double slope;
-  };
 
-  GEMMET_INLINE static Index least(Index x, Index y) { return x < y ? x : y; }
-  GEMMET_INLINE static Index clamped(Index x, Range to) {
-    return x < to.begin ? to.begin : least(x, to.end);
-  }
-  GEMMET_INLINE static Range within(Range range, Range all) {
-    const Index begin = clamped(range.begin, all);
-    return {begin, clamped(range.end, {begin, all.end})};
-  }
   /// The indices that add to a gradient at `index`: all, where it has a size of 1.
   GEMMET_INLINE static Range summed(Index size, Index index, Range all) {
-    return size == 1 ? all : within({index, index + 1}, all);
+    return size == 1 ? all : Range{index, index + 1}.within(all);
   }
-  GEMMET_INLINE static Index index_in(const Array& indices, Index first, Index second = 0) {
-    const Index at = indices.at(first, second);
-    return indices.dtype == DType::i64 ? static_cast<const Index*>(indices.data)[at]
-                                       : static_cast<const std::int32_t*>(indices.data)[at];
-  }
+
+  GEMMET_INLINE bool is_of_key() const { return job_ == Job::dk || job_ == Job::dv; }
 
   template <class Visit>
-  GEMMET_INLINE void for_each_column(Index count, const Visit& visit) const {
-    for (int i = 0; i < Team::lane_columns && team_.lane() + (i * Team::lanes) < count; ++i) {
-      visit(i, team_.lane() + (i * Team::lanes));
+  GEMMET_INLINE void for_each_column(const Visit& visit) {
+    for (int i = 0; i < Team::lane_columns && team_.lane() + (i * Team::lanes) < count_; ++i) {
+      visit(sums_[i], place_.column + team_.lane() + (i * Team::lanes));
     }
   }
 
-  GEMMET_INLINE Range rows_of(const Array& starts, Index index, Index rows, BadIndex which) const {
-    if (!starts) return {0, rows};
-    const Range given{index_in(starts, index), index_in(starts, index + 1)};
-    if (given.begin < 0 || given.end < given.begin || given.end > rows) team_.report(which);
-    return within(given, {0, rows});
+  /// Whether every sum is NaN, which no addend changes.
+  GEMMET_INLINE bool is_settled() {
+    bool is_open = false;
+    for_each_column([&](const WideScore& sum, Index) { is_open |= !std::isnan(sum.value); });
+    return team_.sum(is_open ? 1 : 0) == 0;
   }
 
-  GEMMET_INLINE Sequence sequence_at(Index index) const {
-    Range keys = rows_of(p_.key_starts, index, p_.keys, BadIndex::key_starts);
-    if (p_.lengths) {
-      keys.end = keys.begin + clamped(index_in(p_.lengths, index), {0, keys.end - keys.begin});
-    }
-    return {index, rows_of(p_.query_starts, index, p_.q.sizes[2], BadIndex::query_starts), keys};
-  }
-
-  GEMMET_INLINE Query query_at(const Sequence& sequence, Index head, Index row) const {
-    const Index place = row + (p_.from_bottom_right ? sequence.keys.end - sequence.queries.end
-                                                    : sequence.keys.begin - sequence.queries.begin);
-    return {sequence, head, row, within({place - p_.before, place + p_.after + 1}, sequence.keys)};
-  }
-
-  /// Negative if it is out of range.
-  GEMMET_INLINE Index page_of(const Query& query, Index entry) const {
-    const Index page = index_in(p_.page_table, query.sequence.index, entry);
-    if (page >= 0 && page < p_.k.sizes[0]) return page;
-    team_.report(BadIndex::page_table);
-    return -1;
-  }
-
-  GEMMET_INLINE static Index row_in(const Array& array, const Query& query) {
-    return array.at(query.sequence.index, query.head, query.row);
-  }
-  GEMMET_INLINE Index row_in(const Array& array, const Query& query, const Pair& pair) const {
-    return array.at(pair.batch, query.head / (p_.q.sizes[1] / p_.k.sizes[1]), pair.row);
-  }
-  GEMMET_INLINE double value_of(const Array& array, const Query& query) const {
-    return team_.load(array, row_in(array, query));
-  }
-
-  GEMMET_INLINE double dot(const Array& x, Index x_row, const Array& y, Index y_row) const {
-    double sum = 0;
-    for (Index i = team_.lane(); i < x.sizes[3]; i += Team::lanes) {
-      sum += team_.load(x, x_row + (i * x.strides[3])) * team_.load(y, y_row + (i * y.strides[3]));
-    }
-    return team_.sum(sum);
-  }
-
-  /// For a key within the band. False if it is left out. With `absorbs`, the score is taken as 0.
-  GEMMET_INLINE bool find_pair(const Query& query, Index key, Pair& pair,
-                               bool absorbs = false) const {
-    double added = 0;
-    if (p_.mask) {
-      const Index at = row_in(p_.mask, query) + (key * p_.mask.strides[3]);
-      if (p_.mask.dtype == DType::u8) {
-        if (static_cast<const std::uint8_t*>(p_.mask.data)[at] == 0) return false;
-      } else {
-        added = team_.load(p_.mask, at);
-        if (added == -HUGE_VAL) return false;
-      }
-    }
-    pair = {query.sequence.index, key, 0, p_.scale};
-    if (p_.page_table) {
-      pair.batch = page_of(query, key / p_.k.sizes[2]);
-      pair.row = key % p_.k.sizes[2];
-      if (pair.batch < 0) return false;
-    }
-    if (!absorbs) {
-      pair.score = p_.scale * dot(p_.q, row_in(p_.q, query), p_.k, row_in(p_.k, query, pair));
-    }
-    if (p_.softcap != 0) {
-      const double tangent = std::tanh(pair.score / p_.softcap);
-      pair.score = p_.softcap * tangent;
-      pair.slope *= 1 - (tangent * tangent);
-    }
-    pair.score += added;
-    // As in the forward call, from whose scores the log-sum-exp was made.
-    if (p_.q.dtype != DType::f64) pair.score = static_cast<float>(pair.score);
-    return true;
-  }
-
-  GEMMET_INLINE double weight_of(const Query& query, double score) const {
-    if (score == -HUGE_VAL) return 0;
-    const double gap = score - value_of(p_.logsumexp, query);
-    return std::exp(gap > 0 ? 0 : gap);
-  }
-  GEMMET_INLINE double sink_weight(const Query& query) const {
-    return p_.sinks ? weight_of(query, team_.load(p_.sinks, p_.sinks.at(query.head))) : 0;
-  }
-
-  /// Sums the weights again where the log-sum-exp is too large to hold their logarithm to 2^-6.
-  GEMMET_INLINE double row_scale_of(const Query& query) const {
-    if (p_.row_scale && !p_.surveys) return value_of(p_.row_scale, query);
-    const bool is_f64 = p_.q.dtype == DType::f64;
-    const double size = std::abs(value_of(p_.logsumexp, query));
-    if (!p_.mask || p_.mask.dtype == DType::u8 || !(size >= (is_f64 ? 0x1p47 : 0x1p18))) return 1;
-    if (size == HUGE_VAL) return 1;
-    double sum = sink_weight(query);
-    for (Index key = query.band.begin; key < query.band.end; ++key) {
-      Pair pair{};
-      if (find_pair(query, key, pair, size > 0x1p120)) sum += weight_of(query, pair.score);
-    }
-    return sum > 0 ? 1 / sum : 1;
-  }
-
-  GEMMET_INLINE double delta_of(const Query& query) const {
-    return dot(p_.dout, row_in(p_.dout, query), p_.out, row_in(p_.out, query)) -
-           (p_.dlogsumexp ? value_of(p_.dlogsumexp, query) : 0);
-  }
-
-  /// Visits the queries that may add to the target at `place`.
-  GEMMET_INLINE void gather(Job job, const Place& place, Index count, double* sums) const {
-    const Index* const sizes = p_.target(job).sizes;
-    const bool is_of_key = job == Job::dk || job == Job::dv;
+  /// Visits the queries that may add to the task's outputs.
+  GEMMET_INLINE void gather() {
+    const Index* const sizes = p_.target(job_).sizes;
     const Index heads = p_.q.sizes[1];
-    const Index group = is_of_key ? heads / p_.k.sizes[1] : 1;
+    const Index group = is_of_key() ? heads / p_.k.sizes[1] : 1;
     const Range own_heads =
-        sizes[1] == 1 ? Range{0, heads} : Range{place.head * group, (place.head + 1) * group};
+        sizes[1] == 1 ? Range{0, heads} : Range{place_.head * group, (place_.head + 1) * group};
     const Range sequences =
-        summed(is_of_key && p_.page_table ? 1 : sizes[0], place.batch, {0, p_.sequences});
+        summed(is_of_key() && p_.page_table ? 1 : sizes[0], place_.batch, {0, p_.sequences});
     for (Index index = sequences.begin; index < sequences.end; ++index) {
-      const Sequence sequence = sequence_at(index);
-      if (is_of_key && !p_.page_table && !sequence.keys.has(place.row)) continue;
-      const Range rows = summed(is_of_key ? 1 : sizes[2], place.row, sequence.queries);
+      const Sequence sequence = rows_.sequence_at(index);
+      if (is_of_key() && !p_.page_table && !sequence.keys.has(place_.row)) continue;
+      const Range rows = summed(is_of_key() ? 1 : sizes[2], place_.row, sequence.queries);
       for (Index head = own_heads.begin; head < own_heads.end; ++head) {
         for (Index row = rows.begin; row < rows.end; ++row) {
-          add_query(job, place, query_at(sequence, head, row), count, sums);
+          const Query query = rows_.query_at(sequence, head, row);
+          if (job_ == Job::survey) {
+            survey(query);
+          } else if (!add_query(query)) {
+            return;
+          }
         }
       }
     }
   }
 
-  GEMMET_INLINE void add_query(Job job, const Place& place, const Query& query, Index count,
-                               double* sums) const {
-    const bool is_of_key = job == Job::dk || job == Job::dv;
-    Range keys = query.band;
-    Index step = 1;
-    if (job == Job::dmask) keys = summed(p_.dmask.sizes[3], place.column, keys);
-    if (is_of_key && !p_.page_table) keys = within({place.row, place.row + 1}, keys);
-    if (p_.page_table && keys.begin < keys.end && (is_of_key || job == Job::survey)) {
-      // One key of each page.
-      step = p_.k.sizes[2];
-      if (is_of_key) keys.begin += (place.row - (keys.begin % step) + step) % step;
-      for (Index entry = keys.begin / step; p_.surveys && entry * step < keys.end; ++entry) {
-        page_of(query, entry);
+  GEMMET_INLINE void survey(const Query& query) {
+    if (p_.page_table && query.band.begin < query.band.end) {
+      const Index size = p_.k.sizes[2];
+      for (Index entry = query.band.begin / size; entry * size < query.band.end; ++entry) {
+        rows_.page_of(query, entry);
       }
     }
-    if (job != Job::survey && job != Job::dsinks && keys.begin >= keys.end) return;
-
-    const double row_scale = row_scale_of(query);
-    if (job == Job::survey) {
-      sums[0] = row_scale;
-      return;
-    }
-    const double delta = job == Job::dv ? 0 : delta_of(query);
-    if (job == Job::dsinks) {
-      if (team_.load(p_.sinks, p_.sinks.at(query.head)) == -HUGE_VAL) return;
-      sums[0] -= sink_weight(query) * row_scale * delta;
-      return;
-    }
-    for (Index key = keys.begin; key < keys.end; key += step) {
-      if (is_of_key && p_.page_table && page_of(query, key / step) != place.batch) continue;
-      Pair pair{};
-      if (!find_pair(query, key, pair)) continue;
-      add_pair(job, place, query, pair, row_scale, delta, count, sums);
-    }
+    if (p_.row_scale) sums_[0] = {rows_.row_scale_of(query)};
   }
 
-  GEMMET_INLINE void add_pair(Job job, const Place& place, const Query& query, const Pair& pair,
-                              double row_scale, double delta, Index count, double* sums) const {
-    double factor = weight_of(query, pair.score) * row_scale;
-    if (job != Job::dv) {
-      factor *= dot(p_.dout, row_in(p_.dout, query), p_.v, row_in(p_.v, query, pair)) - delta;
+  /// False once the task is settled.
+  GEMMET_INLINE bool add_query(const Query& query) {
+    Range keys = query.band;
+    Index step = 1;
+    if (job_ == Job::dsinks) keys = {0, 1};
+    if (job_ == Job::dmask) keys = summed(p_.dmask.sizes[3], place_.column, keys);
+    if (is_of_key() && !p_.page_table) keys = Range{place_.row, place_.row + 1}.within(keys);
+    if (is_of_key() && p_.page_table && keys.begin < keys.end) {
+      // One key of each page.
+      step = p_.k.sizes[2];
+      keys.begin += (place_.row - (keys.begin % step) + step) % step;
     }
-    if (job == Job::dmask) {
-      sums[0] += factor;
-      return;
+    Softmax softmax{{}, 0, -1};
+    for (Index key = keys.begin; key < keys.end; key += step) {
+      if (is_of_key() && p_.page_table && rows_.page_of(query, key / step) != place_.batch)
+        continue;
+      Pair pair{};
+      if (job_ == Job::dsinks) pair.score = {rows_.sink_of(query)};
+      if (job_ == Job::dsinks ? pair.score.value == -HUGE_VAL
+                              : !rows_.find_pair(query, key, pair)) {
+        continue;
+      }
+      if (softmax.next < 0) softmax = rows_.softmax_of(query);
+      add_pair(query, pair, rows_.weight_of(query, softmax, pair.score));
+      if (is_settled()) return false;
     }
-    if (job != Job::dv) factor *= pair.slope;
-    const Array& from = job == Job::dq ? p_.k : (job == Job::dk ? p_.q : p_.dout);
-    const Index row = job == Job::dq ? row_in(from, query, pair) : row_in(from, query);
-    for_each_column(count, [&](int i, Index column) {
-      sums[i] += factor * team_.load(from, row + ((place.column + column) * from.strides[3]));
+    return true;
+  }
+
+  /// dout . v - delta, where a sink's v is 0. It is exact where one key has all the weight.
+  GEMMET_INLINE WideScore advantage_of(const Query& query, const Pair& pair) const {
+    const Index of_dout = rows_.row_in(p_.dout, query);
+    const Index of_out = rows_.row_in(p_.out, query);
+    const Index of_v = rows_.row_in(p_.v, query, pair);
+    const auto dot = [&](double unit) {
+      return rows_.sum_over({0, p_.out.sizes[3]}, [&](Index i) {
+        const double value = job_ == Job::dsinks ? 0 : rows_.load(p_.v, of_v, i);
+        return (rows_.load(p_.dout, of_dout, i) * unit) *
+               ((value * unit) - (rows_.load(p_.out, of_out, i) * unit));
+      });
+    };
+    const Array& direct = p_.dlogsumexp;
+    return wide_score(dot, 1, 0, direct ? rows_.load(direct, rows_.row_in(direct, query)) : 0);
+  }
+
+  GEMMET_INLINE void add_pair(const Query& query, const Pair& pair, double weight) {
+    const bool has_columns = job_ == Job::dq || is_of_key();
+    const WideScore factor =
+        job_ == Job::dv
+            ? WideScore{weight}
+            : wide_product(advantage_of(query, pair), has_columns ? weight * pair.slope : weight);
+    const Array& from = job_ == Job::dq ? p_.k : (job_ == Job::dk ? p_.q : p_.dout);
+    const Index row = job_ == Job::dq ? rows_.row_in(from, query, pair) : rows_.row_in(from, query);
+    for_each_column([&](WideScore& sum, Index column) {
+      sum = wide_sum(sum, wide_product(factor, has_columns ? rows_.load(from, row, column) : 1));
     });
   }
 
   const Params& p_;
   const Team& team_;
+  Rows<Team> rows_;
+  Job job_{};
+  Place place_{};
+  /// The task's outputs, and this lane's share of their sums.
+  Index count_ = 0;
+  WideScore sums_[Team::lane_columns];
 };
 
 }  // namespace gemmet::detail::attention_loops

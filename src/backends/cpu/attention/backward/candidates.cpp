@@ -41,14 +41,16 @@ struct Thread {
   static void report(BadIndex /*which*/) {}
 };
 
-void run_loops(const attention_loops::Params& params) {
+void run_loops(attention_loops::Params params, const AttentionBackwardArguments& arguments) {
+  attention_loops::bind(params, arguments);
   using Loops = attention_loops::Loops<Thread>;
   const std::int64_t pair_cost = params.q.sizes[3] + params.v.sizes[3];
   for (int number = 0; number < attention_loops::job_count; ++number) {
     const auto job = static_cast<Loops::Job>(number);
     const std::int64_t cost = pair_cost * (params.surveys ? 1 : params.keys + 1);
     parallel_for(params.tasks(job, Loops::columns), cost, [&](std::int64_t task, std::int64_t end) {
-      for (const Thread thread; task < end; ++task) Loops{params, thread}.run(job, task);
+      const Thread thread;
+      for (Loops loops{params, thread}; task < end; ++task) loops.run(job, task);
     });
   }
 }
@@ -61,9 +63,7 @@ Offer loops(const AttentionBackwardProblem& problem, const Planner& /*planner*/)
           const AttentionBackwardArguments& arguments) {
         const AttentionArguments of_forward = forward_arguments(arguments);
         const Call checked{forward, of_forward};
-        attention_loops::Params params = planned;
-        attention_loops::bind(params, arguments);
-        run_loops(params);
+        run_loops(planned, arguments);
       });
 }
 
@@ -72,6 +72,14 @@ Offer plain(const AttentionBackwardProblem& problem, const Planner& planner) {
 }
 
 }  // namespace
+
+void redo_nonfinite(const AttentionBackwardProblem& problem,
+                    const AttentionBackwardArguments& arguments) {
+  attention_loops::Params params = attention_loops::params_of(problem, false);
+  params.redoes = true;
+  run_loops(params, arguments);
+}
+
 }  // namespace attention
 
 void add_attention_backward_candidates(CandidateTable& table) {

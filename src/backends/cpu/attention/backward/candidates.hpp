@@ -10,6 +10,10 @@ void add_attention_backward_candidates(CandidateTable& table);
 namespace attention {
 
 /// For plain problems, on the GEMM's microkernels.
+/// Computes again each element that a kernel has left not finite.
+void redo_nonfinite(const AttentionBackwardProblem& problem,
+                    const AttentionBackwardArguments& arguments);
+
 Offer flash_backward(const AttentionBackwardProblem& problem, const Planner& planner);
 std::vector<std::string> flash_backward_variants(const AttentionBackwardProblem& problem,
                                                  const Planner& planner);

@@ -32,7 +32,8 @@ class BackwardKernel {
   virtual std::int64_t chunk_keys() const = 0;
   /// For tasks that make dq of up to so many queries.
   virtual std::int64_t scratch_bytes(std::int64_t queries) const = 0;
-  virtual void run(const Call& call, const AttentionBackwardArguments& arguments,
+  /// False if it wrote a number that is not finite.
+  virtual bool run(const Call& call, const AttentionBackwardArguments& arguments,
                    const BackwardTask& task, std::byte* scratch) const = 0;
 };
 

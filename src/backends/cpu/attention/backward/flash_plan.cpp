@@ -2,6 +2,8 @@
 // are too few, or their dq does not fit, tiles of keys make dk and dv, and tiles of queries make
 // dq. That takes seven products, and sums in the same order.
 
+#include <atomic>
+
 #include "backends/cpu/attention/backward/candidates.hpp"
 #include "backends/cpu/attention/backward/flash_kernel.hpp"
 #include "backends/cpu/common/row_ops.hpp"
@@ -60,13 +62,15 @@ class FlashBackwardPlan final : public PlanFor<AttentionBackwardProblem> {
       clear(problem_.dv, arguments.data.dv);
     }
     WorkStealing tasks{forward_.sequences() * forward_.key_heads() * head_tasks_, sharing_.workers};
+    std::atomic<bool> needs_redo = false;
     const auto work = [&](std::int64_t worker) {
       std::byte* const scratch = arguments.workspace + (worker * sharing_.worker_bytes);
       tasks.work(worker, [&](std::int64_t number) {
-        kernel_->run(call, arguments, task_at(call, number), scratch);
+        if (!kernel_->run(call, arguments, task_at(call, number), scratch)) needs_redo = true;
       });
     };
     parallel_chunks(sharing_.workers, work, length_of(operation_count(forward_) / 16));
+    if (needs_redo) redo_nonfinite(problem_, arguments);
   }
 
  private:

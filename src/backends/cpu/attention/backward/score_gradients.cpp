@@ -5,6 +5,7 @@
 #include "backends/cpu/common/simd.hpp"
 #include "backends/cpu/norm/f64_exponential.hpp"
 #include "core/exponentials.hpp"
+#include "core/wide_score.hpp"
 
 namespace gemmet::detail::cpu::attention {
 namespace {
@@ -31,7 +32,7 @@ GEMMET_INLINE void differentiate(const GradientLanes<Real> block, const Attentio
     const auto place = static_cast<Real>(key);
 #pragma omp simd
     for (int i = 0; i < lanes; ++i) {
-      Real score = block.weights[at + i] * scale;
+      Real score = nan_if_infinite(block.weights[at + i] * scale);
       Real slope = 1;
       if constexpr (HasSoftcap) {
         const Real tangent = hyperbolic_tangent(score);
@@ -54,7 +55,7 @@ GEMMET_INLINE void differentiate(const GradientLanes<Real> block, const Attentio
       const Real gradient = (ds * slope) + Real{0};
       block.weights[at + i] = is_kept ? weight : -Real{0};
       block.gradients[at + i] = is_kept ? gradient : -Real{0};
-      if constexpr (HasBiases) block.biases[at + i] = is_kept ? ds : -Real{0};
+      if constexpr (HasBiases) block.biases[at + i] = is_kept ? ds : 0;
     }
   }
 }

@@ -6,8 +6,8 @@
 
 namespace gemmet::detail::cpu::attention {
 
-/// A line of queries across the lanes, with a row for each key. A pair that is left out gets -0,
-/// and no other does.
+/// A line of queries across the lanes, with a row for each key. A pair that is left out gets a p
+/// and a g of -0, and no other does.
 template <class Real>
 struct GradientLanes {
   /// q . k, and then p.
