@@ -136,9 +136,12 @@ void set_score(Term& term, const Line& q, const Line& k, const AttentionOptions&
                    : roundoff * (8 + (2 * std::sqrt(head_size))) * std::abs(scale) * size;
   if (options.softcap) {
     const Long tangent = std::tanh(score / *options.softcap);
+    // Far out, the slope is 0 whatever the error.
+    const Long least = std::max<Long>(std::abs(score) - error, 0) / *options.softcap;
+    const Long slope_drift = std::min(2 * error / *options.softcap, 4 * std::exp(-2 * least));
     score = *options.softcap * tangent;
     term.slope = static_cast<double>(1 - (tangent * tangent));
-    term.slope_error = static_cast<double>(2 * error / *options.softcap) + (24 * roundoff);
+    term.slope_error = static_cast<double>(slope_drift) + (24 * roundoff);
     if (score != 0) error += 8 * roundoff * std::min<Long>(*options.softcap, 32 * std::abs(score));
   }
   // A mask of the least finite number absorbs the score.

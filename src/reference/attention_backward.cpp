@@ -1,5 +1,6 @@
 #include "reference/attention_backward.hpp"
 
+#include <cfloat>
 #include <span>
 
 #include "reference/attention_terms.hpp"
@@ -60,7 +61,8 @@ class Sums {
       const double error = total.drift + (rounding_ * walk) +
                            (roundoff * (16 + (4 * std::sqrt(total.count))) * total.size);
       const double stored = format.roundoff * (std::abs(total.value) + error + format.least_normal);
-      all.push_back({total.value, error == 0 ? 0 : error + stored});
+      // Beside the largest f64s, the bound may overflow.
+      all.push_back({total.value, error == 0 ? 0 : std::min(error + stored, DBL_MAX)});
     });
     return all;
   }
@@ -190,8 +192,10 @@ ExpectedAttentionGradients attention_backward(const ConstView& q, const ConstVie
       const Dims key{term.batch, key_head_of(inputs, query[1]), term.row, 0};
       const Bounded dp = dot_of(of_dout[query], of_v[key], roundoff);
       const Bounded ds = product(weights[at], dp - delta, roundoff);
-      const Bounded slope{scale * term.slope, std::abs(scale) * std::min(term.slope_error, 1.0)};
-      const Bounded g = narrowed(product(ds, slope, roundoff), 1 + std::abs(scale));
+      const Bounded slope{scale * term.slope, std::abs(scale) * term.slope_error};
+      Bounded g = narrowed(product(ds, slope, roundoff), 1 + std::abs(scale));
+      // With a tiny scale, the bound itself underflows.
+      if (ds.error > 0 && scale != 0) g.error += 4 * DBL_TRUE_MIN;
       dq.add(query, g, of_k[key]);
       dk.add(key, g, of_q[query]);
       dv.add(key, narrowed(weights[at], 1), of_dout[query]);

@@ -28,7 +28,7 @@ class PlainRecipe {
         plain_(given_),
         wide_(problem.logsumexp.dtype) {}
 
-  Offer finish(const Planner& planner, Survey survey, const Slab& slab) {
+  Offer finish(const Planner& planner, LoopsStep survey, LoopsStep redo, const Slab& slab) {
     if (problem_.adds_mask()) plain_.row_scale = scratch(wide_, given_.logsumexp.shape);
     Offer surveyed = survey(with_operands(problem_, plain_), planner);
     if (!surveyed) return surveyed;
@@ -47,6 +47,11 @@ class PlainRecipe {
          {std::pair{plain_.dk, given_.dk}, {plain_.dv, given_.dv}}) {
       given_.page_table ? scatter_pages(dense, gradient) : add_sum(dense, gradient);
     }
+    if (const Refs<Backward> sums = summed_gradients(); redo && (sums.dq || sums.dk || sums.dv)) {
+      Offer redone = redo(with_operands(problem_, sums), planner);
+      if (!redone) return redone;
+      recipe_.step<Backward>(std::move(redone.plan), sums, same_values);
+    }
     return recipe_.finish("plain");
   }
 
@@ -62,6 +67,18 @@ class PlainRecipe {
 
   void add_sum(const Ref& addends, const Ref& gradient) {
     if (addends.place.buffer) add_addend_gradient(recipe_, addends, gradient, false);
+  }
+
+  /// The given operands, with only the gradients whose addends were stored. One of those may have
+  /// overflowed though the sum does not.
+  Refs<Backward> summed_gradients() const {
+    Refs<Backward> sums = given_;
+    sums.row_scale = plain_.row_scale;
+    sums.dmask = sums.dsinks = {};
+    if (!plain_.dq.place.buffer) sums.dq = {};
+    if (!plain_.dk.place.buffer) sums.dk = {};
+    if (!plain_.dv.place.buffer) sums.dv = {};
+    return sums;
   }
 
   void add_plain(const Refs<Backward>& operands) {
@@ -182,14 +199,15 @@ class PlainRecipe {
 
 }  // namespace
 
-Offer make_plain(const AttentionBackwardProblem& problem, const Planner& planner, Survey survey) {
+Offer make_plain(const AttentionBackwardProblem& problem, const Planner& planner, LoopsStep survey,
+                 LoopsStep redo) {
   const bool is_sinks_addends = !problem.dq && !problem.dk && !problem.dv && !problem.dmask &&
                                 problem.dsinks.shape == problem.logsumexp.shape;
   if (!problem.has_pairs() || is_sinks_addends) return refusal("no plain problem is part of it");
   // Packed sequences share their rows, so they stay together.
   const bool is_packed = problem.query_starts || problem.key_starts;
   for (Slab slab{problem.out.size(0), problem.k.size(1)};;) {
-    Offer offer = PlainRecipe{problem, planner}.finish(planner, survey, slab);
+    Offer offer = PlainRecipe{problem, planner}.finish(planner, survey, redo, slab);
     std::int64_t& halved = slab.sequences > 1 && !is_packed ? slab.sequences : slab.key_heads;
     if (offer || !problem.dmask || halved == 1) return offer;
     halved = divide_up<std::int64_t>(halved, 2);

@@ -19,7 +19,7 @@ class AttentionBackwardRange : public AttentionBackwardTest {
     Numbers dout{1};
     double scale = 1;
     std::optional<double> softcap{};
-    Numbers mask{}, sinks{}, dlogsumexp{};
+    Numbers mask{}, sinks{}, dlogsumexp{}, query_starts{};
   };
   struct Right {
     Numbers dq, dk, dv;
@@ -94,11 +94,14 @@ class AttentionBackwardRange : public AttentionBackwardTest {
     const View v = tokens(given.v);
     const View out = tokens(given.q);
     const View dout = tokens(given.dout);
-    const AttentionOptions options{.scale = given.scale,
-                                   .mask = optional(given.mask, {1, keys}),
-                                   .softcap = given.softcap,
-                                   .sinks = optional(given.sinks, {1}),
-                                   .logsumexp = optional(given.q, {1, 1, queries})};
+    AttentionOptions options{.scale = given.scale,
+                             .mask = optional(given.mask, {1, keys}),
+                             .softcap = given.softcap,
+                             .sinks = optional(given.sinks, {1}),
+                             .logsumexp = optional(given.q, {1, 1, queries})};
+    if (const Numbers& starts = given.query_starts; !starts.empty()) {
+      options.query_starts = array(starts, DType::i32, {starts.size()}).on_device();
+    }
     const AttentionGradients gradients{gradient(right.dq, false, q.shape()),
                                        gradient(right.dk, false, k.shape()),
                                        gradient(right.dv, false, v.shape()),
@@ -185,6 +188,13 @@ TEST_P(AttentionBackwardRange, UpstreamProductsAndSumsThatOverflow) {
            {{0}, {0, 0}, {root / 2, root / 2}, {0, 0}});
     expect({Numbers(4), {0}, {0}, {half, half, half, -1.5 * half}},
            {Numbers(4), {0}, {1.5 * half}});
+    // Two sequences share the key, and the first one's dv overflows.
+    expect({.q = Numbers(3),
+            .k = {0},
+            .v = {0},
+            .dout = {half, half, -half},
+            .query_starts = {0, 2, 3}},
+           {Numbers(3), {0}, {half}});
     expect({{0}, {half, -half}, {0, 8}, {1}, 1.0 / 16}, {{-half / 4}, {0, 0}, {0.5, 0.5}});
   });
 }
@@ -200,6 +210,11 @@ TEST_P(AttentionBackwardRange, DrawnCalls) {
       forward.data = draw.among({AttentionCase::Data::fractions, AttentionCase::Data::tied_scores});
       forward.options.scale = draw.among({1e4, -1e12, 1e30, -3e38});
       forward.options.softcap.reset();
+      // At such a scale, the dq and dk of a tie pass f16's range.
+      if (forward.dtype == DType::f16 && forward.data == AttentionCase::Data::tied_scores) {
+        call.has_dq = call.has_dk = false;
+        call.has_dv = true;
+      }
     } else if (done % 5 == 1) {
       // The scale brings the products back to a few units.
       forward.magnitude = root * draw.among({0.25, 1.0});

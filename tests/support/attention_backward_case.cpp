@@ -7,6 +7,7 @@
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 #include "reference/attention_backward.hpp"
+#include "reference/attention_terms.hpp"
 #include "reference/sums.hpp"
 #include "tune/samples.hpp"
 
@@ -170,8 +171,13 @@ void AttentionBackwardArrays::run_forward() {
 /// The queries that keep no key and have no sink.
 void AttentionBackwardArrays::fill_idle_queries(double value) {
   const bool has_own_rows = !call_.shares_queries && call_.forward.q.repeated == 0;
+  const AttentionOptions options = forward.options(&Array::initial);
+  const reference::AttentionInputs sources = reference::attention_inputs(
+      q(&Array::initial), forward.k.initial(), forward.v.initial(), options);
   for (const Dims& row : detail::every_index(forward.logsumexp->initial().shape())) {
     if (reference::read(forward.logsumexp->initial(), row).real() != -HUGE_VAL) continue;
+    // All its scores may have overflowed.
+    if (!reference::terms_of(sources, options, detail::joined(row, {0})).empty()) continue;
     write(dout.initial(), detail::joined(row, {0}), value);
     if (has_own_rows) write(forward.q.initial(), detail::joined(row, {0}), value);
     if (dlogsumexp) write(dlogsumexp->initial(), row, value);

@@ -38,8 +38,10 @@ struct Params {
   bool accumulate = false;
   /// Whether to check the pages and write row_scale, in place of the gradients.
   bool surveys = false;
-  /// Whether to write only the elements that a kernel has left not finite, in a plain problem.
+  /// Whether to write only the elements that are not finite. It never accumulates.
   bool redoes = false;
+  /// Whether a query with no key needs a finite row_scale, which takes a pass over its mask.
+  bool scales_idle_queries = true;
   double scale = 1;
   double softcap = 0;
 

@@ -180,6 +180,8 @@ class Rows {
   /// NaN where a kernel's weights would be wrong with any factor: its scores may differ from the
   /// forward call's by a rounding error, which is harmless only if the mask made them huge.
   GEMMET_INLINE double row_scale_of(const Query& query) {
+    const double logsumexp = load(p_.logsumexp, row_in(p_.logsumexp, query));
+    if (std::isinf(logsumexp) && !p_.scales_idle_queries) return NAN;
     Softmax softmax = softmax_of(query);
     for (Index key = softmax.next; key < query.band.end; ++key) {
       Pair pair{};
@@ -188,7 +190,7 @@ class Rows {
       softmax.join(pair.score, 1);
     }
     if (softmax.sum == 0) return 1;
-    const double gap = WideScore{load(p_.logsumexp, row_in(p_.logsumexp, query))} - softmax.top;
+    const double gap = WideScore{logsumexp} - softmax.top;
     return std::abs(gap) < 32 ? std::exp(gap > 0 ? gap : 0) / softmax.sum : NAN;
   }
 

@@ -1,5 +1,6 @@
 #include "backends/cpu/attention/backward/candidates.hpp"
 
+#include <functional>
 #include <gemmet/float16.hpp>
 
 #include "backends/common/attention_loops_bind.hpp"
@@ -43,6 +44,7 @@ struct Thread {
 
 void run_loops(attention_loops::Params params, const AttentionBackwardArguments& arguments) {
   attention_loops::bind(params, arguments);
+  params.scales_idle_queries = false;
   using Loops = attention_loops::Loops<Thread>;
   const std::int64_t pair_cost = params.q.sizes[3] + params.v.sizes[3];
   for (int number = 0; number < attention_loops::job_count; ++number) {
@@ -67,8 +69,12 @@ Offer loops(const AttentionBackwardProblem& problem, const Planner& /*planner*/)
       });
 }
 
+Offer redo(const AttentionBackwardProblem& problem, const Planner& /*planner*/) {
+  return offer_function<AttentionBackwardProblem>("redo", std::bind_front(redo_nonfinite, problem));
+}
+
 Offer plain(const AttentionBackwardProblem& problem, const Planner& planner) {
-  return make_plain(problem, planner, loops<true>);
+  return make_plain(problem, planner, loops<true>, redo);
 }
 
 }  // namespace
