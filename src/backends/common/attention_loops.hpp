@@ -132,8 +132,9 @@ class Loops {
     }
     Softmax softmax{{}, 0, -1};
     for (Index key = keys.begin; key < keys.end; key += step) {
-      if (is_of_key() && p_.page_table && rows_.page_of(query, key / step) != place_.batch)
+      if (is_of_key() && p_.page_table && rows_.page_of(query, key / step) != place_.batch) {
         continue;
+      }
       Pair pair{};
       if (job_ == Job::dsinks) pair.score = {rows_.sink_of(query)};
       if (job_ == Job::dsinks ? pair.score.value == -HUGE_VAL

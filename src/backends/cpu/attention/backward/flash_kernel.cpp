@@ -54,14 +54,17 @@ class FlashBackward final : public BackwardKernel {
         std::memset(scratch + side->sums, 0, work.chunk.size() * side->pitch * word);
       }
       for_each_panel(work, [&](const Panel& panel) { add_panel(work, panel); });
-      if (work.makes_dk)
+      if (work.makes_dk) {
         tiles_.store_keys(work, tiles_.head, {tiles_.problem.dk, arguments.data.dk},
                           arguments.scale);
-      if (work.makes_dv)
+      }
+      if (work.makes_dv) {
         tiles_.store_keys(work, tiles_.value, {tiles_.problem.dv, arguments.data.dv}, 1);
+      }
     }
-    if (work.makes_dq)
+    if (work.makes_dq) {
       for_each_panel(work, [&](const Panel& panel) { tiles_.store_dq(work, panel); });
+    }
     return work.result_check == 0;
   }
 
@@ -109,8 +112,9 @@ class FlashBackward final : public BackwardKernel {
         if (!std::exchange(has_panel, true)) tiles_.pack_panel(work, panel);
         add_block(work, panel, block);
       }
-      if (tiles_.problem.dmask && work.task.makes_dq)
+      if (tiles_.problem.dmask && work.task.makes_dq) {
         tiles_.store_dmask(work, panel, all, block.keys);
+      }
     }
   }
 
