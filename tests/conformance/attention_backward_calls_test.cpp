@@ -43,7 +43,7 @@ class AttentionBackwardCalls : public AttentionBackwardTest {
       attention_backward(ctx(), q, k, v, out, dout, {gradients[0], gradients[1], gradients[2]},
                          known.options);
     });
-    for (const Way& way : ways_for(call, head_size == 64 && dtype == DType::bf16)) {
+    for (const Way& way : backward_ways(call, head_size == 64 && dtype == DType::bf16)) {
       for (Tensor& gradient : gradients) fill(ctx(), std::nan(""), gradient);
       way.run(nullptr);
       for (std::size_t at = 0; const Floats& right : {known.dq, known.dk, known.dv}) {

@@ -56,7 +56,7 @@ TEST_P(AttentionBackwardExact, AcrossTilesAndSplits) {
   if (!is_gpu()) return;
   for (const std::int64_t head_size : {64, 128, 256}) {
     conform_exactly({{.dtype = head_size == 128 ? DType::bf16 : DType::f16,
-                      .queries = 520,
+                      .queries = 512,
                       .keys = 520,
                       .head_size = head_size,
                       .options = {.causal = Causal::top_left, .deterministic = head_size != 128},

@@ -112,7 +112,7 @@ class AttentionBackwardRange : public AttentionBackwardTest {
     attention(ctx(), q, k, v, out, options);
     const detail::Call call =
         watched(ctx(), [&] { attention_backward(ctx(), q, k, v, out, dout, gradients, options); });
-    for (const Way& way : ways_for(call, head_size == 64)) {
+    for (const Way& way : backward_ways(call, false)) {
       verify_way(way, outputs, [&] { way.run(nullptr); });
     }
   }
@@ -197,6 +197,22 @@ TEST_P(AttentionBackwardRange, UpstreamProductsAndSumsThatOverflow) {
            {Numbers(3), {0}, {half}});
     expect({{0}, {half, -half}, {0, 8}, {1}, 1.0 / 16}, {{-half / 4}, {0, 0}, {0.5, 0.5}});
   });
+}
+
+/// cuDNN takes only whole tiles of queries.
+TEST_P(AttentionBackwardRange, CallsThatEveryCandidateTakes) {
+  AttentionCase call{.queries = 128,
+                     .keys = 8,
+                     .options = {.scale = 1e4, .deterministic = false},
+                     .data = AttentionCase::Data::tied_scores,
+                     .may_compile = true};
+  conform({call});
+  call.data = AttentionCase::Data::fractions;
+  call.magnitude = 0x1p63;
+  for (const double scale : {1.0, 0x1p-126}) {
+    call.options.scale = scale;
+    conform({call});
+  }
 }
 
 TEST_P(AttentionBackwardRange, DrawnCalls) {

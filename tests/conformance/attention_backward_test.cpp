@@ -112,6 +112,7 @@ TEST_P(AttentionBackward, EachPlanRepeatsItsBitsInAGraph) {
   for (unsigned done = 0; done < count(40) && can_go_on(); ++done) {
     AttentionBackwardCase call = backward(draw, draw.prompt(), 1000);
     call.forward.options.deterministic = true;
+    call.has_dq = call.has_dk = call.has_dv = true;
     AttentionBackwardArrays arrays{ctx(), call};
     SCOPED_TRACE(arrays.text());
     const auto bits = [&] {

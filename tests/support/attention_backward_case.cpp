@@ -6,6 +6,8 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "families/attention_backward.hpp"
+#include "plan/planner.hpp"
 #include "reference/attention_backward.hpp"
 #include "reference/attention_terms.hpp"
 #include "reference/sums.hpp"
@@ -241,6 +243,46 @@ std::string AttentionBackwardArrays::text() const {
   return text;
 }
 
+std::vector<Way> AttentionBackwardTest::backward_ways(const detail::Call& call, bool may_compile) {
+  using namespace detail;
+  std::vector<Way> ways = ways_for(call, may_compile);
+  if (std::ranges::count(ways, "plain", &Way::candidate) == 0) return ways;
+  ContextState& state = ContextState::of(ctx());
+  const DeviceScope scope{state.backend()};
+  const std::shared_ptr<Problem> problem = call.problem->clone();
+  problem->workspace_limit = ctx().workspace_limit();
+  std::vector<Decision> decisions;
+  Choice choice{"plain"};
+  Planner{state.backend(), choice, &decisions}.plan(*problem);
+  const std::vector<Decision>& parts = decisions.at(0).parts;
+  const auto is_kernels = [](const Decision& part) {
+    const auto* const backward = dynamic_cast<const AttentionBackwardProblem*>(part.problem.get());
+    return backward != nullptr && backward->is_plain();
+  };
+  const auto first = std::ranges::find_if(parts, is_kernels);
+  if (first == parts.end()) return ways;
+  for (const Candidate& kernel : state.backend().candidates(*first->problem)) {
+    if (kernel.name == "cudnn") continue;
+    std::vector<std::string> variants = Planner{state.backend()}.variants(kernel, *first->problem);
+    if (kernel.name != first->candidate) variants.emplace_back();
+    for (const std::string& variant : variants) {
+      choice.parts.clear();
+      for (const Decision& part : parts) {
+        choice.parts.push_back(is_kernels(part) ? Choice{std::string{kernel.name}, variant}
+                                                : Choice{});
+      }
+      const PlanPtr plan = Planner{state.backend(), choice}.plan(*problem).plan;
+      const auto run = [&state, call, plan](std::byte* workspace) {
+        AnyArguments arguments = call.arguments;
+        arguments.workspace = workspace;
+        Submission{state}.run(*call.problem, plan, arguments);
+      };
+      if (plan) ways.push_back({to_text(choice), plan, run});
+    }
+  }
+  return ways;
+}
+
 void AttentionBackwardTest::conform(const AttentionBackwardCase& call) {
   if (!can_go_on()) return;
   AttentionBackwardArrays arrays{ctx(), call};
@@ -249,7 +291,7 @@ void AttentionBackwardTest::conform(const AttentionBackwardCase& call) {
   detail::Call ran;
   verify(outputs, "one-shot", [&] { ran = watched(ctx(), [&] { arrays.run(); }); });
   for (const Way& way :
-       can_go_on() ? ways_for(ran, call.forward.may_compile) : std::vector<Way>{}) {
+       can_go_on() ? backward_ways(ran, call.forward.may_compile) : std::vector<Way>{}) {
     GuardedWorkspace workspace{ctx(), way.plan->workspace_bytes(), 0};
     verify_way(way, outputs, [&] { way.run(static_cast<std::byte*>(workspace.view().data())); });
     if (!can_go_on()) return;

@@ -81,6 +81,8 @@ class AttentionBackwardTest : public AttentionTest {
  protected:
   /// Holds every candidate and variant to the reference. Those named cudnn need `may_compile`.
   void conform(const AttentionBackwardCase& call);
+  /// `ways_for`, and `plain` with each kernel under it. Added masks reach kernels only so.
+  std::vector<Way> backward_ways(const detail::Call& call, bool may_compile);
 };
 
 }  // namespace gemmet::test
