@@ -103,8 +103,18 @@ class NormGradientRow {
   Real mean_product_ = 0;
 };
 
-/// The online softmax's sums over some of a row's logits, about the largest so far.
-template <class Real, bool IsApproximate>
+/// Losses are multiplied by this until their mean is taken, so that no difference or sum overflows
+/// on the way to a result that fits. Logits that are masked with the lowest float make such sums.
+inline constexpr float loss_scale = 0x1p-64F;
+
+template <class Real>
+GEMMET_INLINE Real scaled_gap(Real higher, Real lower) {
+  return (higher * loss_scale) - (lower * loss_scale);
+}
+
+/// The online softmax's sums over some of a row's logits, about the largest so far. Weights of
+/// classes need the range of a `Wide` of f64.
+template <class Real, bool IsApproximate, class Wide = Real>
 struct alignas(16) LogitSums {
   /// The maximum starts finite, so that logits of minus infinity add 0 and not NaN.
   GEMMET_INLINE static LogitSums none() {
@@ -114,7 +124,7 @@ struct alignas(16) LogitSums {
   /// `higher` is not below the maximum.
   GEMMET_INLINE void raise_to(Real higher) {
     exponentials *= nonpositive_exp<IsApproximate>(maximum - higher);
-    if (weights != 0) gaps += weights * (higher - maximum);
+    if (weights != 0) gaps += weights * scaled_gap(higher, maximum);
     maximum = higher;
   }
   GEMMET_INLINE void add(LogitSums other) {
@@ -127,9 +137,9 @@ struct alignas(16) LogitSums {
 
   Real maximum;
   Real exponentials;
-  /// For label smoothing: the sums of the classes' weights, and of weight * (maximum - logit).
-  Real weights;
-  Real gaps;
+  /// For label smoothing: the sums of the classes' weights, and of weight * scaled_gap.
+  Wide weights;
+  Wide gaps;
 };
 
 /// Whether exp(logit - logsumexp) is accurate enough. A large logsumexp has lost too many digits.
@@ -149,16 +159,15 @@ class LossRow {
       : maximum_(sums.maximum),
         on_target_(upstream * on_target),
         spread_(upstream * spread),
-        factor_(upstream * (on_target + (spread * sums.weights)) / sums.exponentials) {}
+        factor_(upstream * static_cast<Real>(on_target + (spread * sums.weights)) /
+                sums.exponentials) {}
 
+  /// Times `loss_scale`. `log_sum` is the logarithm of the exponentials' sum.
   template <class Sums>
-  GEMMET_INLINE static Real logsumexp(const Sums& sums) {
-    return sums.maximum + std::log(sums.exponentials);
-  }
-  template <class Sums>
-  GEMMET_INLINE static Real loss(const Sums& sums, Real on_target, Real spread, Real target_logit) {
-    const Real log_sum = std::log(sums.exponentials);
-    const Real loss = on_target * ((sums.maximum - target_logit) + log_sum);
+  GEMMET_INLINE static double loss(const Sums& sums, Real log_sum, double on_target, double spread,
+                                   Real target_logit) {
+    log_sum *= loss_scale;
+    const double loss = on_target * (scaled_gap(sums.maximum, target_logit) + log_sum);
     return spread == 0 ? loss : loss + (spread * (sums.gaps + (sums.weights * log_sum)));
   }
 

@@ -45,6 +45,20 @@ std::vector<Expected> listed(const Dims& shape, const std::function<Expected(con
   return all;
 }
 
+/// For many equal addends, whose sum in f64 would itself drift beyond the bound.
+class LongSum {
+ public:
+  void add(Bounded term) {
+    bound_.add(term);
+    value_ += term.value;
+  }
+  Bounded total(DType dtype) const { return near(value_, bound_.total(dtype).error); }
+
+ private:
+  BoundedSum bound_;
+  Long value_ = 0;
+};
+
 /// A gradient, which may be absent, that is summed where its operand was broadcast.
 class Gradient {
  public:
@@ -186,7 +200,7 @@ Loss cross_entropy(const ConstView& logits, const ConstView& targets,
 
   const Long most_subtracted = wide == logits.dtype() ? 16 : 1024;
   Loss loss;
-  BoundedSum total;
+  LongSum total;
   Table<Bounded> dlogits{logits.shape()};
   each_row(logits.shape(), axis, axis + 1, [&](const std::vector<Dims>& row, const Dims& index) {
     const std::vector<Long> logs = log_probabilities(logits, row);
@@ -198,7 +212,7 @@ Loss cross_entropy(const ConstView& logits, const ConstView& targets,
                           ? error_of(std::min<Long>(std::abs(logs.back()), most_subtracted))
                           : 0;
     loss.logsumexp.push_back(expected_in(wide, near(logs.back(), error_of(logs.back()))));
-    BoundedSum terms;
+    LongSum terms;
     if (const std::int64_t target = target_at(index); target != options.ignore_index) {
       const auto share_of = [&](std::int64_t label) {
         return weight_of(options, label) * ((label == target ? 1 - options.label_smoothing : 0) +

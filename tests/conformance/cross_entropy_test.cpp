@@ -1,6 +1,10 @@
 #include <fmt/core.h>
 
+#include <bit>
+#include <cfloat>
+
 #include "core/dtypes.hpp"
+#include "reference/layers.hpp"
 #include "reference/row_gradients.hpp"
 #include "support/candidates.hpp"
 #include "support/draw.hpp"
@@ -36,7 +40,18 @@ struct LossCase {
   Placement logits{};
   Placement dlogits{};
   Placement rows{};
+  /// If there are any, so many of a row's logits tie for the largest, and the others lie so far
+  /// below that their exponentials are 0. All inputs are then integers, and the results exact.
+  std::int64_t winners = 0;
 };
+
+/// The reference's values, less the error of its logarithms, with no tolerance.
+std::vector<reference::Expected> exact(std::vector<reference::Expected> all, DType dtype) {
+  for (reference::Expected& one : all) {
+    one = reference::converted(std::round(one.value.real() * 0x1p44) * 0x1p-44, dtype);
+  }
+  return all;
+}
 
 class CrossEntropy : public IndexTest {
  protected:
@@ -55,6 +70,14 @@ class CrossEntropy : public IndexTest {
       Dims at = detail::joined(detail::joined(detail::part_of(row, 0, axis), {0}),
                                detail::part_of(row, axis, row.size()));
       for (; at[axis] < classes; ++at[axis]) {
+        if (call.winners > 0) {
+          // Some targets are among the winners, which lie in different parts of the row.
+          const std::int64_t place = (at[axis] + (number % 7 * 4099)) % classes;
+          const std::int64_t gap = classes / call.winners;
+          const bool wins = place % gap == 0 && place / gap < call.winners;
+          write(logits, at,
+                1024.0 * static_cast<double>((number % 2) - (wins ? 0 : 1 + (place % 2))));
+        }
         if (call.is_masked && at[axis] != target && 2 * at[axis] < classes) {
           write(logits, at, -INFINITY);
         }
@@ -81,7 +104,10 @@ class CrossEntropy : public IndexTest {
     Array own_dlogits{ctx(), call.dtype, call.shape, call.dlogits, 6};
     Array& dlogits = call.is_in_place ? logits : own_dlogits;
     logits.edit([&](auto value) { return (value * call.spread) + call.centre; });
-    weight.edit([](auto value) { return value + 1.25; });
+    weight.edit([&](auto value) {
+      return call.winners > 0 ? std::round(value.real() + 2) : value.real() + 1.25;
+    });
+    if (call.winners > 0) out.make_integers(2);
     label(call, logits.initial(), targets.initial());
     const auto options = [&](View (Array::*side)()) {
       CrossEntropyOptions own{call.ignore_index, call.smoothing, call.reduction};
@@ -92,8 +118,13 @@ class CrossEntropy : public IndexTest {
     };
     const CrossEntropyOptions given = options(&Array::on_device);
     const auto expected = [&](const std::optional<ConstView>& dout) {
-      return reference::cross_entropy(logits.initial(), targets.initial(), dout, other,
-                                      options(&Array::initial));
+      reference::Loss right = reference::cross_entropy(logits.initial(), targets.initial(), dout,
+                                                       other, options(&Array::initial));
+      if (call.winners > 0) right.dlogits = exact(right.dlogits, call.dtype);
+      // The logarithm of a tie is not exact.
+      if (call.winners == 1) right.out = exact(right.out, other);
+      if (call.winners == 1) right.logsumexp = exact(right.logsumexp, wide);
+      return right;
     };
 
     const reference::Loss right = expected(std::nullopt);
@@ -154,6 +185,91 @@ TEST_P(CrossEntropy, FewAndVeryManyClasses) {
   conform({.dtype = DType::f16, .shape = {2, 35, 12, 13}, .smoothing = 0.2, .has_weight = true});
 }
 
+TEST_P(CrossEntropy, FewClassesOfManyRowsAndOfImages) {
+  const std::int64_t side = is_cpu() ? 9 : 75;
+  for (const std::int64_t classes : {2, 7, 21, 150}) {
+    const DType dtype = classes % 3 == 0 ? DType::f32 : DType::bf16;
+    // Odd planes start at every place in a vector.
+    const Dims shape{2, classes, classes > 21 ? 3 : side, side};
+    const auto ways = conform({.dtype = dtype, .shape = shape, .is_in_place = true});
+    EXPECT_EQ(ways.contains("staged_rows"), !is_cpu());
+    conform({.dtype = dtype,
+             .shape = shape,
+             .reduction = LossReduction::none,
+             .has_weight = true,
+             .logits = channels_last(),
+             .dlogits = classes == 7 ? Placement{} : channels_last()});
+  }
+  if (!is_cpu()) conform({DType::f16, {700'001, 2}});
+}
+
+TEST_P(CrossEntropy, ExactWhereTheWinnersAreAPowerOfTwo) {
+  // Four rows in five count, so a mean divides by a power of two.
+  std::vector<Dims> shapes{{5, 4200}, {640, 5}, {5, 70, 8}};
+  if (!is_cpu()) shapes.insert(shapes.end(), {{5, 50257}, {5, 21, 1024}});
+  int number = 0;
+  const auto check = [&](const Dims& shape, DType dtype, std::int64_t winners) {
+    const auto classes = static_cast<std::uint64_t>(shape[1]);
+    const auto reduction = static_cast<LossReduction>(++number % 3);
+    // Each class's share is then a power of two.
+    const double smoothing =
+        0.5 * static_cast<double>(classes) / static_cast<double>(std::bit_ceil(classes));
+    conform({.dtype = dtype,
+             .shape = shape,
+             .reduction = reduction,
+             .smoothing = number % 5 < 3 ? smoothing : 0,
+             .is_in_place = number % 4 == 0,
+             .has_weight = reduction != LossReduction::mean && number % 7 < 3,
+             .has_logsumexp = winners == 1,
+             .winners = winners});
+  };
+  for (const Dims& shape : shapes) {
+    for (const DType dtype : real_dtypes) {
+      for (const std::int64_t winners : {1, 4}) check(shape, dtype, winners);
+    }
+  }
+  if (is_cpu()) return;
+  for (const DType dtype : {DType::bf16, DType::f32}) check({5, 300'001}, dtype, 1);
+  check({655'360, 2}, DType::f32, 1);
+}
+
+TEST_P(CrossEntropy, NoSumOverflowsWhereTheMeanFits) {
+  for (const auto& [dtype, most] : {std::pair<DType, double>{DType::bf16, 0x1.fep127},
+                                    {DType::f32, FLT_MAX},
+                                    {DType::f64, DBL_MAX}}) {
+    for (const Dims& shape : {Dims{400, 3}, {4, 4200}}) {
+      const DType wide = detail::accumulator_of(dtype);
+      const auto classes = static_cast<double>(shape[1]);
+      // Class 0 wins, and all the others are masked with the lowest number.
+      Array logits{ctx(), dtype, shape, {}, 1};
+      Array targets{ctx(), DType::i32, {shape[0]}, {}, 2};
+      Array weight{ctx(), wide, {shape[1]}, {}, 3};
+      Array out{ctx(), wide, {}, {}, 4};
+      logits.edit([lowest = -most](auto) { return lowest; });
+      const auto expect = [&](double loss, double smoothing, double weights) {
+        weight.edit([&](auto) { return weights; });
+        CrossEntropyOptions options{.label_smoothing = smoothing};
+        if (weights != 1) options.weight = weight.on_device();
+        const reference::Expected right{loss, loss * (wide == DType::f32 ? 1e-5 : 1e-13)};
+        verify_every_way(ctx(), {&logits, &targets, &weight}, {{&out, {right}}}, [&] {
+          cross_entropy(ctx(), logits.on_device(), targets.on_device(), out.on_device(), options);
+        });
+      };
+      targets.edit([](auto) { return 0.0; });
+      for (std::int64_t row = 0; row < shape[0]; ++row) write(logits.initial(), {row, 0}, 0);
+      for (const double weights : {1.0, 0x1p-100, 0x1p50}) {
+        expect(most * (0.1 * (classes - 1) / classes), 0.1, weights);
+      }
+      // One row in four now has a loss of twice the largest number, and the others none.
+      for (std::int64_t row = 0; row < shape[0]; row += 4) {
+        write(logits.initial(), {row, 0}, most);
+        write(targets.initial(), {row}, 1);
+      }
+      for (const double weights : {1.0, 0x1p50}) expect(most / 2, 0, weights);
+    }
+  }
+}
+
 TEST_P(CrossEntropy, StaysAccurateForLargeLogits) {
   for (const auto& [centre, spread] :
        {std::pair{1e6, 8.0}, {-1e6, 8.0}, {1e30, 0.0}, {0.0, 1e30}}) {
@@ -165,9 +281,12 @@ TEST_P(CrossEntropy, StaysAccurateForLargeLogits) {
 }
 
 TEST_P(CrossEntropy, ASmallWorkspaceMakesItSlower) {
-  ctx().set_workspace_limit(1024);
-  conform({DType::f32, {1500, 4}});
-  EXPECT_LE(ctx().workspace_size(), 1024);
+  for (const std::size_t limit : {64, 1024}) {
+    ctx().set_workspace_limit(limit);
+    conform({DType::f32, {1500, 4}});
+    conform({DType::f32, {5, 2100}});
+    EXPECT_LE(ctx().workspace_size(), limit);
+  }
 }
 
 TEST_P(CrossEntropy, WithNoTargetTheMeanIsNanAndTheGradientZero) {

@@ -172,12 +172,14 @@ TEST_P(FusedNorm, StaysAccurateForLargeMeansAndExtremeValues) {
     for (const Target sum : {Target::none, Target::x}) {
       for (const auto& [mean, spread] :
            {std::pair{1e6, 1.0}, {0.7, 1.0}, {0.9, 1.0}, {0.0, 3e38}, {3e38, 1e35}, {1e30, 0.0}}) {
-        conform({.dtypes = {f32, bf16, f32, f32, f32},
-                 .shape = {2, 300},
-                 .is_centred = is_centred,
-                 .sum = sum,
-                 .mean = mean,
-                 .spread = spread});
+        for (const int size : {300, 4100}) {
+          conform({.dtypes = {f32, bf16, f32, f32, f32},
+                   .shape = {2, size},
+                   .is_centred = is_centred,
+                   .sum = sum,
+                   .mean = mean,
+                   .spread = spread});
+        }
       }
     }
   }

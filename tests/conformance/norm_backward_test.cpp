@@ -175,6 +175,24 @@ TEST_P(NormBackward, RowsOfEveryLength) {
   for (const int size : {20001, 65536, 80000}) conform({DType::bf16, {19, size}});
 }
 
+TEST_P(NormBackward, RowsThatAreSplitAmongBlocks) {
+  if (is_cpu()) GTEST_SKIP() << "only a GPU splits them";
+  EXPECT_TRUE(conform({DType::bf16, {2, 1'100'004}}).contains("split_rows"));
+  conform({.dtype = DType::f32, .shape = {7, 100'003}, .is_centred = false, .accumulate = true});
+  const Dims parameters{2, 1, 9000};
+  for (const std::int64_t rows : {1, 9}) {
+    conform({.dtype = DType::f16,
+             .shape = {2, rows, 9000},
+             .scale = parameters,
+             .bias = parameters,
+             .residual = Dims{},
+             .has_dsum = true,
+             .accumulate = true,
+             .overwritten = Overwritten::dout,
+             .wide = 0b101100});
+  }
+}
+
 TEST_P(NormBackward, ThePipelineWrapsRoundManyTimes) {
   if (is_cpu()) GTEST_SKIP() << "only a GPU has one";
   // Several trips for each of an H100's blocks. A small workspace takes many more, on a few blocks.
@@ -213,7 +231,8 @@ TEST_P(NormBackward, StaysAccurateForLargeMeansAndExtremeValues) {
                                                          {1e-20, 1e-25}, {0, 1e12}};
   for (const bool is_centred : {true, false}) {
     for (const auto& [mean, spread] : means_and_spreads) {
-      for (const int size : {12, 300}) {
+      for (const int size : {12, 300, 4100}) {
+        if (is_cpu() && size > 300) break;
         conform({.dtype = DType::f32,
                  .shape = {3, size},
                  .is_centred = is_centred,
@@ -235,25 +254,32 @@ TEST_P(NormBackward, StaysAccurateForLargeMeansAndExtremeValues) {
 }
 
 TEST_P(NormBackward, ExactWhereTheDeviationIsAPowerOfTwo) {
-  for (const DType dtype : real_dtypes) {
-    const Dims shape{70, 64};
+  const auto check = [&](DType dtype, const Dims& shape, bool is_centred) {
+    const Dims row{shape[1]};
     Array x{ctx(), dtype, shape, {}, 1};
     Array dout{ctx(), dtype, shape, {}, 2};
-    Array scale{ctx(), dtype, {64}, {}, 3};
+    Array scale{ctx(), dtype, row, {}, 3};
     Array dx{ctx(), dtype, shape, {}, 4};
-    Array dscale{ctx(), detail::accumulator_of(dtype), {64}, {}, 5};
-    dout.make_integers(9);
-    scale.make_integers(9);
+    Array dscale{ctx(), detail::accumulator_of(dtype), row, {}, 5};
+    Array dbias{ctx(), detail::accumulator_of(dtype), row, {}, 6};
+    for (Array* integers : {&dout, &scale}) integers->make_integers(shape[1] > 64 ? 3 : 9);
     const auto sign = [](const Dims& at) { return (at[0] + at[1]) % 2 == 0 ? 1.0 : -1.0; };
-    for (const Dims& at : detail::every_index(shape)) write(x.initial(), at, 7 + (4 * sign(at)));
+    for (const Dims& at : detail::every_index(shape)) {
+      write(x.initial(), at, (is_centred ? 7 : 0) + (4 * sign(at)));
+    }
     const auto arguments = [&](View (Array::*side)()) {
-      return std::pair{RowNormGradients{(dx.*side)(), (dscale.*side)()},
-                       LayerNormOptions{.scale = (scale.*side)(), .epsilon = 0}};
+      const auto if_centred = [&](Array& one) {
+        return is_centred ? std::optional{(one.*side)()} : std::nullopt;
+      };
+      return std::pair{
+          RowNormGradients{(dx.*side)(), (dscale.*side)(), if_centred(dbias)},
+          LayerNormOptions{.scale = (scale.*side)(), .bias = if_centred(scale), .epsilon = 0}};
     };
     const auto on_host = arguments(&Array::initial);
-    const auto right =
-        reference::norm_backward(x.initial(), dout.initial(), on_host.first, on_host.second, true);
+    const auto right = reference::norm_backward(x.initial(), dout.initial(), on_host.first,
+                                                on_host.second, is_centred);
     std::vector<Output> outputs{{&dx, right.dx}, {&dscale, right.dscale}};
+    if (is_centred) outputs.push_back({&dbias, right.dbias});
     for (Output& output : outputs) {
       for (reference::Expected& expected : output.expected) {
         expected = reference::converted(expected.value, output.array->initial().dtype());
@@ -261,8 +287,16 @@ TEST_P(NormBackward, ExactWhereTheDeviationIsAPowerOfTwo) {
     }
     const auto given = arguments(&Array::on_device);
     verify_every_way(ctx(), {&x, &dout, &scale}, outputs, [&] {
-      backward(true, x.on_device(), dout.on_device(), given.first, given.second);
+      backward(is_centred, x.on_device(), dout.on_device(), given.first, given.second);
     });
+  };
+  for (const DType dtype : real_dtypes) {
+    for (const bool is_centred : {true, false}) {
+      check(dtype, {70, 64}, is_centred);
+      // Rows of several chunks or blocks, and sums over several threads' or blocks' rows.
+      check(dtype, {5, is_cpu() ? 4096 : 32768}, is_centred);
+      if (!is_cpu()) check(dtype, {700, 256}, is_centred);
+    }
   }
 }
 

@@ -51,6 +51,7 @@ class SoftmaxBackward : public IndexTest {
     if (call.is_exact) {
       out.make_integers(3);
       dout.make_integers(3);
+      if (call.is_log) out.edit([](auto value) { return value.real() < 0 ? -INFINITY : 0.0; });
     }
     const auto options = [&](View (Array::*side)()) {
       SoftmaxOptions own{.axis = call.axis, .scale = call.scale, .causal = call.causal};
@@ -63,8 +64,12 @@ class SoftmaxBackward : public IndexTest {
       if (at[axis] < reference::unmasked(out.initial(), on_host, axis, at)) continue;
       for (Array* masked : {&out, &dout}) write(masked->initial(), at, NAN);
     }
-    const Output output{
-        &dx, reference::softmax_backward(out.initial(), dout.initial(), on_host, call.is_log)};
+    Output output{&dx,
+                  reference::softmax_backward(out.initial(), dout.initial(), on_host, call.is_log)};
+    if (call.is_exact && call.is_log) {
+      // The exponentials are 0 or 1, for which the reference still allows an error.
+      for (auto& one : output.expected) one = reference::converted(one.value, call.dtype);
+    }
     if (call.is_exact) expect_no_tolerance(output);
     const SoftmaxOptions given = options(&Array::on_device);
     return verify_every_way(ctx(), {&out, &dout, &lengths, &scale}, {output}, [&] {
@@ -108,6 +113,12 @@ TEST_P(SoftmaxBackward, ExactOnSmallIntegers) {
   for (const DType dtype : real_dtypes) {
     for (const int axis : {0, 1}) {
       conform({.dtype = dtype, .shape = {33, 70}, .axis = axis, .scale = 0.25, .is_exact = true});
+    }
+    for (const bool is_log : {false, true}) {
+      const std::int64_t size = is_cpu() ? 2100 : 40'001;
+      conform(
+          {.dtype = dtype, .shape = {3, size}, .is_log = is_log, .scale = 0.25, .is_exact = true});
+      conform({.dtype = dtype, .shape = {3, size}, .is_log = is_log, .axis = 0, .is_exact = true});
     }
   }
 }

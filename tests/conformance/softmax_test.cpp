@@ -153,6 +153,17 @@ TEST_P(Softmax, ExtremeValues) {
   EXPECT_THAT(values(out.slice(0, 2, 4)), testing::Each(IsNan()));
 }
 
+TEST_P(Softmax, MostOfALongRowMayBeMinusInfinity) {
+  constexpr std::int64_t size = 400'000;
+  Tensor x = full(-INFINITY, {2, size});
+  fill(ctx(), 3e38, x.select(0, 0).slice(0, 7, size, size / 2));
+  softmax(ctx(), x, x, {.scale = 0.5});
+  Floats right(size);
+  right[7] = right[7 + (size / 2)] = 0.5;
+  EXPECT_EQ(values(x.select(0, 0)), right);
+  EXPECT_THAT(values(x.select(0, 1)), testing::Each(IsNan()));
+}
+
 TEST_P(Softmax, TermsOfF64SpanHundredsOfDecades) {
   for (const Dims& shape : {Dims{3, 1001}, Dims{400, 5}}) {
     conform({.dtype = DType::f64, .shape = shape, .options = {.scale = 38}});

@@ -19,7 +19,7 @@ namespace {
 
 using P = CrossEntropyProblem;
 template <class Real>
-using Sums = LogitSums<Real, false>;
+using Sums = LogitSums<Real, false, double>;
 
 constexpr std::int64_t tile_rows = 128;
 /// Of a tile, between two updates of its rows' maxima.
@@ -48,7 +48,7 @@ struct Label {
   Real upstream = 0;
 };
 
-/// One run, as a thread sees it.
+/// One run, as a thread sees it. The divisor and the total are times `loss_scale`.
 template <class Real>
 class Losses {
  public:
@@ -56,12 +56,12 @@ class Losses {
       : operands_(params.operands),
         arguments_(arguments),
         problem_(params.problem),
-        spread_(problem_.smooths ? static_cast<Real>(arguments.label_smoothing /
-                                                     static_cast<double>(problem_.classes()))
-                                 : 0),
-        share_(static_cast<Real>(1 / divisor)) {}
+        spread_(problem_.smooths
+                    ? arguments.label_smoothing / static_cast<double>(problem_.classes())
+                    : 0),
+        share_(static_cast<Real>(loss_scale / divisor)) {}
 
-  Real spread() const { return spread_; }
+  Real spread() const { return static_cast<Real>(spread_); }
   double total() const { return total_.value(); }
   /// Whether an ignored row has sums too.
   bool sums_all_rows() const { return problem_.out && problem_.logsumexp; }
@@ -83,27 +83,29 @@ class Losses {
     const auto logsumexp = element_of<Real>(
         operands_.logsumexp, operands_.logsumexp.at(arguments_.data.logsumexp, index));
     if (!can_subtract(logsumexp, is_16_bit_float(problem_.logits.dtype))) return std::nullopt;
-    return Sums<Real>{logsumexp, 1, static_cast<Real>(problem_.classes()), 0};
+    return Sums<Real>{logsumexp, 1, static_cast<double>(problem_.classes()), 0};
   }
 
   /// Before the row's gradient is written, which may overwrite the target's logit.
   void record_loss(const Dims& index, const Label<Real>& label, const Sums<Real>& sums) {
     if (!problem_.out) return;
+    const Real log_sum = std::log(sums.exponentials);
     if (problem_.logsumexp) {
-      const Real logsumexp = LossRow<Real>::logsumexp(sums);
+      const Real logsumexp = sums.maximum + log_sum;
       operands_.logsumexp.store(&logsumexp, 1,
                                 operands_.logsumexp.at(arguments_.data.logsumexp, index));
     }
-    Real loss = 0;
+    double loss = 0;
     if (label.target >= 0) {
       std::byte* const row = operands_.logits.at(arguments_.data.logits, index);
       loss = LossRow<Real>::loss(
-          sums, label.on_target, spread_,
+          sums, log_sum, label.on_target, spread_,
           element_of<Real>(operands_.logits, column_of(problem_.logits, row, label.target)));
     }
     total_.add(loss);
     if (!problem_.sums_losses()) {
-      operands_.out.store(&loss, 1, operands_.out.at(arguments_.data.out, index));
+      const auto own = static_cast<Real>(loss / loss_scale);
+      operands_.out.store(&own, 1, operands_.out.at(arguments_.data.out, index));
     }
   }
 
@@ -111,7 +113,7 @@ class Losses {
   const CrossEntropyOperands<Accessor>& operands_;
   const CrossEntropyArguments& arguments_;
   const P& problem_;
-  Real spread_;
+  double spread_;
   Real share_;
   CompensatedSum<double> total_;
 };
@@ -129,12 +131,12 @@ GEMMET_INLINE void add_chunk(Sums<double>& sums, const Real* logits, const Real*
   for (std::int64_t i = 0; i < count; ++i) exponentials += vectorised_exp(logits[i] - maximum);
   sums.exponentials += exponentials;
   if (!smooths) return;
-  Real all_weights = 0;
-  Real gaps = 0;
+  double all_weights = 0;
+  double gaps = 0;
 #pragma omp simd reduction(+ : all_weights, gaps)
   for (std::int64_t i = 0; i < count; ++i) {
     all_weights += weights[i];
-    gaps += weights[i] * (maximum - logits[i]);
+    gaps += double{weights[i]} * scaled_gap(maximum, logits[i]);
   }
   sums.weights += all_weights;
   sums.gaps += gaps;
@@ -169,9 +171,9 @@ GEMMET_INLINE void along(const Params* params, const CrossEntropyArguments* argu
           [&](const Real* x, const Real* weight, std::int64_t, std::int64_t count)
               GEMMET_INLINE_LAMBDA { add_chunk(wide, x, weight, count, problem.smooths); });
     }
-    const Sums<Real> sums = given.value_or(
-        Sums<Real>{static_cast<Real>(wide.maximum), static_cast<Real>(wide.exponentials),
-                   static_cast<Real>(wide.weights), static_cast<Real>(wide.gaps)});
+    const Sums<Real> sums =
+        given.value_or(Sums<Real>{static_cast<Real>(wide.maximum),
+                                  static_cast<Real>(wide.exponentials), wide.weights, wide.gaps});
     losses.record_loss(index, label, sums);
     if (!problem.dlogits) return;
     std::byte* const gradients = operands.dlogits.at(arguments->data.dlogits, index);
@@ -210,22 +212,21 @@ class TileSums {
     }
     for (std::int64_t i = 0; i < rows; ++i) {
       exponentials_[i] *= vectorised_exp(maxima_[i] - higher[i]);
-      gaps_[i] += weights_ != 0 ? weights_ * (higher[i] - maxima_[i]) : 0;
+      gaps_[i] += weights_ != 0 ? weights_ * scaled_gap(higher[i], maxima_[i]) : 0;
     }
     maxima_ = higher;
     for (std::int64_t at = 0; at < columns; ++at) {
-      const Real weight = weights[at];
+      const double weight = weights[at];
       weights_ += weight;
       for (std::int64_t i = 0; i < rows; ++i) {
         exponentials_[i] += vectorised_exp(logits[at][i] - higher[i]);
-        gaps_[i] += weight * (higher[i] - logits[at][i]);
+        gaps_[i] += weight * scaled_gap(higher[i], logits[at][i]);
       }
     }
   }
 
   Sums<Real> of_row(std::int64_t i) const {
-    return {maxima_[i], static_cast<Real>(exponentials_[i]), static_cast<Real>(weights_),
-            static_cast<Real>(gaps_[i])};
+    return {maxima_[i], static_cast<Real>(exponentials_[i]), weights_, gaps_[i]};
   }
 
  private:
@@ -322,7 +323,7 @@ GEMMET_INLINE void across(const Params* params, const CrossEntropyArguments* arg
   *total = tiles.total();
 }
 
-/// The sum of the targets' weights. It refuses a target that is out of range.
+/// The sum of the targets' weights, times `loss_scale`. It refuses a target that is out of range.
 double checked_weight_of_targets(const Params& params, const CrossEntropyArguments& arguments) {
   const P& problem = params.problem;
   const IndexArray targets{problem.targets, arguments.data.targets};
@@ -343,12 +344,12 @@ double checked_weight_of_targets(const Params& params, const CrossEntropyArgumen
       ++count;
       if (!problem.weight) continue;
       const std::byte* const weight = column_of(problem.weight, arguments.data.weight, target);
-      total.add(problem.logits.dtype == DType::f64
-                    ? element_of<double>(params.operands.weight, weight)
-                    : element_of<float>(params.operands.weight, weight));
+      total.add(loss_scale * (problem.logits.dtype == DType::f64
+                                  ? element_of<double>(params.operands.weight, weight)
+                                  : element_of<float>(params.operands.weight, weight)));
     }
   });
-  return problem.weight ? total.value() : static_cast<double>(count);
+  return problem.weight ? total.value() : loss_scale * static_cast<double>(count);
 }
 
 using LossKernel = void (*)(const Params*, const CrossEntropyArguments*, double, std::int64_t,
@@ -357,7 +358,7 @@ using LossKernel = void (*)(const Params*, const CrossEntropyArguments*, double,
 void run_loss(const Params& params, LossKernel kernel, const CrossEntropyArguments& arguments) {
   const P& problem = params.problem;
   const double weight = checked_weight_of_targets(params, arguments);
-  const double divisor = problem.reduction == LossReduction::mean ? weight : 1;
+  const double divisor = problem.reduction == LossReduction::mean ? weight : loss_scale;
   constexpr std::int64_t least_per_part = 1 << 13;
   const std::int64_t elements = count_of(problem.logits.shape);
   const std::int64_t tiles = params.tiles.count();

@@ -1,5 +1,7 @@
 #include "backends/cuda/norm/candidates.hpp"
 
+#include "backends/cuda/norm/row_threads.hpp"
+#include "backends/cuda/row_gradient/candidates.hpp"
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
 
@@ -25,19 +27,11 @@ template <class P>
 bool staging_rows_pays(const P& problem, const DeviceTraits& /*device*/) {
   const Operand& x = problem.x;
   const std::int64_t bytes = x.size(-1) * bytes_of(x.dtype);
-  return x.stride(-1) != 1 || bytes < 32 || (bytes % vector_bytes != 0 && bytes < 256);
-}
-
-/// A 16-bit layer norm takes so many registers that long rows from DRAM have too few loads in
-/// flight.
-template <class P>
-bool registers_pay(const P& problem, const DeviceTraits& device) {
-  if constexpr (std::is_same_v<P, RowNormProblem>) {
-    const Operand& x = problem.x;
-    return problem.is_rms || !is_16_bit_float(x.dtype) || x.size(-1) <= 1024 ||
-           2 * distinct_bytes(x) < static_cast<double>(device.cache_bytes);
+  // A tile transposes by elements, which only short rows repay.
+  if (x.stride(-1) != 1 || problem.out.stride(-1) != 1) {
+    return bytes < 256 || (x.rank() > 1 && x.stride(-2) == 1 && problem.out.stride(-2) == 1);
   }
-  return true;
+  return bytes < 32 || (bytes % vector_bytes != 0 && bytes < 256);
 }
 
 /// A small image's time is latency, and a vector that may straddle channels lengthens that.
@@ -48,23 +42,46 @@ bool elements_pay(const BatchNormProblem& problem, const DeviceTraits& device) {
 }
 
 template <class P>
-void add_row_candidates(CandidateTable& table) {
-  table.add<P>({
-      {"short_rows", short_rows_pay<P>, short_rows<P>},
-      {"staged_rows", staging_rows_pays<P>, staged_rows<P>},
-      {"register_rows", registers_pay<P>, register_rows<P>},
-      {"contiguous_rows", always, contiguous_rows<P>},
-      {"any_rows", always, any_rows<P>},
-  });
+bool are_huge(const P& problem, const DeviceTraits& device) {
+  return splitting_pays(problem.x, std::is_same_v<P, SoftmaxProblem> ? 1 << 20 : 560 << 10, device);
+}
+
+bool softmax_copies_pay(const SoftmaxProblem& problem, const DeviceTraits& /*device*/) {
+  return transposing_pays(problem.x, problem.out);
+}
+
+/// A norm's any_rows pays only on so few elements that launches count.
+bool copies_pay(const RowNormProblem& problem, const DeviceTraits& /*device*/) {
+  return count_of(problem.x.shape) > 1 << 13;
 }
 
 }  // namespace
 
 void add_norm_candidates(CandidateTable& table) {
-  add_row_candidates<SoftmaxProblem>(table);
-  table.add<RowNormProblem>(is_fused_norm, {{"register_rows", always, fused_register_rows},
-                                            {"any_rows", always, fused_any_rows}});
-  add_row_candidates<RowNormProblem>(table);
+  using Softmax = SoftmaxProblem;
+  using Norm = RowNormProblem;
+  table.add<Softmax>({
+      {"short_rows", short_rows_pay<Softmax>, short_rows<Softmax>},
+      {"staged_rows", staging_rows_pays<Softmax>, staged_rows<Softmax>},
+      {"register_rows", always, register_rows<Softmax>},
+      {"split_rows", are_huge<Softmax>, split_softmax},
+      {"contiguous_rows", always, contiguous_rows<Softmax>},
+      {"stage", softmax_copies_pay, staged_softmax},
+      {"any_rows", always, any_rows<Softmax>},
+  });
+  table.add<Norm>(is_fused_norm, {{"register_rows", always, fused_register_rows},
+                                  {"split_rows", always, split_norm},
+                                  {"stage", copies_pay, staged_norm},
+                                  {"any_rows", always, fused_any_rows}});
+  table.add<Norm>({
+      {"short_rows", short_rows_pay<Norm>, short_rows<Norm>},
+      {"staged_rows", staging_rows_pays<Norm>, staged_rows<Norm>},
+      {"register_rows", always, register_rows<Norm>},
+      {"split_rows", are_huge<Norm>, split_norm},
+      {"contiguous_rows", always, contiguous_rows<Norm>},
+      {"stage", copies_pay, staged_norm},
+      {"any_rows", always, any_rows<Norm>},
+  });
   table.add<SoftmaxProblem>({{"ordered", always, ordered_softmax}}, Serves::invariant);
   table.add<RowNormProblem>({{"ordered", always, ordered_norm}}, Serves::invariant);
   table.add<BatchNormProblem>(

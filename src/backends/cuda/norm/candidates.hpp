@@ -31,6 +31,16 @@ Offer any_rows(const P& problem, const Planner& planner);
 Offer fused_register_rows(const RowNormProblem& problem, const Planner& planner);
 Offer fused_any_rows(const RowNormProblem& problem, const Planner& planner);
 
+/// On copies of the operands whose rows are not contiguous.
+Offer staged_softmax(const SoftmaxProblem& problem, const Planner& planner);
+
+// These two take norms that are fused or not.
+
+/// Contiguous rows, on any number of blocks each, which read them twice.
+Offer split_norm(const RowNormProblem& problem, const Planner& planner);
+/// On copies of the operands whose rows are not contiguous.
+Offer staged_norm(const RowNormProblem& problem, const Planner& planner);
+
 // These two are batch-invariant. A row's threads follow from its length alone.
 
 Offer ordered_softmax(const SoftmaxProblem& problem, const Planner& planner);

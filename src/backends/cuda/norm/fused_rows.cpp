@@ -47,6 +47,7 @@ FusedNormParams params_of(const RowNormProblem& problem) {
 void bind_norm(FusedNormParams& params, const RowNormArguments& arguments) {
   const auto arrays = arrays_of(params);
   for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i]->data = operand_at(arguments.data, i);
+  params.split.workspace = arguments.workspace;
   params.epsilon = arguments.epsilon;
   params.root_of_epsilon = std::sqrt(arguments.epsilon);
 }
@@ -70,6 +71,28 @@ Offer fused_register_rows(const RowNormProblem& problem, const Planner& planner)
   const bool has_quads = std::ranges::all_of(problem.column_operands(), has_aligned_quads);
   return offer_kernel<RowNormProblem>(
       "register_rows", fused_register_rows_launcher(params, has_quads), params, bind_norm, planner);
+}
+
+Offer split_norm(const RowNormProblem& problem, const Planner& planner) {
+  if (problem.x.dtype == DType::f64 || !problem.has_contiguous_rows()) {
+    return refusal("it takes contiguous rows, and no f64");
+  }
+  FusedNormParams params = params_of(problem);
+  params.split = split_of(params.layout.rows.count, params.layout.columns.count,
+                          CudaBackend::of(planner).kernel_target());
+  if (params.split.blocks == 0) return refusal("the rows are too short, too long or too many");
+  const bool has_quads = std::ranges::all_of(problem.column_operands(), has_aligned_quads);
+  return offer_kernel<RowNormProblem>("split_rows", kernels::split_norm_launcher(has_quads), params,
+                                      bind_norm, planner, params.split.bytes());
+}
+
+Offer staged_norm(const RowNormProblem& problem, const Planner& planner) {
+  if (problem.x.dtype == DType::f64 || problem.has_contiguous_rows() || problem.x.size(-1) == 1) {
+    return refusal("copies would not bring it to a faster kernel");
+  }
+  return stage_rows(problem, planner, [&](const Operand* operand) {
+    return problem.row_rank == 1 && operand->stride(-1) == 1;
+  });
 }
 
 Offer fused_any_rows(const RowNormProblem& problem, const Planner& planner) {

@@ -24,6 +24,28 @@ struct TypedArray {
   DType dtype = DType::f32;
 };
 
+/// A row that is split among blocks takes three launches: for each block's sums, for the row's
+/// coefficients, and for the results.
+struct NormSplit {
+  static constexpr int sums_bytes = 32;
+  static constexpr int coefficients_bytes = 32;
+  /// The columns that a block has at once. It sums `block_tiles` of them.
+  static constexpr int tile = 4096;
+  static constexpr int gradient_tile = 2048;
+
+  std::int64_t bytes() const {
+    return rows * ((std::int64_t{blocks} * sums_bytes) + coefficients_bytes);
+  }
+
+  int rows = 0;
+  int length = 0;
+  int block_tiles = 1;
+  /// Of a row.
+  int blocks = 0;
+  /// Has the sums as [row][block], and then the coefficients.
+  void* workspace = nullptr;
+};
+
 struct FusedNormParams {
   TypedArray x;
   TypedArray residual;
@@ -42,6 +64,7 @@ struct FusedNormParams {
   double inverse_length = 1;
   /// For fused_register_rows: a power of two up to a warp, or else whole warps, which are a block.
   int row_threads = 1;
+  NormSplit split;
   /// Its dimensions, and for fused_any_rows, its map of threads.
   RowParams<FusedNormOffsets> layout;
 };
@@ -55,6 +78,7 @@ inline constexpr int most_row_threads = 1024;
 /// The rows are contiguous, and not of f64. `has_quads` says that all are whole, aligned quads.
 Launcher<FusedNormParams> fused_register_rows_launcher(const FusedNormParams& params,
                                                        bool has_quads);
+Launcher<FusedNormParams> split_norm_launcher(bool has_quads);
 Launcher<FusedNormParams> fused_any_rows_launcher(const FusedNormParams& params);
 
 }  // namespace gemmet::detail::cuda::kernels

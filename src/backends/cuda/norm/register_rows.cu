@@ -1,84 +1,67 @@
-// Softmax and the row norms on contiguous rows that fit their threads' registers. Each element is
-// widened once and its term computed once, which short rows need to keep up with memory.
+// Softmax and the row norms on contiguous rows that fit their threads' registers. Short rows keep
+// up with memory only on few instructions: softmax computes each term once, and a norm reduces
+// once.
 
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/norm/register_rows.hpp"
 #include "backends/cuda/norm/row_groups.cuh"
+#include "backends/cuda/norm/widen.cuh"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
 
-/// A norm's scale and bias for one vector of a row. They stay packed until they are used.
-template <class T, class Row>
-struct VectorWeights {
-  template <class Params>
-  __device__ __forceinline__ void load([[maybe_unused]] const Params& params,
-                                       [[maybe_unused]] const typename Params::Offsets& start,
-                                       [[maybe_unused]] int vector) {
-    if constexpr (Row::is_norm) {
-      const auto vector_of = [&](const void* weights, std::int64_t first) {
-        return reinterpret_cast<const uint4*>(static_cast<const T*>(weights) + first)[vector];
-      };
-      scale = vector_of(params.scale, start.scale);
-      if constexpr (Row::is_centred) bias = vector_of(params.bias, start.bias);
-    }
-  }
+/// A thread's row, and its vectors of that.
+template <class T, class Params>
+struct OwnVectors {
+  __device__ __forceinline__ explicit OwnVectors(const Params& params)
+      : threads(1 << params.row_threads_log),
+        thread(threadIdx.x & (threads - 1)),
+        exists(global_thread_index() >> params.row_threads_log < params.rows.count),
+        start(params.rows.offsets(exists ? global_thread_index() >> params.row_threads_log : 0)),
+        x(static_cast<const T*>(params.x) + start.x),
+        out(static_cast<T*>(params.out) + start.out),
+        length(exists ? static_cast<int>(params.columns.count) : 0) {}
 
-  __device__ __forceinline__ Accumulator<T> applied(Accumulator<T> value,
-                                                    [[maybe_unused]] int i) const {
-    if constexpr (Row::is_norm) {
-      const auto gain = static_cast<Accumulator<T>>(as_chunk<T>(scale).values[i]);
-      value = Row::is_centred
-                  ? fma(value, gain, static_cast<Accumulator<T>>(as_chunk<T>(bias).values[i]))
-                  : value * gain;
-    }
-    return value;
-  }
-
-  uint4 scale;
-  uint4 bias;
-};
-
-template <class T, class Row, class Params>
-__global__ void __launch_bounds__(block_threads,
-                                  sizeof(T) == 8 ? 2 : (Row::is_norm && sizeof(T) == 2 ? 3 : 4))
-    register_rows(const __grid_constant__ Params params) {
-  using Real = Accumulator<T>;
-  constexpr int count = per_vector<T>;
-  const int threads = 1 << params.row_threads_log;
-  const int thread = threadIdx.x & (threads - 1);
-  const std::int64_t row_index = global_thread_index() >> params.row_threads_log;
-  const bool exists = row_index < params.rows.count;
-  const auto start = params.rows.offsets(exists ? row_index : 0);
-  const T* const x = static_cast<const T*>(params.x) + start.x;
-  T* const out = static_cast<T*>(params.out) + start.out;
-  const int length = exists ? static_cast<int>(params.columns.count) : 0;
-  const Peeled<T> peeled{out, length, 0};
-  const auto for_each_vector = [&](const auto& use) {
+  /// Calls `use(slot, vector)`.
+  template <class Use>
+  __device__ __forceinline__ void for_each(int vectors, const Use& use) const {
 #pragma unroll
     for (int slot = 0; slot < register_vectors; ++slot) {
-      if (const int vector = thread + (slot * threads); vector < peeled.vectors) use(slot, vector);
+      if (const int vector = thread + (slot * threads); vector < vectors) use(slot, vector);
     }
-  };
-  // Only softmax has scalars at a row's ends.
-  const int ends[2] = {thread, peeled.tail + thread};
+  }
+
+  int threads;
+  int thread;
+  bool exists;
+  typename Params::Offsets start;
+  const T* x;
+  T* out;
+  int length;
+};
+
+template <class T, class Row>
+__global__ void __launch_bounds__(block_threads, sizeof(T) == 8 ? 2 : 4)
+    register_softmax(const __grid_constant__ SoftmaxParams params) {
+  using Real = Accumulator<T>;
+  constexpr int count = per_vector<T>;
+  const OwnVectors<T, SoftmaxParams> own{params};
+  const Peeled<T> peeled{own.out, own.length, 0};
+  const int ends[2] = {own.thread, peeled.tail + own.thread};
   const auto for_each_end = [&](const auto& use) {
-    if (!Row::is_norm && ends[0] < peeled.head) use(0);
-    if (!Row::is_norm && ends[1] < length) use(1);
+    if (ends[0] < peeled.head) use(0);
+    if (ends[1] < own.length) use(1);
   };
 
   pdl_wait_and_trigger();
   uint4 loaded[register_vectors];
   T loaded_ends[2];
-  for_each_vector([&](int slot, int vector) {
-    loaded[slot] = reinterpret_cast<const uint4*>(x + peeled.head)[vector];
+  own.for_each(peeled.vectors, [&](int slot, int vector) {
+    loaded[slot] = reinterpret_cast<const uint4*>(own.x + peeled.head)[vector];
   });
-  for_each_end([&](int end) { loaded_ends[end] = x[ends[end]]; });
-  // Few rows get a thread for each vector, and then all their loads are in flight at once.
-  VectorWeights<T, Row> weights;
-  if (thread < peeled.vectors) weights.load(params, start, thread);
-  Row row = begin_row<Row>(params, x, exists);
+  for_each_end([&](int end) { loaded_ends[end] = own.x[ends[end]]; });
+  Row row = begin_row<Row>(params, own.x, own.exists);
 
   Real values[register_vectors][count];
   Real end_values[2];
@@ -87,7 +70,7 @@ __global__ void __launch_bounds__(block_threads,
     value = static_cast<Real>(element);
     row.reduce_first(value, partial.first, partial.second);
   };
-  for_each_vector([&](int slot, int /*vector*/) {
+  own.for_each(peeled.vectors, [&](int slot, int /*vector*/) {
 #pragma unroll
     for (int i = 0; i < count; ++i) survey(as_chunk<T>(loaded[slot]).values[i], values[slot][i]);
   });
@@ -100,7 +83,7 @@ __global__ void __launch_bounds__(block_threads,
     value = row.term(value);
     Row::reduce_second(value, partial.first, partial.second);
   };
-  for_each_vector([&](int slot, int /*vector*/) {
+  own.for_each(peeled.vectors, [&](int slot, int /*vector*/) {
 #pragma unroll
     for (Real& value : values[slot]) tally(value);
   });
@@ -108,27 +91,95 @@ __global__ void __launch_bounds__(block_threads,
   partial = reduce_group<false, Row>(params, partial, 0);
   row.end_tally(partial.first, partial.second);
 
-  for_each_vector([&](int slot, int vector) {
-    const VectorWeights<T, Row> own = weights;
-    if (slot + 1 < register_vectors && vector + threads < peeled.vectors) {
-      weights.load(params, start, vector + threads);
-    }
+  own.for_each(peeled.vectors, [&](int slot, int vector) {
+#pragma unroll
+    for (Real& value : values[slot]) value = row.result(value);
+    reinterpret_cast<Chunk<T, count>*>(own.out + peeled.head)[vector] = narrowed<T>(values[slot]);
+  });
+  for_each_end([&](int end) { own.out[ends[end]] = static_cast<T>(row.result(end_values[end])); });
+}
+
+/// The row stays packed, and each pass widens it again. More blocks then fit an SM, and keep more
+/// loads in flight.
+template <class T, class Row>
+__global__ void __launch_bounds__(block_threads, sizeof(T) == 8 ? 2 : 4)
+    register_norm(const __grid_constant__ RowNormParams params) {
+  using Real = Accumulator<T>;
+  constexpr int count = per_vector<T>;
+  const OwnVectors<T, RowNormParams> own{params};
+  const int vectors = own.length / count;
+  const auto vector_of = [](const void* array, std::int64_t first, int vector) {
+    return reinterpret_cast<const uint4*>(static_cast<const T*>(array) + first)[vector];
+  };
+  uint4 loaded[register_vectors] = {};
+  uint4 scale;
+  uint4 bias;
+  const auto load_weights = [&](int vector) {
+    if (vector >= vectors) return;
+    scale = vector_of(params.scale, own.start.scale, vector);
+    if constexpr (Row::is_centred) bias = vector_of(params.bias, own.start.bias, vector);
+  };
+  const auto reduce = [&](auto which, const Row& row) {
+    constexpr bool is_max_pass = decltype(which)::value;
+    RowPartial<Real> partial = empty_partial<is_max_pass, Real>();
+    own.for_each(vectors, [&](int slot, int /*vector*/) {
+      Real values[count];
+      widen_all(unpacked_here<T>(loaded[slot]), values);
+#pragma unroll
+      for (const Real value : values) accumulate<is_max_pass>(row, value, partial);
+    });
+    return reduce_group<is_max_pass, Row>(params, partial, 0);
+  };
+
+  pdl_wait_and_trigger();
+  own.for_each(vectors, [&](int slot, int vector) { loaded[slot] = vector_of(own.x, 0, vector); });
+  // Few rows get a thread for each vector, and then all their loads are in flight at once.
+  load_weights(own.thread);
+
+  // With no survey the terms are x itself.
+  Row row = begin_row<Row>(params, own.x, false);
+  RowPartial<Real> sums = reduce(std::false_type{}, row);
+  row.end_tally(sums.first, sums.second);
+  const auto inverse_length = static_cast<Real>(params.inverse_length);
+  const bool is_plain =
+      !own.exists || are_plain_moments(sums.first * inverse_length, sums.second * inverse_length,
+                                       static_cast<Real>(params.epsilon));
+  // Rows reduce together, but none changes another's result.
+  if (own.threads > 32 ? __syncthreads_or(!is_plain) : __any_sync(~0U, !is_plain)) {
+    Row surveyed = begin_row<Row>(params, own.x, own.exists);
+    sums = reduce(std::true_type{}, surveyed);
+    surveyed.end_survey(sums.first, sums.second);
+    sums = reduce(std::false_type{}, surveyed);
+    surveyed.end_tally(sums.first, sums.second);
+    if (!is_plain) row = surveyed;
+  }
+
+  own.for_each(vectors, [&](int slot, int vector) {
+    Real values[count];
+    Real scales[count];
+    Real biases[count];
+    widen_all(unpacked_here<T>(loaded[slot]), values);
+    widen_all(as_chunk<T>(scale), scales);
+    if constexpr (Row::is_centred) widen_all(as_chunk<T>(bias), biases);
+    if (slot + 1 < register_vectors) load_weights(vector + own.threads);
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      values[slot][i] = own.applied(row.result(values[slot][i]), i);
+      const Real value = row.result(row.term(values[i]));
+      values[i] = Row::is_centred ? fma(value, scales[i], biases[i]) : value * scales[i];
     }
-    reinterpret_cast<Chunk<T, count>*>(out + peeled.head)[vector] = narrowed<T>(values[slot]);
+    reinterpret_cast<Chunk<T, count>*>(own.out)[vector] = narrowed<T>(values);
   });
-  for_each_end([&](int end) { out[ends[end]] = static_cast<T>(row.result(end_values[end])); });
-  if constexpr (Row::is_norm) {
-    if (exists && thread == 0) store_statistics<T>(params, row, start);
-  }
+  if (own.exists && own.thread == 0) store_statistics<T>(params, row, own.start);
 }
 
 struct RegisterRows {
   template <class T, class Row, class Params>
   static Launcher<Params> of() {
-    return launch_by_rows<Params, register_rows<T, Row, Params>>;
+    if constexpr (Row::is_norm) {
+      return launch_by_rows<Params, register_norm<T, Row>>;
+    } else {
+      return launch_by_rows<Params, register_softmax<T, Row>>;
+    }
   }
 };
 

@@ -9,6 +9,15 @@ namespace gemmet::detail::cuda::kernels {
 
 inline constexpr int block_warps = block_threads / 32;
 
+/// Whether a norm needs only the mean and the mean square of x itself. That is so while the squares
+/// stay in range and the mean is within a deviation of 0, as subtracting its square then loses one
+/// bit at most.
+template <class Real>
+__device__ __forceinline__ bool are_plain_moments(Real mean, Real squares, Real epsilon) {
+  const Real size = squares + epsilon;
+  return size > 0x1p-80F && size < 0x1p126F && 2 * mean * mean <= squares;
+}
+
 /// A butterfly of warp shuffles. In each pass softmax uses, and so shuffles, only one member.
 template <bool IsMaxPass, class Row, class Real>
 __device__ __forceinline__ RowPartial<Real> reduce_warp(RowPartial<Real> own, int lanes) {

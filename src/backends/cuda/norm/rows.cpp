@@ -9,6 +9,7 @@
 #include "backends/cuda/norm/register_rows.hpp"
 #include "backends/cuda/norm/row_threads.hpp"
 #include "core/strides.hpp"
+#include "rewrites/stage_rows.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -128,17 +129,6 @@ void bind_rows(kernels::RowNormParams& params, const RowNormArguments& arguments
   params.root_of_epsilon = std::sqrt(arguments.epsilon);
 }
 
-/// Whether the last two dimensions are a column-major matrix with aligned columns, or else a dense
-/// row-major one that starts aligned.
-bool has_aligned_tiles(const Operand& operand, bool is_column_major) {
-  const int rank = operand.rank();
-  if (is_column_major) return operand.stride(-2) == 1 && rows_are_aligned(operand, rank - 2);
-  Operand starts = operand;
-  starts.strides[rank - 2] = 0;
-  return operand.stride(-1) == 1 && operand.stride(-2) == operand.size(-1) &&
-         rows_are_aligned(starts, rank - 1);
-}
-
 }  // namespace
 
 template <class P>
@@ -218,39 +208,15 @@ Offer contiguous_rows(const P& problem, const Planner& planner) {
 
 template <class P>
 Offer staged_rows(const P& problem, const Planner& planner) {
-  const Operand& x = problem.x;
   auto params = params_of(problem);
-  if (row_rank(problem) != 1 || params.rows.rank == 0 || is_masked(problem) ||
-      params.rows.count > int32_limit / 2) {
+  if (row_rank(problem) != 1 || is_masked(problem)) {
     return refusal("it takes plain rows, without a mask");
   }
-  params.is_column_major = x.stride(-1) != 1;
-  if (!has_aligned_tiles(x, params.is_column_major) ||
-      !has_aligned_tiles(problem.out, params.is_column_major)) {
-    return refusal("the rows do not lie in aligned runs");
+  if (!map_to_tiles(params, problem.out, 1, CudaBackend::of(planner).kernel_target())) {
+    return refusal("the rows are too long for a tile, or too few or too many");
   }
-  // Seven tiles of the usual size fit an SM. A tile has at least 16 rows, so that column-major
-  // loads use whole 32-byte sectors.
-  constexpr std::int64_t usual_bytes = 28 << 10;
-  constexpr std::int64_t most_bytes = 40 << 10;
-  constexpr int most_row_threads_log = block_threads_log - 4;
-  const std::int64_t row_bytes = params.columns.count * bytes_of(x.dtype);
-  if (row_bytes > most_bytes >> 4) return refusal("the rows are too long for a tile");
-  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
-  const std::int64_t wanted = busy_threads(target) / params.rows.count;
-  const std::int64_t row_threads =
-      std::max({divide_up(row_bytes * kernels::block_threads, usual_bytes),
-                kernels::block_threads / x.size(-2), std::min(wanted, params.columns.count / 4)});
-  params.row_threads_log = clamped_log2(row_threads, 0, most_row_threads_log);
-  // Tiles of very short rows grow while enough blocks remain to fill the device.
-  const auto can_double = [&](std::int64_t rows) {
-    return 2 * rows * row_bytes <= usual_bytes && rows < x.size(-2) &&
-           params.rows.count / rows > busy_threads(target) / 128;
-  };
-  params.tile_rows_log = block_threads_log - params.row_threads_log;
-  while (can_double(std::int64_t{1} << params.tile_rows_log)) ++params.tile_rows_log;
-  return offer_kernel<P>("staged_rows", kernels::staged_rows_launcher(params, x.dtype), params,
-                         bind_rows, planner);
+  return offer_kernel<P>("staged_rows", kernels::staged_rows_launcher(params, problem.x.dtype),
+                         params, bind_rows, planner);
 }
 
 template <class P>
@@ -260,6 +226,10 @@ Offer any_rows(const P& problem, const Planner& planner) {
   map_threads_to_any_rows(params, target);
   return offer_kernel<P>("any_rows", kernels::any_rows_launcher(params, problem.x.dtype), params,
                          bind_rows, planner);
+}
+
+Offer staged_softmax(const SoftmaxProblem& problem, const Planner& planner) {
+  return stage_last_dimension(problem, planner, {&problem.x, &problem.out});
 }
 
 Offer ordered_softmax(const SoftmaxProblem& problem, const Planner& planner) {

@@ -12,6 +12,15 @@
 
 namespace gemmet::detail::cuda::kernels {
 
+/// How an operand's rows lie in a staged tile, in elements.
+struct TileLayout {
+  bool is_column_major = false;
+  int row_step = 0;
+  int column_step = 0;
+  /// In whole vectors, with room to start anywhere in the first.
+  int size = 0;
+};
+
 template <class OwnOffsets>
 struct RowParams {
   using Offsets = OwnOffsets;
@@ -35,8 +44,12 @@ struct RowParams {
   // For staged_rows and any_rows.
   /// Whether consecutive threads take consecutive rows, rather than columns, to stay coalesced.
   bool is_column_major = false;
-  /// log2 of the rows in a staged tile.
+
+  // For staged_rows, whose matrix is the last two dimensions.
   int tile_rows_log = 0;
+  Divisor tiles_per_matrix;
+  /// x's, and then out's.
+  TileLayout tile;
 };
 
 struct SoftmaxOffsets {
@@ -89,6 +102,8 @@ struct RowNormParams : RowParams<RowNormOffsets> {
 inline constexpr int most_blocks_per_row = 8;
 /// 96 KiB of shared memory a block, which every supported card has.
 inline constexpr int most_cached_vectors = 24;
+/// A block's staged tiles and its own shared memory fit the 48 KiB that need no opt-in.
+inline constexpr int most_staged_bytes = 40 << 10;
 
 // `Params` is SoftmaxParams or RowNormParams, and `dtype` is x's.
 
@@ -96,7 +111,7 @@ inline constexpr int most_cached_vectors = 24;
 /// to 15 if it is unaligned.
 template <class Params>
 Launcher<Params> contiguous_rows_launcher(const Params& params, DType dtype);
-/// It takes no mask. A tile's contiguous segments must start aligned, and a tile must fit 40 KiB.
+/// It takes no mask.
 template <class Params>
 Launcher<Params> staged_rows_launcher(const Params& params, DType dtype);
 template <class Params>

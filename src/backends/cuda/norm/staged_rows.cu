@@ -1,66 +1,40 @@
 // Softmax and the row norms on short or column-major rows. A block copies a tile of rows to shared
-// memory with coalesced 16-byte accesses, works on it there, and copies it out the same way.
+// memory, works on it there, and copies it out.
 
-#include "backends/cuda/common/chunks.cuh"
-#include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/norm/rows.cuh"
-#include "core/integers.hpp"
+#include "backends/cuda/norm/tile.cuh"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
 
-/// The last two dimensions are a matrix, which `tiles_per_matrix` blocks share.
 /// An f32 norm fits 40 registers, for six blocks an SM. Unbounded, ptxas takes 48.
 template <class T, class Row, class Params>
 __global__ void __launch_bounds__(block_threads, Row::is_norm && sizeof(T) == 4 ? 6 : 0)
-    staged_rows(const __grid_constant__ Params params, const Divisor tiles_per_matrix) {
+    staged_rows(const __grid_constant__ Params params) {
   using Real = Accumulator<T>;
   using Offsets = typename Params::Offsets;
-  constexpr int count = per_vector<T>;
-  T* const tile = dynamic_shared<T>();
   const RowThreadMap map{params};
   const NestDim<Offsets>& matrix_rows = params.rows.dims[0];
   const Offsets& column_strides = params.columns.dims[0].strides;
   const int columns = static_cast<int>(params.columns.count);
   const int tile_rows = 1 << params.tile_rows_log;
-
-  int matrix = blockIdx.x;
-  const std::int64_t first = std::int64_t{tiles_per_matrix.divmod(matrix)} * tile_rows;
-  const int rows = static_cast<int>(min(std::int64_t{tile_rows}, matrix_rows.size.value - first));
-  const Offsets corner = params.rows.offsets((matrix * matrix_rows.size.value) + first);
+  const TileRows<Offsets> tile{params, static_cast<int>(blockIdx.x)};
+  const int rows = tile.count;
+  const Offsets corner = tile.corner;
   const T* const x = static_cast<const T*>(params.x) + corner.x;
   T* const out = static_cast<T*>(params.out) + corner.out;
+  const int skew = place_in_vector(out);
 
-  // In global memory a column-major tile is one contiguous segment a column. A row-major tile is a
-  // single segment.
-  const int segment_log = params.is_column_major ? params.tile_rows_log : 30;
-  const int segment_size = params.is_column_major ? rows : rows * columns;
-  const auto copy_tile = [&](const auto& copy_vector, const auto& copy_element) {
-    for (int at = threadIdx.x * count; at < tile_rows * columns; at += block_threads * count) {
-      const std::int64_t segment = at >> segment_log;
-      const int within = at & ((1 << segment_log) - 1);
-      if (within + count <= segment_size) {
-        copy_vector(at, segment, within);
-        continue;
-      }
-#pragma unroll 1
-      for (int i = 0; within + i < segment_size; ++i) copy_element(at + i, segment, within + i);
-    }
-  };
   pdl_wait_and_trigger();
-  copy_tile([&](int at, std::int64_t segment,
-                int within) { cp_async_16(tile + at, x + (segment * column_strides.x) + within); },
-            [&](int at, std::int64_t segment, int within) {
-              tile[at] = x[(segment * column_strides.x) + within];
-            });
+  copy_tile<true>(params, params.tile, rows, skew, x, matrix_rows.strides.x, column_strides.x);
   cp_async_wait_all();
   __syncthreads();
 
-  const int step = params.is_column_major ? tile_rows : 1;
+  const int step = params.tile.column_step;
 #pragma unroll 1
   for (int own_row = map.row; own_row < tile_rows; own_row += map.rows) {
     const bool exists = own_row < rows;
-    T* const own = tile + (own_row * (params.is_column_major ? 1 : columns));
+    T* const own = dynamic_shared<T>() + skew + (own_row * params.tile.row_step);
     // An explicit trip count: to unroll the loop, the compiler would find one by a division.
     const int trips = exists ? (columns - map.lane + map.lanes - 1) >> params.row_threads_log : 0;
     const auto for_each_column = [&](const auto& use) {
@@ -82,28 +56,17 @@ __global__ void __launch_bounds__(block_threads, Row::is_norm && sizeof(T) == 4 
     }
   }
   __syncthreads();
-
-  copy_tile(
-      [&](int at, std::int64_t segment, int within) {
-        __stwb(reinterpret_cast<uint4*>(out + (segment * column_strides.out) + within),
-               *reinterpret_cast<const uint4*>(tile + at));
-      },
-      [&](int at, std::int64_t segment, int within) {
-        out[(segment * column_strides.out) + within] = tile[at];
-      });
+  copy_tile<false>(params, params.tile, rows, skew, out, matrix_rows.strides.out,
+                   column_strides.out);
 }
 
 struct StagedRows {
   template <class T, class Row, class Params>
   static Launcher<Params> of() {
     return [](const Params& params, const Target& target, cudaStream_t stream) {
-      const std::int64_t tile_rows = 1 << params.tile_rows_log;
-      const std::int64_t matrix_rows = params.rows.dims[0].size.value;
-      const Divisor tiles_per_matrix{divide_up(matrix_rows, tile_rows)};
-      return launch(staged_rows<T, Row, Params>,
-                    grid_for(params.rows.count / matrix_rows * tiles_per_matrix.value),
-                    tile_rows * params.columns.count * sizeof(T), target, stream, params,
-                    tiles_per_matrix);
+      const std::int64_t matrices = params.rows.count / params.rows.dims[0].size.value;
+      return launch(staged_rows<T, Row, Params>, grid_for(matrices * params.tiles_per_matrix.value),
+                    params.tile.size * sizeof(T), target, stream, params);
     };
   }
 };

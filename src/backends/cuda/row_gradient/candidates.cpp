@@ -1,37 +1,68 @@
 #include "backends/cuda/row_gradient/candidates.hpp"
 
+#include "backends/cuda/norm/row_threads.hpp"
 #include "core/dtypes.hpp"
 #include "rewrites/sum_norm_gradients.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
-/// A shorter unaligned row would be all peeled scalars.
-template <class P, auto Rows>
-bool have_vectors(const P& problem, const DeviceTraits& /*device*/) {
-  const Operand& rows = problem.*Rows;
-  const std::int64_t bytes = rows.size(-1) * bytes_of(rows.dtype);
-  return bytes >= 32 || bytes % vector_bytes == 0;
+using Softmax = SoftmaxBackwardProblem;
+using Loss = CrossEntropyProblem;
+
+std::int64_t row_bytes(const Operand& rows) { return rows.size(-1) * bytes_of(rows.dtype); }
+
+/// The rows are column-major, or are too short to be mostly whole vectors.
+bool tiles_pay(const Operand& rows) {
+  if (rows.rank() < 2 || rows.size(-2) < 16) return false;
+  return rows.stride(-1) != 1 || (row_bytes(rows) % vector_bytes != 0 && row_bytes(rows) < 512);
+}
+
+bool softmax_tiles_pay(const Softmax& problem, const DeviceTraits& /*device*/) {
+  const bool is_strided = problem.out.stride(-1) != 1 || problem.dout.stride(-1) != 1;
+  return tiles_pay(problem.dx) || (is_strided && row_bytes(problem.dx) <= 32);
+}
+
+/// Over more classes, any_rows and cached_rows amortise a row's scalars as well.
+bool loss_tiles_pay(const Loss& problem, const DeviceTraits& /*device*/) {
+  return problem.classes() <= 128 && (tiles_pay(problem.logits) || row_bytes(problem.logits) == 16);
+}
+
+bool softmax_is_huge(const Softmax& problem, const DeviceTraits& device) {
+  return splitting_pays(problem.out, 600 << 10, device);
+}
+
+/// With no gradient, split rows are read once too.
+bool loss_is_huge(const Loss& problem, const DeviceTraits& device) {
+  return splitting_pays(problem.logits, problem.dlogits ? 1 << 20 : 400 << 10, device);
+}
+
+bool copies_pay(const Softmax& problem, const DeviceTraits& /*device*/) {
+  return transposing_pays(problem.dout, problem.dx);
 }
 
 }  // namespace
 
 void add_row_gradient_candidates(CandidateTable& table) {
-  using Softmax = SoftmaxBackwardProblem;
-  using Loss = CrossEntropyProblem;
   table.add<RowNormBackwardProblem>({
       {"pipelined_rows", always, pipelined_norm_backward},
+      {"split_rows", always, split_norm_backward},
       {"stage", always, staged_norm_backward},
       {"any_rows", always, any_norm_backward},
       {"sum_gradients", always, sum_norm_gradients},
   });
   table.add<Softmax>({
-      {"cached_rows", have_vectors<Softmax, &Softmax::out>, cached_softmax_backward},
-      {"any_rows", always, any_softmax_backward},
+      {"staged_rows", softmax_tiles_pay, staged_gradient_rows<Softmax>},
+      {"split_rows", softmax_is_huge, split_gradient_rows<Softmax>},
+      {"cached_rows", always, cached_gradient_rows<Softmax>},
+      {"stage", copies_pay, staged_softmax_backward},
+      {"any_rows", always, any_gradient_rows<Softmax>},
   });
   table.add<Loss>({
-      {"cached_rows", have_vectors<Loss, &Loss::logits>, cached_loss},
-      {"any_rows", always, any_loss},
+      {"staged_rows", loss_tiles_pay, staged_gradient_rows<Loss>},
+      {"split_rows", loss_is_huge, split_gradient_rows<Loss>},
+      {"cached_rows", always, cached_gradient_rows<Loss>},
+      {"any_rows", always, any_gradient_rows<Loss>},
   });
 }
 

@@ -74,7 +74,8 @@ void bind_gradients(NormBackwardParams& params, const RowNormBackwardArguments& 
     input->span = {first + input->span.begin, first + input->span.end};
   }
   params.epsilon = arguments.epsilon;
-  if (Merges) params.partials = arguments.workspace;
+  params.split.workspace = arguments.workspace;
+  if (Merges) params.partials = arguments.workspace + params.split.bytes();
 }
 
 /// Of one part of every group.
@@ -83,10 +84,12 @@ std::size_t partial_bytes(const P& problem, const NormBackwardParams& params) {
   return 2 * params.groups.count * params.columns.count * bytes_of(accumulator_of(problem.x.dtype));
 }
 
+/// `bytes` are the partials'.
 Offer offer_gradients(const char* name, kernels::Launcher<NormBackwardParams> launcher,
                       const NormBackwardParams& params, const Planner& planner, std::size_t bytes) {
   return offer_kernel<P>(name, launcher, params,
-                         bytes > 0 ? bind_gradients<true> : bind_gradients<false>, planner, bytes);
+                         bytes > 0 ? bind_gradients<true> : bind_gradients<false>, planner,
+                         params.split.bytes() + bytes);
 }
 
 bool is_contiguous(const P& problem, const Operand* operand) {
@@ -227,6 +230,33 @@ Offer pipelined_norm_backward(const P& problem, const Planner& planner) {
   params.parts = static_cast<int>(lines * params.line_parts.value);
   return offer_gradients("pipelined_rows", launcher, params, planner,
                          params.parts > 1 ? params.parts * bytes : 0);
+}
+
+Offer split_norm_backward(const P& problem, const Planner& planner) {
+  if (!problem.is_plain() || problem.x.dtype == DType::f64 || !has_contiguous_rows(problem) ||
+      !is_contiguous(problem, &problem.dscale) || !is_contiguous(problem, &problem.dbias)) {
+    return refusal("it takes contiguous rows with plain gradients, and no f64");
+  }
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+  NormBackwardParams params = params_of(problem);
+  params.split = split_of(params.groups.count * params.rows.count, params.columns.count, target);
+  if (params.split.blocks == 0) return refusal("the rows are too short, too long or too many");
+  // One wave of blocks, whose partials are few beside their rows.
+  std::int64_t parts = params.rows.count;
+  const std::size_t bytes = partial_bytes(problem, params);
+  if (bytes > 0) {
+    const std::int64_t tiles =
+        params.groups.count * divide_up(params.split.length, kernels::NormSplit::gradient_tile);
+    const std::size_t room = problem.workspace_limit -
+                             std::min<std::size_t>(problem.workspace_limit, params.split.bytes());
+    parts = std::min<std::size_t>(std::min(parts / 2, 2 * target.multiprocessors / tiles),
+                                  room / bytes);
+  }
+  params.parts = static_cast<int>(std::max<std::int64_t>(parts, 1));
+  const bool has_quads = std::ranges::all_of(problem.column_operands(), has_aligned_quads) &&
+                         has_aligned_quads(&problem.dscale) && has_aligned_quads(&problem.dbias);
+  return offer_gradients("split_rows", kernels::split_norm_backward_launcher(has_quads), params,
+                         planner, parts > 1 ? parts * bytes : 0);
 }
 
 Offer staged_norm_backward(const P& problem, const Planner& planner) {

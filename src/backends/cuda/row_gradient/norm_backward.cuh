@@ -9,6 +9,10 @@
 
 namespace gemmet::detail::cuda::kernels {
 
+__device__ __forceinline__ int element_bytes(const TypedArray& array) {
+  return array.dtype == DType::f32 ? 4 : 2;
+}
+
 /// x + residual is taken as the sum of their halves, which cannot overflow.
 template <class Real>
 __device__ __forceinline__ NormGradientRow<Real> begin_gradients(const NormBackwardParams& params) {

@@ -62,6 +62,8 @@ struct NormBackwardParams {
   int slot_bytes = 0;
   int shared_bytes = 0;
 
+  NormSplit split;
+
   Nest<NormBackwardOffsets> groups;
   /// Within a group.
   Nest<NormBackwardOffsets> rows;
@@ -91,6 +93,9 @@ struct PipelinedNorm {
 // second. Unaligned narrow rows take whole warps.
 PipelinedNorm narrow_norm(const NormBackwardParams& params, bool is_aligned, const Target& target);
 PipelinedNorm mixed_norm(const NormBackwardParams& params, bool is_aligned, const Target& target);
+
+/// A part is a block for each tile of columns. `has_quads` covers dscale and dbias too.
+Launcher<NormBackwardParams> split_norm_backward_launcher(bool has_quads);
 
 /// A part is the threads of one row, and keeps its sums in `partials`.
 Launcher<NormBackwardParams> any_norm_launcher(const NormBackwardParams& params);

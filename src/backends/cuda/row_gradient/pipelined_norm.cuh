@@ -14,14 +14,10 @@
 //   spill    writes one of those sums to shared memory, by column
 
 #include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/norm/widen.cuh"
 #include "backends/cuda/row_gradient/norm_backward.cuh"
-#include "backends/cuda/row_gradient/widen.cuh"
 
 namespace gemmet::detail::cuda::kernels {
-
-__device__ __forceinline__ int element_bytes(const TypedArray& array) {
-  return array.dtype == DType::f32 ? 4 : 2;
-}
 
 /// Where a block's columns lie in an array. These wait in shared memory, as registers are short.
 struct alignas(16) BlockRows {

@@ -27,8 +27,8 @@ __device__ __forceinline__ Sums sum_lanes(Sums own, int lanes) {
 }
 
 /// The maximum goes first, so that each lane rescales its sums once.
-template <class Real, bool IsApproximate>
-__device__ __forceinline__ auto sum_lanes(LogitSums<Real, IsApproximate> own, int lanes) {
+template <class Real, bool IsApproximate, class Wide>
+__device__ __forceinline__ auto sum_lanes(LogitSums<Real, IsApproximate, Wide> own, int lanes) {
   Real maximum = own.maximum;
 #pragma unroll
   for (int distance = 16; distance > 0; distance /= 2) {

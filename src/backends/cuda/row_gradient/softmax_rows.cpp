@@ -1,30 +1,31 @@
 #include "backends/cuda/row_gradient/softmax_rows.hpp"
 
-#include "backends/cuda/norm/row_threads.hpp"
 #include "backends/cuda/row_gradient/candidates.hpp"
 #include "backends/cuda/row_gradient/nest_over.hpp"
+#include "backends/cuda/row_gradient/row_maps.hpp"
+#include "rewrites/stage_rows.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
 
-using kernels::block_threads_log;
 using kernels::LossParams;
 using kernels::SoftmaxGradientParams;
+using kernels::SplitSoftmaxParams;
 
 template <class Params, class StridesOf>
 Params with_rows(const Dims& shape, const StridesOf& strides_of) {
   Params params;
   params.rows = nest_over(shape, strides_of, [&](int dim) { return dim + 1 < shape.size(); });
   params.columns = nest_over(shape, strides_of, [&](int dim) { return dim + 1 == shape.size(); });
-  params.end_row = params.rows.count;
   return params;
 }
 
-SoftmaxGradientParams params_of(const SoftmaxBackwardProblem& problem) {
-  auto params = with_rows<SoftmaxGradientParams>(problem.out.shape, [&](int dim) {
-    const auto all = problem.strides_along(dim);
-    return kernels::SoftmaxGradientOffsets{all.out, all.dout, all.dx, all.lengths,
-                                           problem.query_stride(dim)};
+/// `x` is the first input, and `out` the result.
+template <class Params, class P>
+Params softmax_params(const P& problem, const Operand& x, const Operand& dout, const Operand& out) {
+  auto params = with_rows<Params>(x.shape, [&](int dim) {
+    return kernels::SoftmaxGradientOffsets{x.stride(dim), dout.stride(dim), out.stride(dim),
+                                           problem.lengths.stride(dim), problem.query_stride(dim)};
   });
   params.is_log = problem.is_log;
   params.lengths = kernel_indices(problem.lengths);
@@ -33,12 +34,25 @@ SoftmaxGradientParams params_of(const SoftmaxBackwardProblem& problem) {
   return params;
 }
 
+SoftmaxGradientParams params_of(const SoftmaxBackwardProblem& problem) {
+  return softmax_params<SoftmaxGradientParams>(problem, problem.out, problem.dout, problem.dx);
+}
+
 void bind_softmax(SoftmaxGradientParams& params, const SoftmaxBackwardArguments& arguments) {
   params.x = arguments.data.out;
   params.dout = arguments.data.dout;
   params.out = arguments.data.dx;
   params.lengths.data = arguments.data.lengths;
   params.scale = kernel_factor(arguments.scale);
+  params.split_sums = arguments.workspace;
+}
+
+void bind_softmax(SplitSoftmaxParams& params, const SoftmaxArguments& arguments) {
+  params.x = arguments.data.x;
+  params.out = arguments.data.out;
+  params.lengths.data = arguments.data.lengths;
+  params.scale = kernel_factor(arguments.scale);
+  params.split_sums = arguments.workspace;
 }
 
 LossParams params_of(const CrossEntropyProblem& problem) {
@@ -58,79 +72,27 @@ LossParams params_of(const CrossEntropyProblem& problem) {
   return params;
 }
 
-/// Whether the two have the same place in a 16-byte vector in every row.
-bool are_aligned_alike(const Operand& one, const Operand& other) {
-  Operand difference = one;
-  for (int dim = 0; dim < one.rank(); ++dim) difference.strides[dim] -= other.strides[dim];
-  return other.alignment == vector_bytes && rows_are_aligned(difference, one.rank() - 1);
-}
-
-/// `operands` ends with the gradient, if there is one. It returns false if the kernel cannot run.
-template <class Params>
-bool map_to_cached_rows(Params& params, const std::vector<const Operand*>& operands,
-                        const kernels::Target& target) {
-  const auto is_strided = [](const Operand* operand) { return operand->stride(-1) != 1; };
-  // A thread sums its part of a row in one chain.
-  if (std::ranges::any_of(operands, is_strided) || params.columns.count > 1 << 24 ||
-      params.rows.count > int32_limit / 16) {
-    return false;
-  }
-  params.is_unaligned = std::ranges::any_of(operands, [&](const Operand* operand) {
-    return operand != operands.back() && !are_aligned_alike(*operand, *operands.back());
-  });
-  // Several vectors a thread amortise the reduction. Few rows get more threads each.
-  const auto vectors = divide_up(std::max<std::int64_t>(params.columns.count, 1),
-                                 per_vector(operands.front()->dtype));
-  const auto per_thread = std::clamp<std::int64_t>(
-      vectors * params.rows.count / busy_threads(target), 1, Params::inputs == 1 ? 13 : 4);
-  params.row_threads_log = clamped_log2(divide_up(vectors, per_thread),
-                                        clamped_log2(vectors / 2, 0, 2), block_threads_log);
-  params.blocks_per_row = static_cast<int>(std::min<std::int64_t>(
-      {divide_up(vectors, std::max<std::int64_t>(per_thread, 4) << block_threads_log),
-       kernels::most_blocks_per_row, target.most_cluster_blocks}));
-  // A cluster's barrier costs more than a few more vectors.
-  if (per_thread > 8 && vectors <= 16 << block_threads_log) params.blocks_per_row = 1;
-  params.cached_vectors = static_cast<int>(std::min<std::int64_t>(
-      divide_up(vectors, std::int64_t{params.blocks_per_row} << params.row_threads_log),
-      kernels::most_cached_vectors / Params::inputs));
-  return true;
-}
-
-template <class Params>
-void map_to_any_rows(Params& params, const kernels::Target& target) {
-  params.is_column_major = params.rows.count > 1 && std::abs(params.rows.dims[0].strides.x) <
-                                                        std::abs(params.columns.dims[0].strides.x);
-  std::int64_t lanes = divide_up<std::int64_t>(params.columns.count, 8);
-  // Column-major loads coalesce best with a thread a row, unless that leaves too few.
-  if (params.is_column_major) lanes = std::min(lanes, busy_threads(target) / params.rows.count);
-  params.row_threads_log = clamped_log2(lanes, 0, block_threads_log);
-}
-
-template <class Params>
-bool fits_a_grid(const Params& params) {
-  return params.rows.count >> (block_threads_log - params.row_threads_log) < 1 << 30;
-}
-
-/// How a plan that sums over its rows uses the workspace: a LossScratch, the blocks' partials, and
-/// the losses of as many rows as fit, which are one launch.
+/// How a plan uses the workspace: the sums of split rows, and if it sums over its rows, a
+/// LossScratch, the partials of loss_totals, and the totals of as many tiles as fit. Those are one
+/// launch.
 struct LossWorkspace {
-  LossWorkspace(const CrossEntropyProblem& problem, std::int64_t rows) : launch_rows(rows) {
+  LossWorkspace(const CrossEntropyProblem& problem, const LossParams& params)
+      : launch_tiles(params.tiles), scratch_offset(split_bytes(params)), bytes(scratch_offset) {
     if (!problem.sums_losses() && !problem.divides_gradient()) return;
+    constexpr std::int64_t each = sizeof(kernels::LossTotals);
     const auto limit =
         static_cast<std::int64_t>(std::min<std::size_t>(problem.workspace_limit, 1U << 30U));
-    blocks = std::clamp<std::int64_t>(std::min(rows, limit) / 512, 1, 1024);
-    losses_offset = sizeof(kernels::LossScratch) + (blocks * sizeof(kernels::LossTotals));
-    bytes = losses_offset;
+    blocks = std::clamp<std::int64_t>(std::min(params.rows.count, limit) / 512, 1, 1024);
+    bytes += static_cast<std::int64_t>(sizeof(kernels::LossScratch)) + (blocks * each);
     if (!problem.sums_losses()) return;
-    const std::int64_t each = bytes_of(accumulator_of(problem.logits.dtype));
-    launch_rows = std::clamp<std::int64_t>((limit - losses_offset) / each, 1, rows);
-    bytes += launch_rows * each;
+    launch_tiles = std::clamp<std::int64_t>((limit - bytes) / each, 1, params.tiles);
+    bytes += launch_tiles * each;
   }
 
-  std::int64_t launch_rows;
+  std::int64_t launch_tiles;
   std::int64_t blocks = 1;
-  std::int64_t losses_offset = 0;
-  std::int64_t bytes = 0;
+  std::int64_t scratch_offset;
+  std::int64_t bytes;
 };
 
 class LossPlan final : public PlanFor<CrossEntropyProblem> {
@@ -157,9 +119,9 @@ class LossPlan final : public PlanFor<CrossEntropyProblem> {
                           "gemmet's kernel for cross_entropy");
     };
     if (divides_gradient_) launch(totals_);
-    if (sums_losses_) params.row_losses = arguments.workspace + workspace_.losses_offset;
-    for (; params.first_row < params.rows.count; params.first_row = params.end_row) {
-      params.end_row = std::min(params.rows.count, params.first_row + workspace_.launch_rows);
+    if (sums_losses_) params.tile_totals = params.partials + workspace_.blocks;
+    for (; params.first_tile < params.all_tiles; params.first_tile += params.tiles) {
+      params.tiles = std::min(params.all_tiles - params.first_tile, workspace_.launch_tiles);
       launch(rows_);
       if (sums_losses_) launch(totals_);
     }
@@ -179,11 +141,14 @@ class LossPlan final : public PlanFor<CrossEntropyProblem> {
     params.on_target = 1 - arguments.label_smoothing;
     params.spread = arguments.label_smoothing /
                     static_cast<double>(std::max<std::int64_t>(params.columns.count, 1));
-    if (workspace_.bytes == 0) return params;
-    params.scratch = reinterpret_cast<kernels::LossScratch*>(arguments.workspace);
+    params.all_tiles = params.tiles;
+    params.split_sums = arguments.workspace;
+    if (!sums_losses_ && !divides_gradient_) return params;
+    params.scratch =
+        reinterpret_cast<kernels::LossScratch*>(arguments.workspace + workspace_.scratch_offset);
     params.partials = reinterpret_cast<kernels::LossTotals*>(params.scratch + 1);
     params.counter = reinterpret_cast<unsigned*>(arguments.counter);
-    params.total_blocks = static_cast<int>(workspace_.blocks);
+    params.most_total_blocks = static_cast<int>(workspace_.blocks);
     return params;
   }
 
@@ -196,58 +161,103 @@ class LossPlan final : public PlanFor<CrossEntropyProblem> {
   bool divides_gradient_;
 };
 
-Offer offer_loss(const char* name, const CrossEntropyProblem& problem,
-                 kernels::Launcher<LossParams> rows, const LossParams& params,
-                 const kernels::Target& target) {
-  if (rows == nullptr) return refusal("no kernel takes this dtype");
-  return offer<LossPlan>(name, problem, LossWorkspace{problem, params.rows.count}, rows, params,
-                         target);
+/// Those with a value for each column. The gradient is last, if there is one.
+RowOperands row_operands(const SoftmaxBackwardProblem& problem) {
+  return {&problem.out, &problem.dout, &problem.dx};
+}
+RowOperands row_operands(const CrossEntropyProblem& problem) {
+  if (problem.dlogits) return {&problem.logits, &problem.dlogits};
+  return {&problem.logits};
+}
+
+template <class P, class Params>
+Offer offer_rows(const char* name, const P& problem, kernels::Launcher<Params> launcher,
+                 const Params& params, const Planner& planner) {
+  if constexpr (std::is_same_v<P, CrossEntropyProblem>) {
+    if (launcher == nullptr) return refusal("no kernel takes this dtype");
+    return offer<LossPlan>(name, problem, LossWorkspace{problem, params}, launcher, params,
+                           CudaBackend::of(planner).kernel_target());
+  } else {
+    return offer_kernel<P>(name, launcher, params, bind_softmax, planner, split_bytes(params));
+  }
+}
+
+/// Only the general kernel smooths with weights.
+bool needs_any_rows(const SoftmaxBackwardProblem& /*problem*/) { return false; }
+bool needs_any_rows(const CrossEntropyProblem& problem) { return problem.weighs_classes(); }
+
+template <class P, class Params>
+Offer offer_split(const P& problem, Params params, const RowOperands& operands,
+                  const Planner& planner) {
+  if (!map_to_split_rows(params, operands, CudaBackend::of(planner).kernel_target())) {
+    return refusal("the rows are not contiguous, or are too short or too many");
+  }
+  return offer_rows("split_rows", problem,
+                    kernels::cached_gradient_launcher<Params>(operands.front()->dtype), params,
+                    planner);
 }
 
 }  // namespace
 
-Offer cached_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner) {
-  SoftmaxGradientParams params = params_of(problem);
-  if (!map_to_cached_rows(params, {&problem.out, &problem.dout, &problem.dx},
-                          CudaBackend::of(planner).kernel_target())) {
+template <class P>
+Offer cached_gradient_rows(const P& problem, const Planner& planner) {
+  if (needs_any_rows(problem)) return refusal("it does not smooth with weights");
+  auto params = params_of(problem);
+  const RowOperands operands = row_operands(problem);
+  if (!map_to_cached_rows(params, operands, CudaBackend::of(planner).kernel_target())) {
     return refusal("the rows are not contiguous, or are too long or too many");
   }
-  return offer_kernel<SoftmaxBackwardProblem>(
-      "cached_rows", kernels::cached_gradient_launcher<SoftmaxGradientParams>(problem.out.dtype),
-      params, bind_softmax, planner);
+  return offer_rows("cached_rows", problem,
+                    kernels::cached_gradient_launcher<decltype(params)>(operands.front()->dtype),
+                    params, planner);
 }
 
-Offer any_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner) {
-  SoftmaxGradientParams params = params_of(problem);
+template <class P>
+Offer split_gradient_rows(const P& problem, const Planner& planner) {
+  if (needs_any_rows(problem)) return refusal("it does not smooth with weights");
+  return offer_split(problem, params_of(problem), row_operands(problem), planner);
+}
+
+Offer split_softmax(const SoftmaxProblem& problem, const Planner& planner) {
+  return offer_split(problem,
+                     softmax_params<SplitSoftmaxParams>(problem, problem.x, problem.x, problem.out),
+                     {&problem.x, &problem.out}, planner);
+}
+
+Offer staged_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner) {
+  return stage_last_dimension(problem, planner, row_operands(problem));
+}
+
+template <class P>
+Offer staged_gradient_rows(const P& problem, const Planner& planner) {
+  if (needs_any_rows(problem)) return refusal("it does not smooth with weights");
+  auto params = params_of(problem);
+  const RowOperands operands = row_operands(problem);
+  if (!map_to_staged_rows(params, operands, CudaBackend::of(planner).kernel_target())) {
+    return refusal("the rows are too long for a tile, or too few or too many");
+  }
+  return offer_rows("staged_rows", problem,
+                    kernels::staged_gradient_launcher<decltype(params)>(operands.front()->dtype),
+                    params, planner);
+}
+
+template <class P>
+Offer any_gradient_rows(const P& problem, const Planner& planner) {
+  auto params = params_of(problem);
   map_to_any_rows(params, CudaBackend::of(planner).kernel_target());
-  if (!fits_a_grid(params)) return refusal("the grid is too large");
-  return offer_kernel<SoftmaxBackwardProblem>(
-      "any_rows", kernels::any_gradient_launcher<SoftmaxGradientParams>(problem.out.dtype), params,
-      bind_softmax, planner);
+  if (params.tiles >= 1 << 30) return refusal("the grid is too large");
+  const DType dtype = row_operands(problem).front()->dtype;
+  return offer_rows("any_rows", problem, kernels::any_gradient_launcher<decltype(params)>(dtype),
+                    params, planner);
 }
 
-Offer cached_loss(const CrossEntropyProblem& problem, const Planner& planner) {
-  if (problem.weighs_classes()) return refusal("it does not smooth with weights");
-  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
-  LossParams params = params_of(problem);
-  std::vector operands{&problem.logits};
-  if (problem.dlogits) operands.push_back(&problem.dlogits);
-  if (!map_to_cached_rows(params, operands, target)) {
-    return refusal("the rows are not contiguous, or are too long or too many");
-  }
-  return offer_loss("cached_rows", problem,
-                    kernels::cached_gradient_launcher<LossParams>(problem.logits.dtype), params,
-                    target);
-}
-
-Offer any_loss(const CrossEntropyProblem& problem, const Planner& planner) {
-  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
-  LossParams params = params_of(problem);
-  map_to_any_rows(params, target);
-  if (!fits_a_grid(params)) return refusal("the grid is too large");
-  return offer_loss("any_rows", problem,
-                    kernels::any_gradient_launcher<LossParams>(problem.logits.dtype), params,
-                    target);
-}
+template Offer cached_gradient_rows(const SoftmaxBackwardProblem&, const Planner&);
+template Offer cached_gradient_rows(const CrossEntropyProblem&, const Planner&);
+template Offer split_gradient_rows(const SoftmaxBackwardProblem&, const Planner&);
+template Offer split_gradient_rows(const CrossEntropyProblem&, const Planner&);
+template Offer staged_gradient_rows(const SoftmaxBackwardProblem&, const Planner&);
+template Offer staged_gradient_rows(const CrossEntropyProblem&, const Planner&);
+template Offer any_gradient_rows(const SoftmaxBackwardProblem&, const Planner&);
+template Offer any_gradient_rows(const CrossEntropyProblem&, const Planner&);
 
 }  // namespace gemmet::detail::cuda
