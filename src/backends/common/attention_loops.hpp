@@ -11,7 +11,7 @@ namespace gemmet::detail::attention_loops {
 
 /// `Team` is those who run a task together. It has `lanes`, `lane()`, `sum(value)` over the lanes,
 /// `load(array, offset)`, `store(array, offset, value)` and `report(bad index)`. Each lane sums up
-/// to `lane_columns` columns.
+/// to `lane_columns` columns. A team of one lane also has `dot(array, offset, array, offset)`.
 template <class Team>
 class Loops {
  public:

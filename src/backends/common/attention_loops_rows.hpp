@@ -121,6 +121,9 @@ class Rows {
     const Index of_q = row_in(p_.q, query);
     const Index of_k = row_in(p_.k, query, pair);
     const auto dot = [&](double unit) {
+      if constexpr (Team::lanes == 1) {
+        if (unit == 1) return team_.dot(p_.q, of_q, p_.k, of_k);
+      }
       return sum_over({0, p_.q.sizes[3]}, [&](Index i) {
         return (load(p_.q, of_q, i) * unit) * (load(p_.k, of_k, i) * unit);
       });

@@ -29,6 +29,27 @@ struct Thread {
       default: return static_cast<const double*>(array.data)[at];
     }
   }
+  /// Of two rows of one dtype.
+  static double dot(const Array& x, std::int64_t x_row, const Array& y, std::int64_t y_row) {
+    const auto dot_of = [&]<class T>(T /*tag*/) {
+      using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+      const T* const xs = static_cast<const T*>(x.data) + x_row;
+      const T* const ys = static_cast<const T*>(y.data) + y_row;
+      double sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(4)
+      for (std::int64_t i = 0; i < x.sizes[3]; ++i) {
+        sum += double{static_cast<Real>(xs[i * x.strides[3]])} *
+               static_cast<Real>(ys[i * y.strides[3]]);
+      }
+      return sum;
+    };
+    switch (x.dtype) {
+      case DType::f16: return dot_of(Float16{});
+      case DType::bf16: return dot_of(BFloat16{});
+      case DType::f32: return dot_of(0.0F);
+      default: return dot_of(0.0);
+    }
+  }
   static void store(const Array& array, std::int64_t at, double value) {
     const auto narrow = static_cast<float>(value);
     switch (array.dtype) {
