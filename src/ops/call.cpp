@@ -1,10 +1,9 @@
 #include "ops/call.hpp"
 
-#include <gemmet/elementwise.hpp>
-
 #include "core/errors.hpp"
 #include "core/overlap.hpp"
 #include "core/strides.hpp"
+#include "families/elementwise.hpp"
 #include "ops/checks.hpp"
 
 namespace gemmet::detail {
@@ -65,13 +64,17 @@ bool is_idle(const Problem& given) {
 
 void zero_gradients(Context& ctx, const Family& family, const ConstView* const* views,
                     bool accumulate) {
-  for (std::size_t i = 0; i < family.roles.size(); ++i) {
-    const Role& role = family.roles[i];
-    if (views[i] == nullptr || !role.is(Use::written)) continue;
-    if (accumulate && role.is(Use::accumulates)) continue;
-    // What is written was passed as a View.
-    fill(ctx, 0, static_cast<const View&>(*views[i]));
-  }
+  const auto for_each_fill = [&](const auto& visit) {
+    for (std::size_t i = 0; i < family.roles.size(); ++i) {
+      const Role& role = family.roles[i];
+      if (views[i] == nullptr || !role.is(Use::written)) continue;
+      if (accumulate && role.is(Use::accumulates)) continue;
+      visit(invocation(as_given<FillProblem>, {views[i]}, {}, [] { return FillValues{}; }));
+    }
+  };
+  // Whatever could refuse a later one does so before the first has written.
+  for_each_fill([&](const auto& fill) { fill.reserve(ctx); });
+  for_each_fill([&](const auto& fill) { fill.run(ctx); });
 }
 
 void bind_views(Device device, const Family& family, const ConstView* const* views,

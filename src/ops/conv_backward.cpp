@@ -5,6 +5,7 @@
 #include "families/filter_gradient.hpp"
 #include "ops/conv_checks.hpp"
 #include "ops/conv_gradients.hpp"
+#include "ops/gradient_alpha.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -127,12 +128,7 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
                             address_or_null(gradients.dresidual)};
   const auto scalars = [&] {
     if (alpha_use(options.alpha) == ScalarUse::none) return Scalars{};
-    for (const auto& [view, name] : {std::pair{all.dx, "dx"},
-                                     {all.dw, "dw"},
-                                     {all.dbias, "dbias"},
-                                     {all.dresidual, "dresidual"}}) {
-      if (view != nullptr) element_of(options.alpha, "alpha", *view, name);
-    }
+    check_alpha_apart<Backward>(options.alpha, all);
     return Scalars{factor_of(options.alpha, "alpha", dout, "dout")};
   };
   auto call = invocation(

@@ -4,6 +4,7 @@
 
 #include "families/matmul_gradient.hpp"
 #include "ops/fused_matmul.hpp"
+#include "ops/gradient_alpha.hpp"
 #include "ops/keeping_matmul.hpp"
 #include "ops/matmul_shapes.hpp"
 
@@ -136,6 +137,7 @@ void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b, const
                                            address_or_null(gradients.dnorm_scale),
                                            address_or_null(gradients.dnorm_bias)};
   invocation(reduce_matmul_gradient, views, {fusions_of(options), gradients.accumulate}, [&] {
+    check_alpha_apart<MatmulGradientProblem>(options.alpha, views);
     FusedMatmulValues values = fused_values(a, dout, options);
     values.beta = {};
     return values;

@@ -174,7 +174,11 @@ void add_composed_gradients(CandidateTable& table) {
   table.add<GatherGradientProblem>({{"scatter", always, gather_gradient}});
   table.add<MatmulGradientProblem>(
       {{"compose", always, matmul_gradient}, {"split", always, split_matmul_gradient}});
-  table.add<KeepingMatmulProblem>({{"unfuse", always, activate_afterwards}});
+  table.add<KeepingMatmulProblem>({
+      {"activate", always, activate_afterwards},
+      {"unfuse", has_long_sums, keep_accumulators},
+      {"twice", always, multiply_twice},
+  });
   table.add<KeepingMatmulProblem>({{"twice", always, multiply_twice}}, Serves::invariant);
 }
 

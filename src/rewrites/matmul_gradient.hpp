@@ -5,9 +5,11 @@
 
 namespace gemmet::detail {
 
-/// The product goes to the preactivation, and a pass activates that. On an H100 this beats a second
-/// store from the Hopper kernel's epilogue, where a GELU keeps the tensor cores waiting.
+/// The product goes to the preactivation, and a pass activates that, if it rounds nothing twice.
 Offer activate_afterwards(const KeepingMatmulProblem& problem, const Planner& planner);
+/// The accumulators go to scratch, for a pass to each output.
+Offer keep_accumulators(const KeepingMatmulProblem& problem, const Planner& planner);
+bool has_long_sums(const KeepingMatmulProblem& problem, const DeviceTraits& device);
 /// One product for each output, so that out has the bits that it has with no preactivation.
 Offer multiply_twice(const KeepingMatmulProblem& problem, const Planner& planner);
 

@@ -158,6 +158,26 @@ TEST_P(MatmulBackward, ANormedProductKeepsThePreactivation) {
   EXPECT_THAT(values(out), ElementsAre(testing::FloatEq(3), 0));
 }
 
+// SiLU of -8.03125 is -171.08 / 65536. bf16 holds that sum as -8, which would give -176 / 65536.
+TEST_P(MatmulBackward, KeepingThePreactivationAddsNoRounding) {
+  for (const std::int64_t columns : {1, 8}) {
+    const Tensor a = tensor({-8, -0.03125}, {1, 2}, DType::bf16);
+    const Tensor b = full(1, {2, columns}, DType::bf16);
+    Tensor out = full(7, {1, columns}, DType::bf16);
+    Tensor kept = full(7, {1, columns}, DType::bf16);
+    const detail::Call call = watched(ctx(), [&] {
+      matmul(ctx(), a, b, out, {.activation = Activation::silu(), .preactivation = kept});
+    });
+    for (const Way& way : ways_to_run(ctx(), call, false)) {
+      fill(ctx(), 7, out);
+      fill(ctx(), 7, kept);
+      way.run(nullptr);
+      EXPECT_THAT(values(kept), Each(-8)) << way.plan->name();
+      EXPECT_THAT(values(out), Each(-171.0 / 65536)) << way.plan->name();
+    }
+  }
+}
+
 TEST_P(MatmulBackward, Vectors) {
   const Tensor matrix = tensor({1, 2, 3, 4}, {2, 2});
   const Tensor vector = tensor({10, 1}, {2});
@@ -200,6 +220,9 @@ TEST_P(MatmulBackward, RefusesWhatItCannotDifferentiate) {
       [&] { matmul_backward(ctx(), a, a, a, {da}, {.beta = 1, .activation = Activation::relu()}); },
       refuses("preactivation"));
   EXPECT_THAT([&] { matmul_backward(ctx(), a, a, a, {.dbias = da}); }, refuses("dbias"));
+  const ConstView inside = da.select(0, 1).select(0, 1);
+  EXPECT_THAT([&] { matmul_backward(ctx(), a, a, a, {.db = da}, {.alpha = inside}); },
+              refuses("db"));
   Tensor out = full(7, {2, 2});
   EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.gate = a, .preactivation = da}); },
               refuses("preactivation"));

@@ -3,6 +3,7 @@
 #include "rewrites/conv_gradients/pieces.hpp"
 #include "rewrites/conv_gradients/steps.hpp"
 #include "rewrites/gradient_steps.hpp"
+#include "rewrites/preactivation.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -42,9 +43,7 @@ void add_preactivation(Recipe<Keeping>& recipe, const Keeping& problem) {
 }
 
 Offer activate_kept(const Keeping& problem, const Planner& planner) {
-  // The activations up to clipped_relu only select a value, and so commute with rounding.
-  if (is_16_bit_float(problem.out.dtype) &&
-      problem.epilogue.activation.kind() > ActivationKind::clipped_relu) {
+  if (would_round_twice(problem.out.dtype, problem.epilogue)) {
     return refusal("out would be rounded twice");
   }
   Recipe recipe{problem, planner};
@@ -77,13 +76,8 @@ Offer convolve_twice(const Keeping& problem, const Planner& planner) {
   return recipe.finish("twice");
 }
 
-/// Whether a sum takes longer than its 12 bytes' trips to scratch and back.
 bool has_long_sums(const Keeping& problem, const DeviceTraits& device) {
-  const std::int64_t k = count_of(problem.w.shape) / problem.out.size(1);
-  // The CPU states no rates, and does a few operations in the time of a byte.
-  const double per_byte =
-      device.bytes_per_second > 0 ? device.operations_per_second / device.bytes_per_second : 6;
-  return 2 * static_cast<double>(k) > 12 * per_byte;
+  return outlasts_scratch(count_of(problem.w.shape) / problem.out.size(1), device);
 }
 
 /// Adds the addends' gradients, and returns dz, that of the preactivation. Where dresidual is the

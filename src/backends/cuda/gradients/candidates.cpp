@@ -1,9 +1,11 @@
 #include "backends/cuda/gradients/candidates.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/gemm/hopper/keeping.hpp"
 #include "backends/cuda/gradients/params.hpp"
 #include "families/selection_gradients.hpp"
 #include "rewrites/compose_gradients.hpp"
+#include "rewrites/matmul_gradient.hpp"
 #include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
@@ -217,6 +219,12 @@ void add_gradient_candidates(CandidateTable& table) {
                                        {"sums", summing_pays, summed_gradient},
                                        {"reduce", always, sum_by_reduction}});
   table.add<TopKGradientProblem>({{"place", always, top_k_gradient}});
+  table.add<KeepingMatmulProblem>({
+      {"hopper", hopper_keeping_pays, hopper_keeping, hopper_keeping_variants},
+      {"activate", always, activate_afterwards},
+      {"unfuse", has_long_sums, keep_accumulators},
+      {"twice", always, multiply_twice},
+  });
   add_composed_gradients(table);
 }
 

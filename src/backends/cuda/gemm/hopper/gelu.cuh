@@ -1,7 +1,7 @@
 #pragma once
 
-// GELU for 16-bit results, in 11 instructions where erf takes 30. The epilogue does not overlap the
-// main loop, so each one shows.
+// GELU for 16-bit results, in 11 instructions where erf takes 30. Each one shows wherever no main
+// loop hides the epilogue.
 
 #include <gemmet/activation.hpp>
 

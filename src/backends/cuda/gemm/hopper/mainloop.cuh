@@ -29,6 +29,12 @@ class Consumer {
     if (releases_) stage.empty().template arrive_remote<Config::arrivals_per_warp>(producer_rank_);
   }
 
+  /// Passes over stages that another warpgroup consumes.
+  __device__ __forceinline__ void skip(int stages) {
+#pragma unroll 1
+    for (int i = 0; i < stages; ++i) pipeline_.next();
+  }
+
   /// A narrow tile keeps its last stage as the epilogue's scratch, and releases it afterwards.
   __device__ __forceinline__ void release_last(Stage<Config> stage) {
     if constexpr (Config::is_narrow) {

@@ -3,6 +3,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/gemm/bf16x3.hpp"
 #include "backends/cuda/gemm/candidates.hpp"
+#include "backends/cuda/gemm/hopper/keeping.hpp"
 #include "backends/cuda/gemm/hopper/tiling.hpp"
 #include "core/strides.hpp"
 #include "rewrites/recipe.hpp"
@@ -102,15 +103,16 @@ hopper::ArrayName bias_array(const MatmulProblem& problem, const HopperTiling& t
 
 class HopperMatmul final : public PlanFor<MatmulProblem> {
  public:
-  /// `a` and `b` are the problem's.
+  /// `a` and `b` are the problem's. `residual` is the kernel's name for the operand in that place.
   HopperMatmul(kernels::Launcher<hopper::Params> launcher, const kernels::Target& target,
                const MatmulProblem& problem, const HopperTiling& tiling, const Source& a,
-               const Source& b)
+               const Source& b, hopper::ArrayName residual)
       : PlanFor("hopper:" + tiling.name()),
         launcher_(launcher),
         target_(target),
         swap_ab_(tiling.swap_ab),
         bias_array_(bias_array(problem, tiling)),
+        residual_array_(residual),
         a_(swap_ab_ ? b : a, tiling.block_m(), 1),
         b_(swap_ab_ ? a : b, tiling.block_n, tiling.cluster_m) {
     const Operand& out = problem.out;
@@ -134,6 +136,11 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
                               operand.stride(tiling.n_dim()),
                               operand.rank() == 3 ? operand.stride(0) : 0};
     });
+    const auto boxes_of = [&](const Operand& output) {
+      return Source{{output, {}}, tiling.n_dim(), tiling.n_dim()}.array(hopper::store_box_rows);
+    };
+    if (tiling.is_ping_pong) out_ = boxes_of(out);
+    if (residual == hopper::preactivation) preactivation_ = boxes_of(problem.residual);
   }
 
   void run(Queue& queue, const Arguments& arguments) const override {
@@ -145,6 +152,10 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
     for_each_array(arguments.data, [&](hopper::ArrayName name, std::byte* data) {
       params.arrays[name].data = data;
     });
+    if (out_) params.out_map = tensor_map(*out_, arguments.data.out);
+    if (preactivation_) {
+      params.preactivation_map = tensor_map(*preactivation_, arguments.data.residual);
+    }
     // A vector would join alpha's FMA too.
     if (params.is_invariant && (params.alpha.address != nullptr || params.alpha.real != 1)) {
       std::swap(params.arrays[bias_array_], params.arrays[hopper::matrix_bias]);
@@ -158,7 +169,7 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
   template <class T, class Visit>
   void for_each_array(const MatmulOperands<T>& operands, const Visit& visit) const {
     visit(hopper::out, operands.out);
-    visit(hopper::residual, operands.residual);
+    visit(residual_array_, operands.residual);
     visit(bias_array_, operands.bias);
     visit(hopper::row_scale, swap_ab_ ? operands.b_scale : operands.a_scale);
     visit(hopper::column_scale, swap_ab_ ? operands.a_scale : operands.b_scale);
@@ -169,8 +180,12 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
   kernels::Target target_;
   bool swap_ab_;
   hopper::ArrayName bias_array_;
+  hopper::ArrayName residual_array_;
   InputBinder a_;
   InputBinder b_;
+  /// The outputs that TMA stores.
+  std::optional<TiledArray> out_;
+  std::optional<TiledArray> preactivation_;
 };
 
 /// TMA is fastest on rows that are multiples of 128 bytes, unless they are mostly padding.
@@ -247,6 +262,36 @@ std::string obstacle(const MatmulProblem& problem, const Planner& planner) {
              : "";
 }
 
+/// The kernel, after copies of the inputs that the tiling cannot read.
+Offer offer_tiling(const MatmulProblem& problem, const HopperTiling& tiling,
+                   hopper::ArrayName residual, const Planner& planner) {
+  const MmaKind kind = hopper_mma_kind(problem).value_or(MmaKind::half);
+  const auto launcher = tiling.is_ping_pong ? hopper::ping_pong_launcher(tiling.block_n)
+                                            : hopper::matmul_launcher(kind, tiling.block_n);
+  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
+
+  Recipe recipe{problem, planner};
+  Refs<MatmulProblem> operands = recipe.operands();
+  std::string copied;
+  const auto source_of = [&](const Ref& input, int k_dim) {
+    if (const auto layout = hopper_layout(input, k_dim); layout && tiling.reads(layout)) {
+      return Source{input, k_dim, layout->contiguous, 1, layout->is_unaligned};
+    }
+    copied += k_dim == -1 ? ",a" : ",b";
+    return staged(recipe, input, k_dim, planner);
+  };
+  const Source a = source_of(operands.a, -1);
+  const Source b = source_of(operands.b, -2);
+  const Offer kernel = offer<HopperMatmul>(launcher, CudaBackend::of(planner).kernel_target(),
+                                           problem, tiling, a, b, residual);
+  if (copied.empty()) return kernel;
+  operands.a = a.matrices;
+  operands.b = b.matrices;
+  recipe.step<MatmulProblem>(kernel.plan, operands, scalars_for(problem.epilogue));
+  const std::string name = a.planes > 1 ? "thirds" : "align[" + copied.substr(1) + "]";
+  return recipe.finish(name + "(" + kernel.plan->name() + ")");
+}
+
 }  // namespace
 
 Offer hopper_matmul(const MatmulProblem& problem, const Planner& planner) {
@@ -258,30 +303,15 @@ Offer hopper_matmul(const MatmulProblem& problem, const Planner& planner) {
                           ? tilings.begin()
                           : std::ranges::find(tilings, planner.variant(), &HopperTiling::name);
   if (tiling == tilings.end()) return refusal("there is no such tiling");
-  const auto launcher =
-      hopper::matmul_launcher(hopper_mma_kind(problem).value_or(MmaKind::half), tiling->block_n);
-  if (launcher == nullptr) return refusal("the kernel cannot be loaded");
+  return or_tiled(offer_tiling(problem, *tiling, hopper::residual, planner), problem, planner);
+}
 
-  Recipe recipe{problem, planner};
-  Refs<MatmulProblem> operands = recipe.operands();
-  std::string copied;
-  const auto source_of = [&](const Ref& input, int k_dim) {
-    if (const auto layout = hopper_layout(input, k_dim); layout && tiling->reads(layout)) {
-      return Source{input, k_dim, layout->contiguous, 1, layout->is_unaligned};
-    }
-    copied += k_dim == -1 ? ",a" : ",b";
-    return staged(recipe, input, k_dim, planner);
-  };
-  const Source a = source_of(operands.a, -1);
-  const Source b = source_of(operands.b, -2);
-  const Offer kernel = offer<HopperMatmul>(launcher, CudaBackend::of(planner).kernel_target(),
-                                           problem, *tiling, a, b);
-  if (copied.empty()) return kernel;
-  operands.a = a.matrices;
-  operands.b = b.matrices;
-  recipe.step<MatmulProblem>(kernel.plan, operands, scalars_for(problem.epilogue));
-  const std::string name = a.planes > 1 ? "thirds" : "align[" + copied.substr(1) + "]";
-  return or_tiled(recipe.finish(name + "(" + kernel.plan->name() + ")"), problem, planner);
+Offer offer_with_preactivation(const MatmulProblem& problem, const HopperTiling& tiling,
+                               const Planner& planner) {
+  if (std::string reason = obstacle(problem, planner); !reason.empty()) {
+    return refusal(std::move(reason));
+  }
+  return offer_tiling(problem, tiling, hopper::preactivation, planner);
 }
 
 std::vector<std::string> hopper_variants(const MatmulProblem& problem, const Planner& planner) {

@@ -25,6 +25,7 @@ GEMMET_INLINE constexpr int block_m_for(int block_n) {
 }
 inline constexpr int block_k_bytes = 128;
 inline constexpr int max_splits = 8;
+inline constexpr int store_box_rows = 8;
 
 /// An input that TMA cannot read, as only its first row is 16-byte aligned. A row here is along the
 /// contiguous dimension.
@@ -59,8 +60,8 @@ struct Array {
   std::int64_t batch_stride = 0;
 };
 
-/// The first three are whole matrices, which are added in this order. The others have one value
-/// for each row, or for each column.
+/// The first three are whole matrices, which are added in this order. The next four have one value
+/// for each row, or for each column. The last is a second output.
 enum ArrayName : std::uint8_t {
   out,
   matrix_bias,
@@ -69,12 +70,16 @@ enum ArrayName : std::uint8_t {
   row_bias,
   column_scale,
   column_bias,
+  preactivation,
   array_count
 };
 
 struct Params {
   Input a;
   Input b;
+  /// For the ping-pong kernel. Their boxes have `store_box_rows` rows.
+  CUtensorMap out_map{};
+  CUtensorMap preactivation_map{};
   Factor alpha;
   Factor beta;
   ActivationKind activation = ActivationKind::identity;
@@ -96,5 +101,8 @@ struct Params {
 
 /// Null if no kernel has tiles of that width. The device is a Hopper, and current.
 Launcher<Params> matmul_launcher(MmaKind kind, int block_n);
+/// Tiles of 128 or 192 columns, all in one 16-bit dtype. It is the only kernel that stores a
+/// preactivation, and of the other arrays it takes only out and a column bias.
+Launcher<Params> ping_pong_launcher(int block_n);
 
 }  // namespace gemmet::detail::cuda::kernels::hopper

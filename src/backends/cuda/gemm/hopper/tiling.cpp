@@ -40,6 +40,14 @@ int unaligned_inputs(const MatmulProblem& problem) {
   return count(problem.a, -1) + count(problem.b, -2);
 }
 
+bool can_ping_pong(const MatmulProblem& problem, MmaKind kind, const HopperTiling& tiling) {
+  return kind == MmaKind::half && (tiling.block_n == 128 || tiling.block_n == 192) &&
+         !problem.batch_invariant && !problem.residual && !is_scaled(problem) &&
+         problem.epilogue.beta == ScalarUse::none && has_tma_stores(problem.out, tiling.n_dim()) &&
+         (!problem.bias ||
+          (problem.bias.stride(tiling.m_dim()) == 0 && problem.bias.stride(tiling.n_dim()) != 0));
+}
+
 /// A tiling's time. The constants are fitted to an H100, where the error is about a seventh.
 class CostModel {
  public:
@@ -51,8 +59,8 @@ class CostModel {
     const double waves = tiles_of(problem_, tiling) * tiling.splits / device_.multiprocessors;
     const auto k_blocks =
         static_cast<double>(divide_up<std::int64_t>(hopper_k_blocks(problem_), tiling.splits));
-    const double compute = std::ceil(waves) * (is_narrow ? narrow_tile(tiling, k_blocks)
-                                                         : wide_tile(tiling, k_blocks));
+    const double compute = is_narrow ? std::ceil(waves) * narrow_tile(tiling, k_blocks)
+                                     : wide_tiles(tiling, k_blocks, std::ceil(waves));
     const double memory = reading(tiling);
     double start = is_narrow ? 1.8e-6 : 2.5e-6;
     if (tiling.reads_unaligned) start = 1.35e-6;
@@ -74,14 +82,20 @@ class CostModel {
            (filled * (0.9e-6 + (0.8e-6 * (activates() + adds()))));
   }
 
-  double wide_tile(const HopperTiling& tiling, double k_blocks) const {
+  double wide_tiles(const HopperTiling& tiling, double k_blocks, double tiles) const {
     // A tile of 128 columns is bound by its loads, unless bf16x3's six products share them.
     const double columns =
         kind_ == MmaKind::bf16x3 ? 6.8 * tiling.block_n : std::max(tiling.block_n, 153);
     const double operations = 2.0 * tiling.block_m() * 64 * columns;
     const double rate = (tiling.cluster_m == 2 ? 1.26 : 1.235) * device_.operations_per_second;
-    return (k_blocks * operations * device_.multiprocessors / rate) +
-           (tiling.block_n * (17e-9 + (20e-9 * activates()) + (32e-9 * adds())));
+    const double mainloop = k_blocks * operations * device_.multiprocessors / rate;
+    if (!tiling.is_ping_pong) {
+      return tiles *
+             (mainloop + (tiling.block_n * (17e-9 + (20e-9 * activates()) + (32e-9 * adds()))));
+    }
+    // Only the last epilogue shows, unless the two warpgroups spend longer in theirs than in turns.
+    const double epilogue = tiling.block_n * (20e-9 + (20e-9 * activates()));
+    return mainloop + epilogue + ((tiles - 1) * std::max(mainloop, (mainloop + epilogue) / 2));
   }
 
   double reading(const HopperTiling& tiling) const {
@@ -134,7 +148,7 @@ class CostModel {
 std::string HopperTiling::name() const {
   return fmt::format("{}{}{}{}", swap_ab ? 'b' : 'a', block_n, cluster_m == 2 ? "p" : "",
                      splits > 1 ? fmt::format("s{}", splits) : "") +
-         (reads_unaligned ? "r" : "");
+         (reads_unaligned ? "r" : "") + (is_ping_pong ? "t" : "");
 }
 
 std::optional<MmaKind> hopper_mma_kind(const MatmulProblem& problem) {
@@ -152,6 +166,13 @@ std::optional<MmaKind> hopper_mma_kind(const MatmulProblem& problem) {
 std::int64_t hopper_k_blocks(const MatmulProblem& problem) {
   const std::int64_t bytes = std::min<std::int64_t>(bytes_of(problem.a.dtype), 2);
   return divide_up(problem.a.size(-1), hopper::block_k_bytes / bytes);
+}
+
+bool has_tma_stores(const Operand& out, int dim) {
+  const auto layout = hopper_layout(out, dim);
+  // TMA writes a row's last vector whole.
+  return is_16_bit_float(out.dtype) && layout && !layout->is_unaligned && out.stride(dim) == 1 &&
+         out.size(dim) % per_vector(out.dtype) == 0 && layout->contiguous == dim;
 }
 
 std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const DeviceTraits& device) {
@@ -186,6 +207,10 @@ std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const Dev
   for (HopperTiling tiling : unaligned_inputs(problem) > 0 ? tilings : decltype(tilings){}) {
     tiling.reads_unaligned = true;
     if (tiling.block_n == hopper::narrow_block_n) tilings.push_back(tiling);
+  }
+  for (HopperTiling tiling : std::vector{tilings}) {
+    tiling.is_ping_pong = true;
+    if (can_ping_pong(problem, kind, tiling)) tilings.push_back(tiling);
   }
   const CostModel model{problem, kind, device};
   for (HopperTiling& tiling : tilings) tiling.seconds = model.seconds(tiling);

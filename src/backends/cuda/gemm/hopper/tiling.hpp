@@ -33,6 +33,8 @@ struct HopperTiling {
   int splits = 1;
   /// Whether unaligned inputs are read in place, and not copied first.
   bool reads_unaligned = false;
+  /// Whether the warpgroups take turns, each with tiles of its own.
+  bool is_ping_pong = false;
   /// The cost model's estimate.
   double seconds = 0;
 
@@ -44,13 +46,16 @@ struct HopperTiling {
     return layout && (!layout->is_unaligned || reads_unaligned);
   }
   /// Such as "a256p": the input that is the kernel's A, and block_n; then p for a multicast pair,
-  /// s and a count for split-K, and r for reading unaligned inputs.
+  /// s and a count for split-K, r for reading unaligned inputs, and t for taking turns.
   std::string name() const;
 };
 
 /// Empty for inputs that the kernel does not take.
 std::optional<kernels::hopper::MmaKind> hopper_mma_kind(const MatmulProblem& problem);
 std::int64_t hopper_k_blocks(const MatmulProblem& problem);
+
+/// Whether TMA can store a 16-bit output, with its rows along `dim`.
+bool has_tma_stores(const Operand& out, int dim);
 
 /// The fastest first. The problem has a hopper_mma_kind.
 std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const DeviceTraits& device);

@@ -1,0 +1,25 @@
+#pragma once
+
+// What products and convolutions share when they keep the value before their activation.
+
+#include "core/dtypes.hpp"
+#include "families/epilogue.hpp"
+#include "plan/device_traits.hpp"
+
+namespace gemmet::detail {
+
+/// Whether a pass over the stored value would round out a second time. The activations up to
+/// clipped_relu only select a value, and so commute with rounding.
+inline bool would_round_twice(DType out, const Epilogue& epilogue) {
+  return is_16_bit_float(out) && epilogue.activation.kind() > ActivationKind::clipped_relu;
+}
+
+/// Whether a sum of k products takes longer than its 12 bytes' trips to scratch and back.
+inline bool outlasts_scratch(std::int64_t k, const DeviceTraits& device) {
+  // The CPU states no rates, and does a few operations in the time of a byte.
+  const double per_byte =
+      device.bytes_per_second > 0 ? device.operations_per_second / device.bytes_per_second : 6;
+  return 2 * static_cast<double>(k) > 12 * per_byte;
+}
+
+}  // namespace gemmet::detail
