@@ -53,7 +53,8 @@ def matmul(
     With `norm`, a's rows are normalised first, and rounded to a's dtype. `gate` is a second matrix
     like b, as in SwiGLU. The result is then activation(alpha * a @ gate + gate_bias) *
     (alpha * a @ b + bias), with no beta or residual. Both take real floating-point inputs, as
-    does `preactivation`, which with no gate receives what the activation is applied to.
+    does `preactivation`, which receives what the activation is applied to. With a gate it has a
+    first dimension of 2, for that and then the other factor.
 
     b may be PackedWeights [n, k], and the gate is then too. The product is by their transpose, and
     a is [..., k] of float16 or bfloat16, or on the CPU float32 too.

@@ -2,6 +2,7 @@
 #include <gemmet/backward/elementwise.hpp>
 #include <gemmet/backward/matmul.hpp>
 
+#include "core/strides.hpp"
 #include "entries.hpp"
 #include "packed.hpp"
 
@@ -64,7 +65,10 @@ nb::object matmul(Call& call, Given a, Given b, Given out, Given alpha, Given be
                              : matmul_shape(left.shape(), right.shape());
   };
   const Call::Like like = product_like(left.dtype(), options, alpha);
-  options.preactivation = preactivation_of(call, preactivation, out, shape_of, like);
+  const auto kept_shape = [&] {
+    return options.gate ? detail::joined({2}, shape_of()) : shape_of();
+  };
+  options.preactivation = preactivation_of(call, preactivation, out, kept_shape, like);
   if (call.is_backward()) {
     if (packed != nullptr) refuse("b", "must be unpacked for a gradient");
     const ConstView dout = call.dout();

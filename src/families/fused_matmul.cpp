@@ -15,6 +15,26 @@ void shape_as_row(Operand& vector, int rank) {
   vector.strides = joined(filled(rank - 1, 0), {vector.stride(-1)});
 }
 
+void fold_batch_into_rows(std::initializer_list<Operand*> operands, const Operand& b,
+                          const Operand& gate) {
+  Operand& out = **operands.begin();
+  Lockstep batched{&out};
+  for (Operand* operand : operands) {
+    if (*operand && operand != &out) batched.push_back(operand);
+  }
+  const auto is_weights = [&](const Operand* operand) { return operand == &b || operand == &gate; };
+  for (int dim = merge_leading_dimensions(batched, out.rank() - 2) - 1; dim >= 0; --dim) {
+    const int rows = out.rank() - 2;
+    const auto allows = [&](const Operand* operand) {
+      return is_weights(operand) ? operand->strides[dim] == 0 : can_merge(*operand, dim, rows);
+    };
+    if (!std::ranges::all_of(batched, allows)) continue;
+    for (Operand* operand : batched) {
+      is_weights(operand) ? erase(*operand, dim) : merge(*operand, dim, rows);
+    }
+  }
+}
+
 void FusedMatmulProblem::attributes(AttributeVisitor& visit) {
   static constexpr std::array<std::string_view, 4> gatings{"none", "apart", "first_half",
                                                            "second_half"};
@@ -32,22 +52,7 @@ void FusedMatmulProblem::simplify() {
     // Their pointers are null, which a slice must not move.
     for (Operand* input : {&a, &b, &gate}) input->strides = filled(input->rank(), 0);
   }
-  Lockstep batched{&out};
-  for (Operand* operand : {&a, &b, &bias, &residual, &gate, &gate_bias}) {
-    if (*operand) batched.push_back(operand);
-  }
-  const auto is_weights = [&](const Operand* operand) { return operand == &b || operand == &gate; };
-  // A batch that shares its weights becomes more rows.
-  for (int dim = merge_leading_dimensions(batched, out.rank() - 2) - 1; dim >= 0; --dim) {
-    const int rows = out.rank() - 2;
-    const auto allows = [&](const Operand* operand) {
-      return is_weights(operand) ? operand->strides[dim] == 0 : can_merge(*operand, dim, rows);
-    };
-    if (!std::ranges::all_of(batched, allows)) continue;
-    for (Operand* operand : batched) {
-      is_weights(operand) ? erase(*operand, dim) : merge(*operand, dim, rows);
-    }
-  }
+  fold_batch_into_rows({&out, &a, &b, &bias, &residual, &gate, &gate_bias}, b, gate);
   for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, a.rank());
 }
 

@@ -59,6 +59,11 @@ inline constexpr std::array<std::string_view, 3> norm_names{"none", "rms", "laye
 /// Gives a norm's operand the shape [1..., k] of `rank` dimensions, if it is present.
 void shape_as_row(Operand& vector, int rank);
 
+/// A batch that shares its weights becomes more rows. The first operand is out, and others may be
+/// absent.
+void fold_batch_into_rows(std::initializer_list<Operand*> operands, const Operand& b,
+                          const Operand& gate);
+
 /// Where the gate's matrix is: the operand `gate`, or one half of the columns of a b that is twice
 /// as wide as out.
 enum class Gating : std::uint8_t { none, apart, first_half, second_half };

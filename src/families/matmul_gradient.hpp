@@ -1,6 +1,7 @@
 #pragma once
 
-// matmul in training. Operands and attributes are as in FusedMatmulProblem, and keep their rank.
+// matmul in training. Operands and attributes are as in FusedMatmulProblem. With a gate,
+// `preactivation` is the gate's product and `factor` is b's.
 
 #include "families/fused_matmul.hpp"
 
@@ -12,22 +13,29 @@ struct KeepingMatmulOperands {
   T b{};
   T bias{};
   T residual{};
+  T out{};
+  T gate{};
+  T gate_bias{};
   T norm_scale{};
   T norm_bias{};
-  T out{};
   T preactivation{};
+  T factor{};
 
   static constexpr auto declaration() {
     using Self = KeepingMatmulOperands;
     constexpr Use input = Use::read | Use::optional;
-    return std::array{declare(&Self::a, "a", Use::read),
-                      declare(&Self::b, "b", Use::read),
-                      declare(&Self::bias, "bias", input),
-                      declare(&Self::residual, "residual", input | Use::in_place),
-                      declare(&Self::norm_scale, "norm.scale", input),
-                      declare(&Self::norm_bias, "norm.bias", input),
-                      declare(&Self::out, "out", Use::read | Use::written),
-                      declare(&Self::preactivation, "preactivation", Use::written)};
+    return std::array{
+        declare(&Self::a, "a", Use::read),
+        declare(&Self::b, "b", Use::read),
+        declare(&Self::bias, "bias", input),
+        declare(&Self::residual, "residual", input | Use::in_place),
+        declare(&Self::out, "out", Use::read | Use::written),
+        declare(&Self::gate, "gate", input),
+        declare(&Self::gate_bias, "gate_bias", input),
+        declare(&Self::norm_scale, "norm.scale", input),
+        declare(&Self::norm_bias, "norm.bias", input),
+        declare(&Self::preactivation, "preactivation", Use::written),
+        declare(&Self::factor, "preactivation", Use::written | Use::optional, "factor")};
   }
 };
 
@@ -44,6 +52,11 @@ struct KeepingMatmulProblem final
     visit("precision", precision, precision_names);
     visit("norm", norm, norm_names);
   }
+  void simplify() override {
+    fold_batch_into_rows(
+        {&out, &a, &b, &bias, &residual, &gate, &gate_bias, &preactivation, &factor}, b, gate);
+    for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, out.rank());
+  }
 };
 
 template <class T>
@@ -57,6 +70,7 @@ struct MatmulGradientOperands {
   T norm_scale{};
   T norm_bias{};
   T preactivation{};
+  T factor{};
   T dout{};
   T da{};
   T db{};
@@ -81,6 +95,7 @@ struct MatmulGradientOperands {
                       declare(&Self::norm_scale, "norm.scale", input),
                       declare(&Self::norm_bias, "norm.bias", input),
                       declare(&Self::preactivation, "preactivation", input),
+                      declare(&Self::factor, "preactivation", input, "factor"),
                       declare(&Self::dout, "dout", Use::read | Use::upstream),
                       declare(&Self::da, "da", gradient),
                       declare(&Self::db, "db", parameter),

@@ -2,6 +2,7 @@
 
 #include <gemmet/backward/matmul.hpp>
 
+#include "core/strides.hpp"
 #include "families/matmul_gradient.hpp"
 #include "ops/fused_matmul.hpp"
 #include "ops/gradient_alpha.hpp"
@@ -21,7 +22,10 @@ void refuse_scales_and_packing(const MatmulOptions& options, std::string_view be
 
 /// Checks the forward call, whose attributes and broadcast addends `problem` then takes.
 template <class P>
-void check_forward(P& problem, FusedMatmulProblem& forward, const NormAndGate& options) {
+void check_forward(P& problem, const Operand& out, const NormAndGate& options) {
+  FusedMatmulProblem forward;
+  forward.named() = {problem.a,    problem.b,         problem.bias,       problem.residual, out,
+                     problem.gate, problem.gate_bias, problem.norm_scale, problem.norm_bias};
   check_fusions(forward, options);
   problem.epilogue = forward.epilogue;
   problem.precision = precision_for(problem.a.dtype, forward.precision);
@@ -29,18 +33,34 @@ void check_forward(P& problem, FusedMatmulProblem& forward, const NormAndGate& o
   problem.norm = forward.norm;
   problem.bias = forward.bias;
   problem.residual = forward.residual;
+  problem.gate_bias = forward.gate_bias;
+  check_preactivation(problem.preactivation, out);
 }
 
+/// The caller's preactivation, which beside a gate is two arrays.
+struct Kept {
+  Kept(const MatmulOptions& options, const ConstView& out) : preactivation(options.preactivation) {
+    if (!preactivation || !options.gate) return;
+    const Dims& shape = preactivation->shape();
+    if (shape.empty() || shape[0] != 2 || part_of(shape, 1, shape.size()) != out.shape()) {
+      refuse("preactivation", "has shape {}, but beside a gate it stacks two of out's {}",
+             to_string(shape), to_string(out.shape()));
+    }
+    factor = preactivation->select(0, 1);
+    preactivation = preactivation->select(0, 0);
+  }
+
+  std::optional<View> preactivation;
+  std::optional<View> factor;
+};
+
 void reduce_keeping_matmul(Request<KeepingMatmulProblem>& request, const NormAndGate& options) {
-  auto& [a, b, bias, residual, norm_scale, norm_bias, out, preactivation] = request.problem.named();
-  check_real(a, "matmul with a preactivation", "a");
-  FusedMatmulProblem forward;
-  forward.named() = {a, b, bias, residual, out, {}, {}, norm_scale, norm_bias};
-  check_forward(request.problem, forward, options);
-  check_preactivation(preactivation, out);
-  promote_vectors(a, {&b}, {&out, &bias, &residual, &preactivation});
-  for (Operand* input : {&a, &b}) broadcast_batch(*input, out.shape);
-  for (Operand* vector : {&norm_scale, &norm_bias}) shape_as_row(*vector, out.rank());
+  KeepingMatmulProblem& p = request.problem;
+  check_real(p.a, "matmul with a preactivation", "a");
+  check_forward(p, p.out, options);
+  promote_vectors(p.a, {&p.b, &p.gate},
+                  {&p.out, &p.bias, &p.residual, &p.gate_bias, &p.preactivation, &p.factor});
+  for (Operand* input : {&p.a, &p.b, &p.gate}) broadcast_batch(*input, p.out.shape);
 }
 
 struct MatmulGradientSettings {
@@ -69,13 +89,7 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
   check_same_or_accumulator(p.dout, "dout", p.a.dtype, "a");
   check_dout(p.dout, matmul_shape(p.a.shape, p.b.shape), p.dout.dtype);
   const MatmulGradientProblem given = p;
-  FusedMatmulProblem forward;
-  forward.named() = {p.a,    p.b,         p.bias,       p.residual, p.dout,
-                     p.gate, p.gate_bias, p.norm_scale, p.norm_bias};
-  check_forward(p, forward, settings.forward);
-  p.gate_bias = forward.gate_bias;
-  check_preactivation(p.preactivation, p.dout);
-  if (p.gate && p.preactivation) refuse("preactivation", "cannot be given with a gate");
+  check_forward(p, p.dout, settings.forward);
   if (std::exchange(p.epilogue.beta, ScalarUse::none) != ScalarUse::none &&
       p.epilogue.has_activation() && !p.preactivation) {
     refuse("preactivation", "is needed, as beta and an activation leave no way to make it again");
@@ -86,8 +100,8 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
     raise_rank(*addend, p.dout.rank());
   }
   promote_vectors(p.a, {&p.b, &p.gate, &p.db, &p.dgate},
-                  {&p.dout, &p.bias, &p.residual, &p.gate_bias, &p.preactivation, &p.dbias,
-                   &p.dresidual, &p.dgate_bias});
+                  {&p.dout, &p.bias, &p.residual, &p.gate_bias, &p.preactivation, &p.factor,
+                   &p.dbias, &p.dresidual, &p.dgate_bias});
   for (Operand* input : {&p.a, &p.b, &p.gate}) broadcast_batch(*input, p.dout.shape);
   for_each_operand(p, [rank = p.dout.rank()](Operand& operand) { raise_rank(operand, rank); });
 }
@@ -97,17 +111,18 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
 void keeping_matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
                     const MatmulOptions& options) {
   refuse_scales_and_packing(options, "with a preactivation");
-  if (options.gate || options.gate_bias) refuse("preactivation", "cannot be given with a gate");
   const auto views = fused_views<FusedMatmulProblem>(a, b, out, options);
-  invocation(reduce_keeping_matmul,
-             {&a, &b, views.bias, views.residual, views.norm_scale, views.norm_bias, &out,
-              address_or_null(options.preactivation)},
-             fusions_of(options),
-             [&] {
-               // The preactivation is written while a scalar on the device is still needed.
-               fused_values(a, *options.preactivation, options);
-               return fused_values(a, out, options);
-             })
+  const Kept kept{options, out};
+  invocation(
+      reduce_keeping_matmul,
+      {&a, &b, views.bias, views.residual, &out, views.gate, views.gate_bias, views.norm_scale,
+       views.norm_bias, address_or_null(kept.preactivation), address_or_null(kept.factor)},
+      fusions_of(options),
+      [&] {
+        // The preactivation is written while a scalar on the device is still needed.
+        fused_values(a, *options.preactivation, options);
+        return fused_values(a, out, options);
+      })
       .run(ctx);
 }
 
@@ -118,6 +133,7 @@ void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b, const
   using namespace detail;
   refuse_scales_and_packing(options, "to matmul_backward");
   const auto forward = fused_views<FusedMatmulProblem>(a, b, dout, options);
+  const Kept kept{options, dout};
   const Views<MatmulGradientProblem> views{&a,
                                            &b,
                                            forward.bias,
@@ -126,7 +142,8 @@ void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b, const
                                            forward.gate_bias,
                                            forward.norm_scale,
                                            forward.norm_bias,
-                                           address_or_null(options.preactivation),
+                                           address_or_null(kept.preactivation),
+                                           address_or_null(kept.factor),
                                            &dout,
                                            address_or_null(gradients.da),
                                            address_or_null(gradients.db),

@@ -133,9 +133,14 @@ Sums matmul_backward(const ConstView& a, const ConstView& b, const ConstView& do
     };
     Bounded dz = exact(dout, at);
     if (options.gate) {
-      const Bounded gate = forward(at, *options.gate, options.gate_bias);
+      const auto side = [&](int which, const ConstView& matrix,
+                            const std::optional<ConstView>& bias) {
+        return options.preactivation ? exact(options.preactivation->select(0, which), at)
+                                     : forward(at, matrix, bias);
+      };
+      const Bounded gate = side(0, *options.gate, options.gate_bias);
       const Bounded slope = bounded_slope(activation, gate, dtype);
-      spread(at, stored(dz * forward(at, b, options.bias) * slope), *options.gate, "dgate",
+      spread(at, stored(dz * side(1, b, options.bias) * slope), *options.gate, "dgate",
              "dgate_bias");
       dz = stored(dz * bounded_activation(activation, gate, dtype));
     } else if (activation.kind() != ActivationKind::identity) {

@@ -1,4 +1,5 @@
 #include "core/strides.hpp"
+#include "families/gated_activate.hpp"
 #include "rewrites/matmul_gradient.hpp"
 #include "rewrites/preactivation.hpp"
 #include "rewrites/product_steps.hpp"
@@ -6,100 +7,150 @@
 namespace gemmet::detail {
 namespace {
 
-using KeepingRecipe = Recipe<KeepingMatmulProblem>;
+using Keeping = KeepingMatmulProblem;
 
-/// The product with its norm, and with the addends and the output of `terms`. Its `beta` scales
-/// that output, and it has the caller's alpha.
-void add_forward(KeepingRecipe& recipe, const KeepingMatmulProblem& problem, ScalarUse beta,
-                 Activation activation, const Refs<EpilogueProblem>& terms) {
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  const Epilogue epilogue{problem.epilogue.alpha, beta, activation};
-  const auto values = [beta](const AnyValues& outer) {
-    FusedMatmulValues own = outer.as<FusedMatmulValues>();
-    if (beta == ScalarUse::none) own.beta = {};
-    return AnyValues{own};
-  };
-  if (problem.norm == NormKind::none) {
-    return add_product(recipe, problem, epilogue,
-                       {given.a, given.b, terms.bias, terms.residual, terms.out},
-                       [values](const AnyValues& outer) { return product_scalars(values(outer)); });
+class Forward {
+ public:
+  Forward(const Keeping& problem, const Planner& planner)
+      : problem_(problem), recipe_(problem, planner), given_(recipe_.operands()) {}
+
+  Offer activate_afterwards() {
+    keep();
+    if (given_.gate) {
+      gate({.x = given_.factor, .gate = given_.preactivation, .out = given_.out});
+    } else {
+      ActivateProblem pass;
+      pass.epilogue.activation = problem_.epilogue.activation;
+      recipe_.part(pass, {given_.preactivation, given_.out});
+    }
+    return recipe_.finish("activate");
   }
-  FusedMatmulProblem fused;
-  fused.epilogue = epilogue;
-  fused.precision = problem.precision;
-  fused.deterministic = problem.deterministic;
-  fused.norm = problem.norm;
-  recipe.part(fused,
-              {.a = given.a,
-               .b = given.b,
-               .bias = terms.bias,
-               .residual = terms.residual,
-               .out = terms.out,
-               .norm_scale = given.norm_scale,
-               .norm_bias = given.norm_bias},
-              values);
-}
 
-/// The preactivation starts as out if beta is to scale that.
-void carry_out(KeepingRecipe& recipe, const KeepingMatmulProblem& problem) {
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  if (problem.epilogue.beta != ScalarUse::none) recipe.copy(given.out, given.preactivation);
-}
+  Offer keep_accumulators() {
+    const Ref sums = accumulators(given_.b);
+    if (given_.gate) {
+      const Ref gate_sums = accumulators(given_.gate);
+      finish({}, {.x = gate_sums, .bias = given_.gate_bias, .out = given_.preactivation});
+      finish({}, {.x = sums, .bias = given_.bias, .out = given_.factor});
+      gate({.x = sums,
+            .gate = gate_sums,
+            .bias = given_.bias,
+            .gate_bias = given_.gate_bias,
+            .out = given_.out});
+    } else {
+      carry_out();
+      finish({}, {sums, given_.bias, given_.residual, given_.preactivation});
+      finish(problem_.epilogue.activation, {sums, given_.bias, given_.residual, given_.out});
+    }
+    return recipe_.finish("unfuse[scratch]");
+  }
 
-void add_preactivation(KeepingRecipe& recipe, const KeepingMatmulProblem& problem) {
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  carry_out(recipe, problem);
-  add_forward(recipe, problem, problem.epilogue.beta, {},
-              {.bias = given.bias, .residual = given.residual, .out = given.preactivation});
-}
+  Offer multiply_twice() {
+    keep();
+    multiply(problem_.epilogue, {.b = given_.b,
+                                 .bias = given_.bias,
+                                 .residual = given_.residual,
+                                 .out = given_.out,
+                                 .gate = given_.gate,
+                                 .gate_bias = given_.gate_bias});
+    return recipe_.finish("twice");
+  }
+
+ private:
+  /// A product of the caller's a, after its norm.
+  void multiply(const Epilogue& epilogue, Refs<FusedMatmulProblem> operands) {
+    const auto values = [has_beta = epilogue.beta != ScalarUse::none](const AnyValues& outer) {
+      FusedMatmulValues own = outer.as<FusedMatmulValues>();
+      if (!has_beta) own.beta = {};
+      return AnyValues{own};
+    };
+    if (problem_.norm == NormKind::none && !operands.gate) {
+      return add_product(
+          recipe_, problem_, epilogue,
+          {given_.a, operands.b, operands.bias, operands.residual, operands.out},
+          [values](const AnyValues& outer) { return product_scalars(values(outer)); });
+    }
+    FusedMatmulProblem fused;
+    fused.epilogue = epilogue;
+    fused.precision = problem_.precision;
+    fused.deterministic = problem_.deterministic;
+    fused.norm = problem_.norm;
+    fused.gating = operands.gate ? Gating::apart : Gating::none;
+    operands.a = given_.a;
+    operands.norm_scale = given_.norm_scale;
+    operands.norm_bias = given_.norm_bias;
+    recipe_.part(fused, operands, values);
+  }
+
+  /// The preactivation starts as out if beta is to scale that.
+  void carry_out() {
+    if (problem_.epilogue.beta != ScalarUse::none) recipe_.copy(given_.out, given_.preactivation);
+  }
+
+  /// Writes what is kept, by a product for each array.
+  void keep() {
+    const Epilogue linear{problem_.epilogue.alpha, problem_.epilogue.beta};
+    carry_out();
+    multiply(linear, {.b = given_.b,
+                      .bias = given_.bias,
+                      .residual = given_.residual,
+                      .out = given_.gate ? given_.factor : given_.preactivation});
+    if (!given_.gate) return;
+    multiply(linear, {.b = given_.gate, .bias = given_.gate_bias, .out = given_.preactivation});
+  }
+
+  /// alpha * a matrix, unrounded.
+  Ref accumulators(const Ref& matrix) {
+    const Ref& out = given_.out;
+    const Ref sums = recipe_.scratch(
+        accumulator_of(out.dtype), out.shape,
+        out.stride(-2) == 1 ? column_major_order(out.rank()) : row_major_order(out.rank()));
+    multiply({.alpha = problem_.epilogue.alpha}, {.b = matrix, .out = sums});
+    return sums;
+  }
+
+  /// The epilogue that follows alpha.
+  void finish(Activation activation, const Refs<EpilogueProblem>& operands) {
+    EpilogueProblem pass;
+    pass.epilogue = {ScalarUse::none, problem_.epilogue.beta, activation};
+    recipe_.part(pass, operands, [](const AnyValues& outer) {
+      return AnyValues{Scalars{.beta = outer.as<FusedMatmulValues>().beta.factor()}};
+    });
+  }
+
+  void gate(const Refs<GatedActivateProblem>& operands) {
+    GatedActivateProblem pass;
+    pass.activation = problem_.epilogue.activation;
+    recipe_.part(pass, operands);
+  }
+
+  const Keeping& problem_;
+  Recipe<Keeping> recipe_;
+  Refs<Keeping> given_;
+};
 
 }  // namespace
 
-Offer activate_afterwards(const KeepingMatmulProblem& problem, const Planner& planner) {
-  if (would_round_twice(problem.out.dtype, problem.epilogue)) {
-    return refusal("out would be rounded twice");
-  }
-  KeepingRecipe recipe{problem, planner};
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  add_preactivation(recipe, problem);
-  ActivateProblem pass;
-  pass.epilogue.activation = problem.epilogue.activation;
-  recipe.part(pass, {given.preactivation, given.out});
-  return recipe.finish("activate");
+bool would_round_twice(const Keeping& problem) {
+  return problem.gate ? is_16_bit_float(problem.out.dtype)
+                      : would_round_twice(problem.out.dtype, problem.epilogue);
 }
 
-Offer keep_accumulators(const KeepingMatmulProblem& problem, const Planner& planner) {
-  KeepingRecipe recipe{problem, planner};
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  const int rank = given.out.rank();
-  const Ref sums =
-      recipe.scratch(accumulator_of(given.out.dtype), given.out.shape,
-                     given.out.stride(-2) == 1 ? column_major_order(rank) : row_major_order(rank));
-  add_forward(recipe, problem, ScalarUse::none, {}, {.out = sums});
-  carry_out(recipe, problem);
-  const auto add_pass = [&](Activation activation, const Ref& out) {
-    EpilogueProblem pass;
-    pass.epilogue = {ScalarUse::none, problem.epilogue.beta, activation};
-    recipe.part(pass, {sums, given.bias, given.residual, out}, [](const AnyValues& outer) {
-      return AnyValues{Scalars{.beta = outer.as<FusedMatmulValues>().beta.factor()}};
-    });
-  };
-  add_pass({}, given.preactivation);
-  add_pass(problem.epilogue.activation, given.out);
-  return recipe.finish("unfuse[scratch]");
-}
-
-bool has_long_sums(const KeepingMatmulProblem& problem, const DeviceTraits& device) {
+bool has_long_sums(const Keeping& problem, const DeviceTraits& device) {
   return outlasts_scratch(problem.a.size(-1), device);
 }
 
-Offer multiply_twice(const KeepingMatmulProblem& problem, const Planner& planner) {
-  KeepingRecipe recipe{problem, planner};
-  const Refs<KeepingMatmulProblem> given = recipe.operands();
-  add_preactivation(recipe, problem);
-  add_forward(recipe, problem, problem.epilogue.beta, problem.epilogue.activation,
-              {.bias = given.bias, .residual = given.residual, .out = given.out});
-  return recipe.finish("twice");
+Offer activate_afterwards(const Keeping& problem, const Planner& planner) {
+  if (would_round_twice(problem)) return refusal("out would be rounded twice");
+  return Forward{problem, planner}.activate_afterwards();
+}
+
+Offer keep_accumulators(const Keeping& problem, const Planner& planner) {
+  return Forward{problem, planner}.keep_accumulators();
+}
+
+Offer multiply_twice(const Keeping& problem, const Planner& planner) {
+  return Forward{problem, planner}.multiply_twice();
 }
 
 }  // namespace gemmet::detail

@@ -53,7 +53,7 @@ class Backward {
     const bool has_k = given_.a.size(-1) > 0;
     const bool has_norm = problem_.norm != NormKind::none && has_k;
     const bool recomputes =
-        given_.gate || (problem_.epilogue.has_activation() && !given_.preactivation);
+        (given_.gate || problem_.epilogue.has_activation()) && !given_.preactivation;
     a_ = has_norm && (recomputes || given_.db) ? add_norm(recipe_, problem_) : given_.a;
     auto [dz, dgated] = given_.gate ? through_gate() : std::pair{through_activation(), Ref{}};
     if (!has_k) return recipe_.finish("compose");
@@ -124,12 +124,18 @@ class Backward {
 
   /// Returns the gradients of the product by b, and of that by the gate.
   std::pair<Ref, Ref> through_gate() {
-    const Ref linear = recomputed(given_.b, given_.bias);
-    const Ref gated = recomputed(given_.gate, given_.gate_bias);
+    const bool is_kept = given_.preactivation.present;
+    const DType dtype = given_.dout.dtype;
+    const Ref linear = is_kept ? like_dout(dtype) : recomputed(given_.b, given_.bias);
+    const Ref gated = is_kept ? like_dout(dtype) : recomputed(given_.gate, given_.gate_bias);
     PointwiseGradientProblem both;
     both.derivative = Derivative::activation;
     both.activation = problem_.epilogue.activation;
-    recipe_.part(both, {.x = gated, .y = linear, .dout = given_.dout, .dx = gated, .dy = linear});
+    recipe_.part(both, {.x = is_kept ? given_.preactivation : gated,
+                        .y = is_kept ? given_.factor : linear,
+                        .dout = given_.dout,
+                        .dx = gated,
+                        .dy = linear});
     add_addend_gradient(recipe_, linear, given_.dbias, problem_.accumulate);
     add_addend_gradient(recipe_, gated, given_.dgate_bias, problem_.accumulate);
     return {linear, gated};

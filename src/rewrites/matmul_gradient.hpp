@@ -5,6 +5,8 @@
 
 namespace gemmet::detail {
 
+/// Whether a pass over what is kept would round out a second time.
+bool would_round_twice(const KeepingMatmulProblem& problem);
 /// The product goes to the preactivation, and a pass activates that, if it rounds nothing twice.
 Offer activate_afterwards(const KeepingMatmulProblem& problem, const Planner& planner);
 /// The accumulators go to scratch, for a pass to each output.

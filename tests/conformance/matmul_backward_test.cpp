@@ -4,6 +4,7 @@
 
 #include "core/strides.hpp"
 #include "support/gradient_test.hpp"
+#include "support/preactivation.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -35,7 +36,7 @@ class MatmulBackward : public GradientTest {
     call.device.*member = array.on_device();
   }
 
-  Product draw_product(bool may_gate) {
+  Product draw_product() {
     start_case();
     const Dims batch = draw_.among<Dims>({{}, {}, {3}, {2, 3}});
     const auto [m, n, k] = std::array{side(), side(), side()};
@@ -53,7 +54,7 @@ class MatmulBackward : public GradientTest {
       return input(draw_.one_in(2) ? Dims{n} : part_shape(call.shape), call.out);
     };
     if (!draw_.one_in(3)) attach(call, &MatmulOptions::bias, addend());
-    if (may_gate && draw_.one_in(4)) {
+    if (draw_.one_in(4)) {
       attach(call, &MatmulOptions::gate, input(call.b->initial().shape()));
       if (draw_.one_in(2)) attach(call, &MatmulOptions::gate_bias, addend());
     } else if (draw_.one_in(3)) {
@@ -106,17 +107,14 @@ class MatmulBackward : public GradientTest {
     });
   }
 
+  static Dims kept_shape(const Product& call) {
+    return call.host.gate ? joined({2}, call.shape) : call.shape;
+  }
+
   void conform_preactivation(Product& call) {
     Array& out = gradient(call.shape, call.out, false);
-    Array& kept = gradient(call.shape, call.out, false);
-    MatmulOptions linear = call.host;
-    linear.activation = {};
-    for (const auto& [array, options] : {std::pair{&out, &call.host}, {&kept, &linear}}) {
-      const auto expected = [&, own = options](const Dims& index) {
-        return reference::matmul(call.a->initial(), call.b->initial(), out.initial(), *own, index);
-      };
-      outputs_.push_back(expecting(*array, expected));
-    }
+    Array& kept = gradient(kept_shape(call), call.out, false);
+    outputs_ = expecting_kept(call.a->initial(), call.b->initial(), call.host, out, kept);
     call.device.preactivation = kept.on_device();
     verify_call([&] {
       matmul(ctx(), call.a->on_device(), call.b->on_device(), out.on_device(), call.device);
@@ -126,10 +124,10 @@ class MatmulBackward : public GradientTest {
 
 TEST_P(MatmulBackward, RandomCalls) {
   for (unsigned done = 0; done < draw_count() / 2 && !HasFailure(); ++done) {
-    Product call = draw_product(true);
+    Product call = draw_product();
     if (draw_.one_in(4)) add_norm(call);
-    if (!call.host.gate && draw_.one_in(2)) {
-      Array& kept = input(call.shape, call.out);
+    if (draw_.one_in(2)) {
+      Array& kept = input(kept_shape(call), call.out);
       call.host.preactivation = kept.initial();
       call.device.preactivation = kept.on_device();
     }
@@ -139,8 +137,8 @@ TEST_P(MatmulBackward, RandomCalls) {
 
 TEST_P(MatmulBackward, TheForwardCallKeepsThePreactivation) {
   for (unsigned done = 0; done < draw_count() / 4 && !HasFailure(); ++done) {
-    Product call = draw_product(false);
-    call.host.beta = call.device.beta = draw_.among({0.0, 0.0, 0.5});
+    Product call = draw_product();
+    if (!call.host.gate) call.host.beta = call.device.beta = draw_.among({0.0, 0.0, 0.5});
     ctx().set_batch_invariant(draw_.one_in(5));
     conform_preactivation(call);
   }

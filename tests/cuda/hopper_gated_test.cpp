@@ -2,6 +2,7 @@
 
 #include "support/fused_matmul.hpp"
 #include "support/hopper_test.hpp"
+#include "support/preactivation.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -36,6 +37,38 @@ TEST_F(CudaHopperGated, ABlockTakesOneTileAfterAnother) {
   call.gating = Gating::first_half;
   call.product.is_exact = true;
   check(call);
+}
+
+TEST_F(CudaHopperGated, KeepsBothProducts) {
+  for (const bool is_exact : {true, false}) {
+    const DType dtype = is_exact ? DType::bf16 : DType::f16;
+    const Placement weights = is_exact ? column_major() : Placement{};
+    Array a{ctx(), dtype, {2, 1100, 72}, {}, 1};
+    Array b{ctx(), dtype, {72, 1032}, weights, 2};
+    Array gate{ctx(), dtype, {72, 1032}, weights, 3};
+    Array bias{ctx(), dtype, {1032}, {}, 4};
+    Array out{ctx(), dtype, {2, 1100, 1032}, {}, 5};
+    Array kept{ctx(), dtype, {2, 2, 1100, 1032}, {}, 6};
+    const std::vector inputs{&a, &b, &gate, &bias};
+    for (Array* input : inputs) {
+      if (is_exact) input->make_integers(2);
+      input->reset();
+    }
+    const Activation activation = is_exact ? Activation::relu() : Activation::silu();
+    const auto outputs = expecting_kept(
+        a.initial(), b.initial(),
+        {.activation = activation, .gate = gate.initial(), .gate_bias = bias.initial()}, out, kept,
+        20'000);
+    if (is_exact) std::ranges::for_each(outputs, expect_no_tolerance);
+    const auto call = [&] {
+      matmul(ctx(), a.on_device(), b.on_device(), out.on_device(),
+             {.activation = activation,
+              .gate = gate.on_device(),
+              .gate_bias = bias.on_device(),
+              .preactivation = kept.on_device()});
+    };
+    EXPECT_THAT(verify_every_way(ctx(), inputs, outputs, call), testing::Contains("hopper"));
+  }
 }
 
 TEST_F(CudaHopperGated, EveryActivationWithAlphaOnTheDevice) {

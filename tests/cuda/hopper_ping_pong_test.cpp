@@ -1,8 +1,8 @@
 // The ping-pong GEMM, with and without a preactivation.
 
-#include "support/candidates.hpp"
 #include "support/conformance.hpp"
 #include "support/hopper_test.hpp"
+#include "support/preactivation.hpp"
 
 namespace gemmet::test {
 namespace {
@@ -34,22 +34,14 @@ class PingPong : public HopperTest {
       if (given.is_exact) input->make_integers(2);
       input->reset();
     }
-    const auto expect = [&](Array& array, Activation activation) {
-      const MatmulOptions options{.alpha = -0.5, .bias = bias.initial(), .activation = activation};
-      const auto expected = [&](const Dims& index) {
-        return reference::matmul(a.initial(), b.initial(), out.initial(), options, index);
-      };
-      Output output = expecting(array, expected, 20'000);
-      if (given.is_exact) expect_no_tolerance(output);
-      return output;
-    };
-    std::vector outputs{expect(out, given.activation)};
+    const std::vector<Output> both = expecting_kept(
+        a.initial(), b.initial(),
+        {.alpha = -0.5, .bias = bias.initial(), .activation = given.activation}, out, kept, 20'000);
+    if (given.is_exact) std::ranges::for_each(both, expect_no_tolerance);
     MatmulOptions options{.alpha = -0.5, .bias = bias.on_device(), .activation = given.activation};
     for (const bool keeps : {false, true}) {
-      if (keeps) {
-        outputs.push_back(expect(kept, {}));
-        options.preactivation = kept.on_device();
-      }
+      const std::vector outputs(both.begin(), both.begin() + (keeps ? 2 : 1));
+      if (keeps) options.preactivation = kept.on_device();
       const detail::Call call = watched(
           ctx(), [&] { matmul(ctx(), a.on_device(), b.on_device(), out.on_device(), options); });
       const std::string side = is_row_major ? "a" : "b";

@@ -43,6 +43,20 @@ Sample keeping_matmul_sample(DType dtype, Draw& draw) {
           }};
 }
 
+Sample keeping_gated_sample(DType dtype, Draw& draw) {
+  const Dims a{draw.between(2, 19), 8 * draw.between(1, 5)};
+  const Dims b{a[1], 8 * draw.between(1, 4)};
+  return {{{"a", dtype, a},
+           {"b", dtype, b},
+           {"gate", dtype, b},
+           {"out", dtype, {a[0], b[1]}, written},
+           {"preactivation", dtype, {2, a[0], b[1]}, written}},
+          [](Context& ctx, const Views& v) {
+            matmul(ctx, v[0], v[1], v[3],
+                   {.activation = Activation::silu(), .gate = v[2], .preactivation = v[4]});
+          }};
+}
+
 /// Arrays of one shape, of which those from `first_written` on are outputs.
 Operation of_one_shape(std::string name, const std::vector<std::string>& arrays,
                        std::size_t first_written,
@@ -133,6 +147,7 @@ Sample rope_gradient_sample(DType dtype, Draw& draw) {
 std::vector<Operation> pointwise_gradient_operations() {
   return {
       {"matmul with a preactivation", keeping_matmul_sample},
+      {"matmul with a gate and a preactivation", keeping_gated_sample},
       {"matmul_backward", matmul_gradient_sample},
       of_one_shape("activate_backward", {"x", "dout", "dx"}, 2,
                    [](Context& ctx, const Views& v) {

@@ -12,6 +12,8 @@ from ..packed import dense_shape, is_packed
 from ..refusals import refuse_gradient
 from .factors import factor_gradient
 
+_MAX_RANK = 8
+
 
 def is_linear(a: Any) -> bool:
     return a.activation is None or a.activation == "identity"
@@ -39,14 +41,18 @@ def _product_dtype(a: Any) -> Any:
 
 def _matmul_results(a: Any) -> dict[str, Layout]:
     out = Layout(_native.matmul_shape(a.a.shape, dense_shape(a.b)), _product_dtype(a))
-    return {"out": out, "preactivation": out}
+    kept = out if a.gate is None else Layout((2, *out.shape), out.dtype)
+    return {"out": out, "preactivation": kept}
 
 
 def _matmul_saves(a: Any, wanted: tuple[str, ...]) -> str:
-    if a.gate is not None or is_packed(a.b):  # The forward products are repeated.
+    if a.gate is not None or is_packed(a.b):
         if "alpha" in wanted:
             refuse_gradient("matmul with a gate or PackedWeights", "alpha")
-        return "a b alpha bias residual gate gate_bias norm_scale norm_bias"
+        # With no preactivation the forward products are repeated. A gate's has one more dimension.
+        keeps = not is_packed(a.b) and max(a.a.dim(), a.b.dim()) < _MAX_RANK
+        inputs = "a b alpha bias residual gate gate_bias norm_scale norm_bias"
+        return inputs + " preactivation" * keeps
     if a.norm or "alpha" in wanted:
         return "a b alpha bias norm_scale norm_bias " + _activation_input(a)
     operands = ("a " * ("b" in wanted)) + ("b " * ("a" in wanted))

@@ -3,6 +3,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/common/variants.hpp"
 #include "backends/cuda/gemm/fused_candidates.hpp"
+#include "backends/cuda/gemm/hopper/keeping.hpp"
 #include "vendor/tensor_map.hpp"
 
 namespace gemmet::detail::cuda {
@@ -21,14 +22,17 @@ bool has_tma_rows(const Operand& matrix, int dim) {
 /// Of b and the gate.
 int contiguous_dim(const FusedMatmulProblem& apart) { return apart.b.stride(0) == 1 ? 0 : 1; }
 
+/// A TMA store writes a row's last vector whole.
+bool can_store(const Operand& out) {
+  return has_tma_rows(out, 1) && out.size(1) % per_vector(out.dtype) == 0;
+}
+
 bool fits_kernel(const FusedMatmulProblem& apart) {
   return apart.gate && apart.norm == NormKind::none && apart.out.rank() == 2 &&
-         is_16_bit_float(apart.out.dtype) && has_tma_rows(apart.a, 1) &&
-         has_tma_rows(apart.out, 1) && has_tma_rows(apart.b, contiguous_dim(apart)) &&
+         is_16_bit_float(apart.out.dtype) && has_tma_rows(apart.a, 1) && can_store(apart.out) &&
+         has_tma_rows(apart.b, contiguous_dim(apart)) &&
          has_tma_rows(apart.gate, contiguous_dim(apart)) && apart.bias.stride(0) == 0 &&
-         apart.gate_bias.stride(0) == 0 &&
-         // A TMA store writes a row's last vector whole.
-         apart.out.size(1) % per_vector(apart.out.dtype) == 0;
+         apart.gate_bias.stride(0) == 0;
 }
 
 vendor::cuda::TiledArray tiled(const Operand& matrix, int dim, std::uint32_t box_rows) {
@@ -70,13 +74,28 @@ std::vector<GatedTiling> gated_tilings(const FusedMatmulProblem& apart,
   return all;
 }
 
-}  // namespace
+CUtensorMap output_map(const Operand& out, std::byte* first) {
+  return tensor_map(tiled(out, 1, kernels::hopper::gated_store_rows), first);
+}
 
-Offer hopper_gated(const FusedMatmulProblem& problem, const Planner& planner) {
+template <class Layouts, class Data>
+void bind_product(GatedParams& run, const Layouts& layouts, const Data& data) {
+  const auto weights = [&](const Operand& matrix, std::byte* first) {
+    return tensor_map(run.is_k_major ? tiled(matrix, 0, gated_tile) : tiled(matrix, 1, 64), first);
+  };
+  run.a = tensor_map(tiled(layouts.a, 1, gated_tile), data.a);
+  run.out = output_map(layouts.out, data.out);
+  run.gate.weights = weights(layouts.gate, data.gate);
+  run.b.weights = weights(layouts.b, data.b);
+  run.gate.bias = data.gate_bias;
+  run.b.bias = data.bias;
+}
+
+/// A plan of P's family. `bind` gives the kernel all but alpha.
+template <class P, class Bind>
+Offer offer_gated(const FusedMatmulProblem& own, const Planner& planner, Bind bind) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   if (!target.has_wgmma) return refusal("the card is no Hopper");
-  const GateApart apart{problem};
-  const FusedMatmulProblem& own = apart.problem();
   if (!fits_kernel(own)) return refusal("it is not a gated product of aligned 16-bit matrices");
   const std::vector<GatedTiling> tilings = gated_tilings(own, planner.backend().traits());
   const GatedTiling* const tiling = chosen_tiling(tilings, planner);
@@ -92,25 +111,38 @@ Offer hopper_gated(const FusedMatmulProblem& problem, const Planner& planner) {
   params.activation_parameter = static_cast<float>(own.epilogue.activation.parameter());
   params.activation = own.epilogue.activation.kind();
   params.dtype = own.out.dtype;
-  params.is_invariant = problem.batch_invariant;
+  params.is_invariant = own.batch_invariant;
   params.is_k_major = contiguous_dim(own) == 0;
-  const auto binder = [apart](GatedParams& run, const FusedMatmulArguments& arguments) {
-    const FusedMatmulProblem& layouts = apart.problem();
-    const FusedMatmulOperands<std::byte*> data = apart(arguments.data);
-    const auto weights = [&](const Operand& matrix, std::byte* first) {
-      return tensor_map(tiled(matrix, contiguous_dim(layouts), run.is_k_major ? gated_tile : 64),
-                        first);
-    };
-    run.a = tensor_map(tiled(layouts.a, 1, gated_tile), data.a);
-    run.out = tensor_map(tiled(layouts.out, 1, kernels::hopper::gated_store_rows), data.out);
-    run.gate.weights = weights(layouts.gate, data.gate);
-    run.b.weights = weights(layouts.b, data.b);
-    run.gate.bias = data.gate_bias;
-    run.b.bias = data.bias;
+  const auto binder = [bind](GatedParams& run, const ArgumentsFor<P>& arguments) {
+    bind(run, arguments);
     run.alpha = kernel_factor(arguments.alpha.factor());
   };
-  return offer<KernelPlan<FusedMatmulProblem, GatedParams>>("hopper:" + tiling->name(), launcher,
-                                                            params, binder, target, std::size_t{0});
+  return offer<KernelPlan<P, GatedParams>>("hopper:" + tiling->name(), launcher, params, binder,
+                                           target, std::size_t{0});
+}
+
+}  // namespace
+
+Offer hopper_gated(const FusedMatmulProblem& problem, const Planner& planner) {
+  const GateApart apart{problem};
+  return offer_gated<FusedMatmulProblem>(
+      apart.problem(), planner, [apart](GatedParams& run, const FusedMatmulArguments& arguments) {
+        bind_product(run, apart.problem(), apart(arguments.data));
+      });
+}
+
+Offer hopper_gated_keeping(const KeepingMatmulProblem& problem, const Planner& planner) {
+  if (problem.out.rank() != 2 || !can_store(problem.preactivation) || !can_store(problem.factor)) {
+    return refusal("it does not keep aligned matrices");
+  }
+  const auto bind = [problem](GatedParams& run,
+                              const ArgumentsFor<KeepingMatmulProblem>& arguments) {
+    bind_product(run, problem, arguments.data);
+    run.keeps = true;
+    run.gate.kept = output_map(problem.preactivation, arguments.data.preactivation);
+    run.b.kept = output_map(problem.factor, arguments.data.factor);
+  };
+  return offer_gated<KeepingMatmulProblem>(without_keeping(problem), planner, bind);
 }
 
 std::vector<std::string> hopper_gated_variants(const FusedMatmulProblem& problem,

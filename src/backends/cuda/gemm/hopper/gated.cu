@@ -1,6 +1,6 @@
 // A persistent, warp-specialised GEMM whose operand B is a tile of the gate and then the same tile
-// of b. So a thread holds both accumulators of each of its outputs, and neither is ever stored. In
-// a cluster of two tiles along m, each block multicasts one of the two matrices.
+// of b. So a thread holds both accumulators of each of its outputs, and only training stores them.
+// In a cluster of two tiles along m, each block multicasts one of the two matrices.
 
 #include "backends/cuda/common/any_real.cuh"
 #include "backends/cuda/common/launch.cuh"
@@ -120,12 +120,11 @@ __device__ __forceinline__ void scale_and_shift(float* sums, const GatedParams& 
 
 /// Writes a warp's results as two swizzled boxes.
 template <class T>
-__device__ __forceinline__ void stage_results(const float (&acc)[2 * values],
-                                              unsigned char* boxes) {
+__device__ __forceinline__ void stage_results(const float* results, unsigned char* boxes) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int i = 0; i < values; i += 2) {
-    const float pair[2] = {acc[i] * acc[values + i], acc[i + 1] * acc[values + i + 1]};
+    const float pair[2] = {results[i], results[i + 1]};
     const int vector = i / 4;
     const int row = (vector / 8 * gated_store_rows) + (i / 2 % 2 * 8) + (lane / 4);
     reinterpret_cast<Chunk<T, 2>*>(swizzled_vector(boxes, row, vector % 8))[lane % 4] =
@@ -159,21 +158,29 @@ __device__ __forceinline__ void consume(const GatedParams& params, const TileSch
     const int column = origin.column + (threadIdx.x % 4 * 2);
     scale_and_shift(acc, params, params.gate, alpha, column);
     scale_and_shift(acc + values, params, params.b, alpha, column);
-    activate_all<true>(params.activation, params.activation_parameter, acc, values, acc);
-    if (stores) tma_wait_for_store_reads();
-    __syncwarp();
-    is_f16 ? stage_results<__half>(acc, boxes) : stage_results<__nv_bfloat16>(acc, boxes);
-    fence_async_proxy();
-    __syncwarp();
-    if (stores) {
+    const auto store = [&](const float* results, const CUtensorMap& map) {
+      if (stores) tma_wait_for_store_reads();
+      __syncwarp();
+      is_f16 ? stage_results<__half>(results, boxes) : stage_results<__nv_bfloat16>(results, boxes);
+      fence_async_proxy();
+      __syncwarp();
+      if (stores) {
 #pragma unroll
-      for (int box = 0; box < 2; ++box) {
-        TmaBox{&params.out, origin.column + (box * row_elements),
-               origin.row + (warp * gated_store_rows), 0}
-            .store(shared_address(boxes) + (box * box_bytes));
+        for (int box = 0; box < 2; ++box) {
+          TmaBox{&map, origin.column + (box * row_elements), origin.row + (warp * gated_store_rows),
+                 0}
+              .store(shared_address(boxes) + (box * box_bytes));
+        }
       }
-    }
-    __syncwarp();
+      __syncwarp();
+    };
+    // Arithmetic lies between the stores, so that TMA has time to read the boxes.
+    if (params.keeps) store(acc, params.gate.kept);
+    activate_all<true>(params.activation, params.activation_parameter, acc, values, acc);
+    if (params.keeps) store(acc + values, params.b.kept);
+#pragma unroll
+    for (int i = 0; i < values; ++i) acc[i] *= acc[values + i];
+    store(acc, params.out);
   }
   if (stores) tma_wait_for_store_reads();
 }

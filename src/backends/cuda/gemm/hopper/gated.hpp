@@ -22,6 +22,8 @@ inline constexpr int gated_store_rows = 16;
 struct GatedSide {
   /// Its box has `gated_tile` rows if the weights are K-major, and else 64.
   CUtensorMap weights{};
+  /// Like out's. It gets alpha times this side's product, and its bias, if those are kept.
+  CUtensorMap kept{};
   /// One value an output, or null.
   const void* bias = nullptr;
   std::int64_t bias_stride = 0;
@@ -39,6 +41,7 @@ struct GatedParams {
   ActivationKind activation = ActivationKind::identity;
   DType dtype = DType::f16;
   bool is_k_major = true;
+  bool keeps = false;
   /// Whether the epilogue is that of gemm/invariant.hpp.
   bool is_invariant = false;
 };
