@@ -1,6 +1,6 @@
 """Time layers' forward and backward passes together against PyTorch's, in bf16 and one process.
 
-    PYTHONPATH=build/python python3 benchmarks/training.py [--held-out] [--nchw] [PATTERN]
+    PYTHONPATH=build/python python3 benchmarks/training.py [--held-out | --products] [--nchw] [PATTERN]
 
 Both sides go through autograd, as CUDA graphs. PyTorch has `cudnn.benchmark`. Each of gemmet's
 results is checked against PyTorch's in f32.
@@ -14,7 +14,13 @@ from collections.abc import Callable
 
 import torch
 from racing import CACHE_BYTES, race
-from training_cases import Layer, held_out_layers, memory_bound_layers, with_gradients
+from training_cases import (
+    Layer,
+    held_out_layers,
+    memory_bound_layers,
+    product_layers,
+    with_gradients,
+)
 
 MOST_ERROR = 1e-2
 
@@ -36,14 +42,16 @@ def error_of(layer: Layer, operands: list[torch.Tensor]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--held-out", action="store_true", help="other layers and shapes")
+    parser.set_defaults(layers=memory_bound_layers)
+    for flag, layers in (("--held-out", held_out_layers), ("--products", product_layers)):
+        parser.add_argument(flag, dest="layers", action="store_const", const=layers)
     parser.add_argument("--nchw", action="store_true", help="images in NCHW, not NHWC")
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__)
     print(f"{'layer':<48} {'gemmet us':>10} {'torch us':>10} {'speedup':>8} {'error':>8}")
     speedups, errors = [], []
-    for layer in held_out_layers() if options.held_out else memory_bound_layers():
+    for layer in options.layers():
         if not re.search(options.pattern, layer.name):
             continue
         sets = [layer.operands(torch.bfloat16, "cuda", not options.nchw)]

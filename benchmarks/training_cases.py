@@ -159,6 +159,24 @@ def linear(rows: int, k: int, n: int) -> Layer:
     )
 
 
+def gated_linear(rows: int, k: int, n: int) -> Layer:
+    linear = functional.linear
+    return Layer(
+        title("matmul, SiLU gate", (rows, n, k)),
+        [(rows, k), (n, k), (n, k)],
+        lambda x, w, gate: gemmet.matmul(x, w.T, gate=gate.T, activation="silu"),
+        lambda x, w, gate: functional.silu(linear(x, gate)) * linear(x, w),
+    )
+
+
+def product_layers() -> Iterator[Layer]:
+    """The first halves of the MLPs of BERT, ViT-S, ConvNeXt-T and ViT-H, and of three Llamas."""
+    yield from (linear(4096, 768, 3072), linear(25216, 384, 1536), linear(200704, 96, 384))
+    yield from (linear(8224, 1280, 5120), linear(512, 768, 3072))
+    yield from (gated_linear(4096, 4096, 14336), gated_linear(8192, 2048, 8192))
+    yield gated_linear(8192, 576, 1536)
+
+
 def memory_bound_layers() -> Iterator[Layer]:
     yield layer_norm(16384, 768)
     yield rms_norm(16384, 4096)

@@ -25,6 +25,10 @@ def test_the_preactivation_is_kept(kind, draw):
     result = gemmet.matmul(kind.put(a), kind.put(b), activation="tanh", preactivation=kept)
     check(kind, kept, a @ b)
     check(kind, result, np.tanh(a @ b))
+    kept, gate = kind.put(np.zeros((2, 1, 3, 2))), draw(4, 2)
+    options = {"gate": kind.put(gate), "activation": "tanh", "preactivation": kept}
+    check(kind, gemmet.matmul(kind.put(a), kind.put(b), **options), np.tanh(a @ gate) * (a @ b))
+    check(kind, kept, np.stack([a @ gate, a @ b]))
     kept, w = kind.put(np.zeros((1, 3, 4))), draw(3, 3, 1)
     gemmet.conv(kind.put(a), kind.put(w), activation="relu", preactivation=kept)
     check(kind, kept, w[..., 0] @ a)

@@ -140,9 +140,13 @@ bool has_long_sums(const Keeping& problem, const DeviceTraits& device) {
   return outlasts_scratch(problem.a.size(-1), device);
 }
 
+Offer activate_rounded(const Keeping& problem, const Planner& planner) {
+  return Forward{problem, planner}.activate_afterwards();
+}
+
 Offer activate_afterwards(const Keeping& problem, const Planner& planner) {
   if (would_round_twice(problem)) return refusal("out would be rounded twice");
-  return Forward{problem, planner}.activate_afterwards();
+  return activate_rounded(problem, planner);
 }
 
 Offer keep_accumulators(const Keeping& problem, const Planner& planner) {

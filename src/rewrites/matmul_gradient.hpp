@@ -7,7 +7,9 @@ namespace gemmet::detail {
 
 /// Whether a pass over what is kept would round out a second time.
 bool would_round_twice(const KeepingMatmulProblem& problem);
-/// The product goes to the preactivation, and a pass activates that, if it rounds nothing twice.
+/// The product goes to the preactivation, and a pass activates that.
+Offer activate_rounded(const KeepingMatmulProblem& problem, const Planner& planner);
+/// The same, if it rounds nothing twice.
 Offer activate_afterwards(const KeepingMatmulProblem& problem, const Planner& planner);
 /// The accumulators go to scratch, for a pass to each output.
 Offer keep_accumulators(const KeepingMatmulProblem& problem, const Planner& planner);

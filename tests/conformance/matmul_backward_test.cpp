@@ -158,11 +158,15 @@ TEST_P(MatmulBackward, ANormedProductKeepsThePreactivation) {
 
 // SiLU of -8.03125 is -171.08 / 65536. bf16 holds that sum as -8, which would give -176 / 65536.
 TEST_P(MatmulBackward, KeepingThePreactivationAddsNoRounding) {
+  constexpr double right = -171.0 / 65536;
   for (const std::int64_t columns : {1, 8}) {
     const Tensor a = tensor({-8, -0.03125}, {1, 2}, DType::bf16);
     const Tensor b = full(1, {2, columns}, DType::bf16);
     Tensor out = full(7, {1, columns}, DType::bf16);
     Tensor kept = full(7, {1, columns}, DType::bf16);
+    // A vendor's GEMM cannot fuse it, and may give that even with no preactivation.
+    matmul(ctx(), a, b, out, {.activation = Activation::silu()});
+    const double plain = values(out).front();
     const detail::Call call = watched(ctx(), [&] {
       matmul(ctx(), a, b, out, {.activation = Activation::silu(), .preactivation = kept});
     });
@@ -171,7 +175,9 @@ TEST_P(MatmulBackward, KeepingThePreactivationAddsNoRounding) {
       fill(ctx(), 7, kept);
       way.run(nullptr);
       EXPECT_THAT(values(kept), Each(-8)) << way.plan->name();
-      EXPECT_THAT(values(out), Each(-171.0 / 65536)) << way.plan->name();
+      const bool is_unrounded = way.candidate == "hopper" || way.candidate == "unfuse";
+      EXPECT_THAT(values(out), Each(testing::AnyOf(right, is_unrounded ? right : plain)))
+          << way.plan->name();
     }
   }
 }

@@ -212,6 +212,13 @@ Offer top_k_gradient(const TopKGradientProblem& problem, const Planner& planner)
   return recipe.finish("place");
 }
 
+/// Before Hopper no kernel fuses a curved activation into a large GEMM, so with no preactivation it
+/// would see rounded values too, and a second product would gain nothing.
+Offer activate_kept(const KeepingMatmulProblem& problem, const Planner& planner) {
+  const bool could_fuse = problem.gate || CudaBackend::of(planner).kernel_target().has_wgmma;
+  return could_fuse ? activate_afterwards(problem, planner) : activate_rounded(problem, planner);
+}
+
 }  // namespace
 
 void add_gradient_candidates(CandidateTable& table) {
@@ -221,7 +228,7 @@ void add_gradient_candidates(CandidateTable& table) {
   table.add<TopKGradientProblem>({{"place", always, top_k_gradient}});
   table.add<KeepingMatmulProblem>({
       {"hopper", hopper_keeping_pays, hopper_keeping, hopper_keeping_variants},
-      {"activate", always, activate_afterwards},
+      {"activate", always, activate_kept},
       {"unfuse", has_long_sums, keep_accumulators},
       {"twice", always, multiply_twice},
   });

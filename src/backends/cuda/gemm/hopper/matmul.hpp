@@ -25,7 +25,7 @@ GEMMET_INLINE constexpr int block_m_for(int block_n) {
 }
 inline constexpr int block_k_bytes = 128;
 inline constexpr int max_splits = 8;
-inline constexpr int store_box_rows = 8;
+inline constexpr int store_box_rows = 16;
 
 /// An input that TMA cannot read, as only its first row is 16-byte aligned. A row here is along the
 /// contiguous dimension.

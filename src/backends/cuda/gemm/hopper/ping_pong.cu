@@ -27,7 +27,8 @@ struct PingPongConfig {
   static constexpr int threads = (32 * consumer_warps) + warpgroup_threads;
   static constexpr int arrivals_per_warp = 1;
 
-  using Ring = StoreRing<BlockN == 192 ? 3 : 4>;
+  /// As many boxes as leave room for five stages.
+  using Ring = StoreRing<BlockN == 192 ? 1 : 4>;
   struct SharedStorage {
     unsigned char rings[consumer_warps][Ring::bytes];
     /// In the order of `bias_place`.
@@ -51,9 +52,9 @@ struct PingPongConfig {
 template <class Config>
 using Accumulators = float[2][Config::block_n / 2];
 /// A thread's values of one box of the StoreRing.
-constexpr int chunk_size = 16;
+constexpr int box_values = 32;
 
-/// So that a quad reads its values of a chunk as vectors, with no bank conflict.
+/// So that a quad reads its columns as vectors, with no bank conflict.
 __device__ __forceinline__ int bias_place(int column) {
   return (column & ~15) + (column / 2 % 4 * 4) + (column / 8 % 2 * 2) + (column % 2);
 }
@@ -77,64 +78,54 @@ __device__ __forceinline__ Stage<Config> multiply(Accumulators<Config>& acc,
   return previous;
 }
 
-/// values += alpha * one chunk of the accumulators. Chunks count the two groups of 8 rows in a
-/// warp's 16, then the boxes along n, and then the tile's halves. Registers cannot be indexed at
-/// run time, so a tree of branches finds them. The volatile keeps it from becoming selects.
-template <class Config, int First = 0, int Count = Config::block_n / chunk_size>
-__device__ __forceinline__ void add_chunk(float (&values)[chunk_size],
-                                          const Accumulators<Config>& acc, int chunk, float alpha) {
-  if constexpr (Count > 1) {
-    constexpr int lower = Count / 2;
-    if (chunk < First + lower) return add_chunk<Config, First, lower>(values, acc, chunk, alpha);
-    add_chunk<Config, First + lower, Count - lower>(values, acc, chunk, alpha);
-  } else {
-    constexpr int boxes = Config::block_n / 64;
-    constexpr int first = (32 * (First / 2 % boxes)) + (2 * (First % 2));
+/// The epilogue of one box. `bias` is this thread's first in it.
+template <class Ring>
+__device__ __forceinline__ void finish_box(float (&values)[box_values], const Params& params,
+                                           float alpha, const float* bias, Coord first,
+                                           Ring& ring) {
 #pragma unroll
-    for (int i = 0; i < chunk_size; ++i) {
-      asm volatile("fma.rn.f32 %0, %1, %2, %0;"
-                   : "+f"(values[i])
-                   : "f"(acc[First / 2 / boxes][first + (i / 2 * 4) + (i % 2)]), "f"(alpha));
+  for (int i = 0; i < box_values; i += 8) {
+    const float4 four = *reinterpret_cast<const float4*>(bias + (2 * i));
+    const float columns[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      values[i + j] = fmaf(values[i + j], alpha, columns[(j / 4 * 2) + (j % 2)]);
     }
   }
+  const auto store = [&](const CUtensorMap& map) {
+    std::uint32_t pairs[box_values / 2];
+    pack(values, params.out_dtype, pairs);
+    ring.store(pairs, {&map, first.column, first.row, first.batch});
+  };
+  if (params.arrays[preactivation].data != nullptr) store(params.preactivation_map);
+  if (params.activation == ActivationKind::gelu || params.activation == ActivationKind::gelu_tanh) {
+    gelu_for_16_bits(params.activation, values);
+  } else if (params.activation != ActivationKind::identity) {
+    activate_all<true>(params.activation, static_cast<float>(params.activation_parameter), values,
+                       box_values, values);
+  }
+  store(params.out_map);
 }
 
-/// A rolled loop, so that all chunks share one copy of every activation's code.
+/// Both halves run the same code, which halves the misses of the instruction cache.
 template <class Config>
-__device__ __forceinline__ void finish_tile(const Accumulators<Config>& acc, const Params& params,
+__device__ __forceinline__ void finish_tile(Accumulators<Config>& acc, const Params& params,
                                             Coord origin, int warp, typename Config::Ring& ring) {
-  constexpr int boxes = Config::block_n / 64;
   const float alpha = value_of<float>(params.alpha);
+  const float* const bias = Config::shared().bias[warp / warpgroup_warps] + (threadIdx.x % 4 * 4);
+  const int end = min(origin.row + Config::block_m, params.m);
 #pragma unroll 1
-  for (int chunk = 0; chunk < 4 * boxes; ++chunk) {
-    const int column = chunk / 2 % boxes * 64;
-    const int row = origin.row + (chunk / 2 / boxes * wgmma_m) + (warp % warpgroup_warps * 16) +
-                    (chunk % 2 * 8);
-    if (row >= params.m || origin.column + column >= params.n) continue;
-    float values[chunk_size];
-    const float* const bias =
-        Config::shared().bias[warp / warpgroup_warps] + column + (threadIdx.x % 4 * 4);
+  for (int row = origin.row + (warp % warpgroup_warps * 16); row < end; row += wgmma_m) {
 #pragma unroll
-    for (int i = 0; i < chunk_size; i += 4) {
-      const float4 four = *reinterpret_cast<const float4*>(bias + (4 * i));
-      memcpy(values + i, &four, sizeof four);
+    for (int column = 0; column < Config::block_n; column += 64) {
+      float values[box_values];
+#pragma unroll
+      for (int i = 0; i < box_values; ++i) values[i] = acc[0][(column / 2) + i];
+      finish_box(values, params, alpha, bias + column, {origin.batch, row, origin.column + column},
+                 ring);
     }
-    add_chunk<Config>(values, acc, chunk, alpha);
-
-    const auto store = [&](const CUtensorMap& map) {
-      std::uint32_t pairs[chunk_size / 2];
-      pack(values, params.out_dtype, pairs);
-      ring.store(pairs, {&map, origin.column + column, row, origin.batch});
-    };
-    if (params.arrays[preactivation].data != nullptr) store(params.preactivation_map);
-    if (params.activation == ActivationKind::gelu ||
-        params.activation == ActivationKind::gelu_tanh) {
-      gelu_for_16_bits(params.activation, values);
-    } else {
-      activate_all<true>(params.activation, static_cast<float>(params.activation_parameter), values,
-                         chunk_size, values);
-    }
-    store(params.out_map);
+#pragma unroll
+    for (int i = 0; i < Config::block_n / 2; ++i) acc[0][i] = acc[1][i];
   }
 }
 
