@@ -157,8 +157,9 @@ bool hopper_pays(const MatmulProblem& problem, const DeviceTraits& device) {
       return true;
     }
   }
-  // It has more tile shapes for aligned matrices.
-  if (access_bytes(problem) == vector_bytes && !is_unfused) return false;
+  if (access_bytes(problem) == vector_bytes && !is_unfused) {
+    return ping_pong_beats_cublas(problem, device);
+  }
   // In a batch of single tiles nothing is read twice, so no copy is repaid by aligned loads.
   const bool is_tiles =
       problem.out.rank() > 2 && std::max({problem.out.size(-2), problem.out.size(-1), k}) <= 64;

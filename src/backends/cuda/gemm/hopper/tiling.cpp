@@ -48,6 +48,16 @@ bool can_ping_pong(const MatmulProblem& problem, MmaKind kind, const HopperTilin
           (problem.bias.stride(tiling.m_dim()) == 0 && problem.bias.stride(tiling.n_dim()) != 0));
 }
 
+bool is_copied(const Operand& input, int k_dim, const HopperTiling& tiling) {
+  return !tiling.reads(hopper_layout(input, k_dim));
+}
+
+/// Whether the rows that TMA reads start off the lines' boundaries.
+bool straddles_cache_lines(const Operand& input, int k_dim, const HopperTiling& tiling) {
+  return !is_copied(input, k_dim, tiling) &&
+         std::max(input.stride(-1), input.stride(-2)) * bytes_of(input.dtype) % 128 != 0;
+}
+
 /// A tiling's time. The constants are fitted to an H100, where the error is about a seventh.
 class CostModel {
  public:
@@ -59,11 +69,14 @@ class CostModel {
     const double waves = tiles_of(problem_, tiling) * tiling.splits / device_.multiprocessors;
     const auto k_blocks =
         static_cast<double>(divide_up<std::int64_t>(hopper_k_blocks(problem_), tiling.splits));
-    const double compute = is_narrow ? std::ceil(waves) * narrow_tile(tiling, k_blocks)
-                                     : wide_tiles(tiling, k_blocks, std::ceil(waves));
+    const double tiles = std::ceil(waves);
+    const double compute = tiling.is_ping_pong ? ping_pong_tiles(tiling, k_blocks, tiles)
+                                               : tiles * (is_narrow ? narrow_tile(tiling, k_blocks)
+                                                                    : wide_tile(tiling, k_blocks));
     const double memory = reading(tiling);
     double start = is_narrow ? 1.8e-6 : 2.5e-6;
     if (tiling.reads_unaligned) start = 1.35e-6;
+    if (tiling.is_ping_pong) start = 1.1e-6 + (0.13e-6 * tiling.cluster_m);
     const double reduction = tiling.splits > 1 ? 0.53e-6 + (0.09e-6 * waves * tiling.splits) : 0;
     // A smoothed roofline: the larger of the two times, and a little more where they are close.
     return copying(tiling) + start + reduction +
@@ -82,31 +95,37 @@ class CostModel {
            (filled * (0.9e-6 + (0.8e-6 * (activates() + adds()))));
   }
 
-  double wide_tiles(const HopperTiling& tiling, double k_blocks, double tiles) const {
+  double wide_tile(const HopperTiling& tiling, double k_blocks) const {
     // A tile of 128 columns is bound by its loads, unless bf16x3's six products share them.
     const double columns =
         kind_ == MmaKind::bf16x3 ? 6.8 * tiling.block_n : std::max(tiling.block_n, 153);
     const double operations = 2.0 * tiling.block_m() * 64 * columns;
     const double rate = (tiling.cluster_m == 2 ? 1.26 : 1.235) * device_.operations_per_second;
-    const double mainloop = k_blocks * operations * device_.multiprocessors / rate;
-    if (!tiling.is_ping_pong) {
-      return tiles *
-             (mainloop + (tiling.block_n * (17e-9 + (20e-9 * activates()) + (32e-9 * adds()))));
-    }
-    // Only the last epilogue shows, unless the two warpgroups spend longer in theirs than in turns.
-    const double epilogue = tiling.block_n * (20e-9 + (20e-9 * activates()));
-    return mainloop + epilogue + ((tiles - 1) * std::max(mainloop, (mainloop + epilogue) / 2));
+    return (k_blocks * operations * device_.multiprocessors / rate) +
+           (tiling.block_n * (17e-9 + (20e-9 * activates()) + (32e-9 * adds())));
+  }
+
+  double ping_pong_tiles(const HopperTiling& tiling, double k_blocks, double tiles) const {
+    // Such rows take two requests of the L2 cache each, and multicast spares some.
+    const int straddling = static_cast<int>(straddles_cache_lines(problem_.a, -1, tiling)) +
+                           static_cast<int>(straddles_cache_lines(problem_.b, -2, tiling));
+    const double columns = 0.52 * (tiling.block_n + 114) *
+                           (1 + (straddling * (tiling.cluster_m == 2 ? 0.054 : 0.135)));
+    const double mainloop = k_blocks * 2 * tiling.block_m() * 64 * columns *
+                            device_.multiprocessors / device_.operations_per_second;
+    const double epilogue = tiling.block_n * (activates() > 0 ? 30.6e-9 : 16.7e-9);
+    // Either the tensor cores are the limit, or one warpgroup's tiles from start to end.
+    const double turns = std::ceil(tiles / 2);
+    return std::max((tiles * mainloop) + epilogue + (0.28 * (tiles - 1) * epilogue),
+                    (1.11 * turns * (mainloop + epilogue)) + (2 * turns == tiles ? mainloop : 0));
   }
 
   double reading(const HopperTiling& tiling) const {
     const double inputs = distinct_bytes(problem_.a) + distinct_bytes(problem_.b);
-    const auto straddles_cache_lines = [&](const Operand& input, int k_dim) {
-      return !is_copied(input, k_dim, tiling) && 4 * distinct_bytes(input) > inputs &&
-             std::max(input.stride(-1), input.stride(-2)) * bytes_of(input.dtype) % 128 != 0;
+    const auto is_wasteful = [&](const Operand& input, int k_dim) {
+      return 4 * distinct_bytes(input) > inputs && straddles_cache_lines(input, k_dim, tiling);
     };
-    const double waste =
-        straddles_cache_lines(problem_.a, -1) || straddles_cache_lines(problem_.b, -2) ? 1.12
-                                                                                       : 0.97;
+    const double waste = is_wasteful(problem_.a, -1) || is_wasteful(problem_.b, -2) ? 1.12 : 0.97;
     return waste * (inputs + distinct_bytes(problem_.out)) / device_.bytes_per_second;
   }
 
@@ -119,10 +138,6 @@ class CostModel {
     };
     const double seconds = copy(problem_.a, -1) + copy(problem_.b, -2);
     return seconds > 0 ? 0.94e-6 + seconds : 0;
-  }
-
-  static bool is_copied(const Operand& input, int k_dim, const HopperTiling& tiling) {
-    return !tiling.reads(hopper_layout(input, k_dim));
   }
 
   /// All but the identity, ReLU and a 16-bit GELU take the epilogue's slower, rolled loop.
@@ -213,9 +228,33 @@ std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const Dev
     if (can_ping_pong(problem, kind, tiling)) tilings.push_back(tiling);
   }
   const CostModel model{problem, kind, device};
-  for (HopperTiling& tiling : tilings) tiling.seconds = model.seconds(tiling);
+  const bool has_ping_pong = tilings.back().is_ping_pong;
+  for (HopperTiling& tiling : tilings) {
+    // The two kernels' models were fitted apart, and side by side the other's is too low.
+    const bool is_other = has_ping_pong && !tiling.is_ping_pong && tiling.block_m() > 64;
+    tiling.seconds = (is_other ? 1.15 : 1) * model.seconds(tiling);
+  }
   std::ranges::stable_sort(tilings, {}, &HopperTiling::seconds);
   return tilings;
+}
+
+bool ping_pong_beats_cublas(const MatmulProblem& problem, const DeviceTraits& device) {
+  // It gains in the epilogue, which a long k dwarfs.
+  const std::int64_t k = problem.a.size(-1);
+  if (k > 768 || k % 64 != 0 || !is_16_bit_float(problem.a.dtype)) return false;
+  const auto elements = static_cast<double>(count_of(problem.out.shape));
+  if (elements < 1.5 * 128 * 128 * device.multiprocessors) return false;
+  const HopperTiling tiling = hopper_tilings(problem, device).front();
+  if (!tiling.is_ping_pong || is_copied(problem.a, -1, tiling) ||
+      is_copied(problem.b, -2, tiling)) {
+    return false;
+  }
+  // cuBLAS has tiles that suit any size.
+  const double slots = std::ceil(tiles_of(problem, tiling) / device.multiprocessors) *
+                       device.multiprocessors * tiling.block_m() * tiling.block_n;
+  return elements >= 0.8 * slots &&
+         !(tiling.swap_ab ? straddles_cache_lines(problem.b, -2, tiling)
+                          : straddles_cache_lines(problem.a, -1, tiling));
 }
 
 std::optional<HopperLayout> hopper_layout(const Operand& input, int k_dim) {

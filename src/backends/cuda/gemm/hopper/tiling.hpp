@@ -60,4 +60,7 @@ bool has_tma_stores(const Operand& out, int dim);
 /// The fastest first. The problem has a hopper_mma_kind.
 std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const DeviceTraits& device);
 
+/// For an aligned GEMM whose epilogue cuBLASLt could fuse too.
+bool ping_pong_beats_cublas(const MatmulProblem& problem, const DeviceTraits& device);
+
 }  // namespace gemmet::detail::cuda
