@@ -1,6 +1,7 @@
 """Time layers' forward and backward passes together against PyTorch's, in bf16 and one process.
 
-    PYTHONPATH=build/python python3 benchmarks/training.py [--held-out | --products] [--nchw] [PATTERN]
+    PYTHONPATH=build/python python3 benchmarks/training.py [--held-out | --products] [--nchw]
+        [PATTERN]
 
 Both sides go through autograd, as CUDA graphs. PyTorch has `cudnn.benchmark`. Each of gemmet's
 results is checked against PyTorch's in f32.
