@@ -93,7 +93,7 @@ void bind_product(GatedParams& run, const Layouts& layouts, const Data& data) {
 
 /// A plan of P's family. `bind` gives the kernel all but alpha.
 template <class P, class Bind>
-Offer offer_gated(const FusedMatmulProblem& own, const Planner& planner, Bind bind) {
+Offer offer_gated(const FusedMatmulProblem& own, const Planner& planner, const Bind& bind) {
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   if (!target.has_wgmma) return refusal("the card is no Hopper");
   if (!fits_kernel(own)) return refusal("it is not a gated product of aligned 16-bit matrices");

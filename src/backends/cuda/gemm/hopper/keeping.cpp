@@ -66,8 +66,9 @@ Offer hopper_keeping(const KeepingMatmulProblem& problem, const Planner& planner
   if (problem.gate) return hopper_gated_keeping(problem, planner);
   const std::vector<HopperTiling> tilings = keeping_tilings(problem, planner.backend().traits());
   const HopperTiling* const tiling = chosen_tiling(tilings, planner);
-  if (tiling == nullptr)
+  if (tiling == nullptr) {
     return refusal("it needs aligned 16-bit outputs, and no addend but a bias");
+  }
   Offer kernel = offer_with_preactivation(product_of(problem), *tiling, planner);
   if (!kernel) return kernel;
   Recipe recipe{problem, planner};
