@@ -1,4 +1,4 @@
-"""Time the row norms, softmax and the loss against PyTorch's, on shapes and layouts drawn at random.
+"""Time the row norms, softmax and the loss against PyTorch's, on random shapes and layouts.
 
     PYTHONPATH=build/python python3 benchmarks/random_rows.py [--count N] [--seed S] [--corners]
 
@@ -166,9 +166,8 @@ def main() -> None:
         speedups.append(sum(times[1::2]) / sum(times[::2]))
         figures = "".join(f"{us:>9.1f}" for us in (*times[:2], floors[0], *times[2:], floors[1]))
         print(f"{case!s:<56}{figures}{errors[-1]:>9.1e}")
-    print(
-        f"both passes: geomean {statistics.geometric_mean(speedups):.2f}x, least {min(speedups):.2f}x"
-    )
+    mean = statistics.geometric_mean(speedups)
+    print(f"both passes: geomean {mean:.2f}x, least {min(speedups):.2f}x")
     if not all(error <= MOST_ERROR for error in errors):
         sys.exit("Some results are wrong.")
 

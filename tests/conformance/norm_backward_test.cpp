@@ -43,6 +43,8 @@ struct NormGradientCase {
   double epsilon = 1e-5;
   /// If there is one, it lays the arrays out.
   Draw* draw = nullptr;
+  /// As in a Placement.
+  unsigned dout_repeats = 0;
 };
 
 class NormBackward : public IndexTest {
@@ -75,7 +77,9 @@ class NormBackward : public IndexTest {
     const Dims row = detail::part_of(call.shape, (call.axis + rank) % rank, rank);
     const bool has_bias = call.bias && call.is_centred;
     Array x = array(1, call.shape, true);
-    Array dout = array(call.overwritten == Overwritten::dout ? 1 : 2, call.shape, false);
+    Array dout = call.dout_repeats != 0
+                     ? Array{ctx(), call.dtype, call.shape, {.repeated = call.dout_repeats}, ++seed}
+                     : array(call.overwritten == Overwritten::dout ? 1 : 2, call.shape, false);
     Array residual = array(4, shape_of(call.residual, call.shape), true);
     Array sum = array(8, call.shape, false);
     Array dsum = array(call.overwritten == Overwritten::dsum ? 1 : 8, call.shape, false);
@@ -201,6 +205,17 @@ TEST_P(NormBackward, ThePipelineWrapsRoundManyTimes) {
   ctx().set_workspace_limit(200'000);
   conform({.dtype = DType::f32, .shape = {25, 12292}, .has_dsum = true});
   conform({.dtype = DType::f16, .shape = {3000, 301}, .residual = Dims{}});
+}
+
+TEST_P(NormBackward, ManyShortRowsAndABroadcastDout) {
+  const std::int64_t rows = is_cpu() ? 50 : 40'001;
+  conform({DType::bf16, {rows, 5}});
+  conform({DType::f32, {rows, 12}});
+  for (const std::int64_t size : {24, 128, 501}) {
+    for (const unsigned repeats : {0b01U, 0b11U}) {
+      conform({.dtype = DType::bf16, .shape = {30, size}, .dout_repeats = repeats});
+    }
+  }
 }
 
 TEST_P(NormBackward, ParametersThatVaryWithTheBatchNeedNoOtherSum) {

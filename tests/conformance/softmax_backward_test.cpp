@@ -109,6 +109,18 @@ TEST_P(SoftmaxBackward, RowsOfEveryLengthAndAlignment) {
   }
 }
 
+TEST_P(SoftmaxBackward, ABroadcastOrTransposedDout) {
+  for (const std::int64_t size : {3, 32, 301}) {
+    for (const Placement& dout :
+         {Placement{.repeated = 0b01}, {.repeated = 0b11}, column_major()}) {
+      conform({.dtype = DType::bf16,
+               .shape = {45, size},
+               .is_log = true,
+               .placements = {Placement{}, dout}});
+    }
+  }
+}
+
 TEST_P(SoftmaxBackward, ExactOnSmallIntegers) {
   for (const DType dtype : real_dtypes) {
     for (const int axis : {0, 1}) {

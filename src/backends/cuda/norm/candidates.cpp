@@ -8,30 +8,45 @@
 namespace gemmet::detail::cuda {
 namespace {
 
+template <class P>
+constexpr bool is_softmax = std::is_same_v<P, SoftmaxProblem>;
+
+bool has_whole_vectors(const Operand& rows) { return rows.size(-1) % per_vector(rows.dtype) == 0; }
+
 /// Unaligned rows that are too short to peel. Staging them has more latency, but takes fewer
 /// instructions an element once the rows are many.
 template <class P>
 bool short_rows_pay(const P& problem, const DeviceTraits& device) {
   const Operand& x = problem.x;
   const std::int64_t length = x.size(-1);
-  const std::int64_t bytes = length * bytes_of(x.dtype);
   const std::int64_t per_sm = count_of(x.shape) / device.multiprocessors;
-  const bool is_softmax = std::is_same_v<P, SoftmaxProblem>;
-  if (bytes >= 32 && bytes % vector_bytes == 0) return false;
-  if (bytes >= 256) return length <= 128 && (!is_softmax || per_sm < 8'000);
-  return length > 4 && per_sm < (is_softmax ? 50'000 : (length > 32 ? 10'000 : 30'000));
+  if (has_whole_vectors(x)) return false;
+  if (length <= 32) return per_sm < (length <= 4 ? 100'000 : 20'000);
+  return !is_softmax<P> && length <= 128 && (!is_16_bit_float(x.dtype) || per_sm < 10'000);
 }
 
 /// The rows are not contiguous, or are too short to be mostly whole vectors.
 template <class P>
-bool staging_rows_pays(const P& problem, const DeviceTraits& /*device*/) {
+bool staging_rows_pays(const P& problem, const DeviceTraits& device) {
   const Operand& x = problem.x;
   const std::int64_t bytes = x.size(-1) * bytes_of(x.dtype);
-  // A tile transposes by elements, which only short rows repay.
   if (x.stride(-1) != 1 || problem.out.stride(-1) != 1) {
-    return bytes < 256 || (x.rank() > 1 && x.stride(-2) == 1 && problem.out.stride(-2) == 1);
+    // A tile transposes by elements, which only short rows repay.
+    return !are_too_few_for_tiles(x, is_softmax<P> ? 1 << 18 : 1 << 22) &&
+           (bytes < 256 || (x.stride(-2) == 1 && problem.out.stride(-2) == 1));
   }
-  return bytes < 32 || (bytes % vector_bytes != 0 && bytes < 256);
+  if (has_whole_vectors(x)) return false;
+  if (!is_softmax<P>) return bytes < 256;
+  const bool are_many = count_of(x.shape) / device.multiprocessors > 60'000;
+  return x.size(-1) <= 32 || (bytes < 128 && are_many);
+}
+
+/// The other kernels would peel these rows, and realign each weight.
+bool fused_rows_pay(const RowNormProblem& problem, const DeviceTraits& /*device*/) {
+  const std::int64_t length = problem.x.size(-1);
+  if (has_whole_vectors(problem.x)) return false;
+  if (std::ranges::all_of(problem.column_operands(), has_aligned_quads)) return length <= 8192;
+  return length > 128 && length <= 2048;
 }
 
 /// A small image's time is latency, and a vector that may straddle channels lengthens that.
@@ -43,16 +58,15 @@ bool elements_pay(const BatchNormProblem& problem, const DeviceTraits& device) {
 
 template <class P>
 bool are_huge(const P& problem, const DeviceTraits& device) {
-  return splitting_pays(problem.x, std::is_same_v<P, SoftmaxProblem> ? 1 << 20 : 560 << 10, device);
+  return splitting_pays(problem.x, is_softmax<P> ? 1 << 20 : 560 << 10, device);
 }
 
 bool softmax_copies_pay(const SoftmaxProblem& problem, const DeviceTraits& /*device*/) {
-  return transposing_pays(problem.x, problem.out);
+  return copying_pays(problem.x, 1) && !are_thinly_interleaved(problem.x);
 }
 
-/// A norm's any_rows pays only on so few elements that launches count.
 bool copies_pay(const RowNormProblem& problem, const DeviceTraits& /*device*/) {
-  return count_of(problem.x.shape) > 1 << 13;
+  return copying_pays(problem.x, problem.row_rank);
 }
 
 }  // namespace
@@ -74,6 +88,7 @@ void add_norm_candidates(CandidateTable& table) {
                                   {"stage", copies_pay, staged_norm},
                                   {"any_rows", always, fused_any_rows}});
   table.add<Norm>({
+      {"fused_rows", fused_rows_pay, fused_register_rows},
       {"short_rows", short_rows_pay<Norm>, short_rows<Norm>},
       {"staged_rows", staging_rows_pays<Norm>, staged_rows<Norm>},
       {"register_rows", always, register_rows<Norm>},

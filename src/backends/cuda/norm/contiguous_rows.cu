@@ -6,29 +6,11 @@
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/common/shared_memory.cuh"
 #include "backends/cuda/norm/row_groups.cuh"
+#include "backends/cuda/norm/weights.cuh"
 #include "core/integers.hpp"
 
 namespace gemmet::detail::cuda::kernels {
 namespace {
-
-/// `values[i] = combine(values[i], weights[at + i])`, unless `weights` is null.
-template <class T, int Count, class Combine>
-__device__ __forceinline__ void apply_weights(Accumulator<T> (&values)[Count], const void* weights,
-                                              bool is_wide, std::int64_t at,
-                                              const Combine& combine) {
-  const auto with = [&](const auto& chunk) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      values[i] = combine(values[i], static_cast<Accumulator<T>>(chunk.values[i]));
-    }
-  };
-  if (weights == nullptr) return;
-  if (sizeof(T) == 2 && is_wide) {
-    with(load_unaligned<Count>(static_cast<const Accumulator<T>*>(weights) + at));
-  } else {
-    with(load_unaligned<Count>(static_cast<const T*>(weights) + at));
-  }
-}
 
 /// Fills `size` elements, as thread number `thread` of `threads`.
 template <class T>
@@ -160,13 +142,7 @@ __global__ void __launch_bounds__(block_threads)
     });
   } else {
     write_vectors([&](Real(&values)[count], int at) {
-#pragma unroll
-      for (Real& value : values)
-        value *= share_before_bias(Row::is_centred && params.bias != nullptr);
-      apply_weights<T>(values, params.scale, params.scale_is_wide, start.scale + at,
-                       [](Real value, Real scale) { return value * scale; });
-      apply_weights<T>(values, params.bias, params.bias_is_wide, start.bias + at,
-                       [](Real value, Real bias) { return fma(value, Real{2}, bias); });
+      apply_any_weights<T, Row, false>(params, values, start, at);
     });
   }
   const auto write_scalar = [&](T value, int column) {

@@ -5,6 +5,7 @@
 #include "backends/cuda/common/chunks.cuh"
 #include "backends/cuda/norm/register_rows.hpp"
 #include "backends/cuda/norm/row_groups.cuh"
+#include "backends/cuda/norm/weights.cuh"
 #include "backends/cuda/norm/widen.cuh"
 #include "core/integers.hpp"
 
@@ -134,7 +135,7 @@ __global__ void __launch_bounds__(block_threads, sizeof(T) == 8 ? 2 : 4)
   pdl_wait_and_trigger();
   own.for_each(vectors, [&](int slot, int vector) { loaded[slot] = vector_of(own.x, 0, vector); });
   // Few rows get a thread for each vector, and then all their loads are in flight at once.
-  load_weights(own.thread);
+  if (params.has_plain_weights) load_weights(own.thread);
 
   // With no survey the terms are x itself.
   Row row = begin_row<Row>(params, own.x, false);
@@ -154,21 +155,33 @@ __global__ void __launch_bounds__(block_threads, sizeof(T) == 8 ? 2 : 4)
     if (!is_plain) row = surveyed;
   }
 
-  own.for_each(vectors, [&](int slot, int vector) {
-    Real values[count];
-    Real scales[count];
-    Real biases[count];
-    widen_all(unpacked_here<T>(loaded[slot]), values);
-    widen_all(as_chunk<T>(scale), scales);
-    if constexpr (Row::is_centred) widen_all(as_chunk<T>(bias), biases);
-    if (slot + 1 < register_vectors) load_weights(vector + own.threads);
+  const auto write = [&](const auto& scale_and_shift) {
+    own.for_each(vectors, [&](int slot, int vector) {
+      Real values[count];
+      widen_all(unpacked_here<T>(loaded[slot]), values);
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      const Real value = row.result(row.term(values[i]));
-      values[i] = Row::is_centred ? fma(value, scales[i], biases[i]) : value * scales[i];
-    }
-    reinterpret_cast<Chunk<T, count>*>(own.out)[vector] = narrowed<T>(values);
-  });
+      for (Real& value : values) value = row.result(row.term(value));
+      scale_and_shift(values, slot, vector);
+      reinterpret_cast<Chunk<T, count>*>(own.out)[vector] = narrowed<T>(values);
+    });
+  };
+  if (params.has_plain_weights) {
+    write([&](Real(&values)[count], int slot, int vector) {
+      Real scales[count];
+      Real biases[count];
+      widen_all(as_chunk<T>(scale), scales);
+      if constexpr (Row::is_centred) widen_all(as_chunk<T>(bias), biases);
+      if (slot + 1 < register_vectors) load_weights(vector + own.threads);
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        values[i] = Row::is_centred ? fma(values[i], scales[i], biases[i]) : values[i] * scales[i];
+      }
+    });
+  } else {
+    write([&](Real(&values)[count], int /*slot*/, int vector) {
+      apply_any_weights<T, Row, true>(params, values, own.start, vector * count);
+    });
+  }
   if (own.exists && own.thread == 0) store_statistics<T>(params, row, own.start);
 }
 

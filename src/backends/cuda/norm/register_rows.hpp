@@ -7,7 +7,7 @@ namespace gemmet::detail::cuda::kernels {
 /// The most vectors of a row that a thread holds.
 inline constexpr int register_vectors = 4;
 
-/// It takes no mask. x's rows must be aligned as out's are, and a norm must have plain weights. A
+/// It takes no mask. x's rows must be aligned as out's are, and a norm's be whole vectors. A
 /// row needs a thread for each scalar that is peeled off one end.
 template <class Params>
 Launcher<Params> register_rows_launcher(const Params& params, DType dtype);

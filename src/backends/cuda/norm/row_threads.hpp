@@ -4,6 +4,7 @@
 
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/norm/fused_rows.hpp"
+#include "backends/cuda/norm/register_rows.hpp"
 
 namespace gemmet::detail::cuda {
 
@@ -22,11 +23,24 @@ inline bool splitting_pays(const Operand& rows, std::int64_t most_bytes,
          (are_few ? std::min(most_bytes, blocks << 16) : most_bytes);
 }
 
-/// Whether to copy a softmax's strided operands. The general kernel coalesces only where all are
-/// column-major, and else pays only on so few elements that launches count.
-inline bool transposing_pays(const Operand& input, const Operand& output) {
-  return count_of(output.shape) > 1 << 13 && (input.stride(-1) == 1 || output.stride(-1) == 1 ||
-                                              output.rank() < 2 || output.size(-2) < 16);
+/// Whether a tile's few threads a row would take longer over these than another kernel. Long rows
+/// need `least_elements` in all.
+inline bool are_too_few_for_tiles(const Operand& rows, std::int64_t least_elements) {
+  return rows.rank() < 2 ||
+         (rows.size(-1) > 96 && (rows.size(-2) < 8 || count_of(rows.shape) < least_elements));
+}
+
+/// Whether to copy strided rows, and not leave them to a general kernel. That saves launches, but
+/// wastes most of each sector, and a long row's threads wait for many loads in turn.
+inline bool copying_pays(const Operand& rows, int row_rank) {
+  const std::int64_t length = count_of(part_of(rows.shape, rows.rank() - row_rank, rows.rank()));
+  return count_of(rows.shape) > 1 << 18 || length > 2048;
+}
+
+/// Whether a few rows are interleaved, and so share their sectors with little waste.
+inline bool are_thinly_interleaved(const Operand& rows) {
+  return rows.rank() > 1 && rows.stride(-2) == 1 && rows.size(-2) <= 4 &&
+         count_of(rows.shape) >= 64 * rows.size(-1);
 }
 
 /// Of `1 << rows_log` of an operand's rows.
@@ -42,11 +56,11 @@ inline kernels::TileLayout tile_layout(const Operand& operand, int rows_log) {
   return {true, 1, pitch, round_up(pitch * columns, count) + count};
 }
 
-/// For a staged kernel that holds so many `inputs`, the first laid out as `model` is. It returns
-/// false if that cannot run.
+/// For a staged kernel that holds so many `inputs`, the first laid out as `model` is. Tiles stay
+/// small enough for each SM to get `least_blocks`. It returns false if the kernel cannot run.
 template <class Offsets>
 bool map_to_tiles(kernels::RowParams<Offsets>& params, const Operand& model, int inputs,
-                  const kernels::Target& target) {
+                  int least_blocks, const kernels::Target& target) {
   using kernels::block_threads_log;
   // Seven tiles of the usual size fit an SM. A tile has at least 16 rows, so that column-major
   // loads use whole 32-byte sectors.
@@ -62,10 +76,11 @@ bool map_to_tiles(kernels::RowParams<Offsets>& params, const Operand& model, int
       {divide_up(row_bytes * kernels::block_threads, usual_bytes),
        kernels::block_threads / model.size(-2), std::min(wanted, params.columns.count / 4)});
   params.row_threads_log = clamped_log2(row_threads, 0, block_threads_log - least_rows_log);
-  // Tiles of a thread a row grow while enough blocks remain to fill the device.
+  // Only tiles of a thread a row grow.
   const auto can_double = [&](std::int64_t rows) {
     return params.row_threads_log == 0 && 2 * rows * row_bytes <= usual_bytes &&
-           rows < model.size(-2) && params.rows.count / rows > busy_threads(target) / 128;
+           rows < model.size(-2) &&
+           params.rows.count / rows > 2 * least_blocks * target.multiprocessors;
   };
   params.tile_rows_log = block_threads_log - params.row_threads_log;
   while (can_double(std::int64_t{1} << params.tile_rows_log)) ++params.tile_rows_log;
@@ -95,6 +110,21 @@ inline kernels::NormSplit split_of(std::int64_t rows, std::int64_t length,
   const auto each = std::clamp<std::int64_t>(rows * tiles / (8 * target.multiprocessors), 1, 4);
   return {static_cast<int>(rows), static_cast<int>(length), static_cast<int>(each),
           static_cast<int>(divide_up(tiles, each))};
+}
+
+/// It returns false if the rows are too long for a warp's registers, or too many.
+template <class Offsets>
+bool map_to_short_rows(kernels::RowParams<Offsets>& params, const kernels::Target& target) {
+  constexpr int warp_log = 5;
+  const std::int64_t length = params.columns.count;
+  if (length > kernels::short_row_slots << warp_log || params.rows.count > int32_limit)
+    return false;
+  // Few rows get more threads each. So do the shortest, whose stores would else scatter.
+  const auto per_thread =
+      std::clamp<std::int64_t>(8 * params.rows.count * length / busy_threads(target), 1,
+                               length > 16 ? kernels::short_row_slots : 4);
+  params.row_threads_log = clamped_log2(divide_up(length, per_thread), 0, warp_log);
+  return true;
 }
 
 template <class Offsets>

@@ -48,7 +48,7 @@ bool has_contiguous_rows(const P& problem) {
 }
 
 /// Whether a thread's vectors lie at the same place in every operand.
-bool shares_vectors(const SoftmaxProblem& problem, const kernels::SoftmaxParams& /*params*/) {
+bool shares_vectors(const SoftmaxProblem& problem) {
   Operand difference = problem.x;
   for (int dim = 0; dim < difference.rank(); ++dim) {
     difference.strides[dim] -= problem.out.strides[dim];
@@ -56,8 +56,8 @@ bool shares_vectors(const SoftmaxProblem& problem, const kernels::SoftmaxParams&
   return problem.out.alignment == vector_bytes &&
          rows_are_aligned(difference, difference.rank() - 1);
 }
-bool shares_vectors(const RowNormProblem& problem, const kernels::RowNormParams& params) {
-  return params.has_plain_weights && params.columns.count % per_vector(problem.x.dtype) == 0;
+bool shares_vectors(const RowNormProblem& problem) {
+  return has_aligned_rows(problem) && problem.x.size(-1) % per_vector(problem.x.dtype) == 0;
 }
 
 kernels::SoftmaxOffsets softmax_strides(const SoftmaxProblem& problem, int dim) {
@@ -133,18 +133,11 @@ void bind_rows(kernels::RowNormParams& params, const RowNormArguments& arguments
 
 template <class P>
 Offer short_rows(const P& problem, const Planner& planner) {
-  constexpr int warp_log = 5;
   auto params = params_of(problem);
   if (!has_contiguous_rows(problem) || is_masked(problem) ||
-      params.columns.count > kernels::short_row_slots << warp_log ||
-      params.rows.count > int32_limit) {
+      !map_to_short_rows(params, CudaBackend::of(planner).kernel_target())) {
     return refusal("it takes short contiguous rows, without a mask");
   }
-  // Few rows get more threads each.
-  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
-  const auto per_thread = std::clamp<std::int64_t>(
-      8 * count_of(problem.x.shape) / busy_threads(target), 1, kernels::short_row_slots);
-  params.row_threads_log = clamped_log2(divide_up(params.columns.count, per_thread), 0, warp_log);
   return offer_kernel<P>("short_rows", kernels::short_rows_launcher(params, problem.x.dtype),
                          params, bind_rows, planner);
 }
@@ -153,7 +146,7 @@ template <class P>
 Offer register_rows(const P& problem, const Planner& planner) {
   const DType dtype = problem.x.dtype;
   auto params = params_of(problem);
-  if (!has_contiguous_rows(problem) || is_masked(problem) || !shares_vectors(problem, params)) {
+  if (!has_contiguous_rows(problem) || is_masked(problem) || !shares_vectors(problem)) {
     return refusal("it takes contiguous rows that are aligned alike, without a mask");
   }
   const std::int64_t vectors = params.columns.count / per_vector(dtype);
@@ -164,7 +157,7 @@ Offer register_rows(const P& problem, const Planner& planner) {
   const bool has_ends = !has_aligned_rows(problem) || params.columns.count % per_vector(dtype) != 0;
   const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   const auto per_thread = std::clamp<std::int64_t>(
-      2 * vectors * params.rows.count / busy_threads(target), 1, kernels::register_vectors);
+      4 * vectors * params.rows.count / busy_threads(target), 1, kernels::register_vectors);
   params.row_threads_log = clamped_log2(
       divide_up(vectors, per_thread),
       clamped_log2(has_ends ? per_vector(dtype) : std::min<std::int64_t>(vectors, 2), 0, 3),
@@ -193,7 +186,8 @@ Offer contiguous_rows(const P& problem, const Planner& planner) {
       clamped_log2(divide_up(vectors, per_thread),
                    params.is_unaligned ? 4 : (has_tail ? 3 : clamped_log2(vectors / 2, 0, 2)),
                    block_threads_log);
-  if (params.row_threads_log == block_threads_log) {
+  // A cluster's launch and barriers cost more than a few more vectors.
+  if (params.row_threads_log == block_threads_log && vectors > 8 << block_threads_log) {
     const std::int64_t per_block = std::max<std::int64_t>(4, 2 * per_thread) << block_threads_log;
     params.blocks_per_row = static_cast<int>(
         std::min<std::int64_t>(divide_up(vectors, per_block),
@@ -212,7 +206,7 @@ Offer staged_rows(const P& problem, const Planner& planner) {
   if (row_rank(problem) != 1 || is_masked(problem)) {
     return refusal("it takes plain rows, without a mask");
   }
-  if (!map_to_tiles(params, problem.out, 1, CudaBackend::of(planner).kernel_target())) {
+  if (!map_to_tiles(params, problem.out, 1, 16, CudaBackend::of(planner).kernel_target())) {
     return refusal("the rows are too long for a tile, or too few or too many");
   }
   return offer_kernel<P>("staged_rows", kernels::staged_rows_launcher(params, problem.x.dtype),

@@ -17,7 +17,7 @@ struct TileLayout {
   bool is_column_major = false;
   int row_step = 0;
   int column_step = 0;
-  /// In whole vectors, with room to start anywhere in the first.
+  /// With room to start anywhere in the first.
   int size = 0;
 };
 

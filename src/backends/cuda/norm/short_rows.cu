@@ -21,6 +21,8 @@ __global__ void __launch_bounds__(block_threads) short_rows(const __grid_constan
   const auto for_each_column = [&](const auto& use) {
 #pragma unroll
     for (int slot = 0; slot < short_row_slots; ++slot) {
+      // Short rows skip the instructions of the slots that no thread fills.
+      if (slot * lanes >= static_cast<int>(params.columns.count)) break;
       if (const int column = lane + (slot * lanes); column < length) use(slot, column);
     }
   };

@@ -76,7 +76,10 @@ __global__ void __launch_bounds__(block_threads, Params::inputs == 1 ? 4 : 5)
   for (int input = 0; input < inputs; ++input) {
     const T* const body = rows[input] + peeled.head;
     uint4* slot = cache + (input * block_threads);
-    if (reinterpret_cast<std::uintptr_t>(body) % 16 == 0) {
+    // cp.async bypasses the L1 cache, and a broadcast row would crowd one slice of the L2.
+    const bool is_broadcast =
+        input == 1 && params.rows.rank > 0 && params.rows.dims[0].strides.dout == 0;
+    if (reinterpret_cast<std::uintptr_t>(body) % 16 == 0 && !is_broadcast) {
 #pragma unroll 1
       for (int vector = thread; vector < cached_end;
            vector += threads, slot += inputs * block_threads) {

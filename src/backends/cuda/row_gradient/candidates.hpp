@@ -32,6 +32,8 @@ Offer staged_gradient_rows(const P& problem, const Planner& planner);
 template <class P>
 Offer any_gradient_rows(const P& problem, const Planner& planner);
 
+/// Rows of up to 256 elements with any strides, which are loaded one by one.
+Offer short_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner);
 /// On copies of the operands whose rows are not contiguous.
 Offer staged_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner);
 /// The forward pass, on the kernel of `split_gradient_rows`.

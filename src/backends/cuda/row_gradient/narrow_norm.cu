@@ -49,20 +49,20 @@ class NarrowColumns {
   }
 
   __device__ __forceinline__ void fetch(int row, char* slot) const {
-    const auto copy = [&](const PipelinedArray& array, const BlockRows& rows) {
+    const auto copy = [&](const PipelinedArray& array, const BlockRows& rows, bool is_broadcast) {
       if constexpr (IsAligned) {
         const char* const from = rows.at(row);
         const unsigned to = shared_address(slot) + array.offset;
         for_each([&](int /*piece*/, unsigned column) {
-          cp_async_or_zero<16>(to + (2 * column), from + (2 * column), true);
+          fetch_vector(to + (2 * column), from + (2 * column), 16, is_broadcast);
         });
       } else {
         fetch_row<pieces>(array, rows, row, columns_, group_, slot);
       }
     };
-    copy(params_.x, arrays_.x);
-    copy(params_.dout, arrays_.dout);
-    if (params_.dsum.data != nullptr) copy(params_.dsum, arrays_.dsum);
+    copy(params_.x, arrays_.x, false);
+    copy(params_.dout, arrays_.dout, params_.row_pitch.dout == 0);
+    if (params_.dsum.data != nullptr) copy(params_.dsum, arrays_.dsum, false);
   }
 
   __device__ __forceinline__ void begin(int row, const char* slot) {

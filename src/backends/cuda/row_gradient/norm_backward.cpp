@@ -131,10 +131,13 @@ struct Form {
   const NormTiling& tiling() const {
     return is_narrow ? kernels::narrow_tiling : kernels::mixed_tiling;
   }
-  /// Of a row's threads, whose accesses should fill a cache line, or else a 32-byte sector.
-  int least_threads_log(std::int64_t columns) const {
+  /// Of a row's threads, whose accesses should fill a cache line, or else a 32-byte sector. But an
+  /// empty slot costs as much as a full one, so short rows get no more than are `spare` for each.
+  int least_threads_log(std::int64_t columns, std::int64_t spare) const {
     if (is_narrow) return is_aligned ? (columns >= 128 ? 3 : 2) : 5;
-    return clamped_log2(columns / width, 0, is_aligned ? 2 : 4);
+    return clamped_log2(
+        std::min(columns / width, std::max<std::int64_t>(spare, columns > 16 ? 4 : 2)), 0,
+        is_aligned ? 2 : 4);
   }
 
   bool is_narrow;
@@ -170,21 +173,19 @@ bool tile(NormBackwardParams& params, const P& problem, const Form& form,
   const int room = kernels::opt_in_shared_bytes() - kernels::norm_static_shared_bytes;
   const int most_blocks = std::min(kernels::most_blocks_per_row, target.most_cluster_blocks);
   // Few rows get more threads each.
+  const std::int64_t all_threads = std::int64_t{target.multiprocessors} * tiling.most_threads;
   const auto per_thread = std::clamp<std::int64_t>(
-      round_up<std::int64_t>(
-          divide_up<std::int64_t>(count_of(problem.x.shape),
-                                  std::int64_t{target.multiprocessors} * tiling.most_threads),
-          8),
-      8, tiling.per_thread);
+      round_up<std::int64_t>(divide_up<std::int64_t>(count_of(problem.x.shape), all_threads), 8), 8,
+      tiling.per_thread);
   for (int blocks = 1; blocks <= most_blocks; ++blocks) {
     const std::int64_t columns =
         blocks == 1 ? length : round_up<std::int64_t>(divide_up<std::int64_t>(length, blocks), 64);
     if (columns > std::int64_t{tiling.per_thread} * tiling.most_threads) continue;
     params.blocks_per_row = blocks;
     params.block_columns = static_cast<int>(columns);
-    params.row_threads =
-        threads_for(std::min<std::int64_t>(divide_up(columns, per_thread), tiling.most_threads),
-                    form.least_threads_log(columns));
+    params.row_threads = threads_for(
+        std::min<std::int64_t>(divide_up(columns, per_thread), tiling.most_threads),
+        form.least_threads_log(columns, all_threads * length / count_of(problem.x.shape)));
     lay_out_slot(params, problem, form);
     const int in_warp = divide_up(32, params.row_threads);
     const int sum_bytes =
@@ -249,8 +250,8 @@ Offer split_norm_backward(const P& problem, const Planner& planner) {
         params.groups.count * divide_up(params.split.length, kernels::NormSplit::gradient_tile);
     const std::size_t room = problem.workspace_limit -
                              std::min<std::size_t>(problem.workspace_limit, params.split.bytes());
-    parts = std::min<std::size_t>(std::min(parts / 2, 2 * target.multiprocessors / tiles),
-                                  room / bytes);
+    parts = std::min<std::size_t>(
+        std::min(parts / 2, std::int64_t{2} * target.multiprocessors / tiles), room / bytes);
   }
   params.parts = static_cast<int>(std::max<std::int64_t>(parts, 1));
   const bool has_quads = std::ranges::all_of(problem.column_operands(), has_aligned_quads) &&

@@ -61,6 +61,19 @@ __device__ __forceinline__ int skew_of(const char* address) {
   return static_cast<int>(reinterpret_cast<std::uintptr_t>(address) % 16);
 }
 
+/// Starts to copy up to a vector, and fills the rest with zeros. A broadcast row goes through the
+/// L1 cache, as it would crowd one slice of the L2.
+__device__ __forceinline__ void fetch_vector(unsigned to, const char* from, int bytes,
+                                             bool is_broadcast) {
+  if (is_broadcast) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                 : "memory");
+  }
+}
+
 /// Starts to copy the aligned vectors that cover a row's `columns`, `Batch` to a thread at a time.
 template <int Batch>
 __device__ __forceinline__ void fetch_row(const PipelinedArray& array, const BlockRows& rows,
@@ -71,23 +84,22 @@ __device__ __forceinline__ void fetch_row(const PipelinedArray& array, const Blo
   const int skew = skew_of(first);
   const int end = skew + (columns * element_bytes(array));
   const char* const from = first - skew;
-  const auto low = reinterpret_cast<std::uintptr_t>(from);
-  if ((skew | end) % 16 != 0 && (low < array.span.begin || low + end + 15 > array.span.end)) {
-    // Those vectors might leave the array.
+  // The first of those vectors may start before the array.
+  const int begin = reinterpret_cast<std::uintptr_t>(from) < array.span.begin ? 16 : 0;
 #pragma unroll 1
-    for (int byte = skew + (2 * group.thread); byte < end; byte += 2 * group.threads) {
-      *reinterpret_cast<std::uint16_t*>(slot + array.offset + byte) =
-          *reinterpret_cast<const std::uint16_t*>(from + byte);
-    }
-    return;
+  for (int byte = skew + (2 * group.thread); byte < min(begin, end); byte += 2 * group.threads) {
+    *reinterpret_cast<std::uint16_t*>(slot + array.offset + byte) =
+        *reinterpret_cast<const std::uint16_t*>(from + byte);
   }
   const unsigned to = shared_address(slot) + array.offset;
   const int step = 16 * group.threads;
 #pragma unroll 1
-  for (int byte = 16 * group.thread; byte < end;) {
+  for (int byte = begin + (16 * group.thread); byte < end;) {
 #pragma unroll
     for (int i = 0; i < Batch; ++i, byte += step) {
-      if (byte < end) cp_async_or_zero<16>(to + byte, from + static_cast<unsigned>(byte), true);
+      if (byte >= end) break;
+      fetch_vector(to + byte, from + static_cast<unsigned>(byte), min(end - byte, 16),
+                   rows.pitch == 0);
     }
   }
 }

@@ -56,10 +56,12 @@ bool map_to_cached_rows(Params& params, const RowOperands& operands,
   if (vectors == 0 || params.columns.count > 1 << 24) return false;
   // Several vectors a thread amortise the reduction. Few rows get more threads each.
   const auto per_thread = std::clamp<std::int64_t>(
-      vectors * params.rows.count / busy_threads(target), 1, Params::inputs == 1 ? 13 : 4);
+      4 * vectors * params.rows.count / busy_threads(target), 1, Params::inputs == 1 ? 13 : 4);
+  // Two threads' vectors are a whole sector. Peeled scalars, and two inputs, repay four.
+  const bool is_whole = params.columns.count % per_vector(operands.front()->dtype) == 0;
+  const int least_log = clamped_log2(vectors / 2, 0, is_whole && Params::inputs == 1 ? 1 : 2);
   params.row_threads_log =
-      clamped_log2(divide_up(vectors, per_thread), clamped_log2(vectors / 2, 0, Params::inputs),
-                   block_threads_log);
+      clamped_log2(divide_up(vectors, per_thread), least_log, block_threads_log);
   params.blocks_per_row = static_cast<int>(std::min<std::int64_t>(
       {divide_up(vectors, std::max<std::int64_t>(per_thread, 4) << block_threads_log),
        kernels::most_blocks_per_row, target.most_cluster_blocks}));
@@ -91,8 +93,16 @@ template <class Params>
 bool map_to_staged_rows(Params& params, const RowOperands& operands,
                         const kernels::Target& target) {
   const Operand& model = *operands.back();
-  if (!map_to_tiles(params, model, Params::inputs, target)) return false;
-  if (Params::inputs == 2) params.dout_tile = tile_layout(*operands[1], params.tile_rows_log);
+  if (!map_to_tiles(params, model, Params::inputs, 4, target)) return false;
+  if (Params::inputs == 2) {
+    // A broadcast row is held once.
+    const Operand& dout = *operands[1];
+    params.dout_tile =
+        dout.stride(-2) == 0
+            ? kernels::TileLayout{false, 0, 1,
+                                  static_cast<int>(dout.size(-1) + per_vector(dout.dtype))}
+            : tile_layout(dout, params.tile_rows_log);
+  }
   params.tiles = params.rows.count / model.size(-2) * params.tiles_per_matrix.value;
   // Summing a short row again costs less than waiting for its logsumexp.
   if constexpr (Params::inputs == 1) params.reads_logsumexp &= params.columns.count > 8;

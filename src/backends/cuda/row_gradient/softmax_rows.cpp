@@ -224,6 +224,15 @@ Offer split_softmax(const SoftmaxProblem& problem, const Planner& planner) {
                      {&problem.x, &problem.out}, planner);
 }
 
+Offer short_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner) {
+  SoftmaxGradientParams params = params_of(problem);
+  if (!map_to_short_rows(params, CudaBackend::of(planner).kernel_target())) {
+    return refusal("the rows are too long or too many");
+  }
+  return offer_rows("short_rows", problem, kernels::short_gradient_launcher(problem.dx.dtype),
+                    params, planner);
+}
+
 Offer staged_softmax_backward(const SoftmaxBackwardProblem& problem, const Planner& planner) {
   return stage_last_dimension(problem, planner, row_operands(problem));
 }

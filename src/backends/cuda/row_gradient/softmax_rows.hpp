@@ -124,6 +124,9 @@ Launcher<Params> staged_gradient_launcher(DType dtype);
 template <class Params>
 Launcher<Params> any_gradient_launcher(DType dtype);
 
+/// It takes no f64, and up to a warp a row.
+Launcher<SoftmaxGradientParams> short_gradient_launcher(DType dtype);
+
 /// Sums the launch's `tile_totals`, and after the last tile writes `loss`. Without `tile_totals` it
 /// writes the share.
 Launcher<LossParams> loss_totals_launcher(DType dtype);

@@ -28,6 +28,14 @@ __global__ void __launch_bounds__(block_threads, 5)
       params.tile.size + place_in_vector(input_at<T>(params, corner, 1))};
 #pragma unroll
   for (int input = 0; input < Params::inputs; ++input) {
+    if (input == 1 && layouts[1].row_step == 0) {
+#pragma unroll 1
+      for (int column = threadIdx.x; column < params.columns.count; column += block_threads) {
+        dynamic_shared<T>()[starts[1] + column] =
+            input_at<T>(params, corner, 1)[column * column_strides.dout];
+      }
+      continue;
+    }
     copy_tile<true>(params, layouts[input], rows, starts[input], input_at<T>(params, corner, input),
                     of_input(matrix_rows.strides, input), of_input(column_strides, input));
   }
