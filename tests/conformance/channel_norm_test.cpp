@@ -303,6 +303,24 @@ TEST_P(ChannelNorm, ManyChannelsLongPlanesAndManyImages) {
   }
 }
 
+TEST_P(ChannelNorm, DoutAloneHasPlanes) {
+  int turn = 0;
+  for (const Dims& shape :
+       {Dims{2, 32, 8, 8}, {2, 128, 4, 4}, {3, 64, 4, 8}, {2, 96, 16, 24}, {2, 64, 24, 28}}) {
+    for (const Kind kind : {Kind::group, Kind::training, Kind::inference}) {
+      ChannelCase call = laid_out({.kind = kind,
+                                   .dtype = turn++ % 2 == 0 ? DType::bf16 : DType::f16,
+                                   .shape = shape,
+                                   .groups = 4,
+                                   .activation = Activation::silu(),
+                                   .residual = shape},
+                                  true);
+      call.placements[2] = {};
+      conform(call);
+    }
+  }
+}
+
 TEST_P(ChannelNorm, AreExactOnSmallIntegers) {
   for (const Kind kind : {Kind::group, Kind::training, Kind::inference}) {
     for (const DType dtype : real_dtypes) {

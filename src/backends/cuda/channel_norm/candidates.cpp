@@ -17,13 +17,17 @@ struct PassTilings {
   ChannelTiling writing;
 };
 
+const char* name_of(const ChannelTiling& tiling) {
+  if (tiling.transposes_dout) return "transposing_passes";
+  return tiling.is_vectorised ? "vector_passes" : "element_passes";
+}
+
 template <class P>
 class PassesPlan final : public PlanFor<P> {
  public:
   PassesPlan(const channel_norm::Passes& passes, const PassTilings& tilings,
              const kernels::Target& target)
-      : PlanFor<P>(tilings.summing.is_vectorised ? "vector_passes" : "element_passes",
-                   passes.workspace_bytes()),
+      : PlanFor<P>(name_of(tilings.summing), passes.workspace_bytes()),
         passes_(passes),
         tilings_(tilings),
         target_(target) {}
@@ -51,22 +55,31 @@ class PassesPlan final : public PlanFor<P> {
   kernels::Target target_;
 };
 
-template <class P, bool MayVectorise>
-Offer by_passes(const P& problem, const Planner& planner) {
-  if (problem.x.rank() > 3) return refusal("its pixels do not have one stride");
-  if (!kernels::allow_channel_passes(problem.x.dtype)) return refusal("too little shared memory");
-  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
+/// The operands of x's shape that are present, but for `skipped`.
+template <class P>
+std::vector<Operand> images_of(const P& problem, const Operand* skipped = nullptr) {
   std::vector<Operand> images;
   for (std::size_t i = 0; i < P::image_count; ++i) {
-    if (problem.operand(i)) images.push_back(problem.operand(i));
+    const Operand& image = problem.operand(i);
+    if (image && &image != skipped) images.push_back(image);
   }
+  return images;
+}
+
+template <class P>
+bool sums_moments(const P& problem) {
+  return channel_norm::params_of(problem).source == channel_norm::Source::computed;
+}
+
+template <class P>
+Offer offer_passes(const P& problem, const ChannelTiling& layout, const Planner& planner) {
+  if (!kernels::allow_channel_passes(problem.x.dtype)) return refusal("too little shared memory");
+  const kernels::Target& target = CudaBackend::of(planner).kernel_target();
   const int sms = target.multiprocessors;
-  const ChannelTiling layout = channel_layout(images, problem.norm.kind, MayVectorise, sms);
   constexpr bool is_forward = std::is_same_v<P, ChannelNormProblem>;
   // Statistics that are found again are summed in the forward call's order.
-  const bool sums_moments =
-      channel_norm::params_of(problem).source == channel_norm::Source::computed;
-  const int summing_blocks = sums_moments ? kernels::moments_blocks : kernels::gradient_blocks;
+  const int summing_blocks =
+      sums_moments(problem) ? kernels::moments_blocks : kernels::gradient_blocks;
   const int writing_blocks = is_forward ? kernels::normalise_blocks : kernels::gradient_blocks;
   // Few tiles leave few partial sums. A pass that only writes is faster with many short ones.
   const PassTilings tilings{cut_into_tiles(layout, sms * summing_blocks, kernels::most_thread_rows),
@@ -81,6 +94,25 @@ Offer by_passes(const P& problem, const Planner& planner) {
   return offer<PassesPlan<P>>(channel_norm::Passes{problem, partial_rows}, tilings, target);
 }
 
+template <class P, bool MayVectorise>
+Offer by_passes(const P& problem, const Planner& planner) {
+  if (problem.x.rank() > 3) return refusal("its pixels do not have one stride");
+  const int sms = planner.backend().traits().multiprocessors;
+  return offer_passes(
+      problem, channel_layout(images_of(problem), problem.norm.kind, MayVectorise, sms), planner);
+}
+
+template <class P>
+Offer by_transposing_passes(const P& problem, const Planner& planner) {
+  if constexpr (std::is_same_v<P, ChannelNormBackwardProblem>) {
+    if (problem.x.rank() == 3 && !sums_moments(problem)) {
+      const auto layout = transposing_layout(images_of(problem, &problem.dout), problem.dout);
+      if (layout) return offer_passes(problem, *layout, planner);
+    }
+  }
+  return refusal("it has no NCHW dout beside NHWC images, in whole tiles of 16 bits");
+}
+
 template <class P>
 Offer by_whole_groups(const P& problem, const Planner& planner) {
   return offer_kernel<P>("whole_groups", kernels::launch_whole_groups,
@@ -91,6 +123,7 @@ template <class P>
 void add_list(CandidateTable& table, bool (*covers)(const P&), Serves serves) {
   table.add<P>(covers,
                {{"passes", are_ordered_alike<P>, by_passes<P, true>},
+                {"transposing_passes", always, by_transposing_passes<P>},
                 {"staged", always, stage_channel_norm<P>},
                 {"element_passes", fallback, by_passes<P, false>},
                 {"whole_groups", fallback, by_whole_groups<P>}},

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/channel_norm/kernels.hpp"
 #include "backends/cuda/common/chunks.cuh"
+#include "backends/cuda/common/ldmatrix_transposed.cuh"
 #include "backends/cuda/common/numbers.cuh"
 #include "backends/cuda/common/ptx.cuh"
 
@@ -18,6 +19,10 @@ struct Column {
     image = tiling.images.divmod(part);
     strip = (image * static_cast<int>(tiling.parts)) + part;
     int slow = static_cast<int>(threadIdx.x);
+    if (tiling.transposes_dout) {
+      const int own = slow & ((8 * tiling.across) - 1);
+      slow += (own % 32 / 4 * tiling.across) + (own / 32 * 4) + (own % 4) - own;
+    }
     const int fast = tiling.neighbours.divmod(slow);
     across = tiling.is_planar ? slow : fast;
     down = tiling.is_planar ? fast : slow;
@@ -128,6 +133,23 @@ class Reader {
       : from_(image, column),
         slots_(dynamic_shared<uint4>() + (ring * Depth * block_threads) + threadIdx.x) {}
 
+  /// Reads planes from now on. The block's threads load a step's channels in vectors of pixels,
+  /// each into the slot of the lane that gives ldmatrix that row.
+  __device__ __forceinline__ void read_planes(const channel_norm::Image& image,
+                                              const Column& column) {
+    const ChannelTiling& tiling = column.tiling;
+    const int thread = static_cast<int>(threadIdx.x);
+    const int channel = thread * tiling.across / 32;
+    const int vector = thread & ((tiling.down / 8) - 1);
+    const int warp = (vector * tiling.across / 4) + (channel / 32);
+    const int lane = (channel % 8 / 2 * 8) + (channel % 32 / 8 * 2) + (channel % 2);
+    from_.at = static_cast<const T*>(image.data) + (column.image * image.strides[0]) +
+               ((column.segment(0) + channel) * image.strides[1]) +
+               (column.row - column.down + (8 * vector));
+    swizzled_ = shared_address(slots_ - thread + (thread ^ (thread / 32)));
+    slots_ += (32 * warp) + (lane ^ warp) - thread;
+  }
+
   /// Starts to load step `number`, from which on the thread has `left` rows.
   __device__ __forceinline__ void fetch(int number, int left) {
     if constexpr (Width > 1) {
@@ -150,6 +172,16 @@ class Reader {
       for (int i = 0; i < Step::count; ++i) values[i] = static_cast<Accumulator<T>>(next_[i]);
     }
     fetch(step.number + ahead, step.left - (ahead * Step::rows));
+  }
+
+  /// The same after `read_planes`, for the whole block.
+  __device__ __forceinline__ void take_transposed(const Step& step, typename Step::Values& values) {
+    std::uint32_t words[4];
+    __syncthreads();
+    ldmatrix_transposed(words, swizzled_ + (step.number % Depth * (ring_bytes / Depth)));
+    __syncthreads();
+    unpack({words[0], words[1], words[2], words[3]}, values);
+    fetch(step.number + ahead, step.left - ahead);
   }
 
   /// Calls `fetch_all(number, left)` for the first steps.
@@ -205,6 +237,8 @@ class Reader {
 
   Cursor<const T> from_;
   uint4* slots_;
+  /// The shared address of this lane's row for ldmatrix. An XOR spreads the writes over the banks.
+  unsigned swizzled_ = 0;
   T next_[Step::count] = {};
 };
 

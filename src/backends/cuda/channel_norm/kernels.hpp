@@ -21,6 +21,9 @@ struct ChannelTiling {
   bool is_vectorised = false;
   /// Whether neighbouring threads take neighbouring rows, rather than columns.
   bool is_planar = false;
+  /// Whether dout alone has planes, in 16 bits. Then every tile is whole, and a warp has 4 vectors
+  /// of 8 pixels, which is what ldmatrix transposes.
+  bool transposes_dout = false;
   /// The size of planes that start and end within vectors, whose other elements are masked. Else 0.
   int ragged_plane = 0;
   /// Columns are `column_unit` apart in x's dimension `column_dim`, and rows likewise.

@@ -215,6 +215,8 @@ __global__ void __launch_bounds__(block_threads, gradient_blocks)
   Input x{p.x, column, 0};
   Input dout{p.dout, column, 1};
   Input residual{p.residual, column, 2};
+  const bool transposes_dout = Width == 8 && tiling.transposes_dout;
+  if (transposes_dout) dout.read_planes(p.dout, column);
   Cursor<T> dx{p.out, column};
   Cursor<T> dresidual{p.dresidual, column};
   start_pass<Input, Width>(column, options, [&](int number, int left) {
@@ -229,7 +231,7 @@ __global__ void __launch_bounds__(block_threads, gradient_blocks)
     typename Step::Values dz;
     typename Step::Values z;
     x.take(step, terms);
-    dout.take(step, dz);
+    transposes_dout ? dout.take_transposed(step, dz) : dout.take(step, dz);
 #pragma unroll
     for (int i = 0; i < Step::count; ++i) {
       terms[i] = places.term(i, terms[i]);

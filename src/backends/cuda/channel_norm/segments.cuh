@@ -117,7 +117,9 @@ __device__ __forceinline__ void write_partials(const channel_norm::Params& p, co
     shared[padded(thread)] = total;
   } else {
 #pragma unroll
-    for (int i = 0; i < Width; ++i) shared[padded((thread * Width) + i)] = entries[i];
+    for (int i = 0; i < Width; ++i) {
+      shared[padded((((column.down * tiling.across) + column.across) * Width) + i)] = entries[i];
+    }
   }
   __syncthreads();
   for (int first = 0; first < tiling.tile_segments; first += block_threads >> threads_log) {

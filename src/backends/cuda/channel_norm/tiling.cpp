@@ -144,6 +144,14 @@ ChannelTiling by_planes(const Images& images, int width, int multiprocessors) {
   return tiling;
 }
 
+ChannelTiling completed(ChannelTiling tiling) {
+  tiling.neighbours = kernels::Divisor{tiling.is_planar ? tiling.down : tiling.across};
+  tiling.column_tiles = kernels::Divisor{divide_up<std::int64_t>(tiling.columns, tiling.across)};
+  tiling.segment_threads_log =
+      std::clamp(kernels::block_threads_log - clamped_log2(tiling.tile_segments, 0, 9), 0, 5);
+  return tiling;
+}
+
 }  // namespace
 
 ChannelTiling channel_layout(const Images& images, ChannelNormKind kind, bool may_vectorise,
@@ -158,11 +166,24 @@ ChannelTiling channel_layout(const Images& images, ChannelNormKind kind, bool ma
     const std::optional<ChannelTiling> small = by_images(images, width);
     if (small && small->is_vectorised >= tiling.is_vectorised) tiling = *small;
   }
-  tiling.neighbours = kernels::Divisor{tiling.is_planar ? tiling.down : tiling.across};
-  tiling.column_tiles = kernels::Divisor{divide_up<std::int64_t>(tiling.columns, tiling.across)};
-  tiling.segment_threads_log =
-      std::clamp(kernels::block_threads_log - clamped_log2(tiling.tile_segments, 0, 9), 0, 5);
-  return tiling;
+  return completed(tiling);
+}
+
+std::optional<ChannelTiling> transposing_layout(const Images& images, const Operand& dout) {
+  constexpr int width = 8;
+  if (per_vector(dout.dtype) != width || dout.size(1) % width != 0 ||
+      !has_vectors(images, 1, {0, 2}) || !has_vectors({dout}, 2, {0, 1})) {
+    return std::nullopt;
+  }
+  ChannelTiling tiling = by_pixels(images, width);
+  for (const int across : {8, 16, 4}) {
+    if (tiling.columns % across != 0 || tiling.rows % (block_threads / across) != 0) continue;
+    tiling.transposes_dout = true;
+    set_threads(tiling, across, block_threads / across);
+    tiling.tile_segments = across * width;
+    return completed(tiling);
+  }
+  return std::nullopt;
 }
 
 ChannelTiling cut_into_tiles(ChannelTiling layout, int blocks, int thread_rows) {
