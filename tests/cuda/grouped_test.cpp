@@ -33,8 +33,14 @@ class GroupedConv : public CudaTest {
             .is_exact = true};
   }
 
-  void check(const ConvCase& call) {
+  void check(ConvCase call) {
     EXPECT_THAT(conform(ctx(), call), testing::Contains("grouped"));
+    if (call.dtype != DType::f32 || call.options.groups == 1) return;
+    call.options.precision = Precision::strict;
+    EXPECT_THAT(conform(ctx(), call), testing::Contains("grouped"));
+    // Small integers would survive TF32.
+    call.is_exact = false;
+    conform(ctx(), call);
   }
 
   void check_both_layouts(ConvCase call) {

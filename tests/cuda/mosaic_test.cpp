@@ -160,6 +160,33 @@ TEST_F(Mosaic, KernelsOnCudaCores) {
   }
 }
 
+TEST_F(Mosaic, FilterGradientsInF32AndTf32) {
+  for (const Precision precision : {Precision::strict, Precision::tf32}) {
+    for (ConvCase call : {layer({3, 9, 21}, 20, 1, 1, 5), layer({4, 8, 7}, 7, 4, 4, 3, 2),
+                          layer({2, 40, 37}, 3, 8, 8, 3), layer({5, 7, 7}, 3, 24, 24, 3),
+                          layer({2, 15, 35}, 2, 32, 16, 3, 2), layer({2, 6, 9}, 3, 6, 5, 1)}) {
+      call.dtype = DType::f32;
+      call.options.precision = precision;
+      ConvCase mixed = call;
+      mixed.out = {};
+      for (const ConvCase& placed : {call, planar(call), mixed}) {
+        EXPECT_THAT(conform(ctx(), ConvGradientCase{{placed}}).dw, Contains("mosaic"));
+      }
+    }
+  }
+}
+
+TEST_F(Mosaic, DoutInAnotherOrderThanX) {
+  for (const int stride : {1, 2}) {
+    ConvCase call = layer({3, 9, 10}, 12, 1, 1, 3, stride);
+    call.dtype = DType::f32;
+    (stride == 1 ? call.out : call.a) = {};
+    const GradientCandidates ran = conform(ctx(), ConvGradientCase{{call}});
+    EXPECT_THAT(ran.dx, Contains("reorder"));
+    EXPECT_THAT(ran.dw, Contains("reorder"));
+  }
+}
+
 TEST_F(Mosaic, EveryTiling) {
   check_every_tiling(layer({6, 17, 20}, 48, 1, 1, 3), true);
   check_every_tiling(layer({2, 12, 18}, 6, 4, 4, 3), true);
@@ -215,7 +242,8 @@ TEST_F(Mosaic, RandomCases) {
                         .options = {.stride = {draw.among({1, 1, 2, 3}), draw.among({1, 1, 2, 3})},
                                     .padding = Padding::before_after(before, after),
                                     .dilation = dilation,
-                                    .groups = groups},
+                                    .groups = groups,
+                                    .precision = draw.among({Precision::strict, Precision::tf32})},
                         .edit = draw.one_in(2) ? spoil_corners : nullptr,
                         .is_exact = draw.one_in(2)};
     conform(ctx(), call);

@@ -46,6 +46,52 @@ Offer widen_gradient(const FilterGradientProblem& problem, const Planner& planne
   return or_tiled(recipe.finish("widen"), problem, planner);
 }
 
+/// dout becomes a filter, and no kernel has room for a large one.
+Offer long_filter_as_conv(const FilterGradientProblem& problem, const Planner& planner) {
+  constexpr std::int64_t most_taps = 1 << 11;
+  if (problem.groups == 1 || pixels_of(problem.dout) > most_taps) {
+    return refusal("it has no groups, or dout is too large a filter");
+  }
+  return filter_gradient_as_conv(problem, planner);
+}
+
+bool is_depthwise_image(const ConvTransposeProblem& problem, const DeviceTraits& /*device*/) {
+  return problem.groups > 1 && problem.x.size(1) == problem.groups && problem.out.rank() == 4;
+}
+
+/// The kernels for thin groups on CUDA cores follow one order of memory, and take 2 to 10 times as
+/// long across another. So `image` is copied to the order of `other`.
+template <class P>
+Offer reorder(const P& problem, std::size_t image, const Operand& other, const Planner& planner) {
+  const Operand& given = problem.operand(image);
+  if (problem.groups == 1 || problem.x.size(1) > 4 * problem.groups || pixels_of(given) == 1 ||
+      has_inner_channels(given) == has_inner_channels(other)) {
+    return refusal("it has no thin groups whose images differ in their order");
+  }
+  Recipe recipe{problem, planner};
+  Refs<P> operands = recipe.operands();
+  Ref& staged = operand_at(operands, image);
+  staged = recipe.stage(staged, given.shape, nearest_order(other));
+  recipe.part(problem, operands);
+  return recipe.finish("reorder");
+}
+
+Offer reorder_x(const ConvTransposeProblem& problem, const Planner& planner) {
+  return reorder(problem, 0, problem.out, planner);
+}
+
+Offer reorder_dout(const FilterGradientProblem& problem, const Planner& planner) {
+  return reorder(problem, 1, problem.x, planner);
+}
+
+/// The depthwise kernel reads a flipped filter in place.
+Offer transpose_as_depthwise(const ConvTransposeProblem& problem, const Planner& planner) {
+  if (!is_depthwise_image(problem, planner.backend().traits()) || problem.x.dtype == DType::f64) {
+    return refusal("it is no 2-D depthwise layer, or is in f64");
+  }
+  return transpose_as_conv(problem, planner);
+}
+
 }  // namespace
 
 void add_conv_gradient_candidates(CandidateTable& table) {
@@ -57,7 +103,9 @@ void add_conv_gradient_candidates(CandidateTable& table) {
       {"split_huge", is_huge, split_huge},
       {"mosaic", mosaic_transpose_pays, mosaic_conv<ConvTransposeProblem>,
        mosaic_variants<ConvTransposeProblem>},
+      {"reorder", is_depthwise_image, reorder_x},
       {"strided_depthwise", always, strided_depthwise},
+      {"as_depthwise", always, transpose_as_depthwise},
       {"channels_last", shared_copies_pay, stage_channels_last},
       {"pad_channels", padded_copies_pay, pad_gradient_channels},
       {"as_matmul", gemm_pays, transpose_as_matmul},
@@ -70,8 +118,10 @@ void add_conv_gradient_candidates(CandidateTable& table) {
   });
   table.add<FilterGradientProblem>({
       {"split_huge", is_huge, split_huge},
+      {"as_conv", forward_kernels_pay, long_filter_as_conv},
       {"mosaic", mosaic_filter_gradient_pays, mosaic_conv<FilterGradientProblem>,
        mosaic_variants<FilterGradientProblem>},
+      {"reorder", always, reorder_dout},
       {"sliding", sliding_pays, sliding_filter_gradient},
       {"fold_columns", folding_pays, fold_columns},
       {"as_matmul", gemm_pays, filter_gradient_as_matmul},

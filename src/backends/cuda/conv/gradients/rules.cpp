@@ -1,6 +1,7 @@
 #include "backends/cuda/conv/gradients/rules.hpp"
 
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/conv/grouped/candidates.hpp"
 #include "backends/cuda/conv/rules.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/conv_gradients/as_matmul.hpp"
@@ -67,8 +68,10 @@ bool gemm_pays(const ConvTransposeProblem& problem, const DeviceTraits& device) 
 
 bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits& device) {
   const bool has_phases = is_strided(forward_of(problem));
-  // Off the tensor cores, groups' phases are cuDNN's too, and take 3 to 6 times its own gradient.
-  if (has_phases && problem.groups > 1 && problem.w.size(1) > 1 && !is_on_tensor_cores(problem)) {
+  // Phases that the grouped kernel leaves to cuDNN take 3 to 6 times its own gradient.
+  if (has_phases && problem.groups > 1 && problem.w.size(1) > 1 && !is_on_tensor_cores(problem) &&
+      (problem.x.dtype != DType::f32 || problem.x.rank() != 4 ||
+       problem.x.size(1) / problem.groups > most_strict_group_channels)) {
     return has_epilogue(problem);
   }
   if (!is_plain(problem)) return true;
@@ -79,6 +82,12 @@ bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits
   }
   if (!fills_cudnns_tiles(problem) || pixels_of(problem.w) == 1) return true;
   return has_phases && !has_short_phases(problem);
+}
+
+bool forward_kernels_pay(const FilterGradientProblem& problem, const DeviceTraits& /*device*/) {
+  // Those have no split-K, so dw alone must fill the device.
+  return problem.groups > 1 && problem.dw.dtype == problem.x.dtype && pixels_of(problem.dw) >= 64 &&
+         problem.dw.size(1) >= 16 && count_of(problem.dw.shape) >= 1 << 20;
 }
 
 bool padded_copies_pay(const FilterGradientProblem& problem, const DeviceTraits& /*device*/) {

@@ -17,6 +17,8 @@ bool gemm_pays(const ConvTransposeProblem& problem, const DeviceTraits& device);
 bool gemm_pays(const FilterGradientProblem& problem, const DeviceTraits& device);
 /// Whether the forward kernels beat cuDNN's dgrad, though the filter is copied for them.
 bool forward_kernels_pay(const ConvTransposeProblem& problem, const DeviceTraits& device);
+/// Whether a grouped layer is better run as a convolution of x by dout.
+bool forward_kernels_pay(const FilterGradientProblem& problem, const DeviceTraits& device);
 bool folding_pays(const FilterGradientProblem& problem, const DeviceTraits& device);
 
 }  // namespace gemmet::detail::cuda

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 
 namespace gemmet::detail::cuda {
@@ -30,7 +31,7 @@ void bundle_groups(Conv& conv, int vector) {
   conv.own_filters = kernels::Divisor{conv.filters};
   const int count =
       std::max(vector / std::gcd(vector, conv.channels), vector / std::gcd(vector, conv.filters));
-  if (conv.groups % count != 0 || count * conv.channels > most_channels) return;
+  if (conv.is_strict || conv.groups % count != 0 || count * conv.channels > most_channels) return;
   conv.groups /= count;
   conv.channels *= count;
   conv.filters *= count;
@@ -86,6 +87,7 @@ Conv with_grouped_accesses(const ConvProblem& problem) {
             .filters = narrow(problem.w.size(0) / problem.groups),
             .element_bytes = narrow(bytes_of(problem.x.dtype))};
   const int vector = narrow(vector_bytes) / conv.element_bytes;
+  conv.is_strict = !uses_tensor_cores(problem.x.dtype, problem.precision);
   bundle_groups(conv, vector);
   conv.copy_bytes = copy_bytes_of(problem.x, conv);
   conv.gathers_words = conv.channels % vector == 0 && has_words(problem.x, conv);

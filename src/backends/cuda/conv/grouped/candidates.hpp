@@ -10,11 +10,14 @@
 
 namespace gemmet::detail::cuda {
 
+/// In strict f32 cuDNN launches a kernel for each group, which only wider ones than this fill.
+inline constexpr std::int64_t most_strict_group_channels = 96;
+
 /// Groups of so few channels that cuDNN's tensor-core engines would pack several into one MMA.
 bool has_thin_groups(const ConvProblem& problem);
 
-/// Implicit GEMM on tensor cores, a group at a time, in 16 bits or TF32, with any strides and
-/// epilogue. Its variants are tilings.
+/// Implicit GEMM a group at a time, with any strides and epilogue. Only strict f32 is off the
+/// tensor cores. Its variants are tilings.
 Offer grouped_conv(const ConvProblem& problem, const Planner& planner);
 std::vector<std::string> grouped_variants(const ConvProblem& problem, const Planner& planner);
 /// Its cost model's estimate, or infinity if it does not take the problem.

@@ -19,6 +19,7 @@ constexpr double filter_gather = 1500;
 
 // An SM's throughput.
 constexpr double mma = 2.1;
+constexpr double mma_by_fmas = 9.5;
 constexpr double shared_wavefront = 1.3;
 constexpr double tf32_rounding = 0.25;
 constexpr double store_vector = 18;
@@ -27,6 +28,7 @@ constexpr double store_any = 150;
 
 // One warp's latency.
 constexpr double own_mma = 6.9;
+constexpr double own_mma_by_fmas = 45;
 constexpr double own_wavefront = 3.5;
 constexpr double own_store = 3.8;
 constexpr double own_tile = 680;
@@ -66,17 +68,20 @@ double consumer_cycles(const Tiling& tiling, const Params& params, double blocks
       steps * params.slice_groups * (params.slides ? (row_tiles + 2) / 3 : row_tiles);
   const double mmas = steps * row_tiles * tiles;
   const double wavefronts =
-      (pixel_loads * (conv.element_bytes == 4 ? 4 + tf32_rounding : 4)) + (2 * steps * tiles);
+      conv.is_strict
+          ? 8 * (pixel_loads + (steps * tiles))
+          : (pixel_loads * (conv.element_bytes == 4 ? 4 + tf32_rounding : 4)) + (2 * steps * tiles);
   const double plain_store = conv.stores_along_filters ? store_vector : store_pixels;
   const double stores =
       row_tiles * conv.element_bytes * (conv.has_plain_epilogue ? plain_store : store_any);
   const double warps = blocks * tiling.warp_columns *
                        ratio_up(params.tiles.width.value * params.tiles.height, tiling.warp_pixels);
   // Each of an SM's four schedulers has a tensor core.
-  const double throughput = slower_of(4 * std::ceil(warps / 4) * mmas * mma,
-                                      warps * ((wavefronts * shared_wavefront) + stores));
-  return slower_of(throughput, (mmas * own_mma) + (wavefronts * own_wavefront) +
-                                   (stores * own_store) + own_tile);
+  const double throughput =
+      slower_of(4 * std::ceil(warps / 4) * mmas * (conv.is_strict ? mma_by_fmas : mma),
+                warps * ((wavefronts * shared_wavefront) + stores));
+  return slower_of(throughput, (mmas * (conv.is_strict ? own_mma_by_fmas : own_mma)) +
+                                   (wavefronts * own_wavefront) + (stores * own_store) + own_tile);
 }
 
 /// For a warp to issue its part of a patch.

@@ -5,7 +5,7 @@
 namespace gemmet::detail::cuda::kernels::grouped {
 
 /// A slab's filters. Each is a row of `k_vectors` in shared memory.
-template <class Bits>
+template <class Bits, bool IsStrict>
 class SlabFilters {
  public:
   __device__ __forceinline__ SlabFilters(const Params& params, int first_filter)
@@ -66,9 +66,9 @@ class SlabFilters {
             (((vector * conv.columns.taps) + column) * conv.rows.taps) + row};
   }
 
-  /// f32 filters are rounded once, here, rather than for each tile.
+  /// TF32 filters are rounded once, here, rather than for each tile.
   __device__ __forceinline__ static uint4 rounded(uint4 vector) {
-    return sizeof(Bits) == 2 ? vector : rounded_to_tf32(vector);
+    return sizeof(Bits) == 2 || IsStrict ? vector : rounded_to_tf32(vector);
   }
 
   __device__ __forceinline__ void round_in_place() const {

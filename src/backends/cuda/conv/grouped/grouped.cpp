@@ -18,7 +18,9 @@ bool is_for_grouped_kernel(const ConvProblem& problem) {
   constexpr std::int64_t most_channels = 256;
   constexpr std::int64_t most_ungrouped_channels = 64;
   return problem.out.rank() == 4 && problem.out.dtype == problem.x.dtype &&
-         uses_tensor_cores(problem.x.dtype, problem.precision) && conv_fits_32_bits(problem) &&
+         (uses_tensor_cores(problem.x.dtype, problem.precision) ||
+          (problem.x.dtype == DType::f32 && problem.groups > 1)) &&
+         conv_fits_32_bits(problem) &&
          problem.w.size(1) <= (problem.groups > 1 ? most_channels : most_ungrouped_channels);
 }
 
@@ -33,7 +35,8 @@ std::vector<Tiled> grouped_tilings(const ConvProblem& problem, const DeviceTrait
 Offer grouped_conv(const ConvProblem& problem, const Planner& planner) {
   const std::vector<Tiled> all = grouped_tilings(problem, planner.backend().traits());
   if (all.empty()) {
-    return refusal("it is no 2-D convolution for tensor cores whose groups fit shared memory");
+    return refusal(
+        "it is no 2-D convolution, grouped or for tensor cores, whose groups fit shared memory");
   }
   const Tiled* const chosen = chosen_tiling(all, planner);
   if (chosen == nullptr) return refusal("there is no such tiling");
@@ -41,8 +44,9 @@ Offer grouped_conv(const ConvProblem& problem, const Planner& planner) {
   params.epilogue = kernel_epilogue(problem);
   return offer_kernel<ConvProblem>(
       "grouped:" + chosen->name(),
-      kernels::grouped::launcher(problem.x.dtype, chosen->tiling.warp_pixels), params, bind_conv,
-      planner);
+      kernels::grouped::launcher(problem.x.dtype, params.conv.is_strict,
+                                 chosen->tiling.warp_pixels),
+      params, bind_conv, planner);
 }
 
 double grouped_conv_seconds(const ConvProblem& problem, const DeviceTraits& device) {

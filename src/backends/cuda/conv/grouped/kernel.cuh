@@ -1,8 +1,9 @@
 #pragma once
 
-// Implicit GEMM for thin groups, on tensor cores. A persistent block keeps its slab of filters in
-// shared memory, and loops over tiles of pixels. Each tile's patch is loaded once, halo included,
-// into a pipeline of stages. Only mbarriers join the warps, so one's MMAs overlap another's stores.
+// Implicit GEMM for thin groups, on tensor cores unless f32 is strict. A persistent block keeps its
+// slab of filters in shared memory, and loops over tiles of pixels. Each tile's patch is loaded
+// once, halo included, into a pipeline of stages. Only mbarriers join the warps, so one's MMAs
+// overlap another's stores.
 
 #include "backends/cuda/common/launch.cuh"
 #include "backends/cuda/conv/grouped/filters.cuh"
@@ -50,7 +51,7 @@ struct Pipeline {
   const Params& params;
 };
 
-template <class T, int RowTiles>
+template <class T, int RowTiles, bool IsStrict>
 __global__ void __launch_bounds__(32 * resident_warps(16 * RowTiles), 1)
     grouped_conv(const __grid_constant__ Params params) {
   using Bits = BitsOf<T>;
@@ -63,9 +64,9 @@ __global__ void __launch_bounds__(32 * resident_warps(16 * RowTiles), 1)
   const int warp_row = params.warp_rows.divmod(warp_column);
   const bool is_consumer = warp_column < params.warp_columns;
   const bool is_producer = !is_consumer || params.producer_warps == 0;
-  const Warp<T, RowTiles> warp{params, slab_start, first_slice + warp_column, warp_row};
+  const Warp<T, RowTiles, IsStrict> warp{params, slab_start, first_slice + warp_column, warp_row};
   const bool has_work = warp.has_work();
-  const SlabFilters<Bits> filters{params, slab_start.first_filter};
+  const SlabFilters<Bits, IsStrict> filters{params, slab_start.first_filter};
   const Pipeline pipeline{params};
   pipeline.init();
   tabulate_tap_offsets(params);

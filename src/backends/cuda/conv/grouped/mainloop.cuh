@@ -109,21 +109,31 @@ __device__ __forceinline__ void multiply_groups(const Params& params, const Slic
   });
 }
 
+/// Calls `use(Vectors<groups>, Vectors<column tiles of each>)`.
+template <class Use>
+__device__ __forceinline__ void with_slice_shape(const Params& params, const Slice& slice,
+                                                 const Use& use) {
+  if (params.slice_groups == 4) {
+    use(Vectors<4>{}, Vectors<1>{});
+  } else if (params.slice_groups == 2) {
+    use(Vectors<2>{}, Vectors<2>{});
+  } else if (slice.filters > 24) {
+    use(Vectors<1>{}, Vectors<4>{});
+  } else if (slice.filters > 16) {
+    use(Vectors<1>{}, Vectors<3>{});
+  } else {
+    use(Vectors<1>{}, Vectors<2>{});
+  }
+}
+
 template <class T, int Taps, int RowTiles>
 __device__ __forceinline__ void multiply_slice(const Params& params, const Slice& slice,
                                                const Sources<RowTiles>& sources, unsigned patch,
                                                Accumulators<RowTiles>& accumulators) {
-  if (params.slice_groups == 4) {
-    multiply_groups<T, Taps, 4, 1>(params, slice, sources, patch, accumulators);
-  } else if (params.slice_groups == 2) {
-    multiply_groups<T, Taps, 2, 2>(params, slice, sources, patch, accumulators);
-  } else if (slice.filters > 24) {
-    multiply_groups<T, Taps, 1, 4>(params, slice, sources, patch, accumulators);
-  } else if (slice.filters > 16) {
-    multiply_groups<T, Taps, 1, 3>(params, slice, sources, patch, accumulators);
-  } else {
-    multiply_groups<T, Taps, 1, 2>(params, slice, sources, patch, accumulators);
-  }
+  with_slice_shape(params, slice, [&](auto groups, auto tiles) {
+    multiply_groups<T, Taps, groups.value, tiles.value>(params, slice, sources, patch,
+                                                        accumulators);
+  });
 }
 
 }  // namespace gemmet::detail::cuda::kernels::grouped

@@ -60,6 +60,8 @@ struct Conv {
   /// Whether the epilogue is at most a bias for each filter and a ReLU, with stores of whole
   /// vectors or along pixels.
   bool has_plain_epilogue = false;
+  /// Whether f32 is multiplied on CUDA cores, and not as TF32.
+  bool is_strict = false;
 
   GEMMET_INLINE bool is_bundled() const { return own_channels != channels; }
 };
@@ -158,7 +160,7 @@ struct Params {
 /// The warps of so many pixels that an SM has registers for: 128 or 96 a thread.
 GEMMET_INLINE constexpr int resident_warps(int warp_pixels) { return warp_pixels == 64 ? 16 : 20; }
 
-/// For warps of 32 or 64 pixels. f32 is multiplied as TF32. The device is current.
-Launcher<Params> launcher(DType dtype, int warp_pixels);
+/// For warps of 32 pixels, or of 64 unless it is strict. The device is current.
+Launcher<Params> launcher(DType dtype, bool is_strict, int warp_pixels);
 
 }  // namespace gemmet::detail::cuda::kernels::grouped

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backends/common/errata.hpp"
+#include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
 #include "backends/cuda/conv/hopper/tiling.hpp"
 #include "backends/cuda/conv/rival_cost.hpp"
@@ -48,6 +49,9 @@ bool grouped_beats_hopper(const ConvProblem& problem, const DeviceTraits& device
 bool grouped_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   const double own = weighted_seconds(problem, device);
   if (own == never) return false;
+  if (!uses_tensor_cores(problem.x.dtype, problem.precision)) {
+    return problem.w.size(1) <= most_strict_group_channels;
+  }
   const double wide = wide_kernel_seconds(problem, device);
   // Without the Hopper kernel, wide groups and dense layers are left to cuDNN.
   if (wide == never) return problem.groups > 1 && problem.w.size(1) <= least_unpacked_channels;

@@ -66,7 +66,7 @@ Params slices_of(const Conv& conv, int slice_filters) {
   params.parts = Divisor{divide_up(conv.filters, params.part_filters)};
   params.group_vectors = Divisor{vectors};
   params.slides = conv.rows.taps == 3 && conv.rows.stride == 1 && conv.rows.dilation == 1 &&
-                  vectors * conv.columns.taps > 1;
+                  vectors * conv.columns.taps > 1 && !conv.is_strict;
   params.window_rows = Divisor{conv.rows.taps};
   params.window_columns = Divisor{conv.columns.taps};
   params.k_vectors = vectors * conv.rows.taps * conv.columns.taps;
@@ -222,6 +222,8 @@ std::vector<Tiled> tilings_of(const Conv& conv, const Machine& machine) {
   }
   std::vector<Tiled> all;
   for (const Tiling& tiling : all_tilings) {
+    // The FMAs' operands would spill.
+    if (conv.is_strict && tiling.warp_pixels > 32) continue;
     // Narrow slices are parts of one group.
     if (tiling.warp_filters < 8 * column_tiles && conv.filters <= tiling.warp_filters) continue;
     Params params = slices_of(conv, tiling.warp_filters);

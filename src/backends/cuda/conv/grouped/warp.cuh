@@ -1,12 +1,13 @@
 #pragma once
 
 #include "backends/cuda/conv/grouped/bundles.cuh"
+#include "backends/cuda/conv/grouped/fma.cuh"
 #include "backends/cuda/conv/grouped/stores.cuh"
 
 namespace gemmet::detail::cuda::kernels::grouped {
 
 /// One warp's share of a block's work.
-template <class T, int RowTiles>
+template <class T, int RowTiles, bool IsStrict>
 class Warp {
  public:
   __device__ __forceinline__ Warp(const Params& params, const Slice& slab_start, int slice,
@@ -53,12 +54,17 @@ class Warp {
   __device__ __forceinline__ void multiply(unsigned patch,
                                            Accumulators<RowTiles>& accumulators) const {
     start(accumulators);
-    if (params_.slides) {
+    if constexpr (IsStrict) {
+      with_slice_shape(params_, slice_, [&](auto groups, auto tiles) {
+        multiply_strictly<groups.value, tiles.value>(params_, slice_, sources_, patch,
+                                                     accumulators);
+      });
+    } else if (params_.slides) {
       multiply_slice<T, 3>(params_, slice_, sources_, patch, accumulators);
     } else {
       multiply_slice<T, 1>(params_, slice_, sources_, patch, accumulators);
     }
-    if (params_.conv.is_bundled() && warp_has_nan(accumulators)) {
+    if (!IsStrict && params_.conv.is_bundled() && warp_has_nan(accumulators)) {
       start(accumulators);
       multiply_unbundled<T>(params_, slice_, sources_, patch, accumulators);
     }

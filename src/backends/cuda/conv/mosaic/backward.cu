@@ -12,7 +12,8 @@ namespace {
 template <class T, int Units, int Rows, int Warps, bool IsPaired>
 __global__ void __launch_bounds__(32 * Warps, 1)
     backward(const __grid_constant__ BackwardParams params) {
-  using Warp = GradientWarp<T, (Units + 1) / 2 * 2, Rows, 1, IsPaired>;
+  constexpr int even_units = (Units + 1) / 2 * 2;
+  using Warp = GradientWarp<MmaProducts<T, even_units, Rows, 1>, even_units, Rows, 1, IsPaired>;
   const Job job = Warp::job_of(params.dw, blockIdx.x);
   const int index = uniform_warp_index();
   auto dout = mover_of_x<IsPaired>(params.dx, job.band, index);

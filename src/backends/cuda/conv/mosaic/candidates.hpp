@@ -1,7 +1,8 @@
 #pragma once
 
 // Depthwise and grouped 16-bit layers and their gradients on tensor cores, with any strides. P is a
-// convolution or a transposed one, with at most a bias, or a filter gradient.
+// convolution or a transposed one, with at most a bias, or a filter gradient, which may also be in
+// f32.
 
 #include <string>
 #include <vector>

@@ -9,13 +9,13 @@ namespace {
 
 using Params = FilterGradientParams;
 
-template <class T, int Units, int Rows, int Octets, int Warps, bool IsPaired>
+template <class Products, int Units, int Rows, int Octets, int Warps, bool IsPaired>
 __global__ void __launch_bounds__(32 * Warps, 1)
     filter_gradient(const __grid_constant__ Params params) {
-  using Warp = GradientWarp<T, Units, Rows, Octets, IsPaired>;
+  using Warp = GradientWarp<Products, Units, Rows, Octets, IsPaired>;
   const Job job = Warp::job_of(params, blockIdx.x);
   const int index = uniform_warp_index();
-  auto x = mover_of_x<IsPaired>(params, job.band, index, job.skipped_rows);
+  auto x = mover_of_x<IsPaired, typename Warp::Bits>(params, job.band, index, job.skipped_rows);
   Warp warp(params, job, index);
   pdl_wait_and_trigger();
   run_pipeline(
@@ -31,8 +31,11 @@ __global__ void __launch_bounds__(32 * Warps, 1)
 struct FilterGradients {
   template <class T, int Index>
   static Launcher<Params> of() {
-    constexpr Shape shape = filter_gradient_shapes[Index];
-    static constexpr auto kernel = filter_gradient<T, shape.units, shape.rows, shape.octets,
+    constexpr Shape shape =
+        (sizeof(T) == 4 ? f32_filter_gradient_shapes : filter_gradient_shapes)[Index];
+    using Products = std::conditional_t<shape.is_strict, FmaProducts<shape.units, shape.rows>,
+                                        MmaProducts<T, shape.units, shape.rows, shape.octets>>;
+    static constexpr auto kernel = filter_gradient<Products, shape.units, shape.rows, shape.octets,
                                                    shape.resident_warps, shape.is_paired>;
     if (!allow_shared_memory(kernel, opt_in_shared_bytes())) return nullptr;
     return [](const Params& params, const Target& target, cudaStream_t stream) {
@@ -46,6 +49,9 @@ struct FilterGradients {
 }  // namespace
 
 Launcher<Params> filter_gradient_launcher(DType dtype, int shape) {
+  if (dtype == DType::f32) {
+    return launcher_of<FilterGradients, float, std::size(f32_filter_gradient_shapes)>(shape);
+  }
   return launcher_for<FilterGradients, std::size(filter_gradient_shapes)>(dtype, shape);
 }
 

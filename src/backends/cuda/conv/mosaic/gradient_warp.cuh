@@ -1,27 +1,12 @@
 #pragma once
 
-// A warp's part of a filter gradient. The MMA's k runs along a strip. Operand A is two units of
-// x, and B is an octet of dout. The last rows of dout stay in registers, one for each row of the
-// filter. Sums that pair a channel with another group's filter are dropped.
+// A warp's part of a filter gradient. Sums that pair a channel with another group's filter are
+// dropped.
 
+#include "backends/cuda/conv/mosaic/gradient_products.cuh"
 #include "backends/cuda/conv/mosaic/stream.cuh"
 
 namespace gemmet::detail::cuda::kernels::mosaic {
-
-template <int Count>
-__device__ __forceinline__ void ldmatrix_transposed(std::uint32_t (&words)[Count], unsigned row) {
-  if constexpr (Count == 4) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(row)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(words[0]), "=r"(words[1])
-                 : "r"(row)
-                 : "memory");
-  }
-}
 
 /// What a warp sums.
 struct Job {
@@ -164,27 +149,19 @@ __device__ __forceinline__ bool store_partials(const FilterGradientParams& param
   return has_nan;
 }
 
-template <class T, int Units, int Rows, int Octets, bool IsPaired>
+/// `Products` is one of gradient_products.cuh, for a tile of the same shape.
+template <class Products, int Units, int Rows, int Octets, bool IsPaired>
 class GradientWarp {
  public:
+  using Bits = typename Products::Bits;
   /// The rows that a gather can have in flight beside the accumulators.
   static constexpr int batch = Units * Rows * Octets > 32 ? 2 : 4;
 
   __device__ __forceinline__ GradientWarp(const FilterGradientParams& params, const Job& job,
                                           int warp)
-      : params_(params), y_(mover_of_y<IsPaired>(params, job.band, warp)) {
-    const int lane = threadIdx.x % 32;
-    const int bundle = min(job.bundle, params.bundles - 1);
-    const int place = job.strip * strip_places;
-#pragma unroll
-    for (int u = 0; u < Units; u += 2) {
-      offsets_[u / 2] = unit_offset(params, bundle, job.first_unit + u + (lane / 8 % 2),
-                                    place + (lane % 8) + (lane / 16 * 8));
-    }
-    const int octets = params.y.bundle_octets.size();
-    y_offset_ = shared_offset(params.y, (place + (lane % 16)) << params.y.pairing,
-                              (bundle * octets) + min(job.first_octet + (lane / 16), octets - 1));
-  }
+      : params_(params),
+        y_(mover_of_y<IsPaired, Bits>(params, job.band, warp)),
+        products_(products_for(params, job)) {}
 
   static __device__ __forceinline__ Job job_of(const FilterGradientParams& params, int block) {
     return {params, Shape{Units, Rows, Octets}, block};
@@ -196,15 +173,12 @@ class GradientWarp {
     y_.template load<Batch>(number * stage_rows, stage * stage_rows);
   }
 
-  __device__ __forceinline__ void use(const RowMover<IsPaired>& x, int number, int stage) {
+  __device__ __forceinline__ void use(const RowMover<IsPaired, Bits>& x, int number, int stage) {
     if (number < 0) return;
-#pragma unroll
+#pragma unroll(Products::unrolled_rows)
     for (int i = 0; i < stage_rows; ++i) {
       const int row = (stage * stage_rows) + i;
-#pragma unroll
-      for (int r = Rows - 1; r > 0; --r) memcpy(b_[r], b_[r - 1], sizeof b_[r]);
-      ldmatrix_transposed(b_[0], shared_address(y_.shared_row(row)) + y_offset_);
-      add_row(shared_address(x.shared_row(row * params_.row_stride)));
+      products_.add_row(params_, x.shared_row(row * params_.row_stride), y_.shared_row(row));
     }
   }
 
@@ -212,32 +186,30 @@ class GradientWarp {
     // Working the job out anew spares the main loop its registers.
     const Job job = job_of(params_, opaque(blockIdx.x));
     if (job.bundle >= params_.bundles) return;
-    if (__any_sync(~0U, store_partials(params_, job, sums_))) redo(params_, {Units, Rows, Octets});
-  }
-
- private:
-  __device__ __forceinline__ void add_row(unsigned row) {
-#pragma unroll
-    for (int pair = 0; pair < Units / 2; ++pair) {
-      std::uint32_t a[4];
-      ldmatrix_transposed(a, row + offsets_[pair]);
-#pragma unroll
-      for (int r = Rows - 1; r >= 0; --r) {
-#pragma unroll
-        for (int o = 0; o < Octets; ++o) {
-          mma<T>(sums_[r][pair][o], a, {b_[r][2 * o], b_[r][(2 * o) + 1]});
-        }
-      }
+    if (__any_sync(~0U, store_partials(params_, job, products_.sums))) {
+      redo(params_, {Units, Rows, Octets});
     }
   }
 
+ private:
+  static __device__ __forceinline__ Products products_for(const FilterGradientParams& params,
+                                                          const Job& job) {
+    const int bundle = min(job.bundle, params.bundles - 1);
+    const int first = job.strip * strip_places;
+    const int octets = params.y.bundle_octets.size();
+    return {params,
+            [&](int unit, int place) {
+              return unit_offset(params, bundle, job.first_unit + unit, first + place);
+            },
+            [&](int own, int place) {
+              return shared_offset(params.y, (first + place) << params.y.pairing,
+                                   (bundle * octets) + min(job.first_octet + own, octets - 1));
+            }};
+  }
+
   const FilterGradientParams& params_;
-  RowMover<IsPaired> y_;
-  int offsets_[Units / 2];
-  int y_offset_;
-  float sums_[Rows][Units / 2][Octets][4] = {};
-  /// Each is the row of dout that lies so many rows back.
-  std::uint32_t b_[Rows][2 * Octets] = {};
+  RowMover<IsPaired, Bits> y_;
+  Products products_;
 };
 
 }  // namespace gemmet::detail::cuda::kernels::mosaic

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <span>
 
+#include "backends/cuda/common/candidates.hpp"
 #include "backends/cuda/conv/geometry.hpp"
 #include "backends/cuda/conv/gradients/own.hpp"
 #include "core/strides.hpp"
@@ -25,8 +26,9 @@ struct Slide {
 /// These keep every place in a mosaic, and every index of a job, within 32 bits.
 bool is_in_range(const ConvProblem& conv) {
   constexpr std::int64_t most_step = 1 << 10;
-  return conv.out.rank() == 4 && is_16_bit_float(conv.x.dtype) && conv.out.dtype == conv.x.dtype &&
-         conv.groups > 1 && conv_fits_32_bits(conv) && count_of(conv.w.shape) < int32_limit / 4 &&
+  return conv.out.rank() == 4 && (is_16_bit_float(conv.x.dtype) || conv.x.dtype == DType::f32) &&
+         conv.out.dtype == conv.x.dtype && conv.groups > 1 && conv_fits_32_bits(conv) &&
+         count_of(conv.w.shape) < int32_limit / 4 &&
          std::max(conv.w.size(1), conv.w.size(0) / conv.groups) <= most_step / 4 &&
          std::ranges::all_of(
              std::array{2, 3},
@@ -75,7 +77,8 @@ void describe(Image& image, const Operand& operand, std::int64_t bundle_channels
   image.channels = narrow(operand.size(1));
   image.channel_stride = narrow(operand.stride(1));
   image.bundle_octets = Divisor{divide_up<std::int64_t>(bundle_channels, octet)};
-  image.has_vectors = has_channel_vectors(operand, octet) && image.channels % octet == 0;
+  const std::int64_t vector = vector_bytes / bytes_of(operand.dtype);
+  image.has_vectors = has_channel_vectors(operand, vector) && image.channels % vector == 0;
   image.is_planar = std::abs(operand.stride(1)) != 1;
 }
 
@@ -90,6 +93,7 @@ bool choose_shape(Layer& layer, std::span<const Shape> shapes) {
     const int octet_tiles = divide_up(narrow(params.y.bundle_octets.value), shape.octets);
     const int passes = divide_up(rows, shape.rows);
     if (shape.is_paired != (params.x.pairing == 1)) continue;
+    if (shape.is_strict != layer.results.is_strict) continue;
     if (layer.results.writes_y && (unit_tiles > 1 || passes > 1)) continue;
     const double work =
         1.0 * unit_tiles * octet_tiles * passes * shape.units * ((shape.rows * shape.octets) + 2);
@@ -106,6 +110,9 @@ bool choose_shape(Layer& layer, std::span<const Shape> shapes) {
 
 bool choose_shape(Layer& layer) {
   namespace own = kernels::mosaic;
+  if (layer.params.dtype == DType::f32) {
+    return !layer.results.writes_y && choose_shape(layer, own::f32_filter_gradient_shapes);
+  }
   if (!layer.results.writes_y) return choose_shape(layer, own::filter_gradient_shapes);
   if (layer.results.sums_weights) return choose_shape(layer, own::backward_shapes);
   return choose_shape(layer, own::conv_shapes);
@@ -191,8 +198,9 @@ std::optional<Layer> backward_layer_of(const ConvTransposeProblem& problem) {
 
 std::optional<Layer> layer_of(const FilterGradientProblem& problem) {
   if (!is_in_range(forward_of(problem))) return std::nullopt;
-  return make_layer(problem.x, problem.dout, problem.groups, {problem.axis(2)}, {problem.axis(3)},
-                    {.sums_weights = true});
+  return make_layer(
+      problem.x, problem.dout, problem.groups, {problem.axis(2)}, {problem.axis(3)},
+      {.sums_weights = true, .is_strict = !uses_tensor_cores(problem.x.dtype, problem.precision)});
 }
 
 }  // namespace gemmet::detail::cuda::mosaic

@@ -12,6 +12,8 @@ namespace gemmet::detail::cuda::mosaic {
 struct Results {
   bool writes_y = false;
   bool sums_weights = false;
+  /// Whether that is in f32, off the tensor cores.
+  bool is_strict = false;
 };
 
 /// A problem as the mosaic kernels see it, before it is tiled.

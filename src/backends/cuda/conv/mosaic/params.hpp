@@ -1,7 +1,7 @@
 #pragma once
 
 // The parameters of the mosaic kernels, which run thin 16-bit groups and their gradients on tensor
-// cores.
+// cores. Filter gradients also run in TF32, and in f32 on CUDA cores.
 //
 // A batch is laid out as a mosaic: its images side by side and one below another, with gaps of
 // zeros between them that serve as padding. That makes one large image, however small the planes.
@@ -42,13 +42,17 @@ struct Shape {
   /// What an SM's registers hold.
   int resident_warps;
   bool is_paired = false;
+  /// Whether it multiplies f32 on CUDA cores.
+  bool is_strict = false;
 };
 inline constexpr Shape conv_shapes[] = {{3, 3, 1, 24},      {6, 3, 1, 20}, {5, 5, 1, 20},
                                         {12, 3, 1, 16},     {7, 7, 1, 16}, {3, 5, 1, 24, true},
-                                        {4, 7, 1, 20, true}};
+                                        {4, 7, 1, 16, true}};
 inline constexpr Shape filter_gradient_shapes[] = {{6, 3, 1, 20},       {6, 5, 1, 16},
                                                    {6, 3, 2, 16},       {8, 7, 1, 12},
                                                    {4, 5, 1, 20, true}, {4, 7, 1, 16, true}};
+inline constexpr Shape f32_filter_gradient_shapes[] = {
+    {6, 3, 1, 20}, {6, 3, 2, 12}, {6, 3, 1, 12, false, true}, {6, 2, 1, 12, false, true}};
 /// Wider filters are bound by their MMAs, and gain nothing by reading dout once.
 inline constexpr Shape backward_shapes[] = {{3, 3, 1, 20}};
 
@@ -88,6 +92,10 @@ struct Image {
   int phase_pitch = 0;
   int swizzle_shift = 0;
   int swizzle_mask = 0;
+  /// f32 has no transposing ldmatrix, and is read word by word. So its rows keep the operand's
+  /// order, with these padded strides and no swizzle, and a slot that is a vector is half an octet.
+  int place_bytes = 0;
+  int channel_bytes = 0;
   int slots = 0;
   int row_bytes = 0;
   /// In bytes, from the start of shared memory.

@@ -24,6 +24,9 @@ __device__ __forceinline__ int width_of(const Image& image) { return octet >> im
 __device__ __forceinline__ int shared_offset(const Image& image, int column, int own_octet) {
   const int phase = image.column_phases.divmod(column);
   const int place = (phase * image.phase_pitch) + (column >> image.pairing);
+  if (image.place_bytes > 0) {
+    return (place * image.place_bytes) + (own_octet * octet * image.channel_bytes);
+  }
   const int swizzle = (place >> image.swizzle_shift) & image.swizzle_mask;
   return (16 * ((place * image.octets.size()) + (own_octet ^ swizzle))) +
          (8 * (column & image.pairing));
@@ -103,7 +106,7 @@ __device__ __forceinline__ int unit_offset(const Tiled& params, int bundle, int 
 
 /// For the plain loops.
 __device__ __forceinline__ float element_at(const void* data, int offset, DType dtype) {
-  return real_of(static_cast<const std::uint16_t*>(data)[offset], dtype);
+  return real_of(load_bits(data, offset, dtype), dtype);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::mosaic

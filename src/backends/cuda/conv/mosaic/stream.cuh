@@ -18,7 +18,7 @@ struct RowRange {
 
 /// Moves such rows in order, `stage_rows` at a time. A thread keeps its slots from row to row, and
 /// a table in shared memory has their offsets.
-template <bool IsPaired>
+template <bool IsPaired, class Bits = std::uint16_t>
 class RowMover {
  public:
   /// `warp` is any numbering of the block's warps.
@@ -27,15 +27,17 @@ class RowMover {
       : params_(params), image_(image), rows_(rows), first_slot_(32 * warp) {
 #pragma unroll 1
     for (int index = own_slot(); index < image.slots; index += params.threads) {
-      const Slot slot(image, index);
-      const int channel = band.channel_of(image, slot.own_octet);
+      const bool is_half = is_f32 && image.has_vectors;
+      const Slot slot(image, is_half ? index / 2 : index);
+      const int skipped = is_half ? index % 2 * (octet / 2) : 0;
+      const int channel = band.channel_of(image, slot.own_octet) + skipped;
       const int channels = min(image.channels - channel, octet);
+      const int shared = shared_offset(image, slot.column, slot.own_octet) + (4 * skipped);
       const int offset =
           offset_of(image.columns, (band.column * image.column_phases.size()) + slot.column);
       const bool exists = offset != nowhere && channels > 0;
-      table()[index] = {
-          exists ? offset + (channel * image.channel_stride) : 0,
-          (shared_offset(image, slot.column, slot.own_octet) << 4) | (exists ? channels : 0)};
+      table()[index] = {exists ? offset + (channel * image.channel_stride) : 0,
+                        (shared << 4) | (exists ? channels : 0)};
     }
   }
 
@@ -51,6 +53,8 @@ class RowMover {
                                        advanced(entry.global, rows[i]),
                                        entry.channels_in(rows[i]) > 0);
         }
+      } else if constexpr (is_f32) {
+        copy_words(entry, rows);
       } else if constexpr (!IsPaired) {
 #pragma unroll
         for (int i = 0; i < stage_rows; i += Batch) gather<Batch>(entry, rows, i);
@@ -86,6 +90,7 @@ class RowMover {
   }
 
  private:
+  static constexpr bool is_f32 = sizeof(Bits) == 4;
   static constexpr int slot_bytes = IsPaired ? 8 : 16;
 
   struct Entry {
@@ -93,7 +98,7 @@ class RowMover {
       return row != nowhere ? channels : 0;
     }
 
-    std::uint16_t* global;
+    Bits* global;
     char* shared;
     int channels;
   };
@@ -118,9 +123,24 @@ class RowMover {
 #pragma unroll 1
     for (int index = own_slot(); index < image_.slots; index += params_.threads) {
       const int2 entry = table()[index];
-      move(Entry{advanced(static_cast<std::uint16_t*>(image_.data), entry.x),
+      move(Entry{advanced(static_cast<Bits*>(image_.data), entry.x),
                  shared_row(stage_row) + (entry.y >> 4), entry.y & 15},
            rows);
+    }
+  }
+
+  __device__ __forceinline__ void copy_words(const Entry& entry,
+                                             const int (&rows)[stage_rows]) const {
+#pragma unroll
+    for (int i = 0; i < stage_rows; ++i) {
+      const Bits* const pixel = advanced(entry.global, rows[i]);
+      const unsigned shared = shared_address(entry.shared) + (i * image_.row_bytes);
+      const int channels = entry.channels_in(rows[i]);
+#pragma unroll
+      for (int c = 0; c < octet; ++c) {
+        cp_async_or_zero<4>(shared + (c * image_.channel_bytes),
+                            advanced(pixel, image_.channel_stride, c), c < channels);
+      }
     }
   }
 
@@ -164,18 +184,20 @@ class RowMover {
 };
 
 /// For the rows of x under a band. `skipped` of the filter's rows are left to other blocks.
-template <bool IsPaired>
-__device__ __forceinline__ RowMover<IsPaired> mover_of_x(const Tiled& params, const Band& band,
-                                                         int warp, int skipped = 0) {
+template <bool IsPaired, class Bits = std::uint16_t>
+__device__ __forceinline__ RowMover<IsPaired, Bits> mover_of_x(const Tiled& params,
+                                                               const Band& band, int warp,
+                                                               int skipped = 0) {
   const RowRange rows{(band.row * params.row_stride) + skipped, 0,
                       ((band.end - 1) * params.row_stride) + params.row_taps};
   return {params, params.x, band, rows, warp};
 }
 
 /// For the band's own rows, after `lag` others. The last warps take them, as the first take x's.
-template <bool IsPaired>
-__device__ __forceinline__ RowMover<IsPaired> mover_of_y(const Tiled& params, const Band& band,
-                                                         int warp, int lag = 0) {
+template <bool IsPaired, class Bits = std::uint16_t>
+__device__ __forceinline__ RowMover<IsPaired, Bits> mover_of_y(const Tiled& params,
+                                                               const Band& band, int warp,
+                                                               int lag = 0) {
   const RowRange rows{band.row - lag, band.row, band.end};
   return {params, params.y, band, rows, (params.threads / 32) - 1 - warp};
 }
@@ -214,14 +236,20 @@ __device__ __forceinline__ void run_pipeline(int stages, int count, const Load& 
   }
 }
 
-/// `Family::of<T, Index>()`, for a 16-bit dtype and an index below `Count`.
+/// `Family::of<T, Index>()`, for an index below `Count`.
+template <class Family, class T, int Count>
+auto launcher_of(int shape) {
+  if constexpr (Count > 1) {
+    if (shape < Count - 1) return launcher_of<Family, T, Count - 1>(shape);
+  }
+  return Family::template of<T, Count - 1>();
+}
+
+/// The same for a 16-bit dtype.
 template <class Family, int Count>
 auto launcher_for(DType dtype, int shape) {
-  if constexpr (Count > 1) {
-    if (shape < Count - 1) return launcher_for<Family, Count - 1>(dtype, shape);
-  }
-  return dtype == DType::f16 ? Family::template of<__half, Count - 1>()
-                             : Family::template of<__nv_bfloat16, Count - 1>();
+  return dtype == DType::f16 ? launcher_of<Family, __half, Count>(shape)
+                             : launcher_of<Family, __nv_bfloat16, Count>(shape);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::mosaic

@@ -31,8 +31,19 @@ int jobs_of(const Layer& layer, int bundles) {
   return divide_up(bundles * layer.bundle_jobs(), parts_of(layer, bundles));
 }
 
+/// A warp reads 4 places of 8 channels at once. An odd multiple of either puts each in its own
+/// bank.
+void pad_words(Image& image, int places, int octets) {
+  image.place_bytes = image.is_planar ? 4 : 32 * (octets | 1);
+  image.channel_bytes = image.is_planar ? 16 * (divide_up(places, 4) | 1) : 4;
+  image.row_bytes = round_up(image.is_planar ? kernels::mosaic::octet * octets * image.channel_bytes
+                                             : places * image.place_bytes,
+                             128);
+  if (image.has_vectors) image.slots *= 2;
+}
+
 /// Lays out a row of the tile, and appends its table to shared memory.
-void tile_image(Image& image, int bundles, int columns, int& shared_bytes) {
+void tile_image(Image& image, DType dtype, int bundles, int columns, int& shared_bytes) {
   const int octets = bundles * size_of(image.bundle_octets);
   const int phases = size_of(image.column_phases);
   const int swizzled = std::gcd(octets, 8);
@@ -43,6 +54,7 @@ void tile_image(Image& image, int bundles, int columns, int& shared_bytes) {
   image.swizzle_shift = 3 - std::countr_zero(static_cast<unsigned>(swizzled));
   image.slots = columns * octets;
   image.row_bytes = round_up(16 * phases * image.phase_pitch * octets, 128);
+  if (dtype == DType::f32) pad_words(image, phases * image.phase_pitch, octets);
   image.table_offset = shared_bytes;
   shared_bytes += round_up(8 * image.slots, 128);
 }
@@ -55,8 +67,8 @@ Tiled block_params(const Layer& layer, int bundles, int strips) {
   const int columns = places << pairing;
   const int x_places = ((places - 1) * size_of(params.x.column_phases)) +
                        ((size_of(params.filter_places) - 1) * params.column_dilation) + 1;
-  tile_image(params.x, bundles, x_places << pairing, params.shared_bytes);
-  tile_image(params.y, bundles, columns, params.shared_bytes);
+  tile_image(params.x, params.dtype, bundles, x_places << pairing, params.shared_bytes);
+  tile_image(params.y, params.dtype, bundles, columns, params.shared_bytes);
   params.slices = Divisor{divide_up(layer.bundles, bundles)};
   params.jobs = Divisor{jobs_of(layer, bundles)};
   params.strips = strips;
@@ -76,7 +88,8 @@ std::pair<std::int64_t, std::int64_t> stage_bytes(const Layer& layer, const Tile
 int stages_for(const Layer& layer, const Tiled& block, int resident, const Limits& limits) {
   const int room = ((limits.shared_bytes + kernels::reserved_shared_bytes) / resident) -
                    kernels::reserved_shared_bytes;
-  for (int stages = block.x.has_vectors ? kernels::mosaic::most_stages : 2; stages >= 2; --stages) {
+  const bool is_async = block.x.has_vectors || block.dtype == DType::f32;
+  for (int stages = is_async ? kernels::mosaic::most_stages : 2; stages >= 2; --stages) {
     const auto [x, y] = stage_bytes(layer, block, stages);
     if (block.shared_bytes + x + y <= room) return stages;
   }
