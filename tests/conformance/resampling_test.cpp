@@ -216,6 +216,35 @@ TEST_P(Resample, TheLayersOfRealNetworks) {
   EXPECT_EQ(ran, expected);
 }
 
+TEST_P(Resample, PlanesAtAStrideOfOne) {
+  int turn = 0;
+  for (const auto& [shape, window] : {std::pair<Dims, Dims>{{3, 37, 7, 7}, {3, 3}},
+                                      {{2, 5, 20, 19}, {5, 5}},
+                                      {{1, 3, 11, 12}, {13, 13}},
+                                      {{1, 2, 50, 51}, {2, 3}},
+                                      {{2, 3, 1, 40}, {1, 4}}}) {
+    for (const Data data : {Data::integers, Data::odd}) {
+      Images images =
+          dense(std::array{DType::f16, DType::bf16, DType::f32}[turn++ % 3], shape, false);
+      images.data = data;
+      const Dims padding = turn % 4 == 0 ? Dims{0, 0} : Dims{window[0] / 2, window[1] / 2};
+      const CandidateNames ran = conform_max(images, window, {.stride = 1, .padding = padding});
+      EXPECT_EQ(ran.contains("unit_stride"), GetParam() != Device::cpu());
+    }
+  }
+}
+
+TEST_P(Resample, DoutAloneHasPlanes) {
+  Array dx{ctx(), DType::bf16, {2, 16, 9, 8}, channels_last(), 1};
+  Array dout{ctx(), DType::bf16, {2, 16, 7, 6}, {}, 2};
+  const AvgPoolOptions options{.stride = 1};
+  const CandidateNames ran = verify_every_way(
+      ctx(), {&dout},
+      {{&dx, reference::avg_pool_backward({3, 3}, dout.initial(), {2, 16, 9, 8}, options)}},
+      [&] { avg_pool_backward(ctx(), 3, dout.on_device(), dx.on_device(), options); });
+  EXPECT_EQ(ran.contains("channels_last"), GetParam() != Device::cpu());
+}
+
 TEST_P(Resample, AlignedRowsThatAreHalved) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     for (const Data data : {Data::integers, Data::odd}) {
@@ -295,21 +324,22 @@ TEST_P(Resample, NeedsNoWorkspace) {
 }
 
 TEST_P(Resample, ATapOrAnIndexOutOfRangeIsReported) {
-  for (const bool is_last : {false, true}) {
+  for (const auto& [is_last, stride] : {std::pair{false, 2}, {true, 2}, {false, 1}}) {
+    const Dims shape{1, 8, 2 + stride, 2 + (3 * stride)};
     for (const auto& [dtype, bad] : {std::pair{DType::u8, 4.0},
                                      {DType::u8, 131.0},
                                      {DType::i32, -1.0},
                                      {DType::i32, 32.0},
                                      {DType::i64, 0x1p32}}) {
       const Placement layout = is_last ? channels_last() : Placement{};
-      Array dx{ctx(), DType::bf16, {1, 8, 4, 8}, layout, 1};
+      Array dx{ctx(), DType::bf16, shape, layout, 1};
       Array dout{ctx(), DType::bf16, {1, 8, 2, 4}, layout, 2};
       Array marks{ctx(), dtype, {1, 8, 2, 4}, layout, 3};
       marks.edit([](auto /*value*/) { return 0; });
       write(marks.initial(), {0, 5, 1, 0}, bad);
       for (Array* array : {&dx, &dout, &marks}) array->reset();
-      const Tensor x = full(0, {1, 8, 4, 8}, DType::bf16);
-      MaxPoolOptions options;
+      const Tensor x = full(0, shape, DType::bf16);
+      MaxPoolOptions options{.stride = stride};
       (dtype == DType::u8 ? options.taps : options.indices) = marks.on_device();
       const auto call = [&] {
         max_pool_backward(ctx(), x, 2, dout.on_device(), dx.on_device(), options);

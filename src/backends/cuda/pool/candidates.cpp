@@ -31,6 +31,7 @@ void add_pool_candidates(CandidateTable& table) {
       {"channel_vectors", always, channel_pooling},
       {"planes", always, plane_pooling},
       {"halving", always, halving_pooling},
+      {"unit_stride", always, unit_stride_pooling},
       {"argmax", argmax_pooling_pays, argmax_pooling},
       {"any_windows", always, any_pooling},
   });

@@ -18,6 +18,9 @@ Offer plane_pooling(const PoolProblem& problem, const Planner& planner);
 /// Maxima with their taps, and the gradient, by vectors along the NCHW rows that they halve.
 Offer halving_pooling(const PoolProblem& problem, const Planner& planner);
 Offer halving_gradient(const PoolBackwardProblem& problem, const Planner& planner);
+/// The same for small NCHW planes at a stride of 1, in shared memory.
+Offer unit_stride_pooling(const PoolProblem& problem, const Planner& planner);
+Offer unit_stride_gradient(const PoolBackwardProblem& problem, const Planner& planner);
 /// Maxima with their taps or indices, in any layout.
 Offer argmax_pooling(const PoolProblem& problem, const Planner& planner);
 /// A thread an output, with any strides, dilation, indices and taps.

@@ -4,6 +4,7 @@
 #include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/pool/candidates.hpp"
 #include "backends/cuda/pool/layouts.hpp"
+#include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -136,6 +137,26 @@ Offer resample(const P& problem, const Planner& planner) {
       planner);
 }
 
+bool outgrows_a_launch(const PoolBackwardProblem& problem, const DeviceTraits& /*device*/) {
+  return count_of(problem.dout.shape) >= 1 << 18;
+}
+
+/// One operand with planes would cost the kernels all their vectors.
+Offer stage_dout(const PoolBackwardProblem& problem, const Planner& planner) {
+  const auto has_vectors = [](const Operand& image) {
+    return channel_piece(image) == vector_bytes;
+  };
+  if (!has_vectors(problem.dx) || problem.dout.stride(1) == 1 || problem.indices || problem.x) {
+    return refusal("dout is not alone in lacking vectors of channels");
+  }
+  Recipe recipe{problem, planner};
+  Refs<PoolBackwardProblem> operands = recipe.operands();
+  operands.dout =
+      recipe.stage(operands.dout, problem.dout.shape, channels_last_order(problem.dout.rank()));
+  recipe.part(problem, operands);
+  return recipe.finish("channels_last");
+}
+
 template <class P>
 void add_resize(CandidateTable& table) {
   table.add<P>({{"cells", always, resample<P, by_blocks<true>>},
@@ -149,6 +170,8 @@ void add_resampling_candidates(CandidateTable& table) {
   using P = PoolBackwardProblem;
   table.add<P>({{"pool_again", always, pool_again},
                 {"halving", always, halving_gradient},
+                {"unit_stride", always, unit_stride_gradient},
+                {"channels_last", outgrows_a_launch, stage_dout},
                 {"cells", always, resample<P, by_blocks<true>>},
                 {"blocks", always, resample<P, by_blocks<false>>},
                 {"elements", always, resample<P, by_elements>}});
