@@ -47,7 +47,7 @@ class PlainRecipe {
          {std::pair{plain_.dk, given_.dk}, {plain_.dv, given_.dv}}) {
       given_.page_table ? scatter_pages(dense, gradient) : add_sum(dense, gradient);
     }
-    if (const Refs<Backward> sums = summed_gradients(); redo && (sums.dq || sums.dk || sums.dv)) {
+    if (const Refs<Backward> sums = summed_gradients(); sums.dq || sums.dk || sums.dv) {
       Offer redone = redo(with_operands(problem_, sums), planner);
       if (!redone) return redone;
       recipe_.step<Backward>(std::move(redone.plan), sums, same_values);
@@ -84,7 +84,10 @@ class PlainRecipe {
   void add_plain(const Refs<Backward>& operands) {
     Backward part = problem_;
     part.accumulate = false;
-    if (operands.dmask) recipe_.zero(operands.dmask);
+    const bool visits_all = problem_.before == AttentionProblem::unbounded &&
+                            problem_.after == AttentionProblem::unbounded && !problem_.lengths &&
+                            !problem_.query_starts && !problem_.key_starts;
+    if (operands.dmask && !visits_all) recipe_.zero(operands.dmask);
     recipe_.part(part, operands);
   }
 
@@ -167,9 +170,7 @@ class PlainRecipe {
 
   void add_slabs(const Slab& slab) {
     const Ref& dmask = given_.dmask;
-    if (dmask.dtype == wide_ && dmask.shape == given_.mask.shape && !problem_.accumulate) {
-      return add_plain(plain_);
-    }
+    if (dmask.shape == given_.mask.shape && !problem_.accumulate) return add_plain(plain_);
     // Slabs that meet in an element are summed before it is rounded.
     const bool meet = (dmask.size(0) == 1 && slab.sequences < given_.out.size(0)) ||
                       (dmask.size(1) == 1 && slab.key_heads < given_.k.size(1));

@@ -14,6 +14,6 @@ using LoopsStep = Offer (*)(const AttentionBackwardProblem&, const Planner&);
 /// `survey` checks a problem's indices, and writes its row_scale if it has one. `redo` computes
 /// again the elements that are not finite.
 Offer make_plain(const AttentionBackwardProblem& problem, const Planner& planner, LoopsStep survey,
-                 LoopsStep redo = nullptr);
+                 LoopsStep redo);
 
 }  // namespace gemmet::detail

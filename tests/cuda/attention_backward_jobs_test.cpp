@@ -1,6 +1,7 @@
 // What drawn cases are too small to reach in attention's backward kernels: thread blocks that take
 // many jobs, so that their pipelines wrap around, and long chains of jobs that add to one dq.
 
+#include <array>
 #include <cmath>
 
 #include "support/attention_backward_case.hpp"
@@ -34,6 +35,27 @@ TEST_P(CudaAttentionBackwardJobs, ThatTakeTurnsAtDq) {
                 .value_size = value_size,
                 .options = options}});
     }
+  }
+}
+
+TEST_P(CudaAttentionBackwardJobs, WithAPackedMaskOfEveryBroadcast) {
+  using Mask = AttentionCase::Mask;
+  for (unsigned broadcasts = 0; broadcasts < 16; ++broadcasts) {
+    conform(
+        {.forward = {.dtype = broadcasts % 5 == 0 ? DType::f16 : DType::bf16,
+                     .sequences = 3,
+                     .key_heads = 2,
+                     .group = 2,
+                     .queries = 140,
+                     .keys = std::array{77, 136, 264}.at(broadcasts % 3),
+                     .head_size = 8,
+                     .value_size = std::array{8, 72, 104}.at(broadcasts / 3 % 3),
+                     .options = {.causal = broadcasts % 7 == 1 ? Causal::top_left : Causal::none},
+                     .mask =
+                         std::array{Mask::boolean, Mask::added, Mask::least}.at(broadcasts / 2 % 3),
+                     .mask_broadcasts = broadcasts},
+         .has_dmask = true,
+         .has_wide_gradients = broadcasts % 4 == 3});
   }
 }
 

@@ -1,6 +1,7 @@
 // What drawn cases are too small to reach in the Hopper attention kernel: thread blocks that take
 // many jobs, so that its pipelines wrap around, and its tiles go round the warpgroups and warps.
 
+#include <array>
 #include <cmath>
 
 #include "support/attention_fixture.hpp"
@@ -21,6 +22,25 @@ TEST_P(CudaAttentionJobs, OfFewRowsAndKeys) {
              .value_size = 8,
              .has_logsumexp = true,
              .shares_keys = true});
+  }
+}
+
+TEST_P(CudaAttentionJobs, WithAPackedMaskOfEveryBroadcast) {
+  using Mask = AttentionCase::Mask;
+  for (unsigned broadcasts = 0; broadcasts < 16; ++broadcasts) {
+    conform({.dtype = broadcasts % 3 == 0 ? DType::f16 : DType::bf16,
+             .sequences = 18,
+             .key_heads = 2,
+             .group = 2,
+             .queries = broadcasts % 2 == 0 ? 49 : 197,
+             .keys = 270 + broadcasts,
+             .head_size = 8,
+             .value_size = std::array{8, 72, 104, 136, 64}.at(broadcasts % 5),
+             .options = {.causal = broadcasts % 7 == 1 ? Causal::bottom_right : Causal::none},
+             .mask = std::array{Mask::boolean, Mask::added, Mask::least}.at(broadcasts / 2 % 3),
+             .mask_broadcasts = broadcasts,
+             .has_sinks = broadcasts % 4 == 1,
+             .has_logsumexp = true});
   }
 }
 

@@ -11,7 +11,8 @@ namespace gemmet::detail::attention_loops {
 
 /// `Team` is those who run a task together. It has `lanes`, `lane()`, `sum(value)` over the lanes,
 /// `load(array, offset)`, `store(array, offset, value)` and `report(bad index)`. Each lane sums up
-/// to `lane_columns` columns. A team of one lane also has `dot(array, offset, array, offset)`.
+/// to `lane_columns` columns. A team of one lane also has `dot(array, offset, array, offset)`, and
+/// any other `add_vectors`.
 template <class Team>
 class Loops {
  public:

@@ -155,11 +155,14 @@ class Rows {
     softmax.join({sink_of(query)}, 1);
     if (!p_.mask || std::abs(logsumexp) < 0x1p120) return softmax;
     // Padding masks whole rows with minus infinity or the least number, and needs no products.
-    const double ties = sum_over(query.band, [&](Index key) {
-      const double entry = mask_entry(query, key);
+    const auto tie = [&](double entry) {
       if (entry == -HUGE_VAL) return 0.0;
       return entry == logsumexp ? 1.0 : HUGE_VAL;
-    });
+    };
+    const double ties =
+        p_.mask.dtype == DType::u8
+            ? sum_over(query.band, [&](Index key) { return tie(mask_entry(query, key)); })
+            : sum_over_rows(p_.mask, row_in(p_.mask, query), 1, query.band, tie);
     if (ties == HUGE_VAL || (ties > 0 && !(score_bound(query) <= 0x1p64))) return softmax;
     if (ties > 0) softmax.join({logsumexp}, ties);
     softmax.next = query.band.end;
@@ -234,21 +237,35 @@ class Rows {
     return pair.batch >= 0;
   }
 
+  /// The sum of `term(element)` over these columns of so many rows, from the offset `first` on.
+  template <class Term>
+  GEMMET_INLINE double sum_over_rows(const Array& array, Index first, Index rows, Range columns,
+                                     const Term& term) const {
+    double sum = 0;
+    if constexpr (Team::lanes > 1) {
+      columns.begin = team_.add_vectors(array, first, rows, columns, term, sum);
+    }
+    for (Index row = 0; row < rows && columns.begin < columns.end; ++row) {
+      for (Index i = columns.begin + team_.lane(); i < columns.end; i += Team::lanes) {
+        sum += term(load(array, first + (row * array.strides[2]), i));
+      }
+    }
+    return team_.sum(sum);
+  }
+
   /// No score of the query is larger. Neighbouring queries share the pass over k.
   GEMMET_INLINE double score_bound(const Query& query) {
     const Index head = (query.sequence.index * p_.k.sizes[1]) + key_head_of(query);
     if (head != bounded_head_) {
-      double most = 0;
-      for (Index key = query.sequence.keys.begin; key < query.sequence.keys.end; ++key) {
+      const Range keys = query.sequence.keys;
+      const Index rows = p_.page_table ? 1 : keys.end - keys.begin;
+      k_bound_ = 0;
+      for (Index key = keys.begin; key < keys.end; key += rows) {
         Pair pair{};
         if (!locate(query, key, pair, false)) continue;
-        const Index row = row_in(p_.k, query, pair);
-        for (Index i = team_.lane(); i < p_.k.sizes[3]; i += Team::lanes) {
-          const double size = std::abs(load(p_.k, row, i));
-          most = size > most ? size : most;
-        }
+        k_bound_ += sum_over_rows(p_.k, row_in(p_.k, query, pair), rows, {0, p_.k.sizes[3]},
+                                  [](double x) { return std::isnan(x) ? 0 : std::abs(x); });
       }
-      k_bound_ = team_.sum(most);
       bounded_head_ = head;
     }
     const Index row = row_in(p_.q, query);

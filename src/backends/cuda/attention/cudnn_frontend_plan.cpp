@@ -123,14 +123,14 @@ Offer redo_after_cudnn(const AttentionProblem& problem, const Planner& planner) 
 }
 
 Offer redo_after_cudnn(const AttentionBackwardProblem& problem, const Planner& planner) {
-  using kernels::attention_backward::Params;
+  using Params = kernels::attention_backward::WithLoops<kernels::attention_backward::Params>;
   const auto bind_redo = [](Params& own, const AttentionBackwardArguments& arguments) {
     bind(own, arguments);
     own.needs_redo = reinterpret_cast<unsigned*>(arguments.workspace);
   };
   return offer_kernel<AttentionBackwardProblem>(
-      "redo", kernels::attention_backward::launch_check_and_redo, kernel_params(problem), bind_redo,
-      planner, sizeof(unsigned));
+      "redo", kernels::attention_backward::launch_check_and_redo,
+      with_loops(kernel_params(problem), problem), bind_redo, planner, sizeof(unsigned));
 }
 
 template <class P>
@@ -153,7 +153,9 @@ class CudnnAttention final : public PlanFor<P> {
 
   void run(Queue& queue, const ArgumentsFor<P>& arguments) const override {
     // Fused kernels take the maximum of the scores before they scale them.
-    if (arguments.scale <= 0) return general_->run_any(queue, arguments.erased());
+    if (arguments.scale <= 0 || hides_overflow(arguments.scale)) {
+      return general_->run_any(queue, arguments.erased());
+    }
     plan_->execute(CudaQueue::of(queue).handle_on_stream<dnn::Handle>(),
                    arrays_for_cudnn(arguments.data), static_cast<float>(arguments.scale),
                    arguments.workspace);

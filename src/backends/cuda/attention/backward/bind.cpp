@@ -25,7 +25,7 @@ Params kernel_params(const AttentionBackwardProblem& problem) {
           head_array(problem.dout),
           head_array(problem.dlogsumexp),
           head_array(problem.row_scale),
-          head_array(problem.dmask),
+          gradient_array(problem.dmask),
           {gradient_array(problem.dq), gradient_array(problem.dk), gradient_array(problem.dv)},
           row_tiles(problem, false, tile_rows_log),
           row_tiles(problem, true, tile_rows_log)};
@@ -41,6 +41,11 @@ void bind(Params& params, const AttentionBackwardArguments& arguments) {
   params.gradients[dq].data = data.dq;
   params.gradients[dk].data = data.dk;
   params.gradients[dv].data = data.dv;
+}
+
+void bind(WithLoops<Params>& params, const AttentionBackwardArguments& arguments) {
+  bind(static_cast<Params&>(params), arguments);
+  attention_loops::bind(params.loops, arguments);
 }
 
 }  // namespace gemmet::detail::cuda

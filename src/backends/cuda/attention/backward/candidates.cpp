@@ -16,7 +16,7 @@ double general_seconds(const AttentionBackwardProblem& problem) {
 Offer general_backward(const AttentionBackwardProblem& problem, const Planner& planner) {
   return offer_kernel<AttentionBackwardProblem>(
       "general", kernels::attention_backward::general_launcher(problem.q.dtype),
-      kernel_params(problem), bind, planner);
+      with_loops(kernel_params(problem), problem), bind, planner);
 }
 
 void add_attention_backward_candidates(CandidateTable& table) {

@@ -4,8 +4,10 @@
 // shared memory in chunks, so they may have any size, and delta is computed wherever it is needed,
 // so there is no workspace.
 
+#include "backends/common/attention_weights.hpp"
 #include "backends/cuda/attention/backward/pairing.cuh"
 #include "backends/cuda/common/any_real.cuh"
+#include "core/wide_score.hpp"
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
@@ -50,7 +52,8 @@ class GeneralTile {
     return __syncthreads_or(found) != 0;
   }
 
-  __device__ __forceinline__ void run(bool adds_to_dmask) {
+  /// Returns false if it wrote something not finite that may come of an overflow.
+  __device__ __forceinline__ bool run(bool writes_dmask) {
     const Extent band = pairing_.band(tile_rows);
     const std::int64_t group = params_.group.value;
     const Rows own{head_, pairing_.own.begin, pairing_.live};
@@ -60,11 +63,15 @@ class GeneralTile {
       for (std::int64_t first = band.begin; first < band.end; first += tile_rows) {
         const Rows other{head, pairing_.other.begin + first, band.end - first};
         if (of_keys || first == band.begin) stage_statistics(of_keys ? other : own);
-        weigh(own, other, first, adds_to_dmask);
+        weigh(own, other, first, writes_dmask);
         add_weighted(other);
       }
     }
     if (params_.gradients[gradient_].data != nullptr) write();
+    if (__syncthreads_and(is_finite_) != 0) return true;
+    // Past the weights, nothing of f16 overflows. With loss scaling, infinities in dout are common.
+    return params_.dtype == DType::f16 && params_.dlogsumexp.data == nullptr &&
+           __syncthreads_or(has_nan_weight_) == 0;
   }
 
  private:
@@ -91,6 +98,15 @@ class GeneralTile {
       return static_cast<const double*>(data)[at];
     } else {
       return real_of(load_bits(data, at, dtype), dtype);
+    }
+  }
+
+  __device__ __forceinline__ void store(const GradientArray& array, std::int64_t at, Real value) {
+    is_finite_ &= isfinite(value);
+    if constexpr (std::is_same_v<Real, double>) {
+      static_cast<double*>(array.data)[at] = value;
+    } else {
+      store_real(array.data, at, array.dtype, value);
     }
   }
 
@@ -154,7 +170,9 @@ class GeneralTile {
     const auto value_or = [&](const HeadArray& array, Real absent) {
       return array.data != nullptr ? static_cast<const Real*>(array.data)[at(array)] : absent;
     };
-    shared().logsumexp[row] = value_or(params_.logsumexp, 0);
+    const Real logsumexp = value_or(params_.logsumexp, 0);
+    shared().logsumexp[row] =
+        params_.row_scale.data != nullptr ? logsumexp : nan_if_huge(logsumexp);
     shared().delta[row] = delta - value_or(params_.dlogsumexp, 0);
     shared().row_scale[row] = value_or(params_.row_scale, 1);
   }
@@ -198,7 +216,7 @@ class GeneralTile {
   /// `at(array)` is the pair's offset in a mask.
   template <class At>
   __device__ __forceinline__ Real weight_of(Real dot, Real dp, int query, const At& at,
-                                            bool adds_to_dmask) const {
+                                            bool writes_dmask) {
     Real added = 0;
     if (const void* const mask = params_.mask.data) {
       if (params_.mask_dtype != DType::u8) {
@@ -207,7 +225,11 @@ class GeneralTile {
         added = -INFINITY;
       }
     }
-    if (added == -INFINITY) return -Real{0};
+    if (added == -INFINITY) {
+      if (writes_dmask) store(params_.dmask, at(params_.dmask), 0);
+      return -Real{0};
+    }
+    dot = nan_if_infinite(dot);
     Real score = dot * static_cast<Real>(params_.scale);
     Real slope = 1;
     if (const auto softcap = static_cast<Real>(params_.softcap); softcap != 0) {
@@ -217,11 +239,12 @@ class GeneralTile {
     }
     score += added;
     const Real exponent = score - shared().logsumexp[query];
-    Real weight = score == -INFINITY ? 0 : exp(exponent > 0 ? 0 : exponent);
+    Real weight = exp(exponent > 0 ? 0 : exponent);
     weight *= shared().row_scale[query];
+    has_nan_weight_ |= isnan(weight);
     if (gradient_ != dv) {
       weight *= dp - shared().delta[query];
-      if (adds_to_dmask) static_cast<Real*>(params_.dmask.data)[at(params_.dmask)] += weight;
+      if (writes_dmask) store(params_.dmask, at(params_.dmask), weight);
       weight *= slope;
     }
     return weight == 0 ? 0 : weight;
@@ -229,7 +252,7 @@ class GeneralTile {
 
   /// Fills in the weights. `first` counts the other rows from their sequence's first.
   __device__ __forceinline__ void weigh(const Rows& own, const Rows& other, std::int64_t first,
-                                        bool adds_to_dmask) const {
+                                        bool writes_dmask) {
     const auto weight = [](int i, int j) -> Real& {
       return shared().weights[(4 * thread_row()) + i][thread_column() + (16 * j)];
     };
@@ -257,7 +280,7 @@ class GeneralTile {
       const bool is_kept = row < own.count && column < other.count && distance >= pairing_.low &&
                            distance < pairing_.high;
       Real& slot = weight(pair / 4, pair % 4);
-      slot = is_kept ? weight_of(slot, dots[0][0], of_keys ? column : row, at, adds_to_dmask)
+      slot = is_kept ? weight_of(slot, dots[0][0], of_keys ? column : row, at, writes_dmask)
                      : -Real{0};
       // Registers cannot be indexed, so they move up.
 #pragma unroll
@@ -318,7 +341,7 @@ class GeneralTile {
   }
 
   /// By way of shared memory, so that a warp's stores are contiguous.
-  __device__ __forceinline__ void write() const {
+  __device__ __forceinline__ void write() {
     const GradientArray& array = params_.gradients[gradient_];
     const Real factor = gradient_ == dv ? 1 : static_cast<Real>(params_.scale);
     __syncthreads();
@@ -337,12 +360,7 @@ class GeneralTile {
       const int column = at % columns;
       if (row >= pairing_.own.size() || first_column_ + column >= array.columns) continue;
       const Staged& from = column < chunk_columns ? shared().own : shared().other;
-      const Real value = from[row][column % chunk_columns];
-      if constexpr (std::is_same_v<Real, double>) {
-        static_cast<double*>(array.data)[offset_of(row, first_column_ + column)] = value;
-      } else {
-        store_real(array.data, offset_of(row, first_column_ + column), array.dtype, value);
-      }
+      store(array, offset_of(row, first_column_ + column), from[row][column % chunk_columns]);
     }
   }
 
@@ -351,6 +369,8 @@ class GeneralTile {
   int gradient_;
   std::int64_t head_;
   std::int64_t first_column_;
+  bool is_finite_ = true;
+  bool has_nan_weight_ = false;
   Real totals_[chunks][4][width] = {};
 };
 

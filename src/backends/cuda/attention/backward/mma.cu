@@ -187,23 +187,23 @@ __global__ void __launch_bounds__(threads, Size == 64 ? 3 : 2)
 }
 
 template <class T, int Size = 64>
-Launcher<TensorParams> launcher_for(int size) {
+Launcher<WithLoops<TensorParams>> launcher_for(int size) {
   if constexpr (Size < 256) {
     if (size > Size) return launcher_for<T, 2 * Size>(size);
   }
   if (!allow_shared_memory(differentiate_by_mma<T, Size>, sizeof(Shared<Size>))) return nullptr;
-  return [](const TensorParams& params, const Target& target, cudaStream_t stream) {
+  return [](const WithLoops<TensorParams>& params, const Target& target, cudaStream_t stream) {
     cudaError_t status = launch_prepare(params, target, stream);
     if (status != cudaSuccess) return status;
     status = launch_clusters(differentiate_by_mma<T, Size>, params.schedule.jobs, threads, 1,
                              sizeof(Shared<Size>), target, stream, params);
-    return status == cudaSuccess ? launch_finish(params, target, stream) : status;
+    return status == cudaSuccess ? launch_finish(params, params.loops, target, stream) : status;
   };
 }
 
 }  // namespace
 
-Launcher<TensorParams> mma_launcher(DType dtype, int size) {
+Launcher<WithLoops<TensorParams>> mma_launcher(DType dtype, int size) {
   return dtype == DType::f16 ? launcher_for<__half>(size) : launcher_for<__nv_bfloat16>(size);
 }
 

@@ -11,6 +11,7 @@
 //   dk         k, v       q, dout      ds q
 //   dv         k          q, dout      p dout
 
+#include "backends/common/attention_loops_params.hpp"
 #include "backends/cuda/attention/params.hpp"
 #include "backends/cuda/common/target.hpp"
 
@@ -45,7 +46,7 @@ struct Params : AttentionParams {
   HeadArray dout;
   HeadArray dlogsumexp;
   HeadArray row_scale;
-  HeadArray dmask;
+  GradientArray dmask;
   GradientArray gradients[3];
 
   /// Of `tile_rows` rows.
@@ -55,15 +56,27 @@ struct Params : AttentionParams {
   unsigned* needs_redo = nullptr;
 };
 
-/// The FMA kernel, for any dtype, head size and strides. Null if it cannot be loaded.
-Launcher<Params> general_launcher(DType dtype);
+/// A bit of `needs_redo`: finite results may be wrong too.
+inline constexpr unsigned redo_all = 2;
+
+/// A plan's parameters. Only the FMA kernel is sent the loops', which are large.
+template <class OfKernel>
+struct WithLoops : OfKernel {
+  attention_loops::Params loops;
+};
+
+/// The FMA kernel, for any dtype, head size and strides. What overflows in it, or has a huge
+/// log-sum-exp, it computes again by the loops. Null if it cannot be loaded.
+Launcher<WithLoops<Params>> general_launcher(DType dtype);
 /// The same for only the tiles that hold a NaN or an infinity, if `needs_redo` is set.
-/// Tensor cores multiply a NaN by a weight of 0, and round ds to f16's range. It leaves dmask
-/// alone. `general_launcher` has loaded it.
-cudaError_t launch_redo(const Params& params, const Target& target, cudaStream_t stream);
+/// Tensor cores multiply a NaN by a weight of 0, and round ds to f16's range.
+/// `general_launcher` has loaded it.
+cudaError_t launch_redo(const Params& params, const attention_loops::Params& loops,
+                        const Target& target, cudaStream_t stream);
 
 /// Follows a vendor's kernel, which sets no `needs_redo`. The gradients are 16-bit, in aligned
 /// vectors, and not packed.
-cudaError_t launch_check_and_redo(const Params& params, const Target& target, cudaStream_t stream);
+cudaError_t launch_check_and_redo(const WithLoops<Params>& params, const Target& target,
+                                  cudaStream_t stream);
 
 }  // namespace gemmet::detail::cuda::kernels::attention_backward

@@ -1,7 +1,9 @@
 // The kernels before and after the jobs.
 
+#include <cfloat>
+
+#include "backends/common/attention_weights.hpp"
 #include "backends/cuda/attention/backward/store.cuh"
-#include "backends/cuda/attention/redo.cuh"
 #include "backends/cuda/common/launch.cuh"
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
@@ -19,20 +21,29 @@ __device__ __forceinline__ float dot_of(uint4 a, uint4 b, float sum) {
   return sum;
 }
 
-/// As the jobs subtract it. Infinity gives a weight of 0, and NaN a redo.
-__device__ __forceinline__ float offset_for(const TensorParams& params, float logsumexp) {
-  if (logsumexp == -INFINITY) return INFINITY;
-  if (params.has_options) return logsumexp;
-  return fabsf(logsumexp) < largest_fused_offset ? logsumexp * log2_e : NAN;
+/// A query's log-sum-exp and row scale, as the jobs take them. Where that is too large to give
+/// the weights, all that it keeps come out not finite, for the redo.
+__device__ __forceinline__ float2 weighing_for(const TensorParams& params, float logsumexp,
+                                               float row_scale) {
+  const float checked = params.row_scale.data != nullptr ? logsumexp : nan_if_huge(logsumexp);
+  // Either it keeps no key, or all its scores have overflowed, which the options' path sees.
+  const bool is_empty = logsumexp == -INFINITY;
+  if (params.has_options) return {is_empty ? INFINITY : checked, row_scale};
+  if (params.packed_mask.data == nullptr) return {checked * log2_e, 1};
+  if (is_empty) return {-FLT_MAX, 2 * FLT_MAX_EXP};
+  return {checked * params.packed_mask.entry_factor, log2f(row_scale)};
 }
 
 /// A block takes a tile of queries, and a quad a query. The last tiles come first, so that the jobs
-/// find the first in the L2 cache.
+/// find the first in the L2 cache. The blocks before all those pack the mask.
 template <class T>
 __global__ void __launch_bounds__(block_threads)
-    prepare(const __grid_constant__ TensorParams params, const Divisor heads) {
+    prepare(const __grid_constant__ TensorParams params, const Divisor heads, int mask_blocks) {
   pdl_wait_and_trigger();
   if (blockIdx.x == 0 && threadIdx.x == 0) *params.needs_redo = *params.next_job = 0;
+  if (const int block = static_cast<int>(blockIdx.x); block < mask_blocks) {
+    return pack_mask<T>(params, params.packed_mask, block);
+  }
   int index = static_cast<int>(gridDim.x - 1 - blockIdx.x);
   const int head = heads.divmod(index);
   const std::int64_t number = (head * params.query_tiles.count) + index;
@@ -45,7 +56,7 @@ __global__ void __launch_bounds__(block_threads)
     return array.data != nullptr && row < rows.end ? *row_of<const float>(array, batch, head, row)
                                                    : absent;
   };
-  const float logsumexp = value_or(params.logsumexp, -INFINITY);
+  const float logsumexp = value_or(params.logsumexp, 0);
   const float dlogsumexp = value_or(params.dlogsumexp, 0);
   const float row_scale = value_or(params.row_scale, 1);
 
@@ -63,10 +74,10 @@ __global__ void __launch_bounds__(block_threads)
   }
   delta += __shfl_xor_sync(~0U, delta, 1);
   delta += __shfl_xor_sync(~0U, delta, 2);
+  const float2 weighing = weighing_for(params, logsumexp, row_scale);
   if (const int which = lane_in_quad(); which < statistic_count) {
     params.statistics[(number * tile_statistics) + (which * tile_rows) + statistic_slot(query)] =
-        which == logsumexp_of ? offset_for(params, logsumexp)
-                              : (which == delta_of ? delta - dlogsumexp : row_scale);
+        which == logsumexp_of ? weighing.x : (which == delta_of ? delta - dlogsumexp : weighing.y);
   }
 
   if (params.dq_source == DqSource::added_in_order && threadIdx.x == 0) params.turns[number] = 0;
@@ -156,7 +167,7 @@ __global__ void __launch_bounds__(merge_threads, 5)
   }
 }
 
-/// A quad takes a row of each gradient at a time.
+/// A quad takes a row of each gradient at a time. A huge log-sum-exp may leave no other trace.
 __global__ void __launch_bounds__(block_threads)
     find_nonfinite(const __grid_constant__ Params params) {
   pdl_wait_and_trigger();
@@ -171,6 +182,11 @@ __global__ void __launch_bounds__(block_threads)
          at += grid_threads() / 4) {
       const auto* const row = reinterpret_cast<const uint4*>(
           row_of<std::uint16_t>(array, at / rows / heads, at / rows % heads, at % rows));
+      if (gradient == dq &&
+          fabsf(*row_of<const float>(params.logsumexp, at / rows / heads, at / rows % heads,
+                                     at % rows)) >= huge_logsumexp<float>) {
+        atomicOr(params.needs_redo, redo_all);
+      }
 #pragma unroll 4
       for (int vector = lane_in_quad(); vector < array.columns / 8; vector += 4) {
         const uint4 words = row[vector];
@@ -180,26 +196,29 @@ __global__ void __launch_bounds__(block_threads)
       }
     }
   }
-  if (found != 0) *params.needs_redo = 1;
+  if (found != 0) atomicOr(params.needs_redo, 1);
 }
 
 }  // namespace
 
-cudaError_t launch_check_and_redo(const Params& params, const Target& target, cudaStream_t stream) {
+cudaError_t launch_check_and_redo(const WithLoops<Params>& params, const Target& target,
+                                  cudaStream_t stream) {
   cudaError_t status = cudaMemsetAsync(params.needs_redo, 0, sizeof(unsigned), stream);
   if (status != cudaSuccess) return status;
   status = launch(find_nonfinite, 8 * target.multiprocessors, 0, target, stream, params);
-  return status == cudaSuccess ? launch_redo(params, target, stream) : status;
+  return status == cudaSuccess ? launch_redo(params, params.loops, target, stream) : status;
 }
 
 cudaError_t launch_prepare(const TensorParams& params, const Target& target, cudaStream_t stream) {
   const std::int64_t heads = params.key_heads * params.group.value;
+  const int mask_blocks = packing_blocks(params.packed_mask);
   return launch(params.dtype == DType::f16 ? prepare<__half> : prepare<__nv_bfloat16>,
-                grid_for(heads * params.query_tiles.count), 0, target, stream, params,
-                Divisor{heads});
+                grid_for(mask_blocks + (heads * params.query_tiles.count)), 0, target, stream,
+                params, Divisor{heads}, mask_blocks);
 }
 
-cudaError_t launch_finish(const TensorParams& params, const Target& target, cudaStream_t stream) {
+cudaError_t launch_finish(const TensorParams& params, const attention_loops::Params& loops,
+                          const Target& target, cudaStream_t stream) {
   MergeBlocks blocks{};
   int all = 0;
   for (const int gradient : {dq, dk, dv}) {
@@ -219,7 +238,7 @@ cudaError_t launch_finish(const TensorParams& params, const Target& target, cuda
                         merge_threads, 1, 0, target, stream, params, blocks);
     if (status != cudaSuccess) return status;
   }
-  return launch_redo(params, target, stream);
+  return launch_redo(params, loops, target, stream);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::attention_backward

@@ -92,12 +92,17 @@ template <class T, int Count>
 __device__ __forceinline__ void store_totals(const TensorParams& params, int gradient,
                                              const Job& job, int row,
                                              const float (&totals)[Count]) {
+  if (gradient == dq && params.gradients[dq].data == nullptr) {
+    // The job was for dmask, where whatever is not finite has reached each column of its row.
+    if (!isfinite(totals[0] + totals[2])) *params.needs_redo = 1;
+    return;
+  }
   if (params.gradients[gradient].data == nullptr || __shfl_sync(~0U, job.rows, 0) <= row) return;
   if (const Sums& sums = params.sums[gradient]; sums.data != nullptr) {
     const std::int64_t tile =
         (std::int64_t{job.own_tile + (row / tile_rows)} * sums.parts) + job.part;
-    store_sums(reinterpret_cast<float4*>(sums.data + (tile * tile_rows * 2 * Count)) +
-                   first_sum(2 * Count, row % tile_rows / warp_rows),
+    store_sums(reinterpret_cast<float4*>(sums.data + (tile * tile_rows * params.size)) +
+                   first_sum(params.size, row % tile_rows / warp_rows),
                totals);
   } else {
     store_rows<T>(params, gradient,

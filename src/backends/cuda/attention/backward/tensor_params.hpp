@@ -2,7 +2,7 @@
 
 // What the tensor-core kernels are told, for f16 and bf16. A call is up to four launches:
 //
-//   prepare   each query's statistics, of which delta is one
+//   prepare   each query's statistics, of which delta is one, and the packed mask
 //   the jobs  on wgmma or on mma.sync
 //   merge     sums that were left in f32
 //   redo      the FMA kernel, which ends at once unless some result is not finite
@@ -11,6 +11,7 @@
 // a stream, and a step takes some rows of the other side.
 
 #include "backends/cuda/attention/backward/params.hpp"
+#include "backends/cuda/attention/packed_mask.hpp"
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
@@ -18,6 +19,8 @@ namespace gemmet::detail::cuda::kernels::attention_backward {
 inline constexpr int dk_and_dv = 3;
 /// The widest heads for which both fit the registers.
 inline constexpr int most_joint_size = 128;
+/// Up to here, jobs that compute all three skip the last quarter of a size of 128.
+inline constexpr int narrow_fused_size = 96;
 
 /// A tile of queries has `tile_rows` floats of each.
 enum Statistic { logsumexp_of, delta_of, row_scale_of, statistic_count };
@@ -70,8 +73,10 @@ struct Sums {
 struct TensorParams : Params {
   /// The kernel's head size, up to which zeros fill the heads.
   int size = 0;
-  /// A mask or a softcap.
+  /// A softcap, or a mask that is not packed.
   bool has_options = false;
+  /// Where the keys' jobs compute dq.
+  PackedMask packed_mask;
   DqSource dq_source = DqSource::query_jobs;
   Schedule schedule;
   /// The scale, times log2(e) without options, and over the softcap with one.
@@ -88,10 +93,11 @@ struct TensorParams : Params {
 /// It also clears what the jobs count in.
 cudaError_t launch_prepare(const TensorParams& params, const Target& target, cudaStream_t stream);
 /// The merge, if there are sums, and the redo.
-cudaError_t launch_finish(const TensorParams& params, const Target& target, cudaStream_t stream);
+cudaError_t launch_finish(const TensorParams& params, const attention_loops::Params& loops,
+                          const Target& target, cudaStream_t stream);
 
 inline constexpr int mma_step_rows_log = 5;
 /// All the launches, with a job of one tile a block. Null if there is too little shared memory.
-Launcher<TensorParams> mma_launcher(DType dtype, int size);
+Launcher<WithLoops<TensorParams>> mma_launcher(DType dtype, int size);
 
 }  // namespace gemmet::detail::cuda::kernels::attention_backward

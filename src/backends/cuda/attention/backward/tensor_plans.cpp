@@ -1,5 +1,6 @@
 // The candidates on tensor cores.
 
+#include "backends/cuda/attention/backward/bind.hpp"
 #include "backends/cuda/attention/backward/candidates.hpp"
 #include "backends/cuda/attention/backward/hopper/params.hpp"
 #include "backends/cuda/attention/backward/tensor_work.hpp"
@@ -47,16 +48,18 @@ Offer hopper_backward(const AttentionBackwardProblem& problem, const Planner& pl
     if (launcher == nullptr) return refusal("the kernel cannot be loaded");
     const auto mapper = [](const Operand& input) { return HeadMapper{input, tile_rows, false}; };
     const auto binder = [workspace, q = mapper(problem.q), dout = mapper(problem.dout),
-                         k = mapper(problem.k), v = mapper(problem.v)](
-                            HopperParams& bound, const AttentionBackwardArguments& arguments) {
+                         k = mapper(problem.k),
+                         v = mapper(problem.v)](WithLoops<HopperParams>& bound,
+                                                const AttentionBackwardArguments& arguments) {
       bind(bound, workspace, arguments);
+      attention_loops::bind(bound.loops, arguments);
       bound.maps[0][0] = q.at(arguments.data.q);
       bound.maps[0][1] = dout.at(arguments.data.dout);
       bound.maps[1][0] = k.at(arguments.data.k);
       bound.maps[1][1] = v.at(arguments.data.v);
     };
-    return offer<KernelPlan<AttentionBackwardProblem, HopperParams>>(
-        "hopper:" + name, launcher, HopperParams{params, {}}, binder,
+    return offer<KernelPlan<AttentionBackwardProblem, WithLoops<HopperParams>>>(
+        "hopper:" + name, launcher, with_loops(HopperParams{params, {}}, problem), binder,
         CudaBackend::of(planner).kernel_target(), workspace.bytes);
   };
   return offer_tiling(problem, planner, hopper_kernel, finish);
@@ -74,13 +77,14 @@ Offer mma_backward(const AttentionBackwardProblem& problem, const Planner& plann
                           const BackwardWorkspace& workspace) {
     const auto launcher = mma_launcher(problem.q.dtype, params.size);
     if (launcher == nullptr) return refusal("its tiles do not fit shared memory");
-    const auto binder = [workspace](TensorParams& bound,
+    const auto binder = [workspace](WithLoops<TensorParams>& bound,
                                     const AttentionBackwardArguments& arguments) {
       bind(bound, workspace, arguments);
+      attention_loops::bind(bound.loops, arguments);
     };
-    return offer<KernelPlan<AttentionBackwardProblem, TensorParams>>(
-        "mma:" + name, launcher, params, binder, CudaBackend::of(planner).kernel_target(),
-        workspace.bytes);
+    return offer<KernelPlan<AttentionBackwardProblem, WithLoops<TensorParams>>>(
+        "mma:" + name, launcher, with_loops(params, problem), binder,
+        CudaBackend::of(planner).kernel_target(), workspace.bytes);
   };
   return offer_tiling(problem, planner, mma_kernel, finish);
 }

@@ -15,6 +15,10 @@ using kernels::Divisor;
 
 constexpr std::int64_t turns_offset = 2 * sizeof(unsigned);
 
+bool packs_mask(const AttentionBackwardProblem& problem, const BackwardTiling& tiling) {
+  return problem.mask && tiling.dq_source != DqSource::query_jobs;
+}
+
 /// As many as fit a part of the L2 cache, but enough that the last section's longest job does not
 /// outlast the rest.
 std::int64_t streams_per_section(const AttentionBackwardProblem& problem,
@@ -77,6 +81,10 @@ BackwardWorkspace::BackwardWorkspace(const AttentionBackwardProblem& problem,
     if (tiles > 0) sums.at(gradient) = bytes;
     bytes += tiles * tile_rows * kernel_size(problem) * sizeof(float);
   }
+  if (packs_mask(problem, tiling)) {
+    packed_mask = bytes;
+    bytes += cuda::packed_mask(problem.forward(), true).bytes();
+  }
 }
 
 TensorParams tensor_params(const AttentionBackwardProblem& problem, const BackwardKernel& kernel,
@@ -84,7 +92,11 @@ TensorParams tensor_params(const AttentionBackwardProblem& problem, const Backwa
   TensorParams params;
   static_cast<Params&>(params) = kernel_params(problem);
   params.size = kernel_size(problem);
-  params.has_options = problem.mask || problem.has_softcap;
+  if (packs_mask(problem, tiling)) {
+    params.packed_mask = packed_mask(problem.forward(), true);
+  } else {
+    params.has_options = problem.mask || problem.has_softcap;
+  }
   params.dq_source = tiling.dq_source;
   params.schedule = schedule_for(problem, kernel, tiling, device);
   for (const int gradient : {dq, dk, dv}) {
@@ -99,6 +111,11 @@ void bind(TensorParams& params, const BackwardWorkspace& workspace,
   const double divisor = params.softcap != 0 ? params.softcap : 1;
   params.score_factor = static_cast<float>(params.has_options ? params.scale / divisor
                                                               : params.scale * std::numbers::log2e);
+  if (hides_overflow(params.scale / divisor)) params.score_factor = NAN;
+  if (workspace.packed_mask != 0) {
+    bind(params.packed_mask, arguments.workspace + workspace.packed_mask, params.dtype,
+         params.scale);
+  }
   const auto floats_at = [&](std::size_t offset) {
     return offset == 0 ? nullptr : reinterpret_cast<float*>(arguments.workspace + offset);
   };

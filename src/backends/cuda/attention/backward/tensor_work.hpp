@@ -13,6 +13,7 @@ struct BackwardWorkspace {
   std::size_t statistics;
   /// 0 for none.
   std::array<std::size_t, 3> sums{};
+  std::size_t packed_mask = 0;
   std::size_t bytes;
 };
 

@@ -58,8 +58,9 @@ JobKind job_kind(const AttentionBackwardProblem& problem, const BackwardKernel& 
 std::vector<DqSource> dq_sources(const AttentionBackwardProblem& problem,
                                  const BackwardKernel& kernel) {
   std::vector<DqSource> sources{DqSource::query_jobs};
-  if (!kernel.fuses || !problem.dq || !(problem.dk || problem.dv) || problem.mask ||
-      problem.has_softcap || kernel_size(problem) > most_joint_size) {
+  if (!kernel.fuses || !problem.dq || !(problem.dk || problem.dv) || problem.has_softcap ||
+      kernel_size(problem) > most_joint_size ||
+      (problem.mask && packing_obstacle(problem.forward()) != nullptr)) {
     return sources;
   }
   const bool visits_every_query = !problem.lengths && !problem.query_starts &&
@@ -74,6 +75,15 @@ std::vector<DqSource> dq_sources(const AttentionBackwardProblem& problem,
   return sources;
 }
 
+/// Jobs of unequal lengths start at different times. If a stream's q, dout and sums of dq do not
+/// stay in the L2 cache between them, each step takes those from memory.
+bool outruns_cache(const JobKind& kind, double size, const DeviceTraits& device) {
+  constexpr double bytes_per_column = 2 + 2 + 4;
+  return kind.mean_steps < 0.75 * kind.most_steps &&
+         kind.most_steps * tile_rows * size * bytes_per_column >
+             0.7 * static_cast<double>(device.cache_bytes);
+}
+
 /// What the tilings do not share.
 double seconds_of(const AttentionBackwardProblem& problem, const BackwardKernel& kernel,
                   const BackwardTiling& tiling, const std::vector<JobKind>& kinds,
@@ -86,7 +96,10 @@ double seconds_of(const AttentionBackwardProblem& problem, const BackwardKernel&
   double mean = 0;
   double longest = 0;
   double shortest = HUGE_VAL;
-  for (const JobKind& kind : kinds) {
+  for (JobKind kind : kinds) {
+    if (tiling.dq_source == DqSource::added_in_order && outruns_cache(kind, size, device)) {
+      kind.step_cost *= 1.3;
+    }
     const double parts = tiling.parts_of(kind.gradient);
     mean +=
         streams * kind.jobs * ((kind.mean_steps * kind.step_cost) + (parts * job_cost)) / blocks;
@@ -144,16 +157,17 @@ int sum_parts(const AttentionBackwardProblem& problem, const BackwardTiling& til
 
 std::vector<JobKind> job_kinds(const AttentionBackwardProblem& problem,
                                const BackwardKernel& kernel, const BackwardTiling& tiling) {
+  const bool is_fused = tiling.dq_source != DqSource::query_jobs;
+  // Only fused jobs have their mask packed.
+  const double gathering = problem.mask && !is_fused ? 4 : 0;
   std::vector<JobKind> kinds;
   const auto add = [&](bool is_wanted, int gradient, double step_cost) {
-    if (is_wanted) kinds.push_back(job_kind(problem, kernel, gradient, step_cost));
+    if (is_wanted) kinds.push_back(job_kind(problem, kernel, gradient, step_cost + gathering));
   };
-  const bool is_fused = tiling.dq_source != DqSource::query_jobs;
   const bool is_joint = kernel_size(problem) <= most_joint_size;
   // Five products, during which the warpgroups hide less of each other's exponentials.
-  const bool is_narrow_sum =
-      kernel_size(problem) == 64 && tiling.dq_source == DqSource::added_in_order;
-  const double fused_cost = is_narrow_sum ? 7 : 5.8;
+  const std::int64_t size = std::max(problem.q.size(3), problem.v.size(3));
+  const double fused_cost = size > 64 && size <= narrow_fused_size ? 4.9 : 5.8;
   add(is_joint && (problem.dk || problem.dv), dk_and_dv, is_fused ? fused_cost : 4);
   add(!is_joint && problem.dk, dk, 3);
   add(!is_joint && problem.dv, dv, 2);
@@ -176,7 +190,8 @@ const char* tensor_obstacle(const AttentionBackwardProblem& problem) {
   const std::int64_t query_rows = problem.q.size(2) * (problem.q.size(1) / problem.k.size(1));
   if (std::max({query_rows, problem.k.size(2), all_tiles(problem, dq), all_tiles(problem, dk),
                 std::abs(problem.mask.stride(2)), std::abs(problem.mask.stride(3)),
-                std::abs(problem.dmask.stride(3))}) >= most_count / 4) {
+                std::abs(problem.dmask.stride(2)), std::abs(problem.dmask.stride(3))}) >=
+      most_count / 4) {
     return "it counts rows and tiles in 32 bits";
   }
   return nullptr;

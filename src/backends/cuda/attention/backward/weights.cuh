@@ -5,8 +5,8 @@
 // column 8 j + 2 (lane % 4) + e.
 
 #include "backends/cuda/attention/backward/job.cuh"
-#include "backends/cuda/attention/ptx.cuh"
-#include "backends/cuda/common/ptx.cuh"
+#include "backends/cuda/attention/packed_mask.cuh"
+#include "backends/cuda/attention/scores.cuh"
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
@@ -19,6 +19,23 @@ __device__ __forceinline__ int lane_in_quad() { return static_cast<int>(threadId
 /// Where a tile's statistics have a query. A thread's four of every 16 columns are one vector.
 __device__ __forceinline__ int statistic_slot(int query) {
   return (query & ~15) + (query / 2 % 4 * 4) + (query / 8 % 2 * 2) + (query % 2);
+}
+
+__device__ __forceinline__ float min_or_nan(float x, float y) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+/// The compiler's own code would branch.
+template <class T>
+__device__ __forceinline__ void store_if(T* global, float value, unsigned condition) {
+  if constexpr (sizeof(T) == 4) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.f32 [%0], %1;}" ::"l"(global),
+                 "f"(value), "r"(condition));
+  } else {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b16 [%0], %1;}" ::"l"(global),
+                 "r"(packed_pair<T>(value, 0)), "r"(condition));
+  }
 }
 
 /// In the keys' jobs, where a query is a column.
@@ -91,7 +108,27 @@ class WarpPairs {
     if (!keeps_all(step)) leave_out(s, step, 0);
   }
 
-  /// With no options: turns dout v^T into ds.
+  /// The same with a packed mask, for which `row_scale_of` is the scale's binary logarithm.
+  __device__ __forceinline__ void weigh(Values& s, const MaskEntries<T, Count>& entries,
+                                        const ColumnStatistics& statistics, Step step) const {
+    float to_binary = params_.packed_mask.to_binary;
+    if constexpr (dots_may_overflow<T>) {
+      // Minus infinity would pass for a key that is left out. One FMA tests two dot products.
+      float probes[2] = {};
+#pragma unroll
+      for (int i = 0; i < Count; i += 2)
+        probes[i / 2 % 2] = fmaf(s[i], s[i + 1], probes[i / 2 % 2]);
+      to_binary = fmaf(probes[0] + probes[1], 0, to_binary);
+    }
+    entries.apply(params_.packed_mask, s);
+    statistics.for_each<Count>(logsumexp_of, [&](int i, float logsumexp) { s[i] -= logsumexp; });
+    statistics.for_each<Count>(row_scale_of, [&](int i, float most) {
+      s[i] = fast_exp2(min_or_nan(fmaf(s[i], to_binary, most), most));
+    });
+    if (!keeps_all(step)) leave_out(s, step, 0);
+  }
+
+  /// Turns dout v^T into ds, but for a softcap.
   template <class Statistics>
   __device__ __forceinline__ static void differentiate(Values& dp, const Values& p,
                                                        const Statistics& statistics) {
@@ -99,7 +136,7 @@ class WarpPairs {
         delta_of, [&](int i, float delta) { dp[i] = p[i] * (dp[i] - delta); });
   }
 
-  /// Both of those, with any options.
+  /// Both `weigh` and `differentiate`, with any options.
   template <class Statistics>
   __device__ __forceinline__ void weigh_with_options(Values& s, Values& dp,
                                                      const Statistics& statistics,
@@ -110,22 +147,36 @@ class WarpPairs {
     if (params_.softcap != 0) cap(s, dp);
     if (params_.mask.data != nullptr) add_mask<Statistics::of_keys>(s, step);
     if (!keeps_all(step)) leave_out(s, step, -INFINITY);
-    const bool adds_to_dmask = !Statistics::of_keys && params_.dmask.data != nullptr;
-    unsigned kept[2] = {};
-    if (adds_to_dmask) {
-#pragma unroll
-      for (int i = 0; i < Count; ++i) kept[i / 2 % 2] |= s[i] != -INFINITY ? 1U << bit_of(i) : 0;
-    }
     statistics.template for_each<Count>(logsumexp_of, [&](int i, float logsumexp) {
-      float exponent = (s[i] - logsumexp) * log2_e;
-      asm("min.NaN.f32 %0, %0, 0f00000000;" : "+f"(exponent));
-      s[i] = fast_exp2(exponent);
+      s[i] = fast_exp2(min_or_nan((s[i] - logsumexp) * log2_e, 0));
     });
     statistics.template for_each<Count>(row_scale_of, [&](int i, float row_scale) {
       s[i] *= row_scale;
       dp[i] *= s[i];
     });
-    if (adds_to_dmask) add_to_dmask(dp, kept, step);
+    if constexpr (!Statistics::of_keys) store_dmask<false>(dp, step);
+  }
+
+  /// Of the pairs in the band, if there is a dmask.
+  template <bool OfKeys>
+  __device__ __forceinline__ void store_dmask(const Values& ds, Step step) const {
+    const GradientArray& dmask = params_.dmask;
+    if (dmask.data == nullptr) return;
+    const int stride = static_cast<int>(OfKeys ? dmask.row : dmask.column);
+    const auto store = [&](auto* data) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const unsigned kept = kept_bits(half, step);
+        auto* const first = data + offset_in<OfKeys>(dmask, half, step);
+#pragma unroll
+        for (int bit = 0; bit < Count / 2; ++bit) {
+          store_if(advanced(first, stride, column_of(bit)), ds[accumulator_of(half, bit)],
+                   kept & (1U << bit));
+        }
+      }
+    };
+    dmask.dtype == DType::f32 ? store(static_cast<float*>(dmask.data))
+                              : store(static_cast<T*>(dmask.data));
   }
 
   /// The accumulators' layout is that of an A operand.
@@ -137,8 +188,7 @@ class WarpPairs {
   }
 
  private:
-  /// An accumulator's place among those of its row, and the way back.
-  __device__ static constexpr int bit_of(int i) { return (i / 4 * 2) + (i % 2); }
+  /// `bit` is a pair's place among those of its row.
   __device__ static constexpr int accumulator_of(int half, int bit) {
     return (bit / 2 * 4) + (2 * half) + (bit % 2);
   }
@@ -223,23 +273,7 @@ class WarpPairs {
 #pragma unroll
       for (int bit = 0; bit < Count / 2; ++bit) {
         float& score = s[accumulator_of(half, bit)];
-        score = added[bit] == -INFINITY ? -INFINITY : score + added[bit];
-      }
-    }
-  }
-
-  /// Each element has one visit, so the atomics only spare the wait for its load.
-  __device__ __forceinline__ void add_to_dmask(const Values& ds, const unsigned (&kept)[2],
-                                               Step step) const {
-    const HeadArray& dmask = params_.dmask;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float* const first = static_cast<float*>(dmask.data) + offset_in<false>(dmask, half, step);
-#pragma unroll
-      for (int bit = 0; bit < Count / 2; ++bit) {
-        asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p red.global.add.f32 [%0], %1;}" ::"l"(
-                         advanced(first, static_cast<int>(dmask.column), column_of(bit))),
-                     "f"(ds[accumulator_of(half, bit)]), "r"(kept[half] & (1U << bit)));
+        score = added[bit] == -INFINITY ? -INFINITY : nan_if_infinite(score + added[bit]);
       }
     }
   }

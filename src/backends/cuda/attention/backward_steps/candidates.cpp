@@ -8,12 +8,16 @@
 namespace gemmet::detail::cuda {
 namespace {
 
-template <bool Surveys>
+enum class Use { naive, survey, redo };
+
+template <Use For>
 Offer loops(const AttentionBackwardProblem& problem, const Planner& planner) {
   using Params = kernels::AttentionLoopsParams;
+  constexpr std::array names{"naive", "survey", "redo"};
+  Params given{attention_loops::params_of(problem, For == Use::survey), {}};
+  given.redoes = For == Use::redo;
   return offer_kernel<AttentionBackwardProblem, Params>(
-      Surveys ? "survey" : "naive", kernels::launch_attention_loops,
-      {attention_loops::params_of(problem, Surveys), {}},
+      names.at(static_cast<int>(For)), kernels::launch_attention_loops, given,
       [](Params& params, const AttentionBackwardArguments& arguments) {
         attention_loops::bind(params, arguments);
       },
@@ -21,13 +25,13 @@ Offer loops(const AttentionBackwardProblem& problem, const Planner& planner) {
 }
 
 Offer plain(const AttentionBackwardProblem& problem, const Planner& planner) {
-  return make_plain(problem, planner, loops<true>);
+  return make_plain(problem, planner, loops<Use::survey>, loops<Use::redo>);
 }
 
 }  // namespace
 
 Offer naive_attention_backward(const AttentionBackwardProblem& problem, const Planner& planner) {
-  return loops<false>(problem, planner);
+  return loops<Use::naive>(problem, planner);
 }
 
 void add_attention_backward_steps(CandidateTable& table) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/common/attention_loops.hpp"
+#include "backends/common/attention_loops_params.hpp"
 #include "backends/cuda/common/indices.hpp"
 #include "backends/cuda/common/target.hpp"
 

@@ -39,7 +39,11 @@ const char* objection_to(const AttentionProblem& problem, const Planner& planner
   if (std::max(problem.head_size(), problem.value_size()) > std::rbegin(kernel_shapes)->head_size) {
     return "the heads are too large";
   }
-  if (problem.mask) return "it takes no mask";
+  if (problem.mask) {
+    // Its blocks would pass the length, where a cache may hold NaN.
+    if (problem.lengths) return "it takes no mask beside lengths";
+    if (const char* const obstacle = packing_obstacle(problem)) return obstacle;
+  }
   if (!HeadMapper::takes(problem.q) || !HeadMapper::takes(problem.k) ||
       !HeadMapper::takes(problem.v) || !has_vector_rows(problem.out)) {
     return "it needs contiguous, aligned rows, and no negative stride";
@@ -62,6 +66,7 @@ Params params_for(const AttentionProblem& problem, const HopperAttentionTiling& 
   Params params{};
   params.attention = kernel_params(problem);
   params.policy = tiling.policy;
+  if (problem.mask) params.mask = packed_mask(problem, false);
   params.piece_rows =
       problem.page_table ? std::gcd(static_cast<int>(problem.k.size(2)), block_keys) : block_keys;
   return params;
@@ -71,9 +76,10 @@ auto binder_for(const AttentionProblem& problem, int piece_rows) {
   const auto is_paged = static_cast<bool>(problem.page_table);
   return
       [q = HeadMapper{problem.q, tile_rows, false}, k = HeadMapper{problem.k, piece_rows, is_paged},
-       v = HeadMapper{problem.v, piece_rows, is_paged}](Params& params,
-                                                        const AttentionArguments& arguments) {
+       v = HeadMapper{problem.v, piece_rows, is_paged},
+       dtype = problem.q.dtype](Params& params, const AttentionArguments& arguments) {
         bind(params.attention, arguments);
+        if (params.mask.bytes() > 0) bind(params.mask, arguments.workspace, dtype, arguments.scale);
         params.q = q.at(arguments.data.q);
         params.k = k.at(arguments.data.k);
         params.v = v.at(arguments.data.v);
@@ -92,9 +98,10 @@ Offer hopper_attention(const AttentionProblem& problem, const Planner& planner) 
       (problem.q.dtype == DType::f16 ? f16_launcher : bf16_launcher)(tiling->shape);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
   const Params params = params_for(problem, *tiling);
+  if (params.mask.bytes() > problem.workspace_limit) return over_limit(params.mask.bytes());
   return offer<KernelPlan<AttentionProblem, Params>>(
       "hopper:" + tiling->name(), launcher, params, binder_for(problem, params.piece_rows),
-      CudaBackend::of(planner).kernel_target(), std::size_t{0});
+      CudaBackend::of(planner).kernel_target(), params.mask.bytes());
 }
 
 std::vector<std::string> hopper_attention_variants(const AttentionProblem& problem,

@@ -66,6 +66,7 @@ struct KernelConfig {
   static constexpr int warpgroups = kernel_shapes[ShapeIndex].warpgroups;
   static constexpr int query_stages = kernel_shapes[ShapeIndex].query_stages;
   static constexpr bool overlaps = kernel_shapes[ShapeIndex].overlaps;
+  static constexpr bool adds_mask = kernel_shapes[ShapeIndex].adds_mask;
   static constexpr bool holds_q_in_registers = kernel_shapes[ShapeIndex].holds_q_in_registers;
 
   static constexpr int threads = (1 + warpgroups) * warpgroup_threads;

@@ -39,18 +39,22 @@ __device__ __forceinline__ auto contiguous_words(const std::uint32_t (&words)[Co
 }
 
 /// Returns the factor for one row's totals, and writes its logsumexp.
-template <class T>
-__device__ __forceinline__ float normaliser_with_options(const AttentionParams& attention,
-                                                         const Tile& tile, int row, float offset,
-                                                         float sum) {
+template <class Config>
+__device__ __forceinline__ float normaliser_with_options(const Params& params, const Tile& tile,
+                                                         int row, float offset, float sum) {
+  const AttentionParams& attention = params.attention;
+  const float to_offset = Config::adds_mask ? params.mask.entry_factor : log2_e;
+  const float to_binary = Config::adds_mask ? params.mask.to_binary : 1;
   const bool is_of_sequence = tile.sequence >= 0 && tile.sequence < attention.sequences;
-  const float sink = is_of_sequence ? sink_of<T>(attention, tile.head) * log2_e : -INFINITY;
+  const float sink =
+      is_of_sequence ? sink_of<typename Config::T>(attention, tile.head) * to_offset : -INFINITY;
   const float raised = fmaxf(offset, sink);
-  const float factor = fast_exp2(offset - raised);
-  sum = (sum * factor) + fast_exp2(sink - raised);
+  const float factor = fast_exp2((offset - raised) * to_binary);
+  sum = (sum * factor) + fast_exp2((sink - raised) * to_binary);
   if (attention.logsumexp.data != nullptr && row < tile.rows_end && threadIdx.x % 4 == 0) {
     *row_of<float>(attention.logsumexp, tile.batch, tile.head, tile.row + row) =
-        (raised + __log2f(sum)) * ln_2;
+        Config::adds_mask ? fmaf(raised, fast_reciprocal(to_offset), __log2f(sum) * ln_2)
+                          : (raised + __log2f(sum)) * ln_2;
   }
   return factor * inverse_of(sum);
 }
@@ -90,10 +94,11 @@ __device__ __forceinline__ bool write_row(const typename Config::Totals& totals,
 
 /// `warp` counts from the block's first consumer.
 template <class Config>
-__device__ __forceinline__ void finish_tile(const AttentionParams& attention, const Tile& tile,
+__device__ __forceinline__ void finish_tile(const Params& params, const Tile& tile,
                                             const OnlineSoftmax<Config>& softmax,
                                             const typename Config::Totals& totals, int warp) {
   using T = typename Config::T;
+  const AttentionParams& attention = params.attention;
   if (uniform(tile.has_warp(warp % warpgroup_warps)) == 0) return;
   const int first_row = warp % warpgroup_warps * warp_rows;
   const int row = first_row + static_cast<int>(threadIdx.x % 32 / 4);
@@ -113,8 +118,8 @@ __device__ __forceinline__ void finish_tile(const AttentionParams& attention, co
   if (attention.sinks.data != nullptr || attention.logsumexp.data != nullptr) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      factors[half] = normaliser_with_options<T>(attention, tile, row + (8 * half),
-                                                 softmax.offsets[half], sums[half]);
+      factors[half] = normaliser_with_options<Config>(params, tile, row + (8 * half),
+                                                      softmax.offsets[half], sums[half]);
     }
   }
 
@@ -130,7 +135,8 @@ __device__ __forceinline__ void finish_tile(const AttentionParams& attention, co
                           exists ? static_cast<int>(attention.value_size) - column : 0, staging);
     const float offset = softmax.offsets[half];
     const unsigned bit = exists ? 1U << (8 * half) : 0;
-    if (!is_finite || !(fabsf(offset) < largest_fused_offset)) failed_rows |= bit;
+    const bool has_exact_offset = Config::adds_mask || fabsf(offset) < largest_fused_offset;
+    if (!is_finite || !has_exact_offset) failed_rows |= bit;
     if (is_finite && offset == softmax.no_offset) zero_rows |= bit;
   }
   if (!__any_sync(~0U, failed_rows != 0)) return;

@@ -29,7 +29,7 @@ __device__ __forceinline__ void consume(const Params& params, int warp) {
     mainloop.skip(uniform(tile.blocks_before));
     if (blocks > 0) mainloop.attend(tile, blocks, softmax, totals);
     mainloop.skip(uniform(tile.blocks_after));
-    finish_tile(params.attention, tile, softmax, totals, warp);
+    finish_tile(params, tile, softmax, totals, warp);
     // Every lane has read the tile, and arrives for itself, as racecheck requires.
     slot.empty().arrive();
   }
@@ -68,6 +68,17 @@ __global__ void __launch_bounds__(Config::threads, 1)
   consume<Config>(params, warp - warpgroup_warps);
 }
 
+template <class T>
+__global__ void __launch_bounds__(block_threads)
+    pack(const __grid_constant__ AttentionParams params, const __grid_constant__ PackedMask mask) {
+  pdl_wait_and_trigger();
+  pack_mask<T>(params, mask, static_cast<int>(blockIdx.x));
+}
+
+/// A shape that adds a mask has one kernel for every scale.
+template <class T, int ShapeIndex>
+using TransformingConfig = KernelConfig<T, ShapeIndex, !kernel_shapes[ShapeIndex].adds_mask>;
+
 template <class T, int ShapeIndex>
 cudaError_t launch_attention(const Params& given, const Target& target, cudaStream_t stream) {
   using Plain = KernelConfig<T, ShapeIndex, false>;
@@ -80,7 +91,12 @@ cudaError_t launch_attention(const Params& given, const Target& target, cudaStre
   if (softcap != 0 || scale < 0 || !std::isnormal(params.scales.exponent)) {
     params.scales = {log2_e, static_cast<float>(softcap != 0 ? scale / softcap : scale),
                      static_cast<float>(softcap)};
-    kernel = attend<KernelConfig<T, ShapeIndex, true>>;
+    kernel = attend<TransformingConfig<T, ShapeIndex>>;
+  }
+  if constexpr (Plain::adds_mask) {
+    const cudaError_t status = launch(pack<T>, packing_blocks(params.mask), 0, target, stream,
+                                      params.attention, params.mask);
+    if (status != cudaSuccess) return status;
   }
   return launch_clusters(kernel, std::min(params.schedule.jobs, target.multiprocessors),
                          Plain::threads, 1, Plain::shared_bytes, target, stream, params);
@@ -92,7 +108,7 @@ Launcher<Params> launcher_for(int shape) {
     if (shape != ShapeIndex) return launcher_for<T, ShapeIndex + 1>(shape);
   }
   using Plain = KernelConfig<T, ShapeIndex, false>;
-  using Transforming = KernelConfig<T, ShapeIndex, true>;
+  using Transforming = TransformingConfig<T, ShapeIndex>;
   const bool is_loaded = allow_shared_memory(attend<Plain>, Plain::shared_bytes) &&
                          allow_shared_memory(attend<Transforming>, Transforming::shared_bytes);
   return is_loaded ? launch_attention<T, ShapeIndex> : nullptr;

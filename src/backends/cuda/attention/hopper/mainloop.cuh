@@ -125,6 +125,10 @@ class Mainloop {
                                          OnlineSoftmax<Config>& softmax,
                                          typename Config::Totals& totals) {
     Band band{tile, warp_};
+    if constexpr (Config::adds_mask) {
+      entries_.load(params_.mask, tile.batch, tile.head, tile.query + (warp_ * warp_rows),
+                    -tile.first_key);
+    }
     const QueryOperand<Config> q{Config::query_stage(warpgroup_, tiles_++), warp_};
     typename Config::Weights p;
     if constexpr (Config::overlaps) {
@@ -147,6 +151,21 @@ class Mainloop {
  private:
   using Band = WarpBand<Config::block_keys>;
 
+  __device__ __forceinline__ void weigh(OnlineSoftmax<Config>& softmax, Band& band,
+                                        typename Config::Scores& s) {
+    if constexpr (Config::adds_mask) {
+      softmax.weigh(params_.mask, entries_, band, s);
+    } else {
+      softmax.weigh(params_.scales, band, s);
+    }
+    band.advance();
+  }
+
+  /// Once the scores' registers are free.
+  __device__ __forceinline__ void load_next_entries(bool is_last) {
+    if constexpr (Config::adds_mask) entries_.load_next(params_.mask, !is_last);
+  }
+
   /// The next block's weights.
   __device__ __forceinline__ void weigh_block(const QueryOperand<Config>& q, Band& band,
                                               bool is_first, bool is_last,
@@ -161,9 +180,9 @@ class Mainloop {
     fence_registers(s);
     release(k);
     q.finish(is_first, is_last);
-    softmax.weigh(params_.scales, band, s);
-    band.advance();
+    weigh(softmax, band, s);
     round_weights<Config>(p, s);
+    load_next_entries(is_last);
   }
 
   __device__ __forceinline__ void add_block(typename Config::Totals& totals,
@@ -193,19 +212,20 @@ class Mainloop {
     fence_registers(s);
     release(k);
     q.finish(false, is_last);
-    softmax.weigh(params_.scales, band, s);
-    band.advance();
+    weigh(softmax, band, s);
     fence_registers(s);
     wgmma_wait<0>();
     fence_registers(totals);
     release(v);
     round_weights<Config>(p, s);
+    load_next_entries(is_last);
     softmax.rescale(totals);
   }
 
   const Params& params_;
   Pipeline<typename Config::Keys> keys_;
   PingPong<Config::warpgroups> turns_;
+  MaskEntries<typename Config::T, Config::block_keys / 2> entries_;
   int warpgroup_;
   int warp_;
   unsigned tiles_ = 0;

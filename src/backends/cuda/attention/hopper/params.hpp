@@ -8,7 +8,7 @@
 
 #include <cuda.h>
 
-#include "backends/cuda/attention/params.hpp"
+#include "backends/cuda/attention/packed_mask.hpp"
 #include "backends/cuda/common/target.hpp"
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
@@ -35,15 +35,24 @@ struct KernelShape {
   /// H100.
   double block_microseconds;
   double tile_microseconds;
+  /// Whether it takes calls with a mask, and no others. A block's entries need registers too.
+  bool adds_mask = false;
 };
 
 /// By rising head size. Short blocks waste less of a short sequence, and leave registers for more
 /// warpgroups, which hide each other's prologues and epilogues.
 inline constexpr KernelShape kernel_shapes[] = {
-    {64, 128, 3, 8, 2, true, false, 0.477, 0.60}, {64, 80, 4, 8, 2, false, false, 0.326, 0.44},
-    {64, 64, 4, 8, 2, true, false, 0.265, 0.46},  {96, 96, 3, 5, 2, true, false, 0.44, 0.80},
-    {128, 128, 2, 5, 1, true, true, 0.73, 1.20},  {128, 128, 3, 5, 1, false, false, 0.70, 1.25},
+    {64, 128, 3, 8, 2, true, false, 0.477, 0.60},
+    {64, 80, 4, 8, 2, false, false, 0.326, 0.44},
+    {64, 64, 4, 8, 2, true, false, 0.265, 0.46},
+    {64, 64, 4, 8, 2, false, false, 0.33, 0.46, true},
+    {96, 96, 3, 5, 2, true, false, 0.44, 0.80},
+    {96, 96, 3, 5, 2, false, false, 0.55, 0.80, true},
+    {128, 128, 2, 5, 1, true, true, 0.73, 1.20},
+    {128, 128, 3, 5, 1, false, false, 0.70, 1.25},
+    {128, 80, 3, 8, 1, false, false, 0.53, 1.25, true},
     {256, 80, 2, 4, 1, true, false, 0.80, 2.00},
+    {256, 80, 2, 4, 1, false, false, 0.95, 2.00, true},
 };
 
 /// q, k or v, by column, row, head and batch. A dimension that is broadcast has a size of 1.
@@ -107,6 +116,7 @@ struct Params {
   /// The rows of k's and v's boxes. With pages it divides their size and a block's.
   int piece_rows = 0;
   ScoreScales scales;
+  PackedMask mask;
   AttentionParams attention;
 };
 

@@ -8,7 +8,7 @@
 //
 // A job's blocks of keys are laid out backwards from the last key that it keeps. So nothing past a
 // length is ever loaded, and the ragged block is the first, where TMA fills in zeros.
-// With pages they are laid out from the end of that key's piece.
+// With pages they are laid out from the end of that key's piece, and with a mask from its unit's.
 
 #include <algorithm>
 
@@ -173,9 +173,11 @@ class Dealer {
 
     const int job_begin = __reduce_min_sync(~0U, has_keys ? begin : keys);
     const int job_end = __reduce_max_sync(~0U, has_keys ? end : 0);
-    const int piece = params_.piece_rows;
+    const int piece = Config::adds_mask ? PackedMask::unit_rows : params_.piece_rows;
     // Blocks are counted backwards from here.
-    const int anchor = attention_.page_table ? (job_end + piece - 1) / piece * piece : job_end;
+    const int anchor = Config::adds_mask || attention_.page_table
+                           ? (job_end + piece - 1) / piece * piece
+                           : job_end;
     const int blocks = job_end > 0 ? (anchor - job_begin + block_keys - 1) / block_keys : 0;
     const int farthest = has_keys ? (anchor - begin + block_keys - 1) / block_keys : 0;
     const int origin = anchor - (farthest * block_keys);

@@ -7,7 +7,7 @@
 #include <climits>
 
 #include "backends/cuda/attention/hopper/config.cuh"
-#include "backends/cuda/attention/ptx.cuh"
+#include "backends/cuda/attention/packed_mask.cuh"
 #include "backends/cuda/attention/scores.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
@@ -72,10 +72,11 @@ class WarpBand {
 template <class Config>
 struct OnlineSoftmax {
   using Scores = typename Config::Scores;
+  static constexpr int count = Config::block_keys / 2;
   /// The offset of a row that has kept no key. It is finite, so that differences are no NaN.
   static constexpr float no_offset = -FLT_MAX;
 
-  /// The largest exponent so far, which is taken from all.
+  /// The largest exponent so far, which is taken from all. With a mask, the largest score.
   float offsets[2] = {no_offset, no_offset};
   /// Of this thread's weights alone.
   float sums[2] = {0, 0};
@@ -95,24 +96,28 @@ struct OnlineSoftmax {
     }
     // Here the FMAs fill slots that the maxima and the exponentials leave idle.
     flag_overflow(s, keeps_block);
-    float most[4] = {s[0], s[1], s[2], s[3]};
+    raise_offsets(s, scales.exponent, 1);
+    exponentiate(s, scales.exponent, offsets);
+  }
+
+  /// The same with a mask.
+  __device__ __forceinline__ void weigh(const PackedMask& packed,
+                                        const MaskEntries<typename Config::T, count>& entries,
+                                        const WarpBand<Config::block_keys>& band, Scores& s) {
+    // The FMA rounds the offset. Past this size that would show, so it is subtracted first.
+    constexpr float largest_offset = 256;
+    if (!band.has_rows()) return;
+    flag_overflow(s);
+    entries.apply(packed, s);
+    if (!band.keeps_block()) mask(band, s);
+    raise_offsets(s, 1, packed.to_binary);
+    float binary[2] = {offsets[0] * packed.to_binary, offsets[1] * packed.to_binary};
+    if (__any_sync(~0U, fmaxf(fabsf(binary[0]), fabsf(binary[1])) > largest_offset)) {
 #pragma unroll
-    for (int i = 4; i < count; ++i) most[i % 4] = fmaxf(most[i % 4], s[i]);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float score = fmaxf(most[2 * half], most[(2 * half) + 1]);
-      score = fmaxf(score, __shfl_xor_sync(~0U, score, 1));
-      score = fmaxf(score, __shfl_xor_sync(~0U, score, 2));
-      const float offset = fmaxf(offsets[half], score * scales.exponent);
-      factors[half] = fast_exp2(offsets[half] - offset);
-      offsets[half] = offset;
-      sums[half] *= factors[half];
+      for (int i = 0; i < count; ++i) s[i] -= offsets[row_half(i)];
+      binary[0] = binary[1] = 0;
     }
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      s[i] = fast_exp2(fmaf(s[i], scales.exponent, -offsets[row_half(i)]));
-      sums[row_half(i)] += s[i];
-    }
+    exponentiate(s, packed.to_binary, binary);
   }
 
   __device__ __forceinline__ void rescale(typename Config::Totals& totals) const {
@@ -123,7 +128,29 @@ struct OnlineSoftmax {
   }
 
  private:
-  static constexpr int count = Config::block_keys / 2;
+  __device__ __forceinline__ void raise_offsets(const Scores& s, float to_offset, float to_binary) {
+    float most[4] = {s[0], s[1], s[2], s[3]};
+#pragma unroll
+    for (int i = 4; i < count; ++i) most[i % 4] = fmaxf(most[i % 4], s[i]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float score = fmaxf(most[2 * half], most[(2 * half) + 1]);
+      score = fmaxf(score, __shfl_xor_sync(~0U, score, 1));
+      score = fmaxf(score, __shfl_xor_sync(~0U, score, 2));
+      const float offset = fmaxf(offsets[half], score * to_offset);
+      factors[half] = fast_exp2((offsets[half] - offset) * to_binary);
+      offsets[half] = offset;
+      sums[half] *= factors[half];
+    }
+  }
+
+  __device__ __forceinline__ void exponentiate(Scores& s, float factor, const float (&taken)[2]) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      s[i] = fast_exp2(fmaf(s[i], factor, -taken[row_half(i)]));
+      sums[row_half(i)] += s[i];
+    }
+  }
 
   /// Makes NaN of the sum of a row that has a dot product which is not finite, so that it is done
   /// again. One FMA tests two, as their product is then not finite either.

@@ -102,7 +102,7 @@ std::vector<HopperAttentionTiling> hopper_attention_tilings(const AttentionProbl
                                {}, &KernelShape::head_size);
   std::vector<HopperAttentionTiling> tilings;
   for (const KernelShape& shape : kernel_shapes) {
-    if (shape.head_size != first->head_size) continue;
+    if (shape.head_size != first->head_size || shape.adds_mask != problem.mask.present) continue;
     for (int tiles = 1; tiles <= shape.warpgroups && tiles <= work.stream_tiles; ++tiles) {
       // Tiles go alone only where each then has an SM.
       if (tiles == 1 && work.stream_tiles > 1 &&

@@ -2,7 +2,7 @@
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
-Launcher<HopperParams> hopper_bf16_launcher(const TensorParams& params) {
+Launcher<WithLoops<HopperParams>> hopper_bf16_launcher(const TensorParams& params) {
   return launcher_for<__nv_bfloat16>(params);
 }
 

@@ -14,7 +14,7 @@ using hopper_attention::uniform;
 
 inline constexpr int consumers = 2;
 inline constexpr int consumer_warps = consumers * warpgroup_warps;
-inline constexpr int hopper_threads = (1 + consumers) * warpgroup_threads;
+inline constexpr int consumer_threads = 32 * consumer_warps;
 inline constexpr int box_columns = 64;
 inline constexpr int box_bytes = tile_rows * 128;
 /// The warps that add dq's tiles to its sums, by turns.
@@ -25,6 +25,8 @@ enum class Flavour {
   with_options,
   /// With no options, and with dq from the keys' jobs.
   fused,
+  /// The same with a packed mask.
+  fused_with_mask,
 };
 
 template <class Element, int Size, Flavour Kind>
@@ -33,10 +35,19 @@ struct HopperConfig {
   static constexpr DType dtype = std::is_same_v<T, __half> ? DType::f16 : DType::bf16;
   static constexpr int size = Size;
   static constexpr bool has_options = Kind == Flavour::with_options;
-  static constexpr bool is_fused = Kind == Flavour::fused;
-  static constexpr int boxes = Size / box_columns;
+  static constexpr bool adds_mask = Kind == Flavour::fused_with_mask;
+  static constexpr bool is_fused = Kind == Flavour::fused || adds_mask;
+  /// Where the registers allow, a further warpgroup multiplies ds by k. The consumers then need
+  /// not keep in step with each other, and one's exponentials run under the other's products.
+  static constexpr bool has_dq_warpgroup = is_fused && Size == 64;
+  static constexpr int threads = (1 + consumers + (has_dq_warpgroup ? 1 : 0)) * warpgroup_threads;
+  static constexpr int consumer_registers = has_dq_warpgroup ? 208 : 240;
+  static constexpr int dq_threads = has_dq_warpgroup ? warpgroup_threads : consumer_threads;
+  static constexpr int boxes = (Size + box_columns - 1) / box_columns;
+  /// Of a tile of dq's sums.
+  static constexpr int dq_columns = boxes * box_columns;
   static constexpr int tile_bytes = boxes * box_bytes;
-  static constexpr int statistics = has_options ? statistic_count : row_scale_of;
+  static constexpr int statistics = has_options || adds_mask ? statistic_count : row_scale_of;
   static constexpr int statistics_bytes = statistics * tile_rows * sizeof(float);
 
   struct Control {
@@ -44,6 +55,7 @@ struct HopperConfig {
     PipelineBarriers own;
     PipelineBarriers held;
     PipelineBarriers brief;
+    std::conditional_t<has_dq_warpgroup, PipelineBarriers, char> ds;
     Job slots[3];
     std::uint64_t may_draw;
     std::uint64_t dq_full[adders];
@@ -62,7 +74,7 @@ struct HopperConfig {
   static constexpr int held_offset = Own::stages * Own::stage_bytes;
   struct Held {
     static constexpr int stages =
-        Size == 64 ? (is_fused ? 6 : 8) : (Size == 256 ? 2 : (is_fused ? 3 : 4));
+        Size == 64 ? (is_fused ? 5 : 8) : (Size == 256 ? 2 : (is_fused ? 3 : 4));
     static constexpr int stage_bytes = tile_bytes;
     __device__ static unsigned char* buffers() { return dynamic_shared_memory() + held_offset; }
     __device__ static PipelineBarriers& barriers() { return control().held; }
@@ -81,10 +93,16 @@ struct HopperConfig {
     __device__ static PipelineBarriers& barriers() { return control().jobs; }
   };
 
-  /// ds of two steps, with a box for each warpgroup's keys, and then a tile of dq's sums.
+  /// A step's ds, with a box for each warpgroup's keys. A tile of dq's sums follows the stages.
   static constexpr int ds_offset = brief_offset + (Brief::stages * tile_bytes);
-  static constexpr int dq_offset = ds_offset + (is_fused ? 2 * consumers * box_bytes : 0);
-  static constexpr int dq_bytes = is_fused ? tile_rows * Size * sizeof(float) : 0;
+  struct Ds {
+    static constexpr int stages = has_dq_warpgroup ? 3 : (is_fused ? 2 : 0);
+    static constexpr int stage_bytes = consumers * box_bytes;
+    __device__ static unsigned char* buffers() { return dynamic_shared_memory() + ds_offset; }
+    __device__ static PipelineBarriers& barriers() { return control().ds; }
+  };
+  static constexpr int dq_offset = ds_offset + (Ds::stages * Ds::stage_bytes);
+  static constexpr int dq_bytes = is_fused ? tile_rows * dq_columns * sizeof(float) : 0;
   static constexpr int statistics_offset = dq_offset + dq_bytes;
   static constexpr int control_offset =
       statistics_offset + ((Held::stages + (is_fused ? 0 : Brief::stages)) * statistics_bytes);

@@ -23,6 +23,7 @@ struct ConsumerState {
   Pipeline<typename Config::Own> own{};
   Pipeline<typename Config::Held> held{};
   Pipeline<typename Config::Brief> brief{};
+  Pipeline<typename Config::Ds> ds{};
   unsigned fused_steps = 0;
 };
 
@@ -39,9 +40,10 @@ class Consumer {
 
   __device__ __forceinline__ void run() {
     if (const int steps = uniform(job_.steps); steps > 0) {
+      load_mask(step_);
       own_stage_ = state_.own.wait();
-      const Own first{own_stage_, 0, state_.warp};
-      const Own second{own_stage_, 1, state_.warp};
+      const First first{own_stage_, 0, state_.warp};
+      const Second second{own_stage_, 1, state_.warp};
       if constexpr (lags) {
         run_lagging(first, second, steps);
       } else {
@@ -61,11 +63,13 @@ class Consumer {
   using Brief = Stage<typename Config::Brief>;
   static constexpr bool is_joint = Gradient == dk_and_dv;
   static constexpr bool has_spare_registers = Config::size * (is_joint ? 2 : 1) <= 128;
-  static constexpr bool holds_own = has_spare_registers && !Config::has_options;
   /// Whether a step's sums run under the next step's exponentials.
-  static constexpr bool lags = holds_own && !Config::is_fused;
+  static constexpr bool lags = has_spare_registers && !Config::has_options;
 
-  using Own = OwnTile<Config, holds_own>;
+  static constexpr bool holds_both = lags && !Config::is_fused;
+
+  using First = OwnTile<Config, (lags || Config::size == narrow_fused_size) && !Config::adds_mask>;
+  using Second = OwnTile<Config, holds_both>;
 
   __device__ __forceinline__ void find_statistics(const Held& held, const Brief& brief, int i) {
     if constexpr (Gradient != dq) {
@@ -75,6 +79,34 @@ class Consumer {
                                                      : Config::statistics_in(brief),
                        state_.warp % warpgroup_warps * warp_rows, Config::statistics);
     }
+  }
+
+  __device__ __forceinline__ void load_mask(Step step) {
+    if constexpr (Config::adds_mask) {
+      const PackedMask& packed = params_.packed_mask;
+      entries_.load(packed, job_.batch, other_head(params_, job_, step),
+                    job_.row + (state_.warp * warp_rows), packed.has_one_step ? 0 : step.column);
+    }
+  }
+
+  __device__ __forceinline__ void load_next_mask(bool is_last) {
+    Step next = step_;
+    next.advance(params_.group.size(), tile_rows);
+    load_mask(is_last ? step_ : next);
+  }
+
+  /// With no options but a packed mask.
+  __device__ __forceinline__ void weigh(PairValues& s) const {
+    if constexpr (Config::adds_mask) {
+      pairs_.weigh(s, entries_, statistics_, step_);
+    } else {
+      pairs_.weigh(s, statistics_, step_);
+    }
+  }
+
+  /// After ds has been shared, as the fence for that would wait for these stores.
+  __device__ __forceinline__ void store_dmask(const PairValues& ds) const {
+    if constexpr (Config::adds_mask) pairs_.template store_dmask<true>(ds, step_);
   }
 
   __device__ __forceinline__ void advance() {
@@ -89,7 +121,7 @@ class Consumer {
 
   /// The warpgroups take turns to issue all of a step's products, so one's exponentials also run
   /// under the other's products.
-  __device__ __forceinline__ void run_lagging(const Own& first, const Own& second, int steps) {
+  __device__ __forceinline__ void run_lagging(const First& first, const Second& second, int steps) {
     PairFragments p = {};
     PairFragments ds = {};
     Held last_held;
@@ -125,16 +157,23 @@ class Consumer {
       state_.turns.pass();
       wgmma_wait<2>();
       fence_registers(s);
-      pairs_.weigh(s, statistics_, step_);
+      weigh(s);
       wgmma_wait<1>();
       fence_registers(dp);
       Pairs::differentiate(dp, s, statistics_);
       wait_for_totals();
       if constexpr (!is_joint) release_step(brief);
-      if (i == 0) release(own_stage_);
+      if (i == (holds_both ? 0 : steps - 1)) release(own_stage_);
       if (i > 0) release_last();
       if constexpr (is_joint) round_for_wgmma<T>(p, s);
       round_for_wgmma<T>(ds, dp);
+      if constexpr (Config::has_dq_warpgroup) {
+        const auto stage = state_.ds.acquire();
+        share_ds(ds, stage.memory(), state_.warp);
+        stage.full().arrive();
+        store_dmask(dp);
+        load_next_mask(i == steps - 1);
+      }
       last_held = held;
       last_brief = brief;
       advance();
@@ -144,7 +183,8 @@ class Consumer {
     release_last();
   }
 
-  __device__ __forceinline__ void run_step(const Own& first, const Own& second, int i, int steps) {
+  __device__ __forceinline__ void run_step(const First& first, const Second& second, int i,
+                                           int steps) {
     PairValues s;
     PairValues dp;
     PairFragments p;
@@ -175,7 +215,7 @@ class Consumer {
       fence_registers(dp);
       pairs_.weigh_with_options(s, dp, statistics_, step_);
     } else {
-      pairs_.weigh(s, statistics_, step_);
+      weigh(s);
     }
     if constexpr (is_joint || Gradient == dv) round_for_wgmma<T>(p, s);
     if constexpr (is_joint) {
@@ -191,7 +231,7 @@ class Consumer {
     }
     if constexpr (Gradient != dv) round_for_wgmma<T>(ds, dp);
     if constexpr (Config::is_fused) {
-      add_to_dk_and_dq(ds, held, brief, i == steps - 1);
+      add_to_dk_and_dq(dp, ds, held, brief, i == steps - 1);
     } else {
       wgmma_fence();
       add_weighted<Config>(totals_, Gradient == dv ? p : ds, held.address());
@@ -204,16 +244,19 @@ class Consumer {
   }
 
   /// dq comes first, so that it is handed over under dk's product.
-  __device__ __forceinline__ void add_to_dk_and_dq(PairFragments& ds, const Held& held,
-                                                   const Brief& brief, bool is_last) {
+  __device__ __forceinline__ void add_to_dk_and_dq(const PairValues& unrounded, PairFragments& ds,
+                                                   const Held& held, const Brief& brief,
+                                                   bool is_last) {
     const int warpgroup = state_.warp / warpgroup_warps;
     const unsigned use = state_.fused_steps++;
-    unsigned char* const boxes =
-        dynamic_shared_memory() + Config::ds_offset + (use % 2 * consumers * box_bytes);
+    unsigned char* const boxes = Stage<typename Config::Ds>{static_cast<int>(use % 2)}.memory();
     share_ds(ds, boxes, state_.warp);
-    NamedBarrier<32 * consumer_warps>{1 + consumers}.sync();
-    float dq_totals[Config::size / 4];
-    multiply_keys<Config>(dq_totals, shared_address(boxes), own_stage_.address(), warpgroup);
+    store_dmask(unrounded);
+    load_next_mask(is_last);
+    NamedBarrier<consumer_threads>{1 + consumers}.sync();
+    DqTotals dq_totals;
+    multiply_keys<Config>(dq_totals, shared_address(boxes),
+                          own_stage_.address() + (warpgroup * box_bytes));
     wgmma_commit();
     wgmma_fence();
     add_weighted<Config>(totals_, ds, held.address());
@@ -222,16 +265,7 @@ class Consumer {
     fence_registers(dq_totals);
     release_step(brief);
     if (is_last) release(own_stage_);
-    if (params_.dq_source == DqSource::stored_by_key_jobs) {
-      const int row = step_.column + (state_.warp % warpgroup_warps * warp_rows);
-      const int left = job_.others - row;
-      store_rows<T>(params_, dq,
-                    {job_.batch, (job_.head * params_.group.size()) + step_.member,
-                     job_.other_row + row, left, left},
-                    warpgroup * Config::size / 2, dq_totals);
-    } else {
-      DqHandover<Config>{use}.give(dq_totals, state_.warp);
-    }
+    deliver_dq<Config>(params_, job_, step_, use, state_.warp, dq_totals);
     wait_for_totals();
   }
 
@@ -239,6 +273,7 @@ class Consumer {
   const Job& job_;
   ConsumerState<Config>& state_;
   Pairs pairs_;
+  MaskEntries<T, tile_rows / 2> entries_;
   Step step_;
   Stage<typename Config::Own> own_stage_;
   std::conditional_t<Gradient == dq, RowStatistics, ColumnStatistics> statistics_;

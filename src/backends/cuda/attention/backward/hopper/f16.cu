@@ -2,7 +2,7 @@
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
-Launcher<HopperParams> hopper_f16_launcher(const TensorParams& params) {
+Launcher<WithLoops<HopperParams>> hopper_f16_launcher(const TensorParams& params) {
   return launcher_for<__half>(params);
 }
 

@@ -35,24 +35,27 @@ __device__ __forceinline__ void consume(const TensorParams& params, int warp) {
 
 /// A lane a stage.
 template <class Storage>
-__device__ __forceinline__ void init_stages(int consumer_arrivals) {
+__device__ __forceinline__ void init_stages(int consumer_arrivals, int producer_arrivals = 1) {
   const int lane = static_cast<int>(threadIdx.x);
-  if (lane < Storage::stages) Stage<Storage>{lane}.init(1, consumer_arrivals);
+  if (lane < Storage::stages) Stage<Storage>{lane}.init(producer_arrivals, consumer_arrivals);
 }
 
 template <class Config>
-__global__ void __launch_bounds__(hopper_threads, 1)
+__global__ void __launch_bounds__(Config::threads, 1)
     differentiate(const __grid_constant__ HopperParams params) {
-  constexpr int consumer_threads = 32 * consumer_warps;
+  constexpr int dq_warps = Config::has_dq_warpgroup ? warpgroup_warps : 0;
   const int warp = uniform_warp_index();
   if (warp == 0) {
-    init_stages<typename Config::Jobs>(consumer_threads + 1 + (Config::is_fused ? adders : 0));
-    init_stages<typename Config::Own>(consumer_warps);
+    init_stages<typename Config::Jobs>(consumer_threads + (32 * dq_warps) + 1 +
+                                       (Config::is_fused ? adders : 0));
+    init_stages<typename Config::Own>(consumer_warps + dq_warps);
     init_stages<typename Config::Held>(consumer_threads);
     init_stages<typename Config::Brief>(consumer_threads);
+    if constexpr (Config::has_dq_warpgroup)
+      init_stages<typename Config::Ds>(dq_warps, consumer_threads);
     if (threadIdx.x == 0) may_draw<Config>().init(1);
     if (Config::is_fused && threadIdx.x < adders) {
-      DqHandover<Config>{threadIdx.x}.full().init(consumer_threads);
+      DqHandover<Config>{threadIdx.x}.full().init(Config::dq_threads);
       DqHandover<Config>{threadIdx.x}.empty().init(1);
     }
   } else if (warp == 1 && elect_one()) {
@@ -73,36 +76,55 @@ __global__ void __launch_bounds__(hopper_threads, 1)
     } else if constexpr (Config::is_fused) {
       if (elect_one()) run_adder<Config>(params, warp - 2);
     }
+  } else if (Config::has_dq_warpgroup && warp >= warpgroup_warps + consumer_warps) {
+    if constexpr (Config::has_dq_warpgroup) {
+      decrease_registers_to<72>();
+      pdl_wait_and_trigger();
+      run_dq_warpgroup<Config>(params, warp % warpgroup_warps);
+    }
   } else {
-    increase_registers_to<240>();
+    increase_registers_to<Config::consumer_registers>();
     pdl_wait_and_trigger();
     consume<Config>(params, warp - warpgroup_warps);
   }
 }
 
 template <class Config>
-Launcher<HopperParams> launcher_of() {
+Launcher<WithLoops<HopperParams>> launcher_of() {
   if (!allow_shared_memory(differentiate<Config>, Config::shared_bytes)) return nullptr;
-  return [](const HopperParams& params, const Target& target, cudaStream_t stream) {
+  return [](const WithLoops<HopperParams>& params, const Target& target, cudaStream_t stream) {
     cudaError_t status = launch_prepare(params, target, stream);
     if (status != cudaSuccess) return status;
     status = launch_clusters(differentiate<Config>,
-                             std::min(params.schedule.jobs, target.multiprocessors), hopper_threads,
-                             1, Config::shared_bytes, target, stream, params);
-    return status == cudaSuccess ? launch_finish(params, target, stream) : status;
+                             std::min(params.schedule.jobs, target.multiprocessors),
+                             Config::threads, 1, Config::shared_bytes, target, stream, params);
+    return status == cudaSuccess ? launch_finish(params, params.loops, target, stream) : status;
   };
 }
 
-template <class T, int Size = 64>
-Launcher<HopperParams> launcher_for(const TensorParams& params) {
+template <class T, int Size>
+Launcher<WithLoops<HopperParams>> launcher_of_size(const TensorParams& params, bool is_fused) {
   if constexpr (Size <= most_joint_size) {
-    if (params.size > Size) return launcher_for<T, 2 * Size>(params);
-    if (params.dq_source != DqSource::query_jobs) {
-      return launcher_of<HopperConfig<T, Size, Flavour::fused>>();
+    if (is_fused) {
+      return params.packed_mask.bytes() > 0
+                 ? launcher_of<HopperConfig<T, Size, Flavour::fused_with_mask>>()
+                 : launcher_of<HopperConfig<T, Size, Flavour::fused>>();
     }
   }
-  return params.has_options ? launcher_of<HopperConfig<T, Size, Flavour::with_options>>()
-                            : launcher_of<HopperConfig<T, Size, Flavour::plain>>();
+  constexpr int whole_boxes = Size == narrow_fused_size ? 128 : Size;
+  return params.has_options ? launcher_of<HopperConfig<T, whole_boxes, Flavour::with_options>>()
+                            : launcher_of<HopperConfig<T, whole_boxes, Flavour::plain>>();
+}
+
+template <class T>
+Launcher<WithLoops<HopperParams>> launcher_for(const TensorParams& params) {
+  const bool is_fused = params.dq_source != DqSource::query_jobs;
+  if (params.size == 64) return launcher_of_size<T, 64>(params, is_fused);
+  if (std::max(params.head_size, params.value_size) <= narrow_fused_size) {
+    return launcher_of_size<T, narrow_fused_size>(params, is_fused);
+  }
+  return params.size == 128 ? launcher_of_size<T, 128>(params, is_fused)
+                            : launcher_of_size<T, 256>(params, is_fused);
 }
 
 }  // namespace gemmet::detail::cuda::kernels::attention_backward

@@ -17,7 +17,7 @@ struct HopperParams : TensorParams {
 
 /// All the launches, for the size, options and source of dq that `params` has. Null if the kernel
 /// cannot be loaded.
-Launcher<HopperParams> hopper_f16_launcher(const TensorParams& params);
-Launcher<HopperParams> hopper_bf16_launcher(const TensorParams& params);
+Launcher<WithLoops<HopperParams>> hopper_f16_launcher(const TensorParams& params);
+Launcher<WithLoops<HopperParams>> hopper_bf16_launcher(const TensorParams& params);
 
 }  // namespace gemmet::detail::cuda::kernels::attention_backward

@@ -12,6 +12,8 @@ using hopper_attention::advanced_descriptor;
 /// A thread's share of a tile's pairs with a step's rows.
 using PairValues = float[tile_rows / 2];
 using PairFragments = std::uint32_t[tile_rows / 16][4];
+/// And of a box of a step's dq.
+using DqTotals = float[box_columns / 2];
 
 /// The row that a lane names to ldmatrix or stmatrix, for a warp's A fragment of 16 columns.
 __device__ __forceinline__ SharedAddress fragment_row(unsigned char* tile, int warp, int step) {
@@ -101,12 +103,11 @@ __device__ __forceinline__ void share_ds(const PairFragments& ds, unsigned char*
   fence_async_proxy();
 }
 
-/// A warpgroup's half of the columns of ds k, over all the job's keys.
+/// A box of the columns of ds k, over all the job's keys.
 template <class Config>
-__device__ __forceinline__ void multiply_keys(float (&totals)[Config::size / 4], SharedAddress ds,
-                                              SharedAddress keys, int warpgroup) {
+__device__ __forceinline__ void multiply_keys(DqTotals& totals, SharedAddress ds,
+                                              SharedAddress keys) {
   using Columns = SharedOperand<Config::dtype, false>;
-  keys += warpgroup * (Config::boxes == 1 ? 64 : box_bytes);
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < consumers * tile_rows / 16; ++step) {
