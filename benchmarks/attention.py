@@ -1,13 +1,15 @@
-"""Time attention against the faster of PyTorch's cuDNN and flash back ends, in one process.
+"""Time attention against the fastest of PyTorch's fused back ends, in one process.
 
     PYTHONPATH=build/python python3 benchmarks/attention.py [--backward] [PART...]
 
 The usual parts are long, short, decode, which is also timed with pages of 16, and prompts: the
 host's time for the first calls on 2000 prompts of different lengths. long_held_out, short_held_out
-and decode_held_out have shapes of public models, and take as long again.
+and decode_held_out have shapes of public models, and take as long again. masked has the masks that
+such models pass, for which the memory-efficient back end stands in for flash.
 
 --backward times the forward and backward passes together, under autograd, by default on long and
-short. gemmet is allowed atomics, as the peers are, and "repeatable" is its default.
+short. gemmet is allowed atomics, as the peers are, and "repeatable" is its default. A bias gets its
+gradient too.
 """
 
 import argparse
@@ -29,13 +31,15 @@ from torch.nn.attention.bias import causal_lower_right
 import gemmet
 
 KINDS = ("long", "short", "decode")
-PARTS = (*KINDS, *(f"{kind}_held_out" for kind in KINDS), "prompts")
+PARTS = (*KINDS, *(f"{kind}_held_out" for kind in KINDS), "masked", "prompts")
 PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+MASK_PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "efficient": SDPBackend.EFFICIENT_ATTENTION}
 PAGE = 16
 MOST_SETS = 64
 ROUNDS = 10
 
 Causal = Literal["top_left", "bottom_right"] | None
+MaskKind = Literal["keys", "padding", "least", "causal", "bias", "full bias"] | None
 Operands = list[torch.Tensor]
 Side = Callable[[Operands], torch.Tensor]
 
@@ -52,24 +56,69 @@ class Case:
     head_size: int
     causal: Causal
     has_tokens_first: bool
+    mask: MaskKind = None
 
     def __str__(self) -> str:
         return (
             f"{self.batch} of {self.heads}/{self.key_heads}x{self.queries}x{self.keys}"
             f"x{self.head_size}{' causal' * bool(self.causal)}{' blhd' * self.has_tokens_first}"
+            f"{' ' + self.mask if self.mask else ''}"
         )
+
+    def peers(self) -> dict[str, SDPBackend]:
+        return MASK_PEERS if self.mask else PEERS
+
+    def inputs(self) -> int:
+        return 4 if self.mask else 3
+
+    def has_bias(self) -> bool:
+        return self.mask in ("bias", "full bias")
 
     def random(self, batch: int, heads: int, rows: int, dtype: torch.dtype) -> torch.Tensor:
         order = (0, 2, 1, 3) if self.has_tokens_first else (0, 1, 2, 3)
         shape = (batch, heads, rows, self.head_size)
         return torch.empty_permuted(shape, order, dtype=dtype, device="cuda").normal_()
 
+    def random_mask(self, dtype: torch.dtype) -> torch.Tensor:
+        """A bias is [1 or B, H, Lq, Lk]. The others pad each sequence by up to a half: "keys" is
+        [B, 1, 1, Lk], and the rest are [B, 1, Lq, Lk]. All are boolean but "least"."""
+        if self.has_bias():
+            shape = (1 if self.mask == "bias" else self.batch, self.heads, self.queries, self.keys)
+            return torch.randn(shape, dtype=dtype, device="cuda")
+        lengths = torch.linspace(self.keys, self.keys / 2, self.batch, device="cuda")
+        kept = torch.arange(self.keys, device="cuda") < lengths.view(-1, 1, 1, 1)
+        if self.mask != "keys":
+            kept = kept.repeat(1, 1, self.queries, 1)
+        if self.mask == "least":
+            return (~kept).to(dtype) * torch.finfo(dtype).min
+        return kept.tril() if self.mask == "causal" else kept
+
     def operands(self, dtype: torch.dtype) -> Operands:
+        """q, k, v and any mask."""
         q = self.random(self.batch, self.heads, self.queries, dtype)
-        return [q, *(self.random(self.batch, self.key_heads, self.keys, dtype) for _ in "kv")]
+        k, v = (self.random(self.batch, self.key_heads, self.keys, dtype) for _ in "kv")
+        return [q, k, v, self.random_mask(dtype)] if self.mask else [q, k, v]
+
+
+MASKED = [
+    Case(32, 12, 12, 128, 128, 64, None, True, "keys"),  # BERT
+    Case(16, 16, 16, 512, 512, 64, None, True, "padding"),
+    Case(32, 12, 12, 384, 384, 32, None, True, "least"),  # MiniLM
+    Case(128, 8, 8, 77, 77, 64, None, True, "causal"),  # CLIP's text
+    Case(4, 32, 32, 2048, 2048, 128, None, True, "causal"),  # Llama 2
+    Case(4, 32, 32, 1000, 1000, 80, None, True, "causal"),  # Phi-2
+    Case(4, 16, 16, 4096, 300, 72, None, True, "keys"),  # PixArt's cross-attention
+    Case(16, 12, 12, 512, 512, 64, None, True, "bias"),  # T5
+    Case(8, 16, 16, 512, 512, 64, None, True, "full bias"),  # T5 with padding
+    Case(64, 12, 12, 197, 197, 64, None, True, "bias"),  # BEiT
+    Case(512, 6, 6, 49, 49, 32, None, True, "bias"),  # Swin
+    Case(512, 6, 6, 49, 49, 32, None, True, "full bias"),  # Swin's shifted windows
+]
 
 
 def read_cases(part: str) -> list[Case]:
+    if part == "masked":
+        return MASKED
     lines = (Path(__file__).parent / "lists" / f"attention_{part}.csv").read_text().splitlines()
     return [
         Case(
@@ -92,19 +141,24 @@ def by_torch(case: Case, backend: SDPBackend) -> Side:
     def side(operands: Operands) -> torch.Tensor:
         with sdpa_kernel(backend):
             return torch.nn.functional.scaled_dot_product_attention(
-                *operands[:3], mask, is_causal=case.causal == "top_left", enable_gqa=True
+                *operands[:3],
+                operands[3] if case.mask else mask,
+                is_causal=case.causal == "top_left",
+                enable_gqa=case.heads != case.key_heads,
             )
 
     return side
 
 
-def with_backward(forward: Side) -> Side:
-    """The fourth operand is dout. It returns dq, and leaves all the gradients after the fourth."""
+def with_backward(case: Case, forward: Side) -> Side:
+    """dout follows the inputs. It returns dq, and leaves all the gradients after dout."""
+    inputs = case.inputs()
 
     def side(operands: Operands) -> torch.Tensor:
-        leaves = [x.detach().requires_grad_() for x in operands[:3]]
-        operands[4:] = torch.autograd.grad(forward(leaves), leaves, operands[3])
-        return operands[4]
+        leaves = [x.detach().requires_grad_() for x in operands[: 3 + case.has_bias()]]
+        out = forward(leaves + operands[len(leaves) : inputs])
+        operands[inputs + 1 :] = torch.autograd.grad(out, leaves, operands[inputs])
+        return operands[inputs + 1]
 
     return side
 
@@ -112,8 +166,8 @@ def with_backward(forward: Side) -> Side:
 def peers_for(case: Case, operands: Operands, backward: bool) -> dict[str, Side]:
     """Those that take the case."""
     peers = {}
-    for name, backend in PEERS.items():
-        side = with_backward(by_torch(case, backend)) if backward else by_torch(case, backend)
+    for name, backend in case.peers().items():
+        side = with_backward(case, by_torch(case, backend)) if backward else by_torch(case, backend)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -141,7 +195,9 @@ def add_pages(case: Case, sets: list[Operands]) -> Side:
 
 
 def by_gemmet(case: Case, deterministic: bool = True) -> Side:
-    return lambda x: gemmet.attention(*x[:3], causal=case.causal, deterministic=deterministic)
+    return lambda x: gemmet.attention(
+        *x[:3], mask=x[3] if case.mask else None, causal=case.causal, deterministic=deterministic
+    )
 
 
 def time_case(case: Case, dtype: torch.dtype, with_pages: bool, backward: bool) -> dict[str, float]:
@@ -152,15 +208,15 @@ def time_case(case: Case, dtype: torch.dtype, with_pages: bool, backward: bool) 
     if backward:
         for operands in sets:
             operands.append(torch.randn_like(operands[0]))
-        own["repeatable"] = with_backward(own["gemmet"])
-        own["gemmet"] = with_backward(by_gemmet(case, deterministic=False))
+        own["repeatable"] = with_backward(case, own["gemmet"])
+        own["gemmet"] = with_backward(case, by_gemmet(case, deterministic=False))
     elif with_pages:
         own["paged"] = add_pages(case, sets)
     peers = peers_for(case, sets[0], backward)
 
     def results(side: Side) -> Operands:
         out = side(sets[0])
-        return sets[0][4:] if backward else [out]
+        return sets[0][case.inputs() + 1 :] if backward else [out]
 
     expected = [x.float() for x in results(next(iter(peers.values())))]
     for name, side in own.items():
@@ -174,18 +230,20 @@ def time_case(case: Case, dtype: torch.dtype, with_pages: bool, backward: bool) 
 
 def time_list(part: str, dtype: torch.dtype, backward: bool) -> None:
     other = "repeatable" if backward else "paged"
-    columns = ("gemmet", *PEERS, other)
-    print(f"\n{part + ', us':<42}", *(f"{name:>10}" for name in columns), " speedup of gemmet")
+    cases = read_cases(part)
+    peers = cases[0].peers()
+    columns = ("gemmet", *peers, other)
+    print(f"\n{part + ', us':<46}", *(f"{name:>10}" for name in columns), " speedup of gemmet")
     speedups, shares = [], []
-    for case in read_cases(part):
+    for case in cases:
         times = time_case(case, dtype, part.startswith("decode"), backward)
-        speedups.append(min(times[name] for name in PEERS if name in times) / times["gemmet"])
+        speedups.append(min(times[name] for name in peers if name in times) / times["gemmet"])
         cells = [f"{times[name]:>10.1f}" if name in times else " " * 10 for name in columns]
         cells.append(f"{speedups[-1]:>7.2f}x")
         if other in times:
             shares.append(times["gemmet"] / times[other])
             cells.append(f"{shares[-1]:>8.2f}x")
-        print(f"{case!s:<42}", *cells, flush=True)
+        print(f"{case!s:<46}", *cells, flush=True)
     for name, ratios in (("speedup", speedups), (f"{other}, of gemmet's speed", shares)):
         if ratios:
             geomean = statistics.geometric_mean(ratios)
