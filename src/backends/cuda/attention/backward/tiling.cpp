@@ -75,13 +75,16 @@ std::vector<DqSource> dq_sources(const AttentionBackwardProblem& problem,
   return sources;
 }
 
-/// Jobs of unequal lengths start at different times. If a stream's q, dout and sums of dq do not
-/// stay in the L2 cache between them, each step takes those from memory.
+/// Jobs of unequal lengths start some steps apart, the more so the larger a group is. If neither a
+/// stream's q, dout and sums of dq nor those steps' stay in the L2 cache, each step reads memory.
+/// The shares are fitted on an H100.
 bool outruns_cache(const JobKind& kind, double size, const DeviceTraits& device) {
   constexpr double bytes_per_column = 2 + 2 + 4;
-  return kind.mean_steps < 0.75 * kind.most_steps &&
-         kind.most_steps * tile_rows * size * bytes_per_column >
-             0.7 * static_cast<double>(device.cache_bytes);
+  const double cached_steps =
+      static_cast<double>(device.cache_bytes) / (tile_rows * size * bytes_per_column);
+  const double steps_apart = kind.most_steps / kind.jobs;
+  return kind.mean_steps < 0.75 * kind.most_steps && kind.most_steps > 0.7 * cached_steps &&
+         steps_apart * device.multiprocessors > 1.75 * cached_steps;
 }
 
 /// What the tilings do not share.

@@ -51,8 +51,9 @@ __global__ void __launch_bounds__(Config::threads, 1)
     init_stages<typename Config::Own>(consumer_warps + dq_warps);
     init_stages<typename Config::Held>(consumer_threads);
     init_stages<typename Config::Brief>(consumer_threads);
-    if constexpr (Config::has_dq_warpgroup)
+    if constexpr (Config::has_dq_warpgroup) {
       init_stages<typename Config::Ds>(dq_warps, consumer_threads);
+    }
     if (threadIdx.x == 0) may_draw<Config>().init(1);
     if (Config::is_fused && threadIdx.x < adders) {
       DqHandover<Config>{threadIdx.x}.full().init(Config::dq_threads);
