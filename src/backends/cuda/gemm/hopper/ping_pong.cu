@@ -107,25 +107,49 @@ __device__ __forceinline__ void finish_box(float (&values)[box_values], const Pa
   store(params.out_map);
 }
 
-/// Both halves run the same code, which halves the misses of the instruction cache.
+/// Moves one box's accumulators to `values`. Registers cannot be indexed at run time, so a tree of
+/// branches finds them, and the volatile keeps that from becoming selects.
+template <class Config, int First, int Count>
+__device__ __forceinline__ void take_box(float (&values)[box_values],
+                                         const Accumulators<Config>& acc, int box) {
+  if constexpr (Count > 1) {
+    constexpr int lower = Count / 2;
+    if (box < First + lower) return take_box<Config, First, lower>(values, acc, box);
+    take_box<Config, First + lower, Count - lower>(values, acc, box);
+  } else {
+    constexpr int across = Config::block_n / 64;
+    const float* const from = acc[First / across] + (First % across * box_values);
+#pragma unroll
+    for (int i = 0; i < box_values; ++i) {
+      asm volatile("mov.f32 %0, %1;" : "=f"(values[i]) : "f"(from[i]));
+    }
+  }
+}
+
+/// All boxes pass through the first one's registers, and so run one copy of the code. Among other
+/// kernels that code comes from DRAM, and unrolled it took 10 us to fetch.
 template <class Config>
-__device__ __forceinline__ void finish_tile(Accumulators<Config>& acc, const Params& params,
+__device__ __forceinline__ void finish_tile(const Accumulators<Config>& acc, const Params& params,
                                             Coord origin, int warp, typename Config::Ring& ring) {
+  constexpr int boxes = 2 * Config::block_n / 64;
   const float alpha = value_of<float>(params.alpha);
   const float* const bias = Config::shared().bias[warp / warpgroup_warps] + (threadIdx.x % 4 * 4);
-  const int end = min(origin.row + Config::block_m, params.m);
+  int row = origin.row + (warp % warpgroup_warps * 16);
+  int column = 0;
+  float values[box_values];
+#pragma unroll
+  for (int i = 0; i < box_values; ++i) values[i] = acc[0][i];
 #pragma unroll 1
-  for (int row = origin.row + (warp % warpgroup_warps * 16); row < end; row += wgmma_m) {
-#pragma unroll
-    for (int column = 0; column < Config::block_n; column += 64) {
-      float values[box_values];
-#pragma unroll
-      for (int i = 0; i < box_values; ++i) values[i] = acc[0][(column / 2) + i];
-      finish_box(values, params, alpha, bias + column, {origin.batch, row, origin.column + column},
-                 ring);
+  for (int next = 1; row < params.m; ++next) {
+    finish_box(values, params, alpha, bias + column, {origin.batch, row, origin.column + column},
+               ring);
+    if (next == boxes) return;
+    take_box<Config, 1, boxes - 1>(values, acc, next);
+    column += 64;
+    if (column == Config::block_n) {
+      column = 0;
+      row += wgmma_m;
     }
-#pragma unroll
-    for (int i = 0; i < Config::block_n / 2; ++i) acc[0][i] = acc[1][i];
   }
 }
 
