@@ -5,7 +5,7 @@
 #include "families/filter_gradient.hpp"
 #include "ops/conv_checks.hpp"
 #include "ops/conv_gradients.hpp"
-#include "ops/gradient_alpha.hpp"
+#include "ops/scalar_overlap.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -128,7 +128,7 @@ void run_backward(Context& ctx, const ConstView& x, const ConstView& w, const Co
                             address_or_null(gradients.dresidual)};
   const auto scalars = [&] {
     if (alpha_use(options.alpha) == ScalarUse::none) return Scalars{};
-    check_alpha_apart<Backward>(options.alpha, all);
+    check_apart_from_outputs<Backward>(options.alpha, "alpha", all);
     return Scalars{factor_of(options.alpha, "alpha", dout, "dout")};
   };
   auto call = invocation(

@@ -5,9 +5,9 @@
 #include "core/strides.hpp"
 #include "families/matmul_gradient.hpp"
 #include "ops/fused_matmul.hpp"
-#include "ops/gradient_alpha.hpp"
 #include "ops/keeping_matmul.hpp"
 #include "ops/matmul_shapes.hpp"
+#include "ops/scalar_overlap.hpp"
 
 namespace gemmet {
 namespace detail {
@@ -111,19 +111,24 @@ void reduce_matmul_gradient(Request<MatmulGradientProblem>& request,
 void keeping_matmul(Context& ctx, const ConstView& a, const ConstView& b, const View& out,
                     const MatmulOptions& options) {
   refuse_scales_and_packing(options, "with a preactivation");
-  const auto views = fused_views<FusedMatmulProblem>(a, b, out, options);
+  const auto given = fused_views<FusedMatmulProblem>(a, b, out, options);
   const Kept kept{options, out};
-  invocation(
-      reduce_keeping_matmul,
-      {&a, &b, views.bias, views.residual, &out, views.gate, views.gate_bias, views.norm_scale,
-       views.norm_bias, address_or_null(kept.preactivation), address_or_null(kept.factor)},
-      fusions_of(options),
-      [&] {
-        // The preactivation is written while a scalar on the device is still needed.
-        fused_values(a, *options.preactivation, options);
-        return fused_values(a, out, options);
-      })
-      .run(ctx);
+  const Views<KeepingMatmulProblem> views{.a = &a,
+                                          .b = &b,
+                                          .bias = given.bias,
+                                          .residual = given.residual,
+                                          .out = &out,
+                                          .gate = given.gate,
+                                          .gate_bias = given.gate_bias,
+                                          .norm_scale = given.norm_scale,
+                                          .norm_bias = given.norm_bias,
+                                          .preactivation = address_or_null(kept.preactivation),
+                                          .factor = address_or_null(kept.factor)};
+  invocation(reduce_keeping_matmul, views, fusions_of(options), [&] {
+    check_apart_from_outputs<KeepingMatmulProblem>(options.alpha, "alpha", views);
+    check_apart_from_outputs<KeepingMatmulProblem>(options.beta, "beta", views);
+    return fused_values(a, out, options);
+  }).run(ctx);
 }
 
 }  // namespace detail
@@ -154,7 +159,7 @@ void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b, const
                                            address_or_null(gradients.dnorm_scale),
                                            address_or_null(gradients.dnorm_bias)};
   invocation(reduce_matmul_gradient, views, {fusions_of(options), gradients.accumulate}, [&] {
-    check_alpha_apart<MatmulGradientProblem>(options.alpha, views);
+    check_apart_from_outputs<MatmulGradientProblem>(options.alpha, "alpha", views);
     FusedMatmulValues values = fused_values(a, dout, options);
     values.beta = {};
     return values;

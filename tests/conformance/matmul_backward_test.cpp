@@ -230,6 +230,8 @@ TEST_P(MatmulBackward, RefusesWhatItCannotDifferentiate) {
   Tensor out = full(7, {2, 2});
   EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.gate = a, .preactivation = da}); },
               refuses("preactivation"));
+  EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.alpha = inside, .preactivation = da}); },
+              refuses("preactivation"));
   EXPECT_THAT([&] { matmul(ctx(), a, a, out, {.preactivation = out}); }, refuses("preactivation"));
   EXPECT_THAT(values(da), Each(7));
   EXPECT_THAT(values(out), Each(7));

@@ -98,6 +98,19 @@ TEST_P(VendorFaults, SumsAreNotRoundedBeforeTheBiasOfAGelu) {
   }
 }
 
+TEST_P(VendorFaults, AResidualsRowsNeedNotBeAlignedAsOutsAre) {
+  for (const auto& [of_out, of_residual] : {std::pair{2, 0}, {4, 0}, {1, 0}, {0, 2}, {0, 1}}) {
+    for (const DType dtype : {DType::bf16, DType::f32}) {
+      MatmulCase call{dtype,          {ctx().device() == Device::cpu() ? 24 : 2328, 16},
+                      {16, 320},      column_major(),
+                      column_major(), {.gap = of_out}};
+      call.residual = Term{.placement = {.gap = of_residual}};
+      call.is_exact = true;
+      conform(ctx(), call);
+    }
+  }
+}
+
 TEST_P(VendorFaults, TheBiasKeepsItsBitsUnderTf32) {
   GEMMET_SKIP_ON_AMD("conv");
   const auto ones = [&](const Dims& shape) {

@@ -82,12 +82,20 @@ std::vector<VettedAlgorithm> AlgorithmSource::ask(int count, std::uint32_t align
     const auto element = static_cast<std::uint32_t>(bytes_of(operand.dtype));
     return std::min(batch_alignment(operand), std::max(alignment, element));
   };
+  // Where C is not D, the heuristic can offer a kernel that one's leading dimension does not suit.
+  const auto leading_bytes =
+      static_cast<std::uint64_t>((lowering.ldc | lowering.form.ldc) * bytes_of(problem_.out.dtype));
+  const auto output_alignment = [&](const Operand& operand) {
+    const std::uint32_t own = alignment_for(operand);
+    if (lowering.addend == Lowering::Addend::out) return own;
+    return static_cast<std::uint32_t>(alignment_of(leading_bytes, own));
+  };
   const bool is_first_of_fp8 = count == 1 && is_fp8(problem_.a.dtype);
   const lt::Preference preference{
       {std::min(problem_.workspace_limit,
                 is_first_of_fp8 ? usual_fp8_workspace_bytes : max_workspace_bytes),
        {alignment_for(lowering.form.a_of(problem_)), alignment_for(lowering.form.b_of(problem_)),
-        alignment_for(lowering.c_of(problem_)), alignment_for(problem_.out)},
+        output_alignment(lowering.c_of(problem_)), output_alignment(problem_.out)},
        is_16_bit_float(problem_.out.dtype)
            ? vendor::Flags{compute_type}
            : vendor::Flags<lt::Reduction>{in_place, compute_type, output_type}}};
