@@ -116,6 +116,7 @@ class AnyChunk {
 template <class T>
 class VectorChunk {
  public:
+  using Element = T;
   using Real = float;
   /// Fast-math activations are accurate enough for it.
   static constexpr bool is_rough = true;

@@ -87,9 +87,46 @@ __global__ void __launch_bounds__(block_threads, Own::is_rough ? 5 : 4)
   own.finish(params, values);
 }
 
+/// The loop of a layer's pass, which stores an activation's gradient and sums it for the bias. With
+/// nothing else to decide, it has the registers to load its next vectors before it computes.
+template <class T>
+__device__ __forceinline__ void sum_layer_terms(const PointwiseParams& params, const Offsets& first,
+                                                std::int64_t left, int teams,
+                                                float (&sums)[per_vector<T>]) {
+  if (left <= 0) return;
+  const Offsets& strides = params.summed.dims[0].strides;
+  const T* x = static_cast<const T*>(params.data.x) + first.x;
+  const T* dout = static_cast<const T*>(params.data.dout) + first.dout;
+  VectorChunk<T> terms{params.data.second, {}, first.second, 1, per_vector<T>};
+  const auto parameter = static_cast<float>(params.parameter);
+  const auto number = static_cast<float>(params.number);
+  const auto load = [](const T* from) { return *reinterpret_cast<const uint4*>(from); };
+  uint4 next[2] = {load(x), load(dout)};
+#pragma unroll 1
+  for (; left > 0; left -= teams) {
+    float inputs[per_vector<T>];
+    float values[per_vector<T>];
+#pragma unroll
+    for (int i = 0; i < per_vector<T>; ++i) {
+      inputs[i] = static_cast<float>(as_chunk<T>(next[0]).values[i]);
+      values[i] = static_cast<float>(as_chunk<T>(next[1]).values[i]) * number;
+    }
+    if (left > teams) {
+      next[0] = load(x += strides.x * teams);
+      next[1] = load(dout += strides.dout * teams);
+    }
+    activation_gradients<true>(params.activation, parameter, inputs, per_vector<T>, values);
+    terms.store(values);
+    terms.get(values);
+    terms.advance(strides.second * teams);
+#pragma unroll
+    for (int i = 0; i < per_vector<T>; ++i) sums[i] += values[i];
+  }
+}
+
 /// A block's lanes take neighbouring chunks, and its other threads share out their addends. Those
 /// meet in a tree, so the order is fixed.
-template <class Own>
+template <class Own, bool IsLayer>
 __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_rough))
     summed_gradient(const __grid_constant__ PointwiseParams params) {
   using Real = typename Own::Real;
@@ -120,7 +157,11 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_r
 #pragma unroll
     for (int i = 0; i < capacity; ++i) sums[i] += values[i];
   };
-  if constexpr (Own::is_rough) {
+  if constexpr (IsLayer) {
+    sum_layer_terms<typename Own::Element>(
+        params, advanced(origin, params.summed.dims[0].strides, begin + team), end - begin - team,
+        teams, sums);
+  } else if constexpr (Own::is_rough) {
     // Finding each chunk's offsets anew would take more instructions than its arithmetic.
     const Offsets& strides = params.summed.dims[0].strides;
     Columns<Own> own{params, advanced(origin, strides, begin + team), count};
@@ -168,9 +209,17 @@ cudaError_t launch_elementwise(const PointwiseParams& params, const Target& targ
 template <class Own>
 cudaError_t launch_summed(const PointwiseParams& params, const Target& target,
                           cudaStream_t stream) {
-  return launch(summed_gradient<Own>,
-                grid_for(params.rows.count * params.splits.value * params.row_parts.value), 0,
-                target, stream, params);
+  auto kernel = summed_gradient<Own, false>;
+  if constexpr (Own::is_rough) {
+    const auto& data = params.data;
+    const Offsets& strides = params.columns.strides;
+    if (params.derivative == Derivative::activation && data.x != nullptr && data.y == nullptr &&
+        data.second != nullptr && strides.x == 1 && strides.dout == 1) {
+      kernel = summed_gradient<Own, true>;
+    }
+  }
+  return launch(kernel, grid_for(params.rows.count * params.splits.value * params.row_parts.value),
+                0, target, stream, params);
 }
 
 template <class Own>

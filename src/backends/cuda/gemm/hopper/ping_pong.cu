@@ -216,6 +216,10 @@ __global__ void __launch_bounds__(Config::threads, 1)
     Stage<Config>{static_cast<int>(threadIdx.x)}.init(1,
                                                       warpgroup_warps * params.schedule.cluster_m);
   }
+  if (threadIdx.x == 32) {
+    prefetch_tensor_map(params.out_map);
+    if (params.arrays[preactivation].data != nullptr) prefetch_tensor_map(params.preactivation_map);
+  }
   __syncthreads();
   if (params.schedule.cluster_m == 2) {
     // Both blocks' barriers must be initialised before either multicasts.
