@@ -52,7 +52,8 @@ struct MatmulOptions {
   /// The gate of a product by PackedWeights, in place of `gate`.
   const PackedWeights* packed_gate = nullptr;
   /// An output of out's shape and dtype for what the activation is applied to, which
-  /// `matmul_backward` reads. It is for real floating-point inputs with no gate.
+  /// `matmul_backward` reads. Beside a gate it has a first dimension of 2, for that and then the
+  /// other factor. It is for real floating-point inputs.
   std::optional<View> preactivation = std::nullopt;
 };
 

@@ -20,7 +20,8 @@ struct MatmulGradients {
 };
 
 /// For f16, bf16, f32 or f64. An activation's derivative is taken at `options.preactivation`, for
-/// which a ReLU's out may stand in. Without it the forward call is repeated, which beta forbids.
+/// which a ReLU's out may stand in if there is no gate. Without it the forward call is repeated,
+/// which beta forbids.
 GEMMET_API void matmul_backward(Context& ctx, const ConstView& a, const ConstView& b,
                                 const ConstView& dout, const MatmulGradients& gradients,
                                 const MatmulOptions& options = {});
