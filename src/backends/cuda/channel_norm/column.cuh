@@ -181,7 +181,14 @@ class Reader {
     ldmatrix_transposed(words, swizzled_ + (step.number % Depth * (ring_bytes / Depth)));
     __syncthreads();
     unpack({words[0], words[1], words[2], words[3]}, values);
-    fetch(step.number + ahead, step.left - ahead);
+    // A step has a short run of each plane, and DRAM is faster in whole lines.
+    if (step.left > ahead) {
+      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(
+                       shared_address(slot(step.number))),
+                   "l"(from_.at)
+                   : "memory");
+    }
+    from_.at += from_.step;
   }
 
   /// Calls `fetch_all(number, left)` for the first steps.
