@@ -24,23 +24,23 @@ std::optional<UnitStrideParams> planes_of(const Operand& x, const Operand& out, 
   if (!std::ranges::all_of(std::array{&x, &out, &taps}, is_packed) || !slides(2) || !slides(3)) {
     return std::nullopt;
   }
-  // What fits shared memory with no opt-in, and what keeps a block's threads busy.
-  constexpr std::int64_t most_pixels = ((48 << 10) / kernels::unit_stride_pixel_bytes) - 2;
-  constexpr std::int64_t wanted_pixels = 2048;
   const std::int64_t pixels = std::max(x.size(2), out.size(2)) * std::max(x.size(3), out.size(3));
   const std::int64_t planes = x.size(0) * x.size(1);
-  if (pixels > most_pixels || planes > 1 << 30) return std::nullopt;
-  const std::int64_t blocks = std::int64_t{8} * planner.backend().traits().multiprocessors;
-  const std::int64_t block_planes = std::max<std::int64_t>(
-      std::min(wanted_pixels / pixels, std::max(divide_up(planes, blocks), 256 / pixels)), 1);
+  if (pixels > kernels::unit_stride_most_pixels || planes > 1 << 30) return std::nullopt;
+  // A thread has a few pixels, unless the blocks would be too few.
+  const std::int64_t lanes =
+      std::int64_t{8} * kernels::unit_stride_lanes * planner.backend().traits().multiprocessors;
+  const std::int64_t most =
+      std::int64_t{kernels::block_threads} * (planes * pixels > 512 * lanes ? 3 : 1);
+  const std::int64_t lane_planes = std::max<std::int64_t>(most / pixels, 1);
   const auto axis_of = [&](int dim) {
     return UnitStrideParams::Axis{Divisor{x.size(dim)}, Divisor{out.size(dim)},
-                                  Divisor{window.at(dim).taps},
+                                  static_cast<int>(window.at(dim).taps),
                                   static_cast<int>(window.at(dim).before)};
   };
-  return UnitStrideParams{.planes = planes,
-                          .block_planes = static_cast<int>(block_planes),
-                          .block_pixels = static_cast<int>(block_planes * pixels),
+  return UnitStrideParams{.planes = static_cast<int>(planes),
+                          .lane_planes = static_cast<int>(lane_planes),
+                          .lane_pixels = static_cast<int>(lane_planes * pixels),
                           .rows = axis_of(2),
                           .columns = axis_of(3)};
 }

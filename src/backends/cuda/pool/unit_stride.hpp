@@ -11,15 +11,17 @@
 
 namespace gemmet::detail::cuda::kernels {
 
-/// For each pixel of a block's planes, which are as large as x's or out's, whichever is larger.
-inline constexpr int unit_stride_pixel_bytes = 9;
+/// A thread takes one pixel of so many planes, its lanes, which share the arithmetic on places.
+inline constexpr int unit_stride_lanes = 4;
+/// Of a lane's planes. The 96 KiB that they then take fit any card's shared memory.
+inline constexpr int unit_stride_most_pixels = 2730;
 
 struct UnitStrideParams {
   /// Every window has a pixel of x.
   struct Axis {
     Divisor size;
     Divisor outputs;
-    Divisor taps;
+    int taps = 0;
     int before = 0;
   };
 
@@ -27,9 +29,10 @@ struct UnitStrideParams {
   void* x = nullptr;
   void* out = nullptr;
   void* taps = nullptr;
-  std::int64_t planes = 0;
-  int block_planes = 0;
-  int block_pixels = 0;
+  int planes = 0;
+  /// In a block. A plane counts with the larger of x's and out's height, and likewise its width.
+  int lane_planes = 0;
+  int lane_pixels = 0;
   Axis rows;
   Axis columns;
 };
@@ -38,7 +41,7 @@ struct UnitStrideGradientParams : UnitStrideParams {
   IndexFault fault;
 };
 
-/// Null for f64.
+/// Null for f64. The device is current.
 Launcher<UnitStrideParams> unit_stride_launcher(DType dtype);
 Launcher<UnitStrideGradientParams> unit_stride_gradient_launcher(DType dtype);
 
