@@ -54,7 +54,8 @@ class Backward {
     const bool has_norm = problem_.norm != NormKind::none && has_k;
     const bool recomputes =
         (given_.gate || problem_.epilogue.has_activation()) && !given_.preactivation;
-    a_ = has_norm && (recomputes || given_.db) ? add_norm(recipe_, problem_) : given_.a;
+    a_ = has_norm && (recomputes || given_.db || given_.dgate) ? add_norm(recipe_, problem_)
+                                                               : given_.a;
     auto [dz, dgated] = given_.gate ? through_gate() : std::pair{through_activation(), Ref{}};
     if (!has_k) return recipe_.finish("compose");
     for (Ref* factor : {&dz, &dgated}) {

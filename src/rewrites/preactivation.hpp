@@ -1,6 +1,6 @@
 #pragma once
 
-// What products and convolutions share when they keep the value before their activation.
+// What products and convolutions share when they store the value before their activation.
 
 #include "core/dtypes.hpp"
 #include "families/epilogue.hpp"
@@ -12,6 +12,14 @@ namespace gemmet::detail {
 /// clipped_relu only select a value, and so commute with rounding.
 inline bool would_round_twice(DType out, const Epilogue& epilogue) {
   return is_16_bit_float(out) && epilogue.activation.kind() > ActivationKind::clipped_relu;
+}
+
+/// Whether the stored value could overflow where out does not, as the activation shrinks it.
+inline bool could_overflow_first(DType out, const Epilogue& epilogue) {
+  const Activation activation = epilogue.activation;
+  return out == DType::f16 &&
+         (activation.kind() == ActivationKind::leaky_relu ||
+          (activation.kind() == ActivationKind::swish && activation.parameter() < 1));
 }
 
 /// Whether a sum of k products takes longer than its 12 bytes' trips to scratch and back.

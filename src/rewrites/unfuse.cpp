@@ -2,6 +2,7 @@
 
 #include "core/dtypes.hpp"
 #include "core/strides.hpp"
+#include "rewrites/preactivation.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split.hpp"
 
@@ -11,6 +12,7 @@ namespace {
 /// What the vendor still fuses when the epilogue pass works in place, if it can.
 template <class P>
 std::optional<P> fused_part(const P& problem, Fuses<P> fuses) {
+  if (could_overflow_first(problem.out.dtype, problem.epilogue)) return std::nullopt;
   P part = problem;
   part.epilogue.activation = {};
   if (problem.epilogue.has_activation() && fuses(part)) return part;

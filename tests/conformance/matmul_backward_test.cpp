@@ -77,7 +77,8 @@ class MatmulBackward : public GradientTest {
     }
   }
 
-  void conform(Product& call) {
+  /// Of all the gradients, it asks for a random few, or for `only` that one.
+  void conform(Product& call, const std::string& only = {}) {
     Array& dout = input(call.shape, call.out);
     const MatmulOptions& options = call.host;
     auto sums =
@@ -85,7 +86,7 @@ class MatmulBackward : public GradientTest {
     MatmulGradients gradients{.accumulate = draw_.one_in(3)};
     const auto ask = [&](const std::string& name, std::optional<View>& place,
                          const std::optional<ConstView>& of) {
-      if (!of || draw_.one_in(6)) return;
+      if (!of || (only.empty() ? draw_.one_in(6) : name != only)) return;
       const bool is_parameter = name != "da" && name != "dresidual";
       Array& own = gradient(of->shape(), of->dtype(), is_parameter);
       place = own.on_device();
@@ -111,6 +112,12 @@ class MatmulBackward : public GradientTest {
     return call.host.gate ? joined({2}, call.shape) : call.shape;
   }
 
+  void give_preactivation(Product& call) {
+    Array& kept = input(kept_shape(call), call.out);
+    call.host.preactivation = kept.initial();
+    call.device.preactivation = kept.on_device();
+  }
+
   void conform_preactivation(Product& call) {
     Array& out = gradient(call.shape, call.out, false);
     Array& kept = gradient(kept_shape(call), call.out, false);
@@ -126,12 +133,32 @@ TEST_P(MatmulBackward, RandomCalls) {
   for (unsigned done = 0; done < draw_count() / 2 && !HasFailure(); ++done) {
     Product call = draw_product();
     if (draw_.one_in(4)) add_norm(call);
-    if (draw_.one_in(2)) {
-      Array& kept = input(kept_shape(call), call.out);
-      call.host.preactivation = kept.initial();
-      call.device.preactivation = kept.on_device();
-    }
+    if (draw_.one_in(2)) give_preactivation(call);
     conform(call);
+  }
+}
+
+TEST_P(MatmulBackward, EachGradientAloneBesideANormAndAGate) {
+  for (const char* name : {"da", "db", "dbias", "dgate", "dgate_bias", "dnorm_scale"}) {
+    // Several times, as a drawn operand may be all zeros.
+    for (const bool is_kept : {false, false, true, true, true, true}) {
+      SCOPED_TRACE(name);
+      start_case();
+      Product call{&input({5, 8}),
+                   &input({8, 6}),
+                   {5, 6},
+                   dtype_,
+                   {.activation = Activation::silu()},
+                   {.activation = Activation::silu()}};
+      attach(call, &MatmulOptions::bias, input({6}));
+      attach(call, &MatmulOptions::gate, input({8, 6}));
+      attach(call, &MatmulOptions::gate_bias, input({6}));
+      Array& scale = input({8});
+      call.host.norm = InputNorm{.scale = scale.initial()};
+      call.device.norm = InputNorm{.scale = scale.on_device()};
+      if (is_kept) give_preactivation(call);
+      conform(call, name);
+    }
   }
 }
 

@@ -98,6 +98,32 @@ TEST_P(VendorFaults, SumsAreNotRoundedBeforeTheBiasOfAGelu) {
   }
 }
 
+TEST_P(VendorFaults, AnActivationBringsBackWhatF16CannotHold) {
+  GEMMET_SKIP_ON_AMD("such activations");
+  const Tensor x = full(-300, {8, 64, 4, 4}, DType::f16);
+  const Tensor w = full(4, {64, 64, 1, 1}, DType::f16);
+  const Tensor depthwise = full(256, {64, 1, 1, 1}, DType::f16);
+  Tensor out = full(7, x.shape(), DType::f16);
+  const auto expect_of_every_plan = [&](float right, const std::function<void()>& call) {
+    for (const Way& way : ways_to_run(ctx(), watched(ctx(), call), false)) {
+      fill(ctx(), 7, out);
+      way.run(nullptr);
+      EXPECT_THAT(values(out), Each(right)) << way.plan->name();
+    }
+  };
+  for (const auto& [function, right] :
+       {std::pair{Activation::leaky_relu(0.25), -19200.0F}, {Activation::swish(0), -38400.0F}}) {
+    const Activation activation = function;
+    expect_of_every_plan(right, [&] {
+      matmul(ctx(), x.reshape({128, 64}), w.reshape({64, 64}), out.reshape({128, 64}),
+             {.activation = activation});
+    });
+    expect_of_every_plan(right, [&] { conv(ctx(), x, w, out, {.activation = activation}); });
+    expect_of_every_plan(
+        right, [&] { conv(ctx(), x, depthwise, out, {.activation = activation, .groups = 64}); });
+  }
+}
+
 TEST_P(VendorFaults, AResidualsRowsNeedNotBeAlignedAsOutsAre) {
   for (const auto& [of_out, of_residual] : {std::pair{2, 0}, {4, 0}, {1, 0}, {0, 2}, {0, 1}}) {
     for (const DType dtype : {DType::bf16, DType::f32}) {

@@ -8,6 +8,7 @@
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
+#include "rewrites/preactivation.hpp"
 
 namespace gemmet::detail::cuda {
 namespace {
@@ -140,7 +141,9 @@ double rival_conv_seconds(const ConvProblem& problem, const DeviceTraits& device
   const double memory = microseconds_to_move(
       filter_bytes + (model.memory * (bytes_moved(problem) - filter_bytes)), device);
   const bool is_curved = problem.epilogue.activation.kind() > ActivationKind::relu;
-  const double passes = is_curved ? model.curved_epilogue : model.plain_epilogue;
+  // f32 scratch doubles what the convolution writes, and what the pass reads.
+  const double passes = (is_curved ? model.curved_epilogue : model.plain_epilogue) +
+                        (could_overflow_first(problem.out.dtype, problem.epilogue) ? 2 : 0);
   const double pass = 1 + microseconds_to_move(distinct_bytes(problem.out), device);
   return 1e-6 * (model.start + (model.per_root_of_k * std::sqrt(static_cast<double>(k))) +
                  std::hypot(model.arithmetic * arithmetic, memory) +

@@ -6,6 +6,7 @@
 #include "families/selection_gradients.hpp"
 #include "rewrites/compose_gradients.hpp"
 #include "rewrites/matmul_gradient.hpp"
+#include "rewrites/preactivation.hpp"
 #include "rewrites/recipe.hpp"
 
 namespace gemmet::detail::cuda {
@@ -215,8 +216,11 @@ Offer top_k_gradient(const TopKGradientProblem& problem, const Planner& planner)
 /// Before Hopper no kernel fuses a curved activation into a large GEMM, so with no preactivation it
 /// would see rounded values too, and a second product would gain nothing.
 Offer activate_kept(const KeepingMatmulProblem& problem, const Planner& planner) {
-  const bool could_fuse = problem.gate || CudaBackend::of(planner).kernel_target().has_wgmma;
-  return could_fuse ? activate_afterwards(problem, planner) : activate_rounded(problem, planner);
+  const bool is_exact_alone = problem.gate ||
+                              could_overflow_first(problem.out.dtype, problem.epilogue) ||
+                              CudaBackend::of(planner).kernel_target().has_wgmma;
+  return is_exact_alone ? activate_afterwards(problem, planner)
+                        : activate_rounded(problem, planner);
 }
 
 }  // namespace
