@@ -2,6 +2,8 @@
 
 // What products and convolutions share when they store the value before their activation.
 
+#include <utility>
+
 #include "core/dtypes.hpp"
 #include "families/epilogue.hpp"
 #include "plan/device_traits.hpp"
@@ -20,6 +22,12 @@ inline bool could_overflow_first(DType out, const Epilogue& epilogue) {
   return out == DType::f16 &&
          (activation.kind() == ActivationKind::leaky_relu ||
           (activation.kind() == ActivationKind::swish && activation.parameter() < 1));
+}
+
+/// Takes the activation off an epilogue, for the copy out of `staged` scratch to fuse, if it can.
+inline Activation deferred_activation(DType staged, Epilogue& epilogue) {
+  return could_overflow_first(staged, epilogue) ? Activation{}
+                                                : std::exchange(epilogue.activation, {});
 }
 
 /// Whether a sum of k products takes longer than its 12 bytes' trips to scratch and back.

@@ -6,6 +6,7 @@
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "rewrites/image_steps.hpp"
+#include "rewrites/preactivation.hpp"
 #include "rewrites/split.hpp"
 
 namespace gemmet::detail {
@@ -85,11 +86,12 @@ Offer restage(const ConvProblem& problem, const Planner& planner, const Dims& or
   if (copied.empty()) return refusal("no operand needs a copy");
 
   ConvProblem part = problem;
-  if (copies_out) part.epilogue.activation = {};  // The copy back fuses it.
+  const Activation afterwards =
+      copies_out ? deferred_activation(staged.out.dtype, part.epilogue) : Activation{};
   recipe.part(part, staged);
   if (copies_out) {
     recipe.epilogue({.x = staged.out.with(problem.out.shape, staged.out.strides), .out = given.out},
-                    {.activation = problem.epilogue.activation});
+                    {.activation = afterwards});
   }
   return or_tiled(recipe.finish(name + "[" + copied.substr(1) + "]"), problem, planner);
 }

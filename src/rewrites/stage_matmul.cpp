@@ -7,6 +7,7 @@
 #include "core/integers.hpp"
 #include "core/strides.hpp"
 #include "families/blas_form.hpp"
+#include "rewrites/preactivation.hpp"
 #include "rewrites/recipe.hpp"
 #include "rewrites/split.hpp"
 
@@ -177,8 +178,7 @@ Offer restage(const MatmulProblem& problem, const Planner& planner, std::int64_t
     staged.out = scratch(dtype, result_shape, *staging.contiguous.out, std::nullopt);
     Refs<EpilogueProblem> back{.x = staged.out.with(problem.out.shape, staged.out.strides),
                                .out = given.out};
-    // The copy back fuses the activation.
-    Epilogue afterwards{.activation = std::exchange(part.epilogue.activation, {})};
+    Epilogue afterwards{.activation = deferred_activation(dtype, part.epilogue)};
     if (staging.wide_result) {
       afterwards = problem.epilogue;
       part.epilogue = {};

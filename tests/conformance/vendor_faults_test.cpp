@@ -118,7 +118,14 @@ TEST_P(VendorFaults, AnActivationBringsBackWhatF16CannotHold) {
       matmul(ctx(), x.reshape({128, 64}), w.reshape({64, 64}), out.reshape({128, 64}),
              {.activation = activation});
     });
+    // Neither its rows nor its columns are contiguous, so out is staged.
+    expect_of_every_plan(right, [&] {
+      matmul(ctx(), x.reshape({4, 4, 8, 64}), w.reshape({64, 64}), out.permute({2, 3, 0, 1}),
+             {.activation = activation});
+    });
     expect_of_every_plan(right, [&] { conv(ctx(), x, w, out, {.activation = activation}); });
+    expect_of_every_plan(right,
+                         [&] { conv_transpose(ctx(), x, w, out, {.activation = activation}); });
     expect_of_every_plan(
         right, [&] { conv(ctx(), x, depthwise, out, {.activation = activation, .groups = 64}); });
   }

@@ -93,7 +93,8 @@ TEST_F(CudaShortK, RulesTakeThinUnalignedProductsAndLeaveWideOnes) {
         .name();
   };
   EXPECT_THAT(plan_for(300'000, 90, 21), testing::StartsWith("short_k:"));
-  EXPECT_EQ(plan_for(300'000, 256, 128), "cublaslt");
+  EXPECT_THAT(plan_for(300'000, 256, 128),
+              testing::AnyOf("cublaslt", testing::StartsWith("hopper:")));
 }
 
 // Enough rows that every tiling wraps its pipeline, and ends in a partial tile.

@@ -3,6 +3,7 @@
 #include "rewrites/conv_gradients/pieces.hpp"
 #include "rewrites/conv_gradients/steps.hpp"
 #include "rewrites/image_steps.hpp"
+#include "rewrites/preactivation.hpp"
 
 namespace gemmet::detail {
 namespace {
@@ -56,7 +57,8 @@ class Staging {
 /// The dtype of a result in scratch, to which a pass is still to apply the epilogue.
 DType dtype_before_epilogue(const ConvTransposeProblem& problem) {
   const bool adds = problem.bias || problem.residual || problem.epilogue.has_scalars();
-  return adds ? accumulator_of(problem.out.dtype) : problem.out.dtype;
+  const DType out = problem.out.dtype;
+  return adds || would_round_twice(out, problem.epilogue) ? accumulator_of(out) : out;
 }
 
 /// Runs `part` without its epilogue into `sums`, of which `result` is out's share.
