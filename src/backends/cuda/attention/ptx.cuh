@@ -3,6 +3,7 @@
 // What the tensor-core kernels share: pairs of 16-bit numbers in a word, and the softmax's
 // approximate instructions.
 
+#include "backends/cuda/common/ldmatrix_transposed.cuh"
 #include "backends/cuda/common/numbers.cuh"
 
 namespace gemmet::detail::cuda::kernels {
@@ -39,14 +40,6 @@ __device__ __forceinline__ float2 unpacked_pair(std::uint32_t word) {
   } else {
     return {bits_as<float>(word << 16U), bits_as<float>(word & 0xffff0000U)};
   }
-}
-
-/// Four matrices, each transposed as it is loaded.
-__device__ __forceinline__ void ldmatrix_transposed(std::uint32_t (&words)[4], unsigned row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(row)
-               : "memory");
 }
 
 __device__ __forceinline__ float fast_exp2(float exponent) {

@@ -107,7 +107,8 @@ inline kernels::NormSplit split_of(std::int64_t rows, std::int64_t length,
   const auto tiles = divide_up<std::int64_t>(length, NormSplit::tile);
   if (tiles < 2 || length > int32_limit / 2 || rows * tiles > int32_limit / 4) return {};
   // Several tiles a block amortise its reduction.
-  const auto each = std::clamp<std::int64_t>(rows * tiles / (8 * target.multiprocessors), 1, 4);
+  const auto each =
+      std::clamp<std::int64_t>(rows * tiles / (std::int64_t{8} * target.multiprocessors), 1, 4);
   return {static_cast<int>(rows), static_cast<int>(length), static_cast<int>(each),
           static_cast<int>(divide_up(tiles, each))};
 }
@@ -117,8 +118,9 @@ template <class Offsets>
 bool map_to_short_rows(kernels::RowParams<Offsets>& params, const kernels::Target& target) {
   constexpr int warp_log = 5;
   const std::int64_t length = params.columns.count;
-  if (length > kernels::short_row_slots << warp_log || params.rows.count > int32_limit)
+  if (length > kernels::short_row_slots << warp_log || params.rows.count > int32_limit) {
     return false;
+  }
   // Few rows get more threads each. So do the shortest, whose stores would else scatter.
   const auto per_thread =
       std::clamp<std::int64_t>(8 * params.rows.count * length / busy_threads(target), 1,

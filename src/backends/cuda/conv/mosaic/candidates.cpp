@@ -179,9 +179,10 @@ std::vector<std::string> mosaic_backward_variants(const ConvBackwardProblem& pro
 template <class P>
 Offer mosaic_conv(const P& problem, const Planner& planner) {
   const std::optional<Layer> layer = mosaic::layer_of(problem);
-  if (!layer)
+  if (!layer) {
     return refusal(
         "it is no 2-D layer of thin groups, with at most a bias, in a dtype that it takes");
+  }
   const std::vector<Tiling> tilings = tilings_of(problem, layer, planner);
   const Tiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("no such tiling fits shared memory and the workspace");
