@@ -1,6 +1,7 @@
 // The kernel for a tall a and a b that fits shared memory. The data are exact.
 
 #include <cmath>
+#include <gemmet/vendor/cuda.hpp>
 
 #include "backends/cuda/gemm/short_k/tiling.hpp"
 #include "support/candidates.hpp"
@@ -93,8 +94,8 @@ TEST_F(CudaShortK, RulesTakeThinUnalignedProductsAndLeaveWideOnes) {
         .name();
   };
   EXPECT_THAT(plan_for(300'000, 90, 21), testing::StartsWith("short_k:"));
-  EXPECT_THAT(plan_for(300'000, 256, 128),
-              testing::AnyOf("cublaslt", testing::StartsWith("hopper:")));
+  const bool is_hopper = vendor::cuda::properties(0).compute_capability.major == 9;
+  EXPECT_EQ(plan_for(300'000, 256, 128), is_hopper ? "hopper:a128t" : "cublaslt");
 }
 
 // Enough rows that every tiling wraps its pipeline, and ends in a partial tile.
