@@ -37,6 +37,19 @@ Ref add_norm(Recipe<P>& recipe, const P& problem) {
   return operands.out.repeated_to(given.a.shape);
 }
 
+/// The norm to scratch, and then the same problem with no norm.
+template <class P>
+Offer unfuse_norm(const P& problem, const Planner& planner) {
+  Recipe<P> recipe{problem, planner};
+  Refs<P> rest = recipe.operands();
+  rest.a = add_norm(recipe, problem);
+  rest.norm_scale = rest.norm_bias = {};
+  P product = problem;
+  product.norm = NormKind::none;
+  recipe.part(product, rest, same_values);
+  return recipe.finish("unfuse[norm]");
+}
+
 struct FusionScratch {
   Dims shape;
   /// How much of it fits half of the workspace, which leaves the rest to the parts.

@@ -75,21 +75,18 @@ Offer in_chunks(const FusedMatmulProblem& problem, const Planner& planner) {
 
 Offer unfuse_matmul(const FusedMatmulProblem& problem, const Planner& planner) {
   if (Offer chunks = in_chunks(problem, planner)) return chunks;
+  const bool has_norm = problem.norm != NormKind::none;
+  if (has_norm && problem.gating != Gating::none) return unfuse_norm(problem, planner);
   FusedRecipe recipe{problem, planner};
   FusedRefs rest = recipe.operands();
-  if (problem.norm != NormKind::none) rest.a = add_norm(recipe, problem);
+  if (has_norm) rest.a = add_norm(recipe, problem);
   if (problem.gating == Gating::none) {
     add_product(recipe, problem, problem.epilogue,
                 {rest.a, rest.b, rest.bias, rest.residual, rest.out});
-  } else if (problem.norm != NormKind::none) {
-    FusedMatmulProblem gated = problem;
-    gated.norm = NormKind::none;
-    rest.norm_scale = rest.norm_bias = {};
-    recipe.part(gated, rest, same_values);
   } else {
     add_gated_products(recipe, problem);
   }
-  return recipe.finish(problem.norm != NormKind::none ? "unfuse[norm]" : "unfuse[gate]");
+  return recipe.finish(has_norm ? "unfuse[norm]" : "unfuse[gate]");
 }
 
 }  // namespace gemmet::detail

@@ -9,17 +9,6 @@ namespace {
 
 using PackedRecipe = Recipe<PackedMatmulProblem>;
 
-Offer unfuse_packed_norm(const PackedMatmulProblem& problem, const Planner& planner) {
-  PackedRecipe recipe{problem, planner};
-  Refs<PackedMatmulProblem> rest = recipe.operands();
-  rest.a = add_norm(recipe, problem);
-  rest.norm_scale = rest.norm_bias = {};
-  PackedMatmulProblem product = problem;
-  product.norm = NormKind::none;
-  recipe.part(product, rest, same_values);
-  return recipe.finish("unfuse[norm]");
-}
-
 Offer unfuse_packed_gate(const PackedMatmulProblem& problem, const Planner& planner) {
   PackedRecipe recipe{problem, planner};
   const Refs<PackedMatmulProblem> given = recipe.operands();
@@ -67,7 +56,7 @@ Offer unfuse_packed(const PackedMatmulProblem& problem, const Planner& planner) 
     if (Offer chunks = split_along(problem, planner, dim, length)) return chunks;
     break;
   }
-  return has_norm ? unfuse_packed_norm(problem, planner) : unfuse_packed_gate(problem, planner);
+  return has_norm ? unfuse_norm(problem, planner) : unfuse_packed_gate(problem, planner);
 }
 
 }  // namespace gemmet::detail

@@ -37,18 +37,6 @@ std::vector<HopperTiling> keeping_tilings(const KeepingMatmulProblem& problem,
   return tilings;
 }
 
-/// The norm goes to scratch, as neither kernel has one.
-Offer normalise_first(const KeepingMatmulProblem& problem, const Planner& planner) {
-  Recipe recipe{problem, planner};
-  Refs<KeepingMatmulProblem> rest = recipe.operands();
-  rest.a = add_norm(recipe, problem);
-  rest.norm_scale = rest.norm_bias = {};
-  KeepingMatmulProblem product = problem;
-  product.norm = NormKind::none;
-  recipe.part(product, rest);
-  return recipe.finish("unfuse[norm]");
-}
-
 }  // namespace
 
 FusedMatmulProblem without_keeping(const KeepingMatmulProblem& problem) {
@@ -62,7 +50,8 @@ FusedMatmulProblem without_keeping(const KeepingMatmulProblem& problem) {
 
 Offer hopper_keeping(const KeepingMatmulProblem& problem, const Planner& planner) {
   if (problem.a.size(-1) == 0) return refusal("there are no sums");
-  if (problem.norm != NormKind::none) return normalise_first(problem, planner);
+  // Neither kernel has a norm.
+  if (problem.norm != NormKind::none) return unfuse_norm(problem, planner);
   if (problem.gate) return hopper_gated_keeping(problem, planner);
   const std::vector<HopperTiling> tilings = keeping_tilings(problem, planner.backend().traits());
   const HopperTiling* const tiling = chosen_tiling(tilings, planner);
