@@ -41,7 +41,12 @@ def race(
             outputs.append([side(operands) for operands in sets])
             graph.capture_end()
         graph.replay()
-    times: list[list[float]] = [[] for _ in sides]
+    return [time / len(sets) for time in race_graphs(graphs, rounds)]
+
+
+def race_graphs(graphs: list[torch.cuda.CUDAGraph], rounds: int = ROUNDS) -> list[float]:
+    """The median microseconds of each graph's replay."""
+    times: list[list[float]] = [[] for _ in graphs]
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     turns = list(zip(graphs, times, strict=True))
     for _ in range(rounds):
@@ -53,5 +58,5 @@ def race(
             graph.replay()
             stop.record()
             stop.synchronize()
-            own_times.append(start.elapsed_time(stop) * 1e3 / len(sets))
+            own_times.append(start.elapsed_time(stop) * 1e3)
     return [statistics.median(own_times) for own_times in times]
