@@ -6,7 +6,7 @@
 set -eu
 venv=$1/venv
 shift
-[ $# -gt 0 ] || set -- nanobind numpy pytest ml_dtypes scipy-openblas32 \
+[ $# -gt 0 ] || set -- nanobind numpy pytest expecttest ml_dtypes scipy-openblas32 \
   nvidia-cudnn-frontend==1.18.0 onnx==1.20.1 gguf
 
 has() {
