@@ -7,13 +7,15 @@ if(GEMMET_PYTHON OR GEMMET_TESTS)
   set(Python_FIND_UNVERSIONED_NAMES FIRST)
   find_package(Python 3.10 QUIET COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 endif()
+if(GEMMET_TESTS)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import numpy, pytest"
+    RESULT_VARIABLE gemmet_lacks_pytest OUTPUT_QUIET ERROR_QUIET)
+endif()
 
 # Adds a test that runs pytest on a path, or reports as skipped if there is no pytest.
 function(gemmet_add_pytest name path)
   cmake_parse_arguments(PARSE_ARGV 2 test "" "LABEL;NEEDS" "ENVIRONMENT")
-  execute_process(COMMAND ${Python_EXECUTABLE} -c "import numpy, pytest"
-    RESULT_VARIABLE lacks_pytest OUTPUT_QUIET ERROR_QUIET)
-  if(lacks_pytest OR NOT TARGET ${test_NEEDS})
+  if(gemmet_lacks_pytest OR NOT TARGET ${test_NEEDS})
     add_test(NAME ${name} COMMAND sh -c "echo 'Needs NumPy, pytest and ${test_NEEDS}.'; exit 77")
   else()
     add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs ${path})
