@@ -52,6 +52,7 @@ class Backward:
 
     def kernel(self, *fields: Any) -> list[Any]:
         arguments, gradients = self._allocate(fields)
+        self.description.read_flags(arguments)
         self.native(gradients | dict(zip(self.upstream, fields, strict=False)), *arguments)
         return list(gradients.values())
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from . import private
 from .layouts import Layout
 from .schema import INPUTS, OUTPUTS
 
@@ -66,6 +67,12 @@ class Description:
     def of_kind(self, *kinds: str) -> tuple[tuple[int, str], ...]:
         """The slots and names of these parameters."""
         return tuple((self.slots[name], name) for name, kind in self.kinds.items() if kind in kinds)
+
+    def read_flags(self, arguments: list[Any]) -> None:
+        """Replaces a precision that names one of PyTorch's TF32 flags by what that now says."""
+        slot = self.slots.get("precision")
+        if slot is not None and arguments[slot].startswith(private.FLAGGED):
+            arguments[slot] = private.flagged_precision(arguments[slot][len(private.FLAGGED) :])
 
     def layouts(self, arguments: list[Any]) -> Mapping[str, Layout]:
         assert self.results is not None

@@ -38,6 +38,7 @@ class Operator:
         )
         self.writer = Writer(description) if description.outputs else None
         self.kernel = getattr(_native.kernels, description.name)
+        self.out_slot = description.outs[0][0] if description.outs else -1
         self.sides = description.of_kind("Side", "Updated")
         self.nones = [None] * len(description.kinds)
         # Only a call with no out is cast. Every call has a first argument.
@@ -51,7 +52,7 @@ class Operator:
         arguments += self.nones[len(arguments) :]
         is_functional = self.functional is not None and arguments[description.outs[0][0]] is None
         if is_unusual and self._is_traced(arguments):
-            return self._traced(arguments, is_functional, needs_grad)
+            return self.traced(arguments, is_functional, needs_grad)
         is_cast = is_autocast and self._cast(arguments)
         if not needs_grad:
             if not is_cast:
@@ -116,7 +117,7 @@ class Operator:
         outs = self.description.outs or self.description.outputs[:1]
         return made[outs[0][1]] if len(outs) == 1 else tuple(made.get(name) for _, name in outs)
 
-    def _traced(self, arguments: list[Any], is_functional: bool, needs_grad: bool) -> Any:
+    def traced(self, arguments: list[Any], is_functional: bool, needs_grad: bool) -> Any:
         description = self.description
         for slot, name in (*description.inputs, *description.outputs):
             refusals.refuse_foreign(name, arguments[slot])

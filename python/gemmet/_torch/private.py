@@ -1,10 +1,18 @@
 """Every use of PyTorch's private interfaces. It is tested on 2.11 and on the newest release."""
 
-from collections.abc import Callable
+import hashlib
+import inspect
+from collections.abc import Callable, Iterable
 from functools import cache
+from operator import attrgetter
+from types import FrameType
 from typing import Any
 
 import torch
+from torch.nn.modules import module as _modules
+from torch.utils._device import DeviceContext
+
+from .._errors import InvalidArgument
 
 _C = torch._C
 _MODES = {
@@ -127,3 +135,213 @@ def hide_from_dynamo(function: Any) -> None:
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+# Settings and choices of PyTorch's that gemmet.torch follows.
+
+# As an operator's precision, followed by "matmul" or "conv": that flag, when the call runs.
+FLAGGED = "as_torch_"
+
+
+def flagged_precision(kind: str) -> str:
+    is_tf32 = _C._get_fp32_precision_getter("cuda", kind) == "tf32"
+    return "tf32" if is_tf32 and (kind == "matmul" or _C._get_cudnn_enabled()) else "strict"
+
+
+def is_conv_channels_last(x: Any, w: Any, bias: Any, *options: Any) -> bool:
+    backend = _C._select_conv_backend(x, w, bias, *options)
+    return _C._conv_determine_backend_memory_format(x, w, backend) is not torch.contiguous_format
+
+
+@cache
+def group_norm_keeps_format(device: Any, rank: int) -> bool:
+    """Releases and devices differ, so it is tried."""
+    image = torch.empty((2,) * rank, dtype=torch.float32, device=device).movedim(-1, 1)
+    return not torch.group_norm(image, 1).is_contiguous()
+
+
+def attention_kernel(q: Any, k: Any, v: Any, mask: Any, causal: bool, scale: Any, gqa: bool) -> str:
+    choice = torch._fused_sdp_choice(q, k, v, mask, 0.0, causal, scale=scale, enable_gqa=gqa)
+    return _ATTENTION_KERNELS[choice]
+
+
+_ATTENTION_KERNELS: dict[int, str] = {
+    int(kernel): name for name, kernel in _C._SDPBackend.__members__.items()
+}
+
+
+def is_earlier_error(error: Exception) -> bool:
+    """Whether it tells of an index that an earlier call met on a GPU, and so must not be lost."""
+    return type(error) is InvalidArgument and "out of range in an earlier" in str(error)
+
+
+# Modes, and what else may be watching a call.
+
+without_torch_function = _C.DisableTorchFunction
+without_top_function_mode = torch.overrides._pop_mode_temporarily
+
+
+def top_function_mode() -> Any:
+    depth = _C._len_torch_function_stack()
+    return _C._get_function_stack_at(depth - 1) if depth else None
+
+
+def has_function_mode_but(kind: type) -> bool:
+    """The mode that sets a default device is only concerned with factories."""
+    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
+    return any(type(mode) not in (kind, DeviceContext) for mode in modes)
+
+
+def has_overrides(values: Iterable[Any]) -> bool:
+    """Whether one is of a class that takes over PyTorch's functions."""
+    kinds = {type(each) for each in values} - {torch.Tensor}
+    plain = _C._disabled_torch_function_impl
+    return any(getattr(kind, "__torch_function__", plain) is not plain for kind in kinds)
+
+
+def reaches_modes(function: Any) -> bool:
+    """Whether it is one of PyTorch's functions of tensors, each call of which a mode sees."""
+    name = getattr(function, "__name__", "")
+    if any(getattr(owner, name, None) is function for owner in (_C._VariableFunctions, _C._nn)):
+        return True
+    return (
+        inspect.isfunction(function)
+        and function.__module__.partition(".")[0] == "torch"
+        and "handle_torch_function" in function.__code__.co_names
+    )
+
+
+def saved_tensor_hooks() -> Any:
+    """The pair that is in force, or None. Checkpointing sets one."""
+    return _C._autograd._top_saved_tensors_default_hooks(True)
+
+
+def transformer() -> str | None:
+    """What is transforming this thread's calls, by rules that gemmet's operators lack."""
+    if is_transforming():
+        return "torch.func"
+    return "forward-mode AD" if may_have_tangents() else None
+
+
+def watcher() -> str | None:
+    """What must see PyTorch's own operators, if anything must."""
+    if _C._len_torch_dispatch_stack():
+        return tracer()
+    return "torch.jit.trace" if is_jit_tracing() else transformer()
+
+
+def is_tracing_tensor(value: Any) -> bool:
+    from torch._subclasses.fake_tensor import FakeTensor
+    from torch._subclasses.functional_tensor import FunctionalTensor
+
+    return type(value) in (FakeTensor, FunctionalTensor)
+
+
+def is_likely(condition: Any) -> bool:
+    """A condition on sizes, at those that are being traced. It adds no guard."""
+    if isinstance(condition, bool):
+        return condition
+    return bool(condition.node.has_hint() and condition.node.hint)
+
+
+# Modules.
+
+# Module.__call__ calls this attribute, if it is set, in place of `call_module`.
+CALL_OVERRIDE = "_compiled_call_impl"
+_call_override_of = attrgetter(CALL_OVERRIDE)
+
+
+def call_module(module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return module._call_impl(*args, **kwargs)
+
+
+def calling_module(caller: FrameType) -> Any:
+    """`caller` is the frame of Module.__call__."""
+    return caller.f_locals["self"]
+
+
+def children_of(module: Any) -> Any:
+    """A view that follows later changes."""
+    return module._modules.values()
+
+
+def call_overrides(children: Any) -> list[Any]:
+    return [_call_override_of(child) for child in children if child is not None]
+
+
+def has_hooks(module: Any) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+        or _modules._global_backward_hooks
+        or _modules._global_backward_pre_hooks
+    )
+
+
+def is_scripted_or_compiled(module: Any) -> bool:
+    return any(
+        kind.__name__ in ("ScriptModule", "OptimizedModule") for kind in type(module).__mro__
+    )
+
+
+# The compiler. These import Dynamo and Inductor.
+
+
+def register_backend(name: str, backend: Callable[..., Any]) -> None:
+    from torch._dynamo.backends import registry
+
+    # It may be this entry point that is being loaded.
+    registry._BACKENDS.setdefault(name, None)
+    registry._COMPILER_FNS[name] = backend
+    backend._tags = ()  # type: ignore[attr-defined]
+
+
+def checkpointed_parts(module: Any) -> list[Any]:
+    """The graphs of the functions that a graph runs under torch.utils.checkpoint."""
+    calls = module.graph.find_nodes(
+        op="call_function", target=torch.ops.higher_order.tag_activation_checkpoint
+    )
+    return [getattr(module, name) for name in {node.args[0].target for node in calls}]
+
+
+def copies_in(graph: Any) -> list[Any]:
+    """In a graph of ATen's operators."""
+    return list(graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default))
+
+
+def have_same_strides(one: Any, other: Any) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+    return bool(statically_known_true(sym_eq(one.meta["val"].stride(), other.meta["val"].stride())))
+
+
+class Inductor:
+    """With torch.compile's mode and options."""
+
+    def __init__(self, mode: str | None, options: dict[str, Any]) -> None:
+        from torch._inductor import config
+
+        self._inner = torch._TorchCompileInductorWrapper(mode, options, None)
+        settings = self._inner.config
+        self.freezes = settings.get("freezing", config.freezing)
+        self.may_change_layouts = settings.get("layout_optimization", config.layout_optimization)
+        self._has_pass = settings.get("joint_custom_post_pass", config.joint_custom_post_pass)
+
+    def compile(self, module: Any, inputs: list[Any], joint_pass: Callable[[Any], None]) -> Any:
+        """The pass, which a user's own displaces, sees the forward and backward graphs as one."""
+        from torch._inductor.custom_graph_pass import CustomGraphPass
+
+        class Pass(CustomGraphPass):  # type: ignore[misc]
+            def __call__(self, graph: Any) -> None:
+                joint_pass(graph)
+
+            def uuid(self) -> bytes:
+                return hashlib.sha256(joint_pass.__code__.co_code).digest()
+
+        if not self._has_pass:
+            self._inner.config["joint_custom_post_pass"] = Pass()
+        return self._inner(module, inputs)

@@ -1,0 +1,169 @@
+"""torch.compile's back end. It is imported once Dynamo is.
+
+The nodes of Dynamo's graph are made to call the same rules as eager code does, and Inductor then
+compiles that graph. So the rules run while AOTAutograd traces, with autocast and the grad mode as
+they are at each node, and it records gemmet's operators and their gradients.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.nn import functional
+
+from .._torch import private
+from .._torch.layouts import layout_of
+from . import _siblings
+from ._calls import Call, Policy, settled
+from ._counts import COUNTS
+from ._graphs import become, epochs, example_of, uses
+from ._rules import RULES, attention, formulas, plan
+from ._rules.formulas import function_of
+from ._scope import Scope, multi_head_attention
+
+
+def _replace_formulas(graph: fx.Graph) -> None:
+    epoch_of, erased = epochs(graph), set()
+    for last in reversed(list(graph.nodes)):
+
+        def is_inner(node: fx.Node, count: int, epoch: int = epoch_of[last]) -> bool:
+            return uses(node) == count and epoch_of[node] == epoch
+
+        if last not in erased and (match := formulas.recognise(last, is_inner)) is not None:
+            become(last, match.formula, match.args, {})
+            erased.update(match.inner)
+    for node in reversed(list(graph.nodes)):
+        if node in erased:
+            graph.erase_node(node)
+
+
+def _skip_widening(graph: fx.Graph) -> None:
+    """Language models take the loss of logits.float(), which would be their largest tensor."""
+    epoch_of = epochs(graph)
+    for loss in graph.find_nodes(op="call_function", target=functional.cross_entropy):
+        if not loss.args or function_of(view := loss.args[0]) not in (Tensor.view, Tensor.reshape):
+            continue
+        wide, *sizes = view.args
+        if function_of(wide) is Tensor.float and epoch_of[wide] == epoch_of[loss] and sizes:
+            shape = sizes[0] if isinstance(sizes[0], (tuple, list)) else sizes
+            args = (wide.args[0], shape, *loss.args[1:])
+            become(loss, attention.cross_entropy_of_widened, args, loss.kwargs)
+
+
+def _in_order(x: Any, order: tuple[int, ...]) -> Any:
+    """By a copy if need be, which Inductor fuses into whatever reads it."""
+    if order == tuple(sorted(order)):
+        return x.contiguous()
+    if order == (0, 2, 3, 1):
+        return x.contiguous(memory_format=torch.channels_last)
+    return x.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
+
+
+def _planner(node: fx.Node, policy: Policy, may_wait: bool) -> Callable[..., Any]:
+    function, example = function_of(node), example_of(node)
+    rule, order = RULES[function], layout_of(example).order or tuple(range(example.dim()))
+
+    def planned(*args: Any, **kwargs: Any) -> Any:
+        policy.counts.clear()  # The graph is traced more than once.
+        if (reason := private.transformer()) is not None:
+            policy.counts[rule.name, reason] += not rule.is_minor
+            return function(*args, **kwargs)
+        value = plan(policy, rule, function, args, kwargs)
+        if type(value) is Call:
+            value.finish = lambda out: _in_order(out, order)
+        return value if may_wait else settled(value)
+
+    planned.__name__ = f"gemmet_{rule.name or 'view'}"
+    return planned
+
+
+def _multi_head_planner(policy: Policy) -> Callable[..., Any]:
+    def gemmet_multi_head_attention(*args: Any, **kwargs: Any) -> Any:
+        policy.counts.clear()
+        if private.transformer() is not None:
+            return functional.multi_head_attention_forward(*args, **kwargs)
+        return multi_head_attention(Scope(policy), *args, **kwargs)
+
+    return gemmet_multi_head_attention
+
+
+def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
+    """Each node has a policy of its own, for its counts."""
+    epoch_of, waiting, policies = epochs(graph), set(), []
+    for node in graph.nodes:
+        function, own = function_of(node), dataclasses.replace(policy, counts=defaultdict(int))
+        if function is functional.multi_head_attention_forward:
+            planner = _multi_head_planner(own)
+        elif _has_rule(node) and (
+            not RULES[function].is_minor or waiting & {*node.all_input_nodes}
+        ):
+            user = next(iter(node.users), None)
+            may_wait = (
+                uses(node) == 1 and _may_join(user, node) and epoch_of[user] == epoch_of[node]
+            )
+            if may_wait:
+                waiting.add(node)
+            planner = _planner(node, own, may_wait)
+        else:
+            continue
+        policies.append(own)
+        become(node, planner, node.args, node.kwargs)
+    return policies
+
+
+def _has_rule(node: Any) -> bool:
+    return function_of(node) in RULES and example_of(node) is not None
+
+
+def _may_join(user: Any, node: fx.Node) -> bool:
+    is_operand = any(each is node for each in user.args)
+    return is_operand and _has_rule(user) and RULES[function_of(user)].joins is not None
+
+
+def _rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
+    graph = module.graph
+    policies = [
+        each for part in private.checkpointed_parts(module) for each in _rewrite(part, policy)
+    ]
+    _replace_formulas(graph)
+    _skip_widening(graph)
+    if policy.is_frozen:
+        _siblings.merge(graph)
+    policies += _take_over(graph, policy)
+    module.recompile()
+    return policies
+
+
+def _drop_round_trips(graph: fx.Graph) -> None:
+    """Of a copy back to the strides that its source was copied from, as between two layers."""
+    for node in private.copies_in(graph):
+        between = node.args[0]
+        if between.target is node.target and all(user.op != "output" for user in node.users):
+            if private.have_same_strides(between.args[0], node):
+                node.replace_all_uses_with(between.args[0])
+    graph.eliminate_dead_code()
+
+
+def compile_graph(
+    module: fx.GraphModule, inputs: list[Any], *, mode: str | None = None,
+    options: dict[str, Any] | None = None, name: str | None = None,
+) -> Any:  # fmt: skip
+    options = dict(options or {})
+    policy = Policy(options.pop("precision", None), is_traced=True)
+    inductor = private.Inductor(mode, options)
+    policy.is_frozen = inductor.freezes and not torch.is_grad_enabled()
+    has_images = any(function_of(node) is functional.conv2d for node in module.graph.nodes)
+    policy.moves_channels = has_images and inductor.may_change_layouts
+    policies = _rewrite(module, policy)
+    compiled = inductor.compile(module, inputs, _drop_round_trips)
+    for each in policies:
+        for key, calls in each.counts.items():
+            if calls:
+                COUNTS[key] += calls
+    return compiled
+
+
+private.register_backend("gemmet", compile_graph)

@@ -1,0 +1,152 @@
+"""A call of gemmet that stands for some of PyTorch's, and has not run yet."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+import torch
+
+from .._errors import Error, InvalidArgument, OutOfMemory
+from .._torch import private
+from .._torch.operators import OPERATORS
+from .._types import Precision
+from ._counts import COUNTS, Counts
+from ._stand_ins import STAND_INS
+
+# One of PyTorch's functions, with its arguments. Some of those may be Calls.
+Origin = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
+
+
+class Declined(Exception):
+    """The call stays with PyTorch, for the reason that is this exception's text."""
+
+
+@dataclass
+class Policy:
+    """How calls are planned."""
+
+    # For float32 products and convolutions. None follows PyTorch's TF32 flags.
+    precision: Precision | None = None
+    # Whether a compiler is tracing, which then takes the element-wise work that is left.
+    is_traced: bool = False
+    # Whether that compiler evaluates whatever depends on parameters alone, once.
+    is_frozen: bool = False
+    # Whether images are moved to channels-last, as that compiler can undo it for nothing.
+    moves_channels: bool = False
+    counts: Counts = field(default_factory=lambda: COUNTS)
+
+    def __post_init__(self) -> None:
+        if self.precision is not None and self.precision not in get_args(Precision):
+            names = ", ".join(map(repr, get_args(Precision)))
+            raise InvalidArgument(f"precision: must be None, {names}, not {self.precision!r}")
+
+
+class Call:
+    """`function` is the extension's, and `arguments` are its own, with None for out.
+
+    out is made with `shape`, `strides` (None for row-major) and `dtype`. The caller sees it
+    reshaped to `view` and then permuted by `dims`, where those are given.
+    """
+
+    __slots__ = (
+        "arguments", "dims", "dtype", "finish", "function", "names", "origin", "policy", "result", "shape",
+        "source", "strides", "view",
+    )  # fmt: skip
+    # These three are set by whoever plans it. `names` are the operations that it stands for.
+    policy: Policy
+    origin: Origin
+    names: tuple[str, ...]
+
+    def __init__(
+        self,
+        function: str,
+        arguments: list[Any],
+        shape: Sequence[int],
+        dtype: Any,
+        strides: Sequence[int] | None = None,
+    ) -> None:
+        self.function, self.arguments = function, arguments
+        self.shape, self.dtype, self.strides = shape, dtype, strides
+        self.view: Sequence[int] | None = None
+        self.dims: Sequence[int] | None = None
+        self.names = ()
+        # The first input, before autocast made a copy of it.
+        self.source = arguments[0]
+        self.result: Any = None
+        # Under a tracer, this gives the result PyTorch's strides.
+        self.finish: Callable[[Any], Any] | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[OPERATORS[self.function].description.slots[name]]
+
+    def takes(self, name: str) -> bool:
+        """Whether the function has this option, and it is free."""
+        slot = OPERATORS[self.function].description.slots.get(name)
+        return slot is not None and self.arguments[slot] is None
+
+    def replace(self, **changes: Any) -> "Call":
+        twin = Call(self.function, self.arguments.copy(), self.shape, self.dtype, self.strides)
+        twin.view, twin.dims, twin.names = self.view, self.dims, self.names
+        twin.source = self.source
+        slots = OPERATORS[self.function].description.slots
+        for name, value in changes.items():
+            twin.arguments[slots[name]] = value
+        return twin
+
+    def needs_grad(self) -> bool:
+        return bool(torch.is_grad_enabled() and private.any_requires_grad(*self.arguments))
+
+    def seen_shape(self) -> tuple[int, ...]:
+        shape = self.shape if self.view is None else self.view
+        return tuple(shape) if self.dims is None else tuple(shape[dim] for dim in self.dims)
+
+    def run(self) -> Any:
+        """The result. If gemmet refuses, that of PyTorch's own functions, or their error."""
+        counts = self.policy.counts
+        try:
+            out = self._traced() if self.policy.is_traced else self._launched()
+        except Error as error:
+            if self.policy.is_traced or private.is_earlier_error(error):
+                raise
+            function, args, kwargs = self.origin
+            if not any(type(each) is Call for each in args):
+                reason = "no memory for scratch" if type(error) is OutOfMemory else str(error)
+                counts[self.names[0], reason] += 1
+        else:
+            for name in self.names:
+                counts[name, None] += 1
+            if self.view is not None:
+                out = out.view(self.view)
+            if self.dims is not None:
+                out = out.permute(self.dims)
+            return out if self.finish is None else self.finish(out)
+        return function(*map(settled, args), **kwargs)
+
+    def _launched(self) -> Any:
+        operator, arguments = OPERATORS[self.function], self.arguments.copy()
+        like = arguments[0]
+        if self.strides is not None:
+            out = like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+        else:
+            out = torch.empty(size=self.shape, dtype=self.dtype, device=like.device)
+        arguments[operator.out_slot] = out
+        if torch.is_grad_enabled() and private.any_requires_grad(*arguments):
+            assert operator.recorder is not None
+            return operator.recorder(arguments, operator.kernel, STAND_INS[self.function])["out"]
+        operator.kernel(*arguments)
+        return out
+
+    def _traced(self) -> Any:
+        operator, arguments = OPERATORS[self.function], self.arguments.copy()
+        arguments[operator.out_slot] = self.dtype
+        return operator.traced(arguments, True, self.needs_grad())
+
+
+def settled(value: Any) -> Any:
+    """A Call's result, for which it runs once, or any other value itself."""
+    if type(value) is not Call:
+        return value
+    if value.result is None:
+        value.result = value.run()
+        del value.arguments, value.origin, value.source  # So that its inputs can be freed.
+    return value.result

@@ -1,0 +1,112 @@
+"""Attention, softmax and the loss. Each rule has the signature of PyTorch's function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._torch import private
+from ..._torch.layouts import layout_of
+from .._calls import Call, Policy
+from .operands import (
+    check,
+    check_kind,
+    dense_strides,
+    is_autocast,
+    is_widened,
+    lowered,
+    require,
+    require_dtype,
+)
+
+_TOKENS_OUTSIDE_HEADS = (0, 2, 1, 3)
+
+
+def _order(q: Any, *rest: Any) -> tuple[int, ...] | None:
+    """That of the result in memory, which depends on the kernel that PyTorch would choose."""
+    kernel = private.attention_kernel(q, *rest)
+    if kernel == "MATH":
+        return None
+    if kernel == "EFFICIENT_ATTENTION":
+        return _TOKENS_OUTSIDE_HEADS
+    require(all(q.stride()), "broadcast queries")
+    return layout_of(q).order
+
+
+def attention(
+    policy: Policy, query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0,
+    is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
+) -> Call:  # fmt: skip
+    require(dropout_p == 0, "dropout")
+    check(policy, query, key, value)
+    mask = attn_mask
+    if mask is not None:
+        check_kind(policy, mask)
+        require(not is_causal and 2 <= mask.dim() <= 4)
+    if mask is None or mask.dtype is torch.bool:
+        q, k, v = lowered(query, key, value)
+    else:
+        q, k, v, mask = lowered(query, key, value, mask)
+    require(q.dim() == k.dim() == v.dim() == 4, "other than four dimensions")
+    batch, heads, queries, _ = q.shape
+    require(k.shape[0] == batch and k.shape[:3] == v.shape[:3], "broadcast keys")
+    require(enable_gqa or k.shape[1] == heads, "broadcast keys")
+    require(k.numel() > 0 and v.numel() > 0, "an empty tensor")
+    require(scale is None or type(scale) in (int, float))
+    arguments = [
+        q, k, v, None, scale, "top_left" if is_causal else None, None, mask, None, None, None, None,
+        None, None, None, True, True,
+    ]  # fmt: skip
+    shape = (batch, heads, queries, v.shape[3])
+    order = None if policy.is_traced else _order(q, k, v, mask, is_causal, scale, enable_gqa)
+    return Call("attention", arguments, shape, q.dtype, order and dense_strides(shape, order))
+
+
+def softmax(function: str) -> Callable[..., Call]:
+    def rule(
+        policy: Policy, input: Any, dim: int, dtype: Any = None, *, _stacklevel: int = 3
+    ) -> Call:
+        require(not policy.is_traced, "element-wise work, which Inductor fuses")
+        check(policy, input)
+        require(type(dim) is int and input.dim() > 0 and isinstance(dtype, torch.dtype | None))
+        if dtype is None and is_widened(input, f"{function}.int"):
+            dtype = torch.float32
+        x = input if dtype is None else input.to(dtype)
+        check(policy, x)
+        return Call(function, [x, dim, None, 1, None, None], x.shape, x.dtype)
+
+    return rule
+
+
+def cross_entropy(
+    policy: Policy, input: Any, target: Any, weight: Any = None, size_average: Any = None,
+    ignore_index: int = -100, reduce: Any = None, reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Call:  # fmt: skip
+    check(policy, input, weight)
+    check_kind(policy, target)
+    require(target.dtype is torch.int64, "targets that are probabilities")
+    require(size_average is None and reduce is None and reduction in ("mean", "sum", "none"))
+    require(weight is None or not weight.requires_grad, "weights that require grad")
+    require(type(label_smoothing) in (int, float) and type(ignore_index) is int)
+    require(input.dim() > 0)
+    require(target.shape == _native.cross_entropy_shape(input.shape, "none"))
+    dtype = torch.float32 if is_autocast(input) else input.dtype
+    require_dtype(dtype, weight)
+    arguments = [input, target, None, weight, ignore_index, label_smoothing, reduction, None, None]
+    return Call("cross_entropy", arguments, target.shape if reduction == "none" else (), dtype)
+
+
+def cross_entropy_of_widened(logits: Any, view: Any, *args: Any, **kwargs: Any) -> Any:
+    return torch.nn.functional.cross_entropy(logits.float().reshape(view), *args, **kwargs)
+
+
+def of_widened(policy: Policy, logits: Any, view: Any, *args: Any, **kwargs: Any) -> Call:
+    """The kernel widens 16 bits as it reads them."""
+    check(policy, logits)
+    require(logits.dtype is not torch.float64)
+    call = cross_entropy(policy, logits.reshape(view), *args, **kwargs)
+    require(call["weight"] is None)
+    call.dtype = torch.float32
+    return call

@@ -1,0 +1,126 @@
+"""The norms. Each rule has the signature of PyTorch's function."""
+
+from typing import Any
+
+import torch
+
+from ..._torch import private
+from ..._torch.schema import as_list
+from .._calls import Call, Policy
+from .operands import (
+    HALVES,
+    channels_last_strides,
+    check,
+    in_best_format,
+    is_dense_image,
+    is_widened,
+    require,
+    require_dtype,
+    suggests_channels_last,
+)
+
+
+def _check_parameters(x: Any, shape: Any, may_be_wide: bool, *parameters: Any) -> None:
+    """They share a dtype, which is x's, or if `may_be_wide` float32 beside 16 bits."""
+    dtype = None
+    for each in parameters:
+        if each is not None:
+            require(each.shape == shape)
+            if dtype is None:
+                is_wide = may_be_wide and each.dtype is torch.float32 and x.dtype in HALVES
+                dtype = each.dtype if is_wide else x.dtype
+            require_dtype(dtype, each)
+
+
+def _rows(policy: Policy, name: str, x: Any, shape: Any, *parameters: Any) -> tuple[int, Any]:
+    """The axis at which a row starts, and the result's dtype."""
+    check(policy, x, *parameters)
+    shape = shape if type(shape) is tuple else tuple(as_list(shape))
+    require(0 < len(shape) <= x.dim() and x.shape[-len(shape) :] == shape)
+    is_wide = is_widened(x, name)
+    _check_parameters(x, shape, is_wide or (x.is_cpu and name == "layer_norm"), *parameters)
+    return -len(shape), torch.float32 if is_wide else x.dtype
+
+
+def layer_norm(
+    policy: Policy, input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None,
+    eps: float = 1e-5, cudnn_enable: bool = True,
+) -> Call:  # fmt: skip
+    axis, dtype = _rows(policy, "layer_norm", input, normalized_shape, weight, bias)
+    require(eps >= 0)
+    arguments = [input, None, weight, bias, axis, eps, None, None, None, None]
+    return Call("layer_norm", arguments, input.shape, dtype)
+
+
+def _rms_norm(policy: Policy, x: Any, weight: Any, axis: int, eps: float, dtype: Any) -> Call:
+    require(eps >= 0)
+    require(policy.is_traced or x.is_contiguous(), "an input that is not contiguous")
+    return Call("rms_norm", [x, None, weight, axis, eps, None, None, None], x.shape, dtype)
+
+
+def rms_norm(
+    policy: Policy, input: Any, normalized_shape: Any, weight: Any = None, eps: float | None = None
+) -> Call:
+    axis, dtype = _rows(policy, "rms_norm", input, normalized_shape, weight)
+    if eps is None:
+        eps = torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+    return _rms_norm(policy, input, weight, axis, eps, dtype)
+
+
+def written_rms_norm(policy: Policy, x: Any, weight: Any, eps: float, dtype: Any = None) -> Call:
+    """One of the formulas that normalise in float32, round to `dtype` and then scale."""
+    check(policy, x, weight)
+    require(x.dtype is not torch.float64, "float64 that is normalised in float32")
+    require(x.dim() > 0 and weight.shape == x.shape[-1:] and type(eps) is float)
+    require(weight.dtype is x.dtype and (dtype or torch.float32) is x.dtype, "mixed dtypes")
+    return _rms_norm(policy, x, weight, -1, eps, x.dtype)
+
+
+def group_norm(
+    policy: Policy, input: Any, num_groups: int, weight: Any = None, bias: Any = None,
+    eps: float = 1e-5, cudnn_enabled: bool = True,
+) -> Call:  # fmt: skip
+    check(policy, input, weight, bias)
+    x = input
+    if is_widened(x, "group_norm"):
+        x, weight, bias = (None if each is None else each.float() for each in (x, weight, bias))
+    require(x.dim() > 1 and type(num_groups) is int and eps >= 0)
+    require(x.numel() > num_groups * num_groups, "too few elements")
+    _check_parameters(x, x.shape[1:2], x.is_cpu, weight, bias)
+    arguments = [in_best_format(policy, x), num_groups, None, weight, bias, eps, None, None, None]
+    call = Call("group_norm", arguments, x.shape, x.dtype)
+    if not policy.is_traced and suggests_channels_last(x):
+        if private.group_norm_keeps_format(x.device, x.dim()):
+            call.strides = channels_last_strides(x.shape)
+    return call
+
+
+def batch_norm(
+    policy: Policy, input: Any, running_mean: Any, running_var: Any, weight: Any = None,
+    bias: Any = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+) -> Call:  # fmt: skip
+    require(training or not policy.is_traced, "element-wise work, which Inductor fuses")
+    x, mean, variance = input, running_mean, running_var
+    check_batch_norm(policy, x, mean, variance, weight, bias, eps)
+    require(policy.is_traced or is_dense_image(x), "an input that is not dense")
+    if mean is not None and not policy.is_traced:
+        # PyTorch's own kernels leave their version counters alone, and models rely on that.
+        mean, variance = mean.data, variance.data
+    arguments = [in_best_format(policy, x), mean, variance, None, weight, bias, eps, None, None]
+    if training:
+        require(x.numel() > x.shape[1] and type(momentum) in (int, float))
+        arguments += [momentum, None, None]
+    else:
+        require(mean is not None)
+    strides = None if policy.is_traced else x.stride()
+    function = "batch_norm_training" if training else "batch_norm"
+    return Call(function, arguments, x.shape, x.dtype, strides)
+
+
+def check_batch_norm(
+    policy: Policy, x: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: float
+) -> None:
+    check(policy, x, mean, variance, weight, bias)
+    require(x.dim() > 1 and eps > 0 and (mean is None) == (variance is None))
+    require(not private.any_requires_grad(mean, variance), "statistics that require grad")
+    _check_parameters(x, x.shape[1:2], True, mean, variance, weight, bias)

@@ -1,0 +1,255 @@
+"""Calls that are put off, so that what follows a product can join it.
+
+Eager code gives no notice of its next call, nor of whether it will use a result twice. So while
+only transparent code runs, calls are recorded, and it is given Deferreds for their results. Any
+other call plays the tape. A result whose Deferred has gone by then, and which one step alone
+reads, need never be stored.
+"""
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .._torch import private
+from ._calls import Policy, settled
+from ._rules import RULES, formulas, plan
+from ._rules.operands import PLAIN
+
+# These read no elements, and so need not wait for the tape.
+_QUERIES = frozenset(
+    [getattr(Tensor, name) for name in ("size", "dim", "stride", "numel", "is_floating_point")]
+    + [getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")]
+)
+_OPTIONS = frozenset((type(None), bool, int, float, str, torch.dtype, torch.Size))
+_CONVOLUTIONS = frozenset((functional.conv1d, functional.conv2d, functional.conv3d))
+# Without a Deferred among their operands, these can start a formula.
+_OPENINGS = frozenset(formulas.PIECES)
+_MAX_STEPS = 64
+
+
+class Step:
+    """One call. Its args have Steps in place of Deferreds."""
+
+    __slots__ = ("args", "epoch", "handle", "kwargs", "mutates", "target", "uses", "value")
+
+    def __init__(self, target: Any, args: Any, kwargs: dict[str, Any], mutates: bool) -> None:
+        self.target, self.args, self.kwargs, self.mutates = target, args, kwargs, mutates
+        self.uses = self.epoch = 0
+        self.value: Any = None
+        self.handle: Callable[[], Deferred | None] = type(None)
+
+
+class Deferred:
+    """Stands for a tensor. Whatever is asked of it that cannot wait plays the tape."""
+
+    __slots__ = ("__weakref__", "_step", "_tape")
+
+    def __init__(self, tape: "Tape", step: Step) -> None:
+        self._tape, self._step = tape, step
+
+    def _tensor(self) -> Any:
+        if self._step.value is None:
+            self._tape.play()
+        return self._step.value
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tensor(), name)
+
+    def dim(self) -> Any:
+        """A batch norm asks this of a convolution's result."""
+        step = self._step
+        is_known = step.value is None and step.target in _CONVOLUTIONS
+        return (step.args[0] if is_known else self._tensor()).dim()
+
+    ndim = property(dim)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*unwrapped(args), **unwrapped(kwargs or {}))
+
+
+def _recorded_method(name: str, function: Any) -> Callable[..., Any]:
+    def method(self: Deferred, *args: Any, **kwargs: Any) -> Any:
+        with private.without_torch_function():
+            result = self._tape.record(function, (self, *args), kwargs)
+        if result is None:
+            return getattr(self._tensor(), name)(*unwrapped(args), **unwrapped(kwargs))
+        return result
+
+    return method
+
+
+def _played_method(name: str) -> Callable[..., Any]:
+    return lambda self, *args: getattr(self._tensor(), name)(*unwrapped(args))
+
+
+def _give_methods() -> None:
+    """Python looks up operators on the class, so __getattr__ does not see them."""
+    binary = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+    others = "neg pos abs invert lt le gt ge eq ne bool int float index len iter getitem setitem"
+    names = [side + name for name in binary for side in ("", "r", "i")] + others.split()
+    for name in (f"__{each}__" for each in (*names, "contains", "repr", "format", "reversed")):
+        if hasattr(Tensor, name):
+            setattr(Deferred, name, _played_method(name))
+    recorded = {name: getattr(Tensor, name) for name in dir(Tensor)}
+    for name in ("add", "mul"):
+        recorded[f"__{name}__"] = getattr(Tensor, name)
+        recorded[f"__r{name}__"] = getattr(Tensor, name)  # A tensor on the left is asked first.
+        recorded[f"__i{name}__"] = getattr(Tensor, f"{name}_")
+    for name, function in recorded.items():
+        if callable(function) and function in RULES:
+            setattr(Deferred, name, _recorded_method(name, function))
+
+
+_give_methods()
+
+
+def unwrapped(value: Any) -> Any:
+    """With tensors for its Deferreds. Lists and dictionaries are changed in place."""
+    kind = type(value)
+    if kind is Deferred:
+        return value._tensor()
+    if kind is tuple:
+        return tuple([unwrapped(each) for each in value])
+    if kind is list or kind is dict:
+        for key, each in enumerate(value) if kind is list else value.items():
+            value[key] = unwrapped(each)
+    return value
+
+
+def _is_operand(value: Any) -> bool:
+    kind = type(value)
+    if kind in _OPTIONS:
+        return True
+    if kind in PLAIN:
+        return bool(value.is_floating_point())
+    return kind is tuple and _OPTIONS.issuperset(map(type, value))
+
+
+def _is_fresh(value: Any) -> bool:
+    """Whether it is a step's own new tensor, which no Call that waits can be about to read."""
+    if type(value) is not Step or value.uses > 0:
+        return False
+    return RULES[value.target].name != ""  # Views and casts, which may be aliases, have no name.
+
+
+class Tape:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.steps: deque[Step] = deque()
+        # How many steps have written in place. A formula cannot span one.
+        self.epoch = 0
+        self.has_landmark = False
+        # The ids of the running statistics that steps will update.
+        self.updated: set[int] = set()
+
+    def offer(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A Deferred for a call, or else None once all that the call must follow has run."""
+        if function in _QUERIES:
+            return None
+        result = self.record(function, args, kwargs)
+        if result is None and self.steps and not _counts_batches(function, args):
+            self.play()
+        return result
+
+    def record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Deferred | None:
+        rule = RULES.get(function)
+        if rule is None or not args or not all(map(_is_operand, kwargs.values())):
+            return None
+        first = args[0]
+        if not rule.may_wait:
+            is_idle = function is functional.dropout and type(first) is Deferred
+            is_idle = is_idle and 0 <= kwargs["p"] <= 1 and not (kwargs["p"] and kwargs["training"])
+            return first if is_idle else None
+        if "out" in kwargs or (rule.is_minor and not self.steps and function not in _OPENINGS):
+            return None
+        if self._must_play_first(function, args, kwargs):
+            self.play()
+        operands = self._operands(args)
+        mutates = rule.mutates(args, kwargs)
+        if operands is None or (mutates and not _is_fresh(operands[0])):
+            return None
+        return self._append(Step(function, operands, kwargs, mutates), first)
+
+    def _must_play_first(self, function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+        if self.updated and not self.updated.isdisjoint(map(id, (*args, *kwargs.values()))):
+            return True
+        # Nothing joins a convolution from before it, and a short tape keeps the device busy.
+        is_fed = function in _CONVOLUTIONS and type(args[0]) is Deferred
+        return is_fed or len(self.steps) >= _MAX_STEPS
+
+    def _operands(self, args: Any) -> list[Any] | None:
+        operands = []
+        for value in args:
+            if type(value) is Deferred:
+                if value._step.value is None and value._tape is self:
+                    operands.append(value._step)
+                    continue
+                value = value._tensor()
+            if not _is_operand(value):
+                return None
+            operands.append(value)
+        return operands
+
+    def _append(self, step: Step, first: Any) -> Deferred:
+        for operand in step.args:
+            if type(operand) is Step:
+                operand.uses += 1
+        if step.mutates:  # The same Deferred now stands for the new value.
+            self.epoch += 1
+            result: Deferred = first
+            result._step.handle, result._step = type(None), step
+        else:
+            result = Deferred(self, step)
+        step.handle, step.epoch = weakref.ref(result), self.epoch
+        if step.target is functional.batch_norm and step.kwargs["training"]:
+            self.updated.update(id(each) for each in step.args[1:3] if each is not None)
+        self.has_landmark = self.has_landmark or step.target in formulas.LANDMARKS
+        self.steps.append(step)
+        return result
+
+    def play(self) -> None:
+        """Runs the steps in order. One that may yet be joined stays a Call until it is read."""
+        if self.has_landmark:
+            self._replace_formulas()
+        steps, self.steps, self.has_landmark = self.steps, deque(), False
+        self.updated.clear()
+        with private.without_torch_function():
+            while steps:
+                step = steps.popleft()
+                args = [each.value if type(each) is Step else each for each in step.args]
+                step.args = None
+                value = plan(self.policy, RULES[step.target], step.target, args, step.kwargs)
+                may_wait = step.uses == 1 and step.handle() is None
+                step.value = value if may_wait else settled(value)
+                del args, value  # So that a result is freed after its last use.
+
+    def _replace_formulas(self) -> None:
+        replaced: set[Step] = set()
+        for last in reversed(self.steps):
+
+            def is_inner(step: Step, uses: int, epoch: int = last.epoch) -> bool:
+                return step.uses == uses and step.handle() is None and step.epoch == epoch
+
+            if last in replaced or (match := formulas.recognise(last, is_inner)) is None:
+                continue
+            replaced.update(match.inner)
+            changes = [(step.args, -1) for step in (last, *match.inner)] + [(match.args, 1)]
+            for operands, change in changes:
+                for operand in operands:
+                    if type(operand) is Step:
+                        operand.uses += change
+            last.target, last.args, last.kwargs = match.formula, match.args, {}
+        self.steps = deque(step for step in self.steps if step not in replaced)
+
+
+def _counts_batches(function: Any, args: Any) -> bool:
+    """Adding a number to a tensor of integers, as batch norm does. No step reads such a tensor."""
+    if function is not Tensor.add_ or len(args) != 2 or type(args[0]) is not Tensor:
+        return False
+    return type(args[1]) is int and args[0].dtype is torch.int64
