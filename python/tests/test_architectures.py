@@ -213,13 +213,13 @@ def test_no_product_escapes_the_count(architecture, setting):
 @pytest.mark.parametrize(
     ("architecture", "setting"), cases(COMPILED, [("f32", False), ("bf16", True)], [])
 )
-def test_the_back_end_matches_eager(architecture, setting, mode, monkeypatch):
+def test_the_back_end_matches_eager(architecture, setting, mode):
     from torch._inductor import config
 
     def compiled(model):
         torch.compiler.reset()
         return torch.compile(model, backend="gemmet")
 
-    monkeypatch.setattr(config, "freezing", mode == "inference")
-    check(architecture, setting, mode, compiled)
+    with config.patch(freezing=mode == "inference"):
+        check(architecture, setting, mode, compiled)
     assert any(reason is None for _, reason in gemmet.torch.counts())
