@@ -52,7 +52,7 @@ class Operator:
         arguments += self.nones[len(arguments) :]
         is_functional = self.functional is not None and arguments[description.outs[0][0]] is None
         if is_unusual and self._is_traced(arguments):
-            return self.traced(arguments, is_functional, needs_grad)
+            return self._traced(arguments, is_functional, needs_grad)
         is_cast = is_autocast and self._cast(arguments)
         if not needs_grad:
             if not is_cast:
@@ -117,7 +117,7 @@ class Operator:
         outs = self.description.outs or self.description.outputs[:1]
         return made[outs[0][1]] if len(outs) == 1 else tuple(made.get(name) for _, name in outs)
 
-    def traced(self, arguments: list[Any], is_functional: bool, needs_grad: bool) -> Any:
+    def _traced(self, arguments: list[Any], is_functional: bool, needs_grad: bool) -> Any:
         description = self.description
         for slot, name in (*description.inputs, *description.outputs):
             refusals.refuse_foreign(name, arguments[slot])

@@ -1,6 +1,5 @@
 """Every use of PyTorch's private interfaces. It is tested on 2.11 and on the newest release."""
 
-import hashlib
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -308,15 +307,16 @@ def checkpointed_parts(module: Any) -> list[Any]:
     return [getattr(module, name) for name in {node.args[0].target for node in calls}]
 
 
-def copies_in(graph: Any) -> list[Any]:
-    """In a graph of ATen's operators."""
-    return list(graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default))
+def copy_each(targets: list[Any], sources: list[Any]) -> None:
+    """Inductor makes one kernel of them."""
+    with torch.no_grad():
+        torch._foreach_copy_(targets, sources)
 
 
 def have_same_strides(one: Any, other: Any) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-    return bool(statically_known_true(sym_eq(one.meta["val"].stride(), other.meta["val"].stride())))
+    return bool(statically_known_true(sym_eq(one.stride(), other.stride())))
 
 
 class Inductor:
@@ -333,14 +333,14 @@ class Inductor:
 
     def compile(self, module: Any, inputs: list[Any], joint_pass: Callable[[Any], None]) -> Any:
         """The pass, which a user's own displaces, sees the forward and backward graphs as one."""
-        from torch._inductor.custom_graph_pass import CustomGraphPass
+        from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
         class Pass(CustomGraphPass):  # type: ignore[misc]
             def __call__(self, graph: Any) -> None:
                 joint_pass(graph)
 
-            def uuid(self) -> bytes:
-                return hashlib.sha256(joint_pass.__code__.co_code).digest()
+            def uuid(self) -> Any:
+                return get_hash_for_files((inspect.getfile(joint_pass),))
 
         if not self._has_pass:
             self._inner.config["joint_custom_post_pass"] = Pass()

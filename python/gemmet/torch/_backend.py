@@ -16,8 +16,9 @@ from torch.nn import functional
 
 from .._torch import private
 from .._torch.layouts import layout_of
-from . import _siblings
+from . import _siblings, _statistics
 from ._calls import Call, Policy, settled
+from ._copies import drop_round_trips
 from ._counts import COUNTS
 from ._graphs import become, epochs, example_of, uses
 from ._rules import RULES, attention, formulas, plan
@@ -95,6 +96,8 @@ def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
     epoch_of, waiting, policies = epochs(graph), set(), []
     for node in graph.nodes:
         function, own = function_of(node), dataclasses.replace(policy, counts=defaultdict(int))
+        if epoch_of[node] < 0:  # Something else reads its statistics.
+            own.updates = None
         if function is functional.multi_head_attention_forward:
             planner = _multi_head_planner(own)
         elif _has_rule(node) and (
@@ -120,7 +123,7 @@ def _has_rule(node: Any) -> bool:
 
 def _may_join(user: Any, node: fx.Node) -> bool:
     is_operand = any(each is node for each in user.args)
-    return is_operand and _has_rule(user) and RULES[function_of(user)].joins is not None
+    return is_operand and _has_rule(user) and bool(RULES[function_of(user)].joins)
 
 
 def _rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
@@ -132,19 +135,11 @@ def _rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
     _skip_widening(graph)
     if policy.is_frozen:
         _siblings.merge(graph)
+    if any(function_of(node) is functional.batch_norm for node in graph.nodes):
+        policy = dataclasses.replace(policy, updates=_statistics.update_last(graph))
     policies += _take_over(graph, policy)
     module.recompile()
     return policies
-
-
-def _drop_round_trips(graph: fx.Graph) -> None:
-    """Of a copy back to the strides that its source was copied from, as between two layers."""
-    for node in private.copies_in(graph):
-        between = node.args[0]
-        if between.target is node.target and all(user.op != "output" for user in node.users):
-            if private.have_same_strides(between.args[0], node):
-                node.replace_all_uses_with(between.args[0])
-    graph.eliminate_dead_code()
 
 
 def compile_graph(
@@ -158,7 +153,7 @@ def compile_graph(
     has_images = any(function_of(node) is functional.conv2d for node in module.graph.nodes)
     policy.moves_channels = has_images and inductor.may_change_layouts
     policies = _rewrite(module, policy)
-    compiled = inductor.compile(module, inputs, _drop_round_trips)
+    compiled = inductor.compile(module, inputs, drop_round_trips)
     for each in policies:
         for key, calls in each.counts.items():
             if calls:

@@ -13,8 +13,8 @@ from .._types import Precision
 from ._counts import COUNTS, Counts
 from ._stand_ins import STAND_INS
 
-# One of PyTorch's functions, with its arguments. Some of those may be Calls.
-Origin = tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]
+# The function of a Call that gemmet cannot run unless more joins it.
+PROVISIONAL = ""
 
 
 class Declined(Exception):
@@ -34,6 +34,8 @@ class Policy:
     # Whether images are moved to channels-last, as that compiler can undo it for nothing.
     moves_channels: bool = False
     counts: Counts = field(default_factory=lambda: COUNTS)
+    # Pairs of a tensor and its new value, if the graph's end writes them.
+    updates: list[tuple[Any, Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.precision is not None and self.precision not in get_args(Precision):
@@ -49,13 +51,13 @@ class Call:
     """
 
     __slots__ = (
-        "arguments", "dims", "dtype", "finish", "function", "names", "origin", "policy", "result", "shape",
+        "after", "arguments", "dims", "dtype", "finish", "function", "names", "otherwise", "policy", "result", "shape",
         "source", "strides", "view",
     )  # fmt: skip
-    # These three are set by whoever plans it. `names` are the operations that it stands for.
+    # Whoever plans it sets these.
     policy: Policy
-    origin: Origin
-    names: tuple[str, ...]
+    # Runs it another way, and takes the reason: its last step apart, or if it has one, by PyTorch.
+    otherwise: Callable[[str], Any]
 
     def __init__(
         self,
@@ -69,28 +71,32 @@ class Call:
         self.shape, self.dtype, self.strides = shape, dtype, strides
         self.view: Sequence[int] | None = None
         self.dims: Sequence[int] | None = None
-        self.names = ()
+        # PyTorch's operations that it stands for.
+        self.names: tuple[str, ...] = ()
         # The first input, before autocast made a copy of it.
         self.source = arguments[0]
         self.result: Any = None
         # Under a tracer, this gives the result PyTorch's strides.
         self.finish: Callable[[Any], Any] | None = None
+        # And this takes the operator's outputs, by name.
+        self.after: Callable[[dict[str, Any]], None] | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[OPERATORS[self.function].description.slots[name]]
 
     def takes(self, name: str) -> bool:
         """Whether the function has this option, and it is free."""
+        if self.function == PROVISIONAL:
+            return False
         slot = OPERATORS[self.function].description.slots.get(name)
         return slot is not None and self.arguments[slot] is None
 
     def replace(self, **changes: Any) -> "Call":
         twin = Call(self.function, self.arguments.copy(), self.shape, self.dtype, self.strides)
         twin.view, twin.dims, twin.names = self.view, self.dims, self.names
-        twin.source = self.source
-        slots = OPERATORS[self.function].description.slots
+        twin.source, twin.after = self.source, self.after
         for name, value in changes.items():
-            twin.arguments[slots[name]] = value
+            twin.arguments[OPERATORS[self.function].description.slots[name]] = value
         return twin
 
     def needs_grad(self) -> bool:
@@ -101,26 +107,23 @@ class Call:
         return tuple(shape) if self.dims is None else tuple(shape[dim] for dim in self.dims)
 
     def run(self) -> Any:
-        """The result. If gemmet refuses, that of PyTorch's own functions, or their error."""
-        counts = self.policy.counts
+        if self.function == PROVISIONAL:
+            return self.otherwise("")
         try:
             out = self._traced() if self.policy.is_traced else self._launched()
         except Error as error:
             if self.policy.is_traced or private.is_earlier_error(error):
                 raise
-            function, args, kwargs = self.origin
-            if not any(type(each) is Call for each in args):
-                reason = "no memory for scratch" if type(error) is OutOfMemory else str(error)
-                counts[self.names[0], reason] += 1
+            reason = "no memory for scratch" if type(error) is OutOfMemory else str(error)
         else:
             for name in self.names:
-                counts[name, None] += 1
+                self.policy.counts[name, None] += 1
             if self.view is not None:
-                out = out.view(self.view)
+                out = out.reshape(self.view)
             if self.dims is not None:
                 out = out.permute(self.dims)
             return out if self.finish is None else self.finish(out)
-        return function(*map(settled, args), **kwargs)
+        return self.otherwise(reason)
 
     def _launched(self) -> Any:
         operator, arguments = OPERATORS[self.function], self.arguments.copy()
@@ -139,7 +142,11 @@ class Call:
     def _traced(self) -> Any:
         operator, arguments = OPERATORS[self.function], self.arguments.copy()
         arguments[operator.out_slot] = self.dtype
-        return operator.traced(arguments, True, self.needs_grad())
+        assert operator.functional is not None
+        made = operator.functional(arguments)
+        if self.after is not None:
+            self.after(made)
+        return made["out"]
 
 
 def settled(value: Any) -> Any:
@@ -148,5 +155,5 @@ def settled(value: Any) -> Any:
         return value
     if value.result is None:
         value.result = value.run()
-        del value.arguments, value.origin, value.source  # So that its inputs can be freed.
+        del value.arguments, value.otherwise, value.source  # So that its inputs can be freed.
     return value.result

@@ -44,7 +44,8 @@ def _is_pure(node: fx.Node) -> bool:
     if node.op != "call_method" and not private.reaches_modes(function):
         return False
     name = function.__name__
-    is_in_place = name.endswith("_") or node.kwargs.get("inplace") or True in node.args
+    has_flag = node.kwargs.get("inplace") or any(each is True for each in node.args)
+    is_in_place = name.endswith("_") or has_flag
     return not (is_in_place or name.startswith("_") or name.endswith(("_norm", "embedding")))
 
 

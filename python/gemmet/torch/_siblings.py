@@ -12,9 +12,10 @@ from ._graphs import become, epochs, example_of
 from ._rules.formulas import function_of
 
 # Each layer's result becomes a slice of the wide one. These pass its gaps on,
+_METHODS = "view reshape transpose permute unflatten unsqueeze expand contiguous".split()
 _VIEWS = frozenset(
     (operator.getitem, torch.transpose, torch.permute, torch.reshape)
-    + tuple(getattr(Tensor, name) for name in "view reshape transpose permute unflatten".split())
+    + tuple(getattr(Tensor, name) for name in _METHODS)
 )
 # and these read it in any strides, write nothing, and give a new tensor.
 _READERS = frozenset(

@@ -25,6 +25,11 @@ _QUERIES = frozenset(
     [getattr(Tensor, name) for name in ("size", "dim", "stride", "numel", "is_floating_point")]
     + [getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")]
 )
+# Nor do these, of tensors that are no Deferreds: steps write only results and running statistics.
+_READERS = frozenset(
+    getattr(Tensor, name)
+    for name in "__getitem__ view reshape permute transpose unsqueeze expand contiguous".split()
+)
 _OPTIONS = frozenset((type(None), bool, int, float, str, torch.dtype, torch.Size))
 _CONVOLUTIONS = frozenset((functional.conv1d, functional.conv2d, functional.conv3d))
 # Without a Deferred among their operands, these can start a formula.
@@ -97,6 +102,7 @@ def _give_methods() -> None:
         if hasattr(Tensor, name):
             setattr(Deferred, name, _played_method(name))
     recorded = {name: getattr(Tensor, name) for name in dir(Tensor)}
+    recorded.update(__matmul__=Tensor.matmul, __truediv__=Tensor.div)
     for name in ("add", "mul"):
         recorded[f"__{name}__"] = getattr(Tensor, name)
         recorded[f"__r{name}__"] = getattr(Tensor, name)  # A tensor on the left is asked first.
@@ -152,6 +158,8 @@ class Tape:
         """A Deferred for a call, or else None once all that the call must follow has run."""
         if function in _QUERIES:
             return None
+        if function in _READERS and Deferred not in map(type, args) and not self.updated:
+            return None
         result = self.record(function, args, kwargs)
         if result is None and self.steps and not _counts_batches(function, args):
             self.play()
@@ -159,14 +167,19 @@ class Tape:
 
     def record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Deferred | None:
         rule = RULES.get(function)
-        if rule is None or not args or not all(map(_is_operand, kwargs.values())):
+        if (
+            rule is None
+            or not args
+            or "out" in kwargs
+            or not all(map(_is_operand, kwargs.values()))
+        ):
             return None
         first = args[0]
         if not rule.may_wait:
             is_idle = function is functional.dropout and type(first) is Deferred
             is_idle = is_idle and 0 <= kwargs["p"] <= 1 and not (kwargs["p"] and kwargs["training"])
             return first if is_idle else None
-        if "out" in kwargs or (rule.is_minor and not self.steps and function not in _OPENINGS):
+        if rule.is_minor and not self.steps and function not in _OPENINGS:
             return None
         if self._must_play_first(function, args, kwargs):
             self.play()

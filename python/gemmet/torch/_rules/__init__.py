@@ -11,7 +11,7 @@ from torch.nn import functional
 from ..._errors import Error
 from ..._torch import private
 from .._calls import Call, Declined, Policy, settled
-from . import attention, elementwise, folding, formulas, norms, pooling, products
+from . import attention, elementwise, folding, formulas, norms, pooling, products, scores, views
 from .operands import is_widened, require, widened
 
 
@@ -19,8 +19,8 @@ class Rule(NamedTuple):
     name: str
     # For operands that are all tensors. It raises Declined for a call that stays with PyTorch.
     plans: Callable[..., Call] | None = None
-    # For operands among which there is a Call.
-    joins: Callable[..., Call | None] | None = None
+    # For operands among which there is a Call. They are tried in turn.
+    joins: tuple[Callable[..., Call | None], ...] = ()
     # Element-wise work and views are not in the report if they stay with PyTorch.
     is_minor: bool = False
     # Whether it may be put off. Its result is then one tensor, and it draws no random numbers.
@@ -48,15 +48,21 @@ def _add(rule: Rule, name: str | None = None, owners: Any = (functional, torch, 
 def _add_activation(
     name: str, naming: elementwise.Naming, in_place_slot: int | None = None
 ) -> None:
-    joins = elementwise.joins_activation(naming)
+    joins = (elementwise.joins_activation(naming),)
     _add(Rule(name, elementwise.activation(naming), joins, True, in_place_slot=in_place_slot))
     _add(Rule(name, None, joins, True, is_in_place=True), f"{name}_")
+
+
+def _add_arithmetic(name: str, plans: Any, joins: Any, joins_in_place: Any) -> None:
+    _add(Rule(name, plans, joins, True), owners=(operator, torch, Tensor))
+    in_place = Rule(name, None, joins_in_place, True, is_in_place=True)
+    RULES[getattr(operator, f"i{name}")] = RULES[getattr(Tensor, f"{name}_")] = in_place
 
 
 def _add_formula(formula: Any, name: str, naming: elementwise.Naming) -> None:
     plans, joins = elementwise.activation(naming, True), elementwise.joins_activation(naming)
     if formula is not formulas.gelu_by_pow:
-        RULES[formula] = Rule(name, plans, joins, True)
+        RULES[formula] = Rule(name, plans, (joins,), True)
         return
 
     # Autocast may run pow in float32, which is then the result's dtype.
@@ -68,12 +74,13 @@ def _add_formula(formula: Any, name: str, naming: elementwise.Naming) -> None:
         require(not policy.is_traced)
         return plans(policy, widened(x, "pow.Tensor_Scalar"))
 
-    RULES[formula] = Rule(name, plans_widened, joins_unless_widened, True)
+    RULES[formula] = Rule(name, plans_widened, (joins_unless_widened,), True)
 
 
 def _register() -> None:
-    for name in ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm"):
+    for name in ("linear", "mm", "bmm", "addmm", "baddbmm"):
         _add(Rule(name, getattr(products, name)))
+    _add(Rule("matmul", products.matmul, (scores.joins_matmul,)))
     RULES[operator.matmul] = RULES[Tensor.__matmul__] = RULES[torch.matmul]
     for rank in (1, 2, 3):
         _add(Rule(f"conv{rank}d", products.conv(rank)))
@@ -83,11 +90,11 @@ def _register() -> None:
     _add(Rule("interpolate", pooling.interpolate, may_wait=False))
     _add(Rule("scaled_dot_product_attention", attention.attention, may_wait=False))
     _add(Rule("cross_entropy", attention.cross_entropy, may_wait=False))
-    for name in ("softmax", "log_softmax"):
-        _add(Rule(name, attention.softmax(name), may_wait=False))
+    _add(Rule("softmax", attention.softmax("softmax"), (scores.joins_softmax,)))
+    _add(Rule("log_softmax", attention.softmax("log_softmax"), may_wait=False))
     for name in ("layer_norm", "rms_norm", "group_norm"):
         _add(Rule(name, getattr(norms, name)))
-    _add(Rule("batch_norm", norms.batch_norm, folding.joins_batch_norm), owners=[functional])
+    _add(Rule("batch_norm", norms.batch_norm, (folding.joins_batch_norm,)), owners=[functional])
 
     for name in ("relu", "silu", "hardswish", "hardsigmoid"):
         _add_activation(name, elementwise.named(name), 1)
@@ -98,21 +105,28 @@ def _register() -> None:
     _add_activation("hardtanh", elementwise.hardtanh, 3)
     _add_activation("leaky_relu", elementwise.leaky_relu, 2)
     _add_activation("elu", elementwise.elu, 2)
-    for name, function in (("add", "add"), ("mul", "multiply")):
-        joins = getattr(elementwise, f"joins_{function}")
-        rule = Rule(name, elementwise.broadcast(function), joins, True)
-        _add(rule, owners=(operator, torch, Tensor))
-        in_place = getattr(elementwise, f"joins_{function}_in_place")
-        RULES[getattr(operator, f"i{name}")] = RULES[getattr(Tensor, f"{name}_")] = Rule(
-            name, None, in_place, True, is_in_place=True
-        )
-    _add(Rule("mean", pooling.mean, None, True))
-    _add(
-        Rule("dropout", None, elementwise.joins_dropout, True, False, False, 3), owners=[functional]
+    _add_arithmetic(
+        "add",
+        elementwise.broadcast("add"),
+        (scores.joins_add, elementwise.joins_add),
+        (scores.joins_add, elementwise.joins_add_in_place),
     )
+    _add_arithmetic(
+        "mul",
+        elementwise.broadcast("multiply"),
+        (scores.joins_multiply, elementwise.joins_multiply),
+        (elementwise.joins_multiply_in_place,),
+    )
+    RULES[operator.truediv] = Rule("div", None, (scores.joins_divide,), True)
+    _add(RULES[operator.truediv])
+    _add(Rule("mean", pooling.mean, (), True))
+    dropout = Rule("dropout", None, (elementwise.joins_dropout,), True, False, in_place_slot=3)
+    _add(dropout, owners=[functional])
     for name in ("view", "reshape"):
-        _add(Rule("", None, elementwise.joins_reshape, True), name)
-    _add(Rule("", None, elementwise.joins_permute, True), "permute")
+        _add(Rule("", None, (views.joins_reshape, scores.joins_reshape), True), name)
+    _add(Rule("", None, (views.joins_permute,), True), "permute")
+    for name in ("to", "float"):
+        _add(Rule("", None, (scores.joins_cast,), True), name, [Tensor])
 
     _add_formula(formulas.gelu_by_pow, "gelu", elementwise.named("gelu_tanh"))
     _add_formula(formulas.gelu_by_products, "gelu", elementwise.named("gelu_tanh"))
@@ -121,7 +135,8 @@ def _register() -> None:
     for formula in formulas.RMS_NORMS:
         RULES[formula] = Rule("rms_norm", norms.written_rms_norm)
     RULES[attention.cross_entropy_of_widened] = Rule("cross_entropy", attention.of_widened)
-    for piece in formulas.PIECES:
+    # These wait only so that the tape is played later, when more of a function's locals have gone.
+    for piece in (*formulas.PIECES, Tensor.transpose, Tensor.contiguous, Tensor.flatten):
         RULES.setdefault(piece, Rule("", is_minor=True))
 
 
@@ -156,26 +171,34 @@ def plan(
     policy: Policy, rule: Rule, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """A Call for function(*args, **kwargs), or else PyTorch's result. An argument may be a Call."""
-    call = None
+
+    def apart(reason: str) -> Any:
+        return settled(plan(policy, rule, function, [settled(each) for each in args], kwargs))
+
+    def by_pytorch(reason: str) -> Any:
+        if not rule.is_minor:
+            policy.counts[rule.name, reason] += 1
+        return function(*args, **kwargs)
+
     if Call in map(type, args):
-        if rule.joins is not None:
-            call = _attempt(rule.joins, policy, args, kwargs)
-        if type(call) is not Call:
-            args = [settled(each) for each in args]
-    if type(call) is not Call:
-        if rule.plans is None or (rule.is_minor and not _is_worth_a_try(function, args)):
-            return function(*args, **kwargs)
-        call = _attempt(rule.plans, policy, args, kwargs)
-        if type(call) is not Call or (rule.in_place_slot and rule.mutates(args, kwargs)):
-            if not rule.is_minor:
-                policy.counts[rule.name, call] += 1
-            return function(*args, **kwargs)
-    call.policy, call.origin = policy, (function, args, kwargs)
-    if rule.name and rule.name != "dropout":
+        for joins in rule.joins:
+            if type(call := _attempt(joins, policy, args, kwargs)) is Call:
+                return _planned(call, policy, rule, apart)
+        args = [settled(each) for each in args]
+    if rule.plans is None or (rule.is_minor and not _is_worth_a_try(rule, function, args, kwargs)):
+        return function(*args, **kwargs)
+    call = _attempt(rule.plans, policy, args, kwargs)
+    return _planned(call, policy, rule, by_pytorch) if type(call) is Call else by_pytorch(call)
+
+
+def _planned(call: Call, policy: Policy, rule: Rule, otherwise: Callable[[str], Any]) -> Call:
+    call.policy, call.otherwise = policy, otherwise
+    if rule.name not in ("", "dropout"):
         call.names += (rule.name,)
     return call
 
 
-def _is_worth_a_try(function: Any, args: Sequence[Any]) -> bool:
+def _is_worth_a_try(rule: Rule, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Spares small element-wise calls the time that a refusal takes."""
-    return function in formulas.ACTIVATIONS or any(map(elementwise.is_large, args))
+    is_large = function in formulas.ACTIVATIONS or any(map(elementwise.is_large, args))
+    return is_large and not rule.mutates(args, kwargs)

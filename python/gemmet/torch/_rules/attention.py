@@ -10,6 +10,7 @@ from ..._torch import private
 from ..._torch.layouts import layout_of
 from .._calls import Call, Policy
 from .operands import (
+    LEFT_TO_INDUCTOR,
     check,
     check_kind,
     dense_strides,
@@ -37,6 +38,7 @@ def _order(q: Any, *rest: Any) -> tuple[int, ...] | None:
 def attention(
     policy: Policy, query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0,
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
+    has_own_order: bool = True,
 ) -> Call:  # fmt: skip
     require(dropout_p == 0, "dropout")
     check(policy, query, key, value)
@@ -59,7 +61,8 @@ def attention(
         None, None, None, True, True,
     ]  # fmt: skip
     shape = (batch, heads, queries, v.shape[3])
-    order = None if policy.is_traced else _order(q, k, v, mask, is_causal, scale, enable_gqa)
+    is_ordered = has_own_order and not policy.is_traced
+    order = _order(q, k, v, mask, is_causal, scale, enable_gqa) if is_ordered else None
     return Call("attention", arguments, shape, q.dtype, order and dense_strides(shape, order))
 
 
@@ -67,7 +70,7 @@ def softmax(function: str) -> Callable[..., Call]:
     def rule(
         policy: Policy, input: Any, dim: int, dtype: Any = None, *, _stacklevel: int = 3
     ) -> Call:
-        require(not policy.is_traced, "element-wise work, which Inductor fuses")
+        require(not policy.is_traced, LEFT_TO_INDUCTOR)
         check(policy, input)
         require(type(dim) is int and input.dim() > 0 and isinstance(dtype, torch.dtype | None))
         if dtype is None and is_widened(input, f"{function}.int"):

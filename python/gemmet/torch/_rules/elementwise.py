@@ -3,17 +3,17 @@
 A function that `joins` takes a Call among its operands, and gives a Call that does both, or None.
 """
 
-from collections.abc import Callable, Sequence
-from math import prod
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ..._torch.layouts import layout_of
 from ..._types import Activation
-from .._calls import Call, Declined, Policy, settled
+from .._calls import Call, Policy, settled
 from . import folding
-from .operands import PLAIN, check, dense_strides, require
+from .operands import PLAIN, check, dense_strides, in_best_format, require
+from .views import inwards
 
 # Below this, a kernel is done sooner than the host can plan the next.
 _LARGE_BYTES = 4 << 20
@@ -106,16 +106,6 @@ def broadcast(function: str) -> Callable[..., Call]:
     return rule
 
 
-def _inwards(call: Call, x: Any) -> Any:
-    """x, which is as the caller sees the result, as the function sees it."""
-    if call.dims is not None:
-        x = x.permute([call.dims.index(dim) for dim in range(len(call.dims))])
-    if call.view is not None:
-        require(call.policy.is_traced or x.is_contiguous())
-        x = x.reshape(call.shape)
-    return x
-
-
 def _is_open(value: Any) -> bool:
     return type(value) is Call and value.takes("residual") and value.takes("activation")
 
@@ -130,10 +120,11 @@ def joins_add(policy: Policy, a: Any, b: Any, *, is_in_place: bool = False) -> C
         return None
     if other.device != call.arguments[0].device:
         return None
-    residual = _inwards(call, other)
-    if policy.moves_channels and call.function != "matmul" and residual.dim() == 4:
-        residual = residual.contiguous(memory_format=torch.channels_last)
-    if not policy.is_traced:
+    residual = inwards(call, other)
+    if policy.is_traced:
+        is_rows = call.function == "matmul"
+        residual = residual.contiguous() if is_rows else in_best_format(policy, residual)
+    else:
         # PyTorch lays out a sum like its first operand.
         is_alike = residual.stride() == call.strides or (
             not call.strides and residual.is_contiguous()
@@ -177,35 +168,3 @@ def joins_dropout(
     policy: Policy, call: Call, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Call | None:
     return call.replace() if 0 <= p <= 1 and (p == 0 or not training) else None
-
-
-def _listed(sizes: Sequence[Any]) -> list[Any]:
-    given = list(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)) else sizes)
-    if not all(type(each) in (int, torch.SymInt) for each in given):
-        raise Declined("its arguments")
-    return given
-
-
-def joins_reshape(policy: Policy, call: Call, *sizes: Any) -> Call | None:
-    if call.function != "matmul" or call.dims is not None:
-        return None
-    shape, count = _listed(sizes), prod(call.shape)
-    unknown = [dim for dim, size in enumerate(shape) if size < 0]
-    if len(unknown) == 1 and shape[unknown[0]] == -1:
-        shape[unknown[0]] = count // -prod(shape)
-    if prod(shape) != count or any(size < 0 for size in shape):
-        return None
-    twin = call.replace()
-    twin.view = shape
-    return twin
-
-
-def joins_permute(policy: Policy, call: Call, *order: Any) -> Call | None:
-    if call.function != "matmul" or call.dims is not None:
-        return None
-    dims = _listed(order)
-    if sorted(dims) != list(range(len(call.seen_shape()))):
-        return None
-    twin = call.replace()
-    twin.dims = dims
-    return twin

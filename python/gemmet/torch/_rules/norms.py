@@ -1,5 +1,6 @@
 """The norms. Each rule has the signature of PyTorch's function."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from ..._torch.schema import as_list
 from .._calls import Call, Policy
 from .operands import (
     HALVES,
+    LEFT_TO_INDUCTOR,
     channels_last_strides,
     check,
     in_best_format,
@@ -48,7 +50,8 @@ def layer_norm(
 ) -> Call:  # fmt: skip
     axis, dtype = _rows(policy, "layer_norm", input, normalized_shape, weight, bias)
     require(eps >= 0)
-    arguments = [input, None, weight, bias, axis, eps, None, None, None, None]
+    x = input.contiguous() if policy.is_traced else input
+    arguments = [x, None, weight, bias, axis, eps, None, None, None, None]
     return Call("layer_norm", arguments, input.shape, dtype)
 
 
@@ -99,7 +102,7 @@ def batch_norm(
     policy: Policy, input: Any, running_mean: Any, running_var: Any, weight: Any = None,
     bias: Any = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
 ) -> Call:  # fmt: skip
-    require(training or not policy.is_traced, "element-wise work, which Inductor fuses")
+    require(training or not policy.is_traced, LEFT_TO_INDUCTOR)
     x, mean, variance = input, running_mean, running_var
     check_batch_norm(policy, x, mean, variance, weight, bias, eps)
     require(policy.is_traced or is_dense_image(x), "an input that is not dense")
@@ -112,9 +115,30 @@ def batch_norm(
         arguments += [momentum, None, None]
     else:
         require(mean is not None)
-    strides = None if policy.is_traced else x.stride()
     function = "batch_norm_training" if training else "batch_norm"
-    return Call(function, arguments, x.shape, x.dtype, strides)
+    if not policy.is_traced:
+        return Call(function, arguments, x.shape, x.dtype, x.stride())
+    wide = torch.promote_types(x.dtype, torch.float32)
+    call = Call(function, arguments, x.shape, x.dtype).replace(
+        mean=None, variance=None, batch_mean=wide, inverse_deviation=wide
+    )
+    if mean is not None:
+        count = x.numel() // x.shape[1]
+        call.after = partial(_update, policy, mean, variance, momentum, eps, count)
+    return call
+
+
+def _update(
+    policy: Policy, mean: Any, variance: Any, momentum: float, eps: float, count: int, made: Any
+) -> None:
+    """The running statistics, by element-wise work for the compiler."""
+    biased = (made["inverse_deviation"].pow(-2) - eps).clamp_min(0)
+    for running, own in ((mean, made["batch_mean"]), (variance, biased * count / (count - 1))):
+        blend = (running.to(own.dtype) * (1 - momentum) + own * momentum).to(running.dtype)
+        if policy.updates is None:
+            running.copy_(blend)
+        else:
+            policy.updates.append((running, blend))
 
 
 def check_batch_norm(

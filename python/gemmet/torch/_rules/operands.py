@@ -13,6 +13,7 @@ PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 HALVES = frozenset((torch.float16, torch.bfloat16))
 REALS = HALVES | {torch.float32, torch.float64}
 MAX_RANK = 8
+LEFT_TO_INDUCTOR = "element-wise work, which Inductor fuses"
 _STRIDED = torch.strided
 
 

@@ -6,10 +6,8 @@ from typing import Any
 from ... import _native
 from ..._torch.schema import as_list
 from .._calls import Call, Policy
-from .operands import check, image_strides, in_best_format, require, widened
+from .operands import LEFT_TO_INDUCTOR, check, image_strides, in_best_format, require, widened
 from .products import sizes_of
-
-_LEFT = "element-wise work, which Inductor fuses"
 
 
 def _image(policy: Policy, x: Any, rank: int, operator: str) -> Any:
@@ -67,7 +65,7 @@ def avg_pool(rank: int) -> Callable[..., Call]:
 
 def adaptive_avg_pool(rank: int) -> Callable[..., Call]:
     def rule(policy: Policy, input: Any, output_size: Any) -> Call:
-        require(not policy.is_traced, _LEFT)
+        require(not policy.is_traced, LEFT_TO_INDUCTOR)
         x = _image(policy, input, rank, "adaptive_avg_pool")
         require(all(each == 1 for each in sizes_of(output_size, rank)), "a size other than 1")
         return _call(policy, "global_avg_pool", [x, None], (*x.shape[:2], *[1] * rank))
@@ -90,7 +88,7 @@ def interpolate(
     policy: Policy, input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: bool | None = None, recompute_scale_factor: Any = None, antialias: bool = False,
 ) -> Call:  # fmt: skip
-    require(not policy.is_traced, _LEFT)
+    require(not policy.is_traced, LEFT_TO_INDUCTOR)
     check(policy, input)
     rank = input.dim() - 2
     require(1 <= rank <= 3 and (size is None) != (scale_factor is None))

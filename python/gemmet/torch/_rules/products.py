@@ -10,6 +10,7 @@ from ..._torch import private
 from ..._torch.schema import as_list
 from .._calls import Call, Policy
 from .operands import (
+    LEFT_TO_INDUCTOR,
     MAX_RANK,
     channels_last_strides,
     check,
@@ -48,6 +49,7 @@ def _matrices(policy: Policy, a: Any, b: Any, rank: int | None, term: Any = None
     if rank is not None:
         require(a.dim() == rank and b.dim() == rank and a.shape[:-2] == b.shape[:-2])
     require(a.dim() > 1 and 1 < b.dim() <= MAX_RANK, "a vector")
+    require(not policy.is_traced or a.shape[-1] > 1, LEFT_TO_INDUCTOR)
     return lowered(a, b, term)
 
 
