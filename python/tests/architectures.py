@@ -191,6 +191,7 @@ ARCHITECTURES = {
             TEXT,
             d_model=64,
             d_ff=96,
+            d_kv=8,  # Its scores are not scaled, so a wide head would magnify every rounding.
             num_layers=2,
             num_heads=2,
             feed_forward_proj="gated-gelu",
