@@ -88,11 +88,13 @@ def module_errors(name, device):
 
 
 def spoiled(call, changes):
-    """The call with each change to each of its tensors. PyTorch refuses most of them."""
+    """The call with each change to each of its arguments. `changes` has a list for each type."""
     leaves, structure = tree_flatten((call.args, call.kwargs))
-    for (place, leaf), change in product(enumerate(leaves), changes):
-        if isinstance(leaf, torch.Tensor) and leaf.dim() > 0:
-            changed = [*leaves[:place], change(leaf.detach()), *leaves[place + 1 :]]
+    for place, leaf in enumerate(leaves):
+        is_tensor = isinstance(leaf, torch.Tensor)
+        for change in changes.get(type(leaf), ()):
+            value = change(torch.atleast_1d(leaf.detach()) if is_tensor else leaf)
+            changed = [*leaves[:place], value, *leaves[place + 1 :]]
             yield Call(call.function, *tree_unflatten(changed, structure))
 
 

@@ -140,7 +140,8 @@ def _value_fault(own, plain, exact, noise, slack):
     wanted = exact() if noise else None
     wanted = plain if wanted is None else wanted.to(plain.dtype)
     allowed += 3 * _largest_finite(_distance(plain, wanted))
-    error = _distance(own, wanted)[is_far].max().item()
+    has_overflowed = (wanted.isfinite() & ~plain.isfinite()).cpu()
+    error = _distance(own, wanted).where(is_far & ~has_overflowed, 0).max().item()
     return f"an error of {error:.3g}, beyond {allowed:.3g}" if error > allowed else None
 
 

@@ -15,6 +15,7 @@ from gradient_cases import DEVICES  # noqa: E402
 RANKS = {"cpu": 2, "cuda": 1}
 # Of a gradient's norm.
 TOLERANCES = {"fsdp2_bf16": 0.1}
+OPERATIONS = ("conv2d", "group_norm", "layer_norm", "linear", "scaled_dot_product_attention")
 
 
 def run_ranks(device, folder):
@@ -41,8 +42,8 @@ def fault_of(name, result, expected):
         error = (own - plain).norm() / plain.norm()
         if not error <= TOLERANCES.get(name, 2e-4):
             return f"Gradient {place} has a relative error of {error:.3g}."
-    if not any(reason is None for _, reason in counts):
-        return f"gemmet did not run: {counts}"
+    if not all(counts.get((operation, None)) for operation in OPERATIONS):
+        return f"gemmet ran too little: {counts}"
     return None
 
 

@@ -18,7 +18,8 @@ import sample_calls  # noqa: E402
 from gradient_cases import DEVICES  # noqa: E402
 from sample_checks import NOISE, Tolerance, Variant, compare, innermost, with_gaps  # noqa: E402
 
-pytestmark = [pytest.mark.parametrize("device", DEVICES), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
+each_device = pytest.mark.parametrize("device", DEVICES)
 TAKES_ALL = os.environ.get("GEMMET_TEST_SAMPLES") == "all"
 
 
@@ -73,6 +74,24 @@ VARIANTS = {
     "autocast to f16": Variant(innermost(1), autocast=torch.float16),
 }
 
+CASTS = [torch.Tensor.double, torch.Tensor.bfloat16, torch.Tensor.float]
+# These are for the CPU. On a GPU, a kernel's failed assertion would spoil the later tests' context.
+TENSOR_CHANGES = [
+    lambda x: x.long() + 9,  # An integer mask, or targets beyond the classes.
+    lambda x: x[None],
+    lambda x: x.sum(0).to(x.dtype),
+    lambda x: x[:1],
+    lambda x: x[..., :0],
+    lambda x: torch.cat([x, x], 0),
+    lambda x: torch.cat([x, x], -1),
+]
+OPTION_CHANGES = {
+    int: [lambda n: 0, lambda n: -1, lambda n: n + 1, lambda n: n + 5, float, bool],
+    float: [lambda x: 0.0, lambda x: -x, lambda x: x + 1, int],
+    bool: [lambda flag: not flag, int],
+    str: [str.upper],
+}
+
 
 @pytest.fixture(autouse=True)
 def without_tf32(monkeypatch):
@@ -114,6 +133,7 @@ def check_share(tally, name):
     assert tally.taken / tally.accepted >= least
 
 
+@each_device
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operators(name, device, choose):
     cases = []
@@ -122,6 +142,7 @@ def test_operators(name, device, choose):
     check_share(check(cases, device, name), name)
 
 
+@each_device
 @pytest.mark.parametrize("name", MODULES)
 def test_modules(name, device, choose):
     cases = []
@@ -131,6 +152,7 @@ def test_modules(name, device, choose):
     check_share(check(cases, device, name), name)
 
 
+@each_device
 @pytest.mark.parametrize("dtype", [torch.int64, torch.complex64], ids=str)
 def test_other_dtypes_stay_with_pytorch(dtype, device, choose):
     calls = [choose(sample_calls.operator_calls(name, device, dtype), 8) for name in OPERATORS]
@@ -138,28 +160,32 @@ def test_other_dtypes_stay_with_pytorch(dtype, device, choose):
     assert tally.taken == 0 < tally.refused
 
 
+@each_device
 def test_pytorchs_errors(device):
     calls = [sample_calls.operator_errors(name, device) for name in OPERATORS]
     calls += [sample_calls.module_errors(name, device) for name in MODULES]
     assert check(product(chain(*calls), ["without grad", "frozen input"]), device).refused > 100
 
 
+def changed_calls(name, device, dtype, changes, choose):
+    calls = choose(sample_calls.operator_calls(name, device, dtype), 12)
+    return [each for call in calls for each in sample_calls.spoiled(call, changes)]
+
+
+@each_device
 @pytest.mark.parametrize("name", OPERATORS)
-def test_one_tensor_of_another_dtype_or_shape(name, device, choose):
-    changes = [torch.Tensor.double, torch.Tensor.bfloat16, torch.Tensor.float]
-    # On a GPU, a wrong shape can fail an assertion in a kernel, which ends the process's context.
-    if device == "cpu":
-        changes += [
-            lambda x: x[None],
-            lambda x: x.sum(0).to(x.dtype),
-            lambda x: x[:1],
-            lambda x: x[..., :0],
-            lambda x: torch.cat([x, x], 0),
-            lambda x: torch.cat([x, x], -1),
-        ]
-    cases = []
+def test_one_tensor_is_changed(name, device, choose):
+    changes, cases = {torch.Tensor: CASTS + (TENSOR_CHANGES if device == "cpu" else [])}, []
     for dtype in (torch.float32, torch.bfloat16):
-        calls = choose(sample_calls.operator_calls(name, device, dtype), 12)
-        spoiled = chain(*(sample_calls.spoiled(call, changes) for call in calls))
-        cases += choose(product(spoiled, ["frozen input", "autocast to bf16"]), 32)
+        calls = changed_calls(name, device, dtype, changes, choose)
+        cases += choose(product(calls, ["frozen input", "autocast to bf16"]), 32)
     assert check(cases, device, name).accepted > 0
+
+
+@pytest.mark.parametrize(
+    "name", [each for each in OPERATORS if each not in ("linear", "matmul", "mm", "bmm")]
+)
+def test_one_option_is_changed(name, choose):
+    """With no gradients, as PyTorch's max_pool crashes on a window that holds only padding."""
+    calls = changed_calls(name, "cpu", torch.float32, OPTION_CHANGES, choose)
+    assert check(product(choose(calls, 64), ["without grad"]), "cpu", name).accepted > 0
