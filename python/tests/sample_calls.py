@@ -37,6 +37,10 @@ def _call(function, sample):
     return Call(function, (sample.input, *sample.args), sample.kwargs)
 
 
+def _shrunk(x):
+    return (x.detach() / 8).requires_grad_(x.requires_grad) if x.is_floating_point() else x
+
+
 def operator_calls(name, device, dtype):
     """By each of the operator's spellings, such as torch.matmul, Tensor.matmul and @."""
     op = _databases()[0][name]
@@ -44,6 +48,9 @@ def operator_calls(name, device, dtype):
     samples = list(draw(device, dtype, dtype.is_floating_point, set_seed=False))
     spellings = [each for each in (op.op, op.method_variant, op.operator_variant) if each]
     calls = [_call(*pair) for pair in product(spellings, samples)]
+    if name == "multi_head_attention_forward":
+        # Its scores would be in the thousands, where one rounding in 16 bits decides the softmax.
+        calls = tree_map_only(torch.Tensor, _shrunk, calls)
     if dtype.is_floating_point and (more := _MORE.get(name.rstrip("123d"))):
         make = partial(torch.randn, device=device, dtype=dtype, requires_grad=True)
         calls += [Call(op.op, args, kwargs) for args, kwargs in more(calls, make)]
