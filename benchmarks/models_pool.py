@@ -1,7 +1,9 @@
 """Processes that each hold an object, and call its methods when they are told to."""
 
 import ctypes
+import faulthandler
 import multiprocessing
+import signal
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
@@ -17,6 +19,7 @@ def process_context() -> Any:
 
 
 def serve(job: Any, pipe: Connection) -> None:
+    faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
     while True:
         pipe.send(getattr(job, pipe.recv())())
 
@@ -58,4 +61,6 @@ def call(workers: list[Worker], seconds: float, *methods: str) -> Iterator[tuple
         ready = wait(list(busy), max(0, deadline - time.monotonic())) if busy else []
     for pipe, worker in busy.items():
         print(f"{worker.job}: out of time in {methods[stages[pipe] - 1]}", flush=True)
+        worker.process.terminate()  # It prints where it was.
+        worker.process.join(1)
         worker.stop()

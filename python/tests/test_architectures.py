@@ -9,6 +9,7 @@ import copy
 import os
 import re
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 
 import pytest
@@ -179,12 +180,14 @@ def check(architecture, setting, mode, wrap):
         eager = results_of(model, inputs, mode, autocast)
         gemmet.torch.reset_counts()
         ours = results_of(model, inputs, mode, autocast, wrap)
-        assert {k: form_of(x) for k, x in ours.items()} == {k: form_of(x) for k, x in eager.items()}
+        assert ours.keys() == eager.keys()
+        for key, tensor in ours.items():
+            assert form_of(tensor) == form_of(eager[key]), key
         assert torch.stack([x.isfinite().all() for x in ours.values()]).all()
         wrong = excesses(ours, eager, exact, setting.epsilon)
         if not wrong or not (architecture.routes or all(kind == "gradient" for kind, _ in wrong)):
             break
-    assert not wrong
+    assert not wrong, f"{len(wrong)} of {len(exact)}: {Counter(wrong).most_common(6)}"
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -193,7 +196,7 @@ def test_accelerate_matches_eager(architecture, setting, mode):
     check(architecture, setting, mode, gemmet.torch.accelerate)
     counts = gemmet.torch.counts()
     assert any(reason is None for _, reason in counts)
-    assert {key for key in counts if key[1] is not None} <= LEFT_TO_PYTORCH
+    assert {key for key in counts if key[1] is not None} <= LEFT_TO_PYTORCH, counts
 
 
 @pytest.mark.parametrize(("architecture", "setting"), cases(ARCHITECTURES, [("f32", False)], FEW))
