@@ -1,7 +1,5 @@
 #include "arrays.hpp"
 
-#include <nanobind/ndarray.h>
-
 #include <array>
 #include <memory>
 #include <unordered_map>
@@ -21,7 +19,7 @@ struct DlpackExchange {
   std::uint32_t minor_version;
   const void* older;
   std::array<const void*, 3> unused_functions;
-  int (*describe)(void* array, DlTensor* tensor);
+  Describer describe;
 };
 
 /// What NumPy's __array_struct__ holds.
@@ -208,14 +206,8 @@ class Torch final : public Framework {
   explicit Torch(const nb::object& adapter)
       : Framework(adapter),
         to_dlpack_(adapter.attr("to_dlpack")),
-        transform_of_(adapter.attr("transform_of")) {
-    const nb::object capsule = adapter.attr("exchange");
-    constexpr const char* label = "dlpack_exchange_api";
-    if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return;
-    const auto* const exchange =
-        static_cast<const DlpackExchange*>(PyCapsule_GetPointer(capsule.ptr(), label));
-    if (exchange->major_version == 1) describe_ = exchange->describe;
-  }
+        transform_of_(adapter.attr("transform_of")),
+        describe_(describer_in(adapter.attr("exchange"))) {}
 
   Array read(Given array, std::string_view name, bool is_written) const override try {
     return read_plain(array, name, is_written);
@@ -276,7 +268,7 @@ class Torch final : public Framework {
 
   nb::object to_dlpack_;
   nb::object transform_of_;
-  int (*describe_)(void*, DlTensor*) = nullptr;
+  Describer describe_;
 };
 
 std::unique_ptr<Framework> make_framework(nb::handle type) {
@@ -300,6 +292,14 @@ const Framework* framework_of(Given value) {
 }
 
 }  // namespace
+
+Describer describer_in(Given capsule) {
+  constexpr const char* label = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return nullptr;
+  const auto* const exchange =
+      static_cast<const DlpackExchange*>(PyCapsule_GetPointer(capsule.ptr(), label));
+  return exchange->major_version == 1 ? exchange->describe : nullptr;
+}
 
 bool is_array(Given value) { return framework_of(value) != nullptr; }
 

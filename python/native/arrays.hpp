@@ -2,6 +2,8 @@
 
 // Views of the frameworks' arrays.
 
+#include <nanobind/ndarray.h>
+
 #include <optional>
 
 #include "common.hpp"
@@ -18,6 +20,11 @@ struct Array {
   /// The array that owns the view's memory: the one passed, or a conversion of it.
   nb::object owner;
 };
+
+/// Describes an array with no call into Python, and gives 0 or else sets Python's exception.
+using Describer = int (*)(void* array, nb::dlpack::dltensor* tensor);
+/// That of a framework's capsule for DLPack's C exchange API, or null for any other object.
+Describer describer_in(Given capsule);
 
 bool is_array(Given value);
 /// Throws InvalidArgument if it is not an array.

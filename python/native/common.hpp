@@ -56,5 +56,6 @@ void define_experts(nb::module_& module);
 void define_indexing(nb::module_& module);
 void define_reductions(nb::module_& module);
 void define_shapes(nb::module_& module);
+void define_signature(nb::module_& module);
 
 }  // namespace gemmet::python

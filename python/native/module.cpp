@@ -48,4 +48,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   define_indexing(module);
   define_reductions(module);
   define_shapes(module);
+  define_signature(module);
 }
