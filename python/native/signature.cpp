@@ -51,7 +51,7 @@ class Signature {
 
   bool add_argument(Given value) {
     if (PyDict_CheckExact(value.ptr())) {
-      return add_items(value, [this](Given, Given item) { return add_argument(item); });
+      return add_items(value, false, [this](Given, Given item) { return add_argument(item); });
     }
     if (is_tuple(value) || PyList_CheckExact(value.ptr())) {
       return add_elements(value, [this](Given element) { return add_argument(element); });
@@ -63,16 +63,15 @@ class Signature {
     put(module.type().ptr());
     if (module.is_none()) return true;
     const nb::object own = checked(PyObject_GenericGetDict(module.ptr(), nullptr));
-    return add_items(own, [this](Given name, Given value) {
+    return add_items(own, true, [this](Given name, Given value) {
       if (!PyDict_Check(value.ptr())) return add_attribute(value);
-      if (PyDict_GET_SIZE(value.ptr()) == 0) return put(Py_None);
       const Py_hash_t hash = PyObject_Hash(name.ptr());
       if (hash == member_hashes_[2]) {
-        return add_items(value, [this](Given, Given child) { return add_module(child); });
+        return add_items(value, false, [this](Given, Given child) { return add_module(child); });
       }
       // Any other may hold hooks, of which it matters only that there are some.
       if (hash != member_hashes_[0] && hash != member_hashes_[1]) return put(Py_True);
-      return add_items(value, [this](Given, Given tensor) { return add_argument(tensor); });
+      return add_items(value, false, [this](Given, Given tensor) { return add_argument(tensor); });
     });
   }
 
@@ -107,18 +106,19 @@ class Signature {
   }
 
   template <class Add>
-  bool add_items(Given dictionary, const Add& add) {
+  bool add_items(Given dictionary, bool skips_empty, const Add& add) {
     if (++depth_ >= max_depth) return false;
-    put(PyDict_GET_SIZE(dictionary.ptr()));
     PyObject* name = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t place = 0; PyDict_Next(dictionary.ptr(), &place, &name, &value) != 0;) {
       if (!PyUnicode_Check(name)) return false;
+      // Most of a module's entries are such, and the key takes time to hash.
+      if (skips_empty && PyDict_Check(value) && PyDict_GET_SIZE(value) == 0) continue;
       put(PyObject_Hash(name));
       if (!add(name, value)) return false;
     }
     --depth_;
-    return true;
+    return put(Py_Ellipsis);  // No name has this for a hash.
   }
 
   /// Transparent code reads no object but data and functions, so the others' classes are enough.

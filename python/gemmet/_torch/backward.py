@@ -52,8 +52,8 @@ class Backward:
 
     def kernel(self, *fields: Any) -> list[Any]:
         arguments, gradients = self._allocate(fields)
-        self.description.read_flags(arguments)
-        self.native(gradients | dict(zip(self.upstream, fields, strict=False)), *arguments)
+        arrays = gradients | dict(zip(self.upstream, fields, strict=False))
+        self.description.run(self.native, arguments, arrays)
         return list(gradients.values())
 
     def __call__(

@@ -8,6 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
+from .._errors import InvalidArgument
 from . import private
 from .layouts import Layout
 from .schema import INPUTS, OUTPUTS
@@ -35,6 +38,10 @@ class Gradient:
     equals: Callable[[Any], Mapping[str, str]] | None = None
     # By input: a gradient that the library lacks.
     composed: Mapping[str, Composed] = field(default_factory=dict)
+
+
+def _is_misaligned(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.data_ptr() % value.itemsize != 0
 
 
 class Description:
@@ -68,11 +75,25 @@ class Description:
         """The slots and names of these parameters."""
         return tuple((self.slots[name], name) for name, kind in self.kinds.items() if kind in kinds)
 
-    def read_flags(self, arguments: list[Any]) -> None:
+    def _read_flags(self, arguments: list[Any]) -> None:
         """Replaces a precision that names one of PyTorch's TF32 flags by what that now says."""
         slot = self.slots.get("precision")
         if slot is not None and arguments[slot].startswith(private.FLAGGED):
             arguments[slot] = private.flagged_precision(arguments[slot][len(private.FLAGGED) :])
+
+    def run(self, kernel: Callable[..., Any], arguments: list[Any], *first: Any) -> Any:
+        """For an operator, which must also take what a graph's guards cannot see."""
+        self._read_flags(arguments)
+        try:
+            return kernel(*first, *arguments)
+        except InvalidArgument:
+            # Weights that are mapped from a file may start at any byte.
+            slots = [slot for slot, _ in self.inputs if _is_misaligned(arguments[slot])]
+            if not slots:
+                raise
+        for slot in slots:
+            arguments[slot] = arguments[slot].clone()
+        return kernel(*first, *arguments)
 
     def layouts(self, arguments: list[Any]) -> Mapping[str, Layout]:
         assert self.results is not None

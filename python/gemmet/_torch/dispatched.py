@@ -15,8 +15,7 @@ from .schema import OUTPUTS, Schema
 def _run_kernel(description: Description, arguments: list[Any]) -> dict[str, Any]:
     for slot, _ in description.weights:
         arguments[slot] = packed.resolve(arguments[slot])
-    description.read_flags(arguments)
-    made: dict[str, Any] = getattr(_native.kernels, description.name)(*arguments)
+    made: dict[str, Any] = description.run(getattr(_native.kernels, description.name), arguments)
     return made
 
 

@@ -15,13 +15,15 @@ _LIBRARY = torch.library.Library("gemmet", "DEF")
 # A result's strides follow from its inputs', which Inductor must therefore keep.
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 Kernel = Callable[..., Any]
+DEFINED: list[Any] = []
 
 
 def define(name: str, fields: str, returns: str, kernel: Kernel, fake: Kernel) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> {returns}", tags=_TAGS)
     implement(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"gemmet::{name}", fake, lib=_LIBRARY)
-    return getattr(torch.ops.gemmet, name).default
+    DEFINED.append(getattr(torch.ops.gemmet, name).default)
+    return DEFINED[-1]
 
 
 def implement(name: str, kernel: Kernel, key: str) -> None:

@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache
-from operator import attrgetter
-from types import FrameType
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -147,6 +145,11 @@ def flagged_precision(kind: str) -> str:
     return "tf32" if is_tf32 and (kind == "matmul" or _C._get_cudnn_enabled()) else "strict"
 
 
+def conv_settings() -> tuple[Any, ...]:
+    """All that the next function reads beside its arguments."""
+    return _C._get_cudnn_enabled(), _C._get_mkldnn_enabled()
+
+
 def is_conv_channels_last(x: Any, w: Any, bias: Any, *options: Any) -> bool:
     backend = _C._select_conv_backend(x, w, bias, *options)
     return _C._conv_determine_backend_memory_format(x, w, backend) is not torch.contiguous_format
@@ -159,6 +162,17 @@ def group_norm_keeps_format(device: Any, rank: int) -> bool:
     return not torch.group_norm(image, 1).is_contiguous()
 
 
+def attention_settings() -> tuple[Any, ...]:
+    """All that the next function reads beside its arguments."""
+    return (
+        _C._get_flash_sdp_enabled(),
+        _C._get_mem_efficient_sdp_enabled(),
+        _C._get_cudnn_sdp_enabled(),
+        _C._get_math_sdp_enabled(),
+        _C._get_deterministic_algorithms(),
+    )
+
+
 def attention_kernel(q: Any, k: Any, v: Any, mask: Any, causal: bool, scale: Any, gqa: bool) -> str:
     choice = torch._fused_sdp_choice(q, k, v, mask, 0.0, causal, scale=scale, enable_gqa=gqa)
     return _ATTENTION_KERNELS[choice]
@@ -167,6 +181,15 @@ def attention_kernel(q: Any, k: Any, v: Any, mask: Any, causal: bool, scale: Any
 _ATTENTION_KERNELS: dict[int, str] = {
     int(kernel): name for name, kernel in _C._SDPBackend.__members__.items()
 }
+
+
+def autocast_settings() -> list[Any]:
+    return [
+        torch.is_autocast_enabled(each) and torch.get_autocast_dtype(each) for each in AUTOCAST_KEYS
+    ]
+
+
+is_capturing = torch.cuda.is_current_stream_capturing
 
 
 def is_earlier_error(error: Exception) -> bool:
@@ -245,40 +268,33 @@ def is_likely(condition: Any) -> bool:
 
 # Modules.
 
+PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
+HAS_SYMBOLS = "_has_symbolic_sizes_strides"
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = [getattr(_modules, f"_global{name}") for name in _HOOKS]
 # Module.__call__ calls this attribute, if it is set, in place of `call_module`.
 CALL_OVERRIDE = "_compiled_call_impl"
-_call_override_of = attrgetter(CALL_OVERRIDE)
+# What native/signature.cpp reads: the dictionaries of parameters, buffers and children,
+MEMBERS = ("_parameters", "_buffers", "_modules")
+# and the settings of which any call's plan depends, or under which there may be none.
+SIGNED_PROBES = (
+    torch.is_grad_enabled,
+    torch.get_default_dtype,
+    is_any_autocast_enabled,
+    is_jit_tracing,
+    is_transforming,
+    _C._len_torch_dispatch_stack,
+    partial(getattr, forward_ad, DUAL_LEVEL),
+    *(hooks.__len__ for hooks in _GLOBAL_HOOKS),
+)
 
 
 def call_module(module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return module._call_impl(*args, **kwargs)
 
 
-def calling_module(caller: FrameType) -> Any:
-    """`caller` is the frame of Module.__call__."""
-    return caller.f_locals["self"]
-
-
-def children_of(module: Any) -> Any:
-    """A view that follows later changes."""
-    return module._modules.values()
-
-
-def call_overrides(children: Any) -> list[Any]:
-    return [_call_override_of(child) for child in children if child is not None]
-
-
 def has_hooks(module: Any) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or _modules._global_forward_hooks
-        or _modules._global_forward_pre_hooks
-        or _modules._global_backward_hooks
-        or _modules._global_backward_pre_hooks
-    )
+    return any(_GLOBAL_HOOKS) or any(getattr(module, name) for name in _HOOKS)
 
 
 def is_scripted_or_compiled(module: Any) -> bool:
@@ -331,8 +347,15 @@ class Inductor:
         self.may_change_layouts = settings.get("layout_optimization", config.layout_optimization)
         self._has_pass = settings.get("joint_custom_post_pass", config.joint_custom_post_pass)
 
-    def compile(self, module: Any, inputs: list[Any], joint_pass: Callable[[Any], None]) -> Any:
+    def compile(
+        self,
+        module: Any,
+        inputs: list[Any],
+        operators: Iterable[Any],
+        joint_pass: Callable[[Any], None],
+    ) -> Any:
         """The pass, which a user's own displaces, sees the forward and backward graphs as one."""
+        from torch._inductor import lowering
         from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
         class Pass(CustomGraphPass):  # type: ignore[misc]
@@ -342,6 +365,12 @@ class Inductor:
             def uuid(self) -> Any:
                 return get_hash_for_files((inspect.getfile(joint_pass),))
 
+        # Inductor would do this when it meets one, and print all that feeds it for a log that is
+        # off. In a deep graph that takes for ever.
+        for operator in operators:
+            if operator not in lowering.lowerings:
+                strides = lowering.tag_to_layout_constraint(torch.Tag.needs_exact_strides)
+                lowering.make_fallback(operator, layout_constraint=strides, warn=False)
         if not self._has_pass:
             self._inner.config["joint_custom_post_pass"] = Pass()
         return self._inner(module, inputs)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from .._torch import private
+from .._torch import library, private
 from .._torch.layouts import layout_of
 from . import _siblings, _statistics
 from ._calls import Call, Policy, settled
@@ -153,7 +153,7 @@ def compile_graph(
     has_images = any(function_of(node) is functional.conv2d for node in module.graph.nodes)
     policy.moves_channels = has_images and inductor.may_change_layouts
     policies = _rewrite(module, policy)
-    compiled = inductor.compile(module, inputs, drop_round_trips)
+    compiled = inductor.compile(module, inputs, library.DEFINED, drop_round_trips)
     for each in policies:
         for key, calls in each.counts.items():
             if calls:

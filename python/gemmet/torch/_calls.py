@@ -12,6 +12,7 @@ from .._torch.operators import OPERATORS
 from .._types import Precision
 from ._counts import COUNTS, Counts
 from ._stand_ins import STAND_INS
+from ._tracer import current, effect, spoil, whole
 
 # The function of a Call that gemmet cannot run unless more joins it.
 PROVISIONAL = ""
@@ -76,9 +77,9 @@ class Call:
         # The first input, before autocast made a copy of it.
         self.source = arguments[0]
         self.result: Any = None
-        # Under a tracer, this gives the result PyTorch's strides.
+        # What is last done to the result, such as giving it PyTorch's strides.
         self.finish: Callable[[Any], Any] | None = None
-        # And this takes the operator's outputs, by name.
+        # In a compiled graph this takes the operator's outputs, by name.
         self.after: Callable[[dict[str, Any]], None] | None = None
 
     def __getitem__(self, name: str) -> Any:
@@ -114,6 +115,7 @@ class Call:
         except Error as error:
             if self.policy.is_traced or private.is_earlier_error(error):
                 raise
+            spoil()  # A refusal may pass.
             reason = "no memory for scratch" if type(error) is OutOfMemory else str(error)
         else:
             for name in self.names:
@@ -126,17 +128,18 @@ class Call:
         return self.otherwise(reason)
 
     def _launched(self) -> Any:
-        operator, arguments = OPERATORS[self.function], self.arguments.copy()
-        like = arguments[0]
-        if self.strides is not None:
-            out = like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+        operator, like, arguments = OPERATORS[self.function], self.arguments[0], [*self.arguments]
+        options = {} if like.dtype is self.dtype else {"dtype": self.dtype}
+        if self.strides is None:
+            out = like.new_empty(tuple(self.shape), **options)
         else:
-            out = torch.empty(size=self.shape, dtype=self.dtype, device=like.device)
+            out = like.new_empty_strided(tuple(self.shape), self.strides, **options)
         arguments[operator.out_slot] = out
-        if torch.is_grad_enabled() and private.any_requires_grad(*arguments):
-            assert operator.recorder is not None
-            return operator.recorder(arguments, operator.kernel, STAND_INS[self.function])["out"]
-        operator.kernel(*arguments)
+        if self.function == "batch_norm_training" and (tracer := current()) is not None:
+            tracer.writes = True
+        if self.needs_grad():
+            return _recorded(self.function, arguments)
+        effect(operator.kernel, *arguments)
         return out
 
     def _traced(self) -> Any:
@@ -147,6 +150,13 @@ class Call:
         if self.after is not None:
             self.after(made)
         return made["out"]
+
+
+@whole
+def _recorded(function: str, arguments: list[Any]) -> Any:
+    operator = OPERATORS[function]
+    assert operator.recorder is not None
+    return operator.recorder(arguments, operator.kernel, STAND_INS[function])["out"]
 
 
 def settled(value: Any) -> Any:

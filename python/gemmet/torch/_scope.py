@@ -1,6 +1,7 @@
 """The torch function mode by which PyTorch's calls reach the rules."""
 
 import types
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,10 +14,14 @@ from torch.overrides import TorchFunctionMode
 from .._torch import private
 from .._types import Precision
 from ._calls import Policy, settled
+from ._programs import replayed, traced
 from ._rules import RULES, plan
+from ._rules.elementwise import is_large
 from ._tape import Tape, unwrapped
+from ._tracer import STALE, untraced
 
 _MULTI_HEAD = functional.multi_head_attention_forward
+_TAKEN = frozenset([_MULTI_HEAD, *(function for function in RULES if RULES[function].plans)])
 
 
 def _undispatched(function: Any) -> Any:
@@ -29,54 +34,90 @@ _multi_head_body = _undispatched(_MULTI_HEAD)
 
 
 class Scope(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, policy: Policy) -> None:
+    """It has a tape if only transparent code runs in it."""
+
+    def __init__(self, policy: Policy, tape: Tape | None = None) -> None:
         super().__init__()
-        self.policy = policy
-        # It has one while transparent code runs.
-        self.tape: Tape | None = None
+        self.policy, self.tape = policy, tape
         self.saved_tensor_hooks = private.saved_tensor_hooks()
-        self.has_mode_below = not policy.is_traced and private.has_function_mode_but(Scope)
+        is_eager = tape is None and not policy.is_traced
+        self.has_mode_below = is_eager and private.has_function_mode_but(Scope)
+        if tape is not None:
+            tape.scope = weakref.ref(self)
+
+    def suits(self, policy: Policy) -> bool:
+        """Whether a module with that policy may run in it."""
+        return bool(
+            policy.precision == self.policy.precision
+            and private.saved_tensor_hooks() == self.saved_tensor_hooks
+        )
 
     def refusal(self) -> str | None:
         """Why all calls must now stay with PyTorch, if they must."""
-        if self.policy.is_traced:
-            return None
         if private.saved_tensor_hooks() != self.saved_tensor_hooks:
             # Its second run will be outside this scope, and must save the same tensors.
             return "code that is checkpointed, outside an accelerated module"
-        return "a torch function mode" if self.has_mode_below else private.watcher()
+        return "a torch function mode" if self.has_mode_below else None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if kwargs is None:
             kwargs = {}
-        if is_dynamo_compiling():
-            return func(*args, **kwargs)
-        if self.tape is not None:
-            if (deferred := self.tape.offer(func, args, kwargs)) is not None:
-                return deferred
-            args, kwargs = unwrapped(args), unwrapped(kwargs)
-        if func in RULES or func is _MULTI_HEAD:
+        if self.tape is None:
+            if is_dynamo_compiling() or func not in _TAKEN:
+                return func(*args, **kwargs)
             return self._run(func, args, kwargs)
+        if (deferred := self.tape.offer(func, args, kwargs)) is not None:
+            return deferred
+        args, kwargs = unwrapped(args), unwrapped(kwargs)
+        if func in RULES:
+            return settled(plan(self.policy, RULES[func], func, args, kwargs))
+        if func is _MULTI_HEAD:
+            with untraced():
+                return multi_head_attention(self, *args, **kwargs)
         return func(*args, **kwargs)
 
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function is _MULTI_HEAD:
             return multi_head_attention(self, *args, **kwargs)
-        rule = RULES[function]
-        if rule.plans is None:
+        rule, policy = RULES[function], self.policy
+        if rule.is_minor and not any(map(is_large, args)):
             return function(*args, **kwargs)
+
+        def work(policy: Policy) -> Any:
+            return settled(plan(policy, rule, function, args, kwargs))
+
+        if policy.is_traced:
+            return work(policy)
         if (reason := self.refusal()) is None:
-            return settled(plan(self.policy, rule, function, args, kwargs))
+            signed, result = replayed(function, None, (args, kwargs, policy.precision))
+            if result is not STALE:
+                return result
+            if (reason := private.watcher()) is None:
+                with outside_scopes():
+                    return traced(signed, policy, work)
         if not rule.is_minor:
-            self.policy.counts[rule.name, reason] += 1
-        return function(*args, **kwargs)
+            policy.counts[rule.name, reason] += 1
+        with outside_scopes():
+            return function(*args, **kwargs)
 
 
 private.hide_from_dynamo(Scope._run)
 
 
+@contextmanager
+def outside_scopes() -> Iterator[None]:
+    """So that a call that one Scope has dealt with is not offered to the next."""
+    if type(private.top_function_mode()) is not Scope:
+        yield
+        return
+    with private.without_top_function_mode(), outside_scopes():
+        yield
+
+
 def multi_head_attention(scope: Scope, *args: Any, **kwargs: Any) -> Any:
-    if scope.refusal() is not None or private.has_overrides((*args, *kwargs.values())):
+    if private.has_overrides((*args, *kwargs.values())) or (
+        not scope.policy.is_traced and (scope.refusal() or private.watcher())
+    ):
         return _MULTI_HEAD(*args, **kwargs)
     with Scope(scope.policy):
         out, weights = _multi_head_body(*args, **kwargs)

@@ -9,6 +9,7 @@ reads, need never be stored.
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -18,7 +19,6 @@ from torch.nn import functional
 from .._torch import private
 from ._calls import Policy, settled
 from ._rules import RULES, formulas, plan
-from ._rules.operands import PLAIN
 
 # These read no elements, and so need not wait for the tape.
 _QUERIES = frozenset(
@@ -80,8 +80,7 @@ class Deferred:
 
 def _recorded_method(name: str, function: Any) -> Callable[..., Any]:
     def method(self: Deferred, *args: Any, **kwargs: Any) -> Any:
-        with private.without_torch_function():
-            result = self._tape.record(function, (self, *args), kwargs)
+        result = self._tape.record(function, (self, *args), kwargs)
         if result is None:
             return getattr(self._tensor(), name)(*unwrapped(args), **unwrapped(kwargs))
         return result
@@ -132,7 +131,7 @@ def _is_operand(value: Any) -> bool:
     kind = type(value)
     if kind in _OPTIONS:
         return True
-    if kind in PLAIN:
+    if kind in private.PLAIN:
         return bool(value.is_floating_point())
     return kind is tuple and _OPTIONS.issuperset(map(type, value))
 
@@ -147,6 +146,8 @@ def _is_fresh(value: Any) -> bool:
 class Tape:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        # The mode that records on it, which must not see what it plays.
+        self.scope: Callable[[], Any] = type(None)
         self.steps: deque[Step] = deque()
         # How many steps have written in place. A formula cannot span one.
         self.epoch = 0
@@ -194,6 +195,7 @@ class Tape:
             return True
         # Nothing joins a convolution from before it, and a short tape keeps the device busy.
         is_fed = function in _CONVOLUTIONS and type(args[0]) is Deferred
+        is_fed = is_fed and args[0]._step.value is None
         return is_fed or len(self.steps) >= _MAX_STEPS
 
     def _operands(self, args: Any) -> list[Any] | None:
@@ -232,7 +234,8 @@ class Tape:
             self._replace_formulas()
         steps, self.steps, self.has_landmark = self.steps, deque(), False
         self.updated.clear()
-        with private.without_torch_function():
+        is_on_top = private.top_function_mode() is self.scope() is not None
+        with private.without_top_function_mode() if is_on_top else nullcontext():
             while steps:
                 step = steps.popleft()
                 args = [each.value if type(each) is Step else each for each in step.args]

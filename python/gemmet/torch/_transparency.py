@@ -1,30 +1,23 @@
-"""Whether a module's forward may be handed Deferreds in place of tensors.
+"""Whether a module's forward may be handed Deferreds, and may later be left out for a Program.
 
-It may if its bytecode can do nothing with one but call PyTorch's functions on it, pass it to a
-child, or return it. So it assigns no attribute or global, catches no exception, and can name no
-container, class or foreign function. Any doubt makes it opaque, which only forgoes fusion.
+It may if its bytecode, and its descendants', can do nothing but compute with data, call PyTorch's
+functions and call children. So it assigns no attribute or global, catches no exception, and can
+name no container, class or foreign function. Any doubt makes it opaque, which only forgoes fusion.
 """
 
 import builtins
-import dis
 import functools
-import inspect
 import math
 import types
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .._torch import private
+from ._bytecode import Opaque, reach
 
-_PLAIN = (bool, int, float, complex, str, range, slice, torch.dtype, torch.device)
-_FORBIDDEN = frozenset(
-    "STORE_ATTR DELETE_ATTR STORE_GLOBAL DELETE_GLOBAL IMPORT_NAME PUSH_EXC_INFO SETUP_FINALLY"
-    " SETUP_WITH MATCH_CLASS LOAD_BUILD_CLASS".split()
-)
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_DATA = frozenset((type(None), bool, int, float, str, torch.dtype, torch.device))
 _BUILTINS = frozenset(
     getattr(builtins, name)
     for name in "abs all any bool enumerate float getattr hasattr int len list max min range"
@@ -32,19 +25,19 @@ _BUILTINS = frozenset(
 )
 # Methods of the containers that the code itself makes, and of those that hold modules.
 _METHODS = frozenset(("append", "extend", "items", "keys", "values"))
-_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-ABSENT = object()
+# Python calls these without naming them.
+_IMPLIED = (
+    "__call__ __getattr__ __getattribute__ __getitem__ __iter__ __len__ __bool__ __contains__"
+    " __eq__ _call_impl"
+).split()
+_CONTAINERS = (object, nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
-class Opaque(Exception):
-    pass
-
-
-def is_inert(value: Any) -> bool:
-    """Whether it is data in which nothing can be stored."""
-    if value is None or isinstance(value, (Tensor, *_PLAIN)):
-        return True
-    return isinstance(value, tuple) and all(map(is_inert, value))
+def is_data(value: Any, tensors: frozenset[type] = private.PLAIN) -> bool:
+    """Whether nothing can be stored in it, and a signature covers it."""
+    if type(value) in (tuple, torch.Size):
+        return all(is_data(each, tensors) for each in value)
+    return type(value) in _DATA or type(value) in tensors
 
 
 def _is_trusted(value: Any) -> bool:
@@ -59,128 +52,101 @@ def _is_trusted(value: Any) -> bool:
     )
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+class Transparency:
+    """The proof for a module and its descendants. It raises Opaque if there is none."""
 
+    def __init__(self, root: nn.Module) -> None:
+        self._modules = list(root.modules())
+        self._bindings: dict[Any, tuple[Any, str, Any]] = {}
+        self._seen: set[Any] = set()
+        self._foreign: set[str] = set()
+        # The functions that were found as attributes, which a signature knows by their addresses.
+        self.functions: list[Any] = []
+        for module in self._modules:
+            kinds = [kind for kind in type(module).__mro__ if kind not in _CONTAINERS]
+            if any(name in vars(each) for each in (module, *kinds) for name in _IMPLIED):
+                raise Opaque
+            self.functions.append(type(module))
+            self._visit_own(module, "forward")
+        for name in self._foreign:
+            self._check_foreign(name)
+        # The names of Python's modules and classes on which it rests, with their values.
+        self.bindings = list(self._bindings.values())
+        del self._modules, self._seen
 
-class _Reach(NamedTuple):
-    """What a function names."""
+    def still_holds(self) -> bool:
+        return all(space.get(name) is value for space, name, value in self.bindings)
 
-    values: list[Any]
-    attributes: set[str]
-    # Strings, which getattr could take for attributes.
-    strings: set[str]
+    def _bind(self, space: Any, name: str) -> Any:
+        self._bindings[id(space), name] = space, name, space.get(name)
+        return space.get(name)
 
+    def _class_values(self, module: nn.Module, name: str) -> list[Any]:
+        """All that `self.name` or `super().name` could find in a class."""
+        kinds = [
+            each for each in type(module).__mro__[:-1] if (each, name) != (nn.Module, "forward")
+        ]
+        return [self._bind(_space(kind), name) for kind in kinds if name in vars(kind)]
 
-@functools.lru_cache(maxsize=1024)
-def _reach(function: Any) -> _Reach | None:
-    if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-        return None
-    reach = _Reach([*(function.__defaults__ or ())], set(), set())
-    reach.values.extend((function.__kwdefaults__ or {}).values())
-    shared = function.__code__.co_freevars
-    for name, cell in zip(shared, function.__closure__ or (), strict=True):
-        if name != "__class__":
-            reach.values.append(cell.cell_contents)
-    for code in _codes(function.__code__):
-        owner: Any = None  # The Python module whose attribute is loaded next.
-        for each in dis.get_instructions(code):
-            name = each.argval
-            if each.opname in _FORBIDDEN or (each.opname == "STORE_DEREF" and name in shared):
-                return None
-            if each.opname == "EXTENDED_ARG":
-                continue
-            if owner is not None and each.opname in _ATTRIBUTE_LOADS:
-                value = vars(owner).get(name, ABSENT)
-            elif owner is not None:
-                return None
-            elif each.opname == "LOAD_GLOBAL":
-                value = function.__globals__.get(name, getattr(builtins, name, ABSENT))
-            else:
-                if each.opname in _ATTRIBUTE_LOADS:
-                    reach.attributes.add(name)
-                elif each.opname == "LOAD_CONST" and isinstance(name, str):
-                    reach.strings.add(name)
-                continue
-            owner = value if isinstance(value, types.ModuleType) else None
-            if owner is None:
-                reach.values.append(value)
-    return reach
-
-
-def holders(module: nn.Module) -> list[nn.Module]:
-    """The module, and the containers through which it can reach its grandchildren."""
-    found = [module]
-    for each in found:
-        found += [child for child in each.children() if isinstance(child, _CONTAINERS)]
-    return found
-
-
-class _Search:
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        self.children = [child for each in holders(module) for child in each.children()]
-        self.functions: set[Any] = set()
-        self.names: set[str] = set()
-
-    def visit(self, value: Any) -> None:
-        if is_inert(value) or _is_trusted(value):
+    def _visit_own(self, module: nn.Module, name: str) -> None:
+        if (module, name) in self._seen:
             return
-        if isinstance(value, types.FunctionType):
-            self._visit_function(value)
-        elif isinstance(value, types.MethodType) and value.__self__ is self.module:
-            self.visit(value.__func__)
-        elif isinstance(value, functools.partial):
-            self._visit_all((value.func, *value.args, *value.keywords.values()))
-        elif isinstance(value, staticmethod):
-            self.visit(value.__func__)
+        self._seen.add((module, name))
+        values = self._class_values(module, name)
+        if values:  # It may yet be overridden in the module's own class.
+            self._bind(_space(type(module)), name)
+        for value in values:
+            self._visit(value, module, isinstance(value, types.FunctionType))
+        value = vars(module).get(name)
+        if isinstance(value, types.MethodType) and value.__self__ is module:
+            self.functions.append(value.__func__)
+            self._visit(value.__func__, module, True)
+        elif not is_data(value):
+            self.functions.append(value)
+            self._visit(value, module)
+
+    def _visit(self, value: Any, module: nn.Module, is_method: bool = False) -> None:
+        if is_data(value, frozenset()) or _is_trusted(value):
+            return
+        if isinstance(value, staticmethod):
+            self._visit(value.__func__, module)
+        elif type(value) is functools.partial:
+            for each in (value.func, *value.args, *value.keywords.values()):
+                self._visit(each, module)
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(value, module, is_method)
         else:
             raise Opaque
 
-    def _visit_all(self, values: Iterable[Any]) -> None:
+    def _visit_function(self, function: Any, module: nn.Module, is_method: bool) -> None:
+        if (function, module, is_method) in self._seen:
+            return
+        self._seen.add((function, module, is_method))
+        found = reach(function, vars(module) if is_method else None)
+        values = [*found.values, *(self._bind(space, name) for space, name in found.names)]
         for value in values:
-            self.visit(value)
+            if not isinstance(value, types.ModuleType):
+                self._visit(value, module)
+        for name in found.own:
+            self._visit_own(module, name)
+        self._foreign |= found.foreign
 
-    def _visit_function(self, function: Any) -> None:
-        if function in self.functions:
-            return
-        self.functions.add(function)
-        if (reach := _reach(function)) is None:
-            raise Opaque
-        self._visit_all(reach.values)
-        for name in reach.attributes:
-            self.visit_attribute(name, True)
-        for name in reach.strings:
-            self.visit_attribute(name, False)
-
-    def visit_attribute(self, name: str, must_exist: bool) -> None:
-        self.names.add(name)
-        own = _definitions(self.module, name)
-        self._visit_all(own)
-        if own or not must_exist or name in _METHODS or hasattr(Tensor, name):
-            return
-        # It is a child, a parameter or a child's setting.
-        owners = [each for each in (self.module, *self.children) if hasattr(each, name)]
-        if not all(is_inert(value) for each in owners for value in _definitions(each, name)):
+    def _check_foreign(self, name: str) -> None:
+        """An attribute of something that may be a tensor or any of the modules."""
+        is_known = name in _METHODS or hasattr(Tensor, name)
+        for module in self._modules:
+            if not hasattr(module, name):
+                continue
+            values = [vars(module).get(name)]
+            if not (is_known and any(name in vars(kind) for kind in _CONTAINERS)):
+                values += self._class_values(module, name)
+            if not all(map(is_data, values)):
+                raise Opaque
+        if not is_known and not any(hasattr(module, name) for module in self._modules):
             raise Opaque
 
 
-def _definitions(module: nn.Module, name: str) -> list[Any]:
-    """All that `self.name` or `super().name` could be, but for children, parameters and buffers."""
-    spaces = [vars(module), *(vars(kind) for kind in type(module).__mro__ if kind is not nn.Module)]
-    return [space[name] for space in spaces if name in space]
-
-
-def names_read(module: nn.Module) -> set[str] | None:
-    """The attributes that its forward may read, or None if it is opaque."""
-    search = _Search(module)
-    if any(type(child).__call__ is not nn.Module.__call__ for child in search.children):
-        return None
-    try:
-        search.visit_attribute("forward", True)
-    except (Opaque, ValueError):  # A closure's cell may be empty.
-        return None
-    return search.names
+@functools.lru_cache(maxsize=1024)
+def _space(kind: type) -> Any:
+    """One view of a class's names, as each call of vars() makes another."""
+    return vars(kind)

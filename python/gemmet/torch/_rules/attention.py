@@ -9,6 +9,7 @@ from ... import _native
 from ..._torch import private
 from ..._torch.layouts import layout_of
 from .._calls import Call, Policy
+from .._tracer import asked, spoil
 from .operands import (
     LEFT_TO_INDUCTOR,
     check,
@@ -22,17 +23,6 @@ from .operands import (
 )
 
 _TOKENS_OUTSIDE_HEADS = (0, 2, 1, 3)
-
-
-def _order(q: Any, *rest: Any) -> tuple[int, ...] | None:
-    """That of the result in memory, which depends on the kernel that PyTorch would choose."""
-    kernel = private.attention_kernel(q, *rest)
-    if kernel == "MATH":
-        return None
-    if kernel == "EFFICIENT_ATTENTION":
-        return _TOKENS_OUTSIDE_HEADS
-    require(all(q.stride()), "broadcast queries")
-    return layout_of(q).order
 
 
 def attention(
@@ -49,21 +39,33 @@ def attention(
     if mask is None or mask.dtype is torch.bool:
         q, k, v = lowered(query, key, value)
     else:
+        check(policy, mask)
         q, k, v, mask = lowered(query, key, value, mask)
     require(q.dim() == k.dim() == v.dim() == 4, "other than four dimensions")
     batch, heads, queries, _ = q.shape
     require(k.shape[0] == batch and k.shape[:3] == v.shape[:3], "broadcast keys")
     require(enable_gqa or k.shape[1] == heads, "broadcast keys")
     require(k.numel() > 0 and v.numel() > 0, "an empty tensor")
+    require(type(is_causal) is type(enable_gqa) is bool)
     require(scale is None or type(scale) in (int, float))
     arguments = [
         q, k, v, None, scale, "top_left" if is_causal else None, None, mask, None, None, None, None,
         None, None, None, True, True,
     ]  # fmt: skip
     shape = (batch, heads, queries, v.shape[3])
-    is_ordered = has_own_order and not policy.is_traced
-    order = _order(q, k, v, mask, is_causal, scale, enable_gqa) if is_ordered else None
-    return Call("attention", arguments, shape, q.dtype, order and dense_strides(shape, order))
+    call = Call("attention", arguments, shape, q.dtype)
+    kernel = "MATH"
+    if has_own_order and not policy.is_traced:
+        options = (mask, is_causal, scale, enable_gqa)
+        kernel = asked(private.attention_kernel, private.attention_settings, q, k, v, *options)
+    if kernel != "MATH":
+        require(all(q.stride()), "broadcast queries")
+        order = _TOKENS_OUTSIDE_HEADS if kernel == "EFFICIENT_ATTENTION" else layout_of(q).order
+        call.strides = order and dense_strides(shape, order)
+    elif not policy.is_traced and torch.is_grad_enabled():
+        # gemmet saves the result, which PyTorch's plain products leave free to be written.
+        call.finish = lambda out: out.clone() if out.requires_grad else out
+    return call
 
 
 def softmax(function: str) -> Callable[..., Call]:
@@ -87,6 +89,7 @@ def cross_entropy(
     ignore_index: int = -100, reduce: Any = None, reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Call:  # fmt: skip
+    spoil()  # PyTorch names a target that is out of range, if the call falls to it.
     check(policy, input, weight)
     check_kind(policy, target)
     require(target.dtype is torch.int64, "targets that are probabilities")

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
+from ..._torch import private
 from ..._torch.layouts import layout_of
 from ..._types import Activation
 from .._calls import Call, Policy, settled
 from . import folding
-from .operands import PLAIN, check, dense_strides, in_best_format, require
+from .operands import check, dense_strides, in_best_format, require
 from .views import inwards
 
 # Below this, a kernel is done sooner than the host can plan the next.
@@ -76,7 +77,7 @@ def _like(x: Any, function: str, arguments: list[Any]) -> Call:
 
 def is_large(x: Any) -> bool:
     """A tracer's tensors are of other classes, so element-wise work is left to the compiler."""
-    return bool(type(x) in PLAIN and x.is_cuda and x.numel() * x.itemsize >= _LARGE_BYTES)
+    return bool(type(x) in private.PLAIN and x.is_cuda and x.numel() * x.itemsize >= _LARGE_BYTES)
 
 
 def activation(naming: Naming, always: bool = False) -> Callable[..., Call]:

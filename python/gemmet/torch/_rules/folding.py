@@ -12,6 +12,7 @@ import torch
 from ... import _native
 from ..._torch import private
 from .._calls import Call, Policy
+from .._tracer import whole
 from .norms import check_batch_norm
 from .operands import check, is_dense_image, require
 
@@ -44,6 +45,7 @@ def _zeros(count: int, dtype: Any, device: Any) -> Any:
     return _ZEROS[key]
 
 
+@whole
 def _launched(w: Any, bias: Any, mean: Any, variance: Any, *affine: Any) -> tuple[Any, Any]:
     """Each is a batch norm itself: the filters' with no mean and no shift."""
     scale, shift, eps = affine

@@ -8,6 +8,7 @@ import torch
 from ..._torch import private
 from ..._torch.schema import as_list
 from .._calls import Call, Policy
+from .._tracer import asked
 from .operands import (
     HALVES,
     LEFT_TO_INDUCTOR,
@@ -38,6 +39,7 @@ def _rows(policy: Policy, name: str, x: Any, shape: Any, *parameters: Any) -> tu
     """The axis at which a row starts, and the result's dtype."""
     check(policy, x, *parameters)
     shape = shape if type(shape) is tuple else tuple(as_list(shape))
+    require(all(type(size) in (int, torch.SymInt) for size in shape))
     require(0 < len(shape) <= x.dim() and x.shape[-len(shape) :] == shape)
     is_wide = is_widened(x, name)
     _check_parameters(x, shape, is_wide or (x.is_cpu and name == "layer_norm"), *parameters)
@@ -93,7 +95,7 @@ def group_norm(
     arguments = [in_best_format(policy, x), num_groups, None, weight, bias, eps, None, None, None]
     call = Call("group_norm", arguments, x.shape, x.dtype)
     if not policy.is_traced and suggests_channels_last(x):
-        if private.group_norm_keeps_format(x.device, x.dim()):
+        if asked(private.group_norm_keeps_format, None, x.device, x.dim()):
             call.strides = channels_last_strides(x.shape)
     return call
 
@@ -106,7 +108,8 @@ def batch_norm(
     x, mean, variance = input, running_mean, running_var
     check_batch_norm(policy, x, mean, variance, weight, bias, eps)
     require(policy.is_traced or is_dense_image(x), "an input that is not dense")
-    if mean is not None and not policy.is_traced:
+    require(type(training) is bool)
+    if mean is not None and not policy.is_traced and (training or torch.is_grad_enabled()):
         # PyTorch's own kernels leave their version counters alone, and models rely on that.
         mean, variance = mean.data, variance.data
     arguments = [in_best_format(policy, x), mean, variance, None, weight, bias, eps, None, None]

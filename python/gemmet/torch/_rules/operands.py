@@ -8,8 +8,8 @@ import torch
 
 from ..._torch import private
 from .._calls import Declined, Policy
+from .._tracer import guard
 
-PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 HALVES = frozenset((torch.float16, torch.bfloat16))
 REALS = HALVES | {torch.float32, torch.float64}
 MAX_RANK = 8
@@ -18,7 +18,7 @@ _STRIDED = torch.strided
 
 
 def check_kind(policy: Policy, x: Any) -> None:
-    if type(x) not in PLAIN and not (policy.is_traced and private.is_tracing_tensor(x)):
+    if type(x) not in private.PLAIN and not (policy.is_traced and private.is_tracing_tensor(x)):
         raise Declined("a tensor subclass" if isinstance(x, torch.Tensor) else "its arguments")
     if x.layout is not _STRIDED or x.is_nested:
         raise Declined("a sparse or nested tensor")
@@ -91,7 +91,10 @@ def precision_of(policy: Policy, x: Any, kind: str) -> str:
         return "strict"
     if policy.precision is not None:
         return policy.precision
-    return private.FLAGGED + kind if policy.is_traced else private.flagged_precision(kind)
+    if policy.is_traced:
+        return private.FLAGGED + kind
+    guard(private.flagged_precision, kind)
+    return private.flagged_precision(kind)
 
 
 @lru_cache(maxsize=1024)

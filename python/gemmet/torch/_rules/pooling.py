@@ -1,5 +1,6 @@
 """Pooling and resizing. Each rule has the signature of PyTorch's function."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +11,12 @@ from .operands import LEFT_TO_INDUCTOR, check, image_strides, in_best_format, re
 from .products import sizes_of
 
 
-def _image(policy: Policy, x: Any, rank: int, operator: str) -> Any:
+def _image(policy: Policy, x: Any, rank: int, name: str) -> Any:
     check(policy, x)
     require(x.dim() == rank + 2, "an input with no batch")
     # Only in two dimensions do all of PyTorch's kernels lay out their results alike.
     require(rank == 2 or x.is_contiguous(), "an input that is not contiguous")
-    return in_best_format(policy, widened(x, f"{operator}{rank}d"))
+    return in_best_format(policy, widened(x, f"{name}{rank}d"))
 
 
 def _windows(rank: int, kernel_size: Any, stride: Any, padding: Any) -> tuple[Any, Any, Any]:
@@ -39,7 +40,8 @@ def max_pool(rank: int) -> Callable[..., Call]:
         policy: Policy, input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0,
         dilation: Any = 1, ceil_mode: bool = False, return_indices: bool = False,
     ) -> Call:  # fmt: skip
-        require(not return_indices, "indices")
+        require(return_indices is False, "indices")
+        require(type(ceil_mode) is bool)
         x = _image(policy, input, rank, "max_pool")
         window, stride, padding = _windows(rank, kernel_size, stride, padding)
         options = (stride, padding, sizes_of(dilation, rank), ceil_mode)
@@ -55,8 +57,10 @@ def avg_pool(rank: int) -> Callable[..., Call]:
         ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: Any = None,
     ) -> Call:  # fmt: skip
         require(divisor_override is None, "a divisor")
+        require(type(ceil_mode) is type(count_include_pad) is bool)
         x = _image(policy, input, rank, "avg_pool")
         window, *options = *_windows(rank, kernel_size, stride, padding), ceil_mode
+        require(rank < 3 or all(map(operator.ge, x.shape[2:], window)))
         shape = _native.avg_pool_shape(x.shape, window, *options)
         return _call(policy, "avg_pool", [x, window, None, *options, count_include_pad], shape)
 
@@ -91,6 +95,7 @@ def interpolate(
     require(not policy.is_traced, LEFT_TO_INDUCTOR)
     check(policy, input)
     rank = input.dim() - 2
+    require(align_corners is None or type(align_corners) is bool)
     require(1 <= rank <= 3 and (size is None) != (scale_factor is None))
     require(not antialias and not recompute_scale_factor, "antialiasing or a recomputed factor")
     is_nearest = mode == "nearest"

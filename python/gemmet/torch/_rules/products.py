@@ -9,6 +9,7 @@ from ... import _native
 from ..._torch import private
 from ..._torch.schema import as_list
 from .._calls import Call, Policy
+from .._tracer import asked
 from .operands import (
     LEFT_TO_INDUCTOR,
     MAX_RANK,
@@ -133,10 +134,10 @@ def _convolution(policy: Policy, rank: int, tensors: Sequence[Any], *placement: 
     if policy.is_traced:
         return call
     if rank == 1:  # PyTorch makes x row-major, and then runs it as an image of one row.
-        require(w.is_contiguous(), "a filter that is not contiguous")
+        require(not suggests_channels_last(w.unsqueeze(2)), "a channels-last filter")
     elif suggests_channels_last(x) or suggests_channels_last(w):
         options = (stride, padding, dilation, extra is not None, extra or (0,) * rank, groups)
-        if private.is_conv_channels_last(x, w, bias, *options):
+        if asked(private.is_conv_channels_last, private.conv_settings, x, w, bias, *options):
             call.strides = channels_last_strides(shape)
     return call
 

@@ -118,6 +118,6 @@ def joins_matmul(policy: Policy, call: Call, v: Any) -> Call:
         operands = [each.reshape(-1, heads, *each.shape[2:]) for each in operands]
         bias = bias.expand(1, scores.windows, shape[1], *bias.shape[-2:]).flatten(1, 2)
     fused = attention(policy, *operands, scale=scores.scale, has_own_order=False)
-    fused = fused.replace(mask=bias)
-    fused.view, fused.names = shape, call.names
-    return fused
+    masked = fused.replace(mask=bias)
+    masked.view, masked.names, masked.finish = shape, call.names, fused.finish
+    return masked

@@ -1,0 +1,74 @@
+"""The Programs that have been traced, by signature. Layers that are alike share one."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._errors import Error
+from .._torch import private
+from ._calls import Policy
+from ._tracer import STALE, Program, Tracer
+
+_MOST = 4096
+# False for a signature that has been seen once, as each new length of a sequence may be, and None
+# for one whose calls cannot be repeated. The oldest go first.
+_PROGRAMS: dict[Any, Program | bool | None] = {}
+
+
+def replayed(owner: Any, module: Any, arguments: Any) -> tuple[Any, Any]:
+    """The signature, and the result of its Program or else STALE."""
+    with private.without_torch_function():
+        signed = _native.signature(module, arguments)
+        if signed is None:
+            return None, STALE
+        key, tensors = (owner, signed[0]), signed[1]
+        program = _PROGRAMS.get(key)
+        if type(program) is Program:
+            try:
+                return (key, tensors), program.run(*tensors)
+            except Error as error:
+                # Run step by step, a call that gemmet refuses goes to PyTorch.
+                if program.writes or private.is_earlier_error(error):
+                    raise
+                return None, STALE
+        return (key, tensors), STALE
+
+
+def traced(signed: Any, policy: Policy, work: Callable[[Policy], Any], assumed: Any = None) -> Any:
+    """Does the work, and keeps a Program of it if its signature has been seen before.
+
+    `assumed` is the Transparency of the code that the work runs, if it runs any.
+    """
+    if signed is None:
+        return work(policy)
+    key, tensors = signed
+    with private.without_torch_function():
+        is_on_gpu = any(each.is_cuda for each in tensors)
+    if is_on_gpu and torch.cuda.is_current_stream_capturing():
+        return work(policy)
+    if _PROGRAMS.get(key) is None:
+        if len(_PROGRAMS) >= _MOST:
+            for oldest in list(_PROGRAMS)[: _MOST // 4]:
+                _PROGRAMS.pop(oldest, None)
+        _PROGRAMS.setdefault(key, False)
+        return work(policy)
+    own = dataclasses.replace(policy, counts=defaultdict(int))
+    try:
+        with Tracer(tensors) as tracer:
+            result = work(own)
+    finally:
+        for name, calls in own.counts.items():
+            policy.counts[name] += calls
+    if is_on_gpu and tracer.writes:
+        # A capture refuses a call that is new to gemmet, and by then it would be too late.
+        tracer.guard(private.is_capturing)
+    if private.is_any_autocast_enabled():
+        tracer.guard(private.autocast_settings)
+    for binding in assumed.bindings if assumed else ():
+        tracer.guard_name(*binding)
+    _PROGRAMS[key] = tracer.program(result, own.counts, assumed)
+    return result
