@@ -19,7 +19,9 @@ import gemmet.torch
 from gemmet.torch import accelerate
 
 F = nn.functional
-WIDTH, STEPS, RATE = 32, 2, 0.1
+WIDTH, RATE = 32, 0.1
+# A module's third call is the first that is replayed. The fourth replays it on other weights.
+STEPS = 4
 
 
 class Stem(nn.Module):

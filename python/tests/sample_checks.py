@@ -78,8 +78,10 @@ def run(call, variant, device, accelerates=False, is_exact=False):
     for tensor in inputs[variant.frozen]:
         tensor.requires_grad_(False)
     leaves = [each for each in inputs if each.requires_grad]
-    scope = nullcontext()
-    if accelerates and isinstance(function, torch.nn.Module):
+    scope, is_module = nullcontext(), isinstance(function, torch.nn.Module)
+    # A module's second call is traced, and its third is replayed.
+    repeats = 3 if is_module else 1
+    if accelerates and is_module:
         gemmet.torch.accelerate(function)
     elif accelerates:
         scope = gemmet.torch.accelerated()
@@ -93,7 +95,7 @@ def run(call, variant, device, accelerates=False, is_exact=False):
     try:
         with scope:
             with autocast, torch.set_grad_enabled(variant.order > 0):
-                results = _tensors(function(*args, **kwargs))
+                results = _tensors([function(*args, **kwargs) for _ in range(repeats)])
             note("result", results)
             note("input", inputs)
             if variant.overwrites:
