@@ -37,8 +37,14 @@ def _call(function, sample):
     return Call(function, (sample.input, *sample.args), sample.kwargs)
 
 
-def _shrunk(x):
-    return (x.detach() / 8).requires_grad_(x.requires_grad) if x.is_floating_point() else x
+def _conditioned(name, calls):
+    """Projections of values up to 9 give scores so large that one rounding decides the softmax."""
+
+    def shrunk(x):
+        return (x.detach() / 8).requires_grad_(x.requires_grad) if x.is_floating_point() else x
+
+    projects = name.lower().startswith(("multi", "transformer"))
+    return tree_map_only(torch.Tensor, shrunk, calls) if projects else calls
 
 
 def operator_calls(name, device, dtype):
@@ -48,13 +54,10 @@ def operator_calls(name, device, dtype):
     samples = list(draw(device, dtype, dtype.is_floating_point, set_seed=False))
     spellings = [each for each in (op.op, op.method_variant, op.operator_variant) if each]
     calls = [_call(*pair) for pair in product(spellings, samples)]
-    if name == "multi_head_attention_forward":
-        # Its scores would be in the thousands, where one rounding in 16 bits decides the softmax.
-        calls = tree_map_only(torch.Tensor, _shrunk, calls)
     if dtype.is_floating_point and (more := _MORE.get(name.rstrip("123d"))):
         make = partial(torch.randn, device=device, dtype=dtype, requires_grad=True)
         calls += [Call(op.op, args, kwargs) for args, kwargs in more(calls, make)]
-    return calls
+    return _conditioned(name, calls)
 
 
 def operator_errors(name, device):
@@ -64,7 +67,11 @@ def operator_errors(name, device):
 
 
 def _module_call(info, sample, device, dtype, training):
-    module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
+    args, kwargs = sample.constructor_input.args, sample.constructor_input.kwargs
+    # A rounding can cross ReLU's kink, and so change a gradient by a whole term.
+    if "Transformer" in info.name and len(args) < 5 and dtype is not torch.float64:
+        kwargs = kwargs | {"activation": "gelu"}
+    module = info.module_cls(*args, **kwargs)
     # New modules have scales of 1 and shifts of 0, which would hide their omission.
     for tensor in module.state_dict().values():
         if tensor.is_floating_point():
@@ -81,7 +88,8 @@ def module_calls(name, device, dtype, choose):
         for training in ((True, False) if info.train_and_eval_differ else (True,))
         for sample in info.module_inputs_func(info, device, dtype, True, training)
     ]
-    return [_module_call(info, each, device, dtype, training) for each, training in choose(samples)]
+    calls = [_module_call(info, each, device, dtype, mode) for each, mode in choose(samples)]
+    return _conditioned(name, calls)
 
 
 def module_errors(name, device):
