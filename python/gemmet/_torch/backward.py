@@ -8,7 +8,7 @@ import torch
 from .. import _native
 from . import library, packed
 from .description import Description
-from .layouts import Layout, layout_of
+from .layouts import Layout, layout_of, stacked_order
 from .schema import OUTPUTS, Schema
 
 
@@ -18,13 +18,17 @@ def _layout(value: Any) -> Layout:
 
 class Backward:
     """Its operator takes the outputs' gradients, the forward call's arguments with the outputs that
-    it reads, and for each input the order in memory of its gradient, or None for no gradient."""
+    it reads, and for each input the order in memory of its gradient, or None for no gradient.
+
+    An order of one more dimension asks for a stack of the `stacked` gradients.
+    """
 
     def __init__(self, description: Description) -> None:
         assert description.gradient is not None
         self.description, self.rule = description, description.gradient
         self.upstream = [f"d{name}" for name in self.rule.outputs.split()]
         self.inputs = [name for name in self.rule.inputs.split() if name not in self.rule.composed]
+        self.stack_size = len(self.rule.stacked)
         if not self.inputs:
             return
         self.native: Callable[..., None] = getattr(_native.backward, description.name)
@@ -38,21 +42,35 @@ class Backward:
         self.operator = library.define(name, ", ".join(fields), "Tensor[]", self.kernel, self.fake)
         library.forbid_gradients(name, self.operator, f"gemmet.{description.name}")
 
-    def _allocate(self, fields: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        arguments = self.schema.decode(fields[len(self.upstream) : -len(self.inputs)])
+    def _allocate(self, arguments: Sequence[Any], orders: Sequence[Any]) -> dict[str, Any]:
         gradients = {}
-        for name, order in zip(self.inputs, fields[-len(self.inputs) :], strict=True):
+        for name, order in zip(self.inputs, orders, strict=True):
             if order is not None:
                 like = arguments[self.description.slots[name]]
-                gradients[f"d{name}"] = Layout(like.shape, like.dtype, order).empty(like.device)
-        return arguments, gradients
+                shape = like.shape if len(order) == like.dim() else (self.stack_size, *like.shape)
+                gradients[name] = torch.empty_permuted(
+                    shape, order, dtype=like.dtype, device=like.device
+                )
+        return gradients
+
+    def _unstacked(self, gradients: dict[str, Any], arguments: Sequence[Any]) -> dict[str, Any]:
+        first = gradients.get(self.inputs[0]) if self.stack_size else None
+        if first is None or first.dim() == arguments[0].dim():
+            return gradients
+        return gradients | dict(zip(self.rule.stacked, first.unbind(), strict=True))
+
+    def _decode(self, fields: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        arguments = self.schema.decode(fields[len(self.upstream) : -len(self.inputs)])
+        return arguments, self._allocate(arguments, fields[-len(self.inputs) :])
 
     def fake(self, *fields: Any) -> list[Any]:
-        return list(self._allocate(fields)[1].values())
+        return list(self._decode(fields)[1].values())
 
     def kernel(self, *fields: Any) -> list[Any]:
-        arguments, gradients = self._allocate(fields)
-        arrays = gradients | dict(zip(self.upstream, fields, strict=False))
+        arguments, gradients = self._decode(fields)
+        arrays = dict(zip(self.upstream, fields, strict=False))
+        for name, gradient in self._unstacked(gradients, arguments).items():
+            arrays["d" + name] = gradient
         self.description.run(self.native, arguments, arrays)
         return list(gradients.values())
 
@@ -90,15 +108,27 @@ class Backward:
             gradients[name] = gradients[twin]
         return gradients
 
+    def _stacked_order(self, inputs: dict[str, Any]) -> Sequence[int] | None:
+        names = self.rule.stacked
+        if not names or any(name not in inputs for name in names):
+            return None
+        return stacked_order([inputs[name] for name in names])
+
     def _directly(
         self, arguments: list[Any], douts: Sequence[Any], inputs: dict[str, Any]
     ) -> dict[str, Any]:
         arrays = dict(zip(self.upstream, douts, strict=False))
         gradients = {}
+        if (order := self._stacked_order(inputs)) is not None:
+            orders = [order, *[None] * (len(self.inputs) - 1)]
+            gradients = self._unstacked(self._allocate(arguments, orders), arguments)
         for name, like in inputs.items():
-            is_layout = type(like) is Layout
-            made = like.empty(douts[0].device) if is_layout else torch.empty_like(like)
-            gradients[name] = arrays["d" + name] = made
+            if name not in gradients:
+                is_layout = type(like) is Layout
+                gradients[name] = (
+                    like.empty(douts[0].device) if is_layout else torch.empty_like(like)
+                )
+            arrays["d" + name] = gradients[name]
         self.native(arrays, *arguments)
         return gradients
 
@@ -106,9 +136,13 @@ class Backward:
         self, arguments: list[Any], douts: Sequence[Any], inputs: dict[str, Any]
     ) -> dict[str, Any]:
         orders = {}
+        stacked = self._stacked_order(inputs)
+        if stacked is not None:
+            orders[self.inputs[0]] = list(stacked)
         for name, like in inputs.items():
-            shape, _, order = _layout(like)
-            orders[name] = list(order or range(len(shape)))
+            if stacked is None or name not in self.rule.stacked:
+                shape, _, order = _layout(like)
+                orders[name] = list(order or range(len(shape)))
         absent = [None] * (len(self.upstream) - len(douts))
         fields = (*douts, *absent, *self.schema.encode(arguments), *map(orders.get, self.inputs))
-        return dict(zip(inputs, self.operator(*fields), strict=True))
+        return self._unstacked(dict(zip(orders, self.operator(*fields), strict=True)), arguments)

@@ -38,6 +38,8 @@ class Gradient:
     equals: Callable[[Any], Mapping[str, str]] | None = None
     # By input: a gradient that the library lacks.
     composed: Mapping[str, Composed] = field(default_factory=dict)
+    # The first inputs, if they may be slices of one tensor. Their gradients then are too.
+    stacked: tuple[str, ...] = ()
 
 
 def _is_misaligned(value: Any) -> bool:

@@ -11,6 +11,8 @@ from .description import Description
 from .recorder import Recorder
 from .schema import OUTPUTS, Schema
 
+_BYTE = torch.uint8
+
 
 def _run_kernel(description: Description, arguments: list[Any]) -> dict[str, Any]:
     for slot, _ in description.weights:
@@ -50,10 +52,11 @@ class Functional:
     def _in_order(self, made: dict[str, Any]) -> Any:
         if len(self.names) == 1:
             return made[self.names[0]]
+        if len(made) == len(self.names):
+            return tuple([made[name] for name in self.names])
         like = next(iter(made.values()))
         return tuple(
-            made[name] if name in made else like.new_empty(0, dtype=torch.uint8)
-            for name in self.names
+            [made[name] if name in made else like.new_empty(0, dtype=_BYTE) for name in self.names]
         )
 
     def kernel(self, *fields: Any) -> Any:

@@ -77,6 +77,28 @@ def layout_of(x: Any) -> Layout:
     return _known_layout(x.shape, x.stride(), x.dtype)
 
 
+def spacing_of(tensors: Sequence[Any]) -> Any:
+    """The step from each one's first element to the next's, if they are alike and evenly spaced."""
+    first = tensors[0]
+    spacing = tensors[1].storage_offset() - first.storage_offset()
+    for place, each in enumerate(tensors):
+        if each.dim() != first.dim() or each.dtype is not first.dtype:
+            return None
+        own = (*each.shape, *each.stride(), each.storage_offset())
+        wanted = (*first.shape, *first.stride(), first.storage_offset() + place * spacing)
+        if not all(_is_sure(one == other) for one, other in zip(own, wanted, strict=True)):
+            return None
+    return spacing if holds(spacing > 0, False) else None
+
+
+def stacked_order(tensors: Sequence[Any]) -> Sequence[int] | None:
+    """That of a stack of them, if they lie as its slices would."""
+    if (spacing := spacing_of(tensors)) is None:
+        return None
+    shape, strides = (len(tensors), *tensors[0].shape), (spacing, *tensors[0].stride())
+    return _memory_order(shape, strides) or range(len(shape))
+
+
 def image_layout(x: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Layout:
     """Channels-last if x is, and else row-major. By default it has x's shape and dtype."""
     shape = x.shape if shape is None else shape

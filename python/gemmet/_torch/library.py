@@ -15,15 +15,17 @@ _LIBRARY = torch.library.Library("gemmet", "DEF")
 # A result's strides follow from its inputs', which Inductor must therefore keep.
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 Kernel = Callable[..., Any]
-DEFINED: list[Any] = []
+# By operator.
+KERNELS: dict[Any, Kernel] = {}
 
 
 def define(name: str, fields: str, returns: str, kernel: Kernel, fake: Kernel) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> {returns}", tags=_TAGS)
     implement(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"gemmet::{name}", fake, lib=_LIBRARY)
-    DEFINED.append(getattr(torch.ops.gemmet, name).default)
-    return DEFINED[-1]
+    operator = getattr(torch.ops.gemmet, name).default
+    KERNELS[operator] = kernel
+    return operator
 
 
 def implement(name: str, kernel: Kernel, key: str) -> None:

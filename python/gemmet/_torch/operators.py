@@ -142,3 +142,4 @@ class Operator:
 private.hide_from_dynamo(Operator.__call__)
 OPERATORS = {description.name: Operator(description) for description in DESCRIPTIONS}
 import_after("torch._dynamo", "gemmet._torch.dynamo")
+import_after("torch._inductor.compile_fx", "gemmet._torch.inductor")

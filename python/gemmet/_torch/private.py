@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
@@ -94,6 +94,11 @@ def is_symbolic(tensor: Any) -> bool:
 
 def is_view(tensor: Any) -> bool:
     return bool(tensor._is_view())
+
+
+def base_of(tensor: Any) -> Any:
+    """The tensor of which it is a view, or None."""
+    return tensor._base
 
 
 def mark_static(tensor: Any) -> None:
@@ -315,6 +320,32 @@ def register_backend(name: str, backend: Callable[..., Any]) -> None:
     backend._tags = ()  # type: ignore[attr-defined]
 
 
+def lower_to_kernel(operator: Any, kernel: Callable[..., Any]) -> None:
+    """Makes the Python that Inductor writes call the kernel itself."""
+    from torch._inductor import lowering, select_algorithm
+    from torch._inductor.virtualized import V
+
+    # Left to itself, Inductor would print all that feeds a new operator, for a log that is off.
+    # In a deep graph that takes for ever.
+    strides = lowering.tag_to_layout_constraint(torch.Tag.needs_exact_strides)
+    lowering.make_fallback(operator, layout_constraint=strides, warn=False)
+    fallback, name = lowering.lowerings[operator], operator.name().replace("::", "_")
+    setattr(select_algorithm.extern_kernels, name, kernel)
+
+    @wraps(fallback)
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        first = len(V.graph.operations)
+        result = fallback(*args, **kwargs)
+        # Its arguments that are written come by keyword, which a kernel does not take.
+        if not (V.graph.cpp_wrapper or operator._schema.is_mutable):
+            for each in V.graph.operations[first:]:
+                if getattr(each, "op_overload", None) is operator:
+                    each.python_kernel_name = f"extern_kernels.{name}"
+        return result
+
+    lowering.lowerings[operator] = lower
+
+
 def checkpointed_parts(module: Any) -> list[Any]:
     """The graphs of the functions that a graph runs under torch.utils.checkpoint."""
     calls = module.graph.find_nodes(
@@ -351,11 +382,9 @@ class Inductor:
         self,
         module: Any,
         inputs: list[Any],
-        operators: Iterable[Any],
         joint_pass: Callable[[Any], None],
     ) -> Any:
         """The pass, which a user's own displaces, sees the forward and backward graphs as one."""
-        from torch._inductor import lowering
         from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
         class Pass(CustomGraphPass):  # type: ignore[misc]
@@ -365,12 +394,6 @@ class Inductor:
             def uuid(self) -> Any:
                 return get_hash_for_files((inspect.getfile(joint_pass),))
 
-        # Inductor would do this when it meets one, and print all that feeds it for a log that is
-        # off. In a deep graph that takes for ever.
-        for operator in operators:
-            if operator not in lowering.lowerings:
-                strides = lowering.tag_to_layout_constraint(torch.Tag.needs_exact_strides)
-                lowering.make_fallback(operator, layout_constraint=strides, warn=False)
         if not self._has_pass:
             self._inner.config["joint_custom_post_pass"] = Pass()
         return self._inner(module, inputs)

@@ -14,20 +14,20 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from .._torch import library, private
+from .._torch import private
 from .._torch.layouts import layout_of
-from . import _siblings, _statistics
+from . import _counts, _siblings, _statistics
 from ._calls import Call, Policy, settled
 from ._copies import drop_round_trips
-from ._counts import COUNTS
 from ._graphs import become, epochs, example_of, uses
-from ._rules import RULES, attention, formulas, plan
+from ._rules import RULES, attention, formulas, parts, plan
 from ._rules.formulas import function_of
 from ._scope import Scope, multi_head_attention
 
 
 def _replace_formulas(graph: fx.Graph) -> None:
-    epoch_of, erased = epochs(graph), set()
+    epoch_of = epochs(graph)
+    erased: set[fx.Node] = set()
     for last in reversed(list(graph.nodes)):
 
         def is_inner(node: fx.Node, count: int, epoch: int = epoch_of[last]) -> bool:
@@ -54,6 +54,27 @@ def _skip_widening(graph: fx.Graph) -> None:
             become(loss, attention.cross_entropy_of_widened, args, loss.kwargs)
 
 
+def _cuts_for_attention(graph: fx.Graph) -> list[fx.Node]:
+    """Those whose parts no other code can write or return."""
+    found = []
+    for node in graph.nodes:
+        if function_of(node) not in parts.CUTS or not node.args:
+            continue
+        views = [example_of(part) is not None and _siblings.views_of(part) for part in node.users]
+        if all(views):
+            readers = (user for each in views for view in each or () for user in view.users)
+            if functional.scaled_dot_product_attention in map(function_of, readers):
+                found.append(node)
+    return found
+
+
+def _cutter(function: Any) -> Callable[..., Any]:
+    def gemmet_cut(*args: Any, **kwargs: Any) -> Any:
+        return parts.cut(function, *args, **kwargs)
+
+    return gemmet_cut
+
+
 def _in_order(x: Any, order: tuple[int, ...]) -> Any:
     """By a copy if need be, which Inductor fuses into whatever reads it."""
     if order == tuple(sorted(order)):
@@ -70,7 +91,8 @@ def _planner(node: fx.Node, policy: Policy, may_wait: bool) -> Callable[..., Any
     def planned(*args: Any, **kwargs: Any) -> Any:
         policy.counts.clear()  # The graph is traced more than once.
         if (reason := private.transformer()) is not None:
-            policy.counts[rule.name, reason] += not rule.is_minor
+            if not rule.is_minor:
+                policy.counts[rule.name, reason] += 1
             return function(*args, **kwargs)
         value = plan(policy, rule, function, args, kwargs)
         if type(value) is Call:
@@ -92,8 +114,8 @@ def _multi_head_planner(policy: Policy) -> Callable[..., Any]:
 
 
 def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
-    """Each node has a policy of its own, for its counts."""
-    epoch_of, waiting, policies = epochs(graph), set(), []
+    epoch_of, policies = epochs(graph), []
+    waiting: set[fx.Node] = set()
     for node in graph.nodes:
         function, own = function_of(node), dataclasses.replace(policy, counts=defaultdict(int))
         if epoch_of[node] < 0:  # Something else reads its statistics.
@@ -126,10 +148,11 @@ def _may_join(user: Any, node: fx.Node) -> bool:
     return is_operand and _has_rule(user) and bool(RULES[function_of(user)].joins)
 
 
-def _rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
+def rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
+    """Returns the nodes' policies, which have their counts once the graph has been traced."""
     graph = module.graph
     policies = [
-        each for part in private.checkpointed_parts(module) for each in _rewrite(part, policy)
+        each for part in private.checkpointed_parts(module) for each in rewrite(part, policy)
     ]
     _replace_formulas(graph)
     _skip_widening(graph)
@@ -137,7 +160,10 @@ def _rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
         _siblings.merge(graph)
     if any(function_of(node) is functional.batch_norm for node in graph.nodes):
         policy = dataclasses.replace(policy, updates=_statistics.update_last(graph))
+    cuts = _cuts_for_attention(graph)
     policies += _take_over(graph, policy)
+    for node in cuts:
+        become(node, _cutter(function_of(node)), node.args, node.kwargs)
     module.recompile()
     return policies
 
@@ -152,12 +178,10 @@ def compile_graph(
     policy.is_frozen = inductor.freezes and not torch.is_grad_enabled()
     has_images = any(function_of(node) is functional.conv2d for node in module.graph.nodes)
     policy.moves_channels = has_images and inductor.may_change_layouts
-    policies = _rewrite(module, policy)
-    compiled = inductor.compile(module, inputs, library.DEFINED, drop_round_trips)
+    policies = rewrite(module, policy)
+    compiled = inductor.compile(module, inputs, drop_round_trips)
     for each in policies:
-        for key, calls in each.counts.items():
-            if calls:
-                COUNTS[key] += calls
+        _counts.add(each.counts)
     return compiled
 
 

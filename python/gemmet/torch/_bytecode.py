@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._words import words
+
 # With these it could leave a trace of itself, or notice when an error is raised.
-_FORBIDDEN = frozenset(
+_FORBIDDEN = words(
     "STORE_ATTR DELETE_ATTR STORE_GLOBAL DELETE_GLOBAL IMPORT_NAME PUSH_EXC_INFO SETUP_FINALLY"
-    " SETUP_WITH MATCH_CLASS LOAD_BUILD_CLASS".split()
+    " SETUP_WITH MATCH_CLASS LOAD_BUILD_CLASS"
 )
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "JUMP_FORWARD", "JUMP_ABSOLUTE")
@@ -55,7 +57,7 @@ def _outcome(jump: dis.Instruction, flag: Any) -> bool | None:
 
 
 def _paths(code: types.CodeType, me: str | None, flags: Any) -> Iterator[list[dis.Instruction]]:
-    """Runs of instructions with no jump into them. Those under a false `if self.flag` are left out."""
+    """Runs of instructions with no jump into them. Those under a false `self.flag` are left out."""
     instructions = _instructions(code)
     if any(each.opname == "PUSH_EXC_INFO" for each in instructions):  # No jump leads to a handler.
         raise Opaque

@@ -52,12 +52,12 @@ class Call:
     """
 
     __slots__ = (
-        "after", "arguments", "dims", "dtype", "finish", "function", "names", "otherwise", "policy", "result", "shape",
-        "source", "strides", "view",
+        "after", "arguments", "dims", "dtype", "finish", "function", "names", "otherwise",
+        "policy", "result", "shape", "source", "strides", "view",
     )  # fmt: skip
     # Whoever plans it sets these.
     policy: Policy
-    # Runs it another way, and takes the reason: its last step apart, or if it has one, by PyTorch.
+    # It takes the reason for a refusal, and runs the last step apart, or the only one by PyTorch.
     otherwise: Callable[[str], Any]
 
     def __init__(

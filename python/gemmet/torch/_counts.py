@@ -8,6 +8,11 @@ Counts = dict[tuple[str, str | None], int]
 COUNTS: Counts = defaultdict(int)
 
 
+def add(more: Counts) -> None:
+    for key, calls in more.items():
+        COUNTS[key] += calls
+
+
 def counts() -> Counts:
     """Return the calls so far, by operation and by why they stayed with PyTorch, or else None.
 

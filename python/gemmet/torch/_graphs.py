@@ -31,7 +31,9 @@ def _is_pure(node: fx.Node) -> bool:
     if function is None or "out" in node.kwargs or function in _WRITING_OPERATORS:
         return False
     if function is torch.nn.functional.batch_norm:
-        # It may update its statistics, which matters if anything else reads them.
+        if (node.args[5:6] or [node.kwargs.get("training", False)])[0] is False:
+            return True
+        # It updates its statistics, which matters if anything else reads them.
         statistics = [*node.args[1:3], *map(node.kwargs.get, ("running_mean", "running_var"))]
         return all(len(each.users) == 1 for each in statistics if each is not None)
     if function in RULES:

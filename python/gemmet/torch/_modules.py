@@ -131,10 +131,10 @@ def _check(model: Any) -> None:
 
 
 def accelerate(model: ModuleT, precision: Precision | None = None) -> ModuleT:
-    """Run the model's products, convolutions, attention, norms and pooling on gemmet, and return it.
+    """Make the model run its products, convolutions, attention, norms and pooling on gemmet.
 
-    Nothing is compiled or copied. `precision` is for float32 products and convolutions on a GPU,
-    which by default follow PyTorch's TF32 flags. A deep copy is accelerated too, and a pickle is not.
+    It returns the same model. `precision` is for float32 products and convolutions on a GPU, which
+    by default follow PyTorch's TF32 flags. A deep copy is accelerated too, and a pickle is not.
     """
     _check(model)
     policy = Policy(precision)

@@ -10,6 +10,7 @@ import torch
 from .. import _native
 from .._errors import Error
 from .._torch import private
+from . import _counts
 from ._calls import Policy
 from ._tracer import STALE, Program, Tracer
 
@@ -61,8 +62,7 @@ def traced(signed: Any, policy: Policy, work: Callable[[Policy], Any], assumed: 
         with Tracer(tensors) as tracer:
             result = work(own)
     finally:
-        for name, calls in own.counts.items():
-            policy.counts[name] += calls
+        _counts.add(own.counts)
     if is_on_gpu and tracer.writes:
         # A capture refuses a call that is new to gemmet, and by then it would be too late.
         tracer.guard(private.is_capturing)

@@ -17,11 +17,12 @@ from ._calls import Policy, settled
 from ._programs import replayed, traced
 from ._rules import RULES, plan
 from ._rules.elementwise import is_large
+from ._rules.parts import CUTS, cut
 from ._tape import Tape, unwrapped
 from ._tracer import STALE, untraced
 
 _MULTI_HEAD = functional.multi_head_attention_forward
-_TAKEN = frozenset([_MULTI_HEAD, *(function for function in RULES if RULES[function].plans)])
+_TAKEN = frozenset([_MULTI_HEAD, *CUTS, *(function for function in RULES if RULES[function].plans)])
 
 
 def _undispatched(function: Any) -> Any:
@@ -71,6 +72,8 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
         args, kwargs = unwrapped(args), unwrapped(kwargs)
         if func in RULES:
             return settled(plan(self.policy, RULES[func], func, args, kwargs))
+        if func in CUTS:
+            return _cut(func, args, kwargs)
         if func is _MULTI_HEAD:
             with untraced():
                 return multi_head_attention(self, *args, **kwargs)
@@ -79,6 +82,8 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function is _MULTI_HEAD:
             return multi_head_attention(self, *args, **kwargs)
+        if function in CUTS:
+            return _cut(function, args, kwargs)
         rule, policy = RULES[function], self.policy
         if rule.is_minor and not any(map(is_large, args)):
             return function(*args, **kwargs)
@@ -104,6 +109,11 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
 private.hide_from_dynamo(Scope._run)
 
 
+def _cut(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    is_worth_it = torch.is_grad_enabled() and args and is_large(args[0]) and not private.watcher()
+    return cut(function, *args, **kwargs) if is_worth_it else function(*args, **kwargs)
+
+
 @contextmanager
 def outside_scopes() -> Iterator[None]:
     """So that a call that one Scope has dealt with is not offered to the next."""
@@ -121,13 +131,17 @@ def multi_head_attention(scope: Scope, *args: Any, **kwargs: Any) -> Any:
         return _MULTI_HEAD(*args, **kwargs)
     with Scope(scope.policy):
         out, weights = _multi_head_body(*args, **kwargs)
-    query, key, value = args[:3]
-    is_inference = not (kwargs.get("training", True) or out.requires_grad)
-    if is_inference and query is key is value and query.dim() == 3 and not scope.policy.is_traced:
-        # Any mode turns off the module's fast path, whose result has the batch outermost.
-        if query.transpose(0, 1).is_contiguous() and not torch.is_autocast_enabled():
-            out = out.transpose(0, 1).contiguous().transpose(0, 1)
+    if not scope.policy.is_traced and not out.requires_grad and _suits_fast_path(args, kwargs):
+        out = out.transpose(0, 1).contiguous().transpose(0, 1)
     return out, weights
+
+
+def _suits_fast_path(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Any mode turns off that of MultiheadAttention, whose result has the batch outermost."""
+    query, key, value = args[:3]
+    if kwargs.get("training", True) or torch.is_autocast_enabled():
+        return False
+    return query is key is value and query.dim() == 3 and query.transpose(0, 1).is_contiguous()
 
 
 @contextmanager

@@ -12,11 +12,13 @@ from ._graphs import become, epochs, example_of
 from ._rules.formulas import function_of
 
 # Each layer's result becomes a slice of the wide one. These pass its gaps on,
-_METHODS = "view reshape transpose permute unflatten unsqueeze expand contiguous".split()
 _VIEWS = frozenset(
-    (operator.getitem, torch.transpose, torch.permute, torch.reshape)
-    + tuple(getattr(Tensor, name) for name in _METHODS)
-)
+    (
+        operator.getitem, torch.transpose, torch.permute, torch.reshape, Tensor.view,
+        Tensor.reshape, Tensor.transpose, Tensor.permute, Tensor.unflatten, Tensor.unsqueeze,
+        Tensor.expand, Tensor.contiguous,
+    )
+)  # fmt: skip
 # and these read it in any strides, write nothing, and give a new tensor.
 _READERS = frozenset(
     (
@@ -28,7 +30,7 @@ _READERS = frozenset(
 _QUERIES = (Tensor.size, Tensor.dim)
 
 
-def _views_of(node: fx.Node) -> list[fx.Node] | None:
+def views_of(node: fx.Node) -> list[fx.Node] | None:
     """All views of a result, unless something could notice its strides."""
     found = [node]
     for each in found:
@@ -45,7 +47,7 @@ def _views_of(node: fx.Node) -> list[fx.Node] | None:
 
 def _parameters(node: fx.Node) -> tuple[Any, Any] | None:
     weight, bias = (*node.args[1:], None)[:2]
-    given = [weight] if bias is None else [weight, bias]
+    given: list[Any] = [weight] if bias is None else [weight, bias]
     if node.kwargs or any(each.op not in ("placeholder", "get_attr") for each in given):
         return None
     is_frozen = all(isinstance(example_of(each), torch.nn.Parameter) for each in given)
@@ -65,7 +67,7 @@ def _merge(graph: fx.Graph, layers: list[fx.Node]) -> None:
     wide.meta["example_value"] = example_of(layers[0])  # Only its order in memory is read.
     start = 0
     for layer, own in zip(layers, weights, strict=True):
-        for view in _views_of(layer) or ():
+        for view in views_of(layer) or ():
             if function_of(view) is Tensor.view:
                 view.op, view.target = "call_method", "reshape"
         columns = example_of(own).shape[0]
@@ -79,7 +81,7 @@ def merge(graph: fx.Graph) -> None:
         if function_of(node) is not functional.linear or len(node.args) < 2:
             continue
         # The gate of an MLP is read by an activation, and so is left to be fused as a gate.
-        if (parameters := _parameters(node)) is not None and _views_of(node) is not None:
+        if (parameters := _parameters(node)) is not None and views_of(node) is not None:
             weight, bias = map(example_of, parameters)
             key = (node.args[0], epoch_of[node], weight.dtype, getattr(bias, "dtype", None))
             families[key].append(node)

@@ -5,6 +5,7 @@ One kernel at the graph's end updates them all. Otherwise each layer would launc
 
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from .._torch import private
@@ -12,20 +13,25 @@ from ._graphs import example_of
 from ._rules.formulas import function_of
 
 
+def _counts_batches(node: fx.Node) -> bool:
+    """Whether it adds 1 to an input of one integer, which nothing else in the graph reads."""
+    if function_of(node) is not Tensor.add_ or node.users or node.kwargs or node.args[1:] != (1,):
+        return False
+    counter, example = node.args[0], example_of(node.args[0])
+    if counter.op not in ("placeholder", "get_attr") or len(counter.users) > 1:
+        return False
+    return (
+        private.is_tracing_tensor(example) and example.shape == () and example.dtype is torch.int64
+    )
+
+
 def update_last(graph: fx.Graph) -> list[tuple[Any, Any]]:
     """Returns the list of what the end writes. The counts of batches are moved there too."""
     updates: list[tuple[Any, Any]] = []
     counters = []
-    for node in list(graph.nodes):
-        if function_of(node) is Tensor.add_ and not node.users and node.args[1:] == (1,):
-            counter = node.args[0]
-            is_input = counter.op in ("placeholder", "get_attr") and len(counter.users) == 1
-            if is_input and not node.kwargs and type(node.args[1]) is int:
-                if example_of(counter).dim() == 0 and private.is_tracing_tensor(
-                    example_of(counter)
-                ):
-                    counters.append(counter)
-                    graph.erase_node(node)
+    for node in [node for node in graph.nodes if _counts_batches(node)]:
+        counters.append(node.args[0])
+        graph.erase_node(node)
 
     def gemmet_update_statistics(*counters: Any) -> None:
         pairs = [*updates, *((each, each + 1) for each in counters)]

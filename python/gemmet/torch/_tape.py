@@ -19,6 +19,7 @@ from torch.nn import functional
 from .._torch import private
 from ._calls import Policy, settled
 from ._rules import RULES, formulas, plan
+from ._words import words
 
 # These read no elements, and so need not wait for the tape.
 _QUERIES = frozenset(
@@ -28,7 +29,7 @@ _QUERIES = frozenset(
 # Nor do these, of tensors that are no Deferreds: steps write only results and running statistics.
 _READERS = frozenset(
     getattr(Tensor, name)
-    for name in "__getitem__ view reshape permute transpose unsqueeze expand contiguous".split()
+    for name in words("__getitem__ view reshape permute transpose unsqueeze expand contiguous")
 )
 _OPTIONS = frozenset((type(None), bool, int, float, str, torch.dtype, torch.Size))
 _CONVOLUTIONS = frozenset((functional.conv1d, functional.conv2d, functional.conv3d))
@@ -94,9 +95,9 @@ def _played_method(name: str) -> Callable[..., Any]:
 
 def _give_methods() -> None:
     """Python looks up operators on the class, so __getattr__ does not see them."""
-    binary = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+    binary = words("add sub mul truediv floordiv mod pow matmul and or xor lshift rshift")
     others = "neg pos abs invert lt le gt ge eq ne bool int float index len iter getitem setitem"
-    names = [side + name for name in binary for side in ("", "r", "i")] + others.split()
+    names = [side + name for name in binary for side in ("", "r", "i")] + [*words(others)]
     for name in (f"__{each}__" for each in (*names, "contains", "repr", "format", "reversed")):
         if hasattr(Tensor, name):
             setattr(Deferred, name, _played_method(name))

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._torch import private
 from ._counts import COUNTS, Counts
+from ._words import words
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -24,27 +25,26 @@ Result = TypeVar("Result")
 STALE = object()
 
 # The signature decides their answers.
-_QUERIES = frozenset(
+_QUERIES = words(
     "shape size ndim dim stride numel __len__ dtype itemsize device is_cuda is_cpu layout is_nested"
-    " is_contiguous is_floating_point requires_grad".split()
+    " is_contiguous is_floating_point requires_grad"
 ) | {private.HAS_SYMBOLS}
 # They are left out if nothing reads their results.
-_VIEWS = frozenset("t mT transpose permute view reshape to data".split())
+_VIEWS = words("t mT movedim transpose permute view reshape to data unbind split chunk")
 # The signature decides their results' shapes and strides. Any other function might read elements
 # to do that, or have an effect that is not seen here.
-_REPEATABLE = _VIEWS | frozenset(
-    """T __getitem__ __pow__ __rdiv__ __rsub__ __rtruediv__ abs adaptive_avg_pool1d
-    adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d add addcmul addmm amax avg_pool1d
-    avg_pool2d avg_pool3d baddbmm batch_norm bernoulli bmm cat chunk clamp clone contiguous conv1d
-    conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cos detach div dropout dropout2d
-    einsum elu embedding erf exp expand expand_as flatten float gelu glu group_norm hardsigmoid
-    hardswish hardtanh instance_norm interpolate layer_norm leaky_relu linear log_softmax matmul
-    max_pool1d max_pool2d max_pool3d mean mish mm mul narrow neg new_empty
-    new_empty_strided new_zeros norm normalize
-    pad pixel_shuffle pow prelu relu relu6 repeat rms_norm roll rsqrt scaled_dot_product_attention
-    sigmoid silu sin softmax softplus split sqrt square squeeze stack sub sum tanh type_as unbind
-    unflatten unsqueeze var view_as""".split()
-)
+_REPEATABLE = _VIEWS | words("""
+    T __getitem__ __pow__ __rdiv__ __rsub__ __rtruediv__ abs adaptive_avg_pool1d adaptive_avg_pool2d
+    adaptive_avg_pool3d adaptive_max_pool2d add addcmul addmm amax avg_pool1d avg_pool2d avg_pool3d
+    baddbmm batch_norm bernoulli bmm cat clamp clone contiguous conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d conv_transpose3d cos detach div dropout dropout2d einsum elu
+    embedding erf exp expand expand_as flatten float gelu glu group_norm hardsigmoid hardswish
+    hardtanh instance_norm interpolate layer_norm leaky_relu linear log_softmax matmul max_pool1d
+    max_pool2d max_pool3d mean mish mm mul narrow neg new_empty new_empty_strided new_zeros norm
+    normalize pad pixel_shuffle pow prelu relu relu6 repeat rms_norm roll rsqrt
+    scaled_dot_product_attention sigmoid silu sin softmax softplus sqrt square squeeze stack sub sum
+    tanh type_as unflatten unsqueeze var view_as
+    """)
 
 
 class Program(NamedTuple):

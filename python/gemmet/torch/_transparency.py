@@ -16,20 +16,23 @@ from torch import Tensor, nn
 
 from .._torch import private
 from ._bytecode import Opaque, reach
+from ._words import words
 
 _DATA = frozenset((type(None), bool, int, float, str, torch.dtype, torch.device))
 _BUILTINS = frozenset(
     getattr(builtins, name)
-    for name in "abs all any bool enumerate float getattr hasattr int len list max min range"
-    " reversed round sum super tuple zip".split()
+    for name in words(
+        "abs all any bool enumerate float getattr hasattr int len list max min range"
+        " reversed round sum super tuple zip"
+    )
 )
 # Methods of the containers that the code itself makes, and of those that hold modules.
 _METHODS = frozenset(("append", "extend", "items", "keys", "values"))
 # Python calls these without naming them.
-_IMPLIED = (
+_IMPLIED = words(
     "__call__ __getattr__ __getattribute__ __getitem__ __iter__ __len__ __bool__ __contains__"
     " __eq__ _call_impl"
-).split()
+)
 _CONTAINERS = (object, nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
@@ -94,7 +97,7 @@ class Transparency:
         self._seen.add((module, name))
         values = self._class_values(module, name)
         if values:  # It may yet be overridden in the module's own class.
-            self._bind(_space(type(module)), name)
+            self._bind(_space(module.__class__), name)
         for value in values:
             self._visit(value, module, isinstance(value, types.FunctionType))
         value = vars(module).get(name)
@@ -147,6 +150,6 @@ class Transparency:
 
 
 @functools.lru_cache(maxsize=1024)
-def _space(kind: type) -> Any:
+def _space(kind: Any) -> Any:
     """One view of a class's names, as each call of vars() makes another."""
     return vars(kind)

@@ -39,7 +39,12 @@ DESCRIPTIONS = [
         " Tensor? mask, float? softcap, Tensor? sinks, Tensor? lengths, Tensor? page_table,"
         " Tensor? query_starts, Tensor? key_starts, Side logsumexp, bool tune, bool deterministic",
         _attention_results,
-        Gradient("q k v mask sinks", "q k v mask sinks out logsumexp", "out logsumexp"),
+        Gradient(
+            "q k v mask sinks",
+            "q k v mask sinks out logsumexp",
+            "out logsumexp",
+            stacked=("q", "k", "v"),
+        ),
         lowered("q k v", unless_float32="mask sinks"),
     ),
     _softmax("softmax"),

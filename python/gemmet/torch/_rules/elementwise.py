@@ -115,7 +115,8 @@ def joins_add(policy: Policy, a: Any, b: Any, *, is_in_place: bool = False) -> C
     is_first = _is_open(a)
     if not is_first and (is_in_place or not _is_open(b)):
         return None
-    call, other = (a, settled(b)) if is_first else (b, settled(a))
+    call: Call = a if is_first else b
+    other = settled(b if is_first else a)
     check(policy, other)
     if other.dtype is not call.dtype or other.shape != call.seen_shape():
         return None
@@ -150,7 +151,7 @@ def _gated(gate: Any, up: Any) -> Call | None:
         return None
     if gate["alpha"] != 1 or up["alpha"] != 1 or gate.dtype is not up.dtype:
         return None
-    call = up.replace(gate=gate["b"], gate_bias=gate["bias"], activation=gate["activation"])
+    call: Call = up.replace(gate=gate["b"], gate_bias=gate["bias"], activation=gate["activation"])
     call.names += gate.names
     return call
 

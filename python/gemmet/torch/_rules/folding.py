@@ -18,6 +18,8 @@ from .operands import check, is_dense_image, require
 
 # On a GPU, the two launches take as long as a pass over this many bytes.
 _LAUNCH_BYTES = 4 << 20
+# A layer scale is folded if the result is this many times the size of the weights.
+_LEAST_GAIN = 8
 _ZEROS: dict[tuple[int, Any, Any], Any] = {}
 
 
@@ -89,6 +91,8 @@ def scaled(policy: Policy, call: Call, factor: Any) -> Call | None:
     """A product times a factor for each column, as in a layer scale."""
     if call.function != "matmul" or call["b"].dim() != 2 or not _folds(policy, call, factor):
         return None
+    # A frozen copy is memory that Inductor would not take, as it leaves such a factor alone.
+    require(private.is_likely(prod(call.shape) >= _LEAST_GAIN * call["b"].numel()))
     check(policy, factor)
     shape, columns = call.seen_shape(), call.shape[-1]
     if call.view is not None and call.view[-1] != columns:

@@ -94,9 +94,9 @@ def group_norm(
     _check_parameters(x, x.shape[1:2], x.is_cpu, weight, bias)
     arguments = [in_best_format(policy, x), num_groups, None, weight, bias, eps, None, None, None]
     call = Call("group_norm", arguments, x.shape, x.dtype)
-    if not policy.is_traced and suggests_channels_last(x):
-        if asked(private.group_norm_keeps_format, None, x.device, x.dim()):
-            call.strides = channels_last_strides(x.shape)
+    is_channels_last = not policy.is_traced and suggests_channels_last(x)
+    if is_channels_last and asked(private.group_norm_keeps_format, None, x.device, x.dim()):
+        call.strides = channels_last_strides(x.shape)
     return call
 
 

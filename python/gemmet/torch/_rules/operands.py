@@ -137,15 +137,7 @@ def image_strides(policy: Policy, x: Any, shape: Sequence[int]) -> tuple[int, ..
 
 def is_dense_image(x: Any) -> bool:
     """Row-major or channels-last, on which all of PyTorch's kernels agree."""
-    return bool(x.is_contiguous() or image_format(x) is not None and _is_channels_last(x))
-
-
-def image_format(x: Any) -> Any:
-    return {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim())
-
-
-def _is_channels_last(x: Any) -> bool:
-    return bool(x.is_contiguous(memory_format=image_format(x)))
+    return bool(x.is_contiguous() or (x.dim() in (4, 5) and x.movedim(1, -1).is_contiguous()))
 
 
 def in_best_format(policy: Policy, x: Any) -> Any:

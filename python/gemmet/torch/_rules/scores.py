@@ -26,10 +26,11 @@ class Scores(NamedTuple):
     is_normalised: bool = False
 
     def shape(self) -> tuple[int, ...]:
-        batch, *rest = (*self.q.shape[:3], self.k.shape[2])
-        if not self.is_split:
-            return (batch, *rest)
-        return (batch // self.windows, self.windows, *rest)
+        batch, heads, queries, _ = self.q.shape
+        outer = (
+            (batch // self.windows, self.windows) if self.windows and self.is_split else (batch,)
+        )
+        return (*outer, heads, queries, self.k.shape[2])
 
 
 def _scores_of(call: Any) -> Scores:
