@@ -310,15 +310,24 @@ def test_other_modes_see_pytorchs_own_calls():
     assert ran()["linear"] == 2 * CALLS
 
 
-def test_a_compiled_part_stays_compiled():
-    model, x, graphs = nn.Sequential(mlp(), mlp()), drawn(3, 8), []
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_compiled_part_stays_compiled(is_in_place):
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    model, x, graphs = nn.Sequential(mlp(), Settings()), drawn(3, 8), []
     expected = model(x)
-    accelerate(model)[1].compile(backend=lambda graph, inputs: graphs.append(graph) or graph)
-    model[1] = torch.compile(model[1], backend=lambda graph, inputs: graphs.append(graph) or graph)
+    accelerate(model)
+    if is_in_place:
+        model[1].compile(backend=backend)
+    else:
+        model[1] = torch.compile(model[1], backend=backend)
     for _ in range(CALLS):
         assert_alike(model(x), expected)
-    assert graphs
-    assert ran()["linear"] == 2 * CALLS
+    assert len(graphs) == 1
+    assert ran()["gelu"] == CALLS
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])
