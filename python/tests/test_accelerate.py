@@ -132,6 +132,10 @@ def test_hooks_see_tensors_even_if_they_come_later(is_global):
     assert ran()["linear"] == 2 * CALLS
 
 
+def shifted(x):
+    return x + 1
+
+
 class Settings(nn.Module):
     def __init__(self):
         super().__init__()
@@ -139,7 +143,7 @@ class Settings(nn.Module):
         self.seen = []
 
     def forward(self, x):
-        x = self.inner(x) * self.factor * SLOPE + self.inner[3].eps
+        x = shifted(self.inner(x)) * self.factor * SLOPE + self.inner[3].eps
         if self.is_shifted:
             self.seen.append(type(x))
             x = x + 1
@@ -157,6 +161,7 @@ CHANGES = {
     "global": lambda model, patch: patch.setitem(globals(), "SLOPE", 5.0),
     "class": lambda model, patch: patch.setattr(nn.GELU, "forward", lambda self, x: x.sin()),
     "functional": lambda model, patch: patch.setattr(F, "gelu", lambda x, approximate: x.sin()),
+    "code": lambda model, patch: patch.setattr(shifted, "__code__", (lambda x: x + 7).__code__),
     "instance": lambda model, patch: setattr(model.inner[1], "forward", torch.sin),
 }
 

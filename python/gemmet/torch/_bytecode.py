@@ -132,6 +132,11 @@ def _scan_getattr(rest: list[dis.Instruction], me: str | None, found: Reach) -> 
     found.own.add(rest[1].argval)
 
 
+def is_pytorchs(function: Any) -> bool:
+    """By its globals, as a wrapper may have copied its `__module__`."""
+    return str(function.__globals__.get("__name__")).partition(".")[0] == "torch"
+
+
 def reach(function: Any, attributes: dict[str, Any] | None) -> Reach:
     """`attributes` are those of the object of which it is a method, if it is one."""
     code = function.__code__
@@ -141,7 +146,7 @@ def reach(function: Any, attributes: dict[str, Any] | None) -> Reach:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         # A closure's variable can change unseen, unless it is one of PyTorch's own.
         if name != "__class__":
-            if function.__module__.partition(".")[0] != "torch":
+            if not is_pytorchs(function):
                 raise Opaque
             found.values.append(cell.cell_contents)
     me = code.co_varnames[0] if attributes is not None and code.co_argcount > 0 else None

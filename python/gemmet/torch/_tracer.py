@@ -5,46 +5,24 @@ a Tracer, and later calls run the straight-line Program that comes of it.
 """
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._torch import private
 from ._counts import COUNTS, Counts
-from ._words import words
+from ._repeatable import QUERIES, VIEWS, is_repeatable, may_write
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 # What a Program returns if a setting that it assumed has changed. It has then done nothing.
 STALE = object()
-
-# The signature decides their answers.
-_QUERIES = words(
-    "shape size ndim dim stride numel __len__ dtype itemsize device is_cuda is_cpu layout is_nested"
-    " is_contiguous is_floating_point requires_grad"
-) | {private.HAS_SYMBOLS}
-# They are left out if nothing reads their results.
-_VIEWS = words("t mT movedim transpose permute view reshape to data unbind split chunk")
-# The signature decides their results' shapes and strides. Any other function might read elements
-# to do that, or have an effect that is not seen here.
-_REPEATABLE = _VIEWS | words("""
-    T __getitem__ __pow__ __rdiv__ __rsub__ __rtruediv__ abs adaptive_avg_pool1d adaptive_avg_pool2d
-    adaptive_avg_pool3d adaptive_max_pool2d add addcmul addmm amax avg_pool1d avg_pool2d avg_pool3d
-    baddbmm batch_norm bernoulli bmm cat clamp clone contiguous conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d conv_transpose3d cos detach div dropout dropout2d einsum elu
-    embedding erf exp expand expand_as flatten float gelu glu group_norm hardsigmoid hardswish
-    hardtanh instance_norm interpolate layer_norm leaky_relu linear log_softmax matmul max_pool1d
-    max_pool2d max_pool3d mean mish mm mul narrow neg new_empty new_empty_strided new_zeros norm
-    normalize pad pixel_shuffle pow prelu relu relu6 repeat rms_norm roll rsqrt
-    scaled_dot_product_attention sigmoid silu sin softmax softplus sqrt square squeeze stack sub sum
-    tanh type_as unflatten unsqueeze var view_as
-    """)
 
 
 class Program(NamedTuple):
@@ -120,21 +98,20 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             self._guards[probe, args] = f"{call} != {self._constant(probe(*args))}"
 
     def guard_name(self, space: Any, name: str, value: Any) -> None:
-        """The same, once a module's or a class's name is bound to another object."""
+        """The same, once a name of a module, a class or a function is bound to another object."""
         found = f"{self._constant(space)}.get({self._constant(name)})"
+        if inspect.isfunction(space):
+            found = f"{self._constant(space)}.{name}"
         self._guards[id(space), name] = f"{found} is not {self._constant(value)}"
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        if name in _QUERIES or (name == "_assert" and type(args[0]) is bool):
-            return func(*args, **kwargs or {})
-        is_known = name.rstrip("_") in _REPEATABLE or name in _REPEATABLE
-        self.is_spoilt |= not is_known or _may_read_elements(name, args, kwargs or {})
-        self.writes |= name[-1] == "_" != name[0] or any(
-            (kwargs or {}).get(flag) for flag in ("inplace", "out")
-        )
-        self.writes |= name == "batch_norm"
-        return self.trace(func, args, kwargs or {}, name in _VIEWS)
+        kwargs = kwargs or {}
+        if name in QUERIES or (name == "_assert" and not isinstance(args[0], Tensor)):
+            return func(*args, **kwargs)
+        self.is_spoilt |= not is_repeatable(name, args, kwargs)
+        self.writes |= may_write(name, kwargs)
+        return self.trace(func, args, kwargs, name in VIEWS)
 
     def _call(self, function: Any, args: Any, kwargs: Any, read: list[str]) -> str:
         try:
@@ -187,18 +164,6 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         run = self._constants.pop("program")
         private.hide_from_dynamo(run)
         return Program(run, self.writes, kept)
-
-
-def _may_read_elements(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-    """A tensor may stand for a size or a flag, and a mask for as many indices as it has trues."""
-    is_counting = name == "add_" and type(args[-1]) is int
-    for value in (*args[is_counting:], *kwargs.values()):
-        for each in value if type(value) in (tuple, list) else [value]:
-            if isinstance(each, Tensor) and not each.is_floating_point():
-                is_mask = name == "__getitem__" and each.dtype in (torch.bool, torch.uint8)
-                if is_mask or (each.numel() == 1 and name != "embedding"):
-                    return True
-    return False
 
 
 def current() -> Tracer | None:

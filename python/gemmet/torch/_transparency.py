@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import private
-from ._bytecode import Opaque, reach
+from ._bytecode import Opaque, is_pytorchs, reach
+from ._repeatable import is_known
 from ._words import words
 
 _DATA = frozenset((type(None), bool, int, float, str, torch.dtype, torch.device))
@@ -50,7 +51,7 @@ def _is_trusted(value: Any) -> bool:
         return False
     return (
         value in _BUILTINS
-        or private.reaches_modes(value)
+        or (private.reaches_modes(value) and is_known(value.__name__))
         or value.__module__ in (math.__name__, nn.modules.utils.__name__)
     )
 
@@ -78,11 +79,11 @@ class Transparency:
         del self._modules, self._seen
 
     def still_holds(self) -> bool:
-        return all(space.get(name) is value for space, name, value in self.bindings)
+        return all(_value(space, name) is value for space, name, value in self.bindings)
 
     def _bind(self, space: Any, name: str) -> Any:
-        self._bindings[id(space), name] = space, name, space.get(name)
-        return space.get(name)
+        self._bindings[id(space), name] = space, name, _value(space, name)
+        return _value(space, name)
 
     def _class_values(self, module: nn.Module, name: str) -> list[Any]:
         """All that `self.name` or `super().name` could find in a class."""
@@ -125,6 +126,8 @@ class Transparency:
         if (function, module, is_method) in self._seen:
             return
         self._seen.add((function, module, is_method))
+        if not is_pytorchs(function):
+            self._bind(function, "__code__")  # IPython's autoreload replaces that.
         found = reach(function, vars(module) if is_method else None)
         values = [*found.values, *(self._bind(space, name) for space, name in found.names)]
         for value in values:
@@ -136,17 +139,22 @@ class Transparency:
 
     def _check_foreign(self, name: str) -> None:
         """An attribute of something that may be a tensor or any of the modules."""
-        is_known = name in _METHODS or hasattr(Tensor, name)
+        is_usual = name in _METHODS or (hasattr(Tensor, name) and is_known(name))
         for module in self._modules:
             if not hasattr(module, name):
                 continue
             values = [vars(module).get(name)]
-            if not (is_known and any(name in vars(kind) for kind in _CONTAINERS)):
+            if not (is_usual and any(name in vars(kind) for kind in _CONTAINERS)):
                 values += self._class_values(module, name)
             if not all(map(is_data, values)):
                 raise Opaque
-        if not is_known and not any(hasattr(module, name) for module in self._modules):
+        is_owned = any(hasattr(module, name) for module in self._modules)
+        if not is_usual and (hasattr(Tensor, name) or not is_owned):
             raise Opaque
+
+
+def _value(space: Any, name: str) -> Any:
+    return getattr(space, name) if isinstance(space, types.FunctionType) else space.get(name)
 
 
 @functools.lru_cache(maxsize=1024)
