@@ -21,6 +21,7 @@ from torch._inductor import config as inductor_config
 from torch.profiler import ProfilerActivity, profile
 
 PAIRS = {"eager": ("eager", "accelerate"), "compiled": ("inductor", "gemmet")}
+WARM_UP_STEPS = 3
 
 # The output or the loss, and then the gradients.
 Results = list[torch.Tensor]
@@ -160,8 +161,9 @@ class Pair:
     def prepare_side(self, name: str) -> None:
         others, start = allocated() - self.common_bytes, time.perf_counter()
         self.sides[name] = model = variant(name, self.model)
-        step(model, self.inputs)
-        self.figures[name]["first_step_s"] = time.perf_counter() - start
+        for _ in range(WARM_UP_STEPS):
+            step(model, self.inputs)
+        self.figures[name]["warm_up_s"] = time.perf_counter() - start
         allocated()
         torch.cuda.reset_peak_memory_stats()
         results = step(model, self.inputs)

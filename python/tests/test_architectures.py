@@ -29,6 +29,7 @@ FEW = ["resnext", "efficientnet", "convnext", "swin", "bert", "gpt2", "llama", "
 COMPILED = ["resnet", "convnext", "vit", "bert", "llama"]
 MOST_ERROR = 4  # As a multiple of eager's
 DRAWS = 4
+CALLS = 3  # An accelerated module is traced in its second call, and replayed from its third.
 MODES = ["inference", "eval", "training"]  # "eval" has gradients, as in fine-tuning.
 # The precision, and whether images are channels-last
 SETTINGS = [("f32", False), ("f32", True), ("bf16", True), ("autocast", False)]
@@ -111,9 +112,8 @@ def cotangent(output):
     return (values / output.numel() ** 0.5).bfloat16().to(output)
 
 
-def results_of(model, inputs, mode, autocast=False, wrap=lambda model: model):
-    """The tensors of one step of a copy of the model, by their kind and name."""
-    model = copy.deepcopy(model).train(mode == "training")
+def step(model, call, inputs, mode, autocast):
+    """The tensors of one step, by their kind and name."""
     dtype, device = next((p.dtype, p.device.type) for p in model.parameters())
     leaves = {
         # wav2vec 2.0 sets the flag itself, which fails if it is set already.
@@ -125,16 +125,27 @@ def results_of(model, inputs, mode, autocast=False, wrap=lambda model: model):
         torch.set_grad_enabled(mode != "inference"),
         torch.autocast(device, torch.bfloat16, enabled=autocast),
     ):
-        out = wrap(model)(**inputs | leaves)
+        out = call(**inputs | leaves)
     outputs = dict(enumerate(x for x in tree_leaves(out) if torch.is_tensor(x)))
     if mode != "inference":
         torch.autograd.backward(list(outputs.values()), [cotangent(x) for x in outputs.values()])
     leaves.update(model.named_parameters())
     return {
         **{("output", name): x.detach() for name, x in outputs.items()},
-        **{("buffer", name): x for name, x in model.named_buffers()},
+        **{("buffer", name): x.clone() for name, x in model.named_buffers()},
         **{("gradient", name): x.grad for name, x in leaves.items() if x.grad is not None},
     }
+
+
+def steps(original, inputs, mode, autocast=False, wrap=lambda model: model, calls=1):
+    """The results of the same step, over and over, on one copy of the model."""
+    model = copy.deepcopy(original).train(mode == "training")
+    call = wrap(model)
+    for _ in range(calls):
+        yield step(model, call, inputs, mode, autocast)
+        model.zero_grad()
+        for buffer, start in zip(model.buffers(), original.buffers(), strict=True):
+            buffer.copy_(start)
 
 
 def form_of(tensor):
@@ -176,15 +187,16 @@ def check(architecture, setting, mode, wrap):
     for seed in range(DRAWS):
         model, inputs = draw(architecture, setting, seed)
         autocast = setting.precision == "autocast"
-        exact = results_of(copy.deepcopy(model).double(), inputs, mode)
-        eager = results_of(model, inputs, mode, autocast)
+        (exact,) = steps(copy.deepcopy(model).double(), inputs, mode)
+        (eager,) = steps(model, inputs, mode, autocast)
         gemmet.torch.reset_counts()
-        ours = results_of(model, inputs, mode, autocast, wrap)
-        assert ours.keys() == eager.keys()
-        for key, tensor in ours.items():
-            assert form_of(tensor) == form_of(eager[key]), key
-        assert torch.stack([x.isfinite().all() for x in ours.values()]).all()
-        wrong = excesses(ours, eager, exact, setting.epsilon)
+        wrong = {}
+        for ours in steps(model, inputs, mode, autocast, wrap, CALLS):
+            assert ours.keys() == eager.keys()
+            for key, tensor in ours.items():
+                assert form_of(tensor) == form_of(eager[key]), key
+            assert torch.stack([x.isfinite().all() for x in ours.values()]).all()
+            wrong |= excesses(ours, eager, exact, setting.epsilon)
         if not wrong or not (architecture.routes or all(kind == "gradient" for kind, _ in wrong)):
             break
     assert not wrong, f"{len(wrong)} of {len(exact)}: {Counter(wrong).most_common(6)}"
@@ -203,13 +215,13 @@ def test_accelerate_matches_eager(architecture, setting, mode):
 def test_no_product_escapes_the_count(architecture, setting):
     model, inputs = draw(architecture, setting, 0)
 
-    def products(wrap):
+    def products(wrap, calls):
         with profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
-            results_of(model, inputs, "training", wrap=wrap)
+            list(steps(model, inputs, "training", wrap=wrap, calls=calls))
         return {event.name for event in profiler.events() if PRODUCTS.match(event.name)}
 
-    assert products(lambda model: model)
-    assert not products(gemmet.torch.accelerate)
+    assert products(lambda model: model, 1)
+    assert not products(gemmet.torch.accelerate, CALLS)
 
 
 @pytest.mark.parametrize("mode", ["inference", "training"])

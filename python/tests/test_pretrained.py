@@ -45,7 +45,8 @@ def check_logits(model, inputs, choices):
     """One pass has eager's logits and first choices, under `accelerate` and the back end."""
     expected = model(**inputs).logits
     accelerated = gemmet.torch.accelerate(copy.deepcopy(model))
-    for side in (accelerated, torch.compile(model, backend="gemmet")):
+    # Thrice, as its modules are traced and then replayed.
+    for side in (*[accelerated] * 3, torch.compile(model, backend="gemmet")):
         logits = on_gemmet(side, **inputs).logits
         assert (logits - expected).abs().max() <= 1e-4 * expected.abs().max()
         assert torch.equal(logits.topk(choices).indices, expected.topk(choices).indices)
@@ -56,6 +57,10 @@ def generate_alike(model, **options):
     accelerated = gemmet.torch.accelerate(copy.deepcopy(model))
     assert torch.equal(on_gemmet(accelerated.generate, do_sample=False, **options), expected)
     assert not [key for key in gemmet.torch.counts() if key[1] is not None]
+    # As loaded, weights may lie misaligned in a mapped file, and those stay with PyTorch.
+    gemmet.torch.accelerate(model)
+    assert torch.equal(model.generate(do_sample=False, **options), expected)
+    gemmet.torch.restore(model)
     return expected
 
 
