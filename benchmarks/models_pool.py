@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import multiprocessing
+import os
 import signal
 import time
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ def process_context() -> Any:
 
 
 def serve(job: Any, pipe: Connection) -> None:
-    faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+    faulthandler.register(signal.SIGUSR1, all_threads=False, chain=True)
     while True:
         pipe.send(getattr(job, pipe.recv())())
 
@@ -61,6 +62,6 @@ def call(workers: list[Worker], seconds: float, *methods: str) -> Iterator[tuple
         ready = wait(list(busy), max(0, deadline - time.monotonic())) if busy else []
     for pipe, worker in busy.items():
         print(f"{worker.job}: out of time in {methods[stages[pipe] - 1]}", flush=True)
-        worker.process.terminate()  # It prints where it was.
+        os.kill(worker.process.pid, signal.SIGUSR1)  # It prints where it was, and ends.
         worker.process.join(1)
         worker.stop()

@@ -137,7 +137,15 @@ def step(model, call, inputs, mode, autocast):
     }
 
 
-def steps(original, inputs, mode, autocast=False, wrap=lambda model: model, calls=1):
+def eagerly(model):
+    """On a GPU, PyTorch 2.11's gradient of a padded, channels-last avg_pool2d omits the padding."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.AvgPool2d) and module.padding:
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+    return model
+
+
+def steps(original, inputs, mode, autocast=False, wrap=eagerly, calls=1):
     """The results of the same step, over and over, on one copy of the model."""
     model = copy.deepcopy(original).train(mode == "training")
     call = wrap(model)
@@ -220,7 +228,7 @@ def test_no_product_escapes_the_count(architecture, setting):
             list(steps(model, inputs, "training", wrap=wrap, calls=calls))
         return {event.name for event in profiler.events() if PRODUCTS.match(event.name)}
 
-    assert products(lambda model: model, 1)
+    assert products(eagerly, 1)
     assert not products(gemmet.torch.accelerate, CALLS)
 
 
