@@ -122,13 +122,13 @@ def _form(kind, tensor):
 
 def _distance(a, b):
     """Element by element. A NaN or an infinity is near only to itself."""
-    a, b = a.detach().cpu().double(), b.detach().cpu().double()
+    a, b = a.double(), b.double()
     distance = (a - b).abs().nan_to_num(torch.inf, torch.inf)
     return distance.masked_fill((a == b) | (a.isnan() & b.isnan()), 0)
 
 
 def _largest_finite(tensor):
-    return tensor.detach().nan_to_num(0, 0, 0).abs().max().item()
+    return tensor.nan_to_num(0, 0, 0).abs().max().item()
 
 
 def _value_fault(own, plain, exact, noise, slack):
@@ -142,7 +142,7 @@ def _value_fault(own, plain, exact, noise, slack):
     wanted = exact() if noise else None
     wanted = plain if wanted is None else wanted.to(plain.dtype)
     allowed += 3 * _largest_finite(_distance(plain, wanted))
-    has_overflowed = (wanted.isfinite() & ~plain.isfinite()).cpu()
+    has_overflowed = wanted.isfinite() & ~plain.isfinite()
     error = _distance(own, wanted).where(is_far & ~has_overflowed, 0).max().item()
     return f"an error of {error:.3g}, beyond {allowed:.3g}" if error > allowed else None
 
@@ -159,16 +159,29 @@ def _error_fault(own, plain, has_run):
     return None if is_right else f"{own.error!r:.200} in place of {plain.error!r:.200}"
 
 
+def _on_host(tensors):
+    """With one wait for the GPU, as each is slow where several processes share it."""
+    copies = {
+        name: each.detach().to("cpu", non_blocking=True)
+        for name, each in tensors.items()
+        if each is not None
+    }
+    if any(tensors[name].is_cuda for name in copies):
+        torch.cuda.synchronize()
+    return copies
+
+
 def _tensor_fault(own, plain, exact, noise, slack):
+    for name in plain:
+        mine, theirs = (_form(name[0], each[name]) for each in (own, plain))
+        if mine != theirs:
+            return f"{name} is {mine}, not {theirs}"
+    own, plain = _on_host(own), _on_host(plain)
     for name, theirs in plain.items():
-        mine, kind = own[name], name[0]
-        if _form(kind, mine) != _form(kind, theirs):
-            return f"{name} is {_form(kind, mine)}, not {_form(kind, theirs)}"
-        if theirs is None or theirs.is_meta or torch.equal(mine, theirs):
-            continue
-        extra = slack if "gradient" in kind else 0
-        if fault := _value_fault(mine, theirs, partial(exact, name), noise, extra):
-            return f"{name} has {fault}"
+        if not torch.equal(own[name], theirs):
+            extra = slack if "gradient" in name[0] else 0
+            if fault := _value_fault(own[name], theirs, partial(exact, name), noise, extra):
+                return f"{name} has {fault}"
     return None
 
 
@@ -186,9 +199,10 @@ def compare(call, variant, device, tolerance):
     if has_run or device != "cpu":
         noise = NOISE_OF_ANY.get(dtype, 0) * tolerance.steps**0.5
         slack = (tolerance.slacks or {}).get(dtype, 0)
-    exact = cache(lambda: run(call, variant._replace(layout=_row_major), device, is_exact=True))
+    row_major = variant._replace(layout=_row_major)
+    exact = cache(lambda: _on_host(run(call, row_major, device, is_exact=True).tensors))
     fault = _error_fault(own, plain, has_run) or _tensor_fault(
-        own.tensors, plain.tensors, lambda name: exact().tensors.get(name), noise, slack
+        own.tensors, plain.tensors, lambda name: exact().get(name), noise, slack
     )
     return fault, bool(plain.tensors), has_run
 

@@ -59,4 +59,4 @@ def test_every_rank_gets_the_gradients_of_the_whole_batch(device, tmp_path):
         if (fault := fault_of(name, results[name], expected))
     ]
     if faults:
-        pytest.fail("\n".join(faults), pytrace=False)
+        pytest.fail("\n".join(faults))

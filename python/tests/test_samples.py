@@ -124,7 +124,7 @@ def check(cases, device, name=None):
         verdicts.append((not is_accepted, is_accepted, is_accepted and has_run))
         faults += [f"{fault}\n    {variant}: {call}"] if fault else []
     if faults:
-        pytest.fail("\n".join([f"{len(faults)} faults", *faults[:6]]), pytrace=False)
+        pytest.fail("\n".join([f"{len(faults)} faults", *faults[:6]]))
     return Tally(*map(sum, zip(*verdicts, strict=True)))
 
 
