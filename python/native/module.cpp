@@ -1,5 +1,6 @@
 #include "diversion.hpp"
 #include "entries.hpp"
+#include "runtime/capture_planning.hpp"
 
 namespace gemmet::python {
 namespace {
@@ -35,6 +36,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
              "Free the plans, handles and workspace that gemmet holds, on every device.\n\n"
              "Graphs stay valid. It may synchronise a GPU, so do not call it during a capture.");
   module.def("is_usual", is_usual);
+  module.def("plan_under_capture", [](bool may) { gemmet::detail::plans_under_capture() = may; });
   module.def("skip_autocast_beside", skip_autocast_beside);
   define_products(module);
   define_packed(module);

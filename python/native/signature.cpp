@@ -170,6 +170,10 @@ class Signature {
       return false;
     }
     const auto& [code, bits, lanes] = fields.dtype;
+    // gemmet refuses such an address, as of weights that are mapped from a file.
+    if (bits >= 8 &&
+        (reinterpret_cast<std::uintptr_t>(fields.data) + fields.byte_offset) % (bits / 8U) != 0)
+      return false;
     words_.insert(words_.end(), {fields.device.device_type, fields.device.device_id, code, bits,
                                  lanes, fields.ndim});
     words_.insert(words_.end(), fields.shape, fields.shape + fields.ndim);

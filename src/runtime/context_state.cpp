@@ -3,6 +3,7 @@
 #include "core/errors.hpp"
 #include "families/recorded.hpp"
 #include "plan/problem_text.hpp"
+#include "runtime/capture_planning.hpp"
 #include "vendor/trace_range.hpp"
 
 namespace gemmet::detail {
@@ -36,6 +37,11 @@ ContextState::ContextState(const Backend& backend, const ContextOptions& options
 
 ContextState::~ContextState() { memory_->detach(); }
 
+bool& plans_under_capture() {
+  thread_local bool plans = false;
+  return plans;
+}
+
 Submission::Submission(ContextState& state)
     : state_(state), scope_(state.backend_), capturing_(state.queue_->begin_work()) {
   check_earlier_indices(queue(), capturing_);
@@ -63,9 +69,12 @@ PlanPtr Submission::find(const Problem& problem, bool tunes) const {
     untuned->store = 0;
     if ((cached = cache.find(*untuned))) return cached;
   }
-  forbid_capture("plan a new problem");
+  if (!plans_under_capture()) forbid_capture("plan a new problem");
   const vendor::TraceRange range{"plan"};
-  return cache.insert(problem, state_.chooser_.choose(problem, tunes));
+  if (!capturing_) return cache.insert(problem, state_.chooser_.choose(problem, tunes));
+  // The rules enqueue nothing, but a vendor's library may allocate, and so may an eviction free.
+  queue().relaxed([&] { cached = cache.insert(problem, state_.chooser_.choose(problem, false)); });
+  return cached;
 }
 
 PlanPtr Submission::find_if_possible(const Problem& problem) const try {

@@ -70,6 +70,16 @@ def _known_layout(shape: Sequence[int], strides: Sequence[int], dtype: Any) -> L
     return Layout(shape, dtype, _memory_order(shape, strides))
 
 
+@lru_cache(maxsize=1024)
+def dense_strides(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
+    """`order` lists the dimensions from the outermost in memory."""
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= shape[dim]
+    return tuple(strides)
+
+
 def layout_of(x: Any) -> Layout:
     """That of a dense tensor like x, in x's order in memory."""
     if private.is_symbolic(x):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn.modules import module as _modules
+from torch.utils import _python_dispatch
 from torch.utils._device import DeviceContext
 
 from .._errors import InvalidArgument
@@ -132,11 +133,16 @@ def is_autocast(operator: str, device_type: str) -> bool:
     )
 
 
-def hide_from_dynamo(function: Any) -> None:
-    """Neither it nor what it calls is compiled. torch.compiler.disable would import Dynamo."""
+# It is None unless this thread is within a compiled function, such as between its graphs.
+dynamo_callback = _C._dynamo.eval_frame.get_eval_frame_callback
+
+
+def hide_from_dynamo(function: Any, hides_callees: bool = True) -> None:
+    """Its frames are not compiled. torch.compiler.disable would import Dynamo."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    callees = skip if hides_callees else frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, callees))
 
 
 # Settings and choices of PyTorch's that gemmet.torch follows.
@@ -204,6 +210,7 @@ def is_earlier_error(error: Exception) -> bool:
 
 # Modes, and what else may be watching a call.
 
+without_dispatch_modes = _python_dispatch._disable_current_modes
 without_torch_function = _C.DisableTorchFunction
 without_top_function_mode = torch.overrides._pop_mode_temporarily
 
@@ -243,6 +250,21 @@ def saved_tensor_hooks() -> Any:
     return _C._autograd._top_saved_tensors_default_hooks(True)
 
 
+def checkpoint_of(hooks: Any) -> tuple[Any, bool]:
+    """torch.utils.checkpoint's record of a call, if these are its hooks, and whether it recomputes."""
+    pack = inspect.unwrap(hooks[0]) if inspect.isfunction(hooks[0]) else None
+    if getattr(pack, "__module__", None) != "torch.utils.checkpoint":
+        return None, False
+    shared = inspect.getclosurevars(pack).nonlocals
+    reference = shared.get("target_frame_ref")
+    return (shared.get("frame"), False) if reference is None else (reference(), True)
+
+
+def is_recording() -> bool:
+    """Whether autograd records calls."""
+    return bool(torch.is_grad_enabled() and not torch.is_inference_mode_enabled())
+
+
 def transformer() -> str | None:
     """What is transforming this thread's calls, by rules that gemmet's operators lack."""
     if is_transforming():
@@ -279,11 +301,14 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _GLOBAL_HOOKS = [getattr(_modules, f"_global{name}") for name in _HOOKS]
 # Module.__call__ calls this attribute, if it is set, in place of `call_module`.
 CALL_OVERRIDE = "_compiled_call_impl"
+# The attributes that torch.jit.script passes over.
+UNSCRIPTED = "__jit_ignored_attributes__"
 # What native/signature.cpp reads: the dictionaries of parameters, buffers and children,
 MEMBERS = ("_parameters", "_buffers", "_modules")
 # and the settings of which any call's plan depends, or under which there may be none.
 SIGNED_PROBES = (
     torch.is_grad_enabled,
+    torch.is_inference_mode_enabled,
     torch.get_default_dtype,
     is_any_autocast_enabled,
     is_jit_tracing,

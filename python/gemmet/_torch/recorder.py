@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._errors import Error, Unsupported
+from .._errors import Unsupported
 from . import library, private, refusals
 from .backward import Backward
 from .description import Description
@@ -18,15 +18,6 @@ from .schema import SEQUENCES
 _REAL = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
 # Runs the forward call, and gives the arrays that it wrote by name.
 Run = Callable[..., Mapping[str, Any]]
-
-
-class StandIn(NamedTuple):
-    """Another way to a call's gradients, for where gemmet's backward pass would be refused."""
-
-    # What it reads beyond that pass, as a Gradient's `saves`.
-    saves: Callable[[Any], str]
-    # Of the arguments, dout and the inputs that are wanted.
-    gradients: Callable[[Any, Any, tuple[str, ...]], Mapping[str, Any]]
 
 
 class Recorder:
@@ -42,16 +33,14 @@ class Recorder:
         self.wanted = cache(self._wanted)
         self.plan = cache(self._plan)
 
-    def __call__(
-        self, arguments: list[Any], run: Run, stand_in: StandIn | None = None
-    ) -> dict[str, Any]:
+    def __call__(self, arguments: list[Any], run: Run) -> dict[str, Any]:
         """The outputs by name: each Out, and the others that the arguments ask for."""
         if private.is_transforming():
             refusals.refuse_transforms(zip(self.description.kinds, arguments, strict=True))
             raise Unsupported(f"{self.description.name} cannot record a gradient under torch.func")
         names: list[str] = []
         inputs = [arguments[slot] for slot in self.input_slots]
-        outputs = self.apply((arguments, run, names, stand_in), *inputs)
+        outputs = self.apply((arguments, run, names), *inputs)
         return dict(zip(names, outputs, strict=True))
 
     def _wanted(self, needs_grad: tuple[bool, ...]) -> tuple[str, ...]:
@@ -84,14 +73,12 @@ class Recorder:
         return tensors
 
     def _forward(self, context: Any, call: Any, *inputs: Any) -> tuple[Any, ...]:
-        arguments, run, names, stand_in = call
+        arguments, run, names = call
         description, saves = self.description, self.rule.saves
         tensors = self._checked_tensors(arguments)
         wanted = self.wanted(context.needs_input_grad)
         if not isinstance(saves, str):
             saves = saves(description.named(arguments), wanted)
-        if stand_in is not None:
-            saves += " " + stand_in.saves(description.named(arguments))
         kept, unread = self.plan(saves)
         for slot, name in description.outputs:
             if arguments[slot] is not None or (slot, name) in description.outs:
@@ -115,7 +102,7 @@ class Recorder:
             if arguments[slot] is not None and type(arguments[slot]) is not int:
                 arguments[slot] = _snapshot(arguments[slot])
         context.save_for_backward(*saved.values())
-        context.call = arguments, tuple(saved), names, wanted, stand_in
+        context.call = arguments, tuple(saved), names, wanted
         if len(names) == 1:
             return (made[names[0]],)
         context.mark_non_differentiable(*[made[name] for name in names if name not in self.outputs])
@@ -124,9 +111,9 @@ class Recorder:
         return tuple(made[name] for name in names)
 
     def _backward(self, context: Any, *douts: Any) -> tuple[Any, ...]:
-        arguments, slots, names, wanted, stand_in = context.call
-        if stand_in is None and torch.is_grad_enabled():
+        if torch.is_grad_enabled():
             raise library.refuse_second_derivative(f"gemmet.{self.description.name}")
+        arguments, slots, names, wanted = context.call
         arguments = arguments.copy()
         for slot, tensor in zip(slots, context.saved_tensors, strict=True):
             arguments[slot] = tensor
@@ -139,24 +126,8 @@ class Recorder:
             douts = (first, *rest)
         if douts[0] is not None and douts[0].is_sparse:  # As from a sparse embedding.
             douts = (douts[0].to_dense(), *douts[1:])
-        if stand_in is None:
-            gradients: Mapping[str, Any] = self.gradients(arguments, douts, wanted)
-        else:
-            gradients = self._either(stand_in, arguments, douts[0], wanted)
+        gradients = self.gradients(arguments, douts, wanted)
         return (None, *map(gradients.get, self.inputs))
-
-    def _either(
-        self, stand_in: StandIn, arguments: list[Any], dout: Any, wanted: tuple[str, ...]
-    ) -> Mapping[str, Any]:
-        if dout is None:
-            return {}
-        if not torch.is_grad_enabled() and type(dout) is Tensor and private.transformer() is None:
-            try:
-                return self.gradients(arguments.copy(), (dout,), wanted)
-            except Error as error:
-                if private.is_earlier_error(error):
-                    raise
-        return stand_in.gradients(self.description.named(arguments), dout, wanted)
 
 
 def _snapshot(value: Any) -> Any:

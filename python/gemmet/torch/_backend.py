@@ -96,7 +96,8 @@ def _planner(node: fx.Node, policy: Policy, may_wait: bool) -> Callable[..., Any
             return function(*args, **kwargs)
         value = plan(policy, rule, function, args, kwargs)
         if type(value) is Call:
-            value.finish = lambda out: _in_order(out, order)
+            first = value.finish or (lambda out: out)
+            value.finish = lambda out: _in_order(first(out), order)
         return value if may_wait else settled(value)
 
     planned.__name__ = f"gemmet_{rule.name or 'view'}"
@@ -140,7 +141,7 @@ def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
 
 
 def _has_rule(node: Any) -> bool:
-    return function_of(node) in RULES and example_of(node) is not None
+    return function_of(node) in RULES and private.is_tracing_tensor(example_of(node))
 
 
 def _may_join(user: Any, node: fx.Node) -> bool:

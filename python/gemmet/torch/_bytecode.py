@@ -7,6 +7,7 @@ import inspect
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from ._words import words
@@ -19,6 +20,8 @@ _FORBIDDEN = words(
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "JUMP_FORWARD", "JUMP_ABSOLUTE")
 _FILLERS = ("EXTENDED_ARG", "TO_BOOL", "NOP")
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
+_ITERATORS = words("reversed zip enumerate range keys values items")
 _JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 
 
@@ -86,11 +89,27 @@ def _paths(code: types.CodeType, me: str | None, flags: Any) -> Iterator[list[di
         yield run
 
 
+def _may_keep_iterator(code: types.CodeType) -> bool:
+    """Whether it makes more than it loops over at once. One that is returned would hide Deferreds."""
+    names = [(each.opname, each.argval) for each in _instructions(code)]
+    made = sum(
+        kind in ("LOAD_GLOBAL", *_ATTRIBUTE_LOADS) and name in _ITERATORS for kind, name in names
+    )
+    used = sum(
+        first.startswith("CALL") and second == "GET_ITER"
+        for (first, _), (second, _) in pairwise(names)
+    )
+    return made > used
+
+
 def _scan(function: Any, code: types.CodeType, me: str | None, flags: Any, found: Reach) -> None:
+    if _may_keep_iterator(code) and not is_pytorchs(function):
+        raise Opaque
     for run in _paths(code, me, flags):
+        is_named = False  # Whether the last instruction loaded a global, or a Python module's name.
         owner = None  # The Python module whose attribute must be loaded next.
         for before, each in zip([None, *run], run, strict=False):
-            name = each.argval
+            name, was_owned = each.argval, owner is not None
             if each.opname in _FORBIDDEN or (owner and each.opname not in _ATTRIBUTE_LOADS):
                 raise Opaque
             if each.opname.startswith("STORE_") and _rebinds(
@@ -111,8 +130,15 @@ def _scan(function: Any, code: types.CodeType, me: str | None, flags: Any, found
                 found.own.add(name)
             elif each.opname in (*_ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR"):
                 (found.own if before and _loads(before, me) else found.foreign).add(name)
+            elif each.opname == "IS_OP" and not (
+                is_named or "CONST" in getattr(before, "opname", "")
+            ):
+                raise Opaque  # A Deferred is not its tensor.
             elif isinstance(name, types.CodeType):
+                if name.co_name not in _COMPREHENSIONS:  # It could be run after the tape has ended.
+                    raise Opaque
                 _scan(function, name, me if me in name.co_freevars else None, flags, found)
+            is_named = was_owned or each.opname == "LOAD_GLOBAL"
         if owner is not None:
             raise Opaque
 

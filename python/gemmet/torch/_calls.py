@@ -4,15 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-import torch
-
 from .._errors import Error, InvalidArgument, OutOfMemory
 from .._torch import private
 from .._torch.operators import OPERATORS
 from .._types import Precision
 from ._counts import COUNTS, Counts
-from ._stand_ins import STAND_INS
-from ._tracer import current, effect, spoil, whole
+from ._recording import Recording, record
+from ._tracer import asked, current, effect, spoil, whole
 
 # The function of a Call that gemmet cannot run unless more joins it.
 PROVISIONAL = ""
@@ -101,7 +99,7 @@ class Call:
         return twin
 
     def needs_grad(self) -> bool:
-        return bool(torch.is_grad_enabled() and private.any_requires_grad(*self.arguments))
+        return bool(private.is_recording() and private.any_requires_grad(*self.arguments))
 
     def seen_shape(self) -> tuple[int, ...]:
         shape = self.shape if self.view is None else self.view
@@ -138,7 +136,7 @@ class Call:
         if self.function == "batch_norm_training" and (tracer := current()) is not None:
             tracer.writes = True
         if self.needs_grad():
-            return _recorded(self.function, arguments)
+            return _recorded(asked(Recording, None, self.function, arguments), arguments)
         effect(operator.kernel, *arguments)
         return out
 
@@ -152,11 +150,7 @@ class Call:
         return made["out"]
 
 
-@whole
-def _recorded(function: str, arguments: list[Any]) -> Any:
-    operator = OPERATORS[function]
-    assert operator.recorder is not None
-    return operator.recorder(arguments, operator.kernel, STAND_INS[function])["out"]
+_recorded = whole(record)
 
 
 def settled(value: Any) -> Any:

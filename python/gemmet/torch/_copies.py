@@ -4,12 +4,33 @@ Each rule gives its result PyTorch's strides, and the next takes its input in th
 that between two layers a tensor is often copied there and back.
 """
 
+import operator
+
 import torch
 from torch import fx
 
 from .._torch import private
 
 _CLONE, _PERMUTE = torch.ops.aten.clone.default, torch.ops.aten.permute.default
+
+
+def _is_view(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.args[0])
+    return bool(getattr(node.target, "is_view", False))
+
+
+def _is_returned(node: fx.Node) -> bool:
+    return any(
+        user.op == "output" or (_is_view(user) and _is_returned(user)) for user in node.users
+    )
+
+
+def _is_shared(node: fx.Node) -> bool:
+    """Whether code outside the graph has its memory, and so may write it."""
+    while _is_view(node):
+        node = node.args[0]
+    return node.op != "call_function" or _is_returned(node)
 
 
 def _bypass(graph: fx.Graph, copy: fx.Node) -> None:
@@ -20,20 +41,12 @@ def _bypass(graph: fx.Graph, copy: fx.Node) -> None:
         source = source.args[0]
         with source.meta["val"].fake_mode:
             view = source.meta["val"].permute(dims)
-        if private.have_same_strides(view, copy.meta["val"]):
+        if private.have_same_strides(view, copy.meta["val"]) and not _is_shared(source):
             with graph.inserting_before(copy):
                 same = graph.call_function(_PERMUTE, (source, dims))
             same.meta.update(copy.meta, val=view)
             copy.replace_all_uses_with(same)
             return
-
-
-def _is_returned(node: fx.Node) -> bool:
-    """Its caller may write it, so it must not become another tensor's view."""
-    return any(
-        user.op == "output" or (getattr(user.target, "is_view", False) and _is_returned(user))
-        for user in node.users
-    )
 
 
 def drop_round_trips(graph: fx.Graph) -> None:

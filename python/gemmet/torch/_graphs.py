@@ -23,6 +23,11 @@ def example_of(node: Any) -> Any:
     return value if isinstance(value, Tensor) else None
 
 
+def is_private_input(node: fx.Node) -> bool:
+    """Whether it is an input of the graph, which one node alone reads."""
+    return node.op in ("placeholder", "get_attr") and len(node.users) == 1
+
+
 def _is_pure(node: fx.Node) -> bool:
     """Whether it is known to write no tensor, and to change no setting."""
     if node.op in ("placeholder", "get_attr"):
@@ -35,7 +40,7 @@ def _is_pure(node: fx.Node) -> bool:
             return True
         # It updates its statistics, which matters if anything else reads them.
         statistics = [*node.args[1:3], *map(node.kwargs.get, ("running_mean", "running_var"))]
-        return all(len(each.users) == 1 for each in statistics if each is not None)
+        return all(is_private_input(each) for each in statistics if each is not None)
     if function in RULES:
         return not RULES[function].mutates(node.args, node.kwargs)
     if (

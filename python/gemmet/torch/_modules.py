@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import OrderedDict
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,11 +15,13 @@ from .._torch import private
 from .._types import Precision
 from ._bytecode import Opaque
 from ._calls import Policy
-from ._programs import replayed, traced
+from ._checkpoints import as_first_run
+from ._programs import forget, replayed, traced
+from ._repeatable import is_data
 from ._scope import Scope, outside_scopes
 from ._tape import Tape, unwrapped
 from ._tracer import STALE
-from ._transparency import Transparency, is_data
+from ._transparency import Transparency
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -43,15 +46,8 @@ class Entry:
         # The signature of the module alone when it was last examined, and what was found.
         self.examined: tuple[Any, Transparency | None] = ..., None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Entry | None":
-        twin = memo.get(id(self.module()))
-        if twin is None:
-            return None
-        entry = vars(twin)[private.CALL_OVERRIDE] = Entry(twin, self.policy)
-        return entry
-
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle is of the plain model, and loads where there is no gemmet."""
+        """A few of PyTorch's modules do pickle it."""
         return type(None), ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,6 +55,15 @@ class Entry:
             return private.call_module(self.module(), args, kwargs)
         # DataParallel's replicas share their original's attributes, so the caller says who it is.
         module = sys._getframe(1).f_locals["self"]
+        if private.dynamo_callback() is not None:
+            return private.call_module(module, args, kwargs)
+        hooks = private.saved_tensor_hooks()
+        if hooks is None or (context := as_first_run(hooks)) is None:
+            return self._run(module, args, kwargs)
+        with context:
+            return self._run(module, args, kwargs)
+
+    def _run(self, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         scope = private.top_function_mode()
         is_within = type(scope) is Scope
         if is_within and scope.tape is not None:
@@ -86,7 +91,10 @@ class Entry:
                 return STALE
             if signed is None or not is_data((*args, *kwargs.values())):
                 return STALE
-            return traced(signed, self.policy, partial(_taped, module, args, kwargs), proof)
+            result = traced(signed, self.policy, partial(_taped, module, args, kwargs), proof)
+            if (state := _native.signature(module, None)) is None or state[0] != self.examined[0]:
+                forget(signed)  # It has changed itself, as by a child's `to`.
+            return result
 
     def _proof(self, module: Any) -> Transparency | None:
         state = _native.signature(module, None)
@@ -107,16 +115,38 @@ class Entry:
         return proof
 
 
+class _Heir:
+    """It gives a deep copy an Entry of its own. In a pickle it is plain data."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Heir | None":
+        twin = memo.get(id(self.entry.module()))
+        if twin is None:
+            return None
+        entry = vars(twin)[private.CALL_OVERRIDE] = memo[id(self.entry)] = Entry(
+            twin, self.entry.policy
+        )
+        return _Heir(entry)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrderedDict, ()
+
+
 def _taped(module: Any, args: Any, kwargs: dict[str, Any], policy: Policy) -> Any:
     tape = Tape(policy)
-    with Scope(policy, tape):
-        result = module.forward(*args, **kwargs)
-    tape.play()
+    try:
+        with Scope(policy, tape):
+            result = module.forward(*args, **kwargs)
+    finally:
+        tape.play()
     return unwrapped(result)
 
 
-private.hide_from_dynamo(Entry._fused)
-private.hide_from_dynamo(replayed)
+# All modules share these frames, which would be compiled again for each.
+private.hide_from_dynamo(Entry.__call__, hides_callees=False)
+private.hide_from_dynamo(private.call_module, hides_callees=False)
 
 
 def _wants_fast_path(module: Any, args: Any) -> bool:
@@ -142,7 +172,9 @@ def accelerate(model: ModuleT, precision: Precision | None = None) -> ModuleT:
         is_compiled = type(vars(module).get(private.CALL_OVERRIDE)) not in (Entry, type(None))
         if not is_compiled and not private.is_scripted_or_compiled(module):
             entry = Entry(module, policy)
-            vars(module).update({private.CALL_OVERRIDE: entry, _MARK: (entry, precision)})
+            vars(module).update({private.CALL_OVERRIDE: entry, _MARK: (_Heir(entry), precision)})
+            ignored = getattr(type(module), private.UNSCRIPTED, ())
+            vars(module)[private.UNSCRIPTED] = [*ignored, private.CALL_OVERRIDE, _MARK]
     return model
 
 
@@ -150,7 +182,8 @@ def restore(model: ModuleT) -> ModuleT:
     """Undo `accelerate`, and return the model."""
     _check(model)
     for module in model.modules():
-        vars(module).pop(_MARK, None)
+        if vars(module).pop(_MARK, None) is not None:
+            del vars(module)[private.UNSCRIPTED]
         if type(vars(module).get(private.CALL_OVERRIDE)) is Entry:
             del vars(module)[private.CALL_OVERRIDE]
     return model

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._errors import Error
+from .._errors import Error, OutOfMemory
 from .._torch import private
 from . import _counts
 from ._calls import Policy
@@ -33,10 +33,16 @@ def replayed(owner: Any, module: Any, arguments: Any) -> tuple[Any, Any]:
                 return (key, tensors), program.run(*tensors)
             except Error as error:
                 # Run step by step, a call that gemmet refuses goes to PyTorch.
+                if program.writes and type(error) is OutOfMemory:
+                    raise torch.OutOfMemoryError(str(error)) from error
                 if program.writes or private.is_earlier_error(error):
                     raise
                 return None, STALE
         return (key, tensors), STALE
+
+
+def forget(signed: Any) -> None:
+    _PROGRAMS[signed[0]] = None
 
 
 def traced(signed: Any, policy: Policy, work: Callable[[Policy], Any], assumed: Any = None) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._torch import private
 from ._words import words
 
+_DATA = frozenset((type(None), bool, int, float, str, torch.dtype, torch.device))
 # The signature decides their answers.
 QUERIES = {private.HAS_SYMBOLS} | words(
     "shape size ndim dim stride numel __len__ dtype itemsize device is_cuda is_cpu layout is_nested"
@@ -42,6 +43,13 @@ _FUNCTIONS = words(
 ).union(VIEWS, _FACTORIES)
 
 
+def is_data(value: Any, tensors: frozenset[type] = private.PLAIN) -> bool:
+    """Whether nothing can be stored in it, and a signature covers it."""
+    if type(value) in (tuple, torch.Size):
+        return all(is_data(each, tensors) for each in value)
+    return type(value) in _DATA or type(value) in tensors
+
+
 def is_known(name: str) -> bool:
     """Its form that works in place counts too, and so does that behind a public wrapper."""
     forms = (name, name.removesuffix("_"), name.removeprefix("_"))
@@ -65,6 +73,13 @@ def is_repeatable(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
             if is_number and (name in ("arange", "interpolate") or not each.is_floating_point()):
                 return False
     return True
+
+
+def is_result(value: Any) -> bool:
+    """Whether a Program can make it anew, as it cannot an iterator."""
+    if type(value) in (tuple, list, dict):
+        return all(map(is_result, value.values() if type(value) is dict else value))
+    return is_data(value)
 
 
 def may_write(name: str, kwargs: dict[str, Any]) -> bool:

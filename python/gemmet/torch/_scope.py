@@ -106,11 +106,11 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
 
 
-private.hide_from_dynamo(Scope._run)
+private.hide_from_dynamo(Scope.__torch_function__)
 
 
 def _cut(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    is_worth_it = torch.is_grad_enabled() and args and is_large(args[0]) and not private.watcher()
+    is_worth_it = private.is_recording() and args and is_large(args[0]) and not private.watcher()
     return cut(function, *args, **kwargs) if is_worth_it else function(*args, **kwargs)
 
 

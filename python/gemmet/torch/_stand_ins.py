@@ -5,14 +5,21 @@ again, and those of a batched or wrapped dout. Each takes the call's arguments a
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 
 from .._torch.layouts import Layout
-from .._torch.recorder import StandIn
 from .._torch.rules.products import is_linear
+
+
+class StandIn(NamedTuple):
+    # What it reads beyond gemmet's backward pass, as a Gradient's `saves`.
+    saves: Callable[[Any], str]
+    # Of the arguments, dout and the inputs that are wanted.
+    gradients: Callable[[Any, Any, tuple[str, ...]], dict[str, Any]]
+
 
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "relu": functional.relu,
@@ -165,9 +172,9 @@ def _log_softmax(a: Any, dout: Any, wanted: tuple[str, ...]) -> dict[str, Any]:
 
 
 STAND_INS = {
-    "matmul": _product("a b residual", _matmul),
-    "conv": _product("x w residual", _conv),
-    "conv_transpose": _product("x w residual", _conv_transpose),
+    "matmul": _product("a b bias residual", _matmul),
+    "conv": _product("x w bias residual", _conv),
+    "conv_transpose": _product("x w bias residual", _conv_transpose),
     "layer_norm": _saving("", _layer_norm),
     "rms_norm": _saving("", _rms_norm),
     "group_norm": _saving("", _group_norm),

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from .._torch import private
-from ._graphs import example_of
+from ._graphs import example_of, is_private_input
 from ._rules.formulas import function_of
 
 
@@ -18,7 +18,7 @@ def _counts_batches(node: fx.Node) -> bool:
     if function_of(node) is not Tensor.add_ or node.users or node.kwargs or node.args[1:] != (1,):
         return False
     counter, example = node.args[0], example_of(node.args[0])
-    if counter.op not in ("placeholder", "get_attr") or len(counter.users) > 1:
+    if not is_private_input(counter):
         return False
     return (
         private.is_tracing_tensor(example) and example.shape == () and example.dtype is torch.int64

@@ -137,6 +137,21 @@ def _is_operand(value: Any) -> bool:
     return kind is tuple and _OPTIONS.issuperset(map(type, value))
 
 
+def _is_plain_cast(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """As in a formula. Those by which Module.to and Module.float convert buffers must not wait."""
+    if function is Tensor.float:
+        return type(args[0]) is Deferred
+    given = (*args[1:], *kwargs.values())
+    return len(given) == 1 and type(given[0]) is torch.dtype and given[0].is_floating_point
+
+
+def _memories(values: Any) -> set[int]:
+    """The ids of the tensors among them, or of those that they are views of."""
+    with private.without_torch_function():
+        tensors = [each for each in values if type(each) in private.PLAIN]
+        return {id(each if (base := private.base_of(each)) is None else base) for each in tensors}
+
+
 def _is_fresh(value: Any) -> bool:
     """Whether it is a step's own new tensor, which no Call that waits can be about to read."""
     if type(value) is not Step or value.uses > 0:
@@ -183,6 +198,8 @@ class Tape:
             return first if is_idle else None
         if rule.is_minor and not self.steps and function not in _OPENINGS:
             return None
+        if function in (Tensor.to, Tensor.float) and not _is_plain_cast(function, args, kwargs):
+            return None
         if self._must_play_first(function, args, kwargs):
             self.play()
         operands = self._operands(args)
@@ -192,7 +209,7 @@ class Tape:
         return self._append(Step(function, operands, kwargs, mutates), first)
 
     def _must_play_first(self, function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-        if self.updated and not self.updated.isdisjoint(map(id, (*args, *kwargs.values()))):
+        if self.updated and not self.updated.isdisjoint(_memories((*args, *kwargs.values()))):
             return True
         # Nothing joins a convolution from before it, and a short tape keeps the device busy.
         is_fed = function in _CONVOLUTIONS and type(args[0]) is Deferred
@@ -224,7 +241,7 @@ class Tape:
             result = Deferred(self, step)
         step.handle, step.epoch = weakref.ref(result), self.epoch
         if step.target is functional.batch_norm and step.kwargs["training"]:
-            self.updated.update(id(each) for each in step.args[1:3] if each is not None)
+            self.updated |= _memories(step.args[1:3])
         self.has_landmark = self.has_landmark or step.target in formulas.LANDMARKS
         self.steps.append(step)
         return result

@@ -16,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from .._torch import private
 from ._counts import COUNTS, Counts
-from ._repeatable import QUERIES, VIEWS, is_repeatable, may_write
+from ._recording import launch
+from ._repeatable import QUERIES, VIEWS, is_repeatable, is_result, may_write
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -142,6 +143,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def program(self, result: Any, counts: Counts, kept: Any = None) -> Program | None:
         """One that gives such a result, and adds these counts."""
         live: list[str] = []
+        if not is_result(result):
+            return None
         try:
             body = [f"return {self._source(result, live)}"]
         except _Unrepeatable:
@@ -206,7 +209,7 @@ def whole(function: Callable[Parameters, Result]) -> Callable[Parameters, Result
 def effect(kernel: Callable[..., Any], *args: Any) -> None:
     """Calls a function of the extension that writes one of its arguments."""
     if (tracer := current()) is None:
-        kernel(*args)
+        launch(kernel, *args)
         return
     with private.without_torch_function():
         tracer.trace_effect(kernel, args)

@@ -11,15 +11,13 @@ import math
 import types
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .._torch import private
 from ._bytecode import Opaque, is_pytorchs, reach
-from ._repeatable import is_known
+from ._repeatable import is_data, is_known
 from ._words import words
 
-_DATA = frozenset((type(None), bool, int, float, str, torch.dtype, torch.device))
 _BUILTINS = frozenset(
     getattr(builtins, name)
     for name in words(
@@ -35,13 +33,6 @@ _IMPLIED = words(
     " __eq__ _call_impl"
 )
 _CONTAINERS = (object, nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict)
-
-
-def is_data(value: Any, tensors: frozenset[type] = private.PLAIN) -> bool:
-    """Whether nothing can be stored in it, and a signature covers it."""
-    if type(value) in (tuple, torch.Size):
-        return all(is_data(each, tensors) for each in value)
-    return type(value) in _DATA or type(value) in tensors
 
 
 def _is_trusted(value: Any) -> bool:
@@ -70,6 +61,8 @@ class Transparency:
             kinds = [kind for kind in type(module).__mro__ if kind not in _CONTAINERS]
             if any(name in vars(each) for each in (module, *kinds) for name in _IMPLIED):
                 raise Opaque
+            for kind in kinds:
+                self._bind(_space(kind), "__call__")
             self.functions.append(type(module))
             self._visit_own(module, "forward")
         for name in self._foreign:
@@ -88,18 +81,17 @@ class Transparency:
     def _class_values(self, module: nn.Module, name: str) -> list[Any]:
         """All that `self.name` or `super().name` could find in a class."""
         kinds = [
-            each for each in type(module).__mro__[:-1] if (each, name) != (nn.Module, "forward")
+            kind for kind in type(module).__mro__[:-1] if (kind, name) != (nn.Module, "forward")
         ]
-        return [self._bind(_space(kind), name) for kind in kinds if name in vars(kind)]
+        # A name that a class lacks is bound too, as it may get one later.
+        spaces = [_space(kind) for kind in kinds if kind is not nn.Module or name in vars(kind)]
+        return [value for space in spaces if (value := self._bind(space, name)) is not None]
 
     def _visit_own(self, module: nn.Module, name: str) -> None:
         if (module, name) in self._seen:
             return
         self._seen.add((module, name))
-        values = self._class_values(module, name)
-        if values:  # It may yet be overridden in the module's own class.
-            self._bind(_space(module.__class__), name)
-        for value in values:
+        for value in self._class_values(module, name):
             self._visit(value, module, isinstance(value, types.FunctionType))
         value = vars(module).get(name)
         if isinstance(value, types.MethodType) and value.__self__ is module:
@@ -140,6 +132,11 @@ class Transparency:
     def _check_foreign(self, name: str) -> None:
         """An attribute of something that may be a tensor or any of the modules."""
         is_usual = name in _METHODS or (hasattr(Tensor, name) and is_known(name))
+        if any(
+            name in vars(each)
+            for each in (*self._modules[0].parameters(), *self._modules[0].buffers())
+        ):
+            raise Opaque
         for module in self._modules:
             if not hasattr(module, name):
                 continue

@@ -56,11 +56,11 @@ def _matmul_saves(a: Any, wanted: tuple[str, ...]) -> str:
     if a.norm or "alpha" in wanted:
         return "a b alpha bias norm_scale norm_bias " + _activation_input(a)
     operands = ("a " * ("b" in wanted)) + ("b " * ("a" in wanted))
-    return operands + "alpha bias " + _activation_input(a)
+    return operands + "alpha " + _activation_input(a)
 
 
 def _conv_saves(a: Any, wanted: tuple[str, ...]) -> str:
-    return ("x " * ("w" in wanted or "alpha" in wanted)) + "w alpha bias " + _activation_input(a)
+    return ("x " * ("w" in wanted or "alpha" in wanted)) + "w alpha " + _activation_input(a)
 
 
 def _conv(name: str, *more: str) -> Description:

@@ -7,14 +7,13 @@ import torch
 
 from ... import _native
 from ..._torch import private
-from ..._torch.layouts import layout_of
+from ..._torch.layouts import dense_strides, layout_of
 from .._calls import Call, Policy
 from .._tracer import asked, spoil
 from .operands import (
     LEFT_TO_INDUCTOR,
     check,
     check_kind,
-    dense_strides,
     is_autocast,
     is_widened,
     lowered,
@@ -62,7 +61,7 @@ def attention(
         require(all(q.stride()), "broadcast queries")
         order = _TOKENS_OUTSIDE_HEADS if kernel == "EFFICIENT_ATTENTION" else layout_of(q).order
         call.strides = order and dense_strides(shape, order)
-    elif not policy.is_traced and torch.is_grad_enabled():
+    elif torch.is_grad_enabled() and not (policy.is_traced and has_own_order):
         # gemmet saves the result, which PyTorch's plain products leave free to be written.
         call.finish = lambda out: out.clone() if out.requires_grad else out
     return call

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from ..._torch import private
-from ..._torch.layouts import layout_of
+from ..._torch.layouts import dense_strides, layout_of
 from ..._types import Activation
 from .._calls import Call, Policy, settled
 from . import folding
-from .operands import check, dense_strides, in_best_format, require
+from .operands import check, in_best_format, require
 from .views import inwards
 
 # Below this, a kernel is done sooner than the host can plan the next.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..._torch import private
+from ..._torch.layouts import dense_strides
 from .._calls import Declined, Policy
 from .._tracer import guard
 
@@ -95,16 +96,6 @@ def precision_of(policy: Policy, x: Any, kind: str) -> str:
         return private.FLAGGED + kind
     guard(private.flagged_precision, kind)
     return private.flagged_precision(kind)
-
-
-@lru_cache(maxsize=1024)
-def dense_strides(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
-    """`order` lists the dimensions from the outermost in memory."""
-    strides, step = [0] * len(shape), 1
-    for dim in reversed(order):
-        strides[dim] = step
-        step *= shape[dim]
-    return tuple(strides)
 
 
 def channels_last_strides(shape: Sequence[int]) -> tuple[int, ...]:

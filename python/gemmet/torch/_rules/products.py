@@ -34,12 +34,19 @@ def _product(
     return Call("matmul", arguments, shape, a.dtype)
 
 
+def _as_saved(rows: Any, w: Any) -> Any:
+    """PyTorch saves a copy of rows that it cannot view as a matrix, and models write the original."""
+    if rows.dim() > 2 and w.dim() == 2 and w.requires_grad and torch.is_grad_enabled():
+        return rows.contiguous()
+    return rows
+
+
 def linear(policy: Policy, input: Any, weight: Any, bias: Any = None) -> Call:
     check(policy, input, weight, bias)
     x, w, bias = lowered(input, weight, bias)
     shape = w.shape
     require(len(shape) == 2 and x.dim() > 0 and (bias is None or bias.shape == shape[:1]))
-    call = _product(policy, x, w.t(), (*x.shape[:-1], shape[0]), bias)
+    call = _product(policy, _as_saved(x, w), w.t(), (*x.shape[:-1], shape[0]), bias)
     call.source = input
     return call
 
@@ -56,7 +63,7 @@ def _matrices(policy: Policy, a: Any, b: Any, rank: int | None, term: Any = None
 
 def _plain(policy: Policy, input: Any, other: Any, rank: int | None) -> Call:
     a, b, _ = _matrices(policy, input, other, rank)
-    return _product(policy, a, b, _native.matmul_shape(a.shape, b.shape))
+    return _product(policy, _as_saved(a, b), b, _native.matmul_shape(a.shape, b.shape))
 
 
 def matmul(policy: Policy, input: Any, other: Any) -> Call:
