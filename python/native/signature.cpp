@@ -63,11 +63,18 @@ class Signature {
     put(module.type().ptr());
     if (module.is_none()) return true;
     const nb::object own = checked(PyObject_GenericGetDict(module.ptr(), nullptr));
-    return add_items(own, true, [this](Given name, Given value) {
+    return add_items(own, true, [this, module](Given name, Given value) {
+      if (PyMethod_Check(value.ptr()))
+        put(module.is(PyMethod_GET_SELF(value.ptr())) ? Py_True : Py_False);
       if (!PyDict_Check(value.ptr())) return add_attribute(value);
       const Py_hash_t hash = PyObject_Hash(name.ptr());
       if (hash == member_hashes_[2]) {
-        return add_items(value, false, [this](Given, Given child) { return add_module(child); });
+        // An OrderedDict keeps its order apart from its entries.
+        const nb::object children =
+            PyDict_CheckExact(value.ptr())
+                ? nb::borrow(value)
+                : nb::handle{reinterpret_cast<PyObject*>(&PyDict_Type)}(value);
+        return add_items(children, false, [this](Given, Given child) { return add_module(child); });
       }
       // Any other may hold hooks, of which it matters only that there are some.
       if (hash != member_hashes_[0] && hash != member_hashes_[1]) return put(Py_True);

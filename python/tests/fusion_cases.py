@@ -143,7 +143,7 @@ def addition_after_the_activation(self, x):
 
 @case(Layers, "softmax add")
 def written_attention_with_windows(self, x):
-    q, k, v = (each.view(8, 6, 2, 8).transpose(1, 2) for each in (x, x.cos(), x.sin()))
+    q, k, v = [each.view(8, 6, 2, 8).transpose(1, 2) for each in (x, x.cos(), x.sin())]
     scores = q @ k.transpose(-2, -1) + self.bias
     scores = scores.view(-1, 4, 2, 6, 6) + self.mask.unsqueeze(1).unsqueeze(0)
     return (scores.view(-1, 2, 6, 6).softmax(-1) @ v).transpose(1, 2)
@@ -164,7 +164,7 @@ def attention_whose_weights_are_returned(self, x):
 
 @case(Layers)
 def heads_from_one_input(self, x):
-    q, k, v = (f(x).view(4, 24, 2, 4).transpose(1, 2) for f in (self.one, self.two, self.three))
+    q, k, v = [f(x).view(4, 24, 2, 4).transpose(1, 2) for f in (self.one, self.two, self.three)]
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
@@ -177,13 +177,60 @@ def heads_by_unbind(self, x):
 @case(Layers)
 def heads_by_split(self, x):
     parts = self.one(x).reshape(4, 8, 24).split(8, dim=2)
-    return F.scaled_dot_product_attention(*(t.view(4, 8, 2, 4).transpose(1, 2) for t in parts))
+    return F.scaled_dot_product_attention(*[t.view(4, 8, 2, 4).transpose(1, 2) for t in parts])
 
 
 @case(Layers)
 def heads_in_another_order(self, x):
     q, k, v = self.one(x).reshape(4, 2, 12, 8).chunk(3, -2)
     return F.scaled_dot_product_attention(k, q, v) + F.scaled_dot_product_attention(q, k, v) * q
+
+
+@case(Layers)
+def heads_that_are_stacked_outermost(self, x):
+    q, k, v = self.one(x).reshape(3, 4, 2, 8, 4).unbind(0)
+    return F.scaled_dot_product_attention(q, k, v)
+
+
+@case(Layers)
+def written_attention_that_is_overwritten(self, x):
+    q = x.view(4, 6, 4, 8).transpose(1, 2)
+    return ((q @ q.transpose(2, 3)).softmax(-1) @ q).relu_()
+
+
+@case(Layers)
+def strided_input_that_is_written_afterwards(self, x):
+    h = self.one(x).view(12, 8, 8)
+    h += self.two(h.transpose(1, 2)).transpose(1, 2)
+    return h
+
+
+@case(Layers)
+def term_that_is_written_afterwards(self, x):
+    rows = x.view(-1, 8)
+    term = rows * 2
+    y = torch.addmm(term, rows, self.one.weight)
+    term += 1
+    return y + term
+
+
+@case(Layers)
+def cast_that_changes_nothing(self, x):
+    return self.one(x) + (x.to(x.dtype) is x)
+
+
+@case(Images)
+def statistics_that_are_read_before(self, x):
+    old = F.batch_norm(x.detach(), self.norm.running_mean, self.norm.running_var)
+    return self.norm(x) + F.relu(old)
+
+
+@case(Images)
+def statistics_that_are_slices(self, x):
+    mean, variance = self.norm.running_mean, self.norm.running_var
+    first = F.batch_norm(x[:, :3], mean[:3], variance[:3], training=self.training)
+    second = F.batch_norm(2 * x[:, :3], mean[:3], variance[:3], training=self.training)
+    return self.one(x)[:, :3] + first + F.relu(second) + mean[:3].view(-1, 1, 1)
 
 
 @case(Images, "relu add")

@@ -7,6 +7,7 @@ import io
 import pickle
 import threading
 import weakref
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -143,7 +144,10 @@ class Settings(nn.Module):
         self.seen = []
 
     def forward(self, x):
-        x = shifted(self.inner(x)) * self.factor * SLOPE + self.inner[3].eps
+        x = (
+            shifted(self.inner(x)) * getattr(self, "gain", 1) * self.factor * SLOPE
+            + self.inner[3].eps
+        )
         if self.is_shifted:
             self.seen.append(type(x))
             x = x + 1
@@ -161,6 +165,7 @@ CHANGES = {
     "global": lambda model, patch: patch.setitem(globals(), "SLOPE", 5.0),
     "class": lambda model, patch: patch.setattr(nn.GELU, "forward", lambda self, x: x.sin()),
     "functional": lambda model, patch: patch.setattr(F, "gelu", lambda x, approximate: x.sin()),
+    "class_setting": lambda model, patch: patch.setattr(Settings, "gain", 4, raising=False),
     "code": lambda model, patch: patch.setattr(shifted, "__code__", (lambda x: x + 7).__code__),
     "instance": lambda model, patch: setattr(model.inner[1], "forward", torch.sin),
 }
@@ -216,6 +221,38 @@ def test_side_effects_happen_on_every_call():
     assert (model[0].calls, type(model[0].last)) == (CALLS, torch.Tensor)
 
 
+class Reversed(nn.Linear):
+    def forward(self, x):
+        return reversed([super().forward(x), x + 1])
+
+
+class Generator(nn.Linear):
+    def forward(self, x):
+        return (F.linear(each, self.weight) for each in (x, x + 1))
+
+
+@pytest.mark.parametrize("kind", [Reversed, Generator])
+def test_a_result_that_is_an_iterator(kind):
+    model = kind(8, 8).double()
+    twin = accelerate(copy.deepcopy(model))
+    for x in [drawn(3, 8) for _ in range(CALLS + 1)]:
+        assert_alike(list(twin(x)), list(model(x)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_child_that_is_converted_on_each_call(dtype):
+    class Converts(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm1d(8, affine=False)
+
+        def forward(self, x):
+            return self.norm.to(x.dtype)(x.relu())
+
+    for _ in range(CALLS):  # Models that are alike share what has been traced.
+        assert check(Converts(), drawn(5, 8, dtype=dtype), tolerance=1e-5)
+
+
 def test_dropout_draws_what_it_would_have():
     model, x = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 8)).double(), drawn(9, 8)
     results = []
@@ -257,12 +294,12 @@ def test_what_gemmet_lacks_stays_with_pytorch(convert, reason, capsys):
 
 
 def test_weights_at_odd_addresses_stay_with_pytorch():
-    model, x = nn.Linear(8, 8), torch.randn(3, 8)
-    warmed(model, x)
-    expected = model(x)
+    whole, x = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)), torch.randn(3, 8)
+    model = warmed(whole, x)[0]
+    expected = whole(x)
     odd = torch.frombuffer(bytearray(257), dtype=torch.float32, offset=1).view(8, 8)
     model.weight.data = odd.copy_(model.weight.data)
-    assert_alike(model(x), expected, 1e-5)
+    assert_alike(whole(x), expected, 1e-4)
     assert "aligned" in stayed()["linear"]
 
 
@@ -276,10 +313,15 @@ TRANSFORMS = {
     "export": lambda model, x: torch.export.export(model, (x,)).module()(x),
     "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
     "compile": lambda model, x: torch.compile(model, backend="eager", fullgraph=True)(x),
+    "script": lambda model, x: torch.jit.script(model)(x),
+    "grad_in_inference_mode": lambda model, x: torch.inference_mode()(torch.enable_grad()(model))(
+        x
+    ),
     "inference_mode": lambda model, x: torch.inference_mode()(model)(x),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms_and_tracers_work(transform):
     x = drawn(3, 8).detach()
@@ -354,6 +396,36 @@ def test_checkpointing(use_reentrant):
         each(x).sin().sum().backward()
     assert_alike([p.grad for p in twin.parameters()], [p.grad for p in model.parameters()])
     assert ran()["layer_norm"] >= CALLS
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_mode_that_covers_one_run_of_a_checkpoint(watched):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def covering(run):
+        return FlopCounterMode(display=False) if run == watched else nullcontext()
+
+    model, x = mlp(), drawn(3, 8)
+    expected = torch.autograd.grad(model(x).sin().sum(), x)
+    warmed(model, x)
+    with covering("forward"):
+        out = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
+    with covering("backward"):
+        assert_alike(torch.autograd.grad(out.sin().sum(), x), expected)
+
+
+def test_compiling_with_graph_breaks_compiles_the_plain_model():
+    class Breaks(nn.Linear):
+        def forward(self, x):
+            torch._dynamo.graph_break()
+            return super().forward(x)
+
+    kinds = [type(f"Breaks{place}", (Breaks,), {}) for place in range(2)]
+    model, x = nn.Sequential(*(kind(8, 8) for kind in kinds)).double(), drawn(3, 8)
+    torch.compiler.reset()
+    expected = model(x)
+    assert_alike(torch.compile(accelerate(model), backend="eager")(x), expected)
+    assert not ran()
 
 
 def test_the_context_manager_is_for_its_own_thread():
@@ -453,17 +525,30 @@ def test_streams_and_graphs(warm_ups):
 
 
 @NEEDS_GPU
-def test_a_call_that_is_new_in_a_capture_stays_with_pytorch():
-    model, x = nn.Linear(37, 11).cuda().double(), drawn(13, 37, device="cuda")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_capture_may_hold_calls_that_are_new(dtype):
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.linear = nn.Conv2d(64, 192, 5), nn.Linear(192, 64)
+
+        def forward(self, x):
+            h = self.linear(self.conv(x).flatten(2).mT)[:, None]
+            return F.scaled_dot_product_attention(h, h, h, h[..., :1].mT > 0)
+
+    model, x = Layers().to("cuda", dtype), drawn(3, 64, 21, 19, device="cuda", dtype=dtype)
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        expected = model(x)
+        accelerate(model)(x[:1, :, :9].detach())
+    gemmet.torch.reset_counts()
     with torch.cuda.graph(graph, stream=side):
-        out = accelerate(model)(x)
+        out = model(x)
+        gradients = torch.autograd.grad(out.sum(), x)
     graph.replay()
-    assert_alike(out, expected)
-    assert "linear" in stayed()
+    assert ran() == {"conv2d": 1, "linear": 1, "scaled_dot_product_attention": 1}
+    expected = model(x)
+    assert_alike((out, gradients), (expected, torch.autograd.grad(expected.sum(), x)), 0)
 
 
 @NEEDS_GPU

@@ -117,6 +117,23 @@ def test_what_gemmet_lacks_is_left_to_inductor():
     assert stayed() == {"matmul": "the dtype torch.complex128", "linear": "torch.func"}
 
 
+def test_a_models_own_copies_are_kept():
+    def layers(x, queue):
+        logits = x @ queue.t().clone().detach()
+        parts = queue.t().clone().chunk(2)
+        queue.mul_(2)
+        return logits, parts
+
+    results = []
+    for run in (layers, compiled(layers)):
+        torch.manual_seed(1)
+        x, queue = drawn(3, 4), drawn(6, 4).detach()
+        logits, parts = run(x, queue)
+        parts[0].zero_()
+        results.append((logits, parts, queue, torch.autograd.grad(logits.sum(), x)))
+    assert_alike(*results)
+
+
 def test_weights_at_odd_addresses():
     model, x = nn.Linear(8, 8), torch.randn(3, 8)
     odd = torch.frombuffer(bytearray(257), dtype=torch.float32, offset=1).view(8, 8)

@@ -106,7 +106,7 @@ def stacked_order(tensors: Sequence[Any]) -> Sequence[int] | None:
     if (spacing := spacing_of(tensors)) is None:
         return None
     shape, strides = (len(tensors), *tensors[0].shape), (spacing, *tensors[0].stride())
-    return _memory_order(shape, strides) or range(len(shape))
+    return _memory_order(shape, strides) or tuple(range(len(shape)))
 
 
 def image_layout(x: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Layout:

@@ -240,7 +240,7 @@ def reaches_modes(function: Any) -> bool:
         return True
     return (
         inspect.isfunction(function)
-        and function.__module__.partition(".")[0] == "torch"
+        and str(function.__module__).partition(".")[0] == "torch"
         and "handle_torch_function" in function.__code__.co_names
     )
 
@@ -251,13 +251,14 @@ def saved_tensor_hooks() -> Any:
 
 
 def checkpoint_of(hooks: Any) -> tuple[Any, bool]:
-    """torch.utils.checkpoint's record of a call, if these are its hooks, and whether it recomputes."""
-    pack = inspect.unwrap(hooks[0]) if inspect.isfunction(hooks[0]) else None
-    if getattr(pack, "__module__", None) != "torch.utils.checkpoint":
+    """The checkpoint whose hooks these are, if they are one's, and whether it is recomputing."""
+    if getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
         return None, False
-    shared = inspect.getclosurevars(pack).nonlocals
-    reference = shared.get("target_frame_ref")
-    return (shared.get("frame"), False) if reference is None else (reference(), True)
+    pack = inspect.unwrap(hooks[0])
+    shared = dict(zip(pack.__code__.co_freevars, pack.__closure__ or (), strict=True))
+    if "target_frame_ref" in shared:
+        return shared["target_frame_ref"].cell_contents(), True
+    return shared["frame"].cell_contents if "frame" in shared else None, False
 
 
 def is_recording() -> bool:

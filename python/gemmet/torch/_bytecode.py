@@ -90,7 +90,7 @@ def _paths(code: types.CodeType, me: str | None, flags: Any) -> Iterator[list[di
 
 
 def _may_keep_iterator(code: types.CodeType) -> bool:
-    """Whether it makes more than it loops over at once. One that is returned would hide Deferreds."""
+    """Whether it makes more than it loops over. One that is returned would hide Deferreds."""
     names = [(each.opname, each.argval) for each in _instructions(code)]
     made = sum(
         kind in ("LOAD_GLOBAL", *_ATTRIBUTE_LOADS) and name in _ITERATORS for kind, name in names

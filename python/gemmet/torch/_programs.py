@@ -14,10 +14,23 @@ from . import _counts
 from ._calls import Policy
 from ._tracer import STALE, Program, Tracer
 
-_MOST = 4096
+# A key grows with its module, and so does its Program. The oldest go first.
+_MOST_KEY_BYTES = 8 << 20
 # False for a signature that has been seen once, as each new length of a sequence may be, and None
-# for one whose calls cannot be repeated. The oldest go first.
+# for one whose calls cannot be repeated.
 _PROGRAMS: dict[Any, Program | bool | None] = {}
+_key_bytes = 0
+
+
+def _admit(key: Any) -> None:
+    global _key_bytes
+    _PROGRAMS[key] = False
+    _key_bytes += len(key[1])
+    if _key_bytes > _MOST_KEY_BYTES:
+        keys = list(_PROGRAMS)
+        for oldest in keys[: len(keys) // 2]:
+            _PROGRAMS.pop(oldest, None)
+        _key_bytes = sum(len(each[1]) for each in keys[len(keys) // 2 :])
 
 
 def replayed(owner: Any, module: Any, arguments: Any) -> tuple[Any, Any]:
@@ -58,10 +71,8 @@ def traced(signed: Any, policy: Policy, work: Callable[[Policy], Any], assumed: 
     if is_on_gpu and torch.cuda.is_current_stream_capturing():
         return work(policy)
     if _PROGRAMS.get(key) is None:
-        if len(_PROGRAMS) >= _MOST:
-            for oldest in list(_PROGRAMS)[: _MOST // 4]:
-                _PROGRAMS.pop(oldest, None)
-        _PROGRAMS.setdefault(key, False)
+        if key not in _PROGRAMS:
+            _admit(key)
         return work(policy)
     own = dataclasses.replace(policy, counts=defaultdict(int))
     try:

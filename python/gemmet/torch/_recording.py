@@ -19,7 +19,7 @@ from ._stand_ins import STAND_INS
 
 
 def launch(kernel: Callable[..., Any], *arguments: Any) -> Any:
-    """A capture may hold a call that its warm-up lacked, and PyTorch has then not been warmed up."""
+    """A capture may hold a call that its warm-up lacked, for which PyTorch is not warm either."""
     try:
         return kernel(*arguments)
     except Unsupported:

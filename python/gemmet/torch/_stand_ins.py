@@ -120,8 +120,9 @@ def _max_pool(a: Any) -> Any:
 
 
 def _avg_pool(a: Any) -> Any:
+    """In channels-last, PyTorch 2.11's gradient on a GPU ignores the padding."""
     options = (a.stride, a.padding, a.ceil_mode, a.count_padding)
-    return _of_rank("avg_pool", a.x)(*_wide(a.x), a.window, *options)
+    return _of_rank("avg_pool", a.x)(*_wide(a.x.contiguous()), a.window, *options)
 
 
 def _resize(a: Any) -> Any:

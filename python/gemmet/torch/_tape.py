@@ -211,6 +211,10 @@ class Tape:
     def _must_play_first(self, function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
         if self.updated and not self.updated.isdisjoint(_memories((*args, *kwargs.values()))):
             return True
+        if function is functional.batch_norm and kwargs["training"]:
+            read = (each for step in self.steps for each in (*step.args, *step.kwargs.values()))
+            if not _memories(args[1:3]).isdisjoint(_memories(read)):
+                return True
         # Nothing joins a convolution from before it, and a short tape keeps the device busy.
         is_fed = function in _CONVOLUTIONS and type(args[0]) is Deferred
         is_fed = is_fed and args[0]._step.value is None

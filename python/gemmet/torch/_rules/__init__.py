@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -183,12 +184,20 @@ def plan(
     if Call in map(type, args):
         for joins in rule.joins:
             if type(call := _attempt(joins, policy, args, kwargs)) is Call:
+                if rule.is_minor and len(call.shape) > 3 and not rule.mutates(args, kwargs):
+                    _lay_out_anew(call, rule)
                 return _planned(call, policy, rule, apart)
         args = [settled(each) for each in args]
     if rule.plans is None or (rule.is_minor and not _is_worth_a_try(rule, function, args, kwargs)):
         return function(*args, **kwargs)
     call = _attempt(rule.plans, policy, args, kwargs)
     return _planned(call, policy, rule, by_pytorch) if type(call) is Call else by_pytorch(call)
+
+
+def _lay_out_anew(call: Call, rule: Rule) -> None:
+    """An element-wise result of one pixel an image is row-major, whatever its input was."""
+    if call.strides is not None and rule.name != "dropout" and prod(call.shape[2:]) == 1:
+        call.strides = None
 
 
 def _planned(call: Call, policy: Policy, rule: Rule, otherwise: Callable[[str], Any]) -> Call:

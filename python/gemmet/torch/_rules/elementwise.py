@@ -13,7 +13,7 @@ from ..._torch.layouts import dense_strides, layout_of
 from ..._types import Activation
 from .._calls import Call, Policy, settled
 from . import folding
-from .operands import check, in_best_format, require
+from .operands import channels_last_strides, check, in_best_format, is_dense_image, require
 from .views import inwards
 
 # Below this, a kernel is done sooner than the host can plan the next.
@@ -71,8 +71,12 @@ def joins_activation(naming: Naming) -> Callable[..., Call | None]:
 
 def _like(x: Any, function: str, arguments: list[Any]) -> Call:
     """With a result in x's order in memory."""
-    order = layout_of(x).order
-    return Call(function, arguments, x.shape, x.dtype, order and dense_strides(x.shape, order))
+    call = Call(function, arguments, x.shape, x.dtype)
+    if not x.is_contiguous():
+        order = layout_of(x).order
+        strides = order and dense_strides(x.shape, order)
+        call.strides = channels_last_strides(x.shape) if is_dense_image(x) else strides
+    return call
 
 
 def is_large(x: Any) -> bool:

@@ -12,6 +12,7 @@ from .._tracer import asked
 from .operands import (
     HALVES,
     LEFT_TO_INDUCTOR,
+    cast,
     channels_last_strides,
     check,
     in_best_format,
@@ -88,7 +89,7 @@ def group_norm(
     check(policy, input, weight, bias)
     x = input
     if is_widened(x, "group_norm"):
-        x, weight, bias = (None if each is None else each.float() for each in (x, weight, bias))
+        x, weight, bias = cast(torch.float32, x, weight, bias)
     require(x.dim() > 1 and type(num_groups) is int and eps >= 0)
     require(x.numel() > num_groups * num_groups, "too few elements")
     _check_parameters(x, x.shape[1:2], x.is_cpu, weight, bias)

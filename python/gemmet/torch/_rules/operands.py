@@ -64,15 +64,15 @@ def is_autocast(x: Any) -> bool:
     )
 
 
+def cast(dtype: Any, *tensors: Any) -> Sequence[Any]:
+    """As autocast does, which leaves float64 alone."""
+    return [x if x is None or x.dtype is torch.float64 else x.to(dtype) for x in tensors]
+
+
 def lowered(*tensors: Any) -> Sequence[Any]:
     """In the one dtype in which PyTorch would multiply them."""
-    first = tensors[0]
-    if is_autocast(first):
-        dtype = torch.get_autocast_dtype(first.device.type)
-        tensors = tuple(
-            each if each is None or each.dtype is torch.float64 else each.to(dtype)
-            for each in tensors
-        )
+    if is_autocast(tensors[0]):
+        tensors = tuple(cast(torch.get_autocast_dtype(tensors[0].device.type), *tensors))
     require_dtype(tensors[0].dtype, *tensors[1:])
     return tensors
 

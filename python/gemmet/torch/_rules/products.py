@@ -35,7 +35,7 @@ def _product(
 
 
 def _as_saved(rows: Any, w: Any) -> Any:
-    """PyTorch saves a copy of rows that it cannot view as a matrix, and models write the original."""
+    """PyTorch saves a copy of strided rows, so models may write the original."""
     if rows.dim() > 2 and w.dim() == 2 and w.requires_grad and torch.is_grad_enabled():
         return rows.contiguous()
     return rows
