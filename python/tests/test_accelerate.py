@@ -324,6 +324,8 @@ TRANSFORMS = {
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms_and_tracers_work(transform):
+    if transform == "script" and not hasattr(torch.jit, "script"):
+        pytest.skip("this release has no TorchScript")
     x = drawn(3, 8).detach()
     model = mlp()
     expected = TRANSFORMS[transform](model, x)
@@ -400,10 +402,14 @@ def test_checkpointing(use_reentrant):
 
 @pytest.mark.parametrize("watched", ["forward", "backward"])
 def test_a_mode_that_covers_one_run_of_a_checkpoint(watched):
-    from torch.utils.flop_counter import FlopCounterMode
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Watches(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return func(*args, **kwargs or {})
 
     def covering(run):
-        return FlopCounterMode(display=False) if run == watched else nullcontext()
+        return Watches() if run == watched else nullcontext()
 
     model, x = mlp(), drawn(3, 8)
     expected = torch.autograd.grad(model(x).sin().sum(), x)

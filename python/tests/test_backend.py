@@ -130,7 +130,9 @@ def test_a_models_own_copies_are_kept():
         x, queue = drawn(3, 4), drawn(6, 4).detach()
         logits, parts = run(x, queue)
         parts[0].zero_()
-        results.append((logits, parts, queue, torch.autograd.grad(logits.sum(), x)))
+        results.append(
+            (logits, torch.cat(parts).contiguous(), queue, torch.autograd.grad(logits.sum(), x))
+        )
     assert_alike(*results)
 
 

@@ -141,7 +141,8 @@ def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
 
 
 def _has_rule(node: Any) -> bool:
-    return function_of(node) in RULES and private.is_tracing_tensor(example_of(node))
+    example = example_of(node)
+    return function_of(node) in RULES and example is not None and not example.is_nested
 
 
 def _may_join(user: Any, node: fx.Node) -> bool:

@@ -69,6 +69,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def _constant(self, value: Any) -> str:
         if value is None or type(value) in (bool, int):
             return repr(value)
+        return self._object(value)
+
+    def _object(self, value: Any) -> str:
         name = f"c{len(self._constants)}"
         self._constants[name] = value
         return name
@@ -103,7 +106,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         found = f"{self._constant(space)}.get({self._constant(name)})"
         if inspect.isfunction(space):
             found = f"{self._constant(space)}.{name}"
-        self._guards[id(space), name] = f"{found} is not {self._constant(value)}"
+        self._guards[id(space), name] = f"{found} is not {self._object(value)}"
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
