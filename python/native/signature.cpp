@@ -64,8 +64,9 @@ class Signature {
     if (module.is_none()) return true;
     const nb::object own = checked(PyObject_GenericGetDict(module.ptr(), nullptr));
     return add_items(own, true, [this, module](Given name, Given value) {
-      if (PyMethod_Check(value.ptr()))
+      if (PyMethod_Check(value.ptr())) {
         put(module.is(PyMethod_GET_SELF(value.ptr())) ? Py_True : Py_False);
+      }
       if (!PyDict_Check(value.ptr())) return add_attribute(value);
       const Py_hash_t hash = PyObject_Hash(name.ptr());
       if (hash == member_hashes_[2]) {
@@ -178,9 +179,8 @@ class Signature {
     }
     const auto& [code, bits, lanes] = fields.dtype;
     // gemmet refuses such an address, as of weights that are mapped from a file.
-    if (bits >= 8 &&
-        (reinterpret_cast<std::uintptr_t>(fields.data) + fields.byte_offset) % (bits / 8U) != 0)
-      return false;
+    const auto address = reinterpret_cast<std::uintptr_t>(fields.data) + fields.byte_offset;
+    if (bits >= 8 && address % (bits / 8U) != 0) return false;
     words_.insert(words_.end(), {fields.device.device_type, fields.device.device_id, code, bits,
                                  lanes, fields.ndim});
     words_.insert(words_.end(), fields.shape, fields.shape + fields.ndim);

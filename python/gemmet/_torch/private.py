@@ -392,6 +392,9 @@ def have_same_strides(one: Any, other: Any) -> bool:
     return bool(statically_known_true(sym_eq(one.stride(), other.stride())))
 
 
+GraphPass = Callable[[Any], None]
+
+
 class Inductor:
     """With torch.compile's mode and options."""
 
@@ -402,24 +405,23 @@ class Inductor:
         settings = self._inner.config
         self.freezes = settings.get("freezing", config.freezing)
         self.may_change_layouts = settings.get("layout_optimization", config.layout_optimization)
-        self._has_pass = settings.get("joint_custom_post_pass", config.joint_custom_post_pass)
 
-    def compile(
-        self,
-        module: Any,
-        inputs: list[Any],
-        joint_pass: Callable[[Any], None],
-    ) -> Any:
-        """The pass, which a user's own displaces, sees the forward and backward graphs as one."""
+    def compile(self, module: Any, inputs: list[Any], first: GraphPass, last: GraphPass) -> Any:
+        """The passes see the forward and backward graphs as one. A user's own displace them."""
+        from torch._inductor import config
         from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
         class Pass(CustomGraphPass):  # type: ignore[misc]
+            def __init__(self, function: GraphPass) -> None:
+                self.function = function
+
             def __call__(self, graph: Any) -> None:
-                joint_pass(graph)
+                self.function(graph)
 
             def uuid(self) -> Any:
-                return get_hash_for_files((inspect.getfile(joint_pass),))
+                return get_hash_for_files((inspect.getfile(self.function),))
 
-        if not self._has_pass:
-            self._inner.config["joint_custom_post_pass"] = Pass()
+        for name, function in (("joint_custom_pre_pass", first), ("joint_custom_post_pass", last)):
+            if not self._inner.config.get(name, getattr(config, name)):
+                self._inner.config[name] = Pass(function)
         return self._inner(module, inputs)

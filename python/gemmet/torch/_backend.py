@@ -18,7 +18,7 @@ from .._torch import private
 from .._torch.layouts import layout_of
 from . import _counts, _siblings, _statistics
 from ._calls import Call, Policy, settled
-from ._copies import drop_round_trips
+from ._copies import drop_round_trips, keep_snapshots
 from ._graphs import become, epochs, example_of, uses
 from ._rules import RULES, attention, formulas, parts, plan
 from ._rules.formulas import function_of
@@ -181,7 +181,7 @@ def compile_graph(
     has_images = any(function_of(node) is functional.conv2d for node in module.graph.nodes)
     policy.moves_channels = has_images and inductor.may_change_layouts
     policies = rewrite(module, policy)
-    compiled = inductor.compile(module, inputs, drop_round_trips)
+    compiled = inductor.compile(module, inputs, keep_snapshots, drop_round_trips)
     for each in policies:
         _counts.add(each.counts)
     return compiled
