@@ -35,3 +35,8 @@ class VendorError(Error):
     """A vendor's library failed. The message gives its call, status and reason."""
 
     __module__ = "gemmet"
+
+
+def is_of_earlier_call(error: Exception) -> bool:
+    """Whether it tells of an index that was out of range on a GPU, and so must not be lost."""
+    return type(error) is InvalidArgument and "out of range in an earlier" in str(error)

@@ -1,7 +1,11 @@
 """torch.compile(backend="gemmet"), with Inductor beneath it."""
 
 import copy
+import re
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 from acceleration import (  # noqa: F401
@@ -143,6 +147,18 @@ def test_weights_at_odd_addresses():
     with torch.no_grad():
         assert_alike(compiled(lambda x: model(x))(x), model(x), 1e-5)
     assert ran() == {"linear": 1}
+
+
+def test_the_entry_point_finds_it_with_no_import(tmp_path):
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    entry = re.search(r'torch_dynamo_backends\]\ngemmet = "(.*)"', project)[1]
+    (installed := tmp_path / "gemmet-0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: gemmet\nVersion: 0\n")
+    (installed / "entry_points.txt").write_text(f"[torch_dynamo_backends]\ngemmet = {entry}\n")
+    code = "import torch._dynamo; print(torch._dynamo.lookup_backend('gemmet').__name__)"
+    command = [sys.executable, "-c", code]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert run.stdout.split() == ["compile_graph"]
 
 
 def test_a_bad_precision_is_named():

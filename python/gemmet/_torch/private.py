@@ -10,8 +10,6 @@ from torch.nn.modules import module as _modules
 from torch.utils import _python_dispatch
 from torch.utils._device import DeviceContext
 
-from .._errors import InvalidArgument
-
 _C = torch._C
 _MODES = {
     "ProxyTorchDispatchMode": "make_fx or torch.export",
@@ -203,11 +201,6 @@ def autocast_settings() -> list[Any]:
 is_capturing = torch.cuda.is_current_stream_capturing
 
 
-def is_earlier_error(error: Exception) -> bool:
-    """Whether it tells of an index that an earlier call met on a GPU, and so must not be lost."""
-    return type(error) is InvalidArgument and "out of range in an earlier" in str(error)
-
-
 # Modes, and what else may be watching a call.
 
 without_dispatch_modes = _python_dispatch._disable_current_modes
@@ -340,10 +333,9 @@ def is_scripted_or_compiled(module: Any) -> bool:
 def register_backend(name: str, backend: Callable[..., Any]) -> None:
     from torch._dynamo.backends import registry
 
-    # It may be this entry point that is being loaded.
-    registry._BACKENDS.setdefault(name, None)
-    registry._COMPILER_FNS[name] = backend
-    backend._tags = ()  # type: ignore[attr-defined]
+    # Once Dynamo has found the package's entry point it registers that, and refuses a twin.
+    if name not in registry._BACKENDS:
+        registry.register_backend(backend, name)
 
 
 def lower_to_kernel(operator: Any, kernel: Callable[..., Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from .._errors import Error, InvalidArgument, OutOfMemory
+from .._errors import Error, InvalidArgument, OutOfMemory, is_of_earlier_call
 from .._torch import private
 from .._torch.operators import OPERATORS
 from .._types import Precision
@@ -111,7 +111,7 @@ class Call:
         try:
             out = self._traced() if self.policy.is_traced else self._launched()
         except Error as error:
-            if self.policy.is_traced or private.is_earlier_error(error):
+            if self.policy.is_traced or is_of_earlier_call(error):
                 raise
             spoil()  # A refusal may pass.
             reason = "no memory for scratch" if type(error) is OutOfMemory else str(error)

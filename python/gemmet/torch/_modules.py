@@ -16,10 +16,11 @@ from .._types import Precision
 from ._bytecode import Opaque
 from ._calls import Policy
 from ._checkpoints import as_first_run
+from ._deferred import unwrapped
 from ._programs import forget, replayed, traced
 from ._repeatable import is_data
 from ._scope import Scope, outside_scopes
-from ._tape import Tape, unwrapped
+from ._tape import Tape
 from ._tracer import STALE
 from ._transparency import Transparency
 
@@ -57,17 +58,17 @@ class Entry:
         module = sys._getframe(1).f_locals["self"]
         if private.dynamo_callback() is not None:
             return private.call_module(module, args, kwargs)
+        scope = private.top_function_mode()
+        if type(scope) is Scope and scope.tape is not None:
+            return module.forward(*args, **kwargs)
         hooks = private.saved_tensor_hooks()
         if hooks is None or (context := as_first_run(hooks)) is None:
-            return self._run(module, args, kwargs)
+            return self._run(scope, module, args, kwargs)
         with context:
-            return self._run(module, args, kwargs)
+            return self._run(private.top_function_mode(), module, args, kwargs)
 
-    def _run(self, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        scope = private.top_function_mode()
+    def _run(self, scope: Any, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         is_within = type(scope) is Scope
-        if is_within and scope.tape is not None:
-            return module.forward(*args, **kwargs)
         if module.training not in self.opaque_in and not (
             scope.has_mode_below if is_within else scope and private.has_function_mode_but(Scope)
         ):
@@ -125,9 +126,8 @@ class _Heir:
         twin = memo.get(id(self.entry.module()))
         if twin is None:
             return None
-        entry = vars(twin)[private.CALL_OVERRIDE] = memo[id(self.entry)] = Entry(
-            twin, self.entry.policy
-        )
+        entry = Entry(twin, self.entry.policy)
+        vars(twin)[private.CALL_OVERRIDE] = memo[id(self.entry)] = entry
         return _Heir(entry)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._errors import Error, OutOfMemory
+from .._errors import Error, OutOfMemory, is_of_earlier_call
 from .._torch import private
 from . import _counts
 from ._calls import Policy
@@ -48,7 +48,7 @@ def replayed(owner: Any, module: Any, arguments: Any) -> tuple[Any, Any]:
                 # Run step by step, a call that gemmet refuses goes to PyTorch.
                 if program.writes and type(error) is OutOfMemory:
                     raise torch.OutOfMemoryError(str(error)) from error
-                if program.writes or private.is_earlier_error(error):
+                if program.writes or is_of_earlier_call(error):
                     raise
                 return None, STALE
         return (key, tensors), STALE

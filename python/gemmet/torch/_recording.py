@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._errors import Error, Unsupported
+from .._errors import Error, Unsupported, is_of_earlier_call
 from .._torch import library, private
 from .._torch.layouts import dense_strides, layout_of, stacked_order
 from .._torch.operators import OPERATORS
@@ -117,7 +117,7 @@ def _backward(context: Any, dout: Any) -> tuple[Any, ...]:
         try:
             return None, None, *recording.gradients(arguments.copy(), dout)
         except Error as error:
-            if private.is_earlier_error(error):
+            if is_of_earlier_call(error):
                 raise
     named = recording.description.named(arguments)
     found = recording.stand_in.gradients(named, dout, recording.wanted)

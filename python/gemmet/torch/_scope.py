@@ -14,12 +14,13 @@ from torch.overrides import TorchFunctionMode
 from .._torch import private
 from .._types import Precision
 from ._calls import Policy, settled
+from ._deferred import unwrapped
 from ._programs import replayed, traced
 from ._rules import RULES, plan
 from ._rules.elementwise import is_large
 from ._rules.parts import CUTS, cut
-from ._tape import Tape, unwrapped
-from ._tracer import STALE, untraced
+from ._tape import Tape
+from ._tracer import STALE
 
 _MULTI_HEAD = functional.multi_head_attention_forward
 _TAKEN = frozenset([_MULTI_HEAD, *CUTS, *(function for function in RULES if RULES[function].plans)])
@@ -74,9 +75,6 @@ class Scope(TorchFunctionMode):  # type: ignore[misc]
             return settled(plan(self.policy, RULES[func], func, args, kwargs))
         if func in CUTS:
             return _cut(func, args, kwargs)
-        if func is _MULTI_HEAD:
-            with untraced():
-                return multi_head_attention(self, *args, **kwargs)
         return func(*args, **kwargs)
 
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

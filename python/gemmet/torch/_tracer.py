@@ -7,8 +7,7 @@ a Tracer, and later calls run the straight-line Program that comes of it.
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from torch import Tensor
@@ -187,13 +186,6 @@ def spoil() -> None:
     """Says that the plan which is being made must not be repeated."""
     if (tracer := current()) is not None:
         tracer.is_spoilt = True
-
-
-@contextmanager
-def untraced() -> Iterator[None]:
-    spoil()
-    with private.without_top_function_mode() if current() else nullcontext():
-        yield
 
 
 def whole(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

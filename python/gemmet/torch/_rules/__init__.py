@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._errors import Error
-from ..._torch import private
+from ..._errors import Error, is_of_earlier_call
 from .._calls import Call, Declined, Policy, settled
 from . import attention, elementwise, folding, formulas, norms, pooling, products, scores, views
 from .operands import is_widened, require, widened
@@ -163,7 +162,7 @@ def _attempt(planner: Any, policy: Policy, args: Sequence[Any], kwargs: dict[str
     except Declined as reason:
         return str(reason)
     except _SURPRISES as error:
-        if private.is_earlier_error(error):
+        if is_of_earlier_call(error):
             raise
         return "its arguments"
 

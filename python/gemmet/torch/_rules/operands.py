@@ -1,11 +1,12 @@
 """What every rule asks of its tensors, and the dtypes and strides that PyTorch would give."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 
+from ... import _native
 from ..._torch import private
 from ..._torch.layouts import dense_strides
 from .._calls import Declined, Policy
@@ -25,13 +26,23 @@ def check_kind(policy: Policy, x: Any) -> None:
         raise Declined("a sparse or nested tensor")
 
 
+@cache
+def _lack_of(index: int) -> str | None:
+    """Why gemmet cannot run every layer on this GPU, if it cannot."""
+    if torch.version.hip is not None:
+        return "an AMD GPU"
+    if f"cuda:{index}" not in _native.devices():
+        return "a build of gemmet without CUDA"
+    return "a GPU before sm_80" if torch.cuda.get_device_capability(index) < (8, 0) else None
+
+
 def check(policy: Policy, x: Any, *others: Any) -> None:
     """x and the others, which may be None, are plain real tensors on a device of gemmet's."""
     check_kind(policy, x)
     if not (x.is_cuda or x.is_cpu):
         raise Declined(f"the {x.device.type} device")
-    if x.is_cuda and torch.version.hip is not None:
-        raise Declined("an AMD GPU")
+    if x.is_cuda and (reason := _lack_of(x.device.index)):
+        raise Declined(reason)
     if x.dtype not in REALS:
         raise Declined(f"the dtype {x.dtype}")
     if x.numel() == 0:
