@@ -233,6 +233,31 @@ def statistics_that_are_slices(self, x):
     return self.one(x)[:, :3] + first + F.relu(second) + mean[:3].view(-1, 1, 1)
 
 
+@case(Layers)
+def strided_heads_that_are_written_afterwards(self, x):
+    h = self.one(x).view(4, 6, 4, 8)
+    q = h.transpose(1, 2)
+    y = q @ q.transpose(2, 3)
+    attended = (q @ q.transpose(2, 3) + self.mask[:, :, :]).softmax(-1) @ q
+    h += 1
+    return y, attended, h
+
+
+@case(Layers)
+def weights_on_the_left_of_what_is_written(self, x):
+    h = self.one(x).view(12, 8, 8)
+    h += self.two.weight @ h
+    return h
+
+
+@case(Layers)
+def mask_that_is_written_afterwards(self, x):
+    q, keep = x.view(4, 6, 4, 8).transpose(1, 2), self.mask > -1
+    y = F.scaled_dot_product_attention(q, q, q, keep)
+    keep.fill_(True)
+    return y
+
+
 @case(Images, "relu add")
 def residual_block(self, x):
     y = self.norm(self.one(x))

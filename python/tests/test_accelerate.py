@@ -86,6 +86,12 @@ def test_a_deep_copy_is_accelerated_and_has_its_own_weights():
     assert ran()["linear"] == 2 * CALLS
 
 
+def test_a_deep_copy_of_a_module_that_copies_itself_is_accelerated():
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(8, 8).double())
+    copy.deepcopy(accelerate(layer))(drawn(3, 8))
+    assert ran() == {"linear": 1}
+
+
 def test_a_pickle_does_not_name_gemmet():
     class Plain(pickle.Unpickler):
         def find_class(self, module, name):
@@ -418,6 +424,62 @@ def test_a_mode_that_covers_one_run_of_a_checkpoint(watched):
         out = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
     with covering("backward"):
         assert_alike(torch.autograd.grad(out.sin().sum(), x), expected)
+
+
+def test_a_hook_that_is_removed_before_a_checkpoints_second_run():
+    model, x = mlp(), drawn(3, 8)
+    expected = torch.autograd.grad(model(x).sin().sum(), x)
+    with warmed(model, x)[0].register_forward_hook(lambda *arguments: None):
+        out = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
+    assert_alike(torch.autograd.grad(out.sin().sum(), x), expected)
+
+
+class Overwrites(nn.Module):
+    """It writes what gemmet saves and PyTorch does not: a norm's residual, and the logits."""
+
+    def __init__(self):
+        super().__init__()
+        self.block = Block()
+
+    def forward(self, x):
+        shortcut = x * 2
+        logits = self.block(x, shortcut) + 0
+        loss = F.cross_entropy(logits, torch.arange(len(x)))
+        return loss + shortcut.neg_().sum() + logits.mul_(3).sin().sum()
+
+
+class Block(nn.BatchNorm1d):
+    def __init__(self):
+        super().__init__(8, dtype=torch.float64)
+
+    def forward(self, x, shortcut):
+        return F.relu(super().forward(x) + shortcut)
+
+
+def test_a_write_to_what_only_gemmet_saves_is_never_wrong():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(self[0], x, use_reentrant=False)
+
+    x = drawn(5, 8)
+    assert {"relu", "cross_entropy"} <= check(Checkpointed(Overwrites()), x).keys()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        accelerate(Overwrites())(x).backward()
+
+
+def test_a_sparse_or_absent_gradient():
+    class Drops(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+        backward = staticmethod(lambda context, dout: None)
+
+    model, x, index = nn.Linear(8, 8).double(), drawn(3, 8), torch.tensor([[0], [3], [5]])
+    expected = torch.autograd.grad(model(x).gather(1, index).sum(), x)
+    accelerate(model)
+    assert_alike(
+        torch.autograd.grad(model(x).gather(1, index, sparse_grad=True).sum(), x), expected
+    )
+    Drops.apply(model(x)).sum().backward()
+    assert model.weight.grad is None
 
 
 def test_compiling_with_graph_breaks_compiles_the_plain_model():

@@ -19,7 +19,7 @@ from .._torch.layouts import layout_of
 from . import _counts, _siblings, _statistics
 from ._calls import Call, Policy, settled
 from ._copies import drop_round_trips, keep_snapshots
-from ._graphs import become, epochs, example_of, uses
+from ._graphs import become, epochs, example_of, has_writes, uses
 from ._rules import RULES, attention, formulas, parts, plan
 from ._rules.formulas import function_of
 from ._scope import Scope, multi_head_attention
@@ -153,6 +153,7 @@ def _may_join(user: Any, node: fx.Node) -> bool:
 def rewrite(module: fx.GraphModule, policy: Policy) -> list[Policy]:
     """Returns the nodes' policies, which have their counts once the graph has been traced."""
     graph = module.graph
+    policy = dataclasses.replace(policy, has_writes=policy.has_writes or has_writes(graph))
     policies = [
         each for part in private.checkpointed_parts(module) for each in rewrite(part, policy)
     ]

@@ -9,7 +9,7 @@ from .._torch import private
 from .._torch.operators import OPERATORS
 from .._types import Precision
 from ._counts import COUNTS, Counts
-from ._recording import Recording, record
+from ._recording import Recording, record, snapshot
 from ._tracer import asked, current, effect, spoil, whole
 
 # The function of a Call that gemmet cannot run unless more joins it.
@@ -32,6 +32,8 @@ class Policy:
     is_frozen: bool = False
     # Whether images are moved to channels-last, as that compiler can undo it for nothing.
     moves_channels: bool = False
+    # Whether its graph writes any tensor in place.
+    has_writes: bool = False
     counts: Counts = field(default_factory=lambda: COUNTS)
     # Pairs of a tensor and its new value, if the graph's end writes them.
     updates: list[tuple[Any, Any]] | None = None
@@ -50,8 +52,8 @@ class Call:
     """
 
     __slots__ = (
-        "after", "arguments", "dims", "dtype", "finish", "function", "names", "otherwise",
-        "policy", "result", "shape", "source", "strides", "view",
+        "after", "arguments", "copied", "dims", "dtype", "finish", "function", "lent", "names",
+        "otherwise", "policy", "result", "shape", "source", "strides", "view",
     )  # fmt: skip
     # Whoever plans it sets these.
     policy: Policy
@@ -75,6 +77,11 @@ class Call:
         # The first input, before autocast made a copy of it.
         self.source = arguments[0]
         self.result: Any = None
+        # Inputs that autograd must save, and PyTorch's own would not, so that a model may write
+        # them. The first are saved as copies. The others are large and seldom written: autograd
+        # raises if they are, and they are copied only where it could not tell.
+        self.copied: tuple[str, ...] = ()
+        self.lent: tuple[str, ...] = ()
         # What is last done to the result, such as giving it PyTorch's strides.
         self.finish: Callable[[Any], Any] | None = None
         # In a compiled graph this takes the operator's outputs, by name.
@@ -94,6 +101,7 @@ class Call:
         twin = Call(self.function, self.arguments.copy(), self.shape, self.dtype, self.strides)
         twin.view, twin.dims, twin.names = self.view, self.dims, self.names
         twin.source, twin.after = self.source, self.after
+        twin.copied, twin.lent = self.copied, self.lent
         for name, value in changes.items():
             twin.arguments[OPERATORS[self.function].description.slots[name]] = value
         return twin
@@ -136,13 +144,19 @@ class Call:
         if self.function == "batch_norm_training" and (tracer := current()) is not None:
             tracer.writes = True
         if self.needs_grad():
-            return _recorded(asked(Recording, None, self.function, arguments), arguments)
+            return _recorded(
+                asked(Recording, None, self.function, arguments, self.copied, self.lent), arguments
+            )
         effect(operator.kernel, *arguments)
         return out
 
     def _traced(self) -> Any:
         operator, arguments = OPERATORS[self.function], self.arguments.copy()
         arguments[operator.out_slot] = self.dtype
+        if self.policy.has_writes and self.needs_grad():
+            for slot in map(operator.description.slots.__getitem__, self.copied + self.lent):
+                if arguments[slot] is not None:  # Inductor drops a copy that is not needed.
+                    arguments[slot] = snapshot(arguments[slot])
         assert operator.functional is not None
         made = operator.functional(arguments)
         if self.after is not None:

@@ -1,11 +1,13 @@
 """A checkpointed function must save the same tensors in both its runs.
 
-A mode that watches PyTorch's calls keeps them from gemmet, and may cover one run and not the other.
+A mode keeps calls from gemmet, and a hook keeps them from being fused. Either may be there for one
+run and not for the other.
 """
 
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -13,8 +15,15 @@ from torch.overrides import TorchFunctionMode
 from .._torch import private
 from ._scope import Scope, outside_scopes
 
-# By checkpoint: whether its first run was watched.
-_WAS_WATCHED: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+@dataclass
+class _FirstRun:
+    is_watched: bool
+    # The ids of the modules whose calls were not fused.
+    unfused: set[int] = field(default_factory=set)
+
+
+_FIRST_RUNS: weakref.WeakKeyDictionary[Any, _FirstRun] = weakref.WeakKeyDictionary()
 
 
 class _Watcher(TorchFunctionMode):  # type: ignore[misc]
@@ -23,17 +32,19 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
 
 
 @contextmanager
-def _watched() -> Iterator[None]:
-    with outside_scopes(), _Watcher():
-        yield
-
-
-def as_first_run(hooks: Any) -> Any:
-    """A context in which calls go where they did then, or None if they will anyway."""
+def as_first_run(hooks: Any) -> Iterator[set[int] | None]:
+    """In it, calls go where they did then. It gives the modules that were not fused."""
     checkpoint, is_second_run = private.checkpoint_of(hooks)
     if checkpoint is None:
-        return None
+        yield None
+        return
     is_watched = private.watcher() is not None or private.has_function_mode_but(Scope)
-    if _WAS_WATCHED.setdefault(checkpoint, is_watched) == is_watched or not is_second_run:
-        return None
-    return private.without_dispatch_modes() if is_watched else _watched()
+    first = _FIRST_RUNS.setdefault(checkpoint, _FirstRun(is_watched))
+    if first.is_watched == is_watched or not is_second_run:
+        yield first.unfused
+    elif is_watched:
+        with private.without_dispatch_modes():
+            yield first.unfused
+    else:
+        with outside_scopes(), _Watcher():
+            yield first.unfused

@@ -76,6 +76,10 @@ def _writes_only_its_own(node: fx.Node) -> bool:
     return maker.name not in ("", "dropout")
 
 
+def has_writes(graph: fx.Graph) -> bool:
+    return not all(_is_pure(node) or node.op == "output" for node in graph.nodes)
+
+
 def epochs(graph: fx.Graph) -> dict[fx.Node, int]:
     """Work may be moved between two nodes that have the same number, as nothing between matters."""
     numbers, epoch = {}, 0

@@ -1,5 +1,6 @@
 """How a model's modules enter the Scope when they are called."""
 
+import copy
 import sys
 import weakref
 from collections import OrderedDict
@@ -47,6 +48,10 @@ class Entry:
         # The signature of the module alone when it was last examined, and what was found.
         self.examined: tuple[Any, Transparency | None] = ..., None
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Entry | None":
+        twin = memo.get(id(self.module()))
+        return None if twin is None else Entry(twin, self.policy)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A few of PyTorch's modules do pickle it."""
         return type(None), ()
@@ -61,22 +66,31 @@ class Entry:
         scope = private.top_function_mode()
         if type(scope) is Scope and scope.tape is not None:
             return module.forward(*args, **kwargs)
-        hooks = private.saved_tensor_hooks()
-        if hooks is None or (context := as_first_run(hooks)) is None:
-            return self._run(scope, module, args, kwargs)
-        with context:
-            return self._run(private.top_function_mode(), module, args, kwargs)
+        if (hooks := private.saved_tensor_hooks()) is None:
+            return self._run(scope, module, args, kwargs, None)
+        with as_first_run(hooks) as unfused:
+            return self._run(private.top_function_mode(), module, args, kwargs, unfused)
 
-    def _run(self, scope: Any, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _run(
+        self, scope: Any, module: Any, args: Any, kwargs: dict[str, Any], unfused: set[int] | None
+    ) -> Any:
         is_within = type(scope) is Scope
-        if module.training not in self.opaque_in and not (
-            scope.has_mode_below if is_within else scope and private.has_function_mode_but(Scope)
+        if not (
+            module.training in self.opaque_in
+            or (
+                scope.has_mode_below
+                if is_within
+                else scope and private.has_function_mode_but(Scope)
+            )
+            or (unfused and id(module) in unfused)
         ):
             signed, result = replayed(None, module, (args, kwargs))
             if result is STALE:
                 result = self._fused(signed, module, args, kwargs)
             if result is not STALE:
                 return result
+            if unfused is not None and self.examined[1] is None:
+                unfused.add(id(module))
         if self.has_fast_path and _wants_fast_path(module, args):
             with outside_scopes():
                 return private.call_module(module, args, kwargs)
@@ -123,11 +137,9 @@ class _Heir:
         self.entry = entry
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Heir | None":
-        twin = memo.get(id(self.entry.module()))
-        if twin is None:
+        if (entry := copy.deepcopy(self.entry, memo)) is None:
             return None
-        entry = Entry(twin, self.entry.policy)
-        vars(twin)[private.CALL_OVERRIDE] = memo[id(self.entry)] = entry
+        vars(entry.module())[private.CALL_OVERRIDE] = entry
         return _Heir(entry)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -32,6 +32,19 @@ def launch(kernel: Callable[..., Any], *arguments: Any) -> Any:
         _native.plan_under_capture(False)
 
 
+def snapshot(x: Any) -> Any:
+    """A copy that is broadcast where x is."""
+    if 0 not in x.stride():
+        return x.clone()
+    return x[tuple(slice(1 if step == 0 else None) for step in x.stride())].clone().expand(x.shape)
+
+
+def _linked_snapshot(x: Any) -> Any:
+    """A second derivative reaches x through it."""
+    with torch.enable_grad():
+        return snapshot(x)
+
+
 def _dense(shape: Any, order: Any, dtype: Any) -> tuple[Any, Any, Any]:
     shape = tuple(shape)
     return shape, dense_strides(shape, tuple(order or range(len(shape)))), dtype
@@ -40,7 +53,7 @@ def _dense(shape: Any, order: Any, dtype: Any) -> tuple[Any, Any, Any]:
 class Recording:
     """It holds no tensor."""
 
-    def __init__(self, function: str, arguments: list[Any]) -> None:
+    def __init__(self, function: str, arguments: list[Any], copied: Any, lent: Any) -> None:
         self.description = description = OPERATORS[function].description
         self.kernel, self.stand_in = OPERATORS[function].kernel, STAND_INS[function]
         self.backward = getattr(_native.backward, function)
@@ -56,6 +69,11 @@ class Recording:
         self.saved_inputs = [
             slot for name, slot in tensors.items() if name in read or name not in inputs
         ]
+        # Their places among the saved inputs.
+        self.copied, self.lent = (
+            [place for place, slot in enumerate(self.saved_inputs) if a._fields[slot] in names]
+            for names in (copied, lent)
+        )
         self.saved_slots = [*self.saved_inputs, *(slot for slot, _ in self.kept)]
         # The backward call's arguments, with a Layout for each input that it does not read.
         self.arguments = [None if isinstance(each, Tensor) else each for each in arguments]
@@ -103,6 +121,12 @@ def _forward(context: Any, recording: Recording, arguments: list[Any], *inputs: 
             arguments[slot] = True
     made = launch(recording.kernel, *arguments)
     saved = [arguments[slot] for slot in recording.saved_inputs]
+    for place in recording.copied:
+        saved[place] = _linked_snapshot(saved[place])
+    if recording.lent and private.saved_tensor_hooks() is not None:  # Then no version is checked.
+        for place in recording.lent:
+            saved[place] = _linked_snapshot(saved[place])
+    context.set_materialize_grads(False)
     context.save_for_backward(*saved, *[made[name] for _, name in recording.kept])
     context.recording = recording
     return made["out"]
@@ -110,6 +134,10 @@ def _forward(context: Any, recording: Recording, arguments: list[Any], *inputs: 
 
 def _backward(context: Any, dout: Any) -> tuple[Any, ...]:
     recording = context.recording
+    if dout is None:
+        return (None,) * (2 + len(recording.wanted))
+    if dout.is_sparse:  # As from a sparse embedding.
+        dout = dout.to_dense()
     arguments = recording.arguments.copy()
     for slot, tensor in zip(recording.saved_slots, context.saved_tensors, strict=True):
         arguments[slot] = tensor

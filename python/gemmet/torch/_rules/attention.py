@@ -57,6 +57,10 @@ def attention(
     if has_own_order and not policy.is_traced:
         options = (mask, is_causal, scale, enable_gqa)
         kernel = asked(private.attention_kernel, private.attention_settings, q, k, v, *options)
+    call.copied = ("q", "k", "v", "mask")
+    if kernel != "MATH" or (policy.is_traced and has_own_order):
+        is_converted = mask is not None and (mask.dtype is torch.bool or mask.requires_grad)
+        call.copied = ("mask",) * is_converted
     if kernel != "MATH":
         require(all(q.stride()), "broadcast queries")
         order = _TOKENS_OUTSIDE_HEADS if kernel == "EFFICIENT_ATTENTION" else layout_of(q).order
@@ -100,7 +104,9 @@ def cross_entropy(
     dtype = torch.float32 if is_autocast(input) else input.dtype
     require_dtype(dtype, weight)
     arguments = [input, target, None, weight, ignore_index, label_smoothing, reduction, None, None]
-    return Call("cross_entropy", arguments, target.shape if reduction == "none" else (), dtype)
+    call = Call("cross_entropy", arguments, target.shape if reduction == "none" else (), dtype)
+    call.lent = ("logits",)
+    return call
 
 
 def cross_entropy_of_widened(logits: Any, view: Any, *args: Any, **kwargs: Any) -> Any:

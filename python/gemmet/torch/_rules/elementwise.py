@@ -91,7 +91,12 @@ def activation(naming: Naming, always: bool = False) -> Callable[..., Call]:
         require((always and not policy.is_traced) or is_large(x))
         check(policy, x)
         require(all(x.stride()))
-        return _like(x, "activate", [x, naming(*args, **kwargs), None, 1, 0])
+        name = naming(*args, **kwargs)
+        # PyTorch saves their results, and so leaves x free to be written.
+        require(
+            name not in ("sigmoid", "tanh") or not (x.requires_grad and torch.is_grad_enabled())
+        )
+        return _like(x, "activate", [x, name, None, 1, 0])
 
     return rule
 
@@ -136,7 +141,10 @@ def joins_add(policy: Policy, a: Any, b: Any, *, is_in_place: bool = False) -> C
             not call.strides and residual.is_contiguous()
         )
         require(is_first or is_alike)
-    return call.replace(residual=residual)
+    summed = call.replace(residual=residual)
+    if call.function not in _PRODUCTS:  # A norm finds its activation's input again.
+        summed.lent += ("residual",)
+    return summed
 
 
 def joins_add_in_place(policy: Policy, a: Any, b: Any) -> Call | None:

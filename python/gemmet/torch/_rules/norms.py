@@ -55,13 +55,20 @@ def layer_norm(
     require(eps >= 0)
     x = input.contiguous() if policy.is_traced else input
     arguments = [x, None, weight, bias, axis, eps, None, None, None, None]
-    return Call("layer_norm", arguments, input.shape, dtype)
+    call = Call("layer_norm", arguments, input.shape, dtype)
+    call.copied = ("x",) * (dtype is not x.dtype)
+    return call
 
 
-def _rms_norm(policy: Policy, x: Any, weight: Any, axis: int, eps: float, dtype: Any) -> Call:
+def _rms_norm(
+    policy: Policy, x: Any, weight: Any, axis: int, eps: float, dtype: Any, is_written: bool = False
+) -> Call:
+    """Where PyTorch widens x, it saves that copy."""
     require(eps >= 0)
     require(policy.is_traced or x.is_contiguous(), "an input that is not contiguous")
-    return Call("rms_norm", [x, None, weight, axis, eps, None, None, None], x.shape, dtype)
+    call = Call("rms_norm", [x, None, weight, axis, eps, None, None, None], x.shape, dtype)
+    call.copied = ("x",) * (x.dtype in HALVES and (is_written or x.is_cpu or dtype is not x.dtype))
+    return call
 
 
 def rms_norm(
@@ -79,7 +86,7 @@ def written_rms_norm(policy: Policy, x: Any, weight: Any, eps: float, dtype: Any
     require(x.dtype is not torch.float64, "float64 that is normalised in float32")
     require(x.dim() > 0 and weight.shape == x.shape[-1:] and type(eps) is float)
     require(weight.dtype is x.dtype and (dtype or torch.float32) is x.dtype, "mixed dtypes")
-    return _rms_norm(policy, x, weight, -1, eps, x.dtype)
+    return _rms_norm(policy, x, weight, -1, eps, x.dtype, is_written=True)
 
 
 def group_norm(
@@ -95,6 +102,7 @@ def group_norm(
     _check_parameters(x, x.shape[1:2], x.is_cpu, weight, bias)
     arguments = [in_best_format(policy, x), num_groups, None, weight, bias, eps, None, None, None]
     call = Call("group_norm", arguments, x.shape, x.dtype)
+    call.lent = ("x",) * (not x.is_contiguous())
     is_channels_last = not policy.is_traced and suggests_channels_last(x)
     if is_channels_last and asked(private.group_norm_keeps_format, None, x.device, x.dim()):
         call.strides = channels_last_strides(x.shape)

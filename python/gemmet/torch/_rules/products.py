@@ -31,14 +31,25 @@ def _product(
         a, b, None, alpha, 0, bias, None, None, precision, True, True, None, None, False, None,
         None, None, False, None, None, None,
     ]  # fmt: skip
-    return Call("matmul", arguments, shape, a.dtype)
+    call = Call("matmul", arguments, shape, a.dtype)
+    if torch.is_grad_enabled():
+        call.copied = _copied_by_pytorch(a, b, bias)
+    return call
 
 
-def _as_saved(rows: Any, w: Any) -> Any:
-    """PyTorch saves a copy of strided rows, so models may write the original."""
-    if rows.dim() > 2 and w.dim() == 2 and w.requires_grad and torch.is_grad_enabled():
-        return rows.contiguous()
-    return rows
+def is_scattered(x: Any) -> bool:
+    """Whether PyTorch would copy this batch of matrices, to multiply it."""
+    return bool(x.dim() > 2 and not x.is_contiguous() and not x.mT.is_contiguous())
+
+
+def _copied_by_pytorch(a: Any, b: Any, bias: Any) -> tuple[str, ...]:
+    """Beside one matrix, it takes a batch as another."""
+    is_copied = {
+        "a": a.dim() > 2 and not a.is_contiguous() if b.dim() == 2 else is_scattered(a),
+        "b": b.dim() > 2 and not b.mT.is_contiguous() if a.dim() == 2 else is_scattered(b),
+        "bias": bias is not None and bias.dim() > 1,
+    }
+    return tuple(name for name in is_copied if is_copied[name])
 
 
 def linear(policy: Policy, input: Any, weight: Any, bias: Any = None) -> Call:
@@ -46,7 +57,7 @@ def linear(policy: Policy, input: Any, weight: Any, bias: Any = None) -> Call:
     x, w, bias = lowered(input, weight, bias)
     shape = w.shape
     require(len(shape) == 2 and x.dim() > 0 and (bias is None or bias.shape == shape[:1]))
-    call = _product(policy, _as_saved(x, w), w.t(), (*x.shape[:-1], shape[0]), bias)
+    call = _product(policy, x, w.t(), (*x.shape[:-1], shape[0]), bias)
     call.source = input
     return call
 
@@ -63,7 +74,7 @@ def _matrices(policy: Policy, a: Any, b: Any, rank: int | None, term: Any = None
 
 def _plain(policy: Policy, input: Any, other: Any, rank: int | None) -> Call:
     a, b, _ = _matrices(policy, input, other, rank)
-    return _product(policy, _as_saved(a, b), b, _native.matmul_shape(a.shape, b.shape))
+    return _product(policy, a, b, _native.matmul_shape(a.shape, b.shape))
 
 
 def matmul(policy: Policy, input: Any, other: Any) -> Call:
