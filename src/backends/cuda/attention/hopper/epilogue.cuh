@@ -4,6 +4,7 @@
 
 #include "backends/cuda/attention/hopper/softmax.cuh"
 #include "backends/cuda/attention/redo.cuh"
+#include "backends/cuda/sm90/stmatrix.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper_attention {
 
@@ -23,15 +24,7 @@ __device__ __forceinline__ auto contiguous_words(const std::uint32_t (&words)[Co
   const unsigned lane = threadIdx.x % 32;
   const SharedAddress to = shared_address(row_at(lane / 8 % Count, lane % 8));
   __syncwarp();
-  if constexpr (Count == 4) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-  } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(to),
-                 "r"(words[0]), "r"(words[1])
-                 : "memory");
-  }
+  stmatrix<Count>(to, words);
   __syncwarp();
   using Vector = std::conditional_t<Count == 4, uint4, uint2>;
   const unsigned byte = lane % 4 * sizeof(Vector);

@@ -4,6 +4,7 @@
 // memory, a chunk of rows at a time.
 
 #include "backends/cuda/experts/hopper/mainloop.cuh"
+#include "backends/cuda/sm90/stmatrix.cuh"
 #include "backends/cuda/sm90/tma.cuh"
 
 namespace gemmet::detail::cuda::kernels::experts::hopper {
@@ -53,9 +54,7 @@ __device__ __forceinline__ void stage_unit(const float* acc, SharedAddress to) {
     const float pair[2] = {acc[2 * i], acc[(2 * i) + 1]};
     words[i] = as_chunk<std::uint32_t>(narrowed<T>(pair)).values[0];
   }
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-               : "memory");
+  stmatrix<4, true>(to, words);
 }
 
 /// For sums that are only rounded. Each warpgroup stores its side's whole units of rows by TMA,

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/attention/backward/hopper/config.cuh"
 #include "backends/cuda/attention/hopper/mainloop.cuh"
+#include "backends/cuda/sm90/stmatrix.cuh"
 
 namespace gemmet::detail::cuda::kernels::attention_backward {
 
@@ -95,10 +96,7 @@ __device__ __forceinline__ void add_weighted(float (&totals)[Config::size / 2],
 __device__ __forceinline__ void share_ds(const PairFragments& ds, unsigned char* boxes, int warp) {
 #pragma unroll
   for (int step = 0; step < tile_rows / 16; ++step) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     fragment_row(boxes + (warp / warpgroup_warps * box_bytes), warp, step)),
-                 "r"(ds[step][0]), "r"(ds[step][1]), "r"(ds[step][2]), "r"(ds[step][3])
-                 : "memory");
+    stmatrix<4>(fragment_row(boxes + (warp / warpgroup_warps * box_bytes), warp, step), ds[step]);
   }
   fence_async_proxy();
 }

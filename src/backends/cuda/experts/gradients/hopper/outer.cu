@@ -6,6 +6,7 @@
 #include "backends/cuda/experts/gradients/outer.cuh"
 #include "backends/cuda/sm90/cluster.cuh"
 #include "backends/cuda/sm90/pipeline.cuh"
+#include "backends/cuda/sm90/stmatrix.cuh"
 #include "backends/cuda/sm90/tma.cuh"
 #include "backends/cuda/sm90/warpgroup.cuh"
 #include "backends/cuda/sm90/wgmma.cuh"
@@ -144,12 +145,8 @@ __device__ __forceinline__ void store_by_tma(const Accumulators& acc, const Para
       float sums[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) sums[i] = acc[(32 * box) + (8 * unit) + i];
-      const uint4 words = as_chunk<uint4>(narrowed<T>(sums)).values[0];
-      asm volatile(
-          "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-              shared_address(swizzled_vector(buffer, lane % 16, (2 * unit) + (lane / 16)))),
-          "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
-          : "memory");
+      stmatrix<4>(shared_address(swizzled_vector(buffer, lane % 16, (2 * unit) + (lane / 16))),
+                  as_chunk<std::uint32_t>(narrowed<T>(sums)).values);
     }
     fence_async_proxy();
     __syncwarp();
