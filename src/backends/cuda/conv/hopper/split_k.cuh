@@ -8,11 +8,31 @@
 
 namespace gemmet::detail::cuda::kernels::hopper_conv {
 
+/// The lines' vectors are numbered without their padding, which holds stale inputs. racecheck takes
+/// another block's read of those for a race with the cp.async that wrote them.
+template <class Config>
+struct SumVectors {
+  __device__ __forceinline__ int per_line() const {
+    return (are_pixels ? Config::block_n : Config::block_m) / 4;
+  }
+  __device__ __forceinline__ float4* at(unsigned number) const {
+    const auto place = [&](unsigned length, unsigned pitch) {
+      return number + (number / (length / 4) * ((pitch - length) / 4));
+    };
+    return reinterpret_cast<float4*>(sums) +
+           (are_pixels ? place(Config::block_n, pitch_of_pixels(Config::block_n))
+                       : place(Config::block_m, pitch_of_filters(Config::block_m)));
+  }
+
+  float* sums;
+  bool are_pixels;
+};
+
 /// For up to `Splits` blocks. A thread has eight loads in flight, however few the blocks are.
 template <class Config, int Splits>
-__device__ __forceinline__ void add_partial_sums(const Work& work, int splits, int first, int end) {
+__device__ __forceinline__ void add_partial_sums(SumVectors<Config> vectors, int splits, int first,
+                                                 int end) {
   constexpr int batch = max_splits / Splits;
-  auto* const vectors = reinterpret_cast<float4*>(Config::sums(work));
 #pragma unroll 1
   for (first += threadIdx.x; first < end; first += batch * Config::threads) {
     float4 parts[batch][Splits] = {};
@@ -20,7 +40,7 @@ __device__ __forceinline__ void add_partial_sums(const Work& work, int splits, i
     for (int i = 0; i < batch * Splits; ++i) {
       const int at = first + (i / Splits * Config::threads);
       if (at < end && i % Splits < splits) {
-        parts[i / Splits][i % Splits] = load_remote(i % Splits, shared_address(vectors + at));
+        parts[i / Splits][i % Splits] = load_remote(i % Splits, shared_address(vectors.at(at)));
       }
     }
 #pragma unroll
@@ -31,7 +51,7 @@ __device__ __forceinline__ void add_partial_sums(const Work& work, int splits, i
         const float4 part = parts[i][rank];
         sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
       }
-      if (first + (i * Config::threads) < end) vectors[first + (i * Config::threads)] = sum;
+      if (first + (i * Config::threads) < end) *vectors.at(first + (i * Config::threads)) = sum;
     }
   }
 }
@@ -42,15 +62,16 @@ template <class Config>
 __device__ __forceinline__ void reduce_split_k(const Params& params, const Work& work,
                                                int first_line, int end_line) {
   const int splits = static_cast<int>(params.splits.value);
-  const int first = first_line * (params.lines.pitch / 4);
-  const int end = end_line * (params.lines.pitch / 4);
+  const SumVectors<Config> vectors{Config::sums(work), params.lines.are_pixels};
+  const int first = first_line * vectors.per_line();
+  const int end = end_line * vectors.per_line();
   cluster_sync();
   if (splits == 2) {
-    add_partial_sums<Config, 2>(work, splits, first, end);
+    add_partial_sums<Config, 2>(vectors, splits, first, end);
   } else if (splits <= 4) {
-    add_partial_sums<Config, 4>(work, splits, first, end);
+    add_partial_sums<Config, 4>(vectors, splits, first, end);
   } else {
-    add_partial_sums<Config, max_splits>(work, splits, first, end);
+    add_partial_sums<Config, max_splits>(vectors, splits, first, end);
   }
   cluster_arrive();
 }
