@@ -47,7 +47,10 @@ Ref with_batch_in_k(RecipeBase& recipe, const Ref& factor, const Dims& gradient,
 class Backward {
  public:
   Backward(const MatmulGradientProblem& problem, const Planner& planner)
-      : problem_(problem), recipe_(problem, planner), given_(recipe_.operands()) {}
+      : problem_(problem),
+        recipe_(problem, planner),
+        given_(recipe_.operands()),
+        needs_alignment_(planner.backend().traits().needs_alignment) {}
 
   Offer plan() {
     const bool has_k = given_.a.size(-1) > 0;
@@ -64,6 +67,7 @@ class Backward {
       const Ref narrow = like_dout(DType::bf16);
       recipe_.copy(std::exchange(*factor, narrow), narrow);
     }
+    if (given_.da && given_.db && aligning_pays(dz)) dz = with_aligned_rows(dz);
 
     add_sum_of_products(transposed(a_), transposed(dz), given_.db, problem_.accumulate);
     add_sum_of_products(transposed(a_), transposed(dgated), given_.dgate, problem_.accumulate);
@@ -89,6 +93,24 @@ class Backward {
     return recipe_.scratch(
         dtype, dout.shape,
         dout.stride(-2) == 1 ? column_major_order(dout.rank()) : row_major_order(dout.rank()));
+  }
+
+  /// Large products on tensor cores would each make such a copy, as of a vocabulary's logits.
+  bool aligning_pays(const Ref& dz) const {
+    const std::int64_t per_vector = vector_bytes / bytes_of(dz.dtype);
+    return needs_alignment_ && is_16_bit_float(dz.dtype) && dz.rank() == 2 && dz.stride(1) == 1 &&
+           dz.stride(0) % per_vector != 0 &&
+           std::min({dz.size(0), dz.size(1), given_.a.size(-1)}) >= 512 &&
+           2 * distinct_bytes(dz) <= static_cast<double>(problem_.workspace_limit);
+  }
+
+  /// A copy whose rows start at cache lines.
+  Ref with_aligned_rows(const Ref& matrix) {
+    const std::int64_t pitch = round_up(matrix.size(1), 128 / bytes_of(matrix.dtype));
+    const Ref rows =
+        dense(recipe_, matrix.dtype, {matrix.size(0), pitch}).slice(1, 0, matrix.size(1));
+    recipe_.copy(matrix, rows);
+    return rows;
   }
 
   Ref recomputed(const Ref& matrix, const Ref& bias) {
@@ -185,6 +207,7 @@ class Backward {
   const MatmulGradientProblem& problem_;
   Recipe<MatmulGradientProblem> recipe_;
   GradientRefs given_;
+  bool needs_alignment_;
   /// The product's own a: after the norm, if there is one.
   Ref a_;
 };

@@ -1,6 +1,7 @@
 #include "backends/cuda/gradients/candidates.hpp"
 
 #include "backends/cuda/common/kernel_plan.hpp"
+#include "backends/cuda/conv/gradients/merge_plan.hpp"
 #include "backends/cuda/gemm/hopper/keeping.hpp"
 #include "backends/cuda/gradients/params.hpp"
 #include "families/selection_gradients.hpp"
@@ -34,13 +35,6 @@ bool sums_chunks(const PointwiseGradientProblem& problem) {
          problem.dout.size(-1) > 1 &&
          2 * count_of(problem.dout.shape) / count_of(problem.dx.shape) >=
              kernels::block_threads * length;
-}
-
-/// A plain sum is faster as a reduction, unless it is so short that the launches count.
-bool summing_pays(const PointwiseGradientProblem& problem, const DeviceTraits& device) {
-  const bool is_plain = problem.derivative == Derivative::one && !problem.terms;
-  return (problem.dx.size(-1) > 1 || sums_chunks(problem)) &&
-         !(is_plain && outlasts_a_launch(problem.dout, device));
 }
 
 /// Whether each chunk is one aligned vector of dout's dtype, or in an input one repeated element.
@@ -94,6 +88,17 @@ PointwiseParams pointwise_params(const PointwiseGradientProblem& problem) {
   return params;
 }
 
+/// A plain sum is faster as a reduction, unless it is so short that the launches count, or it is a
+/// dense layer's bias: whole vectors, summed down their columns.
+bool summing_pays(const PointwiseGradientProblem& problem, const DeviceTraits& device) {
+  const bool is_plain = problem.derivative == Derivative::one && !problem.terms;
+  if (!is_plain || !outlasts_a_launch(problem.dout, device)) {
+    return problem.dx.size(-1) > 1 || sums_chunks(problem);
+  }
+  return problem.dout.rank() == 2 && problem.dx.size(-1) > 1 && problem.dout.size(0) > 1024 &&
+         problem.dout.stride(-1) == 1 && has_whole_vectors(problem, pointwise_params(problem));
+}
+
 Offer offer_pointwise(const PointwiseGradientProblem& problem, const PointwiseParams& params,
                       const Planner& planner) {
   const auto bind_run = [problem](PointwiseParams& run,
@@ -118,6 +123,20 @@ Offer elementwise_gradient(const PointwiseGradientProblem& problem, const Planne
     return refusal("the grid is too large");
   }
   return offer_pointwise(problem, params, planner);
+}
+
+/// Its dout is the splits' partial sums, each row-major.
+Offer offer_merge(const PointwiseGradientProblem& problem, int splits, const Planner& planner) {
+  const auto bind_run = [](kernels::MergeParams& run, const PointwiseGradientArguments& arguments) {
+    run.dw = arguments.data.dx;
+    run.partials = arguments.data.dout;
+    run.alpha = kernel_factor(arguments.alpha);
+  };
+  return offer_kernel<PointwiseGradientProblem>(
+      "merge", kernels::launch_merge,
+      merge_params(problem.dx, row_major_order(problem.dx.rank()), splits, problem.accumulate,
+                   planner.backend().traits()),
+      bind_run, planner);
 }
 
 /// Where the outputs do not fill the device, their addends are split among blocks, and a second
@@ -178,9 +197,9 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
   recipe.step<PointwiseGradientProblem>(
       offer_pointwise(part, own, planner).plan, first,
       [](const AnyValues& outer) { return AnyValues{Scalars{.beta = outer.as<Scalars>().beta}}; });
-  PointwiseGradientProblem merge;
-  merge.accumulate = problem.accumulate;
-  recipe.part(merge, {.dout = partials, .dx = dx});
+  recipe.step<PointwiseGradientProblem>(
+      offer_merge(problem, static_cast<int>(params.splits.value), planner).plan,
+      {.dout = partials, .dx = dx});
   return recipe.finish("split(sums)");
 }
 

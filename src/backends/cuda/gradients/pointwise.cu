@@ -124,9 +124,36 @@ __device__ __forceinline__ void sum_layer_terms(const PointwiseParams& params, c
   }
 }
 
+/// The loop of a bias with no activation, which has the registers for a batch of loads.
+template <class T>
+__device__ __forceinline__ void sum_plain_terms(const PointwiseParams& params, const Offsets& first,
+                                                std::int64_t left, int teams,
+                                                float (&sums)[per_vector<T>]) {
+  constexpr int batch = 8;
+  const std::int64_t step = params.summed.dims[0].strides.dout * teams;
+  const T* dout = static_cast<const T*>(params.data.dout) + first.dout;
+#pragma unroll 1
+  for (; left > 0; left -= batch * teams) {
+    uint4 vectors[batch] = {};
+#pragma unroll
+    for (int i = 0; i < batch; ++i, dout += step) {
+      if (i * teams < left) vectors[i] = __ldca(reinterpret_cast<const uint4*>(dout));
+    }
+#pragma unroll
+    for (const uint4& vector : vectors) {
+#pragma unroll
+      for (int i = 0; i < per_vector<T>; ++i) {
+        sums[i] += static_cast<float>(as_chunk<T>(vector).values[i]);
+      }
+    }
+  }
+}
+
+enum class Terms { any, layer, plain };
+
 /// A block's lanes take neighbouring chunks, and its other threads share out their addends. Those
 /// meet in a tree, so the order is fixed.
-template <class Own, bool IsLayer>
+template <class Own, Terms Kind>
 __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_rough))
     summed_gradient(const __grid_constant__ PointwiseParams params) {
   using Real = typename Own::Real;
@@ -157,7 +184,11 @@ __global__ void __launch_bounds__(block_threads, summing_blocks_per_sm(Own::is_r
 #pragma unroll
     for (int i = 0; i < capacity; ++i) sums[i] += values[i];
   };
-  if constexpr (IsLayer) {
+  if constexpr (Kind == Terms::plain) {
+    sum_plain_terms<typename Own::Element>(
+        params, advanced(origin, params.summed.dims[0].strides, begin + team), end - begin - team,
+        teams, sums);
+  } else if constexpr (Kind == Terms::layer) {
     sum_layer_terms<typename Own::Element>(
         params, advanced(origin, params.summed.dims[0].strides, begin + team), end - begin - team,
         teams, sums);
@@ -209,13 +240,16 @@ cudaError_t launch_elementwise(const PointwiseParams& params, const Target& targ
 template <class Own>
 cudaError_t launch_summed(const PointwiseParams& params, const Target& target,
                           cudaStream_t stream) {
-  auto kernel = summed_gradient<Own, false>;
+  auto kernel = summed_gradient<Own, Terms::any>;
   if constexpr (Own::is_rough) {
     const auto& data = params.data;
     const Offsets& strides = params.columns.strides;
     if (params.derivative == Derivative::activation && data.x != nullptr && data.y == nullptr &&
         data.second != nullptr && strides.x == 1 && strides.dout == 1) {
-      kernel = summed_gradient<Own, true>;
+      kernel = summed_gradient<Own, Terms::layer>;
+    } else if (params.derivative == Derivative::one && data.second == nullptr &&
+               strides.dout == 1) {
+      kernel = summed_gradient<Own, Terms::plain>;
     }
   }
   return launch(kernel, grid_for(params.rows.count * params.splits.value * params.row_parts.value),
