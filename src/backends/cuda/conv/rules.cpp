@@ -2,11 +2,13 @@
 
 #include "backends/common/errata.hpp"
 #include "backends/cuda/common/candidates.hpp"
+#include "backends/cuda/common/kernel_plan.hpp"
 #include "backends/cuda/conv/candidates.hpp"
 #include "backends/cuda/conv/depthwise/candidate.hpp"
 #include "backends/cuda/conv/grouped/candidates.hpp"
 #include "backends/cuda/conv/hopper/tiling.hpp"
 #include "backends/cuda/conv/rival_cost.hpp"
+#include "backends/cuda/gemm/hopper/tiling.hpp"
 #include "core/strides.hpp"
 #include "rewrites/conv_as_matmul.hpp"
 #include "rewrites/stage_conv.hpp"
@@ -40,6 +42,21 @@ bool fills_sectors(const ConvProblem& problem, std::int64_t count) {
 bool skips_rows(const Operand& image) {
   return image.stride(1) == 1 && image.size(-1) > 1 && image.size(-2) > 1 &&
          image.stride(-2) != image.size(-1) * image.stride(-1);
+}
+
+/// Whether it is a GEMM with an activation that the ping-pong kernel hides, and no vendor fuses.
+bool suits_ping_pong(const ConvProblem& problem, const DeviceTraits& device) {
+  const Operand& out = problem.out;
+  const auto is_dense = [](const Operand& image) {
+    return image.alignment >= vector_bytes && image.size(1) % per_vector(image.dtype) == 0 &&
+           image.strides == dense_strides(image.shape, channels_last_order(image.rank()));
+  };
+  return problem.epilogue.activation.kind() > ActivationKind::relu && is_16_bit_float(out.dtype) &&
+         problem.epilogue.beta == ScalarUse::none && is_pointwise(problem) &&
+         matmul_pays(problem, device) && is_dense(problem.x) && is_dense(out) &&
+         (!problem.residual || is_dense(problem.residual)) &&
+         fills_wide_tiles(static_cast<double>(count_of(out.shape)),
+                          std::min(out.size(1), count_of(out.shape) / out.size(1)), device);
 }
 
 }  // namespace
@@ -85,7 +102,8 @@ bool hopper_conv_pays(const ConvProblem& problem, const DeviceTraits& device) {
   const std::vector<HopperConvTiling> tilings = hopper_conv_tilings(problem, device);
   if (tilings.empty()) return false;
   if (problem.groups > 1 || skips_rows(problem.out)) return true;
-  return tilings.front().seconds < rival_conv_seconds(problem, device);
+  return !suits_ping_pong(problem, device) &&
+         tilings.front().seconds < rival_conv_seconds(problem, device);
 }
 
 bool implicit_gemm_pays(const ConvProblem& problem, const DeviceTraits& /*device*/) {

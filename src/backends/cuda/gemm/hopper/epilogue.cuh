@@ -145,7 +145,7 @@ __device__ __forceinline__ void add_matrices_and_activate(float (&values)[Count]
   }
   if (!adds && params.out_dtype != DType::f32 && !params.is_invariant &&
       (activation == ActivationKind::gelu || activation == ActivationKind::gelu_tanh)) {
-    return gelu_for_16_bits(activation, values);
+    return gelu_for_16_bits(params.gelu, values);
   }
   // Unrolled, this would outgrow the instruction cache. Registers cannot be indexed at run time,
   // so each iteration rotates them by one chunk.

@@ -1,13 +1,11 @@
 #pragma once
 
 // Epilogue staging: how a wide tile's 16-bit rows are stored, at any alignment. A consumer
-// warpgroup writes each row to shared memory with the same skew (offset from a 16-byte boundary) as
-// it has in out. While the warpgroup runs its next main loop, its store warp stores the row's whole
-// vectors by TMA, and the few elements at its ends itself.
+// warpgroup writes them to shared memory, as skewed_rows.cuh has them. Its store warp stores them
+// while the warpgroup runs its next main loop.
 
 #include "backends/cuda/common/launch.cuh"
-#include "backends/cuda/gemm/hopper/config.cuh"
-#include "backends/cuda/sm90/tma.cuh"
+#include "backends/cuda/gemm/hopper/skewed_rows.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper {
 
@@ -57,43 +55,20 @@ class EpilogueStaging {
   __device__ __forceinline__ void drain() const {
     empty_.arrive();
     full_.sync();
-    for (int row = threadIdx.x % 32; row < rows_; row += 32) store_row(row);
+    for (int row = threadIdx.x % 32; row < rows_; row += 32) {
+      store_skewed_row(staged_row(row), row_in_out(row), columns_);
+    }
     tma_wait_for_store_reads();
     __syncwarp();
   }
 
  private:
-  __device__ __forceinline__ int skew(int row) const {
-    const auto elements = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(first_) / 2);
-    return (elements + (row * static_cast<unsigned>(params_.arrays[out].row_stride))) % 8;
+  __device__ __forceinline__ std::uint16_t* row_in_out(int row) const {
+    return first_ + (row * params_.arrays[out].row_stride);
   }
+  __device__ __forceinline__ int skew(int row) const { return skew_of_row(row_in_out(row)); }
   __device__ __forceinline__ std::uint16_t* staged_row(int row) const {
     return buffer_ + (row * Config::staging_pitch) + skew(row);
-  }
-
-  /// The head is stored in 2, 4 and 8 bytes up to the first aligned vector, and the tail in 8, 4
-  /// and 2.
-  __device__ __forceinline__ void store_row(int row) const {
-    const std::uint16_t* const from = staged_row(row);
-    std::uint16_t* const to = first_ + (row * params_.arrays[out].row_stride);
-    int done = 0;
-    const auto move = [&](auto piece, bool is_head) {
-      using Piece = decltype(piece);
-      constexpr int size = sizeof(Piece) / 2;
-      if (done + size > columns_ || (is_head && ((skew(row) + done) & size) == 0)) return;
-      *reinterpret_cast<Piece*>(to + done) = *reinterpret_cast<const Piece*>(from + done);
-      done += size;
-    };
-    move(std::uint16_t{}, true);
-    move(std::uint32_t{}, true);
-    move(std::uint64_t{}, true);
-    const int head = done;
-    const int body = (columns_ - done) & ~7;
-    done += body;
-    move(std::uint64_t{}, false);
-    move(std::uint32_t{}, false);
-    move(std::uint16_t{}, false);
-    if (body > 0) tma_store_bytes(to + head, shared_address(from + head), 2 * body);
   }
 
   const Params& params_;

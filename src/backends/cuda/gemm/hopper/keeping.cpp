@@ -29,11 +29,9 @@ std::vector<HopperTiling> plain_tilings(MatmulProblem product, const DeviceTrait
 std::vector<HopperTiling> keeping_tilings(const KeepingMatmulProblem& problem,
                                           const DeviceTraits& device) {
   if (problem.residual || !is_16_bit_float(problem.out.dtype) || problem.a.size(-1) == 0) return {};
-  const MatmulProblem product = product_of(problem);
-  std::vector<HopperTiling> tilings = plain_tilings(product, device);
-  std::erase_if(tilings, [&](const HopperTiling& tiling) {
-    return !tiling.is_ping_pong || !has_tma_stores(product.residual, tiling.n_dim());
-  });
+  // The second store asks what a residual's load does, and costs about as much.
+  std::vector<HopperTiling> tilings = hopper_tilings(product_of(problem), device);
+  std::erase_if(tilings, [](const HopperTiling& tiling) { return !tiling.is_ping_pong; });
   return tilings;
 }
 

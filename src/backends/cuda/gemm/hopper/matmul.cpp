@@ -118,6 +118,7 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
     const Operand& out = problem.out;
     params_.activation = problem.epilogue.activation.kind();
     params_.activation_parameter = problem.epilogue.activation.parameter();
+    params_.gelu = hopper::gelu_tail(params_.activation);
     params_.out_dtype = out.dtype;
     // An i32 out takes the accumulators' bits as they are.
     params_.is_invariant = problem.batch_invariant && out.dtype != DType::i32;
@@ -139,8 +140,8 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
     const auto boxes_of = [&](const Operand& output) {
       return Source{{output, {}}, tiling.n_dim(), tiling.n_dim()}.array(hopper::store_box_rows);
     };
-    if (tiling.is_ping_pong) out_ = boxes_of(out);
-    if (residual == hopper::preactivation) preactivation_ = boxes_of(problem.residual);
+    if (tiling.is_ping_pong && has_tma_stores(out, tiling.n_dim())) out_ = boxes_of(out);
+    if (tiling.is_ping_pong && problem.residual) residual_ = boxes_of(problem.residual);
   }
 
   void run(Queue& queue, const Arguments& arguments) const override {
@@ -153,8 +154,9 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
       params.arrays[name].data = data;
     });
     if (out_) params.out_map = tensor_map(*out_, arguments.data.out);
-    if (preactivation_) {
-      params.preactivation_map = tensor_map(*preactivation_, arguments.data.residual);
+    if (residual_) {
+      (residual_array_ == hopper::residual ? params.residual_map : params.preactivation_map) =
+          tensor_map(*residual_, arguments.data.residual);
     }
     // A vector would join alpha's FMA too.
     if (params.is_invariant && (params.alpha.address != nullptr || params.alpha.real != 1)) {
@@ -183,9 +185,9 @@ class HopperMatmul final : public PlanFor<MatmulProblem> {
   hopper::ArrayName residual_array_;
   InputBinder a_;
   InputBinder b_;
-  /// The outputs that TMA stores.
+  /// For the ping-pong kernel, which moves them by TMA.
   std::optional<TiledArray> out_;
-  std::optional<TiledArray> preactivation_;
+  std::optional<TiledArray> residual_;
 };
 
 /// TMA is fastest on rows that are multiples of 128 bytes, unless they are mostly padding.
@@ -266,7 +268,12 @@ std::string obstacle(const MatmulProblem& problem, const Planner& planner) {
 Offer offer_tiling(const MatmulProblem& problem, const HopperTiling& tiling,
                    hopper::ArrayName residual, const Planner& planner) {
   const MmaKind kind = hopper_mma_kind(problem).value_or(MmaKind::half);
-  const auto launcher = tiling.is_ping_pong ? hopper::ping_pong_launcher(tiling.block_n)
+  const hopper::PingPongKernel ping_pong{
+      .block_n = tiling.block_n,
+      .is_cooperative = tiling.is_cooperative,
+      .has_residual = problem.residual && residual == hopper::residual,
+      .is_skewed = !has_tma_stores(problem.out, tiling.n_dim())};
+  const auto launcher = tiling.is_ping_pong ? hopper::ping_pong_launcher(ping_pong)
                                             : hopper::matmul_launcher(kind, tiling.block_n);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
 

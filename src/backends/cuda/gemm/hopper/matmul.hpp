@@ -9,6 +9,7 @@
 
 #include "backends/cuda/common/epilogue.hpp"
 #include "backends/cuda/common/target.hpp"
+#include "backends/cuda/gemm/hopper/gelu.hpp"
 #include "backends/cuda/sm90/tile_scheduler.hpp"
 #include "core/inline.hpp"
 
@@ -80,6 +81,7 @@ struct Params {
   /// For the ping-pong kernel. Their boxes have `store_box_rows` rows.
   CUtensorMap out_map{};
   CUtensorMap preactivation_map{};
+  CUtensorMap residual_map{};
   Factor alpha;
   Factor beta;
   ActivationKind activation = ActivationKind::identity;
@@ -93,6 +95,7 @@ struct Params {
   /// With split-K the grid has a cluster for every tile.
   sm90::TileSchedule schedule;
   double activation_parameter = 0;
+  GeluTail gelu{};
 
   GEMMET_INLINE bool has_unaligned_input() const {
     return a.unaligned.data != nullptr || b.unaligned.data != nullptr;
@@ -101,8 +104,18 @@ struct Params {
 
 /// Null if no kernel has tiles of that width. The device is a Hopper, and current.
 Launcher<Params> matmul_launcher(MmaKind kind, int block_n);
-/// Tiles of 128 or 192 columns, all in one 16-bit dtype. It is the only kernel that stores a
-/// preactivation, and of the other arrays it takes only out and a column bias.
-Launcher<Params> ping_pong_launcher(int block_n);
+
+/// One of the kernels of ping_pong.cu. All is in one 16-bit dtype. Only they store a preactivation,
+/// and of the other arrays they take out, a column bias, and a residual if there is no
+/// preactivation.
+struct PingPongKernel {
+  /// 128 or 192, or if it is cooperative 256 too.
+  int block_n = 0;
+  bool is_cooperative = false;
+  bool has_residual = false;
+  /// Whether out has no tensor map. That takes 192 columns, and none of the above.
+  bool is_skewed = false;
+};
+Launcher<Params> ping_pong_launcher(const PingPongKernel& kernel);
 
 }  // namespace gemmet::detail::cuda::kernels::hopper

@@ -1,21 +1,24 @@
 // The Hopper GEMM with ping-pong scheduling. Each of two consumer warpgroups has whole tiles of its
 // own, and they take turns at the tensor cores, so one's epilogue runs under the other's main loop.
-// That hides an activation, and a second store for the value before it.
+// That hides an activation, and a residual or a second store for the value before the activation.
+//
+// In the cooperative form each has half of every tile. That hides nothing, but it halves the last
+// epilogue, which is the better trade for a block with one tile.
 
-#include "backends/cuda/common/any_real.cuh"
-#include "backends/cuda/gemm/hopper/gelu.cuh"
+#include <type_traits>
+
+#include "backends/cuda/gemm/hopper/box_epilogue.cuh"
 #include "backends/cuda/gemm/hopper/mainloop.cuh"
 #include "backends/cuda/gemm/hopper/producer.cuh"
-#include "backends/cuda/gemm/hopper/stores.cuh"
+#include "backends/cuda/gemm/hopper/skewed_rows.cuh"
 #include "backends/cuda/sm90/cluster.cuh"
 #include "backends/cuda/sm90/ping_pong.cuh"
-#include "backends/cuda/sm90/store_ring.cuh"
 
 namespace gemmet::detail::cuda::kernels::hopper {
 namespace {
 
 /// What the producer and the Consumer ask of a KernelConfig.
-template <int BlockN>
+template <int BlockN, int RingSlots, bool TakesTurns = true>
 struct PingPongConfig {
   static constexpr bool is_narrow = false;
   static constexpr int block_m = block_m_for(BlockN);
@@ -26,13 +29,22 @@ struct PingPongConfig {
   static constexpr int consumer_warps = consumer_warpgroups * warpgroup_warps;
   static constexpr int threads = (32 * consumer_warps) + warpgroup_threads;
   static constexpr int arrivals_per_warp = 1;
+  static constexpr bool takes_turns = TakesTurns;
+  /// Of a tile, the parts of 64 rows that one warpgroup has.
+  static constexpr int halves = TakesTurns ? 2 : 1;
+  using Accumulators = float[halves][BlockN / 2];
 
-  /// As many boxes as leave room for five stages.
-  using Ring = StoreRing<BlockN == 192 ? 1 : 4>;
+  /// With none, out is stored as SkewedRows.
+  static constexpr int ring_slots = RingSlots;
+  static constexpr bool is_skewed = RingSlots == 0;
+  using Ring = std::conditional_t<is_skewed, SkewedRows<BlockN>, StoreRing<RingSlots>>;
+  /// A residual is loaded several boxes ahead.
+  static constexpr bool takes_residual = RingSlots > 1;
   struct SharedStorage {
     unsigned char rings[consumer_warps][Ring::bytes];
     /// In the order of `bias_place`.
     alignas(16) float bias[consumer_warpgroups][BlockN];
+    std::uint64_t ring_barriers[consumer_warps][takes_residual ? RingSlots : 1];
     PipelineBarriers pipeline;
   };
   static constexpr int stage_bytes = (block_m + BlockN) * block_k_bytes;
@@ -46,165 +58,124 @@ struct PingPongConfig {
     return *reinterpret_cast<SharedStorage*>(buffers() + (stages * stage_bytes));
   }
   __device__ __forceinline__ static PipelineBarriers& barriers() { return shared().pipeline; }
+  __device__ __forceinline__ static Ring ring_of(const Params& params, int warp) {
+    if constexpr (is_skewed) {
+      return Ring{params, shared().rings[warp]};
+    } else {
+      return Ring{shared_address(shared().rings[warp]), shared().ring_barriers[warp]};
+    }
+  }
 };
 
-/// A tile's upper and lower 64 rows.
-template <class Config>
-using Accumulators = float[2][Config::block_n / 2];
-/// A thread's values of one box of the StoreRing.
-constexpr int box_values = 32;
-
-/// So that a quad reads its columns as vectors, with no bank conflict.
-__device__ __forceinline__ int bias_place(int column) {
-  return (column & ~15) + (column / 2 % 4 * 4) + (column / 8 % 2 * 2) + (column % 2);
-}
-
-/// Issues a tile's wgmmas, and returns its last stage, which they still read.
-template <class A, class B, class Config>
-__device__ __forceinline__ Stage<Config> multiply(Accumulators<Config>& acc,
-                                                  Consumer<Config>& consumer, int k_blocks) {
+/// Issues a tile's wgmmas, and returns its last stage, which they still read. `between(k)` runs
+/// under each k block's.
+template <class A, class B, class Config, class Between>
+__device__ __forceinline__ Stage<Config> multiply(typename Config::Accumulators& acc,
+                                                  Consumer<Config>& consumer, int k_blocks,
+                                                  const Between& between) {
   Stage<Config> previous;
+  int k = 0;
 #pragma unroll 1
-  for (int k = 0; k < k_blocks; ++k) {
+  do {
     const Stage<Config> stage = consumer.wait();
     wgmma_fence();
-    wgmma_ss_tile<A, B>(acc[0], a_tile(stage, 0), b_tile(stage), k > 0);
-    wgmma_ss_tile<A, B>(acc[1], a_tile(stage, 1), b_tile(stage), k > 0);
+#pragma unroll
+    for (int half = 0; half < Config::halves; ++half) {
+      wgmma_ss_tile<A, B>(acc[half], a_tile(stage, Config::takes_turns ? half : consumer.warpgroup),
+                          b_tile(stage), k > 0);
+    }
     wgmma_commit();
     wgmma_wait<1>();
     if (k > 0) consumer.release(previous);
+    between(k);
     previous = stage;
-  }
+  } while (++k < k_blocks);
   return previous;
 }
 
-/// The epilogue of one box. `bias` is this thread's first in it.
-template <class Ring>
-__device__ __forceinline__ void finish_box(float (&values)[box_values], const Params& params,
-                                           float alpha, const float* bias, Coord first,
-                                           Ring& ring) {
-#pragma unroll
-  for (int i = 0; i < box_values; i += 8) {
-    const float4 four = *reinterpret_cast<const float4*>(bias + (2 * i));
-    const float columns[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      values[i + j] = fmaf(values[i + j], alpha, columns[(j / 4 * 2) + (j % 2)]);
-    }
-  }
-  const auto store = [&](const CUtensorMap& map) {
-    std::uint32_t pairs[box_values / 2];
-    pack(values, params.out_dtype, pairs);
-    ring.store(pairs, {&map, first.column, first.row, first.batch});
-  };
-  if (params.arrays[preactivation].data != nullptr) store(params.preactivation_map);
-  if (params.activation == ActivationKind::gelu || params.activation == ActivationKind::gelu_tanh) {
-    gelu_for_16_bits(params.activation, values);
-  } else if (params.activation != ActivationKind::identity) {
-    activate_all<true>(params.activation, static_cast<float>(params.activation_parameter), values,
-                       box_values, values);
-  }
-  store(params.out_map);
-}
-
-/// Moves one box's accumulators to `values`. Registers cannot be indexed at run time, so a tree of
-/// branches finds them, and the volatile keeps that from becoming selects.
-template <class Config, int First, int Count>
-__device__ __forceinline__ void take_box(float (&values)[box_values],
-                                         const Accumulators<Config>& acc, int box) {
-  if constexpr (Count > 1) {
-    constexpr int lower = Count / 2;
-    if (box < First + lower) return take_box<Config, First, lower>(values, acc, box);
-    take_box<Config, First + lower, Count - lower>(values, acc, box);
-  } else {
-    constexpr int across = Config::block_n / 64;
-    const float* const from = acc[First / across] + (First % across * box_values);
-#pragma unroll
-    for (int i = 0; i < box_values; ++i) {
-      asm volatile("mov.f32 %0, %1;" : "=f"(values[i]) : "f"(from[i]));
-    }
-  }
-}
-
-/// All boxes pass through the first one's registers, and so run one copy of the code. Among other
-/// kernels that code comes from DRAM, and unrolled it took 10 us to fetch.
+/// A tile's bias, which a warpgroup shares through shared memory. The constructor only issues the
+/// loads, so that the main loop hides their latency.
 template <class Config>
-__device__ __forceinline__ void finish_tile(const Accumulators<Config>& acc, const Params& params,
-                                            Coord origin, int warp, typename Config::Ring& ring) {
-  constexpr int boxes = 2 * Config::block_n / 64;
-  const float alpha = value_of<float>(params.alpha);
-  const float* const bias = Config::shared().bias[warp / warpgroup_warps] + (threadIdx.x % 4 * 4);
-  int row = origin.row + (warp % warpgroup_warps * 16);
-  int column = 0;
-  float values[box_values];
+class TileBias {
+ public:
+  __device__ __forceinline__ TileBias(const Params& params, Coord origin) {
+    const Array& array = params.arrays[column_bias];
 #pragma unroll
-  for (int i = 0; i < box_values; ++i) values[i] = acc[0][i];
-#pragma unroll 1
-  for (int next = 1; row < params.m; ++next) {
-    finish_box(values, params, alpha, bias + column, {origin.batch, row, origin.column + column},
-               ring);
-    if (next == boxes) return;
-    take_box<Config, 1, boxes - 1>(values, acc, next);
-    column += 64;
-    if (column == Config::block_n) {
-      column = 0;
-      row += wgmma_m;
+    for (int i = 0; i < per_thread; ++i) {
+      const Coord at{origin.batch, 0, min(origin.column + own_column(i), params.n - 1)};
+      bits_[i] = load_if(array.data != nullptr,
+                         static_cast<const std::uint16_t*>(array.data) + offset_of(array, at));
     }
   }
-}
+
+  /// No warp of the warpgroup still reads the previous tile's.
+  __device__ __forceinline__ void share(DType dtype, int warpgroup) const {
+#pragma unroll
+    for (int i = 0; i < per_thread; ++i) {
+      if (own_column(i) < Config::block_n) {
+        Config::shared().bias[warpgroup][bias_place(own_column(i))] = real_of(bits_[i], dtype);
+      }
+    }
+    NamedBarrier<warpgroup_threads>{3 + warpgroup}.sync();
+  }
+
+ private:
+  static constexpr int per_thread = (Config::block_n + warpgroup_threads - 1) / warpgroup_threads;
+
+  __device__ __forceinline__ static int own_column(int i) {
+    return (i * warpgroup_threads) + (threadIdx.x % warpgroup_threads);
+  }
+
+  std::uint32_t bits_[per_thread];
+};
 
 template <class Config>
 __device__ __forceinline__ void consume(const Params& params, const TileScheduler& work, int warp) {
-  constexpr int bias_per_thread = (Config::block_n + warpgroup_threads - 1) / warpgroup_threads;
   const TileSchedule& schedule = params.schedule;
   const int warpgroup = warp / warpgroup_warps;
-  const int thread = threadIdx.x % warpgroup_threads;
   Consumer<Config> consumer{params, work, warpgroup};
-  typename Config::Ring ring{shared_address(Config::shared().rings[warp])};
-  const PingPong<2> turn{warpgroup, true};
+  typename Config::Ring ring = Config::ring_of(params, warp);
+  const PingPong<2> turn{warpgroup, Config::takes_turns};
+  // Two laps of the pipeline lead back to the same stage and phase.
+  const int others = Config::takes_turns ? work.k_blocks % (2 * Config::stages) : 0;
   pdl_wait_and_trigger();
-  if (warpgroup == 1) consumer.skip(work.k_blocks);
-  for (int pair = work.first_tile; pair < schedule.tiles; pair += 2 * work.tile_stride) {
-    const int tile = pair + (warpgroup * work.tile_stride);
+  const float alpha = value_of<float>(params.alpha);
+  if (warpgroup == 1) consumer.skip(others);
+  for (int first = work.first_tile; first < schedule.tiles;
+       first += Config::halves * work.tile_stride) {
+    const int tile = first + (Config::takes_turns ? warpgroup * work.tile_stride : 0);
     if (tile >= schedule.tiles) {
       turn.wait();
       turn.pass();
       break;
     }
     const Coord origin = work.origin(schedule, tile, Config::block_m, Config::block_n);
-    // The main loop hides these loads' latency.
-    std::uint32_t bias[bias_per_thread];
-#pragma unroll
-    for (int i = 0; i < bias_per_thread; ++i) {
-      const Array& array = params.arrays[column_bias];
-      const int column = min(origin.column + thread + (i * warpgroup_threads), params.n - 1);
-      bias[i] = load_if(array.data != nullptr, static_cast<const std::uint16_t*>(array.data) +
-                                                   offset_of(array, {origin.batch, 0, column}));
-    }
+    const TileBias<Config> bias{params, origin};
+    const BoxEpilogue<Config> epilogue{params, origin, warp, ring};
+    // A long main loop fetches the residual a box a k block, lest all of it delay the inputs.
+    const int paced = work.k_blocks >= 8 ? epilogue.residual_boxes() : 0;
+#pragma unroll 1
+    for (int box = paced; box < epilogue.residual_boxes(); ++box) epilogue.fetch_residual(box);
 
-    Accumulators<Config> acc = {};
-    // After this barrier no warp reads the previous tile's bias.
-    turn.wait();
+    typename Config::Accumulators acc = {};
+    // After either barrier no warp reads the previous tile's bias.
+    Config::takes_turns ? turn.wait() : consumer_barrier(warpgroup).sync();
     const auto run = [&](auto a, auto b) {
-      const Stage<Config> last = multiply<decltype(a), decltype(b)>(acc, consumer, work.k_blocks);
+      const Stage<Config> last =
+          multiply<decltype(a), decltype(b)>(acc, consumer, work.k_blocks, [&](int k) {
+            if (k < paced) epilogue.fetch_residual(k);
+          });
       turn.pass();
+      bias.share(params.out_dtype, warpgroup);
       wgmma_wait<0>();
-      fence_registers(acc[0]);
-      fence_registers(acc[1]);
+#pragma unroll
+      for (auto& half : acc) fence_registers(half);
       consumer.release(last);
     };
     params.a.dtype == DType::f16 ? with_layouts<DType::f16>(params, run)
                                  : with_layouts<DType::bf16>(params, run);
-
-#pragma unroll
-    for (int i = 0; i < bias_per_thread; ++i) {
-      if (const int column = thread + (i * warpgroup_threads); column < Config::block_n) {
-        Config::shared().bias[warpgroup][bias_place(column)] = real_of(bias[i], params.out_dtype);
-      }
-    }
-    NamedBarrier<warpgroup_threads>{3 + warpgroup}.sync();
-    finish_tile<Config>(acc, params, origin, warp, ring);
-    consumer.skip(work.k_blocks);
+    epilogue.finish(acc, alpha);
+    consumer.skip(others);
   }
 }
 
@@ -213,12 +184,18 @@ __global__ void __launch_bounds__(Config::threads, 1)
     ping_pong(const __grid_constant__ Params params) {
   const int warp = uniform_warp_index();
   if (threadIdx.x < Config::stages) {
-    Stage<Config>{static_cast<int>(threadIdx.x)}.init(1,
-                                                      warpgroup_warps * params.schedule.cluster_m);
+    Stage<Config>{static_cast<int>(threadIdx.x)}.init(
+        1, Config::consumer_warps / Config::halves * params.schedule.cluster_m);
   }
-  if (threadIdx.x == 32) {
+  if (!Config::is_skewed && threadIdx.x == 32) {
     prefetch_tensor_map(params.out_map);
     if (params.arrays[preactivation].data != nullptr) prefetch_tensor_map(params.preactivation_map);
+    if (BoxEpilogue<Config>::has_residual(params)) prefetch_tensor_map(params.residual_map);
+  }
+  if (const int lane = threadIdx.x % 32; BoxEpilogue<Config>::has_residual(params) &&
+                                         warp < Config::consumer_warps &&
+                                         lane < Config::ring_slots) {
+    Mbarrier::at(Config::shared().ring_barriers[warp][lane]).init(1);
   }
   __syncthreads();
   if (params.schedule.cluster_m == 2) {
@@ -228,10 +205,10 @@ __global__ void __launch_bounds__(Config::threads, 1)
   }
   const TileScheduler work{params.schedule};
   if (warp >= Config::consumer_warps) {
-    decrease_registers_to<40>();
+    decrease_registers_to<24>();
     if (warp == Config::consumer_warps && elect_one()) produce<Config>(params, work);
   } else {
-    increase_registers_to<232>();
+    increase_registers_to<240>();
     consume<Config>(params, work, warp);
   }
 }
@@ -252,8 +229,17 @@ Launcher<Params> launcher_of() {
 
 }  // namespace
 
-Launcher<Params> ping_pong_launcher(int block_n) {
-  return block_n == 192 ? launcher_of<PingPongConfig<192>>() : launcher_of<PingPongConfig<128>>();
+Launcher<Params> ping_pong_launcher(const PingPongKernel& kernel) {
+  if (kernel.is_skewed) return launcher_of<PingPongConfig<192, 0>>();
+  if (kernel.is_cooperative) {
+    if (kernel.block_n == 128) return launcher_of<PingPongConfig<128, 2, false>>();
+    if (kernel.block_n == 192) return launcher_of<PingPongConfig<192, 4, false>>();
+    return launcher_of<PingPongConfig<256, 2, false>>();
+  }
+  if (kernel.block_n == 128) return launcher_of<PingPongConfig<128, 4>>();
+  // At this width a residual's longer ring costs the fifth stage.
+  return kernel.has_residual ? launcher_of<PingPongConfig<192, 4>>()
+                             : launcher_of<PingPongConfig<192, 1>>();
 }
 
 }  // namespace gemmet::detail::cuda::kernels::hopper

@@ -41,11 +41,35 @@ int unaligned_inputs(const MatmulProblem& problem) {
 }
 
 bool can_ping_pong(const MatmulProblem& problem, MmaKind kind, const HopperTiling& tiling) {
-  return kind == MmaKind::half && (tiling.block_n == 128 || tiling.block_n == 192) &&
-         !problem.batch_invariant && !problem.residual && !is_scaled(problem) &&
-         problem.epilogue.beta == ScalarUse::none && has_tma_stores(problem.out, tiling.n_dim()) &&
-         (!problem.bias ||
-          (problem.bias.stride(tiling.m_dim()) == 0 && problem.bias.stride(tiling.n_dim()) != 0));
+  const int dim = tiling.n_dim();
+  const Operand& bias = problem.bias;
+  if (kind != MmaKind::half || problem.batch_invariant || is_scaled(problem) ||
+      problem.epilogue.beta != ScalarUse::none ||
+      (bias && (bias.stride(tiling.m_dim()) != 0 || bias.stride(dim) == 0))) {
+    return false;
+  }
+  if (!has_tma_stores(problem.out, dim)) {
+    return tiling.block_n == 192 && !tiling.is_cooperative && !problem.residual &&
+           is_16_bit_float(problem.out.dtype) && problem.out.stride(dim) == 1;
+  }
+  return tiling.block_n >= 128 && tiling.block_n <= (tiling.is_cooperative ? 256 : 192) &&
+         (!problem.residual || has_tma_stores(problem.residual, dim));
+}
+
+void add_ping_pong_forms(const MatmulProblem& problem, MmaKind kind,
+                         std::vector<HopperTiling>& tilings) {
+  for (HopperTiling tiling : std::vector{tilings}) {
+    tiling.is_ping_pong = true;
+    for (const bool is_cooperative : {false, true}) {
+      tiling.is_cooperative = is_cooperative;
+      if (can_ping_pong(problem, kind, tiling)) tilings.push_back(tiling);
+    }
+  }
+}
+
+/// A smoothed roofline: the larger of two times, and a little more where they are close.
+double roofline(double compute, double memory) {
+  return std::sqrt(std::hypot(compute * compute, memory * memory));
 }
 
 bool is_copied(const Operand& input, int k_dim, const HopperTiling& tiling) {
@@ -69,18 +93,16 @@ class CostModel {
     const double waves = tiles_of(problem_, tiling) * tiling.splits / device_.multiprocessors;
     const auto k_blocks =
         static_cast<double>(divide_up<std::int64_t>(hopper_k_blocks(problem_), tiling.splits));
-    const double tiles = std::ceil(waves);
-    const double compute = tiling.is_ping_pong ? ping_pong_tiles(tiling, k_blocks, tiles)
-                                               : tiles * (is_narrow ? narrow_tile(tiling, k_blocks)
-                                                                    : wide_tile(tiling, k_blocks));
-    const double memory = reading(tiling);
+    if (tiling.is_ping_pong) {
+      return copying(tiling) + 3.01e-6 + (0.11e-6 * tiling.cluster_m) +
+             roofline(ping_pong_tiles(tiling, k_blocks, waves), ping_pong_traffic(tiling));
+    }
+    const double compute = std::ceil(waves) * (is_narrow ? narrow_tile(tiling, k_blocks)
+                                                         : wide_tile(tiling, k_blocks));
     double start = is_narrow ? 1.8e-6 : 2.5e-6;
     if (tiling.reads_unaligned) start = 1.35e-6;
-    if (tiling.is_ping_pong) start = 1.1e-6 + (0.13e-6 * tiling.cluster_m);
     const double reduction = tiling.splits > 1 ? 0.53e-6 + (0.09e-6 * waves * tiling.splits) : 0;
-    // A smoothed roofline: the larger of the two times, and a little more where they are close.
-    return copying(tiling) + start + reduction +
-           std::sqrt(std::hypot(compute * compute, memory * memory));
+    return copying(tiling) + start + reduction + roofline(compute, reading(tiling));
   }
 
  private:
@@ -105,19 +127,45 @@ class CostModel {
            (tiling.block_n * (17e-9 + (20e-9 * activates()) + (32e-9 * adds())));
   }
 
-  double ping_pong_tiles(const HopperTiling& tiling, double k_blocks, double tiles) const {
+  double ping_pong_tiles(const HopperTiling& tiling, double k_blocks, double waves) const {
     // Such rows take two requests of the L2 cache each, and multicast spares some.
     const int straddling = static_cast<int>(straddles_cache_lines(problem_.a, -1, tiling)) +
                            static_cast<int>(straddles_cache_lines(problem_.b, -2, tiling));
-    const double columns = 0.52 * (tiling.block_n + 114) *
+    const double columns = 0.767 * (tiling.block_n + 35) *
                            (1 + (straddling * (tiling.cluster_m == 2 ? 0.054 : 0.135)));
     const double mainloop = k_blocks * 2 * tiling.block_m() * 64 * columns *
                             device_.multiprocessors / device_.operations_per_second;
-    const double epilogue = tiling.block_n * (activates() > 0 ? 30.6e-9 : 16.7e-9);
+    const double epilogue = tiling.block_n * ping_pong_column(tiling);
+    const double tiles = std::ceil(waves);
+    // The SMs that idle in the last wave leave the others more power and cache bandwidth.
+    const double mainloops = (tiles - (0.29 * (tiles - waves))) * mainloop;
+    if (tiling.is_cooperative) return (1.066 * mainloops) + (0.735 * tiles * epilogue);
     // Either the tensor cores are the limit, or one warpgroup's tiles from start to end.
     const double turns = std::ceil(tiles / 2);
-    return std::max((tiles * mainloop) + epilogue + (0.28 * (tiles - 1) * epilogue),
-                    (1.11 * turns * (mainloop + epilogue)) + (2 * turns == tiles ? mainloop : 0));
+    return std::max(mainloops + epilogue + (0.49 * (tiles - 1) * epilogue),
+                    (0.82 * turns * (mainloop + epilogue)) + (2 * turns == tiles ? mainloop : 0));
+  }
+
+  /// One column's share of a warpgroup's epilogue.
+  double ping_pong_column(const HopperTiling& tiling) const {
+    const ActivationKind kind = problem_.epilogue.activation.kind();
+    double activation = kind > ActivationKind::relu ? 15.9e-9 : 0;
+    if (kind == ActivationKind::gelu || kind == ActivationKind::gelu_tanh) activation = 10.3e-9;
+    return (is_skewed(tiling) ? 18e-9 : 5.8e-9) + activation + (7.5e-9 * adds());
+  }
+
+  double ping_pong_traffic(const HopperTiling& tiling) const {
+    const double inputs = distinct_bytes(problem_.a) + distinct_bytes(problem_.b);
+    // Short rows share their cache lines with their neighbours, and waste none.
+    const double whole = 0.97 * (inputs + distinct_bytes(problem_.out)) / device_.bytes_per_second;
+    // Skewed rows end in partial sectors, and take about as long again.
+    const double more = is_skewed(tiling) || problem_.residual ? distinct_bytes(problem_.out) : 0;
+    return (problem_.a.size(-1) > 256 ? reading(tiling) : whole) +
+           (0.97 * more / device_.bytes_per_second);
+  }
+
+  bool is_skewed(const HopperTiling& tiling) const {
+    return !has_tma_stores(problem_.out, tiling.n_dim());
   }
 
   double reading(const HopperTiling& tiling) const {
@@ -163,7 +211,8 @@ class CostModel {
 std::string HopperTiling::name() const {
   return fmt::format("{}{}{}{}", swap_ab ? 'b' : 'a', block_n, cluster_m == 2 ? "p" : "",
                      splits > 1 ? fmt::format("s{}", splits) : "") +
-         (reads_unaligned ? "r" : "") + (is_ping_pong ? "t" : "");
+         (reads_unaligned ? "r" : "") + (is_cooperative ? "c" : "") +
+         (is_ping_pong && !is_cooperative ? "t" : "");
 }
 
 std::optional<MmaKind> hopper_mma_kind(const MatmulProblem& problem) {
@@ -223,10 +272,7 @@ std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const Dev
     tiling.reads_unaligned = true;
     if (tiling.block_n == hopper::narrow_block_n) tilings.push_back(tiling);
   }
-  for (HopperTiling tiling : std::vector{tilings}) {
-    tiling.is_ping_pong = true;
-    if (can_ping_pong(problem, kind, tiling)) tilings.push_back(tiling);
-  }
+  add_ping_pong_forms(problem, kind, tilings);
   const CostModel model{problem, kind, device};
   const bool has_ping_pong = tilings.back().is_ping_pong;
   for (HopperTiling& tiling : tilings) {
@@ -238,23 +284,37 @@ std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const Dev
   return tilings;
 }
 
+bool fills_wide_tiles(double outputs, std::int64_t shorter_side, const DeviceTraits& device) {
+  return shorter_side > 64 && outputs >= 0.7 * 128 * 128 * device.multiprocessors;
+}
+
 bool ping_pong_beats_cublas(const MatmulProblem& problem, const DeviceTraits& device) {
-  // It gains in the epilogue, which a long k dwarfs.
-  const std::int64_t k = problem.a.size(-1);
-  if (k > 768 || k % 64 != 0 || !is_16_bit_float(problem.a.dtype)) return false;
   const auto elements = static_cast<double>(count_of(problem.out.shape));
-  if (elements < 1.5 * 128 * 128 * device.multiprocessors) return false;
+  if (!is_16_bit_float(problem.a.dtype) ||
+      !fills_wide_tiles(elements, std::min(problem.out.size(-2), problem.out.size(-1)), device)) {
+    return false;
+  }
   const HopperTiling tiling = hopper_tilings(problem, device).front();
   if (!tiling.is_ping_pong || is_copied(problem.a, -1, tiling) ||
       is_copied(problem.b, -2, tiling)) {
     return false;
   }
-  // cuBLAS has tiles that suit any size.
-  const double slots = std::ceil(tiles_of(problem, tiling) / device.multiprocessors) *
-                       device.multiprocessors * tiling.block_m() * tiling.block_n;
-  return elements >= 0.8 * slots &&
-         !(tiling.swap_ab ? straddles_cache_lines(problem.b, -2, tiling)
-                          : straddles_cache_lines(problem.a, -1, tiling));
+  // Fitted like the tilings' model. Its tiles suit any size, but hide little of the epilogue.
+  const double residual = problem.residual ? 1 : 0;
+  const double gelu = problem.epilogue.activation.kind() == ActivationKind::gelu_tanh ? 1 : 0;
+  const double writing = distinct_bytes(problem.out) / device.bytes_per_second;
+  const double reading =
+      (distinct_bytes(problem.a) + distinct_bytes(problem.b)) / device.bytes_per_second;
+  const double multiplying =
+      128 * elements * static_cast<double>(hopper_k_blocks(problem)) / device.operations_per_second;
+  const double cublas =
+      3.6e-6 + (0.26e-6 * residual) +
+      roofline((0.91 * multiplying) + ((0.64 + (1.08 * residual) + (0.7 * gelu)) * writing),
+               1.04 * (reading + ((1 + residual) * writing)));
+  // A close call goes to cuBLAS, unless a block has tiles enough to hide most of its epilogues.
+  const bool hides =
+      !tiling.is_cooperative && tiles_of(problem, tiling) > 3 * device.multiprocessors;
+  return tiling.seconds < (hides ? 1.02 : 0.97) * cublas;
 }
 
 std::optional<HopperLayout> hopper_layout(const Operand& input, int k_dim) {

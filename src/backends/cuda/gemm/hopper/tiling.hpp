@@ -33,8 +33,9 @@ struct HopperTiling {
   int splits = 1;
   /// Whether unaligned inputs are read in place, and not copied first.
   bool reads_unaligned = false;
-  /// Whether the warpgroups take turns, each with tiles of its own.
+  /// Whether it is the ping-pong kernel's, whose warpgroups take turns unless it is cooperative.
   bool is_ping_pong = false;
+  bool is_cooperative = false;
   /// The cost model's estimate.
   double seconds = 0;
 
@@ -46,7 +47,8 @@ struct HopperTiling {
     return layout && (!layout->is_unaligned || reads_unaligned);
   }
   /// Such as "a256p": the input that is the kernel's A, and block_n; then p for a multicast pair,
-  /// s and a count for split-K, r for reading unaligned inputs, and t for taking turns.
+  /// s and a count for split-K, r for reading unaligned inputs, and t for taking turns or c
+  /// for cooperating.
   std::string name() const;
 };
 
@@ -59,6 +61,10 @@ bool has_tma_stores(const Operand& out, int dim);
 
 /// The fastest first. The problem has a hopper_mma_kind.
 std::vector<HopperTiling> hopper_tilings(const MatmulProblem& problem, const DeviceTraits& device);
+
+/// Whether a product has work for most of the card, in tiles that are over half full. For any
+/// other, cuBLAS has smaller tiles and split-K.
+bool fills_wide_tiles(double outputs, std::int64_t shorter_side, const DeviceTraits& device);
 
 /// For an aligned GEMM whose epilogue cuBLASLt could fuse too.
 bool ping_pong_beats_cublas(const MatmulProblem& problem, const DeviceTraits& device);
