@@ -19,9 +19,9 @@ class StoreRing {
   static constexpr int bytes = Slots * box_bytes;
 
   /// `memory` is aligned to 1024 bytes. Addends need an mbarrier a slot, which takes one arrival.
-  __device__ __forceinline__ StoreRing(SharedAddress memory, const std::uint64_t* barriers)
+  __device__ __forceinline__ StoreRing(SharedAddress memory, SharedAddress barriers = 0)
       : memory_(memory),
-        barriers_(shared_address(barriers)),
+        barriers_(barriers),
         own_first_(opaque(memory + (threadIdx.x % 16 * 128) +
                           (16 * ((threadIdx.x / 16 % 2) ^ (threadIdx.x % 8))))) {}
   /// Shared memory must outlive the reads.

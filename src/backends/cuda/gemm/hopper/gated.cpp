@@ -43,17 +43,26 @@ vendor::cuda::TiledArray tiled(const Operand& matrix, int dim, std::uint32_t box
 
 struct GatedTiling {
   kernels::sm90::TileGrid grid;
+  bool takes_turns;
 
-  /// The blocks of a cluster, and the tiles along m in a group of the schedule.
-  std::string name() const { return fmt::format("c{}g{}", grid.cluster_m, grid.group_m); }
-  /// How many tiles the busiest block takes.
-  int turns(const DeviceTraits& device) const {
-    return divide_up(divide_up(grid.tiles_m, grid.cluster_m) * grid.tiles_n,
-                     std::max(device.multiprocessors / grid.cluster_m, 1));
+  /// The blocks of a cluster, the tiles along m in a group of the schedule, and t for taking turns.
+  std::string name() const {
+    return fmt::format("c{}g{}{}", grid.cluster_m, grid.group_m, takes_turns ? "t" : "");
+  }
+  int outputs() const { return kernels::hopper::gated_tile_outputs(takes_turns); }
+  /// The outputs of a row of all the tiles that the busiest block takes.
+  int busiest(const DeviceTraits& device) const {
+    return outputs() * divide_up(divide_up(grid.tiles_m, grid.cluster_m) * grid.tiles_n,
+                                 std::max(device.multiprocessors / grid.cluster_m, 1));
+  }
+  /// In the time of one output's k block. Taking turns hides most of each epilogue but the last.
+  double cost(const DeviceTraits& device) const {
+    return takes_turns ? (busiest(device) * (grid.k_blocks + 1.0)) + (5.0 * outputs())
+                       : busiest(device) * (grid.k_blocks + 3.5);
   }
 };
 
-/// The best first. Multicast spares the L2 cache, unless pairing the tiles costs a turn.
+/// The best first. Multicast spares the L2 cache, unless pairing the tiles costs a wave.
 std::vector<GatedTiling> gated_tilings(const FusedMatmulProblem& apart,
                                        const DeviceTraits& device) {
   const auto count = [](std::int64_t size, std::int64_t each) {
@@ -62,15 +71,20 @@ std::vector<GatedTiling> gated_tilings(const FusedMatmulProblem& apart,
   std::vector<GatedTiling> all;
   for (int cluster_m = std::min(device.most_cluster_blocks, 2); cluster_m > 0; --cluster_m) {
     if (cluster_m > count(apart.out.size(0), gated_tile)) continue;
-    for (const int group_m : {16, 8}) {
+    const auto add = [&](int group_m, bool takes_turns) {
+      const int outputs = kernels::hopper::gated_tile_outputs(takes_turns);
       all.push_back({{.tiles_m = count(apart.out.size(0), gated_tile),
-                      .tiles_n = count(apart.out.size(1), gated_tile),
+                      .tiles_n = count(apart.out.size(1), outputs),
                       .k_blocks = count(apart.a.size(1), 64),
                       .cluster_m = cluster_m,
-                      .group_m = group_m}});
-    }
+                      .group_m = group_m},
+                     takes_turns});
+    };
+    add(16, false);
+    add(8, false);
+    if (contiguous_dim(apart) == 0 && !apart.batch_invariant) add(16, true);
   }
-  std::ranges::stable_sort(all, {}, [&](const GatedTiling& one) { return one.turns(device); });
+  std::ranges::stable_sort(all, {}, [&](const GatedTiling& one) { return one.cost(device); });
   return all;
 }
 
@@ -81,7 +95,8 @@ CUtensorMap output_map(const Operand& out, std::byte* first) {
 template <class Layouts, class Data>
 void bind_product(GatedParams& run, const Layouts& layouts, const Data& data) {
   const auto weights = [&](const Operand& matrix, std::byte* first) {
-    return tensor_map(run.is_k_major ? tiled(matrix, 0, gated_tile) : tiled(matrix, 1, 64), first);
+    return tensor_map(run.is_k_major ? tiled(matrix, 0, run.tile_outputs) : tiled(matrix, 1, 64),
+                      first);
   };
   run.a = tensor_map(tiled(layouts.a, 1, gated_tile), data.a);
   run.out = output_map(layouts.out, data.out);
@@ -100,13 +115,14 @@ Offer offer_gated(const FusedMatmulProblem& own, const Planner& planner, const B
   const std::vector<GatedTiling> tilings = gated_tilings(own, planner.backend().traits());
   const GatedTiling* const tiling = chosen_tiling(tilings, planner);
   if (tiling == nullptr) return refusal("there is no such tiling");
-  const auto launcher = kernels::hopper::gated_launcher();
+  const auto launcher = kernels::hopper::gated_launcher(tiling->takes_turns);
   if (launcher == nullptr) return refusal("the kernel cannot be loaded");
 
   GatedParams params;
   params.gate.bias_stride = own.gate_bias.stride(1);
   params.b.bias_stride = own.bias.stride(1);
   params.schedule = kernels::sm90::TileSchedule{tiling->grid};
+  params.tile_outputs = tiling->outputs();
   params.outputs = static_cast<int>(own.out.size(1));
   params.activation_parameter = static_cast<float>(own.epilogue.activation.parameter());
   params.activation = own.epilogue.activation.kind();
@@ -156,14 +172,14 @@ bool hopper_gated_pays(const FusedMatmulProblem& problem, const DeviceTraits& de
   const GateApart apart{problem};
   const FusedMatmulProblem& own = apart.problem();
   if (!fits_kernel(own)) return false;
-  const double tile_seconds = 4.0 * gated_tile * gated_tile * static_cast<double>(own.a.size(1)) *
-                              device.multiprocessors / device.operations_per_second;
+  const double output_seconds = 4.0 * gated_tile * static_cast<double>(own.a.size(1)) *
+                                device.multiprocessors / device.operations_per_second;
   // cuBLAS has tiles that suit any size, but its products are written in f32 and read again.
   const double unfused = std::max(operation_count(own) / device.operations_per_second,
                                   2 * distinct_bytes(own.b) / device.bytes_per_second) +
                          (6 * distinct_bytes(own.out) / device.bytes_per_second) +
                          (2 * device.launch_seconds);
-  return gated_tilings(own, device).front().turns(device) * tile_seconds < unfused;
+  return gated_tilings(own, device).front().busiest(device) * output_seconds < unfused;
 }
 
 }  // namespace gemmet::detail::cuda

@@ -62,7 +62,8 @@ struct PingPongConfig {
     if constexpr (is_skewed) {
       return Ring{params, shared().rings[warp]};
     } else {
-      return Ring{shared_address(shared().rings[warp]), shared().ring_barriers[warp]};
+      return Ring{shared_address(shared().rings[warp]),
+                  shared_address(shared().ring_barriers[warp])};
     }
   }
 };
