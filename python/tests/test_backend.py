@@ -86,6 +86,24 @@ def test_weights_that_are_not_frozen_may_change(device):
     assert ran() == {"conv2d": 1, "batch_norm": 1, "relu": 1}
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_norms_backward_pass_adds_the_skip_connections_gradient(device):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norms = nn.ModuleList([nn.LayerNorm(8), nn.RMSNorm(8)])
+            self.layer = nn.Linear(8, 8, bias=False)
+
+        def forward(self, x):
+            x = x + self.norms[0](x)
+            return x + self.layer(self.norms[1](x))
+
+    model, x = roughened(Block(), device), drawn(3, 5, 8, device=device)
+    actual, (_, backward) = run_and_get_code(step, compiled(copy.deepcopy(model)), x)
+    assert_alike(actual, step(model, x))
+    assert "fused" not in backward
+
+
 class Language(nn.Module):
     def __init__(self):
         super().__init__()

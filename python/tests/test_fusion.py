@@ -38,7 +38,9 @@ def rewritten(is_frozen):
 def test_inference(name, device):
     model, x = build(name, device)
     with torch.no_grad():
-        fused = check(model.eval(), x)
+        # On a GPU, PyTorch's hardswish rounds its 1/6 to float32.
+        is_rounded = device == "cuda" and name == "other_activations"
+        fused = check(model.eval(), x, tolerance=1e-7 if is_rounded else 1e-9)
     # A GPU folds a factor only into a large product.
     wanted = set() if device == "cuda" and "layer_scale" in name else expected_in(name, device)
     assert wanted <= fused.keys()

@@ -378,13 +378,28 @@ def copy_each(targets: list[Any], sources: list[Any]) -> None:
         torch._foreach_copy_(targets, sources)
 
 
-def have_same_strides(one: Any, other: Any) -> bool:
+def are_laid_out_alike(one: Any, other: Any) -> bool:
+    """Of a tracer's tensors, for all the sizes that they may have."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-    return bool(statically_known_true(sym_eq(one.stride(), other.stride())))
+    if not isinstance(other, torch.Tensor) or one.dtype is not other.dtype:
+        return False
+    layouts = [(*each.shape, *each.stride()) for each in (one, other)]
+    return bool(one.dim() == other.dim() and statically_known_true(sym_eq(*layouts)))
 
 
-GraphPass = Callable[[Any], None]
+def set_argument(node: Any, place: int, value: Any) -> None:
+    """Of a node in AOTAutograd's graph, which also has a record of its arguments' strides."""
+    node.update_arg(place, value)
+    if "eager_input_vals" in node.meta:
+        args, kwargs = node.meta["eager_input_vals"]
+        node.meta["eager_input_vals"] = (
+            (*args[:place], value.meta["val"], *args[place + 1 :]),
+            kwargs,
+        )
+
+
+Passes = list[Callable[[Any], None]]
 
 
 class Inductor:
@@ -398,22 +413,23 @@ class Inductor:
         self.freezes = settings.get("freezing", config.freezing)
         self.may_change_layouts = settings.get("layout_optimization", config.layout_optimization)
 
-    def compile(self, module: Any, inputs: list[Any], first: GraphPass, last: GraphPass) -> Any:
+    def compile(self, module: Any, inputs: list[Any], first: Passes, last: Passes) -> Any:
         """The passes see the forward and backward graphs as one. A user's own displace them."""
         from torch._inductor import config
         from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
         class Pass(CustomGraphPass):  # type: ignore[misc]
-            def __init__(self, function: GraphPass) -> None:
-                self.function = function
+            def __init__(self, functions: Passes) -> None:
+                self.functions = functions
 
             def __call__(self, graph: Any) -> None:
-                self.function(graph)
+                for function in self.functions:
+                    function(graph)
 
             def uuid(self) -> Any:
-                return get_hash_for_files((inspect.getfile(self.function),))
+                return get_hash_for_files(tuple(map(inspect.getfile, self.functions)))
 
-        for name, function in (("joint_custom_pre_pass", first), ("joint_custom_post_pass", last)):
+        for name, functions in (("joint_custom_pre_pass", first), ("joint_custom_post_pass", last)):
             if not self._inner.config.get(name, getattr(config, name)):
-                self._inner.config[name] = Pass(function)
+                self._inner.config[name] = Pass(functions)
         return self._inner(module, inputs)

@@ -23,6 +23,7 @@ from ._graphs import become, epochs, example_of, has_writes, uses
 from ._rules import RULES, attention, formulas, parts, plan
 from ._rules.formulas import function_of
 from ._scope import Scope, multi_head_attention
+from ._skips import add_in_norms
 
 
 def _replace_formulas(graph: fx.Graph) -> None:
@@ -114,6 +115,8 @@ def _multi_head_planner(policy: Policy) -> Callable[..., Any]:
     return gemmet_multi_head_attention
 
 
+
+
 def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
     epoch_of, policies = epochs(graph), []
     waiting: set[fx.Node] = set()
@@ -182,7 +185,7 @@ def compile_graph(
     has_images = any(function_of(node) is functional.conv2d for node in module.graph.nodes)
     policy.moves_channels = has_images and inductor.may_change_layouts
     policies = rewrite(module, policy)
-    compiled = inductor.compile(module, inputs, keep_snapshots, drop_round_trips)
+    compiled = inductor.compile(module, inputs, [keep_snapshots], [drop_round_trips, add_in_norms])
     for each in policies:
         _counts.add(each.counts)
     return compiled

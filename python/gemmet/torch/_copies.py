@@ -41,7 +41,7 @@ def _bypass(graph: fx.Graph, copy: fx.Node) -> None:
         source = source.args[0]
         with source.meta["val"].fake_mode:
             view = source.meta["val"].permute(dims)
-        if private.have_same_strides(view, copy.meta["val"]) and not _is_shared(source):
+        if private.are_laid_out_alike(view, copy.meta["val"]) and not _is_shared(source):
             with graph.inserting_before(copy):
                 same = graph.call_function(_PERMUTE, (source, dims))
             same.meta.update(copy.meta, val=view)

@@ -22,6 +22,7 @@ from .operands import (
 )
 
 _TOKENS_OUTSIDE_HEADS = (0, 2, 1, 3)
+_FLASH_ALIGNMENT = 8
 
 
 def attention(
@@ -65,6 +66,10 @@ def attention(
         require(all(q.stride()), "broadcast queries")
         order = _TOKENS_OUTSIDE_HEADS if kernel == "EFFICIENT_ATTENTION" else layout_of(q).order
         call.strides = order and dense_strides(shape, order)
+        if kernel == "FLASH_ATTENTION" and q.is_cuda and shape[3] % _FLASH_ALIGNMENT:
+            # It pads each head, and gives a slice.
+            padded = (*shape[:3], shape[3] + -shape[3] % _FLASH_ALIGNMENT)
+            call.strides = dense_strides(padded, (0, 1, 2, 3))
     elif torch.is_grad_enabled() and not (policy.is_traced and has_own_order):
         # gemmet saves the result, which PyTorch's plain products leave free to be written.
         call.finish = lambda out: out.clone() if out.requires_grad else out
