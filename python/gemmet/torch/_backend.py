@@ -115,8 +115,6 @@ def _multi_head_planner(policy: Policy) -> Callable[..., Any]:
     return gemmet_multi_head_attention
 
 
-
-
 def _take_over(graph: fx.Graph, policy: Policy) -> list[Policy]:
     epoch_of, policies = epochs(graph), []
     waiting: set[fx.Node] = set()
