@@ -55,6 +55,8 @@ struct KernelConfig {
     float2 column_scale_and_bias[consumer_warpgroups][BlockN];
     PipelineBarriers pipeline;
     std::uint64_t split_k_barrier;
+    std::uint64_t staging_full[consumer_warpgroups];
+    std::uint64_t staging_empty[consumer_warpgroups];
   };
   static constexpr int stage_bytes = (block_m + BlockN) * block_k_bytes;
   static constexpr int stages = ((hopper_sm_shared_bytes / blocks_per_sm) - reserved_shared_bytes -
@@ -86,14 +88,10 @@ __device__ __forceinline__ SharedAddress b_tile(Stage<Config> stage) {
   return a_tile(stage, Config::consumer_warpgroups);
 }
 
-/// The named barriers: one within each consumer warpgroup, and two that add its store warp. One
-/// side only arrives at those, as all that wait at a bar.sync must do so at one instruction.
+/// The named barrier within a consumer warpgroup.
 __device__ __forceinline__ NamedBarrier<warpgroup_threads> consumer_barrier(int warpgroup) {
   return {1 + warpgroup};
 }
-using StagingBarrier = NamedBarrier<warpgroup_threads + 32>;
-__device__ __forceinline__ StagingBarrier staging_empty(int warpgroup) { return {3 + warpgroup}; }
-__device__ __forceinline__ StagingBarrier staging_full(int warpgroup) { return {5 + warpgroup}; }
 
 /// In elements.
 __device__ __forceinline__ std::int64_t offset_of(const Array& array, Coord at) {

@@ -17,11 +17,23 @@ class EpilogueStaging {
            (params.out_dtype == DType::f16 || params.out_dtype == DType::bf16);
   }
 
-  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup)
+  /// By one thread. They are mbarriers, as racecheck sees no order in a named barrier's arrival.
+  __device__ __forceinline__ static void init_barriers() {
+#pragma unroll
+    for (int i = 0; Config::has_staging && i < Config::consumer_warpgroups; ++i) {
+      Mbarrier::at(Config::shared().staging_full[i]).init(warpgroup_threads);
+      Mbarrier::at(Config::shared().staging_empty[i]).init(32);
+    }
+  }
+
+  /// `phase` is the parity of the block's tiles before this one.
+  __device__ __forceinline__ EpilogueStaging(const Params& params, Coord tile, int warpgroup,
+                                             int phase)
       : params_(params),
         buffer_(Config::shared().staging[warpgroup]),
-        empty_(staging_empty(warpgroup)),
-        full_(staging_full(warpgroup)),
+        empty_(Mbarrier::at(Config::shared().staging_empty[warpgroup])),
+        full_(Mbarrier::at(Config::shared().staging_full[warpgroup])),
+        phase_(phase),
         rows_(min(wgmma_m, params.m - tile.row - (warpgroup * wgmma_m))),
         columns_(min(Config::block_n, params.n - tile.column)),
         first_(static_cast<std::uint16_t*>(params.arrays[out].data) +
@@ -34,7 +46,8 @@ class EpilogueStaging {
     const int row = (threadIdx.x % warpgroup_threads / 32 * 16) + (threadIdx.x % 32 / 4);
     std::uint16_t* const own[2] = {staged_row(row) + (threadIdx.x % 4 * 2),
                                    staged_row(row + 8) + (threadIdx.x % 4 * 2)};
-    empty_.sync();
+    empty_.wait(phase_ ^ 1);
+    __syncwarp();
     if ((skew(0) | skew(1)) % 2 == 0) {
 #pragma unroll
       for (int i = 0; i < Config::accumulators / 2; ++i) {
@@ -53,13 +66,13 @@ class EpilogueStaging {
 
   /// Called by the store warp.
   __device__ __forceinline__ void drain() const {
-    empty_.arrive();
-    full_.sync();
+    full_.wait(phase_);
     for (int row = threadIdx.x % 32; row < rows_; row += 32) {
       store_skewed_row(staged_row(row), row_in_out(row), columns_);
     }
     tma_wait_for_store_reads();
     __syncwarp();
+    empty_.arrive();
   }
 
  private:
@@ -73,8 +86,9 @@ class EpilogueStaging {
 
   const Params& params_;
   std::uint16_t* buffer_;
-  StagingBarrier empty_;
-  StagingBarrier full_;
+  Mbarrier empty_;
+  Mbarrier full_;
+  int phase_;
   int rows_;
   int columns_;
   std::uint16_t* first_;
@@ -85,9 +99,10 @@ template <class Config>
 __device__ __forceinline__ void store_staged_tiles(const Params& params, const TileScheduler& work,
                                                    int warpgroup) {
   pdl_wait_and_trigger();
-  for (int tile = work.first_tile; tile < params.schedule.tiles; tile += work.tile_stride) {
+  for (int tile = work.first_tile, phase = 0; tile < params.schedule.tiles;
+       tile += work.tile_stride, phase ^= 1) {
     const Coord origin = work.origin(params.schedule, tile, Config::block_m, Config::block_n);
-    EpilogueStaging<Config>{params, origin, warpgroup}.drain();
+    EpilogueStaging<Config>{params, origin, warpgroup, phase}.drain();
   }
 }
 

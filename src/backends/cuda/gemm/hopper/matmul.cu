@@ -21,11 +21,11 @@
 namespace gemmet::detail::cuda::kernels::hopper {
 namespace {
 
-/// `origin` is the tile's first element, and `own` this thread's.
+/// `origin` is the tile's first element, and `own` this thread's. `phase` is EpilogueStaging's.
 template <class Config>
 __device__ __forceinline__ void store(const float (&values)[Config::accumulators],
                                       const Params& params, const Consumer<Config>& consumer,
-                                      Coord origin, Coord own) {
+                                      Coord origin, Coord own, int phase) {
   if (params.out_dtype != DType::f16 && params.out_dtype != DType::bf16) {
     return store_32_bit(values, params, own);
   }
@@ -36,7 +36,7 @@ __device__ __forceinline__ void store(const float (&values)[Config::accumulators
       return store_coalesced(pairs, params, origin, consumer.kept.memory());
   }
   if (EpilogueStaging<Config>::is_used(params)) {
-    return EpilogueStaging<Config>{params, origin, consumer.warpgroup}.fill(pairs);
+    return EpilogueStaging<Config>{params, origin, consumer.warpgroup, phase}.fill(pairs);
   }
   store_16_bit(pairs, params, own);
 }
@@ -46,7 +46,8 @@ __device__ __forceinline__ void consume(const Params& params, const TileSchedule
                                         int warpgroup) {
   const TileSchedule& schedule = params.schedule;
   Consumer<Config> consumer{params, work, warpgroup};
-  for (int tile = work.first_tile; tile < schedule.tiles; tile += work.tile_stride) {
+  for (int tile = work.first_tile, phase = 0; tile < schedule.tiles;
+       tile += work.tile_stride, phase ^= 1) {
     const Coord origin = work.origin(schedule, tile, Config::block_m, Config::block_n);
     const int thread = threadIdx.x;
     const Coord own{origin.batch, origin.row + (thread / 32 * 16) + (thread % 32 / 4),
@@ -79,7 +80,7 @@ __device__ __forceinline__ void consume(const Params& params, const TileSchedule
     }
     vectors.apply(values, params, warpgroup, alpha);
     add_matrices_and_activate(values, params, own, beta);
-    store(values, params, consumer, origin, own);
+    store(values, params, consumer, origin, own, phase);
     if constexpr (Config::is_narrow) {
       if (tile + work.tile_stride >= schedule.tiles) return;
       fence_async_proxy();
@@ -101,7 +102,10 @@ __global__ void __launch_bounds__(Config::threads, Config::blocks_per_sm)
     Stage<Config>{static_cast<int>(threadIdx.x)}.init(
         params.has_unaligned_input() ? 1 + (loader_warps * Config::arrivals_per_warp) : 1,
         consumer_arrivals);
-    if (threadIdx.x == 0) Mbarrier::at(Config::shared().split_k_barrier).init(1);
+    if (threadIdx.x == 0) {
+      Mbarrier::at(Config::shared().split_k_barrier).init(1);
+      EpilogueStaging<Config>::init_barriers();
+    }
   }
   __syncthreads();
   if (schedule.cluster_m == 2) {
