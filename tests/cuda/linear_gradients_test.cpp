@@ -1,6 +1,7 @@
-// What matmul_backward does only with many rows. The data are exact.
+// What a dense layer's backward pass does only with many rows. The data are exact.
 
 #include <cmath>
+#include <gemmet/backward/elementwise.hpp>
 #include <gemmet/backward/matmul.hpp>
 
 #include "support/candidates.hpp"
@@ -50,6 +51,18 @@ TEST_F(LinearGradients, SplitsTheSumsOfABias) {
       });
     }
   }
+}
+
+TEST_F(LinearGradients, ASumThatIsSplitKeepsItsSign) {
+  Array dout = integers(DType::bf16, {3001, 16});
+  Array b = integers(DType::bf16, {1, 16});
+  Array db = integers(DType::bf16, {1, 16});
+  Array signs = integers(DType::bf16, {1, 3001});
+  signs.edit([](std::complex<double> /*value*/) { return -1; });
+  verify_every_way(ctx(), {&b, &dout}, {product(db, signs.initial(), dout.initial())}, [&] {
+    subtract_backward(ctx(), dout.on_device(), b.on_device(), dout.on_device(),
+                      {.db = db.on_device()});
+  });
 }
 
 TEST_F(LinearGradients, ShareOneCopyOfAnUnalignedDout) {

@@ -199,7 +199,7 @@ Offer summed_gradient(const PointwiseGradientProblem& problem, const Planner& pl
       [](const AnyValues& outer) { return AnyValues{Scalars{.beta = outer.as<Scalars>().beta}}; });
   recipe.step<PointwiseGradientProblem>(
       offer_merge(problem, static_cast<int>(params.splits.value), planner).plan,
-      {.dout = partials, .dx = dx});
+      {.dout = partials, .dx = dx}, same_values);
   return recipe.finish("split(sums)");
 }
 
