@@ -119,16 +119,10 @@ class Backward:
     ) -> dict[str, Any]:
         arrays = dict(zip(self.upstream, douts, strict=False))
         gradients = {}
-        if (order := self._stacked_order(inputs)) is not None:
-            orders = [order, *[None] * (len(self.inputs) - 1)]
-            gradients = self._unstacked(self._allocate(arguments, orders), arguments)
         for name, like in inputs.items():
-            if name not in gradients:
-                is_layout = type(like) is Layout
-                gradients[name] = (
-                    like.empty(douts[0].device) if is_layout else torch.empty_like(like)
-                )
-            arrays["d" + name] = gradients[name]
+            is_layout = type(like) is Layout
+            made = like.empty(douts[0].device) if is_layout else torch.empty_like(like)
+            gradients[name] = arrays["d" + name] = made
         self.native(arrays, *arguments)
         return gradients
 
