@@ -72,6 +72,25 @@ def drawn(*shape, device="cpu", dtype=torch.float64):
     return torch.randn(shape, device=device, dtype=dtype, requires_grad=True)
 
 
+def mlp(device="cpu", dtype=torch.float64):
+    layers = torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.Linear(16, 8), torch.nn.LayerNorm(8)
+    return roughened(torch.nn.Sequential(*layers), device, dtype)
+
+
+def warmed(model, *inputs):
+    gemmet.torch.accelerate(model)
+    for _ in range(CALLS):
+        model(*inputs)
+    gemmet.torch.reset_counts()
+    return model
+
+
+def assert_as_plain(model, *inputs):
+    plain = gemmet.torch.restore(copy.deepcopy(model))
+    for _ in range(CALLS):
+        assert_alike(model(*inputs), plain(*inputs))
+
+
 @pytest.fixture(autouse=True)
 def fresh():
     torch.manual_seed(0)
